@@ -1,0 +1,1 @@
+"""From a cube to labelled results: validate, apply a kernel to every run, label."""

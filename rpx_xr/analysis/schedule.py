@@ -1,0 +1,91 @@
+"""Running dask graphs: on threads by default, or on the scheduler that the user has set up."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import dask
+from dask.callbacks import Callback
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+from rpx_xr.progress import progress
+
+Lazy = TypeVar("Lazy")
+
+
+def scheduler_is_set() -> bool:
+    """Whether the user chose a scheduler, as starting a `distributed.Client` does."""
+    return dask.config.get("scheduler", None) is not None
+
+
+def active_client() -> Any:
+    """The `distributed.Client` that computations go to, or None."""
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "nthreads") else None
+
+
+def worker_count() -> int:
+    """How many tasks can run at once."""
+    client = active_client()
+    # A cluster that is still starting has no workers yet.
+    threads = sum(client.nthreads().values()) if client else dask.config.get("num_workers", None)
+    return threads or CPU_COUNT
+
+
+def compute(lazy: Lazy, description: str) -> Lazy:
+    """Compute a dask collection, or a tuple of them, with a progress bar."""
+    with progress(description) as report:
+        client = active_client()
+        if client is None:
+
+            def count(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
+                left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
+                report(len(state["finished"]) / (len(state["finished"]) + left))
+
+            with Callback(posttask=count):
+                return dask.compute(lazy)[0]
+
+        from distributed import as_completed, futures_of
+
+        (started,) = dask.persist(lazy)
+        futures = futures_of(started)
+        try:
+            for done, _ in enumerate(as_completed(futures), 1):
+                report(done / len(futures))
+        except KeyboardInterrupt:
+            client.cancel(futures)
+            raise
+        return dask.compute(started)[0]
+
+
+_blas_lock = threading.Lock()
+_blas_users = 0
+_blas_limit: Any = None
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread inside a task, since dask already fills the cores.
+
+    The limit belongs to the process, so the first task in sets it and the last one out lifts it.
+    """
+    global _blas_users, _blas_limit
+    with _blas_lock:
+        if _blas_users == 0:
+            _blas_limit = _thread_pools().limit(limits=1, user_api="blas")
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if _blas_users == 0:
+                _blas_limit.restore_original_limits()
