@@ -1,0 +1,89 @@
+"""Writing a file so that it is either whole or as it was."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from rpx_xr.errors import RpxError
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    """`path` as a Path, with `~` expanded."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or not text or "\0" in text:
+        shown = repr(text) if isinstance(text, str) else f"a {type(path).__name__}"
+        raise RpxError(f"path must be a file's name, as a str or Path, not {shown}.")
+    # Path.expanduser raises on a name such as "~draft.nc".
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a path that cannot become a file, so that a long job can fail before it starts."""
+    with _reporting_failure(path):
+        target = _target(path)
+        if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+            raise RpxError(f"Cannot write {path}: it is a folder. Give a file's name.")
+        if target.is_symlink() or (target.exists() and not target.is_file()):
+            raise RpxError(f"Cannot write {path}: it is not a regular file. Choose another path.")
+        folder = next(parent for parent in target.parents if parent.exists())
+        if not folder.is_dir():
+            raise RpxError(f"Cannot write {path}: {folder} is not a folder. Choose another path.")
+        for place in (target, folder):
+            if place.exists() and not os.access(place, os.W_OK):
+                raise RpxError(
+                    f"Cannot write {path}: {place} is read-only. "
+                    "Change its permissions or choose another path."
+                )
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield an empty temporary file beside `path`, and rename it over `path` on success.
+
+    Missing folders are made, a symbolic link is followed, and an existing file's permissions are
+    kept. Any exception leaves things as they were. The temporary name ends in `.tmp`, so that what
+    a killed process leaves is never read as an input.
+    """
+    check_writable(path)
+    with _reporting_failure(path), ExitStack() as undo:
+        target = _target(path)
+        for folder in reversed(target.parents):
+            if not folder.exists():
+                undo.callback(_remove_if_empty, folder)
+                folder.mkdir(exist_ok=True)
+        temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
+        undo.callback(temporary.unlink, missing_ok=True)
+        # A private file's new contents must not be readable while they are written either.
+        temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+        undo.pop_all()
+
+
+def _target(path: PathLike) -> Path:
+    return Path(os.path.realpath(as_path(path)))
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def _reporting_failure(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RpxError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Check the name, the folder's permissions and the free space."
+        ) from error
