@@ -1,0 +1,278 @@
+"""A benchmark's frozen rules, and their TOML form."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rpx_xr.errors import RpxError, check_fraction, listing, nearest
+from rpx_xr.protocol import values
+from rpx_xr.protocol.values import FrozenDict, fold
+from rpx_xr.protocol.vector import Vector, parse_vector
+
+# Each role, and the columns that fill it unless `columns` names another.
+ROLES = {
+    "scene": ("scene", "scene_id"),
+    "phase": ("phase",),
+    "model": ("model", "model_name"),
+    "task": ("task",),
+    "tier": ("difficulty", "tier"),
+    "cluster": ("cluster",),
+}
+_SETTINGS = ("floor", "condition_warning", "condition_limit")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What one task overrides in its protocol. None and an empty vector inherit.
+
+    `aliases` are other names of the task. `full_phases` replace `phases` where the task has no
+    vector of its own, as when the caller names the metrics, and the records have them all.
+    """
+
+    aliases: tuple[str, ...] = ()
+    metrics: Vector = ()
+    phases: tuple[str, ...] | None = None
+    full_phases: tuple[str, ...] | None = None
+    ignore_phases: tuple[str, ...] | None = None
+    floor: float | None = None
+    condition_warning: float | None = None
+    condition_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_shared(self)
+        _set(self, aliases=values.labels("aliases", self.aliases))
+        if self.full_phases is not None:
+            _set(self, full_phases=_phases("full_phases", self.full_phases))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """The phases, metrics and thresholds of a benchmark. The arguments are the keys of its TOML.
+
+    Parameters
+    ----------
+    name
+        What reports call the protocol.
+    phases
+        The phases in order. Without them, they are found from the records.
+    aliases
+        Other labels of phases, as ``{"clu": "clutter"}``.
+    ignore_phases
+        Labels whose rows are counted and left out.
+    ablation_column
+        Rows with a number above 0 in this column are counted and left out.
+    metrics
+        The vector of each task that has none of its own: names and `MetricSpec`s, or a mapping
+        from names to tables. Bounds that are not given come from the catalogue.
+    columns
+        The column for a role, as ``{"scene": "dataset"}``.
+    floor
+        The least desirability.
+    condition_warning, condition_limit
+        The condition numbers above which a run gets a note, and has no Φ.
+    thresholds
+        The `phi` and `j_min` that mark a good run.
+    tasks
+        Overrides for single tasks: a mapping from names to tables or `Task`s.
+    """
+
+    name: str = "custom"
+    phases: tuple[str, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    ignore_phases: tuple[str, ...] = ()
+    ablation_column: str | None = None
+    floor: float = 0.0
+    condition_warning: float = 30.0
+    condition_limit: float = 1000.0
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict)
+    metrics: Vector = ()
+    tasks: Mapping[str, Task] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            if getattr(self, spec.name) is None and spec.default is not None:
+                raise RpxError(f"{spec.name} cannot be None. Leave it out to get the default.")
+        _check_shared(self)
+        _set(
+            self,
+            name=values.label("name", self.name),
+            thresholds=_thresholds(self.thresholds),
+            columns=parse_columns(self.columns),
+            tasks=self._tasks(),
+        )
+        _set(self, aliases=self._aliases())
+        if self.ablation_column is not None:
+            _set(self, ablation_column=values.label("ablation_column", self.ablation_column))
+
+    def _tasks(self) -> FrozenDict:
+        tasks = {}
+        for name, entry in values.table("tasks", self.tasks).items():
+            if not isinstance(entry, Task):
+                entry = values.table(f"task {name!r}", entry, _keys(Task))
+                with values.within(f"task {name!r}"):
+                    vector = parse_vector(entry.get("metrics", ()), self.metrics)
+                    entry = Task(**entry | {"metrics": vector})
+            tasks[values.label("A task's name", name)] = entry
+        values.check_distinct("tasks", (name for task in tasks.values() for name in task.aliases))
+        return FrozenDict(tasks)
+
+    def _aliases(self) -> FrozenDict:
+        aliases = {
+            values.label("An alias", alias): values.label(f"The phase of alias {alias!r}", phase)
+            for alias, phase in values.table("aliases", self.aliases).items()
+        }
+        values.check_distinct("aliases", aliases)
+        declared = [*self.phases, *self.ignore_phases]
+        for task in self.tasks.values():
+            declared += [*(task.phases or ()), *(task.full_phases or ())]
+            declared += task.ignore_phases or ()
+        for alias, phase in aliases.items():
+            if self.phases and fold(phase) not in map(fold, declared):
+                raise RpxError(
+                    f"The alias {alias!r} stands for {phase!r}, which is not one of the phases "
+                    f'{listing(self.phases)}.{nearest(phase, declared)} Write alias = "phase".'
+                )
+        return FrozenDict(aliases)
+
+    @classmethod
+    def rpx(cls) -> "Protocol":
+        """RPX's protocol, which is the default."""
+        return cls.from_dict(_rpx_toml())
+
+    @classmethod
+    def from_toml(cls, path: str | os.PathLike[str]) -> "Protocol":
+        """Read a protocol file. Without a `name`, it takes the file's."""
+        file = Path(path).expanduser()
+        with values.within(str(file)):
+            try:
+                content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            except OSError as error:
+                raise RpxError(f"cannot read the protocol: {error.strerror}.") from None
+            except UnicodeDecodeError:
+                raise RpxError("the protocol is not UTF-8 text. Save it as UTF-8.") from None
+            except (ValueError, RecursionError) as error:
+                raise RpxError(f"the protocol is not valid TOML: {error}.") from None
+            return cls.from_dict({"name": file.stem} | content)
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Protocol":
+        """The protocol from its TOML's content, or from `to_dict`."""
+        return cls(**values.table("the protocol", content, _keys(cls)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON or TOML, with every metric's bounds written out."""
+        content = _plain(self)
+        if self.tasks:
+            content["tasks"] = {name: _plain(task) for name, task in self.tasks.items()}
+        return content
+
+    def task_name(self, label: str) -> str | None:
+        """The key in `tasks` that a label of the records stands for."""
+        if label in self.tasks:
+            return label
+        names = {fold(alias): name for name, task in self.tasks.items() for alias in task.aliases}
+        return (names | {fold(name): name for name in self.tasks}).get(fold(label))
+
+    def for_task(self, label: str) -> Task:
+        """The rules of a task, with all that it inherits filled in."""
+        task = self.tasks.get(self.task_name(label) or label, Task())
+        keys = ("phases", "ignore_phases", *_SETTINGS)
+        inherited = {key: getattr(self, key) for key in keys if getattr(task, key) is None}
+        return replace(task, metrics=task.metrics or self.metrics, **inherited)
+
+
+def load_protocol(protocol: object) -> Protocol:
+    """The `protocol` option: a `Protocol`, the path of a TOML file, or None for RPX's."""
+    if protocol is None:
+        return Protocol.rpx()
+    if isinstance(protocol, Protocol):
+        return protocol
+    if isinstance(protocol, str | os.PathLike):
+        return Protocol.from_toml(protocol)
+    raise RpxError(
+        f"protocol must be a Protocol or the path of a TOML file, not a {type(protocol).__name__}. "
+        "Protocol.from_dict makes one from a dict."
+    )
+
+
+def parse_columns(columns: object) -> FrozenDict:
+    """A mapping of roles to columns. A role may go by any of its default columns' names."""
+    roles = {name: role for role, names in ROLES.items() for name in names}
+    given = values.table("columns", columns)
+    for key, column in given.items():
+        if key not in roles:
+            swapped = f" Did you mean {column}={key}?" if str(column) in roles else ""
+            raise RpxError(
+                f"columns has the unknown key {key!r}.{swapped or nearest(key, roles)} It maps a "
+                f"role to a column, and the roles are {listing(ROLES)}."
+            )
+    values.check_distinct("columns", (roles[key] for key in given))
+    mapping = {roles[key]: values.label(f"columns.{key}", name) for key, name in given.items()}
+    if "phase" in mapping:
+        others = [role for role in mapping if fold(mapping[role]) == fold(mapping["phase"])]
+        if len(others) > 1:
+            raise RpxError(f"columns gives {mapping['phase']!r} to both of {listing(others)}.")
+    return FrozenDict(mapping)
+
+
+@cache
+def _rpx_toml() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("rpx.toml").read_text(encoding="utf-8"))
+
+
+def _keys(kind: type[Protocol] | type[Task]) -> list[str]:
+    return [spec.name for spec in fields(kind)]
+
+
+def _set(rules: Protocol | Task, **checked: object) -> None:
+    for key, value in checked.items():
+        object.__setattr__(rules, key, value)
+
+
+def _check_shared(rules: Protocol | Task) -> None:
+    """Check the keys that a protocol and a task both have."""
+    _set(rules, metrics=parse_vector(rules.metrics))
+    if rules.phases is not None:
+        _set(rules, phases=_phases("phases", rules.phases))
+    if rules.ignore_phases is not None:
+        _set(rules, ignore_phases=values.labels("ignore_phases", rules.ignore_phases))
+    if rules.floor is not None:
+        check_fraction("floor", rules.floor, zero=True)
+        _set(rules, floor=float(rules.floor))
+    for key in ("condition_warning", "condition_limit"):
+        if getattr(rules, key) is not None:
+            _set(rules, **{key: values.at_least(key, getattr(rules, key), 1)})
+
+
+def _phases(key: str, phases: object) -> tuple[str, ...]:
+    names = values.labels(key, phases)
+    if len(names) == 1:
+        raise RpxError(f"{key} must list at least two phases, not only {names[0]!r}.")
+    return names
+
+
+def _thresholds(thresholds: object) -> FrozenDict:
+    given = values.table("thresholds", thresholds, ("phi", "j_min"))
+    for key, value in given.items():
+        check_fraction(f"thresholds.{key}", value, zero=True, one=True)
+    return FrozenDict({key: float(value) for key, value in given.items()})
+
+
+def _plain(rules: Protocol | Task) -> dict[str, Any]:
+    """The keys of `rules` that say something, as lists and dicts."""
+    content: dict[str, Any] = {}
+    for spec in fields(rules):
+        value = getattr(rules, spec.name)
+        if value is None or value == {} or value == spec.default == ():
+            continue
+        if spec.name == "metrics":
+            value = {metric.name: metric.to_dict() for metric in value}
+        if isinstance(value, tuple):
+            value = list(value)
+        content[spec.name] = dict(value) if isinstance(value, Mapping) else value
+    return content

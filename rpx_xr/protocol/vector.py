@@ -1,0 +1,70 @@
+"""A task's vector of metrics, from any of the ways to write one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from rpx_xr.errors import RpxError
+from rpx_xr.protocol import values
+from rpx_xr.protocol.catalogue import find_metric
+from rpx_xr.protocol.metric import METRIC_KEYS, MetricSpec
+
+Vector = tuple[MetricSpec, ...]
+
+
+def parse_vector(metrics: object, inherited: Iterable[MetricSpec] = ()) -> Vector:
+    """Specs from a list of names and specs, or from a mapping of names to tables.
+
+    What an entry leaves out comes from `inherited`, else from the catalogue.
+    """
+    known = by_name(inherited)
+    if isinstance(metrics, Mapping):
+        vector = [_spec(name, entry, known) for name, entry in metrics.items()]
+    else:
+        entries = [metrics] if isinstance(metrics, MetricSpec) else values.items("metrics", metrics)
+        vector = [
+            entry if isinstance(entry, MetricSpec) else _spec(entry, {}, known) for entry in entries
+        ]
+    values.check_distinct("metrics", (name for spec in vector for name in spec.names))
+    return tuple(vector)
+
+
+def by_name(specs: Iterable[MetricSpec]) -> dict[str, MetricSpec]:
+    """Specs under their folded names and aliases."""
+    return {values.fold(name): spec for spec in specs for name in spec.names}
+
+
+def amend(spec: MetricSpec, changes: Mapping[str, Any]) -> MetricSpec:
+    """`spec` with changes. A moved window loses its source, and a moved best is not theoretical."""
+    implied: dict[str, Any] = {}
+    if changes.get("best", spec.best) != spec.best:
+        implied = {"theoretical": False, "source": ""}
+    if changes.get("worst", spec.worst) != spec.worst:
+        implied["source"] = ""
+    return replace(spec, **implied | dict(changes))
+
+
+def parse_bounds(bounds: object) -> dict[str, dict[str, float]]:
+    """The `bounds` option, as a table of changes for each metric."""
+    changes = {}
+    for name, window in values.table("bounds", bounds).items():
+        if not isinstance(window, tuple | list) or len(window) != 2:
+            raise RpxError(f"bounds for {name!r} must be a pair (best, worst), not {window!r}.")
+        with values.within("bounds"):
+            spec = MetricSpec(name, best=values.number("best", window[0]), worst=window[1])
+        changes[spec.name] = {"best": window[0], "worst": window[1]}
+    return changes
+
+
+def _spec(name: object, entry: object, inherited: Mapping[str, MetricSpec]) -> MetricSpec:
+    text = values.label("each of metrics", name)
+    if isinstance(entry, MetricSpec):
+        entry = entry.to_dict()
+    changes = values.table(f"metric {text!r}", entry, METRIC_KEYS)
+    base = inherited.get(values.fold(text)) or find_metric(text)
+    if base is None:
+        return MetricSpec(text, **{"best": None, "worst": None} | changes)
+    if changes.keys() >= set(METRIC_KEYS):
+        # A complete table, as `to_dict` writes it, owes nothing to the catalogue.
+        return MetricSpec(text, **changes)
+    return amend(base, changes)
