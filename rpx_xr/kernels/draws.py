@@ -1,0 +1,106 @@
+"""Resamples as counts. Resample i depends on the seed, the units and i, and on nothing else."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rpx_xr.kernels.runs import group_sums
+
+# Counts are drawn this many at a time, which keeps the work in the CPU's cache.
+BLOCK = 2**15
+
+
+def random_words(seed: int, start: int, stop: int, width: int) -> np.ndarray:
+    """Rows `start` to `stop` of the seed's endless (·, width) table of random 64-bit words.
+
+    numpy promises never to change a bit generator's raw stream, so archives stay reproducible.
+    """
+    stream = np.random.PCG64(seed).advance(int(start) * int(width))
+    return stream.random_raw((stop - start, width))
+
+
+def draw_counts(seed: int, start: int, stop: int, strata: np.ndarray) -> np.ndarray:
+    """(stop − start, U) counts as uint8, drawn within consecutive strata of the given sizes."""
+    n_units = int(strata.sum())
+    sizes = np.repeat(strata, strata)
+    rows = max(1, min(BLOCK // n_units, stop - start))
+    offsets = np.repeat(np.cumsum(strata) - strata, strata) + n_units * np.arange(rows)[:, None]
+    # A count is near Poisson(1): reaching 256 has a chance below 1e-500.
+    counts = np.empty((stop - start, n_units), dtype=np.uint8)
+    for first in range(start, stop, rows):
+        words = random_words(seed, first, min(first + rows, stop), (n_units + 1) // 2)
+        picks = words.astype("<u8", copy=False).view("<u4")[:, :n_units].astype(np.int64)
+        picks *= sizes
+        picks >>= 32
+        picks += offsets[: len(picks)]
+        tally = np.bincount(picks.ravel(), minlength=picks.size)
+        counts[first - start : first - start + rows] = tally.reshape(picks.shape)
+    return counts
+
+
+@dataclass(frozen=True)
+class Units:
+    """What a resample draws: scenes, scenes within tiers, or whole clusters."""
+
+    of_scene: np.ndarray | None  # (N,) each scene's unit; None if they are the scenes in order
+    strata: np.ndarray  # the sizes of the consecutive strata of units
+
+    @classmethod
+    def scenes(cls, n_scenes: int) -> Self:
+        return cls(None, np.array([n_scenes]))
+
+    @classmethod
+    def within(cls, tiers: np.ndarray) -> Self:
+        place = np.argsort(np.argsort(tiers, kind="stable"))
+        return cls(place, np.unique(tiers, return_counts=True)[1])
+
+    @classmethod
+    def clusters(cls, clusters: np.ndarray) -> Self:
+        return cls(clusters, np.array([clusters.max() + 1]))
+
+    def __len__(self) -> int:
+        return int(self.strata.sum())
+
+    @property
+    def stratum(self) -> np.ndarray:
+        """(U,) each unit's stratum."""
+        return np.repeat(np.arange(len(self.strata)), self.strata)
+
+    def sum(self, terms: np.ndarray) -> np.ndarray:
+        """(..., N) terms of scenes as (..., U) terms of units."""
+        return terms if self.of_scene is None else group_sums(terms, self.of_scene)
+
+    def in_strata(self, kept: np.ndarray) -> np.ndarray:
+        """(..., strata) how many units have one of the (..., N) kept scenes."""
+        return group_sums(self.sum(kept) > 0, self.stratum)
+
+    def freedom(self, kept: np.ndarray) -> np.ndarray:
+        """Units less strata, over kept scenes. At 0, every resample repeats the estimate."""
+        return np.maximum(self.in_strata(kept) - 1, 0).sum(axis=-1)
+
+
+class Counts:
+    """Resamples `start` to `stop`, kept for the next batch of runs if that is affordable."""
+
+    KEEP_BYTES = 2**27
+
+    def __init__(self, seed: int, units: Units, start: int, stop: int) -> None:
+        self.units = units
+        self._seed, self._start, self._length = seed, start, stop - start
+        self._kept: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def keep(self) -> None:
+        if len(self) * len(self.units) <= self.KEEP_BYTES:
+            self._kept = self._draw(0, len(self))
+
+    def block(self, first: int, last: int) -> np.ndarray:
+        """(last − first, U) as floats, counted from `start`."""
+        counts = self._draw(first, last) if self._kept is None else self._kept[first:last]
+        return counts.astype(float)
+
+    def _draw(self, first: int, last: int) -> np.ndarray:
+        return draw_counts(self._seed, self._start + first, self._start + last, self.units.strata)

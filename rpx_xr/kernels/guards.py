@@ -1,0 +1,102 @@
+"""Whether a run's Φ can be trusted, and what is to blame if not."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+
+from rpx_xr.kernels import linalg
+from rpx_xr.kernels.phi import Contrasts, ratio_of
+from rpx_xr.kernels.runs import Runs
+
+
+class Status(IntEnum):
+    ok = 0
+    absent = 1
+    too_few_phases = 2
+    too_few_scenes = 3
+    no_variation = 4
+    collinear = 5
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The pooled fit of B weightings of R runs, with its guards."""
+
+    status: np.ndarray  # (R, B)
+    ratio: np.ndarray  # (·, R, B), NaN unless the status is ok
+    condition: np.ndarray  # (R, B), of the standardised error matrix
+    error: np.ndarray  # (K, K, R, B) upper triangles, standardised
+    scale: np.ndarray  # (K, R, B): the standardisation
+
+    @classmethod
+    def of(
+        cls,
+        runs: Runs,
+        limit: float,
+        *,
+        pooled: Contrasts | None = None,
+        sums: tuple[np.ndarray, np.ndarray] | None = None,
+        scale: np.ndarray | None = None,
+    ) -> Self:
+        """Check the runs themselves, or weighted `sums` of their terms with the scene counts.
+
+        `scale` is a whole run's standardisation, for checking a part of it.
+        """
+        pooled = Contrasts.pooled(runs) if pooled is None else pooled
+        totals, n = pooled.totals(runs.n) if sums is None else sums
+        matrix, squares = pooled.error_and_effect(totals, n)
+        used, n_used = pooled.used[..., None], pooled.used.sum(axis=0)[:, None]
+        order = len(matrix)
+        diagonal = (np.arange(order),) * 2
+        if scale is None:
+            scale = np.sqrt(matrix[diagonal] + np.square(matrix[:, order:]).sum(axis=1))
+        error = matrix[:, :order] / scale / scale[:, None]
+        # The mean eigenvalue stands in for a constant metric, which leaves the condition as it is.
+        typical = np.where(used, error[diagonal], 0.0).sum(axis=0) / n_used
+        error[diagonal] = np.where(used, error[diagonal], typical)
+        condition = linalg.condition_number(error)
+        ratio = ratio_of(linalg.whiten(matrix, squares))
+        status = np.select(
+            [
+                (n <= n_used) | (n < 2),
+                (n_used == 0) | runs.only_between.any(axis=0)[:, None],
+                (condition > limit) | np.isnan(ratio[0]),
+            ],
+            [Status.too_few_scenes, Status.no_variation, Status.collinear],
+            Status.ok,
+        )
+        ratio[:, status != Status.ok] = np.nan
+        return cls(status, ratio, condition, error, scale)
+
+    @property
+    def ok(self) -> np.ndarray:
+        return self.status == Status.ok
+
+    def closest_pair(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(R, B) each: the two metrics most correlated within phases, and their correlation."""
+        first, second = np.triu_indices(len(self.error), 1)
+        spread = np.sqrt(self.error[(np.arange(len(self.error)),) * 2])
+        correlation = np.nan_to_num(self.error[first, second] / spread[first] / spread[second])
+        pair = np.abs(correlation).argmax(axis=0)
+        return first[pair], second[pair], np.take_along_axis(correlation, pair[None], 0)[0]
+
+
+def leverage(contrasts: Contrasts) -> np.ndarray:
+    """(K, R, N): each scene's share of each metric's squared deviations from its medians."""
+    squares = np.square(contrasts.deviations).sum(axis=0)
+    return np.nan_to_num(squares / squares.sum(axis=-1, keepdims=True))
+
+
+def culprit(values: np.ndarray, limit: float) -> np.ndarray:
+    """(R,) the scene whose extreme values make each (P, K, R, N) run collinear, or −1."""
+    shares = leverage(Contrasts.pooled(Runs.of(values)))
+    # It takes two metrics to be collinear, so the scene must dominate two.
+    runner_up = np.sort(shares, axis=0)[-2]
+    scene, run = runner_up.argmax(axis=-1), np.arange(len(runner_up))
+    without = values.copy()
+    without[:, :, run, scene] = np.nan
+    cured = Checked.of(Runs.of(without), limit).condition[:, 0] <= limit
+    share = runner_up[run, scene]
+    return np.where((cured & (share > 0.5)) | (share > 0.99), scene, -1)

@@ -1,0 +1,61 @@
+"""JEDI: the geometric mean of a cell's desirabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def position(values: np.ndarray, best: np.ndarray, worst: np.ndarray) -> np.ndarray:
+    """Where values lie in their window: 0 at `worst` and 1 at `best`."""
+    return (values - worst) / (best - worst)
+
+
+def cell_jedi(
+    values: np.ndarray,
+    best: np.ndarray,
+    worst: np.ndarray,
+    weight: np.ndarray,
+    floor: np.ndarray | float,
+    axis: int,
+) -> np.ndarray:
+    """Each cell's JEDI, over the metrics on `axis`. The arrays have equal ndim and broadcast."""
+    logs = np.clip(position(values, best, worst), floor, 1)
+    with np.errstate(divide="ignore"):
+        np.log(logs, out=logs)
+    if not weight.all():
+        logs = np.where(weight > 0, logs, 0.0)  # a zero that has no weight does not count
+    return np.exp((logs * (weight / weight.sum(axis=axis, keepdims=True))).sum(axis=axis))
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A task's windows: (K,) each, with NaN bounds for a metric that has none."""
+
+    best: np.ndarray
+    worst: np.ndarray
+    weight: np.ndarray
+    ceiling: np.ndarray  # the position past which a value is in the wrong unit; may be infinite
+    floor: float
+
+    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.best[:, None, None], self.worst[:, None, None]
+
+    def wrong_unit(self, values: np.ndarray) -> np.ndarray:
+        """(K, R): some of the (P, K, R, N) values are clearly beyond a theoretical best."""
+        wrong = np.zeros(values.shape[1:3], dtype=bool)
+        for k in np.flatnonzero(np.isfinite(self.ceiling)):
+            beyond = position(values[:, k], self.best[k], self.worst[k]) > self.ceiling[k]
+            wrong[k] = beyond.any(axis=(0, -1))
+        return wrong
+
+    def n_outside(self, values: np.ndarray) -> np.ndarray:
+        """(R,) how many of the (P, K, R, N) values lie strictly outside their window."""
+        low, high = np.minimum(*self._columns()), np.maximum(*self._columns())
+        return ((values < low) | (values > high)).sum(axis=(0, 1, 3))
+
+    def terms(self, values: np.ndarray) -> np.ndarray:
+        """(P, R, N) cell JEDI: 0 on dropped scenes, and NaN for a run where it is unavailable."""
+        cells = cell_jedi(values, *self._columns(), self.weight[:, None, None], self.floor, axis=-3)
+        np.copyto(cells, 0.0, where=np.isnan(values[0, 0]))
+        cells[:, self.wrong_unit(values).any(axis=0) | np.isnan(self.best).any()] = np.nan
+        return cells

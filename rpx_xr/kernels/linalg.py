@@ -1,0 +1,143 @@
+"""Many small symmetric matrices at once.
+
+Matrix axes lead and batch axes trail, so each step of a factorisation is one vector operation
+along the resamples. A *packed* matrix is its upper triangle, row by row, on the first axis.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+SINGULAR_CONDITION = 1e10
+# A pivot this small beside the sum of squares that it came from is rounding error.
+ROUNDING = 1e-13
+
+
+def packed_size(order: int) -> int:
+    return order * (order + 1) // 2
+
+
+def order_of(packed: np.ndarray) -> int:
+    return math.isqrt(2 * len(packed))
+
+
+def packed_rows(order: int) -> Iterator[tuple[int, slice]]:
+    """Each row's index, and where its entries from the diagonal on lie in a packed matrix."""
+    start = 0
+    for row in range(order):
+        yield row, slice(start, start + order - row)
+        start += order - row
+
+
+@functools.cache
+def packed_diagonal(order: int) -> list[int]:
+    return [entries.start for _, entries in packed_rows(order)]
+
+
+def unpack(packed: np.ndarray, extra: int = 0) -> np.ndarray:
+    """(order, order + extra, ...) with the upper triangle set and the rest undefined."""
+    order = order_of(packed)
+    matrix = np.empty((order, order + extra, *packed.shape[1:]))
+    for row, entries in packed_rows(order):
+        matrix[row, row:order] = packed[entries]
+    return matrix
+
+
+def gram(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """The packed upper triangle of leftᵀ·right, for two (rows, order, ...) matrices."""
+    order = left.shape[1]
+    if out is None:
+        out = np.empty((packed_size(order), *left.shape[2:]))
+    for row, entries in packed_rows(order):
+        np.einsum("k...,ki...->i...", left[:, row], right[:, row:], out=out[entries])
+    return out
+
+
+def add_identity(packed: np.ndarray) -> np.ndarray:
+    """Add the identity in place."""
+    for entry in packed_diagonal(order_of(packed)):
+        packed[entry] += 1
+    return packed
+
+
+def factor(matrix: np.ndarray, floor: float | None = None) -> np.ndarray:
+    """Turn [S | B], (order, order + extra, ...), into [U | U⁻ᵀB] in place, where UᵀU = S.
+
+    Only S's upper triangle is read. Returns the pivots, the squares of U's diagonal. `floor` is a
+    known lower bound on them, which rounding may not undercut.
+    """
+    pivots = np.empty((len(matrix), *matrix.shape[2:]))
+    for k in range(len(matrix)):
+        row = matrix[k, k:]
+        if k:
+            row -= np.einsum("j...,ji...->i...", matrix[:k, k], matrix[:k, k:])
+        pivots[k] = row[0] if floor is None else np.fmax(row[0], floor)
+        np.sqrt(pivots[k], out=row[0])
+        row[1:] *= 1 / row[0]
+    return pivots
+
+
+def determinant(packed: np.ndarray, floor: float) -> np.ndarray:
+    """The determinant of packed matrices whose eigenvalues are at least `floor`, 0 or 1."""
+    if len(packed) == 1:
+        return packed[0]
+    if len(packed) == 3:
+        value = packed[0] * packed[2]
+        value -= np.square(packed[1])
+        return np.fmax(value, packed[0] if floor else 0.0, out=value)
+    return factor(unpack(packed), floor).prod(axis=0) + 0 * packed[0]  # keeps NaN as NaN
+
+
+def inverse_trace(packed: np.ndarray, floor: float | None = None) -> np.ndarray:
+    """The trace of the inverse of packed positive definite matrices."""
+    order = order_of(packed)
+    matrix = unpack(packed, order)
+    inverse_factor = matrix[:, order:]
+    inverse_factor[...] = np.eye(order).reshape(order, order, *[1] * (packed.ndim - 1))
+    factor(matrix, floor)
+    return np.einsum("ij...,ij...->...", inverse_factor, inverse_factor)
+
+
+def condition_number(matrix: np.ndarray) -> np.ndarray:
+    """The 2-norm condition number from upper triangles; infinite unless positive definite."""
+    order = len(matrix)
+    stack = np.moveaxis(matrix, (0, 1), (-2, -1))
+    stack = np.where(np.tri(order, dtype=bool).T, stack, 0.0)
+    stack[~np.isfinite(stack).all(axis=(-2, -1))] = 0
+    eigenvalues = np.linalg.eigvalsh(stack, UPLO="U")
+    smallest, largest = eigenvalues[..., 0], eigenvalues[..., -1]
+    return np.where(smallest > 0, largest / smallest, np.inf)
+
+
+def whiten(matrix: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """U⁻ᵀB from [E | B] as in `factor`, which it overwrites; NaN where E is singular.
+
+    Singular is a condition number above 1e10 at a unit diagonal. `squares` (order, ...) are the
+    uncentred sums of squares behind E's diagonal, which set the size of its rounding error.
+    """
+    order = len(matrix)
+    shares = factor(matrix)
+    shares /= squares
+    # At a unit diagonal the condition number is below e·order / determinant, which clears most.
+    doubtful = ~(shares.prod(axis=0) > math.e * order / SINGULAR_CONDITION)
+    whitened = matrix[:, order:]
+    if doubtful.any():
+        singular = doubtful & ~(shares.min(axis=0) > ROUNDING)
+        doubtful &= ~singular
+        if doubtful.any():
+            singular[doubtful] = _ill_conditioned(matrix[:, :order, doubtful])
+        whitened[:, :, singular] = np.nan
+    return whitened
+
+
+def _ill_conditioned(cholesky: np.ndarray) -> np.ndarray:
+    order = len(cholesky)
+    upper = np.where(np.tri(order, dtype=bool).T[..., None], cholesky, 0.0)
+    upper /= np.sqrt(np.square(upper).sum(axis=0))
+    correlation = gram(upper, upper)
+    # This bound is within order² of the truth, so few matrices need their eigenvalues.
+    ill = ~(order * inverse_trace(correlation) <= SINGULAR_CONDITION)
+    ill[ill] = condition_number(unpack(correlation[:, ill])) > SINGULAR_CONDITION
+    return ill

@@ -1,0 +1,163 @@
+"""Φ from weighted sums over scenes: the one kernel behind estimates and resamples.
+
+With contrasts M of the phase means and an error matrix E = UᵀU, let Z = √N·U⁻ᵀMᵀ. The eigenvalues
+of I + ZᵀZ are those of (H + E)E⁻¹, so Λ is 1 over its determinant. That matrix, packed and of
+order min(K, P − 1), is called the *ratio* here.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rpx_xr.kernels import linalg
+from rpx_xr.kernels.runs import Runs
+
+
+@functools.cache
+def helmert(n_phases: int) -> np.ndarray:
+    """An orthonormal (P, P) matrix: the mean first, then P − 1 contrasts."""
+    rows = np.tri(n_phases, k=-1) - np.diag(np.arange(n_phases))
+    rows[0] = 1
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def combine_phases(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(J, P) weights applied to the first axis of (P, ...) values."""
+    return (weights @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """What one Φ needs of each scene. Pooled and paired differ only in the rows that enter E."""
+
+    deviations: np.ndarray  # (J, K, R, N); the last P − 1 rows are phase contrasts
+    offset: np.ndarray  # (P − 1, K, R): the contrasts of what was subtracted
+    used: np.ndarray  # (K, R): the other metrics are all zero here
+
+    @classmethod
+    def pooled(cls, runs: Runs) -> Self:
+        basis, median = helmert(len(runs.values)), runs.centred.median
+        deviations = combine_phases(basis, runs.centred.deviations)
+        deviations[:, ~runs.varies] = 0
+        offset = np.where(runs.varies, combine_phases(basis[1:], median - median[0]), 0.0)
+        return cls(deviations, offset, runs.varies)
+
+    @classmethod
+    def paired(cls, runs: Runs, phases: Sequence[int] | None = None) -> Self:
+        """Within scenes, over all phases or over some: two of them are a transition."""
+        first, *others = range(len(runs.values)) if phases is None else phases
+        change, used = runs.differences(runs.values[first], runs.values[others])
+        basis = helmert(1 + len(others))[1:, 1:]
+        return cls(
+            combine_phases(basis, change.deviations), combine_phases(basis, change.median), used
+        )
+
+    @property
+    def rank(self) -> np.ndarray:
+        """(R,) s = min(K, P − 1), with K the metrics in use."""
+        return np.minimum(self.used.sum(axis=0), len(self.offset))
+
+    @property
+    def ratio_size(self) -> int:
+        return linalg.packed_size(min(self.offset.shape[:2]))
+
+    def terms(self) -> np.ndarray:
+        """(T, R, N): each scene's values and their products. Φ depends on weighted sums of them."""
+        rows, n_metrics, *batch = self.deviations.shape
+        terms = np.empty((rows * n_metrics + linalg.packed_size(n_metrics), *batch))
+        terms[: rows * n_metrics] = self.deviations.reshape(-1, *batch)
+        linalg.gram(self.deviations, self.deviations, out=terms[rows * n_metrics :])
+        return terms
+
+    def error_and_effect(
+        self, sums: np.ndarray, n: np.ndarray, spare: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[E | √N·Mᵀ | `spare` unset columns] from (T, R, B) sums of terms over (R, B) scenes.
+
+        Also returns the (K, R, B) sums of squares that `linalg.whiten` takes.
+        """
+        rows, n_metrics = self.deviations.shape[:2]
+        n_contrasts = len(self.offset)
+        root = np.sqrt(n)
+        means = sums[: rows * n_metrics].reshape(rows, n_metrics, *n.shape) * (1 / root)
+        products = sums[rows * n_metrics :]
+        matrix = np.empty((n_metrics, n_metrics + n_contrasts + spare, *n.shape))
+        for k, entries in linalg.packed_rows(n_metrics):
+            row = matrix[k, k:n_metrics]
+            np.einsum("j...,ji...->i...", means[:, k], means[:, k:], out=row)
+            np.subtract(products[entries], row, out=row)
+        squares = products[linalg.packed_diagonal(n_metrics)]
+        for k, run in zip(*np.nonzero(~self.used), strict=True):
+            matrix[k, k, run] = squares[k, run] = 1
+        effect = matrix[:, n_metrics : n_metrics + n_contrasts].swapaxes(0, 1)
+        np.multiply(self.offset[..., None], root, out=effect)
+        effect += means[-n_contrasts:]
+        return matrix, squares
+
+    def ratio(self, sums: np.ndarray, n: np.ndarray) -> np.ndarray:
+        """The packed (·, R, B) ratio; NaN where E is singular."""
+        return ratio_of(linalg.whiten(*self.error_and_effect(sums, n)))
+
+    def ratio_curve(
+        self, sums: np.ndarray, n: np.ndarray, observed: np.ndarray, out: np.ndarray
+    ) -> None:
+        """The ratio when (λ − 1) times the `observed` (P − 1, K, R) contrasts are added.
+
+        It is quadratic in λ − 1, and `out` (3, ·, R, B) takes the coefficients. Expanding about
+        λ = 1 keeps the resample's own digits where one scene dominates the observed contrasts.
+        """
+        n_contrasts = len(self.offset)
+        matrix, squares = self.error_and_effect(sums, n, spare=n_contrasts)
+        np.multiply(observed.swapaxes(0, 1)[..., None], np.sqrt(n), out=matrix[:, -n_contrasts:])
+        whitened = linalg.whiten(matrix, squares)
+        own, added = _tall(whitened[:, :n_contrasts]), _tall(whitened[:, n_contrasts:])
+        linalg.add_identity(linalg.gram(own, own, out=out[0]))
+        np.add(linalg.gram(own, added), linalg.gram(added, own), out=out[1])
+        linalg.gram(added, added, out=out[2])
+
+    def means(self, n: np.ndarray) -> np.ndarray:
+        """(P − 1, K, R) contrasts of the phase means, over the (R,) kept scenes."""
+        return self.offset + self.deviations[-len(self.offset) :].sum(axis=-1) / n
+
+    def totals(self, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`sums` and `n` with every scene counted once, which give the estimate."""
+        return self.terms().sum(axis=-1, keepdims=True), n[:, None]
+
+    def estimate(self, n: np.ndarray) -> np.ndarray:
+        """The packed (·, R) ratio of the data themselves."""
+        return self.ratio(*self.totals(n))[..., 0]
+
+
+def _tall(whitened: np.ndarray) -> np.ndarray:
+    """ZᵀZ and ZZᵀ have the same nonzero eigenvalues, so take the smaller."""
+    return whitened if len(whitened) >= whitened.shape[1] else whitened.swapaxes(0, 1)
+
+
+def ratio_of(whitened: np.ndarray) -> np.ndarray:
+    tall = _tall(whitened)
+    return linalg.add_identity(linalg.gram(tall, tall))
+
+
+def wilks_lambda(ratio: np.ndarray) -> np.ndarray:
+    return 1 / linalg.determinant(ratio, floor=1)
+
+
+def pillai_trace(ratio: np.ndarray) -> np.ndarray:
+    # The second bound holds always, and takes over where a huge effect has cost the first's digits.
+    largest = ratio[linalg.packed_diagonal(linalg.order_of(ratio))].max(axis=0)
+    return np.maximum(
+        linalg.order_of(ratio) - linalg.inverse_trace(ratio, floor=1), 1 - 1 / largest
+    )
+
+
+def phi_wilks(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """Λ^(1/s), which is 1 if no metric is in use."""
+    return wilks_lambda(ratio) ** (1 / np.maximum(rank, 1))
+
+
+def phi_pillai(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """1 − V/s."""
+    return 1 - pillai_trace(ratio) / np.maximum(rank, 1)

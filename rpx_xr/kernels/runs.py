@@ -1,0 +1,121 @@
+"""A batch of runs of one shape, scaled and centred so that sums of products keep their digits.
+
+Axes throughout the kernels: P phases, K metrics, R runs, N scenes, B resamples.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+# A range at most this share of the magnitude is rounding, not variation.
+CONSTANT = 1e-12
+# Each metric's largest value is scaled to 2**256: its square cannot overflow, and the squares of
+# values 1e-200 times smaller do not vanish.
+TOP_EXPONENT = 256
+
+
+class Centred(NamedTuple):
+    deviations: np.ndarray  # (..., R, N) from the median; 0 on dropped scenes
+    median: np.ndarray  # (..., R), like the next two
+    lowest: np.ndarray
+    highest: np.ndarray
+
+
+def centre(values: np.ndarray, kept: np.ndarray) -> Centred:
+    """Centre (..., R, N) values, NaN on dropped scenes, on their medians.
+
+    A mean would let one diverged value erase the digits of every other scene.
+    """
+    ordered = np.sort(values, axis=-1)
+    run, last = np.arange(len(kept)), np.maximum(kept.sum(axis=-1) - 1, 0)
+    median = ordered[..., run, last // 2]
+    deviations = values - median[..., None]
+    if not kept.all():
+        np.copyto(deviations, 0.0, where=~kept)
+    return Centred(deviations, median, ordered[..., 0], ordered[..., run, last])
+
+
+def group_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Sum the last axis by `groups`, which numbers them from 0 with none empty."""
+    order = np.argsort(groups, kind="stable")
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+    return np.add.reduceat(values[..., order], starts, axis=-1, dtype=float)
+
+
+def by_phase(cells: np.ndarray) -> np.ndarray:
+    """(R, N, P, K) cells as a new (P, K, R, N) array, with incomplete scenes all NaN."""
+    values = cells.transpose(2, 3, 0, 1).copy()
+    incomplete = np.isnan(values).any(axis=(0, 1))
+    if incomplete.any():
+        np.copyto(values, np.nan, where=incomplete)
+    return values
+
+
+@dataclass(frozen=True)
+class Runs:
+    values: np.ndarray  # (P, K, R, N), each metric times a power of two; NaN on dropped scenes
+    kept: np.ndarray  # (R, N)
+    centred: Centred  # within each phase
+    varies: np.ndarray  # (K, R): the metric is not constant
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        """From the result of `by_phase`."""
+        magnitude = np.fmax.reduce(np.abs(values).max(axis=0), axis=-1, initial=0.0)
+        shift = np.minimum(TOP_EXPONENT - np.frexp(magnitude)[1], 1000)
+        return cls._of_scaled(values * np.ldexp(1.0, shift)[..., None])
+
+    @classmethod
+    def _of_scaled(cls, values: np.ndarray) -> Self:
+        kept = ~np.isnan(values[0, 0])
+        centred = centre(values, kept)
+        varies = _has_range(centred.lowest.min(axis=0), centred.highest.max(axis=0))
+        return cls(values, kept, centred, varies)
+
+    @property
+    def n(self) -> np.ndarray:
+        """(R,) kept scenes."""
+        return self.kept.sum(axis=-1)
+
+    @property
+    def only_between(self) -> np.ndarray:
+        """(K, R): the metric varies between phases and not within them."""
+        return self.varies & ~_has_range(self.centred.lowest, self.centred.highest).any(axis=0)
+
+    def on_scenes(self, scenes: np.ndarray) -> Self:
+        """The same runs on some of their scenes, in the same units."""
+        return self._of_scaled(np.ascontiguousarray(self.values[..., scenes]))
+
+    def cluster_means(self, clusters: np.ndarray | None) -> Self:
+        """Runs whose scenes are the clusters' means over their kept scenes."""
+        if clusters is None:
+            return self
+        sums = group_sums(np.where(self.kept, self.values, 0.0), clusters)
+        return self._of_scaled(sums / group_sums(self.kept, clusters))
+
+    def standardised(self) -> np.ndarray:
+        """(P, K, R, N) z-scores over each run's kept cells; 0 for a constant metric."""
+        shifted = np.where(self.kept, self.values - self.centred.median[0, ..., None], 0.0)
+        n_cells = len(self.values) * self.n[:, None]
+        shifted -= shifted.sum(axis=(0, -1), keepdims=True) / n_cells * self.kept
+        scores = shifted / np.sqrt(np.square(shifted).sum(axis=(0, -1), keepdims=True) / n_cells)
+        return np.where(self.kept, np.where(self.varies[..., None], scores, 0.0), np.nan)
+
+    def differences(self, before: np.ndarray, after: np.ndarray) -> tuple[Centred, np.ndarray]:
+        """`after − before`, each (J, K, R, N), centred; and (K, R) whether any scene changes.
+
+        What is only rounding becomes exactly zero, or a unit diagonal would magnify it to data.
+        """
+        change = after - before
+        rounding = np.maximum(np.abs(before), np.abs(after))
+        rounding *= CONSTANT
+        changes = (np.abs(change) > rounding).any(axis=-1) & self.varies
+        centred = centre(change, self.kept)
+        centred.deviations[~((np.abs(centred.deviations) > rounding).any(axis=-1) & changes)] = 0
+        centred.median[~changes] = 0
+        return centred, changes.any(axis=0)
+
+
+def _has_range(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    return highest - lowest > CONSTANT * np.maximum(np.abs(lowest), np.abs(highest))
