@@ -27,7 +27,7 @@ _OWN_ATTRIBUTES = {layout.VERSION_ATTRIBUTE, layout.CONTENTS_ATTRIBUTE, layout.C
 
 def split(results: Archivable) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
     """What kind of object `results` is, and its Datasets by group path."""
-    name = None
+    name: Hashable = None
     if isinstance(results, xr.DataTree):
         kind, name = "DataTree", results.name
         groups = {"/": results.to_dataset()} | {

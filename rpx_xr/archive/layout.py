@@ -3,10 +3,13 @@
 import itertools
 import json
 import math
+import os
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
+import netCDF4
 import numpy as np
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
@@ -21,10 +24,18 @@ CHECKSUM_ATTRIBUTE = "rpx_xr_checksum"
 # The C library is not thread-safe. This is xarray's lock, since a task may be reading through it.
 LIBRARY_LOCK = NETCDF4_PYTHON_LOCK
 
+# Blocks are read and written whole, so a cache would only hold memory. Zero means the default.
+NO_CACHE = 1
+
 TEXT_KINDS = "OUT"
 TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 Region = tuple[slice, ...]
+
+
+def open_netcdf(path: Path, mode: Literal["r", "w"]) -> Any:
+    # Latin-1 carries the name's bytes through unchanged, whatever the locale.
+    return netCDF4.Dataset(os.fsencode(path).decode("latin-1"), mode, encoding="latin-1")
 
 
 def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:

@@ -8,11 +8,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import netCDF4
 import numpy as np
 import xarray as xr
 
 from rpx_xr.archive import layout
+from rpx_xr.archive.seal import seal_is_broken
 from rpx_xr.errors import RpxError
 from rpx_xr.files import PathLike, as_path
 
@@ -31,6 +31,14 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
     if not isinstance(lazy, bool | None):
         raise RpxError(f"lazy must be True, False or None, not {lazy!r}.")
     archive = _Archive(as_path(path))
+    try:
+        return _read(archive, lazy)
+    finally:
+        if not archive.has_lazy_readers:
+            archive.close()
+
+
+def _read(archive: "_Archive", lazy: bool | None) -> Any:
     contents = archive.contents()
     entries = [
         entry for group in contents["groups"].values() for entry in group["variables"].values()
@@ -41,8 +49,11 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
         name: _read_group(archive, name, group, lazy_from)
         for name, group in contents["groups"].items()
     }
-    if not any(item.chunks for group in groups.values() for item in group.variables.values()):
-        archive.close()
+    archive.has_lazy_readers = any(
+        variable.chunks is not None
+        for group in groups.values()
+        for variable in group.variables.values()
+    )
     if contents["kind"] == "DataTree":
         return xr.DataTree.from_dict(groups, name=contents["name"])
     if contents["kind"] == "Dataset":
@@ -61,6 +72,7 @@ class _Archive:
     def __init__(self, path: Path) -> None:
         self.shown, self.path = path, path.absolute()
         self.checksum: int | None = None
+        self.has_lazy_readers = False
         self._file: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -68,7 +80,8 @@ class _Archive:
 
     def close(self) -> None:
         with layout.LIBRARY_LOCK:
-            self._file.close()
+            if self._file is not None:
+                self._file.close()
 
     @contextmanager
     def file(self) -> Iterator[Any]:
@@ -86,6 +99,8 @@ class _Archive:
         try:
             with self.path.open("rb") as raw:
                 signature = raw.read(len(_HDF5_SIGNATURE))
+                if seal_is_broken(raw):
+                    raise self.damaged("its bytes do not match their checksum")
         except OSError as error:
             remedy = "Check the path."
             if self.checksum is not None:
@@ -95,7 +110,7 @@ class _Archive:
             raise self.damaged("it is empty")
         if not _HDF5_SIGNATURE.startswith(signature):
             raise self.foreign("it is not a NetCDF-4 file")
-        file = netCDF4.Dataset(self.path)
+        file = layout.open_netcdf(self.path, "r")
         file.set_auto_maskandscale(False)
         file.set_auto_chartostring(False)
         if self.checksum not in (None, file.__dict__.get(layout.CHECKSUM_ATTRIBUTE, -1)):
@@ -133,7 +148,9 @@ class _Archive:
 
     def block(self, group: str, name: str, region: layout.Region, checksum: int) -> np.ndarray:
         with self.file() as file:
-            stored = np.asarray(layout.find_group(file, group).variables[name][region or ...])
+            variable = layout.find_group(file, group).variables[name]
+            variable.set_var_chunk_cache(layout.NO_CACHE)
+            stored = np.asarray(variable[region or ...])
         if layout.block_checksum(stored) != checksum:
             raise self.damaged(f"the values of {name!r} do not match their checksum")
         return stored

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import netCDF4
 import numpy as np
 import xarray as xr
 
 from rpx_xr.archive import layout
 from rpx_xr.archive.contents import Archivable, check_text, encode_attributes, numpy_dtype, split
+from rpx_xr.archive.seal import append_seal
 from rpx_xr.files import PathLike, replacing
 
 BLOCK_BYTES = 4 * 2**20
@@ -76,7 +76,7 @@ def _writing() -> Iterator[None]:
 @contextmanager
 def _new_file(path: Path) -> Iterator[Any]:
     with _writing():
-        file = netCDF4.Dataset(path, "w", format="NETCDF4")
+        file = layout.open_netcdf(path, "w")
         file.setncattr(layout.VERSION_ATTRIBUTE, np.int32(layout.FORMAT_VERSION))
     try:
         yield file
@@ -86,6 +86,8 @@ def _new_file(path: Path) -> Iterator[Any]:
         raise
     with _writing():
         file.close()
+    with path.open("rb+") as raw:
+        append_seal(raw)
 
 
 def _declare_group(
@@ -157,7 +159,9 @@ class _Column:
         with _writing():
             if self.is_text:
                 dims.append(self.group.createDimension(f"{self.name}_utf8_bytes", shape[-1]).name)
-            self.target = self.group.createVariable(self.name, self.stored_dtype, dims, **options)
+            self.target = self.group.createVariable(
+                self.name, self.stored_dtype, dims, chunk_cache=layout.NO_CACHE, **options
+            )
             self.target.set_auto_maskandscale(False)
             self.target.set_auto_chartostring(False)
             _set_attributes(self.target, self.attributes, self.hints)
@@ -191,17 +195,18 @@ def _fill(columns: list[_Column]) -> None:
         blocks = column.source.data.rechunk(column.source.data.chunksize, method="tasks")
         regions = list(layout.regions(blocks.shape, blocks.chunksize))
         streams.append((blocks, functools.partial(_gather, text, regions)))
+    for column, values in ready:
+        column.write(values)
     if streams:
         from rpx_xr.archive.stream import stream_blocks
 
         stream_blocks(streams, "Saving")
-    ready += [(column, _declare_whole(column, text)) for column, text in gathered]
-    for column, values in ready:
-        column.write(values)
+    for column, text in gathered:
+        column.write(_declare_whole(column, text))
 
 
 def _gather(text: np.ndarray, regions: list[layout.Region], number: int, block: Any) -> None:
-    text[(*regions[number], ...)] = block
+    text[regions[number] or ...] = block
 
 
 def _declare_whole(column: _Column, values: np.ndarray) -> np.ndarray:
