@@ -62,16 +62,11 @@ def _check_group(path: str, dataset: xr.Dataset) -> None:
                 f"Remove it first, with reset_index({name!r}) or unstack()."
             )
     for name, variable in dataset.variables.items():
-        if layout.stored_dtype(numpy_dtype(variable)) is None:
+        if layout.stored_dtype(variable.dtype) is None:
             raise RpxError(
                 f"Cannot save {name!r}: NetCDF has no type for {variable.dtype}. "
                 "Convert it with astype to float, int, bool or str."
             )
-
-
-def numpy_dtype(variable: xr.Variable) -> np.dtype:
-    """The variable's dtype, or that of its values if it is one of pandas' own."""
-    return variable.dtype if isinstance(variable.dtype, np.dtype) else variable.to_numpy().dtype
 
 
 def check_text(name: Hashable, values: np.ndarray) -> None:

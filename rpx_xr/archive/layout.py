@@ -11,8 +11,10 @@ from typing import Any, Literal
 
 import netCDF4
 import numpy as np
+import pandas as pd
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from rpx_xr.errors import RpxError
 from rpx_xr.provenance import to_json
 
 FORMAT_VERSION = 1
@@ -22,18 +24,21 @@ CONTENTS_ATTRIBUTE = "rpx_xr_contents"
 CHECKSUM_ATTRIBUTE = "rpx_xr_checksum"
 
 # The C library is not thread-safe. This is xarray's lock, since a task may be reading through it.
-LIBRARY_LOCK = NETCDF4_PYTHON_LOCK
+LIBRARY_LOCK: Any = NETCDF4_PYTHON_LOCK
 
 # Blocks are read and written whole, so a cache would only hold memory. Zero means the default.
 NO_CACHE = 1
 
-TEXT_KINDS = "OUT"
 TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 Region = tuple[slice, ...]
 
 
 def open_netcdf(path: Path, mode: Literal["r", "w"]) -> Any:
+    if os.sep == "/" and "\\" in str(path):
+        raise RpxError(
+            f"The NetCDF library would take the backslash in {path} for a '/'. Use another name."
+        )
     # Latin-1 carries the name's bytes through unchanged, whatever the locale.
     return netCDF4.Dataset(os.fsencode(path).decode("latin-1"), mode, encoding="latin-1")
 
@@ -48,10 +53,32 @@ def regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
     )
 
 
-def stored_dtype(dtype: np.dtype) -> np.dtype | None:
+def dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, pd.StringDtype):
+        return f"pandas:{dtype.name}"
+    if dtype.kind == "T":
+        return "T:nan" if hasattr(dtype, "na_object") else "T"
+    return dtype.str
+
+
+def named_dtype(name: str) -> Any:
+    if name.startswith("pandas:"):
+        return pd.api.types.pandas_dtype(name.removeprefix("pandas:"))
+    return np.dtypes.StringDType(na_object=np.nan) if name == "T:nan" else np.dtype(name)
+
+
+def is_text(dtype: Any) -> bool:
+    return isinstance(dtype, pd.StringDtype) or (
+        isinstance(dtype, np.dtype) and dtype.kind in "OUT"
+    )
+
+
+def stored_dtype(dtype: Any) -> Any:
     """The NetCDF type that holds `dtype`, or None if there is none."""
-    if dtype.kind in TEXT_KINDS:
+    if is_text(dtype):
         return np.dtype("S1")
+    if not isinstance(dtype, np.dtype):
+        return None
     if dtype.kind == "b":
         return np.dtype("i1")
     if dtype.kind in "mM":
@@ -63,7 +90,7 @@ def stored_dtype(dtype: np.dtype) -> np.dtype | None:
 
 def decoding_attributes(dtype: np.dtype) -> dict[str, str]:
     """What tells xarray and other CF readers how to decode the stored type."""
-    if dtype.kind in TEXT_KINDS:
+    if is_text(dtype):
         return {"_Encoding": "utf-8"}
     if dtype.kind == "b":
         return {"dtype": "bool"}
@@ -81,10 +108,13 @@ def text_to_characters(text: np.ndarray) -> np.ndarray:
     return encoded.view("S1").reshape(*text.shape, encoded.itemsize)
 
 
-def characters_to_text(characters: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def characters_to_text(characters: np.ndarray, dtype: Any) -> Any:
     *shape, width = characters.shape
     encoded = characters.reshape(-1).view(f"S{width}")
-    return np.array([item.decode() for item in encoded.tolist()], dtype=dtype).reshape(shape)
+    items = [item.decode() for item in encoded.tolist()]
+    if isinstance(dtype, pd.StringDtype):
+        return pd.array(items, dtype)
+    return np.array(items, dtype).reshape(shape)
 
 
 def block_checksum(stored: np.ndarray) -> int:

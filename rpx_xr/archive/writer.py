@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.archive import layout
-from rpx_xr.archive.contents import Archivable, check_text, encode_attributes, numpy_dtype, split
+from rpx_xr.archive.contents import Archivable, check_text, encode_attributes, split
 from rpx_xr.archive.seal import append_seal
 from rpx_xr.files import PathLike, replacing
 
@@ -127,8 +127,8 @@ class _Column:
 
     def __init__(self, group: Any, name: str, source: xr.Variable, coordinates: list[str]) -> None:
         self.group, self.name, self.source = group, name, source
-        dtype = numpy_dtype(source)
-        self.is_text = dtype.kind in layout.TEXT_KINDS
+        dtype = source.dtype
+        self.is_text = layout.is_text(dtype)
         self.stored_dtype = layout.stored_dtype(dtype)
         decoding = layout.decoding_attributes(dtype)
         self.attributes = encode_attributes(source.attrs, repr(name), decoding)
@@ -137,7 +137,7 @@ class _Column:
             "coordinates": " ".join(coordinates),
         }
         self.entry: dict[str, Any] = {
-            "dtype": "T" if dtype.kind == "T" else dtype.str,
+            "dtype": layout.dtype_name(dtype),
             "dims": source.dims,
             "shape": source.shape,
             "attrs": _kinds(self.attributes),
@@ -145,7 +145,6 @@ class _Column:
 
     def declare(self, shape: tuple[int, ...], start: tuple[int, ...]) -> None:
         """Make the stored variable, with blocks of the shape `start` or as much less as fits."""
-        assert self.stored_dtype is not None
         block = [max(size, 1) for size in start]
         while layout.byte_size(block, self.stored_dtype) > BLOCK_BYTES:
             axis = next(axis for axis, size in enumerate(block) if size > 1)
