@@ -1,0 +1,85 @@
+"""Sobol' indices as functions of sums, so that batches add up and a resample is a matrix product.
+
+First order after Saltelli et al. (2010), total order after Jansen (1999).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rpx_xr.kernels.intervals import quantiles
+
+# An output whose standard deviation is below this share of its mean holds only rounding error.
+ROUNDING = 1e-13
+
+_RESAMPLED_VALUES = 2**22
+
+
+class Indices(NamedTuple):
+    """`indices` is (3, factor, ..., output): first order, total order and their difference."""
+
+    indices: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+def location_and_scale(pilot: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centre and a unit for each output of `pilot` (sample, output).
+
+    Sums of squares taken about these keep their digits and neither overflow nor underflow.
+    """
+    centre = np.median(pilot, axis=0)
+    spread = np.abs(pilot - centre).max(axis=0)
+    scale = np.where(spread > 0, spread, np.abs(centre))
+    return centre, np.where(scale > 0, scale, 1.0)
+
+
+def sums_by_group(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """The sums that the estimators need, within each group of samples: (group, term, output).
+
+    `values` is (2 + factor, sample, output): f(A), f(B), then each f(AB_i), all about one centre.
+    `groups` gives each sample's group.
+    """
+    a, b = values[:1], values[1:2]
+    change = values[2:] - a
+    terms = np.concatenate([np.ones_like(a), a + b, a * a + b * b, change, b * change, change**2])
+    members = (groups == np.arange(n_groups)[:, None]).astype(float)
+    return np.tensordot(members, terms, axes=(1, 1))
+
+
+def estimate(sums: np.ndarray, offset: np.ndarray) -> Indices:
+    """The indices from `sums` (term, ..., output), NaN where the output does not vary.
+
+    `offset` is the centre that was taken from each output, in the unit of the sums.
+    """
+    means = sums[1:] / sums[0]
+    mean = means[0] / 2
+    variance = means[1] / 2 - mean**2
+    varies = variance > (ROUNDING * (offset + mean)) ** 2 + ROUNDING * mean**2
+    divisor = np.where(varies, variance, np.nan)
+    change, product, square = np.split(means[2:], 3)
+    first = (product - mean * change) / divisor
+    total = square / (2 * divisor)
+    variance = np.where(varies | np.isnan(variance), variance, 0.0)
+    return Indices(np.stack([first, total, total - first]), offset + mean, variance)
+
+
+def intervals(
+    sums: np.ndarray, offset: np.ndarray, counts: np.ndarray, confidence_level: float
+) -> np.ndarray:
+    """Percentile intervals (2, 3, factor, output) from resampled groups.
+
+    `sums` is (group, term, output) and `counts` is (resample, group).
+    """
+    _, n_terms, n_outputs = sums.shape
+    step = max(1, _RESAMPLED_VALUES // (len(counts) * n_terms))
+    tails = np.array([1 - confidence_level, 1 + confidence_level]) / 2
+    ends = []
+    for start in range(0, n_outputs, step):
+        part = slice(start, start + step)
+        resampled = np.tensordot(counts, sums[..., part], axes=1).swapaxes(0, 1)
+        indices = np.moveaxis(estimate(resampled, offset[part]).indices, 2, -1)
+        rows = indices.reshape(-1, len(counts))
+        found = quantiles(rows, np.count_nonzero(~np.isnan(rows), axis=1), tails)
+        ends.append(found.T.reshape(2, *indices.shape[:-1]))
+    return np.concatenate(ends, axis=-1)

@@ -1,0 +1,20 @@
+"""Sensitivity analysis, of any vectorised model and of a cube's own scores."""
+
+from rpx_xr.sensitivity.averages import conditional_expectation, expectation
+from rpx_xr.sensitivity.distributions import GaussianCopula
+from rpx_xr.sensitivity.gradients import local
+from rpx_xr.sensitivity.indices import sobol
+from rpx_xr.sensitivity.model import Model
+from rpx_xr.sensitivity.parameters import Parameter
+from rpx_xr.sensitivity.ranking import ranked
+
+__all__ = [
+    "GaussianCopula",
+    "Model",
+    "Parameter",
+    "conditional_expectation",
+    "expectation",
+    "local",
+    "ranked",
+    "sobol",
+]
