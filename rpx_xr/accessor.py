@@ -1,1 +1,48 @@
-"""The `cube.rpx` accessor."""
+"""The `cube.rpx` accessor. Each method calls the function of the same name on the cube."""
+
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any
+
+import xarray as xr
+
+import rpx_xr
+
+ANALYSES = (
+    "analyze",
+    "bootstrap",
+    "bootstrap_distribution",
+    "compare",
+    "influence",
+    "jedi",
+    "mixed_design",
+    "permutation_test",
+    "phi",
+    "scenes_needed",
+    "standardise",
+    "summarize",
+    "transitions",
+)
+
+
+class _Forward:
+    """A method that imports its function on first use, and shows that function's help."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, accessor: "RpxAccessor | None", owner: type) -> Callable[..., Any]:
+        function = getattr(rpx_xr, self._name)
+        return update_wrapper(partial(function, accessor._cube), function) if accessor else function
+
+
+@xr.register_dataarray_accessor("rpx")
+class RpxAccessor:
+    """The analyses of rpx_xr as methods of a cube, such as `cube.rpx.summarize()`."""
+
+    def __init__(self, cube: xr.DataArray) -> None:
+        self._cube = cube
+
+
+for _name in ANALYSES:
+    setattr(RpxAccessor, _name, _Forward(_name))

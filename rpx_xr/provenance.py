@@ -40,6 +40,11 @@ def stamp(source: Mapping[Any, Any], *, seed: int | None = None, **options: Any)
     return attributes
 
 
+def amend(attributes: Mapping[Any, Any], **options: Any) -> dict[Any, Any]:
+    """A result's attributes, with more options recorded."""
+    return {**attributes, "options": to_json(json.loads(attributes["options"]) | options)}
+
+
 def resolve_seed(rng: Rng | str) -> int:
     """The integer that reproduces `rng`. A recorded `seed` attribute is accepted as it stands."""
     if isinstance(rng, str) and rng.isdecimal():

@@ -81,7 +81,7 @@ class Units:
 
 
 class Counts:
-    """Resamples `start` to `stop`, kept for the next batch of runs if that is affordable."""
+    """Resamples `start` to `stop`, kept if they are to be `reused` and that is affordable."""
 
     KEEP_BYTES = 2**27
 
@@ -89,16 +89,15 @@ class Counts:
         self.units = units
         self._seed, self._start, self._length = seed, start, stop - start
         self._kept: np.ndarray | None = None
+        self.reused = False
 
     def __len__(self) -> int:
         return self._length
 
-    def keep(self) -> None:
-        if len(self) * len(self.units) <= self.KEEP_BYTES:
-            self._kept = self._draw(0, len(self))
-
     def block(self, first: int, last: int) -> np.ndarray:
         """(last − first, U) as floats, counted from `start`."""
+        if self.reused and self._kept is None and len(self) * len(self.units) <= self.KEEP_BYTES:
+            self._kept = self._draw(0, len(self))
         counts = self._draw(first, last) if self._kept is None else self._kept[first:last]
         return counts.astype(float)
 

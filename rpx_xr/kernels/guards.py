@@ -10,6 +10,9 @@ from rpx_xr.kernels import linalg
 from rpx_xr.kernels.phi import Contrasts, ratio_of
 from rpx_xr.kernels.runs import Runs
 
+# The `distance` past which a value has diverged. Published heavy-tailed scores stay below 300.
+DIVERGED = 1e4
+
 
 class Status(IntEnum):
     ok = 0
@@ -89,14 +92,24 @@ def leverage(contrasts: Contrasts) -> np.ndarray:
     return np.nan_to_num(squares / squares.sum(axis=-1, keepdims=True))
 
 
-def culprit(values: np.ndarray, limit: float) -> np.ndarray:
-    """(R,) the scene whose extreme values make each (P, K, R, N) run collinear, or −1."""
-    shares = leverage(Contrasts.pooled(Runs.of(values)))
-    # It takes two metrics to be collinear, so the scene must dominate two.
-    runner_up = np.sort(shares, axis=0)[-2]
-    scene, run = runner_up.argmax(axis=-1), np.arange(len(runner_up))
-    without = values.copy()
-    without[:, :, run, scene] = np.nan
-    cured = Checked.of(Runs.of(without), limit).condition[:, 0] <= limit
-    share = runner_up[run, scene]
-    return np.where((cured & (share > 0.5)) | (share > 0.99), scene, -1)
+def culprits(values: np.ndarray, limit: float) -> np.ndarray:
+    """(R, N) the scenes whose extreme values make each (P, K, R, N) run collinear, if any do."""
+    runs = Runs.of(values)
+    # It takes two metrics to be collinear, so one scene must dominate two, or several diverge.
+    dominant = np.sort(leverage(Contrasts.pooled(runs)), axis=0)[-2] > 0.5
+    suspects = dominant | (distance(runs) > DIVERGED)
+    without = Checked.of(Runs.of(np.where(suspects, np.nan, values)), limit)
+    return suspects & (without.condition <= limit)
+
+
+def distance(runs: Runs) -> np.ndarray:
+    """(R, N) each scene's farthest value from its phase's median; NaN on dropped scenes.
+
+    The unit is the metric's 90th percentile of such deviations. A metric that is nearly always the
+    same, like a rare count, has no such scale and is passed over.
+    """
+    deviations = np.abs(runs.centred.deviations).max(axis=0)
+    ordered = np.sort(np.where(runs.kept, deviations, np.nan), axis=-1)
+    typical = ordered[:, np.arange(len(runs.kept)), np.maximum(runs.n - 1, 0) * 9 // 10, None]
+    scaled = np.where(runs.varies[..., None] & (typical > 0), deviations / typical, 0.0)
+    return np.where(runs.kept, scaled.max(axis=0), np.nan)

@@ -120,7 +120,9 @@ def _search(
 
         close = np.abs(counts - n * share) <= tolerance
         secant = low_at + (high_at - low_at) * (target - low_z) / (high_z - low_z)
-        newton = at + (target - np.clip(z, -5, 5)) * sd * np.where(close, 1, 2.0 ** max(step - 1, 0))
+        newton = at + (target - np.clip(z, -5, 5)) * sd * np.where(
+            close, 1, 2.0 ** max(step - 1, 0)
+        )
         proposal = np.where(np.isfinite(high_z - low_z), secant, newton)
         # Secants crawl along a jump in F, so from the seventh step on every other one bisects.
         trusted = (low_at <= proposal) & (proposal <= high_at)

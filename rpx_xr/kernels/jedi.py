@@ -41,11 +41,11 @@ class Windows:
         return self.best[:, None, None], self.worst[:, None, None]
 
     def wrong_unit(self, values: np.ndarray) -> np.ndarray:
-        """(K, R): some of the (P, K, R, N) values are clearly beyond a theoretical best."""
-        wrong = np.zeros(values.shape[1:3], dtype=bool)
+        """(K, R, N): one of a scene's (P, K, R, N) values is clearly beyond a theoretical best."""
+        wrong = np.zeros(values.shape[1:], dtype=bool)
         for k in np.flatnonzero(np.isfinite(self.ceiling)):
             beyond = position(values[:, k], self.best[k], self.worst[k]) > self.ceiling[k]
-            wrong[k] = beyond.any(axis=(0, -1))
+            wrong[k] = beyond.any(axis=0)
         return wrong
 
     def n_outside(self, values: np.ndarray) -> np.ndarray:
@@ -57,5 +57,5 @@ class Windows:
         """(P, R, N) cell JEDI: 0 on dropped scenes, and NaN for a run where it is unavailable."""
         cells = cell_jedi(values, *self._columns(), self.weight[:, None, None], self.floor, axis=-3)
         np.copyto(cells, 0.0, where=np.isnan(values[0, 0]))
-        cells[:, self.wrong_unit(values).any(axis=0) | np.isnan(self.best).any()] = np.nan
+        cells[:, self.wrong_unit(values).any(axis=(0, 2)) | np.isnan(self.best).any()] = np.nan
         return cells

@@ -113,7 +113,7 @@ class Contrasts:
         matrix, squares = self.error_and_effect(sums, n, spare=n_contrasts)
         np.multiply(observed.swapaxes(0, 1)[..., None], np.sqrt(n), out=matrix[:, -n_contrasts:])
         whitened = linalg.whiten(matrix, squares)
-        own, added = _tall(whitened[:, :n_contrasts]), _tall(whitened[:, n_contrasts:])
+        own, added = tall(whitened[:, :n_contrasts]), tall(whitened[:, n_contrasts:])
         linalg.add_identity(linalg.gram(own, own, out=out[0]))
         np.add(linalg.gram(own, added), linalg.gram(added, own), out=out[1])
         linalg.gram(added, added, out=out[2])
@@ -131,14 +131,14 @@ class Contrasts:
         return self.ratio(*self.totals(n))[..., 0]
 
 
-def _tall(whitened: np.ndarray) -> np.ndarray:
+def tall(whitened: np.ndarray) -> np.ndarray:
     """ZᵀZ and ZZᵀ have the same nonzero eigenvalues, so take the smaller."""
     return whitened if len(whitened) >= whitened.shape[1] else whitened.swapaxes(0, 1)
 
 
 def ratio_of(whitened: np.ndarray) -> np.ndarray:
-    tall = _tall(whitened)
-    return linalg.add_identity(linalg.gram(tall, tall))
+    columns = tall(whitened)
+    return linalg.add_identity(linalg.gram(columns, columns))
 
 
 def wilks_lambda(ratio: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from rpx_xr.kernels.jedi import Windows
 from rpx_xr.kernels.phi import Contrasts, phi_pillai, phi_wilks
 from rpx_xr.kernels.runs import Runs, by_phase
 
-# Runs × resamples worked on at once: enough to hide Python's overhead, and few enough for the cache.
+# Runs × resamples worked on at once: enough to hide Python's overhead, few enough for the cache.
 TILE = 2**13
 MAX_BATCH = 32
 BATCH_BYTES = 2**25
@@ -80,7 +80,7 @@ class Job:
         largest = BATCH_BYTES // (8 * max(n_terms * n_scenes, n_state * n_draws))
         n_batches = -(-n_runs // max(1, min(largest, max(MAX_BATCH, 4 * TILE // n_draws))))
         if counts is not None and n_batches > 1:
-            counts.keep()
+            counts.reused = True
         for batch in range(n_batches):
             runs = slice(batch * n_runs // n_batches, (batch + 1) * n_runs // n_batches)
             yield runs, Scores(by_phase(cells[runs]), self)
@@ -164,7 +164,9 @@ class Scores:
         state = self._state_of(sums)
         if guarded and self.contrasts:
             pooled = sums[self._term_rows[POOLED]], sums[0]
-            ok = Checked.of(self.runs, self.job.condition_limit, pooled=self._pooled, sums=pooled).ok
+            ok = Checked.of(
+                self.runs, self.job.condition_limit, pooled=self._pooled, sums=pooled
+            ).ok
             for source in self.contrasts:
                 np.copyto(state[:, self._state_rows[source]], np.nan, where=~ok[:, None])
         return state

@@ -1,0 +1,143 @@
+"""Synthetic records with a known true Φ."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from rpx_xr.errors import RpxError, check_choice, check_count, check_fraction
+from rpx_xr.kernels.phi import helmert
+from rpx_xr.provenance import Rng, resolve_seed
+
+RPX_PHASES = ("clutter", "interaction", "clean")
+TIERS = ("easy", "medium", "hard")
+# Each metric's typical value, and its step towards worse for one standard deviation.
+METRICS = {
+    "absrel": (0.14, 0.015),
+    "rmse": (0.55, 0.06),
+    "silog": (8.0, 0.8),
+    "delta1": (0.78, -0.012),
+    "tgm": (0.03, 0.003),
+    "tgse": (0.03, 0.003),
+}
+METRIC_CORRELATION = 0.4
+SCENE_SHARE = 0.5
+MAX_VALUES = 500_000_000
+
+
+def simulate(
+    *,
+    n_models: int = 4,
+    n_scenes: int = 100,
+    n_phases: int = 3,
+    n_metrics: int = 4,
+    n_frames: int = 1,
+    phi: float | Sequence[float] | None = None,
+    quality_spread: float = 1.0,
+    errors: str = "normal",
+    n_clusters: int | None = None,
+    tiers: bool = False,
+    rng: Rng = None,
+) -> pd.DataFrame:
+    """Synthetic RPX-shaped records, a row a frame, for `from_records` or `to_csv`.
+
+    The column `true_phi` holds each model's pooled Φ in the population. Half of the variance
+    within a phase is the scene's own, and metrics correlate at 0.4.
+
+    Args:
+        n_models: Named model-01, model-02 and so on.
+        n_scenes: For each model.
+        n_phases: Three are RPX's; any other number are phase-1, phase-2 and so on.
+        n_metrics: The first six are RPX's depth metrics. Later ones have no bounds.
+        n_frames: Rows for each cell. They average to the cell, so they leave Φ as it is.
+        phi: The true Φ of all models or of each. The default spreads them from 0.99 to 0.8.
+        quality_spread: The gap in standard deviations from the average model to the first and
+            the last. With 0 and one `phi`, the models are equal in distribution.
+        errors: "normal", "t" (heavy tails: 5 degrees of freedom) or "skewed".
+        n_clusters: Adds a `cluster` column, whose clusters hold half of every variance.
+        tiers: Adds a `difficulty` column, which has no effect on the values.
+        rng: The seed.
+    """
+    sizes = {
+        "n_models": n_models,
+        "n_scenes": n_scenes,
+        "n_metrics": n_metrics,
+        "n_frames": n_frames,
+    }
+    for name, size in sizes.items():
+        check_count(name, size, 1)
+    check_count("n_phases", n_phases, 2)
+    shape = (n_models, n_scenes, n_phases, n_frames, n_metrics)
+    check_count(
+        "The number of values to simulate", int(np.prod(shape, dtype=object)), 1, MAX_VALUES
+    )
+    check_choice("errors", errors, ("normal", "t", "skewed"))
+    truth = np.linspace(0.99, 0.8, n_models) if phi is None else np.atleast_1d(phi)
+    if truth.shape not in ((1,), (n_models,)):
+        raise RpxError(f"phi must be one number, or one for each of the {n_models} models.")
+    for value in truth.tolist():
+        check_fraction("phi", value, one=True)
+    truth = np.broadcast_to(truth, n_models).astype(float)
+    generator = np.random.default_rng(resolve_seed(rng))
+
+    def noise(n_units: int) -> np.ndarray:
+        own, shared = (
+            _unit_noise(generator, errors, (n_models, n_units, phases, n_metrics))
+            for phases in (n_phases, 1)
+        )
+        return np.sqrt(1 - SCENE_SHARE) * own + np.sqrt(SCENE_SHARE) * shared
+
+    cells, group = noise(n_scenes), np.arange(n_scenes)
+    if n_clusters is not None:
+        check_count("n_clusters", n_clusters, 1, n_scenes)
+        group = group * n_clusters // n_scenes
+        cells = (cells + noise(n_clusters)[:, group]) / np.sqrt(2)
+    cells += _phase_means(truth, n_phases, n_metrics)[:, None]
+    correlation = METRIC_CORRELATION + (1 - METRIC_CORRELATION) * np.eye(n_metrics)
+    cells = cells @ np.linalg.cholesky(correlation).T
+    if n_models > 1:
+        cells += np.linspace(-quality_spread, quality_spread, n_models)[:, None, None, None]
+    frames = generator.normal(scale=0.3, size=shape)
+    frames += cells[:, :, :, None] - frames.mean(axis=3, keepdims=True)
+
+    model, scene, phase, _ = np.indices(shape[:-1]).reshape(4, -1)
+    phases = RPX_PHASES if n_phases == len(RPX_PHASES) else _numbered("phase", n_phases, 1)
+    task = {4: "T1", 6: "T2"}.get(n_metrics, "synthetic") if phases is RPX_PHASES else "synthetic"
+    columns = {
+        "model": _numbered("model", n_models, 2)[model],
+        "task": task,
+        "scene": _numbered("scene", n_scenes, 3)[scene],
+        "phase": np.array(phases, dtype=object)[phase],
+    }
+    if tiers:
+        columns["difficulty"] = np.array(TIERS, dtype=object)[group[scene] % len(TIERS)]
+    if n_clusters is not None:
+        columns["cluster"] = _numbered("site", n_clusters, 2)[group[scene]]
+    spare = {f"metric{k + 1}": (0.0, 1.0) for k in range(len(METRICS), n_metrics)}
+    for k, (name, (typical, step)) in enumerate(list((METRICS | spare).items())[:n_metrics]):
+        values = typical + step * frames[..., k].ravel()
+        # A fraction cannot pass 1, which lies 18 standard deviations out.
+        columns[name] = np.minimum(values, 1) if name == "delta1" else values
+    return pd.DataFrame(columns | {"true_phi": truth[model]})
+
+
+def _numbered(noun: str, size: int, digits: int) -> np.ndarray:
+    width = max(digits, len(str(size)))
+    return np.array([f"{noun}-{number:0{width}}" for number in range(1, size + 1)], dtype=object)
+
+
+def _unit_noise(generator: np.random.Generator, errors: str, shape: tuple[int, ...]) -> np.ndarray:
+    if errors == "t":
+        return generator.standard_t(5, shape) * np.sqrt(3 / 5)
+    if errors == "skewed":
+        return generator.exponential(size=shape) - 1
+    return generator.standard_normal(shape)
+
+
+def _phase_means(phi: np.ndarray, n_phases: int, n_metrics: int) -> np.ndarray:
+    """(models, P, K) means with that Φ under unit variance: the second phase is the hardest."""
+    rank = min(n_metrics, n_phases - 1)
+    # With one nonzero eigenvalue θ of HE⁻¹, Φ = (1 + θ)^(−1/s).
+    theta = phi**-rank - 1
+    pattern = np.outer(np.roll(-helmert(n_phases)[-1], 2), np.full(n_metrics, n_metrics**-0.5))
+    return np.sqrt(theta * n_phases)[:, None, None] * pattern
