@@ -1,0 +1,3 @@
+from .paths import expand_paths as expand_paths
+from .reading import from_records as from_records
+from .reading import read_files as read_files

@@ -1,0 +1,119 @@
+"""The groups of all sources as arrays, with the way back from a group to its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rpx_xr.records.grouping import LABELS
+from rpx_xr.records.layout import Layout
+from rpx_xr.records.numbers import ABSENT, EMPTY, NumberReader
+from rpx_xr.records.source import Record, Source
+from rpx_xr.records.text import as_strings
+
+Index = NDArray[np.intp]
+_UNNAMED = {"model": "custom", "task": "unspecified"}
+
+
+class Labels(NamedTuple):
+    """A column of labels: the different ones in sorted order, and each group's index in them."""
+
+    names: list[str]
+    codes: Index
+
+    def of(self, group: int) -> str:
+        return self.names[self.codes[group]]
+
+
+class Totals(NamedTuple):
+    """A metric's column, with an entry for each group. The numbers hold where it is FINITE."""
+
+    state: NDArray[np.uint8]
+    sum: NDArray[np.float64]
+    min: NDArray[np.float64]
+    max: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Groups of like rows, in the order of the sources and of their first rows."""
+
+    sources: Sequence[Source]
+    layout: Layout
+    source: Index
+    row: Index
+    count: Index
+    labels: dict[str, Labels]
+    columns: dict[str, Totals]
+
+    def record(self, group: int) -> Record:
+        """The first row of a group."""
+        return self.sources[self.source[group]].record(self.layout, int(self.row[group]))
+
+    def record_with(self, group: int, key: str, value: float) -> Record:
+        """The row of a group where the column `key` has this value."""
+        source, numbers = self.sources[self.source[group]], NumberReader()
+        for start, batch in source.batches(self.layout):
+            frame = batch.frame
+            named = [(self.layout.key(column.name), column) for column in frame.iter_columns()]
+            metrics = [column for name, column in named if name in self.layout.metrics]
+            numbers.learn_mark(metrics, comma_is_decimal=batch.comma_is_decimal)
+            hit = np.zeros(frame.height, dtype=bool)
+            for name, column in named:
+                if name == key:
+                    hit |= numbers.read(column)[0].to_numpy() == value
+            hit[: max(self.row[group] - start, 0)] = False
+            roles = self.layout.roles(frame.columns)
+            for role in ("model", "task", "scene"):
+                own = [column for name, column in named if name in roles[role]]
+                if len(own) == 1 and hit.any():
+                    labels = as_strings(own[0]).str.strip_chars().fill_null("")
+                    hit &= labels.is_in(["", self.labels[role].of(group)]).to_numpy()
+            if hit.any():
+                place, fields = batch.record(int(hit.argmax()))
+                return Record(f"{source.name}, {place}", fields)
+        return self.record(group)
+
+    def run_name(self, group: int) -> str:
+        return f"model {self.labels['model'].of(group)!r}, task {self.labels['task'].of(group)!r}"
+
+
+def collect_groups(
+    sources: Sequence[Source], layout: Layout, parts: Sequence[pl.DataFrame]
+) -> Groups:
+    """Join each source's groups, leaving out the empty rows."""
+    frame = pl.concat(
+        [part.with_columns(source=pl.lit(index)) for index, part in enumerate(parts)],
+        how="diagonal",
+    )
+    keys = [name.removeprefix("sum:") for name in frame.columns if name.startswith("sum:")]
+    blank = [pl.col(role) == "" for role in LABELS]
+    blank += [pl.col(f"state:{key}").fill_null(EMPTY) == EMPTY for key in keys]
+    frame = frame.filter(~pl.all_horizontal(blank)).sort("source", "row")
+    columns = {
+        key: Totals(
+            frame[f"state:{key}"].fill_null(ABSENT).to_numpy(),
+            *(frame[f"{total}:{key}"].to_numpy() for total in ("sum", "min", "max")),
+        )
+        for key in keys
+    }
+    source, row, count = (
+        frame[name].to_numpy().astype(np.intp) for name in ("source", "row", "count")
+    )
+    labels = {role: _encode(frame[role], _UNNAMED.get(role, "")) for role in LABELS}
+    return Groups(sources, layout, source, row, count, labels, columns)
+
+
+def _encode(column: pl.Series, unnamed: str) -> Labels:
+    # Polars orders text by its UTF-8 bytes, which is also the order of Python's strings.
+    column = column.replace("", unnamed) if unnamed else column
+    codes = column.rank("dense").to_numpy().astype(np.intp) - 1
+    return Labels(column.unique().sort().to_list(), codes)
+
+
+def first_of_each(codes: Index) -> Index:
+    """Where each different code first appears, in order of appearance."""
+    return np.sort(np.unique(codes, return_index=True)[1])
