@@ -1,12 +1,16 @@
 """Sensitivity analysis, of any vectorised model and of a cube's own scores."""
 
 from rpx_xr.sensitivity.averages import conditional_expectation, expectation
+from rpx_xr.sensitivity.cube_model import from_cube
 from rpx_xr.sensitivity.distributions import GaussianCopula
 from rpx_xr.sensitivity.gradients import local
 from rpx_xr.sensitivity.indices import sobol
 from rpx_xr.sensitivity.model import Model
 from rpx_xr.sensitivity.parameters import Parameter
 from rpx_xr.sensitivity.ranking import ranked
+from rpx_xr.sensitivity.scores import of_scores
+from rpx_xr.sensitivity.tables import table
+from rpx_xr.sensitivity.text import report
 
 __all__ = [
     "GaussianCopula",
@@ -14,7 +18,11 @@ __all__ = [
     "Parameter",
     "conditional_expectation",
     "expectation",
+    "from_cube",
     "local",
+    "of_scores",
     "ranked",
+    "report",
     "sobol",
+    "table",
 ]

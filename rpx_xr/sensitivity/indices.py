@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.schedule import one_blas_thread
-from rpx_xr.errors import RpxError, check_count, check_fraction
+from rpx_xr.errors import check_count, check_fraction
 from rpx_xr.kernels import sobol as kernel
 from rpx_xr.kernels.draws import draw_counts
 from rpx_xr.provenance import Rng, resolve_seed
@@ -44,8 +44,7 @@ def sobol(
     check_count("n_samples", n_samples, 2, sampling.MAX_SAMPLES)
     check_count("n_resamples", n_resamples, 50, _MAX_RESAMPLES)
     check_fraction("confidence_level", confidence_level)
-    if not model.factors:
-        raise RpxError("Sobol indices need inputs. Give at least one a distribution in inputs=.")
+    model = model.uncertain()
     seed, n_samples = resolve_seed(rng), int(n_samples)
     stream = sampling.Stream.open(model, seed, n_samples, n_copies=2)
     with one_blas_thread():

@@ -96,6 +96,8 @@ class Model:
         for name, value in as_dict("values", values).items():
             check_known("parameter", name, list(self.parameters))
             changed.parameters[name] = self.constraints[name].checked(name, value)
+            if np.shape(value) != (shape := np.shape(self.parameters[name])):
+                raise RpxError(f"Parameter {name!r} has shape {shape}, not {np.shape(value)}.")
         changed._check_noise()
         return changed
 
@@ -103,6 +105,12 @@ class Model:
     def values_per_sample(self) -> int:
         """How many numbers one sample is known to take, which bounds a batch."""
         return sum(math.prod(factor.shape) for factor in self.factors)
+
+    def uncertain(self) -> "Model":
+        """The model whose variance Sobol' indices share out."""
+        if not self.factors:
+            raise RpxError("Sobol indices need inputs. Give a parameter a distribution in inputs.")
+        return self
 
     def call(self, values: Values, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """One call of the function, with what it returned by name and unchecked."""

@@ -71,6 +71,11 @@ def check_finite(name: str, values: np.ndarray, inputs: Mapping[str, np.ndarray]
     )
 
 
+def check_dims(dims: Sequence[Hashable], owner: str) -> None:
+    if taken := [dim for dim in dims if dim in RESULT_DIMS]:
+        raise RpxError(f"Results use the dimension {listing(taken)}. Rename it in the {owner}.")
+
+
 def template(
     name: str,
     returned: Any,
@@ -91,8 +96,7 @@ def template(
                 "Model(..., dims=...)."
             )
         dims = [f"{name}_dim_{axis}" for axis in range(len(shape))]
-    if taken := [dim for dim in dims if dim in RESULT_DIMS]:
-        raise RpxError(f"Results use the dimension {listing(taken)}. Rename it in the output.")
+    check_dims(dims, "output")
     try:
         labels = {dim: coords[dim] for dim in dims if dim in coords}
         return xr.DataArray(np.zeros(shape), dims=dims, coords=labels, name=name)
