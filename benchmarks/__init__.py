@@ -1,0 +1,1 @@
+"""Speed, memory and calibration studies. Run one as `python -m benchmarks.NAME`."""
