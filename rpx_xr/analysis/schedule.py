@@ -11,9 +11,23 @@ from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
+from rpx_xr.errors import RpxError, import_extra
 from rpx_xr.progress import progress
 
 Lazy = TypeVar("Lazy")
+CONNECT_SECONDS = 3
+
+
+def connect(address: str) -> Any:
+    """A `distributed.Client` of a running scheduler."""
+    distributed = import_extra("distributed", "distributed", "--scheduler")
+    try:
+        return distributed.Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise RpxError(
+            f"No dask scheduler answers at {address!r} ({error}). Start one with `dask scheduler`, "
+            "and give its address as tcp://HOST:8786."
+        ) from error
 
 
 def scheduler_is_set() -> bool:

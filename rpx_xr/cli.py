@@ -1,0 +1,118 @@
+"""The `rpx-xr` command: arguments in, calls out. Heavy modules load where they are used."""
+
+import io
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from rpx_xr.arguments import FORMATS, parse
+from rpx_xr.display import visible
+from rpx_xr.errors import RpxError, check_count
+from rpx_xr.files import check_writable, replacing
+
+BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+READING = ("metrics", "protocol", "phases", "columns", "bounds", "missing", "shards", "replace")
+OWN = ("command", "inputs", "workers", "scheduler", "outputs", "figures", "figure_format")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _run(parse(argv))
+        sys.stdout.flush()
+    except RpxError as error:
+        print("rpx-xr:", "\n".join(map(visible, str(error).split("\n"))), file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("rpx-xr: interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes standard output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    return 0
+
+
+def _run(options: Namespace) -> None:
+    _check_destinations(options)
+    from rpx_xr.inputs import check_outputs, read
+
+    given = vars(options)
+    settings = {name: value for name, value in given.items() if name not in (*READING, *OWN)}
+    with _scheduler(options):
+        cube = read(options.inputs, **{name: given[name] for name in READING})
+        check_outputs(options.inputs, options.outputs, cube)
+        (_sensitivity if options.command == "sensitivity" else _analyze)(cube, settings, options)
+
+
+def _check_destinations(options: Namespace) -> None:
+    """Fail before the work, not after it."""
+    formats = FORMATS[options.command]
+    for output in options.outputs:
+        if Path(output).suffix.lower() not in formats:
+            raise RpxError(
+                f"--output {output}: the suffix picks the format, and must be one of "
+                f"{', '.join(formats)}."
+            )
+        check_writable(output)
+    if options.figures is not None:
+        check_writable(Path(options.figures, f"figure.{options.figure_format}"))
+
+
+def _scheduler(options: Namespace) -> AbstractContextManager[Any]:
+    if options.scheduler is not None:
+        from rpx_xr.analysis.schedule import connect
+
+        return connect(options.scheduler)
+    if options.workers is not None:
+        import dask
+
+        check_count("--workers", options.workers, 1)
+        return dask.config.set(num_workers=options.workers)
+    return nullcontext()
+
+
+def _analyze(cube: Any, settings: dict[str, Any], options: Namespace) -> None:
+    from rpx_xr.analysis.analyze import analyze
+    from rpx_xr.report import terminal, write_report
+
+    results = analyze(cube, **settings)
+    for output in _other_outputs(results, options):
+        write_report(results, output)
+    _write_figures(results, options)
+    (terminal.print_comparison if options.command == "compare" else terminal.print_summary)(results)
+
+
+def _sensitivity(cube: Any, settings: dict[str, Any], options: Namespace) -> None:
+    from rpx_xr.report import csv_text
+    from rpx_xr.sensitivity import of_scores, report, table
+
+    result = of_scores(cube, **settings)
+    for output in _other_outputs(result, options):
+        with replacing(output) as file:
+            file.write_text(csv_text(table(result)), encoding="utf-8", newline="")
+    _write_figures(result, options)
+    print(report(result))
+
+
+def _other_outputs(results: Any, options: Namespace) -> list[str]:
+    """Write the archives, which come first because they can remake the rest."""
+    archives = [output for output in options.outputs if Path(output).suffix.lower() == ".nc"]
+    for archive in archives:
+        from rpx_xr.archive import save
+
+        save(results, archive)
+    return [output for output in options.outputs if output not in archives]
+
+
+def _write_figures(results: Any, options: Namespace) -> None:
+    if options.figures is not None:
+        from rpx_xr.report.figures import write_figures
+
+        write_figures(results, options.figures, format=options.figure_format)
