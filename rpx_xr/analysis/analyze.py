@@ -12,6 +12,7 @@ from rpx_xr.analysis.summary import Pairs, summarize
 from rpx_xr.provenance import Rng, resolve_seed, stamp
 
 STATISTICS = ("phi", "phi_paired", "jedi", "j_min")
+Options = dict[str, Any]
 
 
 def analyze(
@@ -45,11 +46,15 @@ def analyze(
         statistics = list(statistics)
     if not isinstance(pairs, str) and isinstance(pairs, Iterable):
         pairs = list(pairs)
-    shared: dict[str, Any] = {"by": by, "floor": floor, "condition_limit": condition_limit}
-    drawn = shared | {"n_resamples": n_resamples, "confidence_level": confidence_level}
-    for_summary = shared | {"pairs": pairs, "condition_warning": condition_warning}
-    for_bootstrap = drawn | {"statistics": statistics, "method": method, "min_success": min_success}
-    for_comparison = drawn | {
+    shared: Options = {"by": by, "floor": floor, "condition_limit": condition_limit}
+    drawn: Options = shared | {"n_resamples": n_resamples, "confidence_level": confidence_level}
+    for_summary: Options = shared | {"pairs": pairs, "condition_warning": condition_warning}
+    for_bootstrap: Options = drawn | {
+        "statistics": statistics,
+        "method": method,
+        "min_success": min_success,
+    }
+    for_comparison: Options = drawn | {
         "statistic": statistic,
         "reference": reference,
         "min_coverage": min_coverage,

@@ -245,6 +245,7 @@ class _Kernel:
                 notes.add(chosen, "No differences: the reference is left out.")
                 return
             place, others = int(chosen[: self.reference].sum()), np.array([True])
-            pairs = test.against(place) if test else pairs._make(each[:, [place]] for each in pairs)
+            column = comparison.Differences(*(each[:, [place]] for each in pairs))
+            pairs = test.against(place) if test else column
         for name, values in pairs._asdict().items():
             found[name][np.ix_(chosen, others)] = values

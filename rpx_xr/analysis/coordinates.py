@@ -89,7 +89,7 @@ def _agreed(name: str, stack: np.ndarray, dims: list[Hashable]) -> np.ndarray:
     """The one value along axis 0, which `xr.concat` leaves when it joins cubes."""
     given = ~pd.isna(stack)
     if name in ("scene_in_task", "theoretical"):
-        return np.where(given, stack, False).astype(bool).any(axis=0)
+        return np.any(np.where(given, stack, False).astype(bool), axis=0)
     if stack.dtype.kind in "OU":
         given &= stack != ""
     first = np.take_along_axis(stack, given.argmax(axis=0)[None], axis=0)

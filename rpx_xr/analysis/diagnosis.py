@@ -32,7 +32,7 @@ def explain_jedi(notes: Notes, values: np.ndarray, part: Part) -> None:
         "and worst in a protocol file, with --bounds NAME=BEST:WORST, or with register_metric.",
     )
     notes.add(not part.windows.weight.any(), "JEDI is unavailable: every metric has weight 0.")
-    wrong = part.windows.wrong_unit(values).any(axis=-1)
+    wrong = np.any(part.windows.wrong_unit(values), axis=-1)
     notes.add(
         wrong.any(axis=0),
         lambda run: (

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class Notes:
     def __init__(self, n_runs: int) -> None:
         self.text = np.full(n_runs, "", dtype=object)
 
-    def add(self, runs: np.ndarray | bool, note: str | Callable[[int], str]) -> None:
+    def add(self, runs: ArrayLike, note: str | Callable[[int], str]) -> None:
         """Give a note, or one made from the run's index, to the runs in a mask."""
         for run in np.flatnonzero(np.broadcast_to(runs, self.text.shape)).tolist():
             sentence = note if isinstance(note, str) else note(run)

@@ -101,4 +101,4 @@ def _take(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _n_present(values: np.ndarray) -> int:
-    return values.size - np.count_nonzero(np.isnan(values))
+    return values.size - int(np.count_nonzero(np.isnan(values)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from rpx_xr.analysis.chunks import TASK_BYTES, n_tasks, overridden, run_chunks
 from rpx_xr.analysis.part import Part
@@ -52,7 +53,7 @@ class Resampling:
         draws = range(self.n_resamples) if draws is None else draws
         return Counts(self.seed, part.units(self.by), draws.start, draws.stop)
 
-    def record(self, view: View) -> dict[str, object]:
+    def record(self, view: View) -> dict[str, Any]:
         """The options for provenance, with `by` as it was applied."""
         clustered = any(part.clusters is not None for part in view.layouts)
         return {

@@ -135,7 +135,7 @@ def _summary(
     *,
     by: str | None = None,
     pairs: Pairs = None,
-    **settings: float | None,
+    **settings: Any,
 ) -> xr.Dataset:
     view = View.of(cube, **settings)
     view.check_by(by)

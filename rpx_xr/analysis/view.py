@@ -261,8 +261,9 @@ def _narrow(parts: np.ndarray, phases: np.ndarray, metrics: np.ndarray) -> np.nd
     narrowed = np.empty(parts.shape, dtype=object)
     alike: dict[tuple[Part, bytes], Part] = {}
     for task in np.ndindex(parts.shape):
-        key = parts[task], phases[task].tobytes() + metrics[task].tobytes()
+        part: Part = parts.item(task)
+        key = part, phases[task].tobytes() + metrics[task].tobytes()
         if key not in alike:
-            alike[key] = parts[task].narrowed(phases[task], metrics[task])
+            alike[key] = part.narrowed(phases[task], metrics[task])
         narrowed[task] = alike[key]
     return narrowed

@@ -64,11 +64,11 @@ class Checked:
         status = np.select(
             [
                 (n <= n_used) | (n < 2),
-                (n_used == 0) | runs.only_between.any(axis=0)[:, None],
+                (n_used == 0) | runs.only_between[..., None].any(axis=0),
                 (condition > limit) | np.isnan(ratio[0]),
             ],
-            [Status.too_few_scenes, Status.no_variation, Status.collinear],
-            Status.ok,
+            np.array([Status.too_few_scenes, Status.no_variation, Status.collinear]),
+            Status.ok.value,
         )
         ratio[:, status != Status.ok] = np.nan
         return cls(status, ratio, condition, error, scale)
