@@ -1,0 +1,180 @@
+"""The statistics written plainly and slowly, from their definitions. Nothing here uses rpx_xr.
+
+`x` is one run's (scenes, phases, metrics) array of complete scenes.
+"""
+
+import itertools
+
+import mpmath
+import numpy as np
+from scipy import linalg, stats
+
+
+def complete(x):
+    return x[~np.isnan(x).any(axis=(1, 2))]
+
+
+def sscp(rows):
+    rows = rows.reshape(-1, rows.shape[-1])
+    return rows.T @ rows
+
+
+def scaled(x):
+    """On a common scale. Medians keep the other scenes' digits when one value is extreme."""
+    centred = x - np.median(x, axis=(0, 1))
+    return centred / np.abs(centred).max(axis=(0, 1))
+
+
+def contrasts_and_error(x, *, paired=False):
+    """M, the orthonormal contrasts of the phase means, and E; H is N·MᵀM."""
+    residuals = x - x.mean(axis=0)
+    if paired:
+        residuals = residuals - residuals.mean(axis=1, keepdims=True)
+    return linalg.helmert(x.shape[1]) @ x.mean(axis=0), sscp(residuals)
+
+
+def phi_of(m, error, n, *, pillai=False):
+    """Φ from contrasts and error matrices, over any leading axes."""
+    total = n * np.swapaxes(m, -1, -2) @ m + error
+    s = min(m.shape[-2:])
+    if pillai:
+        return 1 - np.trace(np.linalg.solve(total, total - error), axis1=-2, axis2=-1) / s
+    return np.exp((np.linalg.slogdet(error)[1] - np.linalg.slogdet(total)[1]) / s)
+
+
+def phi(x, *, paired=False, pillai=False):
+    return phi_of(*contrasts_and_error(scaled(x), paired=paired), len(x), pillai=pillai)
+
+
+def condition_number(x):
+    z = scaled(x)
+    return np.linalg.cond(contrasts_and_error(z / z.std(axis=(0, 1)))[1])
+
+
+def jedi_phases(x, best, worst, weight=None, floor=0.0):
+    best, worst = np.asarray(best), np.asarray(worst)
+    weight = np.ones(len(best)) if weight is None else np.asarray(weight)
+    desirability = np.clip((x - worst) / (best - worst), floor, 1)
+    return np.prod(desirability ** (weight / weight.sum()), axis=-1).mean(axis=0)
+
+
+def statistic(name, x, phases, best, worst, **jedi_options):
+    """Any statistic of `bootstrap`, by its name."""
+    kind, _, argument = name.removesuffix("]").partition("[")
+    if kind == "transition_phi":
+        return phi(x[:, [phases.index(each) for each in argument.split("->")]], paired=True)
+    if kind.startswith("phi"):
+        return phi(x, paired=kind == "phi_paired", pillai=kind == "phi_pillai")
+    scores = jedi_phases(x, best, worst, **jedi_options)
+    if kind == "jedi_phase":
+        return scores[phases.index(argument)]
+    return {"jedi": scores.mean(), "j_min": scores.min()}[kind]
+
+
+def resample(x, counts):
+    return complete(np.repeat(x, counts, axis=0))
+
+
+def rao(wilks, d, q, v, sqrt=np.sqrt):
+    """F and its degrees of freedom."""
+    t = sqrt((d * d * q * q - 4) / (d * d + q * q - 5)) if d * d + q * q > 5 else 1
+    df1, df2 = d * q, t * (v - (d - q + 1) / 2) - (d * q - 2) / 2
+    return (wilks ** (-1 / t) - 1) * df2 / df1, df1, df2
+
+
+def exact(x, digits=150):
+    """Φ and the p-values in arbitrary precision, which no scale or outlier can upset."""
+    n, p, k = x.shape
+    with mpmath.workdps(digits):
+        x = np.vectorize(mpmath.mpf, otypes=[object])(x)
+        x = x / np.abs(x).max(axis=(0, 1))
+
+        def wilks(hypothesis, residuals):
+            error = mpmath.matrix(sscp(residuals).tolist())
+            return mpmath.det(error) / mpmath.det(error + mpmath.matrix(hypothesis.tolist()))
+
+        def tail(f, df1, df2):
+            limit = df2 / (df2 + df1 * f)
+            return mpmath.betainc(df2 / 2, mpmath.mpf(df1) / 2, 0, limit, regularized=True)
+
+        means = x.sum(axis=0) / n
+        hypothesis = n * sscp(means - means.sum(axis=0) / p)
+        residuals = x - means
+        pooled = wilks(hypothesis, residuals)
+        paired = wilks(hypothesis, residuals - residuals.sum(axis=1, keepdims=True) / p)
+        root = 1 / mpmath.mpf(min(k, p - 1))
+        found = {
+            "phi": pooled**root,
+            "phi_paired": paired**root,
+            "p_blocked": tail(*rao(paired, k, p - 1, (n - 1) * (p - 1), mpmath.sqrt)),
+        }
+        changes = (x[:, 1:] - x[:, :1]).reshape(n, -1)
+        if n > changes.shape[1]:
+            mean = changes.sum(axis=0) / n
+            hotelling = wilks(n * sscp(mean), changes - mean)
+            found["p_value"] = tail(*rao(hotelling, changes.shape[1], 1, n - 1, mpmath.sqrt))
+        return {name: float(value) for name, value in found.items()}
+
+
+def inversion_curves(x, counts, *, paired=False, pillai=False):
+    """The functions λ → Φ(λ) and λ → F(λ) of the interval by test inversion."""
+    x = (x - np.nanmedian(x, axis=(0, 1))) / np.nanstd(x, axis=(0, 1))
+    m, error = contrasts_and_error(complete(x), paired=paired)
+    drawn = [resample(x, each) for each in counts]
+    sizes = np.array([len(each) for each in drawn])[:, None, None]
+    own, errors = map(
+        np.array, zip(*(contrasts_and_error(each, paired=paired) for each in drawn), strict=True)
+    )
+
+    def phi_at(scale):
+        return phi_of(scale * m, error, len(complete(x)), pillai=pillai)
+
+    def share_at(scale):
+        return np.mean(phi_of(scale * m + own - m, errors, sizes, pillai=pillai) <= phi_at(1))
+
+    return phi_at, share_at
+
+
+def crossing(share_at, share):
+    """The λ at which F reaches a share, by bisection."""
+    if share_at(0) >= share:
+        return 0.0
+    low, high = 0.0, 1.0
+    while share_at(high) < share:
+        low, high = high, 2 * high
+    for _ in range(24):
+        middle = (low + high) / 2
+        low, high = (middle, high) if share_at(middle) < share else (low, middle)
+    return high
+
+
+def lowest_phase_interval(phase_scores, level):
+    """j_min's interval from (resamples, phases) scores."""
+    tail = (1 - level) / 2
+    shares = [tail, 1 - tail / phase_scores.shape[1]]
+    return np.quantile(phase_scores, shares, axis=0).min(axis=1)
+
+
+def simultaneous(estimate, resampled, n_units, level, *, reference=None, n_strata=1):
+    """(M, M) differences, half-widths and adjusted p-values, from (M, resamples) values."""
+    models = range(len(estimate))
+    pairs = [pair for pair in itertools.combinations(models, 2) if reference in (None, *pair)]
+    spread, pivots = np.full((len(estimate),) * 2, np.nan), []
+    for a, b in pairs:
+        drawn = resampled[a] - resampled[b]
+        spread[a, b] = spread[b, a] = drawn.std(ddof=1)
+        pivots.append(np.abs(drawn - (estimate[a] - estimate[b])) / spread[a, b])
+    largest, freedom = np.max(pivots, axis=0), n_units - n_strata
+
+    def corrected(critical):
+        return np.sqrt(n_units / freedom) * stats.t.isf(stats.norm.sf(critical), freedom)
+
+    difference = np.subtract.outer(estimate, estimate)
+    hits = (corrected(largest) >= (np.abs(difference) / spread)[..., None]).sum(axis=-1)
+    # The order statistic at which (1 + hits)/(1 + resamples) equals 1 − level.
+    critical = np.quantile(largest, level, method="weibull")
+    return difference, corrected(critical) * spread, (1 + hits) / (1 + len(largest))
+
+
+def hotelling_power(effect, d, n, alpha):
+    return stats.ncf.sf(stats.f.isf(alpha, d, n - d), d, n - d, n * effect)
