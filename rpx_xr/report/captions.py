@@ -1,0 +1,99 @@
+"""Plain sentences that state the protocol and the method. Each format escapes them itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rpx_xr.analysis.notes import count
+from rpx_xr.protocol import MetricSpec
+from rpx_xr.report.formatting import level, title
+from rpx_xr.report.results import Results
+from rpx_xr.report.rules import Rules
+
+METHODS = {
+    "inversion": "test inversion for Φ, percentiles for JEDI",
+    "percentile": "percentile method",
+    "basic": "basic method",
+    "bca": "BCa method",
+}
+
+
+def caption(results: Results, task: Any = None) -> str:
+    """What a reader needs to reproduce one task's table."""
+    sentences = (protocol, intervals, test, ranks)
+    return " ".join(filter(None, (sentence(results, task) for sentence in sentences)))
+
+
+def protocol(results: Results, task: Any = None) -> str:
+    rules, facts = Rules.of(results, task), []
+    if rules.phases:
+        weighted = len({spec.weight for spec in rules.metrics}) > 1
+        windows = ", ".join(_window(spec, weighted) for spec in rules.metrics)
+        facts += [f"phases {', '.join(map(str, rules.phases))}"]
+        facts += [f"metrics (best → worst) {windows}"]
+    if rules.floor:
+        facts.append(f"JEDI floor {rules.floor:g}")
+    name = f"Protocol {results.protocol.name}" if results.protocol else "Protocol"
+    if not facts:
+        return f"{name}." if results.protocol else ""
+    return f"{name}: {'; '.join(facts)}."
+
+
+def intervals(results: Results, task: Any = None) -> str:
+    options = results.options("bootstrap")
+    if "method" not in options:
+        return ""
+    return (
+        f"{level(options['confidence_level'])} intervals from {_resamples(results, options, task)}"
+        f": {METHODS[options['method']]}."
+    )
+
+
+def test(results: Results, task: Any = None) -> str:
+    if results.summary is None or "p_value" not in results.summary:
+        return ""
+    means = " on cluster means"
+    units = {True: means, False: "", None: f"{means} where a task has clusters"}
+    return f"p tests the phase effect (Hotelling's T²{units[_clustered(results, task)]})."
+
+
+def ranks(results: Results, task: Any = None, *, in_full: bool = False) -> str:
+    """Unless `in_full`, it does not repeat what `intervals` says of the resamples."""
+    options = results.options("comparison")
+    if "statistic" not in options:
+        return ""
+    drawn = ("n_resamples", "by", "seed")
+    same = all(options[key] == results.options("bootstrap").get(key) for key in drawn)
+    return (
+        f"Ranks are by {title(options['statistic'])} on the scenes that all ranked models kept, "
+        f"with {level(options['confidence_level'])} intervals that hold for all models at once"
+        + ("." if same and not in_full else f", from {_resamples(results, options, task)}.")
+    )
+
+
+def _window(spec: MetricSpec, weighted: bool) -> str:
+    if spec.best is None:
+        return f"{spec.name} (no bounds)"
+    weight = f" (weight {spec.weight:.10g})" if weighted else ""
+    return f"{spec.name} {spec.best:.10g} → {spec.worst:.10g}{weight}"
+
+
+def _resamples(results: Results, options: Mapping[str, Any], task: Any) -> str:
+    units = {"scene": "scenes", "tier": "scenes within tiers", "cluster": "clusters"}[options["by"]]
+    # One task with clusters is enough for "cluster" to be recorded.
+    if options["by"] == "cluster":
+        mixed = "clusters where a task has them, else scenes"
+        units = {True: units, False: "scenes", None: mixed}[_clustered(results, task)]
+    return f"{count(options['n_resamples'], 'resample')} of {units} (seed {options['seed']})"
+
+
+def _clustered(results: Results, task: Any) -> bool | None:
+    """Whether the units are clusters. None if the runs differ, or the results do not tell."""
+    groups = results.select(task=task).groups
+    for name, scenes in (("summary", "n_eff"), ("comparison", "n_shared")):
+        if name in groups and "n_units" in groups[name]:
+            units = groups[name]["n_units"].variable
+            fewer = (units > 0) & (units < groups[name][scenes].variable)
+            others = [dim for dim in units.dims if dim != "task"]
+            found = set(fewer.any(others).values[(units > 0).any(others).values].tolist())
+            return None if len(found) > 1 else any(found)
+    return None
