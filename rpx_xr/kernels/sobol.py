@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpx_xr.kernels.intervals import quantiles
+from rpx_xr.kernels.quantiles import tail_quantiles
 
 # An output whose standard deviation is below this share of its mean holds only rounding error.
 ROUNDING = 1e-13
@@ -80,6 +80,6 @@ def intervals(
         resampled = np.tensordot(counts, sums[..., part], axes=1).swapaxes(0, 1)
         indices = np.moveaxis(estimate(resampled, offset[part]).indices, 2, -1)
         rows = indices.reshape(-1, len(counts))
-        found = quantiles(rows, np.count_nonzero(~np.isnan(rows), axis=1), tails)
+        found = tail_quantiles(rows, np.count_nonzero(~np.isnan(rows), axis=1), tails)
         ends.append(found.T.reshape(2, *indices.shape[:-1]))
     return np.concatenate(ends, axis=-1)
