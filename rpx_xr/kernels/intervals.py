@@ -8,6 +8,7 @@ from scipy import special
 
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.inversion import invert
+from rpx_xr.kernels.quantiles import tail_quantiles
 from rpx_xr.kernels.runs import group_sums
 from rpx_xr.kernels.scores import QUALITY, Scores, Statistic
 
@@ -21,17 +22,6 @@ FIELDS = (
     "standard_error",
     "n_success",
 )
-
-
-def quantiles(values: np.ndarray, n_valid: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """(R, Q) as `np.nanquantile` of (R, B) values, for (Q,) or (R, Q) shares, but by sorting."""
-    ordered = np.sort(values, axis=-1)
-    last = np.maximum(n_valid - 1, 0)[:, None]
-    place = last * shares
-    below = np.nan_to_num(place).astype(int)
-    run = np.arange(len(values))[:, None]
-    lower, upper = ordered[run, below], ordered[run, np.minimum(below + 1, last)]
-    return lower + (upper - lower) * (place - below)
 
 
 def moments(values: np.ndarray, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -76,9 +66,9 @@ class Intervals:
             limits = self._lowest_phase(n_valid)
         elif self.method == "bca":
             shares = self._bca_shares(statistic, estimate, values, n_valid)
-            limits = quantiles(values, n_valid, shares)
+            limits = tail_quantiles(values, n_valid, shares)
         else:
-            limits = quantiles(values, n_valid, self._tails)
+            limits = tail_quantiles(values, n_valid, self._tails)
             if self.method == "basic":
                 limits = 2 * estimate[:, None] - limits[:, ::-1]
         inferred = np.clip(np.column_stack([limits, debiased, mean, deviation]), 0, 1)
@@ -103,7 +93,7 @@ class Intervals:
         phases = self.scores.rows(self.state, QUALITY).swapaxes(0, 1)
         tail = self._tails[0]
         shares = np.array([tail, 1 - tail / len(phases)])
-        return np.min([quantiles(phase, n_valid, shares) for phase in phases], axis=0)
+        return np.min([tail_quantiles(phase, n_valid, shares) for phase in phases], axis=0)
 
     @cached_property
     def _left_out(self) -> np.ndarray:

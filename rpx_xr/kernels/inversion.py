@@ -12,6 +12,7 @@ from scipy import special
 
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.phi import pillai_trace
+from rpx_xr.kernels.quantiles import count_true
 from rpx_xr.kernels.scores import Statistic
 
 # The search stops within this many Monte Carlo standard errors of a share, then interpolates.
@@ -39,7 +40,7 @@ def invert(
     effect: Effect = pillai_trace if statistic.kind == "phi_pillai" else _inverse_lambda
     # Discrete data give exact ties, which rounding must not split.
     threshold = effect(observed) * (1 - 1e-12)
-    n_valid = resampled.shape[1] - np.isnan(resampled).sum(axis=1)
+    n_valid = resampled.shape[1] - count_true(np.isnan(resampled))
     guess, spread = _first_guess(statistic.of(observed, rank), resampled, shares)
     scale = _search(
         lambda runs, at: _count(curve, runs, at, effect, threshold), n_valid, shares, guess, spread
@@ -85,7 +86,7 @@ def _count(
             np.dot(powers[first + slot], coefficients[run], out=ratios[slot])
         packed = ratios[: len(chosen)].reshape(len(chosen), -1, n_draws).swapaxes(0, 1)
         reached = effect(packed) >= threshold[chosen, None]
-        counts[tile] = [np.count_nonzero(row) for row in reached]
+        counts[tile] = count_true(reached)
     return counts
 
 
