@@ -1,0 +1,74 @@
+"""The references that the engine is timed against, and synthetic cubes to time it on."""
+
+import logging
+
+import numpy as np
+from rpx_benchmark import phi as calculator
+from scipy import stats
+
+import rpx_xr as rx
+from benchmarks.timing import best_time
+
+logging.getLogger("rpx_benchmark").setLevel(logging.ERROR)
+
+
+def synthetic_cube(n_models, n_scenes=100, n_phases=3, n_metrics=4, rng=0, **options):
+    records = rx.simulate(
+        n_models=n_models,
+        n_scenes=n_scenes,
+        n_phases=n_phases,
+        n_metrics=n_metrics,
+        rng=rng,
+        **options,
+    )
+    metrics = list(records.select_dtypes(float).columns.drop("true_phi"))
+    bounds = {name: (-8, 8) for name in metrics if name.startswith("metric")}
+    return rx.from_records(records, metrics=metrics, bounds=bounds or None)
+
+
+def runs_of(cube):
+    """(R, N, P, K) values of a cube with one task."""
+    return cube.squeeze("task").transpose("model", "scene", "phase", "metric").values
+
+
+def calculator_seconds(run, n_resamples=500):
+    """Seconds a resample for `bootstrap_phi_oneway`."""
+    z = calculator.standardise(run)
+    return best_time(lambda: calculator.bootstrap_phi_oneway(z, n_boot=n_resamples)) / n_resamples
+
+
+def pooled_phi(x):
+    """Φ of (..., N, P, K) values, as one would vectorise it by hand."""
+    *batch, n, p, k = x.shape
+    means = x.mean(axis=-3, keepdims=True)
+    within = (x - means).reshape(*batch, n * p, k)
+    between = means[..., 0, :, :] - means.mean(axis=-2)
+    error = within.mT @ within
+    ratio = np.linalg.det(error) / np.linalg.det(error + n * between.mT @ between)
+    return ratio ** (1 / min(k, p - 1))
+
+
+def scipy_seconds(run, n_resamples=10_000):
+    """Seconds a resample for `scipy.stats.bootstrap`, at its best batch size."""
+
+    def resample(batch):
+        stats.bootstrap(
+            (np.arange(len(run)),),
+            lambda scenes, axis: pooled_phi(run[scenes]),
+            n_resamples=n_resamples,
+            batch=batch,
+            method="percentile",
+            rng=0,
+        )
+
+    return min(best_time(lambda b=b: resample(b)) for b in (50, 200, 1000)) / n_resamples
+
+
+def floor_seconds(n_runs, n_scenes, n_phases, n_metrics, n_resamples):
+    """Seconds a resample for the product of counts and scene sums alone, on every core."""
+    n_terms = n_phases * n_metrics + n_metrics * (n_metrics + 1) // 2 + n_phases
+    generator = np.random.default_rng(0)
+    terms = generator.normal(size=(n_scenes, n_runs * n_terms))
+    counts = generator.poisson(size=(n_resamples, n_scenes)).astype(float)
+    sums = counts @ terms
+    return best_time(lambda: np.matmul(counts, terms, out=sums), 5) / (n_runs * n_resamples)
