@@ -1,10 +1,11 @@
 """Plain sentences that state the protocol and the method. Each format escapes them itself."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rpx_xr.analysis.notes import count
 from rpx_xr.protocol import MetricSpec
+from rpx_xr.report.columns import Row, ranked
 from rpx_xr.report.formatting import level, title
 from rpx_xr.report.results import Results
 from rpx_xr.report.rules import Rules
@@ -15,12 +16,16 @@ METHODS = {
     "basic": "basic method",
     "bca": "BCa method",
 }
+P_BEST = "P(best) is the share of resamples won."
 
 
 def caption(results: Results, task: Any = None) -> str:
     """What a reader needs to reproduce one task's table."""
-    sentences = (protocol, intervals, test, ranks)
-    return " ".join(filter(None, (sentence(results, task) for sentence in sentences)))
+    return joined(*(sentence(results, task) for sentence in (protocol, intervals, test, ranks)))
+
+
+def joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
 
 
 def protocol(results: Results, task: Any = None) -> str:
@@ -68,6 +73,25 @@ def ranks(results: Results, task: Any = None, *, in_full: bool = False) -> str:
         f"with {level(options['confidence_level'])} intervals that hold for all models at once"
         + ("." if same and not in_full else f", from {_resamples(results, options, task)}.")
     )
+
+
+def differences(results: Results) -> str:
+    if results.reference is None:
+        return ""
+    return (
+        f"Differences are each model minus {results.reference}; their intervals and p-values are "
+        "adjusted for their number."
+    )
+
+
+def basis(rows: Sequence[Row]) -> str:
+    """What the comparison of these rows rests on, as `8 models on 100 shared scenes`."""
+    n_ranked = len(ranked(rows))
+    if not n_ranked:
+        return "no model that can be ranked"
+    n_shared, n_units = rows[0]["n_shared"], rows[0]["n_shared_units"]
+    clusters = f" in {count(n_units, 'cluster')}" if n_units < n_shared else ""
+    return f"{count(n_ranked, 'model')} on {count(n_shared, 'shared scene')}{clusters}"
 
 
 def _window(spec: MetricSpec, weighted: bool) -> str:

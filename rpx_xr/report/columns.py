@@ -1,33 +1,46 @@
-"""What the tables for people show: their rows task by task, and each column's text."""
+"""What the tables for people show: their rows, group by group, and each column's text."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from rpx_xr.report import formatting
 from rpx_xr.report.results import Results
 
+# A row of `table`, and under `_place` its place in `Results.flat`.
 Row = Mapping[str, Any]
+Interval = Callable[[float, float], str]
 UNNAMED_TASK = "unspecified"
 
 
 class Column(NamedTuple):
-    """A value for each row, and beside it perhaps a detail, such as its interval."""
+    """A value for each row, and perhaps a detail of it, such as its interval.
+
+    `values` is empty where the results lack the column.
+    """
 
     title: str
     values: Sequence[str]
     detail_title: str = ""
     details: Sequence[str] = ()
-    is_text: bool = False
+    flush_left: bool = False
 
 
-def grouped(results: Results, dims: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
+def grouped(results: Results, dims: Sequence[str]) -> list[list[Row]]:
     """The rows of `table`, for each set of labels along `dims`."""
     columns = {str(name): values.tolist() for name, values in results.runs.items()}
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for place, *values in zip(results.runs.index, *columns.values(), strict=True):
         row = dict(zip(columns, values, strict=True)) | {"_place": place}
         groups.setdefault(tuple(row[dim] for dim in dims), []).append(row)
-    return groups
+    return list(groups.values())
+
+
+def ranked(rows: Iterable[Row]) -> list[Row]:
+    """The rows that are in the comparison, best first."""
+    compared = (row for row in rows if not math.isnan(row.get("rank_estimate", math.nan)))
+    return sorted(compared, key=lambda row: row["rank_estimate"])
 
 
 def name_of(row: Row, dims: Iterable[str]) -> str:
@@ -39,31 +52,79 @@ def name_of(row: Row, dims: Iterable[str]) -> str:
     )
 
 
-def text(rows: Sequence[Row], name: str, show: Callable[[Any], str]) -> list[str]:
-    """One of `table`'s columns, or nothing if the results lack it."""
+def names(rows: Sequence[Row], dims: Sequence[str]) -> Column:
+    title = "model" if list(dims) == ["model"] else "run"
+    return Column(title, [name_of(row, dims) for row in rows], flush_left=True)
+
+
+def scores(results: Results, rows: Sequence[Row], interval: Interval) -> dict[str, Column]:
+    """Both Φ and j_min, with whatever else was resampled. JEDI only stands in for j_min."""
+    resampled = [] if results.bootstrap is None else results.bootstrap["statistic"].values.tolist()
+    level = results.options("bootstrap").get("confidence_level")
+    thresholds = results.protocol.thresholds if results.protocol else {}
+    columns = {}
+    for name in dict.fromkeys(["phi", "phi_paired", "j_min", "jedi", *resampled]):
+        if name in rows[0] and not (name == "jedi" and "j_min" in columns):
+            edges = [*(formatting.EFFECT_EDGES if name == "phi" else ()), thresholds.get(name, 0)]
+            columns[name] = Column(
+                formatting.title(name),
+                _text(rows, name, partial(formatting.score, edges=edges)),
+                f"{formatting.level(level)} CI" if level else "interval",
+                _limits(rows, name, interval),
+                flush_left=True,
+            )
+    return columns
+
+
+def plain(rows: Sequence[Row], name: str) -> Column:
+    """One of the columns that have no interval."""
+    title, show = _PLAIN[name]
+    return Column(title, _text(rows, name, show), flush_left=name == "effect")
+
+
+def shared_score(results: Results, rows: Sequence[Row]) -> Column:
+    title = formatting.title(results.ranked_by)
+    return Column(title, _text(rows, "shared_estimate", formatting.score))
+
+
+def ranks(rows: Sequence[Row], interval: Interval) -> Column:
+    values = _text(rows, "rank_estimate", formatting.whole)
+    return Column("rank", values, "range", _limits(rows, "rank_estimate", interval))
+
+
+def differences(results: Results, rows: Sequence[Row]) -> list[Column]:
+    """From the reference, with their p. Nothing without one."""
+    if results.reference is None:
+        return []
+
+    def others(cells: list[str], own: str = "") -> list[str]:
+        pairs = zip(rows, cells, strict=True)
+        return [own if row["model"] == results.reference else cell for row, cell in pairs]
+
+    values = others(_text(rows, "difference", formatting.difference), "reference")
+    limits = others(_limits(rows, "difference", partial(formatting.interval, signed=True)))
+    return [
+        Column("difference", values, "interval", limits),
+        Column("adjusted p", others(_text(rows, "p_adjusted", formatting.p_value))),
+    ]
+
+
+_PLAIN: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "effect": ("effect", lambda effect: effect or formatting.NOT_AVAILABLE),
+    "p_value": ("p", formatting.p_value),
+    "n_eff": ("kept", formatting.whole),
+    "n_dropped": ("dropped", formatting.whole),
+    "p_best": ("P(best)", formatting.share),
+}
+
+
+def _text(rows: Sequence[Row], name: str, show: Callable[[Any], str]) -> list[str]:
     return [show(row[name]) for row in rows] if name in rows[0] else []
 
 
-def limits(rows: Sequence[Row], name: str, show: Callable[[float, float], str]) -> list[str]:
-    """The intervals of a column. One n/a is enough where its value is unavailable too."""
+def _limits(rows: Sequence[Row], name: str, show: Interval) -> list[str]:
+    """One n/a is enough where the value is unavailable too."""
     low, high = (f"{name.removesuffix('_estimate')}_{end}" for end in ("low", "high"))
     if low not in rows[0]:
         return []
-    return [show(row[low], row[high]) if row[name] == row[name] else "" for row in rows]
-
-
-def scores(results: Results, rows: Sequence[Row], name: str) -> list[str]:
-    """A score's column, rounded so that it stays on its side of each threshold."""
-    edges = list(formatting.EFFECT_EDGES if name == "phi" else ())
-    if results.protocol and name in results.protocol.thresholds:
-        edges.append(results.protocol.thresholds[name])
-    return text(rows, name, lambda value: formatting.score(value, edges))
-
-
-def score_names(results: Results) -> list[str]:
-    """Both Φ and j_min, with whatever else was resampled. JEDI only stands in for j_min."""
-    statistics = [] if results.bootstrap is None else results.bootstrap["statistic"].values.tolist()
-    names = dict.fromkeys(["phi", "phi_paired", "j_min", "jedi", *statistics])
-    if "j_min" in results.runs:
-        del names["jedi"]
-    return [name for name in names if name in results.runs]
+    return ["" if math.isnan(row[name]) else show(row[low], row[high]) for row in rows]

@@ -24,7 +24,7 @@ def screen_width() -> int:
 
 
 def grid(names: Column, columns: Sequence[Column]) -> Iterator[Line]:
-    """A row is one line if that fits. Otherwise its details go on a second line, under their values.
+    """A row is one line if that fits. Otherwise its details go under their values.
 
     A name that is too long for its column gets a line to itself.
     """
@@ -32,14 +32,14 @@ def grid(names: Column, columns: Sequence[Column]) -> Iterator[Line]:
     labels = [visible(name) for name in (names.title, *names.values)]
     tops = [(each, [visible(each.title), *each.values]) for each in columns if each.values]
     stacks = [
-        (each.is_text, [top, *([[each.detail_title, *each.details]] if each.details else [])])
+        (each.flush_left, [top, *([[each.detail_title, *each.details]] if each.details else [])])
         for each, top in tops
     ]
     longest = max(map(cell_len, labels))
-    beside = [_padded([cells], is_text) for is_text, stack in stacks for cells in stack]
+    beside = [_padded([cells], flush_left) for flush_left, stack in stacks for cells in stack]
     blocks = beside
     if longest + _width(beside) > width:
-        blocks = [_padded(stack, is_text) for is_text, stack in stacks]
+        blocks = [_padded(stack, flush_left) for flush_left, stack in stacks]
     room = max(width - _width(blocks), cell_len(labels[0]))
     room = max(size for label in labels if (size := cell_len(label)) <= room)
 
@@ -57,11 +57,11 @@ def grid(names: Column, columns: Sequence[Column]) -> Iterator[Line]:
             yield "-" * (room + _width(blocks)), "dim"
 
 
-def _padded(stack: Sequence[Sequence[str]], is_text: bool) -> list[list[str]]:
+def _padded(stack: Sequence[Sequence[str]], flush_left: bool) -> list[list[str]]:
     """Two lines of cells, all of one width."""
     size = max(max(map(cell_len, set(cells))) for cells in stack)
     lines = [
-        [_left(cell, size) if is_text else cell.rjust(size) for cell in cells] for cells in stack
+        [_left(cell, size) if flush_left else cell.rjust(size) for cell in cells] for cells in stack
     ]
     return lines if len(lines) == 2 else [*lines, [" " * size] * len(lines[0])]
 
@@ -84,7 +84,8 @@ def paragraph(text: str, style: str = "", indent: str = "") -> Iterator[Line]:
                 line = indent + piece
             else:
                 line = f"{line} {piece}" if line else piece
-    yield line, style
+    if line:
+        yield line, style
 
 
 def show(lines: Iterable[Line], file: TextIO | None = None) -> None:

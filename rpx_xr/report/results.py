@@ -84,6 +84,10 @@ class Results:
         return {dim: first.get_index(dim).to_flat_index() for dim in self.run_dims}
 
     @property
+    def has_scores(self) -> bool:
+        return self.summary is not None or self.bootstrap is not None
+
+    @property
     def tasks(self) -> list[Any]:
         """The tasks that have a run, or [None] without a `task` dimension."""
         return self.runs["task"].unique().tolist() if "task" in self.run_dims else [None]
@@ -178,6 +182,7 @@ class Results:
             return {}
         columns = {"shared_estimate": self.flat(self.comparison["estimate"])}
         columns |= self._columns(self.comparison, [*RANKS, "n_shared"])
+        columns["n_shared_units"] = self.flat(self.comparison["n_units"])
         if self.reference is not None:
             against = self._columns(self.comparison.isel(other=0), PAIRED)
             columns |= {name.replace("ci_", "difference_"): at for name, at in against.items()}
