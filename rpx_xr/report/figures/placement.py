@@ -1,0 +1,132 @@
+"""Names beside points, placed so that none covers another name or a point."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from rpx_xr.report.figures.canvas import INK
+from rpx_xr.report.figures.text import SMALL, literal
+
+# All lengths are in points.
+_MARKER = 3.0
+_PADDING = np.array([1.2, 0.4])
+_GAPS = (3.2, 5, 8, 12, 17, 23, 30, 38, 48, 60, 75, 95, 120)
+_NEEDS_LEADER = 4.0
+_NEIGHBOURS = 30
+_ANGLES = np.radians(np.arange(0, 360, 15))
+_LEADER_SAMPLES = np.linspace(0.05, 0.95, 20)[:, None, None]
+
+
+class PointNames(Artist):
+    """Places the names at each drawing, since the axes' size and limits may have changed."""
+
+    zorder = -1  # before the names themselves are drawn
+
+    def __init__(self, ax: Axes, points: np.ndarray, names: dict[int, str]) -> None:
+        super().__init__()
+        self.ax, self.points, self.named = ax, points, list(names)
+        self.texts = [
+            ax.annotate(
+                name,
+                tuple(points[point]),
+                (0, 0),
+                textcoords="offset points",
+                ha="center",
+                va="center",
+                color=INK,
+                bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0},
+                zorder=2.2,  # over the bars, and under the leaders and points
+                in_layout=False,
+                **literal(name, size=SMALL),
+            )
+            for point, name in names.items()
+        ]
+        self.leaders = LineCollection([], colors=INK, linewidths=0.3, zorder=2.5)
+        ax.add_collection(self.leaders, autolim=False)
+        ax.add_artist(self).set_in_layout(False)
+
+    def draw(self, renderer: Any) -> None:
+        ax, scale = self.ax, 72 / self.ax.figure.dpi
+        for text in self.texts:
+            text.set_visible(True)
+        sizes = [text.get_window_extent(renderer).size for text in self.texts]
+        halves = np.reshape(sizes, (-1, 2)) * scale / 2 + _PADDING
+        points = ax.transData.transform(self.points) * scale
+        centres = place(points, self.named, halves, ax.bbox.get_points() * scale)
+        leaders = []
+        for text, point, centre, half in zip(
+            self.texts, points[self.named], centres, halves, strict=True
+        ):
+            text.set_visible(not np.isnan(centre[0]))
+            text.xyann = tuple(np.nan_to_num(centre - point))
+            edge = np.clip(point, centre - half, centre + half)
+            if np.hypot(*(edge - point)) > _NEEDS_LEADER:
+                leaders.append(ax.transData.inverted().transform(np.array([point, edge]) / scale))
+        self.leaders.set_segments(leaders)
+
+
+def place(
+    points: np.ndarray, named: Sequence[int], halves: np.ndarray, frame: np.ndarray
+) -> np.ndarray:
+    """(name, 2) the centres of boxes of half sizes `halves`; NaN for one that fits nowhere.
+
+    Each name in turn takes its cheapest free place. Later rounds let each move again, now that
+    it can see the others.
+    """
+    own = points[list(named)]
+    centres = np.full(own.shape, np.nan)
+    directions = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=-1)
+    sides = np.clip(2 * directions, -1, 1)
+    options = []
+    for point, half in zip(own, halves, strict=True):
+        spots = (point + np.multiply.outer(_GAPS, directions) + sides * half).reshape(-1, 2)
+        spots = spots[((spots - half >= frame[0]) & (spots + half <= frame[1])).all(axis=1)]
+        spots = spots[~_within(spots[:, None] - points, half + _MARKER - _PADDING).any(axis=1)]
+        ends = np.clip(point, spots - half, spots + half)
+        gaps = np.hypot(*(ends - point).T)
+        others = points[np.argsort(np.hypot(*(points - point).T))[1 : _NEIGHBOURS + 1]]
+        # A name that lies close to another point could be taken for that point's.
+        doubtful = _within(spots[:, None] - others, half + 6).any(axis=1)
+        doubt = doubtful * np.where(gaps > 2 * _NEEDS_LEADER, 20, 60)
+        on_own_bars = (np.abs(spots - point) < half).any(axis=1)
+        # A leader that runs along the point's own bar is lost in it.
+        lost = (gaps > _NEEDS_LEADER) & (np.abs(ends - point).min(axis=1) < 1.5)
+        paths = point + _LEADER_SAMPLES * (ends - point)
+        apart = others[~_within(others - point, np.full(2, _MARKER))]
+        grazes = _within(paths[:, :, None] - apart, np.full(2, 2.0)).any(axis=0).sum(axis=1)
+        costs = gaps + doubt + 3 * on_own_bars + 30 * lost + 40 * grazes
+        options.append((spots, ends, costs, paths))
+
+    tips = own.copy()
+    crowding = _within(own[:, None] - points, np.array([30, 12])).sum(axis=1)
+    for name in np.tile(np.argsort(-crowding, kind="stable"), 3):
+        spots, ends, costs, paths = options[name]
+        centres[name], tips[name] = np.nan, own[name]
+        free = ~_within(spots[:, None] - centres, halves + halves[name]).any(axis=1)
+        if free.any():
+            leaders = (own + _LEADER_SAMPLES * (tips - own)).reshape(-1, 2)
+            covers = _within(spots[free, None] - leaders, halves[name]).any(axis=1)
+            strikes = _within(paths[:, free, None] - centres, halves).any(axis=0).sum(axis=1)
+            crosses = _crossing(own[name], ends[free, None], own, tips).sum(axis=1)
+            total = costs[free] + 150 * (covers + strikes) + 25 * crosses
+            best = np.flatnonzero(free)[total.argmin()]
+            centres[name], tips[name] = spots[best], ends[best]
+    return centres
+
+
+def _within(offsets: np.ndarray, half: np.ndarray) -> np.ndarray:
+    return (np.abs(offsets[..., 0]) < half[..., 0]) & (np.abs(offsets[..., 1]) < half[..., 1])
+
+
+def _crossing(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
+    """Whether the segments ab and cd cross."""
+
+    def turn(origin: np.ndarray, to: np.ndarray, point: np.ndarray) -> np.ndarray:
+        u, v = to - origin, point - origin
+        return u[..., 0] * v[..., 1] - u[..., 1] * v[..., 0]
+
+    return (turn(a, b, c) * turn(a, b, d) < 0) & (turn(c, d, a) * turn(c, d, b) < 0)
