@@ -24,16 +24,28 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
     """
     if not isinstance(lazy, bool | None):
         raise RpxError(f"lazy must be True, False or None, not {lazy!r}.")
+    return _load(path, lazy, None)
+
+
+def load_group(path: PathLike, group: str) -> Any:
+    """One group of a saved DataTree, or None if it lacks that; any other saved object whole."""
+    loaded = _load(path, False, group)
+    if not isinstance(loaded, xr.DataTree):
+        return loaded
+    return loaded[group].to_dataset() if group in loaded.groups else None
+
+
+def _load(path: PathLike, lazy: bool | None, only: str | None) -> Any:
     archive = Archive(as_path(path))
     try:
         # Lazy variables keep the archive open, and it closes with the last of them.
-        return _read(archive, lazy)
+        return _read(archive, lazy, only)
     except BaseException:
         archive.close()
         raise
 
 
-def _read(archive: Archive, lazy: bool | None) -> Any:
+def _read(archive: Archive, lazy: bool | None, only: str | None) -> Any:
     contents = archive.contents()
     entries = [
         entry for group in contents["groups"].values() for entry in group["variables"].values()
@@ -43,6 +55,7 @@ def _read(archive: Archive, lazy: bool | None) -> Any:
     groups = {
         name: _read_group(archive, name, group, lazy_from)
         for name, group in contents["groups"].items()
+        if only is None or name in ("/", only)
     }
     if contents["kind"] == "DataTree":
         return xr.DataTree.from_dict(groups, name=contents["name"])
@@ -63,15 +76,12 @@ def _read_group(archive: Archive, path: str, group: dict[str, Any], lazy_from: f
         attributes = archive.attributes(path, name, entry["attrs"])
         variables[name] = xr.Variable(entry["dims"], values, attributes)
     coordinates = {name: variables.pop(name) for name in entries if entries[name]["role"] != "data"}
-    dataset = xr.Dataset(
-        variables,
-        xr.Coordinates(coordinates, indexes={}),
-        archive.attributes(path, None, group["attrs"]),
-    )
-    for name, entry in entries.items():
-        if entry["role"] == "index":
-            dataset = dataset.set_xindex(name)
-    return dataset
+    indexes = {}
+    for name in [name for name in entries if entries[name]["role"] == "index"]:
+        indexes[name] = xr.indexes.PandasIndex.from_variables({name: coordinates[name]}, options={})
+        coordinates |= indexes[name].create_variables({name: coordinates[name]})
+    attributes = archive.attributes(path, None, group["attrs"])
+    return xr.Dataset(variables, xr.Coordinates(coordinates, indexes), attributes)
 
 
 def _values(archive: Archive, group: str, name: str, entry: dict[str, Any]) -> np.ndarray:

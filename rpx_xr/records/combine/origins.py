@@ -1,18 +1,19 @@
 """Merging the provenance of cubes: their input files, protocols and options."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from rpx_xr._version import __version__
-from rpx_xr.errors import RpxError, listing
-from rpx_xr.protocol import Protocol
+from rpx_xr.errors import RpxError
+from rpx_xr.protocol import MetricSpec, Protocol, Task
+from rpx_xr.protocol.vector import amend
 from rpx_xr.provenance import to_json
-from rpx_xr.records.combine.parts import Part
-from rpx_xr.records.combine.rules import SAME_PROTOCOL
+from rpx_xr.records.combine.orders import SAME_PROTOCOL
+from rpx_xr.records.combine.parts import RULE_DIMS, Part
 
 Run = tuple[str, str]
 
@@ -22,19 +23,70 @@ def runs_of(part: Part) -> set[Run]:
     return set(zip(part.labels["model"][models], part.labels["task"][tasks], strict=True))
 
 
-def merge_attributes(parts: Sequence[Part], replaced: Sequence[set[Run]]) -> dict[Any, Any]:
-    """The result's attributes. Of the user's own, those on which no two cubes differ are kept."""
+def merge_attributes(replaced: Mapping[Part, set[Run]], cube: xr.DataArray) -> dict[Any, Any]:
+    """The attributes of `cube`. Of the user's own, those on which no two parts differ are kept."""
+    parts = list(replaced)
     attributes = _agreed([part.attrs for part in parts])
-    attributes["inputs"] = to_json(_merge_inputs(parts, replaced))
-    if protocol := _merge_protocols([part for part in parts if "protocol" in part.attrs]):
-        attributes["protocol"] = protocol
-    options = [_parsed(part, "read_options", dict) for part in parts]
-    attributes["read_options"] = to_json(_merge_options(options))
+    attributes["inputs"] = to_json(_merge_inputs(replaced))
+    if "protocol" not in attributes and any("protocol" in part.attrs for part in parts):
+        attributes["protocol"] = to_json(protocol_of(cube, _merge_protocols(parts)).to_dict())
+    options = [part.recorded("read_options", dict) for part in parts]
+    reads = {to_json(read): read for own in options if own for read in own.get("combined", [own])}
+    distinct = list(reads.values())
+    each = {"combined": distinct} if len(distinct) > 1 else {}
+    attributes["read_options"] = to_json(_agreed(distinct) | each)
     return attributes | {"rpx_xr_version": __version__}
 
 
-def _agreed(mappings: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
-    first = {key: value for mapping in reversed(mappings) for key, value in mapping.items()}
+def protocol_of(cube: xr.DataArray, recorded: Protocol) -> Protocol:
+    """The protocol that reads more records like a combined cube's.
+
+    It is `recorded`, with each task's rules taken from the coordinates, which follow selections.
+    """
+    tables = {name: cube[name].values for name in (*RULE_DIMS, "phase", "metric")}
+    tasks = dict(recorded.tasks)
+    labels = cube["task"].values.tolist()
+    written: set[str] = set()
+    # A task's own name comes first, so an alias with other rules gets an entry beside it.
+    for number in sorted(range(len(labels)), key=lambda at: labels[at] not in recorded.tasks):
+        label = labels[number]
+        rules = _task_rules(tables, number, recorded.for_task(label))
+        name = recorded.task_name(label) or label
+        if name in written and tasks[name] != rules:
+            name, rules = label, replace(rules, aliases=())
+        tasks[name] = rules
+        written.add(name)
+    return replace(recorded, tasks=tasks)
+
+
+def _task_rules(tables: Mapping[str, np.ndarray], task: int, recorded: Task) -> Task:
+    def in_use(dim: str) -> dict[str, int]:
+        order = tables[f"{dim}_order"][task]
+        return {str(tables[dim][at]): at for at in np.argsort(order) if not np.isnan(order[at])}
+
+    specs = {spec.name: spec for spec in recorded.metrics}
+    vector = []
+    for name, at in in_use("metric").items():
+        rules = {key: tables[key][task, at].item() for key in ("best", "worst", "weight")}
+        rules = {key: None if np.isnan(value) else value for key, value in rules.items()}
+        rules["theoretical"] = rules["best"] is not None and bool(tables["theoretical"][task, at])
+        vector.append(amend(specs.get(name, MetricSpec(name, best=None, worst=None)), rules))
+    phases = tuple(in_use("phase"))
+    ignored = dict.fromkeys((*(recorded.ignore_phases or ()), *(recorded.phases or ())))
+    return replace(
+        recorded,
+        metrics=tuple(vector),
+        phases=phases,
+        full_phases=None,
+        ignore_phases=tuple(phase for phase in ignored if phase not in phases),
+        floor=tables["jedi_floor"][task].item(),
+        condition_warning=tables["condition_warning"][task].item(),
+        condition_limit=tables["condition_limit"][task].item(),
+    )
+
+
+def _agreed(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
+    first = _first_of_each(mappings)
     return {
         key: value
         for key, value in first.items()
@@ -42,111 +94,49 @@ def _agreed(mappings: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
     }
 
 
-def _parsed(part: Part, name: str, kind: type) -> Any:
-    try:
-        value = json.loads(part.attrs[name]) if name in part.attrs else kind()
-    except (TypeError, ValueError):
-        value = None
-    if not isinstance(value, kind):
-        raise RpxError(
-            f"The attribute {name!r} of {part.name} is not the JSON that read records there. "
-            "Rename or remove it."
-        )
-    return value
+def _first_of_each(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
+    merged: dict[Any, Any] = {}
+    for mapping in mappings:
+        merged |= {key: value for key, value in mapping.items() if key not in merged}
+    return merged
 
 
-def _merge_options(options: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The options that the reads shared. Where they differ, `combined` lists each read's own."""
-    reads = [read for option in options if option for read in option.get("combined", [option])]
-    distinct = list({to_json(read): read for read in reads}.values())
-    return _agreed(distinct) | ({"combined": distinct} if len(distinct) > 1 else {})
-
-
-def _merge_inputs(parts: Sequence[Part], replaced: Sequence[set[Run]]) -> list[dict[str, Any]]:
+def _merge_inputs(replaced: Mapping[Part, set[Run]]) -> list[dict[str, Any]]:
     """Every input once, less the runs that were replaced and the inputs that held only those."""
-    merged: dict[tuple[str, int], dict[str, Any]] = {}
-    supplied: dict[str, set[Run]] = {}
-    for number, (part, lost) in enumerate(zip(parts, replaced, strict=True)):
-        own = runs_of(part)
-        for entry in _parsed(part, "inputs", list):
+    merged: dict[str, dict[str, Any]] = {}
+    for part, lost in replaced.items():
+        for entry in part.recorded("inputs", list):
             listed = {(run["model"], run["task"]): run for run in entry["runs"]}
             kept = {key: run for key, run in listed.items() if key not in lost}
-            if listed and not kept:
-                continue
-            identity, copy = to_json(entry | {"runs": None} if entry["sha256"] else entry), 0
-            if not entry["sha256"]:
-                # Tables have no digest. Two that look alike and feed one run are two tables.
-                earlier = supplied.setdefault(identity, set())
-                copy = len(merged) + number if earlier & own else 0
-                earlier |= own & kept.keys()
-            merged.setdefault((identity, copy), entry | {"runs": {}})["runs"] |= kept
+            if kept or not listed:
+                # A table in memory has no digest, so its runs have to tell it from others.
+                identity = to_json(entry | {"runs": None} if entry["sha256"] else entry)
+                merged.setdefault(identity, entry | {"runs": {}})["runs"] |= kept
     return [entry | {"runs": list(entry["runs"].values())} for entry in merged.values()]
 
 
-def _merge_protocols(parts: Sequence[Part]) -> str | None:
-    """One protocol that gives every task the rules that it was read with."""
-    texts = {part.attrs["protocol"]: part for part in reversed(parts)}
-    if len(texts) <= 1:
-        return next(iter(texts), None)
-    by_text = {
-        text: Protocol.from_dict(_parsed(part, "protocol", dict)) for text, part in texts.items()
-    }
-    protocols = [by_text[part.attrs["protocol"]] for part in parts]
-    _check_thresholds(parts, protocols)
-
-    shared = {
-        key: value
-        for key, value in protocols[0].to_dict().items()
-        if key != "tasks" and all(other.to_dict().get(key) == value for other in by_text.values())
-    }
-    names = dict.fromkeys(name for protocol in protocols for name in protocol.name.split(" + "))
-    base = Protocol.from_dict(shared | {"name": " + ".join(names), "aliases": {}})
-    tasks = {key: task for protocol in reversed(protocols) for key, task in protocol.tasks.items()}
-    tasks = {key: tasks[key] for protocol in protocols for key in protocol.tasks}
-    claimed: set[str] = set()
-    for key, task in tasks.items():
-        tasks[key] = replace(task, aliases=tuple(a for a in task.aliases if a not in claimed))
-        claimed.update(task.aliases)
-    merged = replace(base, tasks=tasks)
-
-    for label, rules in _task_rules(parts, protocols).items():
-        if replace(merged.for_task(label), aliases=()) != rules:
-            tasks[label] = replace(rules, aliases=tasks[label].aliases if label in tasks else ())
-    aliases = _agreed([dict(protocol.aliases) for protocol in protocols])
-    return to_json(replace(base, tasks=tasks, aliases=aliases).to_dict())
-
-
-def _task_rules(parts: Sequence[Part], protocols: Sequence[Protocol]) -> dict[str, Any]:
-    """Each task's rules, from the first cube that has the task. Declared phases must agree."""
-    rules: dict[str, Any] = {}
-    declared: dict[str, tuple[Part, tuple[str, ...]]] = {}
-    for part, protocol in zip(parts, protocols, strict=True):
-        for label in part.labels["task"]:
-            task = replace(protocol.for_task(label), aliases=())
-            first = rules.setdefault(label, task)
-            known = {spec.name for spec in first.metrics}
-            added = tuple(spec for spec in task.metrics if spec.name not in known)
-            rules[label] = replace(
-                first, metrics=first.metrics + added, phases=first.phases or task.phases
+def _merge_protocols(parts: list[Part]) -> Protocol:
+    """What the protocols share, with each task's rules from the first cube that has the task."""
+    contents = {part: part.recorded("protocol", dict) for part in parts if "protocol" in part.attrs}
+    first, *others = contents.values()
+    shared = {key: v for key, v in first.items() if all(own.get(key) == v for own in others)}
+    for key in ("aliases", "columns", "thresholds"):
+        shared[key] = _first_of_each([content.get(key, {}) for content in contents.values()])
+    for part, content in contents.items():
+        if not content.get("thresholds", {}).items() <= shared["thresholds"].items():
+            raise RpxError(
+                f"Conflicting protocols: {part.name} has the thresholds {content['thresholds']}, "
+                f"and an earlier cube has {shared['thresholds']}. {SAME_PROTOCOL}"
             )
-            if task.phases:
-                other, phases = declared.setdefault(label, (part, task.phases))
-                if phases != task.phases:
-                    raise RpxError(
-                        f"Conflicting protocols for task {label!r}: {other.name} has the phases "
-                        f"{listing(phases)} and {part.name} has {listing(task.phases)}. "
-                        + SAME_PROTOCOL
-                    )
-    return rules
+    names = (name for content in contents.values() for name in content["name"].split(" + "))
+    shared["name"] = " + ".join(dict.fromkeys(names))
 
-
-def _check_thresholds(parts: Sequence[Part], protocols: Sequence[Protocol]) -> None:
-    seen: dict[str, tuple[Part, float]] = {}
-    for part, protocol in zip(parts, protocols, strict=True):
-        for key, value in protocol.thresholds.items():
-            other, threshold = seen.setdefault(key, (part, value))
-            if threshold != value:
-                raise RpxError(
-                    f"Conflicting protocols: the threshold for {key!r} is {threshold} in "
-                    f"{other.name} and {value} in {part.name}. {SAME_PROTOCOL}"
-                )
+    protocols = {part: Protocol.from_dict(content) for part, content in contents.items()}
+    merged = Protocol.from_dict(shared | {"tasks": first.get("tasks", {})})
+    tasks = dict(merged.tasks)
+    for part, protocol in reversed(protocols.items()):
+        for label in part.labels["task"]:
+            name = merged.task_name(label) or label
+            aliases = merged.for_task(label).aliases
+            tasks[name] = replace(protocol.for_task(label), aliases=aliases)
+    return replace(merged, tasks=tasks)
