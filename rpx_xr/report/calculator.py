@@ -95,8 +95,7 @@ def _runs(results: Results, rules: Mapping[Any, Rules]) -> Iterator[Json]:
             "model": model,
             "task": task,
             "input_rows": n_rows.get(_key(row)),
-            **_scores(run, rules[row.get("task")]),
-            "notes": row["notes"].splitlines(),
+            **_scores(run, rules[row.get("task")], row["notes"]),
             "labels": {dim: _plain(row[dim]) for dim in others},
             **{name: run.get(name) for name in ADDED},
             "dropped_scenes": run.get("dropped"),
@@ -114,7 +113,7 @@ def _key(row: Row) -> tuple[Any, Any]:
     return row.get("model", "custom"), row.get("task", UNNAMED_TASK)
 
 
-def _scores(run: Json, rules: Rules) -> Json:
+def _scores(run: Json, rules: Rules, notes: str) -> Json:
     phases, n_eff = rules.phases, run.get("n_eff")
     metrics = [spec.name for spec in rules.metrics]
     jedi = None
@@ -135,6 +134,7 @@ def _scores(run: Json, rules: Rules) -> Json:
         "metrics_used": metrics,
         "n_eff": n_eff,
         "n_dropped": run.get("n_dropped"),
+        "notes": notes.splitlines(),
         "per_phase_metric_means": {
             metric: {phase: run["metric_mean"][str(phase)][metric] for phase in phases}
             for metric in (metrics if n_eff else ())

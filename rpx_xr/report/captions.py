@@ -86,12 +86,16 @@ def differences(results: Results) -> str:
 
 def basis(rows: Sequence[Row]) -> str:
     """What the comparison of these rows rests on, as `8 models on 100 shared scenes`."""
-    n_ranked = len(ranked(rows))
-    if not n_ranked:
+    compared = ranked(rows)
+    if not compared:
         return "no model that can be ranked"
     n_shared, n_units = rows[0]["n_shared"], rows[0]["n_shared_units"]
     clusters = f" in {count(n_units, 'cluster')}" if n_units < n_shared else ""
-    return f"{count(n_ranked, 'model')} on {count(n_shared, 'shared scene')}{clusters}"
+    selected = max(row["rank_high"] for row in compared) > len(compared)
+    models = (
+        f"{len(compared):,} of the ranked models" if selected else count(len(compared), "model")
+    )
+    return f"{models} on {count(n_shared, 'shared scene')}{clusters}"
 
 
 def _window(spec: MetricSpec, weighted: bool) -> str:

@@ -11,7 +11,7 @@ from rpx_xr.report.remarks import rows_left_out
 from rpx_xr.report.results import Results
 
 # A float cannot break across pages, and LaTeX holds only so many that wait for their place.
-LINES_PER_FLOAT = 42
+LINES_PER_FLOAT = 36
 WAITING_FLOATS = 12
 NAME_LENGTH = 28
 NOTE_LENGTH = 80
@@ -51,6 +51,7 @@ def _floats(table: paper.Table) -> Iterator[str]:
         lines = [] if place else [f"% {visible(note)}" for note in table.warnings]
         lines += [r"\begin{table*}[tp]", r"\centering"]
         lines.append(rf"\caption{{{_words(subject + ('Continued.' if place else table.caption))}}}")
+        lines += [] if place else [rf"\label{{{_label(table)}}}"]
         lines.append(r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}")
         if body:
             lines += [rf"\rpxfit{{\begin{{tabular}}{{@{{}}l{alignment}@{{}}}}", r"\toprule", header]
@@ -68,6 +69,12 @@ def _pages(heights: list[int]) -> Iterator[slice]:
             start, used = place, 0
         used += height
     yield slice(start, None)
+
+
+def _label(table: paper.Table) -> str:
+    """As `tab:scores-T1`, with the code of any character that a label cannot hold."""
+    words = [table.kind, *table.title.removeprefix("Task ").replace(", ", " ").split()]
+    return "tab:" + re.sub(r"[^\w.-]", lambda at: f"{ord(at[0]):X}", "-".join(words), flags=re.A)
 
 
 def _words(text: str) -> str:

@@ -25,7 +25,7 @@ _MATH = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥ
     "†": "dagger",
     "‡": "ddagger",
 }
-_LETTERS = dict(zip("ßæÆœŒøØłŁı", "ss ae AE oe OE o O l L i".split(), strict=True))  # noqa: SIM905
+_LETTERS = dict(zip("ßæÆœŒøØłŁı", ["ss", "ae", "AE", "oe", "OE", *"oOlLi"], strict=True))
 _SOURCE = (
     {character: rf"\{character}" for character in "#$%&_{}"}
     # After a row's end, these would be read as arguments of \\.
@@ -71,9 +71,9 @@ def _source(found: re.Match[str]) -> str:
         return f"{character}{{}}"  # a doubled one would become a dash or a quotation mark
     if character in _SOURCE:
         return _SOURCE[character]
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return rf"\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+        return rf"\{_ACCENTS[parts[1]]}{{{parts[0]}}}"
     kind = unicodedata.decomposition(character).partition(" ")[0]
     if (simpler := unicodedata.normalize("NFKC", character)) != character:
         command = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}.get(kind, "")

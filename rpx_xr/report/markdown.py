@@ -42,4 +42,4 @@ def _cells(column: Column, best: str | None) -> list[str]:
     values = [f"**{value}**" if value == best else value for value in column.values]
     details = column.details or [""] * len(values)
     cells = [f"{value} {detail}".strip() for value, detail in zip(values, details, strict=True)]
-    return [escape(column.title), ":--" if column.flush_left else "--:", *cells]
+    return [escape(column.title), ":--" if column.flush_left or column.details else "--:", *cells]

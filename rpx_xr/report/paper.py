@@ -13,6 +13,7 @@ BOLD = "Bold marks a column's highest estimate, whether or not its lead is signi
 
 
 class Table(NamedTuple):
+    kind: str  # scores or comparison
     title: str
     caption: str
     names: Column
@@ -64,6 +65,7 @@ def _scores(results: Results, rows: Sequence[Row], remarks: Remarks, with_ranks:
         sentences += [captions.ranks(results, task), f"They cover {captions.basis(rows)}."]
         reasons += remarks.on_ranks(rows, within)
     return Table(
+        "scores",
         _title(rows[0], [] if task is None else ["task"]),
         captions.joined(*sentences, BOLD if best else ""),
         columns.names(rows, within),
@@ -96,7 +98,7 @@ def _comparison(
         columns.plain(in_order, "p_best"),
     ]
     names, reasons = columns.names(in_order, ["model"]), remarks.on_ranks(rows, ["model"])
-    return Table(_title(rows[0], boards), caption, names, shown, best, reasons, [])
+    return Table("comparison", _title(rows[0], boards), caption, names, shown, best, reasons, [])
 
 
 def _title(row: Row, dims: Sequence[str]) -> str:

@@ -169,7 +169,7 @@ class Results:
             for name, *values in zip(self.bootstrap["statistic"].values, *fields, strict=True):
                 names = (str(name), f"{name}_low", f"{name}_high")
                 intervals[str(name)] = dict(zip(names, values, strict=True))
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name in dict.fromkeys([*SCORES, *intervals]):
             columns |= intervals.get(name, {}) | self._columns(self.summary, [name])
         return columns
