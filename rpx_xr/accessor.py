@@ -1,7 +1,7 @@
 """The `cube.rpx` accessor. Each method calls the function of the same name on the cube."""
 
 from collections.abc import Callable
-from functools import partial, update_wrapper
+from types import MethodType
 from typing import Any
 
 import xarray as xr
@@ -33,7 +33,7 @@ class _Forward:
 
     def __get__(self, accessor: "RpxAccessor | None", owner: type) -> Callable[..., Any]:
         function = getattr(rpx_xr, self._name)
-        return update_wrapper(partial(function, accessor._cube), function) if accessor else function
+        return MethodType(function, accessor._cube) if accessor else function
 
 
 @xr.register_dataarray_accessor("rpx")

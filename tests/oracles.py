@@ -121,6 +121,11 @@ def inversion_curves(x, counts, *, paired=False, pillai=False):
     x = (x - np.nanmedian(x, axis=(0, 1))) / np.nanstd(x, axis=(0, 1))
     m, error = contrasts_and_error(complete(x), paired=paired)
     drawn = [resample(x, each) for each in counts]
+    drawn = [
+        each
+        for each in drawn
+        if not is_singular(contrasts_and_error(scaled(each), paired=paired)[1])
+    ]
     sizes = np.array([len(each) for each in drawn])[:, None, None]
     own, errors = map(
         np.array, zip(*(contrasts_and_error(each, paired=paired) for each in drawn), strict=True)
@@ -130,7 +135,7 @@ def inversion_curves(x, counts, *, paired=False, pillai=False):
         return phi_of(scale * m, error, len(complete(x)), pillai=pillai)
 
     def share_at(scale):
-        return np.mean(phi_of(scale * m + own - m, errors, sizes, pillai=pillai) <= phi_at(1))
+        return np.mean(phi_of(own + (scale - 1) * m, errors, sizes, pillai=pillai) <= phi_at(1))
 
     return phi_at, share_at
 
@@ -178,3 +183,50 @@ def simultaneous(estimate, resampled, n_units, level, *, reference=None, n_strat
 
 def hotelling_power(effect, d, n, alpha):
     return stats.ncf.sf(stats.f.isf(alpha, d, n - d), d, n - d, n * effect)
+
+
+def is_singular(error):
+    spread = np.sqrt(np.diag(error))
+    return spread.min() < 1e-9 or np.linalg.cond(error / np.outer(spread, spread)) > 1e10
+
+
+def guarded_paired_phi(x):
+    """Paired Φ of the metrics that change, for values of order 1; NaN if E is singular."""
+    x = x[..., np.ptp(x, axis=1).any(axis=0)]
+    if not x.size:
+        return 1.0
+    m, error = contrasts_and_error(x, paired=True)
+    return np.nan if is_singular(error) else phi_of(m, error, len(x))
+
+
+def guarded_p_value(x):
+    """Hotelling's test of the metrics that change, for values of order 1."""
+    x = x[..., np.ptp(x, axis=1).any(axis=0)]
+    if not x.size:
+        return 1.0
+    changes = np.diff(x, axis=1).reshape(len(x), -1)
+    (n, d), mean = changes.shape, changes.mean(axis=0)
+    error = sscp(changes - mean)
+    if n <= d or is_singular(error):
+        return np.nan
+    return stats.f.sf(n * mean @ np.linalg.solve(error, mean) * (n - d) / d, d, n - d)
+
+
+def guarded(x):
+    """The status, and what it allows, for values of order 1."""
+    x = x[..., np.ptp(x, axis=(0, 1)) > 0]
+    n, _, k = x.shape
+    found = dict.fromkeys(["phi", "phi_paired", "p_value", "first_transition"], np.nan)
+    if n <= k or n < 2:
+        return found | {"status": "too_few_scenes"}
+    if k == 0 or not np.ptp(x, axis=0).any(axis=0).all():
+        return found | {"status": "no_variation"}
+    if condition_number(x) > 1000:
+        return found | {"status": "collinear"}
+    return {
+        "status": "ok",
+        "phi": phi(x),
+        "phi_paired": guarded_paired_phi(x),
+        "p_value": guarded_p_value(x),
+        "first_transition": guarded_paired_phi(x[:, :2]),
+    }

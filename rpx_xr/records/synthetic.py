@@ -1,6 +1,8 @@
 """Synthetic records with a known true Φ."""
 
+import math
 from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,8 @@ METRICS = {
 }
 METRIC_CORRELATION = 0.4
 SCENE_SHARE = 0.5
+# delta1 is cut off at 1, which lies 18 standard deviations out. Nearer means would falsify Φ.
+MAX_ADVANTAGE = 12
 MAX_VALUES = 500_000_000
 
 
@@ -72,12 +76,25 @@ def simulate(
         "The number of values to simulate", int(np.prod(shape, dtype=object)), 1, MAX_VALUES
     )
     check_choice("errors", errors, ("normal", "t", "skewed"))
-    truth = np.linspace(0.99, 0.8, n_models) if phi is None else np.atleast_1d(phi)
+    truth = np.linspace(0.99, 0.8, n_models) if phi is None else np.array(phi, object, ndmin=1)
     if truth.shape not in ((1,), (n_models,)):
         raise RpxError(f"phi must be one number, or one for each of the {n_models} models.")
     for value in truth.tolist():
         check_fraction("phi", value, one=True)
     truth = np.broadcast_to(truth, n_models).astype(float)
+    if not isinstance(quality_spread, Real) or not math.isfinite(quality_spread):
+        raise RpxError(f"quality_spread must be a finite number, not {quality_spread!r}.")
+    correlation = METRIC_CORRELATION + (1 - METRIC_CORRELATION) * np.eye(n_metrics)
+    mixing = np.linalg.cholesky(correlation).T
+    with np.errstate(over="ignore", invalid="ignore"):
+        means = _phase_means(truth, n_phases, n_metrics) @ mixing
+    if n_models > 1:
+        means += np.linspace(-quality_spread, quality_spread, n_models)[:, None, None]
+    if not means.min() > -MAX_ADVANTAGE:
+        raise RpxError(
+            "The scores would pass the metrics' theoretical best. Raise phi or lower "
+            "quality_spread."
+        )
     generator = np.random.default_rng(resolve_seed(rng))
 
     def noise(n_units: int) -> np.ndarray:
@@ -92,11 +109,7 @@ def simulate(
         check_count("n_clusters", n_clusters, 1, n_scenes)
         group = group * n_clusters // n_scenes
         cells = (cells + noise(n_clusters)[:, group]) / np.sqrt(2)
-    cells += _phase_means(truth, n_phases, n_metrics)[:, None]
-    correlation = METRIC_CORRELATION + (1 - METRIC_CORRELATION) * np.eye(n_metrics)
-    cells = cells @ np.linalg.cholesky(correlation).T
-    if n_models > 1:
-        cells += np.linspace(-quality_spread, quality_spread, n_models)[:, None, None, None]
+    cells = cells @ mixing + means[:, None]
     frames = generator.normal(scale=0.3, size=shape)
     frames += cells[:, :, :, None] - frames.mean(axis=3, keepdims=True)
 
@@ -116,7 +129,6 @@ def simulate(
     spare = {f"metric{k + 1}": (0.0, 1.0) for k in range(len(METRICS), n_metrics)}
     for k, (name, (typical, step)) in enumerate(list((METRICS | spare).items())[:n_metrics]):
         values = typical + step * frames[..., k].ravel()
-        # A fraction cannot pass 1, which lies 18 standard deviations out.
         columns[name] = np.minimum(values, 1) if name == "delta1" else values
     return pd.DataFrame(columns | {"true_phi": truth[model]})
 

@@ -91,3 +91,16 @@ def assert_same(one, other, rtol=1e-9, skip=()):
             np.testing.assert_allclose(actual, expected.values, rtol, atol=1e-13, err_msg=name)
         else:
             np.testing.assert_array_equal(actual, expected.values, err_msg=name)
+
+
+def coarse(n, p, k, *, models, seed=0):
+    """Scores with few levels, as from a handful of questions: ties and singular matrices abound."""
+    rng = np.random.default_rng([seed, n, p, k])
+    rates = rng.choice([0.0, 0.05, 0.2, 0.5], size=(2, models, 1, 1, k))
+    x = 0.1 * rng.binomial(3, rates[0], size=(models, n, 1, k))
+    x = x + 0.7 * rng.binomial(1, rates[1], size=(models, n, p, k))
+    return x + 0.3 * rng.binomial(1, 0.1, size=(models, 1, p, k))
+
+
+def notes(result):
+    return result["notes"].item()
