@@ -5,7 +5,7 @@ Axes: P phases, K metrics, S samples, R runs, N scenes.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,12 @@ class Settings(NamedTuple):
     worst: np.ndarray
     weight: np.ndarray
     scale: np.ndarray  # (P, K, S)
+
+    @classmethod
+    def of(cls, part: Part) -> "Settings":
+        """A task's own."""
+        own, scale = part.windows, np.ones((len(part.phase), len(part.metric)))
+        return cls._make(each[..., None] for each in (own.best, own.worst, own.weight, scale))
 
     @property
     def n_samples(self) -> int:
@@ -75,8 +81,8 @@ class Block:
         for rows, tile in settings.tiles(max(1, TILE // self.values.size)):
             values = self._scaled(tile)
             if self.is_quality:
-                windows = (each[None] for each in tile[:3])
-                own = derivatives.jedi_slopes(values, *windows, self.part.windows.floor)
+                best, worst, weight = (each[None] for each in tile[:3])
+                own = derivatives.jedi_slopes(values, best, worst, weight, self.part.windows.floor)
                 shares = derivatives.phase_shares(self.statistic, self._by_phase(values, tile))
                 for target, by_phases in zip(slopes[:3], own[1:], strict=True):
                     target[:, rows] = (shares[:, None] * by_phases).sum(axis=0)
@@ -88,6 +94,26 @@ class Block:
                 relative = relative.sum(axis=-1).reshape(values.shape[:-1])
             slopes.scale[:, :, rows] = relative / tile.scale[..., 0]
         return slopes
+
+    @np.errstate(all="ignore")
+    def gains(self, share: float) -> np.ndarray:
+        """(R, P, K) the change in the statistic when those values improve by `share` of their size.
+
+        No value passes a theoretical best. The runs are scored again, since a slope would miss
+        clipping, a change of the worst phase and the curvature of Φ, which can matter within 1%.
+        """
+        settings, windows = Settings.of(self.part), self.part.windows
+        direction = np.sign(windows.best - windows.worst)
+        after = np.full((len(self.runs), *self.values.shape[:2]), np.nan)
+        for p, k in np.ndindex(self.values.shape[:2]):
+            if not np.isnan(direction[k]):
+                values = self.values.copy()
+                step = share * np.abs(values[p, k])
+                if self.part.theoretical[k]:
+                    step = np.clip(direction[k] * (windows.best[k] - values[p, k]), 0, step)
+                values[p, k] += direction[k] * step
+                (after[:, p, k],) = replace(self, values=values).scores(settings)
+        return after - self.scores(settings)[0, :, None, None]
 
     def _relevant(self, settings: Settings) -> Settings:
         if self.is_quality:

@@ -8,14 +8,18 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.part import Part
+from rpx_xr.errors import RpxError
+from rpx_xr.protocol.catalogue import BUILT_IN
 from rpx_xr.provenance import stamp
 from rpx_xr.sensitivity import outputs
 from rpx_xr.sensitivity.blocks import Block, Settings
 from rpx_xr.sensitivity.model import Model, Traced, Values, as_dict, check_known
 from rpx_xr.sensitivity.parameters import Parameter
-from rpx_xr.sensitivity.scored_runs import ScoredRuns, loaded_view
+from rpx_xr.sensitivity.scored_runs import ScoredRuns
 
 DEFAULT_SPREAD = 0.2
+
+_NATURAL_WORST = {spec.name: spec.worst for spec in BUILT_IN if spec.theoretical}
 
 
 def from_cube(
@@ -28,9 +32,10 @@ def from_cube(
     `inputs` gives some of them distributions, whose draws replace the value in every task. Without
     any, `sobol` varies the windows and weights as `of_scores` does.
 
-    A run whose statistic is unavailable gives NaN, with its reason in a result's `notes`.
+    A run whose statistic is unavailable gives NaN, and `local` and `sobol` give the reason in
+    `notes`. A chunked cube is loaded.
     """
-    return ScoreModel(ScoredRuns(loaded_view(cube), statistic), inputs)
+    return ScoreModel(ScoredRuns(cube, statistic), inputs)
 
 
 def setting_names(part: Part) -> Settings:
@@ -51,7 +56,8 @@ class _OfRuns(Model):
     @property
     def values_per_sample(self) -> int:
         # A block bounds its own memory, so this only keeps batches short enough to share out.
-        return super().values_per_sample + sum(block.values.size for block in self.runs.blocks) // 4
+        work = sum(block.values.size for block in self.runs.blocks) // 16
+        return super().values_per_sample + min(work, 2**14)
 
     def call(self, values: Values, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
         return {self.runs.statistic: super().call(values, parameters)[outputs.UNNAMED]}
@@ -72,9 +78,36 @@ class ScoreModel(_OfRuns):
     """What `from_cube` gives. Runs do not affect each other, so one backward pass serves all."""
 
     def __init__(self, runs: ScoredRuns, inputs: Mapping[Any, Any] | None = None) -> None:
-        self._names = [setting_names(part) for part in runs.parts]
-        self._defaults = self._protocol_values(runs.parts)
-        super().__init__(runs, self._scores, inputs=inputs, parameters=self._fixed(inputs))
+        self.names = [setting_names(part) for part in runs.parts]
+        self._protocol = _protocol_values(runs.parts, self.names)
+        keys = as_dict("inputs", inputs)
+        varied = [name for key in keys for name in (key if isinstance(key, tuple) else (key,))]
+        for name in varied:
+            check_known("parameter", name, list(self._protocol))
+        fixed = {
+            name: Parameter(value, positive=name.startswith("scale["))
+            for name, value in self._protocol.items()
+            if name not in varied
+        }
+        super().__init__(runs, self._scores, inputs=inputs, parameters=fixed)
+        for factor in self.factors:
+            if math.prod(factor.shape) != len(factor.names):
+                raise RpxError(
+                    f"Input {factor.label!r} is one number, but its distribution has shape "
+                    f"{factor.shape}. A joint distribution takes a tuple of names."
+                )
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The parameters that `with_parameters` has moved from the cube's protocol."""
+        return {
+            name: value
+            for name, value in self.parameters.items()
+            if not np.array_equal(value, self._protocol[name])
+        }
+
+    def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
+        return super().stamp(analysis, seed=seed, changes=self.changes, **options)
 
     def uncertain(self) -> Model:
         return self if self.factors else OtherProtocols(self, DEFAULT_SPREAD)
@@ -82,11 +115,10 @@ class ScoreModel(_OfRuns):
     def elements(self) -> tuple[list[str], np.ndarray]:
         if not any(np.ndim(value) for value in self.parameters.values()):
             return super().elements()
-        by_task = np.column_stack(np.broadcast_arrays(*self.parameters.values()))
+        columns = np.column_stack(np.broadcast_arrays(*self.parameters.values()))
         sizes = {**self.runs.labels.sizes, "parameter": len(self.parameters)}
-        return list(self.parameters), xr.Variable(("task", "parameter"), by_task).set_dims(
-            sizes
-        ).values.copy()
+        by_run = xr.Variable(("task", "parameter"), columns).set_dims(sizes)
+        return list(self.parameters), by_run.values.copy()
 
     def trace(self, values: Values, output: str | None) -> Traced:
         return _ScoreTrace(self, values, output)
@@ -95,53 +127,37 @@ class ScoreModel(_OfRuns):
         """A block's settings from the values of parameters and inputs."""
 
         def column(name: str) -> np.ndarray:
-            value = np.atleast_1d(given.get(name, self._defaults.get(name, np.nan)))
-            return value[block.task, None] if self._is_by_task(name, value) else value
+            # A metric without bounds has no parameters for them.
+            value = given.get(name, self._protocol.get(name, np.nan))
+            is_by_task = np.ndim(value) and name not in self.input_names
+            return np.ravel(value[block.task] if is_by_task else value)
 
         def table(names: np.ndarray) -> np.ndarray:
             columns = np.broadcast_arrays(*map(column, names.flat))
             return np.array(columns, dtype=float).reshape(*names.shape, -1)
 
-        return Settings._make(map(table, self._names[block.task]))
-
-    def _is_by_task(self, name: str, value: Any) -> bool:
-        varies = np.size(value) > 1 and np.ndim(self._defaults.get(name)) > 0
-        return varies and name not in self.input_names
+        return Settings._make(map(table, self.names[block.task]))
 
     def _scores(self, **given: Any) -> np.ndarray:
-        """The statistic for every run, after an axis of samples if any argument has one."""
-        for name in given.keys() - self._defaults.keys() - set(self.input_names):
-            check_known("parameter", name, list(self._defaults))
-        samples = [
-            len(value)
-            for name, value in given.items()
-            if np.ndim(value) and not self._is_by_task(name, value)
-        ]
-        scores = self.runs.score(lambda block: self.settings(block, given), max(samples, default=1))
-        return scores if samples else scores[0, ...]
+        """The statistic for every run, after an axis of samples if there are inputs."""
+        for name in given.keys() - self._protocol.keys():
+            check_known("parameter", name, list(self._protocol))
+        n_samples = max((np.size(given.get(name, 0)) for name in self.input_names), default=1)
+        scores = self.runs.score(lambda block: self.settings(block, given), n_samples)
+        return scores if self.factors else scores[0, ...]
 
-    def _protocol_values(self, parts: list[Part]) -> dict[str, Any]:
-        """Every parameter: a number, or one for each task where they differ."""
-        found: dict[str, np.ndarray] = {}
-        for kind in range(len(Settings._fields)):
-            for task, part in enumerate(parts):
-                names, windows = self._names[task][kind], part.windows
-                own = (windows.best, windows.worst, windows.weight, np.ones(names.size))[kind]
-                for name, value in zip(names.flat, own.tolist(), strict=True):
-                    if not math.isnan(value):
-                        found.setdefault(name, np.full(len(parts), value))[task] = value
-        return {name: row if np.ptp(row) else float(row[0]) for name, row in found.items()}
 
-    def _fixed(self, inputs: Mapping[Any, Any] | None) -> dict[str, Parameter]:
-        keys = as_dict("inputs", inputs)
-        varied = [name for key in keys for name in (key if isinstance(key, tuple) else (key,))]
-        for name in varied:
-            check_known("parameter in inputs:", name, list(self._defaults))
-        return {
-            name: Parameter(value, positive=name.startswith("scale["))
-            for name, value in self._defaults.items()
-            if name not in varied
-        }
+def _protocol_values(parts: list[Part], names: list[Settings]) -> dict[str, Any]:
+    """Every parameter: a number, or one for each task where they differ."""
+    found: dict[str, np.ndarray] = {}
+    for kind in range(len(Settings._fields)):
+        for task, part in enumerate(parts):
+            for name, value in zip(
+                names[task][kind].flat, Settings.of(part)[kind].flat, strict=True
+            ):
+                if not math.isnan(value):
+                    found.setdefault(name, np.full(len(parts), value))[task] = value
+    return {name: row if np.ptp(row) else float(row[0]) for name, row in found.items()}
 
 
 class OtherProtocols(_OfRuns):
@@ -155,31 +171,42 @@ class OtherProtocols(_OfRuns):
         from scipy.stats import uniform
 
         self._centre = centre
+        self._chosen = [_chosen_bounds(part) for part in centre.runs.parts]
         shift = uniform(-spread, 2 * spread)
         inputs = {
-            f"{kind}[{metric}]": shift
-            for part in centre.runs.parts
-            for metric in part.metric.labels[~part.theoretical & ~np.isnan(part.windows.best)]
-            for kind in ("best", "worst")
+            name: shift
+            for names, chosen in zip(centre.names, self._chosen, strict=True)
+            for name in np.column_stack(names[:2])[chosen.T]
         }
         n_metrics = centre.runs.view.values.sizes["metric"]
         inputs["weights"] = uniform(np.full(n_metrics, 1 - spread), 2 * spread)
         super().__init__(centre.runs, self._scores, inputs=inputs)
 
+    def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
+        return super().stamp(analysis, seed=seed, changes=self._centre.changes, **options)
+
     def _scores(self, weights: np.ndarray, **shifts: np.ndarray) -> np.ndarray:
-        still = np.zeros(len(weights))
+        centre, still = self._centre, np.zeros(len(weights))
 
         def settings_of(block: Block) -> Settings:
-            part = block.part
-            best, worst, weight, scale = self._centre.settings(block, self._centre.parameters)
-            reach = np.abs(best - worst) * ~part.theoretical[:, None]
-            best, worst = (
-                bound + reach * np.array([shifts.get(name, still) for name in names])
-                for bound, names in zip((best, worst), setting_names(part), strict=False)
-            )
-            return Settings(best, worst, weight * weights.T[part.metric.positions], scale)
+            best, worst, weight, scale = centre.settings(block, centre.parameters)
+            reach = np.abs(best - worst) * self._chosen[block.task][..., None]
+            bounds = centre.names[block.task][:2]
+            moves = reach * [[shifts.get(name, still) for name in names] for names in bounds]
+            factors = weights.T[block.part.metric.positions]
+            return Settings(best + moves[0], worst + moves[1], weight * factors, scale)
 
         return self.runs.score(settings_of, len(weights))
+
+
+def _chosen_bounds(part: Part) -> np.ndarray:
+    """(2, K): whether each best and each worst is a judgement call.
+
+    A theoretical metric has neither, unless the protocol has moved its natural worst.
+    """
+    worst = part.windows.worst
+    natural = [_NATURAL_WORST.get(m, own) for m, own in zip(part.metric.labels, worst, strict=True)]
+    return np.array([~part.theoretical, ~part.theoretical | (worst != natural)]) & ~np.isnan(worst)
 
 
 class _ScoreTrace:
@@ -197,7 +224,7 @@ class _ScoreTrace:
         for block in model.runs.blocks:
             slopes = block.slopes(model.settings(block, {**model.parameters, **self.values}))
             gradient[block.runs] = 0
-            for names, table in zip(setting_names(block.part), slopes, strict=True):
+            for names, table in zip(model.names[block.task], slopes, strict=True):
                 for index, name in np.ndenumerate(names):
                     if name in places:
                         total = (table[index] * weights[:, block.runs]).sum(axis=0)

@@ -36,7 +36,8 @@ def sobol(
     With f centred, `first_order` is mean(f(B)·(f(AB_i) − f(A)))/Var f (Saltelli et al. 2010),
     `total_order` is mean((f(A) − f(AB_i))²)/(2 Var f) (Jansen 1999) and `interaction` is their
     difference. Each has a percentile interval in `_low` and `_high`. `unexplained` is 1 minus the
-    sum of the first-order indices. Where the variance is zero they are NaN, and `notes` says so.
+    sum of the first-order indices. The output's `expectation` and `variance` come with them. Where
+    the variance is zero the indices are NaN, and `notes` says so.
 
     The model's noise is no part of f. A power of two for `n_samples` is the most accurate.
     """

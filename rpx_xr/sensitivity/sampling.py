@@ -5,6 +5,7 @@ numbers.
 """
 
 import copy
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -58,14 +59,15 @@ class Stream:
             engine = Sobol(dimension, bits=_BITS, seed=seed)
         return cls(model, seed, n_copies, engine, 0, size if model.factors else 1)
 
-    def split(self, size: int) -> "Stream":
-        """Hand the next `size` samples to a stream of their own."""
-        head = copy.copy(self)
-        head.size = min(size, self.size)
-        self.start += head.size
-        self.size -= head.size
+    def split(self, size: int) -> Callable[[Model], "Stream"]:
+        """Hand the next `size` samples to a stream of their own, which the model completes."""
+        size = min(size, self.size)
+        fields = {"seed": self.seed, "n_copies": self.n_copies, "engine": self.engine}
+        head = partial(Stream, **fields, start=self.start, size=size)
+        self.start += size
+        self.size -= size
         if self.engine is not None and self.size:
-            self.engine = copy.deepcopy(self.engine).fast_forward(head.size)
+            self.engine = copy.deepcopy(self.engine).fast_forward(size)
         return head
 
     def take(self, size: int) -> list[dict[str, np.ndarray]]:
@@ -135,19 +137,27 @@ def sweep(
     width = max(stream.model.values_per_sample, n_outputs)
     batch_size = min(max(BATCH_VALUES // width, 1), BATCH_SAMPLES)
     task_size = batch_size * -(-stream.size // (batch_size * MAX_TASKS))
+    # The model may hold a whole cube, so the graph has it once. Bound in a partial, arguments are
+    # not searched for dask collections.
+    job = dask.delayed(partial(_run, task, stream.model, batch_size), pure=False)
     tasks = []
     while stream.size:
-        # Bound in a partial, the arguments are not searched for dask collections.
-        run = partial(_run, task, stream.split(task_size), batch_size)
-        tasks.append(dask.delayed(run, pure=False)())
+        tasks.append(dask.delayed(operator.call, pure=False)(job, stream.split(task_size)))
     if not tasks:
         return []
-    return list(compute(tuple(tasks), description))
-
-
-def _run(task: Callable[[Stream, int], Result], stream: Stream, batch_size: int) -> Result:
-    # A cluster may run a task twice, so the stream that it holds must stay unread.
-    own = copy.copy(stream)
-    own.engine = copy.deepcopy(stream.engine)
+    # OpenBLAS's limit obeys only the first thread that sets it, so set it before the tasks do.
     with one_blas_thread():
-        return task(own, batch_size)
+        return list(compute(tuple(tasks), description))
+
+
+def _run(
+    task: Callable[[Stream, int], Result],
+    model: Model,
+    batch_size: int,
+    part: Callable[..., Stream],
+) -> Result:
+    stream = part(model)
+    # A cluster may run a task twice, so the engine that it holds must stay unread.
+    stream.engine = copy.deepcopy(stream.engine)
+    with one_blas_thread():
+        return task(stream, batch_size)

@@ -1,13 +1,11 @@
 """Every run of a cube under one statistic: in blocks if it is available, else with a reason."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis import diagnosis
-from rpx_xr.analysis.notes import Notes
 from rpx_xr.analysis.part import Part
 from rpx_xr.analysis.statistics import Named
 from rpx_xr.analysis.view import View
@@ -18,32 +16,38 @@ from rpx_xr.sensitivity import outputs
 from rpx_xr.sensitivity.blocks import TILE, Block, Settings
 
 ABSENT = "The model has no rows for this task."
-
-
-def loaded_view(cube: xr.DataArray) -> View:
-    view = View.of(cube.compute() if isinstance(cube, xr.DataArray) else cube)
-    outputs.check_dims(list(view.run_sizes), "cube")
-    return view
+SINGULAR = "Unavailable: the changes between phases are too few, constant or collinear."
 
 
 class ScoredRuns:
-    def __init__(
-        self, view: View, statistic: str, windows: Mapping[str, tuple[float, float]] | None = None
-    ) -> None:
+    """`labels` has the runs' dimensions, and `reasons` says why a run is in none of `blocks`."""
+
+    def __init__(self, cube: xr.DataArray, statistic: str) -> None:
         if not isinstance(statistic, str):
             raise RpxError(f"statistic must be one name, such as 'j_min', not {statistic!r:.60}.")
+        view = View.of(cube.compute() if isinstance(cube, xr.DataArray) else cube)
+        outputs.check_dims(list(view.run_sizes), "cube")
         self.view, self.statistic = view, statistic
-        self.parts = _task_parts(view, windows or {})
-        self.blocks, reasons = _divide(view, self.parts, Named.of(view, statistic, "statistic"))
+        self.parts: list[Part] = list(view.parts.values.ravel())
         self.labels = xr.DataArray(
             np.zeros(tuple(view.run_sizes.values())),
             dims=list(view.run_sizes),
             coords=view.result_coords(set(view.run_sizes)),
             name=statistic,
         )
+        self.blocks, reasons = _divide(view, Named.of(view, statistic, "statistic"))
         self.reasons = reasons.reshape(self.labels.shape)
 
-    def score(self, settings_of: Callable[[Block], Settings], n_samples: int) -> np.ndarray:
+    @property
+    def cube(self) -> xr.DataArray:
+        """In memory, with the runs' dimensions first."""
+        return xr.DataArray(self.view.values, self.view.coordinates.variables)
+
+    def score(
+        self,
+        settings_of: Callable[[Block], Settings] = lambda block: Settings.of(block.part),
+        n_samples: int = 1,
+    ) -> np.ndarray:
         """(sample, ...) the statistic of every run."""
         scores = np.full((n_samples, self.labels.size), np.nan)
         for block in self.blocks:
@@ -63,34 +67,20 @@ def _check_settings(part: Part, settings: Settings) -> None:
     for fault, where in faults.items():
         if where.any():
             raise RpxError(
-                f"For metric {listing(part.metric.labels[where.any(axis=1)])}, {fault}. Give values "
-                "or bounded distributions that keep windows open and weights at least 0."
+                f"For metric {listing(part.metric.labels[where.any(axis=1)])}, {fault}. Give "
+                "values or bounded distributions that keep windows open and weights at least 0."
             )
 
 
-def _task_parts(view: View, windows: Mapping[str, tuple[float, float]]) -> list[Part]:
-    """Each task's part, with `windows` in place of its own."""
-    parts = []
-    for part in view.parts.values.ravel():
-        best, worst, ceiling = (
-            each.copy() for each in (part.windows.best, part.windows.worst, part.windows.ceiling)
-        )
-        for k, metric in enumerate(map(str, part.metric.labels)):
-            if metric in windows:
-                (best[k], worst[k]), ceiling[k] = windows[metric], np.inf
-        changed = replace(part.windows, best=best, worst=worst, ceiling=ceiling)
-        parts.append(replace(part, windows=changed))
-    return parts
-
-
-def _divide(view: View, parts: list[Part], named: Named) -> tuple[list[Block], np.ndarray]:
+@np.errstate(all="ignore")
+def _divide(view: View, named: Named) -> tuple[list[Block], np.ndarray]:
     """The blocks, and for each of the flattened runs the reason why it is in none, or ""."""
-    tasks = view.parts.copy(data=np.arange(len(parts)).reshape(view.parts.shape))
+    tasks = view.parts.copy(data=np.arange(view.parts.size).reshape(view.parts.shape))
     task_of_run = tasks.set_dims(view.run_sizes).values.ravel()
     flat = view.values.values.reshape(len(task_of_run), *view.values.shape[-3:])
     reasons = np.full(len(flat), ABSENT, dtype=object)
     blocks = []
-    for task, part in enumerate(parts):
+    for task, part in enumerate(view.parts.values.flat):
         runs = np.flatnonzero(task_of_run == task)
         cells = part.cells(flat[runs])
         present = np.flatnonzero(~np.isnan(cells).all(axis=(1, 2, 3)))
@@ -98,29 +88,22 @@ def _divide(view: View, parts: list[Part], named: Named) -> tuple[list[Block], n
         if not job.statistics or not present.size:
             reasons[runs[present]] = f"The task lacks the phases that {named.names[0]} needs."
             continue
+        (statistic,) = job.statistics
         step = max(1, TILE // cells[0].size)
         for start in range(0, len(present), step):
             own = present[start : start + step]
             scores = Scores(by_phase(cells[own]), job)
-            with np.errstate(all="ignore"):
-                available = ~np.isnan(scores.estimates()[:, 0])
-                reasons[runs[own]] = np.where(available, "", _reasons(cells[own], scores, part))
+            available = ~np.isnan(scores.estimates()[:, 0])
+            reasons[runs[own[available]]] = ""
+            if (lacking := own[~available]).size:
+                robustness = statistic.source != QUALITY
+                notes = diagnosis.reasons(cells[lacking], part, robustness=robustness)
+                if robustness:
+                    # Where the pooled fit passed its guards, the paired one alone has failed.
+                    notes[scores.checked.ok[~available, 0]] = SINGULAR
+                reasons[runs[lacking]] = notes
             if available.any():
                 scenes = scores.kept[available].any(axis=0)
                 values = np.ascontiguousarray(scores.values[:, :, available][..., scenes])
-                blocks.append(Block(task, runs[own][available], part, job.statistics[0], values))
+                blocks.append(Block(task, runs[own[available]], part, statistic, values))
     return blocks, reasons
-
-
-def _reasons(cells: np.ndarray, scores: Scores, part: Part) -> np.ndarray:
-    notes = Notes(len(cells))
-    diagnosis.explain_no_scenes(notes, cells, scores.kept, part)
-    if scores.job.statistics[0].source == QUALITY:
-        diagnosis.explain_jedi(notes, scores.values, part)
-    else:
-        diagnosis.explain_status(notes, scores.runs, scores.checked, part)
-        notes.add(
-            scores.checked.ok[:, 0],
-            "Unavailable: the changes between phases are constant or collinear.",
-        )
-    return notes.text

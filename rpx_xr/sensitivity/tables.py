@@ -63,7 +63,7 @@ def _runs(result: xr.Dataset) -> pd.DataFrame:
     columns = {name: frame[name] for name in run_columns(result)}
     columns["statistic"] = json.loads(result.attrs["options"])["statistic"]
     columns |= {name: frame[name] for name in answers}
-    details = {}
+    details: dict[str, np.ndarray] = {}
     phases, metrics = (result[dim].values.astype(str) for dim in ("phase", "metric"))
     phase, metric = phases.repeat(len(metrics)), np.tile(metrics, len(phases))
     for prefix in ("", "phi_"):

@@ -9,15 +9,19 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from rpx_xr.display import visible
 from rpx_xr.errors import check_count
 from rpx_xr.sensitivity.ranking import ranked
+from rpx_xr.sensitivity.scores import UNMOVED, is_quality
 from rpx_xr.sensitivity.tables import as_result, run_columns, table
 
 WIDTH = 80
 MISSING = "n/a"
+HEADINGS = {"parameter_value": "its value"}
+IMPROVE = "The best metric and phase to improve by 1%"
 
-# A paragraph, or a table's columns by their headings.
-Section = str | Mapping[str, Sequence[str]]
+Columns = dict[str, list[str]]  # a table's cells, by heading
+Section = str | Columns
 
 
 def report(result: xr.Dataset | xr.DataArray, *, max_rows: int = 20) -> str:
@@ -69,7 +73,7 @@ def _analysis(result: xr.Dataset, options: Mapping[str, Any], max_rows: int) -> 
         if not own_dims:
             columns["interaction"] = _numbers(frame["interaction"], "z.3f")
     else:
-        columns |= {name: _numbers(frame[name]) for name in shown}
+        columns |= {HEADINGS.get(name, name): _numbers(frame[name]) for name in shown}
     yield columns
     if n_rows > len(frame):
         yield f"{n_rows - len(frame):,} more rows are in sensitivity.table(result)."
@@ -78,52 +82,72 @@ def _analysis(result: xr.Dataset, options: Mapping[str, Any], max_rows: int) -> 
 
 def _scores(result: xr.Dataset, options: Mapping[str, Any]) -> Iterator[Section]:
     statistic, frame = options["statistic"], table(result)
-    yield (
-        f"Sensitivity of {statistic} over {options['n_samples']:,} other protocols (seed "
-        f"{result.attrs['seed']}). Each bound that is not theoretical moves by up to "
-        f"±{100 * options['spread']:g}% of its window, and each weight by that share of itself. "
-        '"hangs on" is the choice with the largest total-order Sobol index.'
-    )
-    keys = run_columns(result)
+    if is_quality(statistic):
+        spread = f"±{100 * options['spread']:g}%"
+        yield (
+            f"Sensitivity of {statistic} under {options['n_samples']:,} other protocols (seed "
+            f"{result.attrs['seed']}). In them each bound that is not theoretical moves by up to "
+            f'{spread} of its window, and each weight by up to {spread}. "keeps it" is how often '
+            'the rank stays the same. "hangs on" is the choice behind the largest share of the '
+            "score's variance (its total-order Sobol index)."
+        )
+    else:
+        yield f"Sensitivity of {statistic}. No window or weight moves it, or the ranks by it."
+        frame["notes"] = frame["notes"].str.replace(UNMOVED, "")
+    # A label that every run shares, such as the only task, would repeat in every heading.
+    keys = [key for key in run_columns(result) if key == "model" or frame[key].nunique() > 1]
     groups = [key for key in keys if key != "model"]
     for labels, runs in (
         frame.groupby(groups, sort=False, dropna=False) if groups else [((), frame)]
     ):
-        runs = runs.sort_values("rank_estimate", kind="stable")
         where = ", ".join(f"{key} {label}" for key, label in zip(groups, labels, strict=True))
-        where = f" ({where})" if where else ""
-        yield f"Ranks under other protocols{where}"
-        yield _models(runs) | {
-            statistic: _numbers(runs["score"], ".4f"),
-            "rank": _numbers(runs["rank_estimate"], ".0f"),
-            "keeps it": [_share(share) for share in runs["keeps_rank"]],
-            "range": [
-                _span(*ends) for ends in zip(runs["rank_low"], runs["rank_high"], strict=True)
-            ],
-            "hangs on": [factor or MISSING for factor in runs["hangs_on"]],
-            "index": _numbers(runs["top_total_order"], ".2f"),
-        }
-        yield f"The best metric and phase to improve by 1%{where}"
-        columns = _models(runs) | _improvements(runs, "", statistic)
-        yield columns | (_improvements(runs, "phi_", "Φ") if "phi" in runs else {})
-        if options["windows"]:
-            given = ", ".join(f"{m} {b:g} → {w:g}" for m, (b, w) in options["windows"].items())
-            yield f"Leaderboard with {given}{where}"
-            runs = runs.sort_values("window_rank", kind="stable")
-            yield _models(runs) | {
-                statistic: _numbers(runs["window_score"], ".4f"),
-                "rank": _numbers(runs["window_rank"], ".0f"),
-                f"{statistic} before": _numbers(runs["score"], ".4f"),
-                "rank before": _numbers(runs["rank_estimate"], ".0f"),
-            }
+        for heading, columns in _answers(runs, statistic, options["windows"]):
+            yield f"{heading} ({where})" if where else heading
+            yield columns
     yield from _notes(frame, keys)
 
 
-def _models(runs: pd.DataFrame) -> dict[str, list[str]]:
+def _answers(
+    runs: pd.DataFrame, statistic: str, windows: Mapping[str, Sequence[float]] | None
+) -> Iterator[tuple[str, Columns]]:
+    """The tables of one leaderboard, each after its heading."""
+    runs = runs.sort_values("rank_estimate", kind="stable")
+    standing = _standing(runs, statistic, "score", "rank_estimate")
+    improvements = _models(runs) | ({} if is_quality(statistic) else standing)
+    improvements |= _improvements(runs, "", statistic)
+    if is_quality(statistic):
+        spans = map(_span, runs["rank_low"], runs["rank_high"])
+        stability = {
+            "keeps it": [_share(share) for share in runs["keeps_rank"]],
+            "range": list(spans),
+            "hangs on": [factor or MISSING for factor in runs["hangs_on"]],
+            "share": _numbers(runs["top_total_order"], ".2f"),
+        }
+        yield "Ranks under other protocols", _models(runs) | standing | stability
+    for_phi = _improvements(runs, "phi_", "Φ") if "phi" in runs else {}
+    if for_phi and _width(improvements | for_phi) > WIDTH:
+        yield IMPROVE, improvements
+        yield IMPROVE, _models(runs) | for_phi
+    else:
+        yield IMPROVE, improvements | for_phi
+    if windows:
+        given = ", ".join(f"{name} {best:g} → {worst:g}" for name, (best, worst) in windows.items())
+        runs = runs.sort_values("window_rank", kind="stable")
+        columns = _models(runs) | _standing(runs, statistic, "window_score", "window_rank")
+        before = _standing(runs, statistic, "score", "rank_estimate")
+        columns |= {f"{name} before": cells for name, cells in before.items()}
+        yield f"Leaderboard with {given}", columns
+
+
+def _standing(runs: pd.DataFrame, statistic: str, score: str, rank: str) -> Columns:
+    return {statistic: _numbers(runs[score], ".4f"), "rank": _numbers(runs[rank], ".0f")}
+
+
+def _models(runs: pd.DataFrame) -> Columns:
     return {"model": [_label(model) for model in runs["model"]]} if "model" in runs else {}
 
 
-def _improvements(runs: pd.DataFrame, prefix: str, name: str) -> dict[str, list[str]]:
+def _improvements(runs: pd.DataFrame, prefix: str, name: str) -> Columns:
     metrics, phases, gains = (
         runs[prefix + column] for column in ("improve_metric", "improve_phase", "top_gain")
     )
@@ -173,9 +197,8 @@ def _interval(estimate: float, low: float, high: float) -> str:
     return MISSING if math.isnan(estimate) else f"{estimate:z.3f} [{low:z.3f}, {high:z.3f}]"
 
 
-def _visible(text: str) -> str:
-    """Control characters as escapes, so that a label cannot act on a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def _width(columns: Columns) -> int:
+    return sum(2 + max(map(len, [heading, *cells])) for heading, cells in columns.items()) - 2
 
 
 def _render(sections: Iterator[Section]) -> str:
@@ -187,7 +210,7 @@ def _render(sections: Iterator[Section]) -> str:
     console = Console(file=buffer, width=WIDTH, color_system=None, force_jupyter=False)
     for section in sections:
         if isinstance(section, str):
-            console.print("", Text(_visible(section)), sep="\n")
+            console.print("", Text(visible(section)), sep="\n")
             continue
         grid = Table(box=None, pad_edge=False)
         for heading, cells in section.items():
@@ -197,9 +220,9 @@ def _render(sections: Iterator[Section]) -> str:
             )
             justify: Any = "right" if is_numeric else "left"
             grid.add_column(
-                Text(_visible(heading)), justify=justify, overflow="fold", no_wrap=is_numeric
+                Text(visible(heading)), justify=justify, overflow="fold", no_wrap=is_numeric
             )
         for row in zip(*section.values(), strict=True):
-            grid.add_row(*(Text(_visible(cell)) for cell in row))
+            grid.add_row(*(Text(visible(cell)) for cell in row))
         console.print(grid)
     return "\n".join(line.rstrip() for line in buffer.getvalue().strip("\n").split("\n"))

@@ -1,5 +1,6 @@
 """Test functions whose Sobol' indices are known in closed form."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,15 @@ class Case(NamedTuple):
         names = [f"x{index}" for index in range(len(self.bounds))]
         return {"num_vars": len(names), "names": names, "bounds": self.bounds}
 
-    def model(self, transform=lambda output: output):
+    def model(self, transform=lambda output: output, quantiles=True):
+        """Without `quantiles` the samples are independent, the bootstrap's hardest case."""
         names = self.problem["names"]
         inputs = {
             name: stats.uniform(low, high - low)
             for name, (low, high) in zip(names, self.bounds, strict=True)
         }
+        if not quantiles:
+            inputs = {name: SimpleNamespace(rvs=each.rvs) for name, each in inputs.items()}
         return sensitivity.Model(
             lambda **x: transform(self.on_rows(np.array([x[name] for name in names]).T)),
             inputs=inputs,

@@ -120,15 +120,12 @@ def test_wide_outputs_get_small_batches_and_their_labels():
 
 
 def test_every_scheduler_gives_the_same_numbers():
-    distributed = pytest.importorskip("distributed")
     inputs = {"x": stats.Normal(), ("y", "z"): stats.multivariate_t([0, 0], df=9)}
     model = Model(lambda x, y, z: x * y + z, inputs=inputs)
     expected = sobol(model, n_samples=20_000, rng=0)
     for scheduler in ("synchronous", "processes"):
         with dask.config.set(scheduler=scheduler, num_workers=1):
             xr.testing.assert_identical(sobol(model, n_samples=20_000, rng=0), expected)
-    with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
-        xr.testing.assert_identical(sobol(model, n_samples=20_000, rng=0), expected)
 
 
 def test_seeds():

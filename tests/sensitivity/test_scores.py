@@ -1,0 +1,224 @@
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+
+import rpx_xr as rx
+from rpx_xr import sensitivity
+from tests.sensitivity.cubes import (
+    by_hand,
+    moved,
+    other_protocols,
+    plain_j_min,
+    ranks,
+    records,
+    small_cube,
+    two_tasks,
+)
+
+INDICES = ["first_order", "total_order", "unexplained"]
+
+
+def of_scores(cube, **options):
+    return sensitivity.of_scores(cube, **{"n_samples": 64, "n_resamples": 50, "rng": 0} | options)
+
+
+def test_gains_equal_summarizing_the_improved_cube():
+    cube = two_tasks()
+    result, before = of_scores(cube), rx.summarize(cube)
+    in_use = result.phase_order.notnull() & result.metric_order.notnull() & (before.n_eff > 0)
+    for phase, metric in [("clean", "delta1"), ("interaction", "absrel"), ("phase-2", "tgm")]:
+        step = 0.01 if metric == "delta1" else -0.01
+        after = rx.summarize(moved(cube, f"scale[{phase},{metric}]", step))
+        cell = {"phase": phase, "metric": metric}
+        for ours, theirs in [("gain", "j_min"), ("phi_gain", "phi")]:
+            expected = (after[theirs] - before[theirs]).where(in_use.sel(cell))
+            np.testing.assert_allclose(result[ours].sel(cell), expected, atol=1e-13)
+    assert (result.gain.notnull() == in_use).all()
+
+
+def test_a_negative_value_improves_towards_its_best():
+    result = of_scores(by_hand(np.full((1, 2, 1, 1), -1), best=1, worst=-3))
+    assert result.gain.item() == pytest.approx(0.01 / 4)
+
+
+def test_no_value_improves_past_a_theoretical_best():
+    saturated = rx.from_records(records().assign(delta1=1.0))
+    result = of_scores(saturated).sel(metric="delta1")
+    assert (result.gain == 0).all() and (result.phi_gain == 0).all() and (result.notes == "").all()
+
+
+def test_gains_that_are_unavailable_have_a_reason():
+    constant = of_scores(rx.from_records(records().assign(rmse=0.5)))
+    unbounded = of_scores(rx.from_records(records().assign(x=lambda r: r.rmse), metrics=["x"]))
+    assert constant.phi_gain.sel(metric="rmse").isnull().all()
+    assert constant.notes.str.contains("No gain for 'rmse'").all()
+    assert unbounded.phi.notnull().all() and unbounded.phi_gain.isnull().all()
+    assert unbounded.notes.str.contains("no bounds for 'x'[^|]*which way is better").all()
+
+
+@pytest.mark.parametrize("spread", [0.2, 0.45])
+def test_ranks_under_other_protocols_equal_brute_force(spread):
+    cube = rx.from_records(records(n_models=5, n_scenes=4, quality_spread=0, phi=0.99))
+    result = of_scores(cube, spread=spread, n_samples=2048).squeeze("task")
+    scores = plain_j_min(cube, *other_protocols(cube, 20_000, spread, np.random.default_rng(0)))
+    rank = ranks(rx.summarize(cube).j_min.values.T)[0]
+    kept = (ranks(scores) == rank).mean(axis=0)
+    assert kept.min() < 0.95
+    np.testing.assert_array_equal(result.rank_estimate, rank)
+    np.testing.assert_allclose(result.keeps_rank, kept, atol=0.02)
+    for name, drawn in [("rank", ranks(scores)), ("score", scores)]:
+        low, high = np.quantile(drawn, [0.005, 0.995], axis=0)
+        assert (result[f"{name}_low"] <= low).all() and (result[f"{name}_high"] >= high).all()
+        reach = 1 if name == "rank" else 0.1
+        assert (result[f"{name}_low"] >= drawn.min(axis=0) - reach).all()
+        assert (result[f"{name}_high"] <= drawn.max(axis=0) + reach).all()
+
+
+def test_tied_models_share_a_rank_under_every_protocol():
+    values = np.random.default_rng(0).uniform(0.4, 0.6, (30, 2, 3))
+    result = of_scores(by_hand([values * 0.9, values, values[::-1]]))
+    for name in ("rank_estimate", "rank_low", "rank_high"):
+        assert list(result[name]) == [3, 1, 1]
+    assert (result.keeps_rank == 1).all()
+
+
+def test_ranks_are_those_of_compare():
+    values = np.full((4, 20, 2, 1), 0.5) * np.reshape([1.0, 0.98, 1.2, 0.8], (4, 1, 1, 1))
+    # The second model leads only by skipping the hardest scene; the third is a partial entry.
+    values[:, 0], values[1, 0], values[2, 5:] = 0.01, np.nan, np.nan
+    cube = by_hand(values)
+    result = of_scores(cube, windows={"a": (2, 0)})
+    np.testing.assert_allclose(result.score, rx.summarize(cube).j_min)
+    assert result.score[1] > result.score[0]
+    np.testing.assert_array_equal(rx.compare(cube, rng=0).rank_estimate, [1, 2, np.nan, 3])
+    for name in ("rank_estimate", "rank_low", "rank_high", "window_rank"):
+        np.testing.assert_array_equal(result[name], [1, 2, np.nan, 3])
+    np.testing.assert_array_equal(result.keeps_rank, [1, 1, np.nan, 1])
+    assert "19 scenes" in result.notes[0].item() and "Left out" in result.notes[2].item()
+    assert of_scores(cube, min_coverage=0).rank_estimate[2] == 1
+
+
+@pytest.mark.parametrize(
+    ("read", "windows"),
+    [
+        (small_cube, {"rmse": (0.5, 0.6), "delta1": (0.78, 0.7)}),
+        (two_tasks, {"absrel": (0.1, 0.16)}),
+        (
+            lambda **o: rx.from_records(records(n_metrics=7), metrics=["rmse", "metric7"], **o),
+            {"metric7": (-5, 5)},
+        ),
+    ],
+    ids=["clipping", "two tasks", "first bounds"],
+)
+def test_given_windows_equal_reading_under_them(read, windows):
+    result, again = of_scores(read(), windows=windows), read(bounds=windows)
+    assert result.window_score.notnull().any()
+    np.testing.assert_allclose(result.window_score, rx.summarize(again).j_min, rtol=1e-12)
+    np.testing.assert_array_equal(result.window_rank, rx.compare(again, rng=0).rank_estimate)
+
+
+def test_each_task_hangs_on_its_own_choices():
+    cube = two_tasks()
+    result = of_scores(cube, n_samples=1024)
+    for task, foreign in [("depth", "worst[tgm]"), ("pose", "worst[rmse]")]:
+        own = result.sel(task=task, model=["model-01", "model-02"])
+        alone = of_scores(cube.sel(task=task, model=own.model), n_samples=1024)
+        assert (own.total_order.sel(factor=foreign) == 0).all()
+        shared = own.total_order.sel(factor=alone.factor)
+        np.testing.assert_allclose(shared, alone.total_order, atol=0.03)
+
+
+def test_unavailable_runs_are_nan_with_a_reason_and_stop_no_other():
+    cube = small_cube()
+    broken = cube.where((cube.model != "model-02") | (cube.phase != "clean"))
+    result = of_scores(broken)
+    lost = result.sel(model="model-02")
+    assert "no values for phase 'clean'" in lost.notes.item()
+    assert all(lost[name].isnull().all() for name in lost.drop_vars(["notes", "parameter_value"]))
+    others = ["model-01", "model-03"]
+    xr.testing.assert_allclose(result.sel(model=others), of_scores(cube.sel(model=others)))
+
+
+def test_a_collinear_run_keeps_its_jedi(real_cube):
+    cube = real_cube("dysts").sel(task="fine", model=["TCNModel", "FFT"])
+    result = of_scores(cube)
+    assert list(result.phi.isnull()) == [True, False] and "collinear" in result.notes[0].item()
+    assert result[["gain", "keeps_rank", *INDICES]].notnull().to_dataarray().all()
+
+
+@pytest.mark.parametrize("statistic", ["phi", "phi_paired"])
+def test_no_protocol_moves_phi(statistic):
+    cube = small_cube()
+    result = of_scores(cube, statistic=statistic)
+    np.testing.assert_allclose(result.score, rx.summarize(cube)[statistic])
+    assert (result.keeps_rank == 1).all() and result.notes.str.contains("zero variance").all()
+    assert result[INDICES].isnull().to_dataarray().all()
+
+
+def test_a_paired_phi_that_fails_alone_has_a_reason():
+    scenes = np.random.default_rng(0).uniform(size=(1, 9, 1, 2))
+    result = of_scores(by_hand(scenes + np.array([[0], [0.1]])), statistic="phi_paired")
+    assert result.score.isnull() and "changes between phases" in result.notes.item()
+
+
+def test_any_layout_of_a_cube_gives_the_same_answers():
+    cube = two_tasks()
+    copy, expected = cube.copy(deep=True), of_scores(cube)
+    xr.testing.assert_identical(cube, copy)
+    xr.testing.assert_identical(of_scores(cube.chunk(model=1, scene=5)), expected)
+    backwards = of_scores(cube.transpose(*cube.dims[::-1]))
+    xr.testing.assert_identical(backwards.transpose(*expected.dims), expected)
+    seeds = of_scores(cube.expand_dims(seed=[1, 2]))
+    xr.testing.assert_allclose(seeds.sel(seed=2, drop=True), expected)
+    one = of_scores(cube.sel(model="model-02"))
+    xr.testing.assert_allclose(one.total_order, expected.total_order.sel(model="model-02"))
+    assert list(one.rank_estimate) == [1, 1]
+
+
+def test_every_scheduler_gives_the_same_numbers():
+    distributed = pytest.importorskip("distributed")
+    cube = rx.from_records(records(n_scenes=400), metrics=["rmse", "delta1"])
+    expected = of_scores(cube, n_samples=1300)
+    with dask.config.set(scheduler="synchronous"):
+        xr.testing.assert_identical(of_scores(cube, n_samples=1300), expected)
+    options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
+        xr.testing.assert_identical(of_scores(cube, n_samples=1300), expected)
+
+
+def test_the_recorded_seed_repeats_a_result_from_an_archive(tmp_path):
+    cube, windows = two_tasks(), {"rmse": (0, 1)}
+    result = of_scores(cube, windows=windows, rng=None)
+    rx.save(result, tmp_path / "scores.nc")
+    loaded = rx.load(tmp_path / "scores.nc")
+    xr.testing.assert_identical(loaded, of_scores(cube, windows=windows, rng=loaded.attrs["seed"]))
+    assert sensitivity.report(loaded) == sensitivity.report(result)
+    assert not of_scores(cube).total_order.equals(result.total_order)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"spread": 20}, "spread must be"),
+        ({"spread": 0.5}, "below 0.5"),
+        ({"n_samples": 1}, "n_samples"),
+        ({"windows": {"rsme": (0, 1)}}, "Did you mean 'rmse'"),
+        ({"windows": {"rmse": 1}}, "two different numbers"),
+        ({"windows": {"rmse": (1, 1)}}, "two different numbers"),
+        ({"windows": {"rmse": (0, np.inf)}}, "finite"),
+        ({"windows": {"rmse": (2, 0)}}, "Give best first"),
+        ({"windows": [("rmse", 0, 1)]}, "dict"),
+        ({"windows": {"rmse": (0, 1)}, "statistic": "phi"}, "no effect on phi"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(rx.RpxError, match=message):
+        of_scores(small_cube(), **options)
+
+
+def test_what_is_no_cube_is_refused():
+    with pytest.raises(rx.RpxError, match="DataArray"):
+        of_scores(records())
+    with pytest.raises(rx.RpxError, match=r"'factor'\. Rename"):
+        of_scores(small_cube().rename(model="factor"))

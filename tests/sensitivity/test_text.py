@@ -1,0 +1,132 @@
+import re
+
+import numpy as np
+import pytest
+import xarray as xr
+from rich.cells import cell_len
+from scipy import stats
+
+import rpx_xr as rx
+from rpx_xr.sensitivity import (
+    Model,
+    conditional_expectation,
+    expectation,
+    from_cube,
+    local,
+    of_scores,
+    report,
+    sobol,
+    table,
+)
+from tests.sensitivity.cubes import by_hand, records, small_cube, two_tasks
+
+QUICK = {"n_samples": 32, "n_resamples": 50, "rng": 0}
+LINEAR = Model(
+    lambda x, y, a, b: a * x + b * y,
+    inputs={"x": stats.norm(1, 1), "y": stats.norm(1, 1)},
+    parameters={"a": 1.0, "b": 3.0},
+)
+
+
+def rows(text, start):
+    return [re.split(r"  +", line) for line in text.split("\n") if line.startswith(f"{start}  ")]
+
+
+def test_a_table_of_scores_has_each_runs_answers():
+    result = of_scores(two_tasks(), **QUICK)
+    frame = table(result)
+    assert len(frame) == 5 and list(frame)[:4] == ["model", "task", "statistic", "score"]
+    for _, row in frame.iterrows():
+        run = result.sel(model=row.model, task=row.task)
+        assert (row.score, row.keeps_rank) == (run.score, run.keeps_rank)
+        assert row.hangs_on == run.total_order.idxmax()
+        for prefix in ("", "phi_"):
+            phase, metric = row[f"{prefix}improve_phase"], row[f"{prefix}improve_metric"]
+            gains = run[f"{prefix}gain"]
+            assert gains.sel(phase=phase, metric=metric) == gains.max() == row[f"{prefix}top_gain"]
+            assert row[f"{prefix}gain[{phase},{metric}]"] == gains.max()
+
+
+def test_the_report_answers_four_questions(real_cube):
+    result = of_scores(real_cube("gift_eval"), windows={"mase": (0, 2)}, **QUICK)
+    text, run = report(result), table(result).set_index("model").loc["PatchTST"]
+    stability, improvement, leaderboard = rows(text, "PatchTST")
+    assert stability[1:4] == [f"{run.score:.4f}", "8", f"{int(100 * run.keeps_rank)}%"]
+    assert stability[4:6] == [f"{run.rank_low:.0f}-{run.rank_high:.0f}", run.hangs_on]
+    assert improvement[1:4] == ["mase in long", f"{run.top_gain:+.5f}", "crps in short"]
+    assert leaderboard[1:] == [f"{run.window_score:.4f}", "9", f"{run.score:.4f}", "8"]
+    assert "Leaderboard with mase 0 → 2\n" in text and max(map(cell_len, text.split("\n"))) <= 80
+
+
+def test_the_report_of_phi_has_no_protocols():
+    text = report(of_scores(small_cube(), statistic="phi", **QUICK))
+    assert [row[2] for row in rows(text, "model-01")] == ["1"]
+    assert "hangs on" not in text and "zero variance" not in text
+
+
+def test_notes_name_their_runs_and_absent_runs_are_left_out():
+    cube = two_tasks()
+    text = report(
+        of_scores(cube.where((cube.model != "model-02") | (cube.phase != "clean")), **QUICK)
+    )
+    assert "model-02 / depth: No scene is complete" in text
+    assert "model-03" not in text.split("(task pose)", 1)[1]
+
+
+def test_a_score_of_zero_has_nothing_to_improve():
+    text = report(of_scores(by_hand(np.full((1, 2, 1, 1), -9), model=["lost"]), **QUICK))
+    assert rows(text, "lost")[1] == ["lost", "none helps", "n/a"] and "zero variance" in text
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda cube: cube.isel(model=0, task=0),
+        lambda cube: cube.isel(model=0, task=0, drop=True),
+        lambda cube: cube.isel(phase=0, metric=0),
+        lambda cube: cube.drop_vars(["model", "task", "phase", "metric"]),
+        lambda cube: cube.rename(model="checkpoint"),
+    ],
+)
+def test_any_selection_is_reported(select):
+    cube = select(small_cube())
+    result = of_scores(cube, **QUICK)
+    expected = np.ravel(rx.jedi(cube).j_min)
+    np.testing.assert_allclose(table(result).score, expected)
+    assert all(f"{score:.4f}" in report(result) for score in expected)
+
+
+def test_labels_stay_text_within_80_columns():
+    names = {"model-01": "[red]a\x1b[2J\nb", "model-02": "模型" * 40, "model-03": "x" * 90}
+    text = report(of_scores(rx.from_records(records().replace({"model": names})), **QUICK))
+    assert r"[red]a\x1b[2J\nb" in text and "\x1b" not in text and "…" not in text
+    assert max(map(cell_len, text.split("\n"))) <= 80
+
+
+def test_long_names_get_a_table_for_each_score():
+    metric = "bbox_center_in_gt_accuracy"
+    cube = rx.from_records(records().rename(columns={"delta1": metric}), metrics=[metric])
+    _, for_j_min, for_phi = rows(report(of_scores(cube, **QUICK)), "model-01")
+    assert for_j_min[1].startswith(f"{metric} in ") and for_phi[1].startswith(f"{metric} in ")
+
+
+def test_reports_of_any_model_put_the_largest_first():
+    indices, slopes = report(sobol(LINEAR, rng=0)), report(local(LINEAR, rng=0))
+    assert re.search(r"^y +0\.90\d \[.*\n^x +0\.10\d \[", indices, re.MULTILINE)
+    assert re.search(r"^b +3 +1 +0\.75\n^a +1 +1 +0\.25$", slopes, re.MULTILINE)
+    assert report(expectation(LINEAR, rng=0)).split()[-1] == "4"
+    scenarios = conditional_expectation(LINEAR, {"x": [1, 2], "y": 5})
+    assert report(scenarios).split()[-4:] == ["1", "2", "5", "17"]
+
+
+def test_a_long_report_is_cut_and_the_table_is_whole():
+    result = local(from_cube(two_tasks()))
+    assert len(table(result)) == 5 * result.sizes["parameter"]
+    text = report(result, max_rows=6)
+    assert text.count("model-0") == 5 and f"{len(table(result)) - 5} more rows" in text
+
+
+@pytest.mark.parametrize("function", [report, table])
+def test_other_objects_are_refused(function):
+    with pytest.raises(rx.RpxError, match="Expected a result"):
+        function(xr.Dataset())
