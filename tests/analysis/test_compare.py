@@ -212,11 +212,11 @@ def test_the_same_gap_in_every_scene_takes_the_sign_test(n):
     assert ours["rank_high"][0] == (1 if p <= 0.05 else 2)
 
 
-@pytest.mark.parametrize("n", [2, 3, 4, 5])
-def test_a_handful_of_scenes_gives_no_false_certainty(n):
-    """Eight models that are equal in distribution, on 200 boards."""
-    cube = scoring(np.zeros((8, n))).expand_dims(seed=200)
-    cube = cube + np.random.default_rng(n).normal(0.5, 0.05, size=(200, 8, n, 1, 1))
+@pytest.mark.parametrize(("models", "n"), [(8, 2), (8, 3), (8, 4), (8, 5), (40, 10)])
+def test_a_handful_of_scenes_gives_no_false_certainty(models, n):
+    """Models that are equal in distribution, on 200 boards."""
+    cube = scoring(np.zeros((models, n))).expand_dims(seed=200)
+    cube = cube + np.random.default_rng(n).normal(0.5, 0.05, size=(200, models, n, 1, 1))
     assert (compare(cube)["p_adjusted"] <= 0.05).any(["model", "other"]).mean().item() <= 0.09
 
 
