@@ -21,6 +21,7 @@ _ERRORS = {
     25.0: ["silog"],
     45.0: ["normal_mae"],
 }
+ERRORS = frozenset({"id_sw"}.union(*_ERRORS.values()))
 _FRACTIONS = [
     *["delta1", "delta2", "delta3", *_by_range("delta1")],
     *["fscore_5cm", "normal_acc1125", "boundary_f1", "tcc", "tmc"],

@@ -90,7 +90,7 @@ class MetricSpec:
 
     @property
     def unit_limit(self) -> float | None:
-        """The value past which one is clearly beyond a theoretical best, if there is such a best."""
+        """The value past which one is clearly beyond the best, if that is theoretical."""
         if not self.theoretical or self.best is None or self.worst is None:
             return None
         return self.best + UNIT_SLACK * (self.best - self.worst)

@@ -115,8 +115,8 @@ class Protocol:
             if not isinstance(entry, Task):
                 entry = values.table(f"task {name!r}", entry, _keys(Task))
                 with values.within(f"task {name!r}"):
-                    vector = parse_vector(entry.get("metrics", ()), self.metrics)
-                    entry = Task(**entry | {"metrics": vector})
+                    vector = parse_vector(entry.pop("metrics", ()), self.metrics)
+                    entry = Task(metrics=vector, **entry)
             tasks[values.label("A task's name", name)] = entry
         values.check_distinct("tasks", (name for task in tasks.values() for name in task.aliases))
         return FrozenDict(tasks)

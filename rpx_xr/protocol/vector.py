@@ -44,7 +44,7 @@ def amend(spec: MetricSpec, changes: Mapping[str, Any]) -> MetricSpec:
     return replace(spec, **implied | dict(changes))
 
 
-def parse_bounds(bounds: object) -> dict[str, dict[str, float]]:
+def parse_bounds(bounds: object) -> dict[str, dict[str, Any]]:
     """The `bounds` option, as a table of changes for each metric."""
     changes = {}
     for name, window in values.table("bounds", bounds).items():
@@ -63,8 +63,11 @@ def _spec(name: object, entry: object, inherited: Mapping[str, MetricSpec]) -> M
     changes = values.table(f"metric {text!r}", entry, METRIC_KEYS)
     base = inherited.get(values.fold(text)) or find_metric(text)
     if base is None:
-        return MetricSpec(text, **{"best": None, "worst": None} | changes)
+        base = MetricSpec(text, best=None, worst=None)
     if changes.keys() >= set(METRIC_KEYS):
         # A complete table, as `to_dict` writes it, owes nothing to the catalogue.
         return MetricSpec(text, **changes)
+    if "best" in changes and values.fold(text) == values.fold(base.name):
+        # Who defines the window also spells the name: mAP, say.
+        changes["name"] = text
     return amend(base, changes)

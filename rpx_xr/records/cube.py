@@ -48,7 +48,7 @@ def build_cube(groups: Groups, parts: list[TaskPart], *, shards: bool) -> "xr.Da
         cells, first, cell = np.unique(flat, return_index=True, return_inverse=True)
         if not shards:
             _check_one_source(groups, part, part.members[first][cell])
-        metrics = [metric_at[spec.name] for spec in part.rules.metrics]
+        metrics = np.array([metric_at[spec.name] for spec in part.rules.metrics])
         values.reshape(-1, sizes["metric"])[np.ix_(cells, metrics)] = _means(groups, part, cell)
         in_task[task, scene] = True
 

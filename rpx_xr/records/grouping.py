@@ -14,7 +14,7 @@ from rpx_xr.records.layout import ABLATION, Layout
 from rpx_xr.records.limits import MAX_PHASES, check_cube_size
 from rpx_xr.records.numbers import FINITE, NumberReader
 from rpx_xr.records.source import Batch, Source
-from rpx_xr.records.text import as_strings
+from rpx_xr.records.text import as_label, as_strings
 
 LABELS = (*ROLES, ABLATION)
 # Before spellings and aliases are resolved, only a count far past the limit is surely wrong.
@@ -82,7 +82,7 @@ def _group_batch(
 
     labels = {}
     for role, sources in roles.items():
-        texts = [as_strings(groups[f"label:{key}"]).str.strip_chars() for key in sources]
+        texts = [as_label(groups[f"label:{key}"]) for key in sources]
         labels[role] = pl.coalesce(*(pl.when(text != "").then(text) for text in texts), pl.lit(""))
     finite = {f"state:{key}": pl.lit(FINITE, pl.UInt8) for key in metrics}
     finite = {name: state for name, state in finite.items() if name not in keys}
@@ -90,7 +90,7 @@ def _group_batch(
 
 
 def _groupable(column: pl.Series) -> pl.Series:
-    return column if column.dtype.is_numeric() else as_strings(column)
+    return column if column.dtype.is_numeric() or column.dtype.is_temporal() else as_strings(column)
 
 
 def _by_key(source: Source, batch: Batch, layout: Layout) -> dict[str, pl.Series]:

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rpx_xr.errors import RpxError
+from rpx_xr.protocol.protocol import ROLES
+from rpx_xr.protocol.values import fold, within
 from rpx_xr.records.grouping import LABELS
 from rpx_xr.records.layout import Layout
+from rpx_xr.records.limits import MAX_LABEL_LENGTH
 from rpx_xr.records.numbers import ABSENT, EMPTY, NumberReader
 from rpx_xr.records.source import Record, Source
-from rpx_xr.records.text import as_strings
+from rpx_xr.records.text import as_label
 
 Index = NDArray[np.intp]
 _UNNAMED = {"model": "custom", "task": "unspecified"}
@@ -35,6 +39,9 @@ class Totals(NamedTuple):
     sum: NDArray[np.float64]
     min: NDArray[np.float64]
     max: NDArray[np.float64]
+
+    def take(self, which: NDArray[Any]) -> "Totals":
+        return Totals._make(array[which] for array in self)
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ class Groups:
             for role in ("model", "task", "scene"):
                 own = [column for name, column in named if name in roles[role]]
                 if len(own) == 1 and hit.any():
-                    labels = as_strings(own[0]).str.strip_chars().fill_null("")
+                    labels = as_label(own[0]).fill_null("")
                     hit &= labels.is_in(["", self.labels[role].of(group)]).to_numpy()
             if hit.any():
                 place, fields = batch.record(int(hit.argmax()))
@@ -104,7 +111,44 @@ def collect_groups(
         frame[name].to_numpy().astype(np.intp) for name in ("source", "row", "count")
     )
     labels = {role: _encode(frame[role], _UNNAMED.get(role, "")) for role in LABELS}
-    return Groups(sources, layout, source, row, count, labels, columns)
+    groups = Groups(sources, layout, source, row, count, labels, columns)
+    for role in ROLES:
+        _check_labels(groups, role, frame[role])
+    _check_no_header(groups)
+    return groups
+
+
+def _check_labels(groups: Groups, role: str, labels: pl.Series) -> None:
+    lengths = labels.str.len_chars().to_numpy()
+    if (lengths > MAX_LABEL_LENGTH).any():
+        raise RpxError(
+            f"{groups.record(int(lengths.argmax())).place}: the {role} has {lengths.max():,} "
+            f"characters, above the limit of {MAX_LABEL_LENGTH:,} for a label. Shorten it."
+        )
+    empty = lengths == 0
+    if role in _UNNAMED:
+        # Among named rows, one without a name is a merged cell or a gap, not a run of its own.
+        empty &= np.isin(groups.source, groups.source[~empty])
+    if role in ("scene", "phase", *_UNNAMED) and empty.any():
+        record = groups.record(int(empty.argmax()))
+        with within(record.place):
+            groups.layout.check_header(list(record.fields))
+        column = [*groups.layout.roles(record.fields)[role], role][0]
+        raise RpxError(
+            f"{record.place}, column {column!r}: the {role} is empty. Give every row its {role}, "
+            "also under merged cells; remove rows of totals or notes."
+        )
+
+
+def _check_no_header(groups: Groups) -> None:
+    """The readers drop a header that is repeated exactly, so one that is left has changed."""
+    phases = groups.labels["phase"]
+    for code, name in enumerate(phases.names):
+        if fold(name) == groups.layout.named.get("phase", "phase"):
+            raise RpxError(
+                f"{groups.record(int((phases.codes == code).argmax())).place}: this is a second "
+                "header, with other columns than the first. Give each table as its own file."
+            )
 
 
 def _encode(column: pl.Series, unnamed: str) -> Labels:

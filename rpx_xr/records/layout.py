@@ -39,6 +39,9 @@ class Layout:
     def wants(self, name: object) -> bool:
         return self.key(name) in self.keys
 
+    def is_metric(self, name: object) -> bool:
+        return self.key(name) in self.metrics
+
     def roles(self, header: Iterable[object]) -> dict[str, list[str]]:
         """The keys of the columns that fill each role. A row's label is its first that is set."""
         header = list(header)

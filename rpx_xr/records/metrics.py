@@ -1,6 +1,7 @@
 """A task's metrics, the columns that hold them, and the rows whose values are usable."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def metric_totals(groups: Groups, members: Index, spec: MetricSpec) -> Totals:
     totals = Totals(np.full(len(members), ABSENT, dtype=np.uint8), nothing, nothing, nothing)
     keys = metric_keys(groups, spec)
     for key in keys:
-        column = Totals(*(array[members] for array in groups.columns[key]))
+        column = groups.columns[key].take(members)
         clash = (totals.state == FINITE) & (column.state == FINITE) & (totals.sum != column.sum)
         if clash.any():
             raise RpxError(
@@ -64,9 +65,7 @@ def metric_totals(groups: Groups, members: Index, spec: MetricSpec) -> Totals:
                 f"both stand for the metric {spec.name!r}, and differ. Remove or rename one."
             )
         take = np.isin(totals.state, (EMPTY, ABSENT)) & (column.state != ABSENT)
-        totals = Totals(
-            *(np.where(take, new, old) for new, old in zip(column, totals, strict=True))
-        )
+        totals = Totals._make(map(partial(np.where, take), column, totals))
     return totals
 
 
@@ -98,7 +97,7 @@ def usable_rows(
     refused = states == NOT_A_NUMBER if drop else states != FINITE
     usable = (states == FINITE).all(axis=1)
     if refused.any():
-        at, metric = np.unravel_index(refused.argmax(), refused.shape)
+        at, metric = divmod(int(refused.argmax()), len(vector))
         count = int(groups.count[members[refused.any(axis=1)]].sum())
         raise _bad_value(groups, members[at], vector[metric], int(states[at, metric]), count)
     if len(members) and not usable.any():

@@ -17,7 +17,7 @@ _RECORD_SUFFIXES = (*DELIMITED_SUFFIXES, *LINES_SUFFIXES, ".json", ".parquet", "
 # The same run several times, the most telling first: result.json names the run and has each frame.
 _RUNNER_RECORDS = ("result.json", "cells.parquet", "cells.jsonl", "per_sample_metrics.parquet")
 # What else the runner leaves beside them.
-_RUNNER_EXTRAS = ("run_config.json", "run_metadata.json", "predictions.jsonl", "synthetic_inputs")
+_RUNNER_EXTRAS = ("run_config.json", "run_metadata.json", "predictions.jsonl", "summary.md")
 
 PathLike = str | os.PathLike[str]
 
@@ -54,6 +54,11 @@ def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
                 files.append(match)
     if not files:
         raise RpxError("paths is empty. Name at least one file, glob or folder.")
+    if repeats := [file for file in files if _repeats_run(file, found)]:
+        raise RpxError(
+            f"{repeats[0]} holds the same run as another of the runner's files beside it, which "
+            "would put each cell in two files; they are not shards. Give one, or the folder."
+        )
     return files
 
 
@@ -81,7 +86,7 @@ def _glob(pattern: Path) -> list[Path]:
             raise RpxError(f"No file matches {str(pattern)!r}. Check the pattern and the folder.")
         hint = nearest(rest.parts[0], (entry.name for entry in root.glob("*")))
         raise RpxError(f"{pattern}: there is no such file or folder.{hint}")
-    files = _without_repeats([match for match in matches if not match.is_dir()])
+    files = [match for match in matches if not match.is_dir()]
     files += [file for match in matches if match.is_dir() for file in _walk(match)]
     return _without_repeats(files) or _folder(matches[0])
 
@@ -114,26 +119,30 @@ def _walk(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(filter(_is_content, folders))
         files = [here / name for name in sorted(filter(_is_content, names))]
         files = [file for file in files if record_suffix(file) in _RECORD_SUFFIXES]
-        rowless = [file for file in files if _is_rowless_json(file)]
-        skipped += rowless
-        yield from _without_repeats([file for file in files if file not in rowless])
+        for file in _without_repeats(files):
+            if _has_no_records(file):
+                skipped.append(file)
+            else:
+                yield file
     if skipped:
-        warnings.warn(f"Skipped JSON files without rows: {listing(skipped)}.", stacklevel=2)
+        warnings.warn(f"Skipped files that hold no records: {listing(skipped)}.", stacklevel=2)
 
 
 def _is_content(name: str) -> bool:
-    """Not hidden, not a spreadsheet's lock file, and not one of the runner's other outputs."""
-    return not name.startswith((".", "~$", "__MACOSX")) and name not in _RUNNER_EXTRAS
+    """Not hidden, not a spreadsheet's lock file, and not the inputs of the runner's samples."""
+    return not name.startswith((".", "~$", "__MACOSX")) and name != "synthetic_inputs"
 
 
-def _is_rowless_json(file: Path) -> bool:
-    """Whether it is one JSON object without the runner's rows: settings, say, or a report."""
-    if file.suffix.lower() != ".json":
-        return False
+def _has_no_records(file: Path) -> bool:
+    """Whether it is one of our own tables of results, or JSON of settings or of a report."""
     try:
         with file.open("rb") as stream:
-            if not stream.read(4096).lstrip().startswith(b"{"):
-                return False
+            head = stream.read(4096).lstrip()
+        if file.suffix.lower() == ".csv":
+            header = set(head.partition(b"\n")[0].strip().split(b","))
+            return {b"phi", b"j_min"} <= header and b"phase" not in header
+        if file.suffix.lower() != ".json" or not head.startswith(b"{"):
+            return False
         content = file.read_bytes()
         return b'"per_sample"' not in content and "phase" not in json.loads(content)
     except (OSError, ValueError, RecursionError):
@@ -142,12 +151,18 @@ def _is_rowless_json(file: Path) -> bool:
 
 def _without_repeats(files: list[Path]) -> list[Path]:
     """Keep one of the runner's files from each folder, and none of its other outputs."""
-    present = set(files)
+    present = {file.resolve() for file in files}
+    return [
+        file
+        for file in files
+        if not _repeats_run(file, present)
+        and not (file.name in _RUNNER_EXTRAS and file.with_name(_RUNNER_RECORDS[0]).exists())
+    ]
 
-    def repeats(file: Path) -> bool:
-        if file.name not in _RUNNER_RECORDS:
-            return file.name in _RUNNER_EXTRAS and (file.parent / _RUNNER_RECORDS[0]).exists()
-        better = _RUNNER_RECORDS[: _RUNNER_RECORDS.index(file.name)]
-        return any(file.with_name(name) in present for name in better)
 
-    return [file for file in files if not repeats(file)]
+def _repeats_run(file: Path, present: set[Path]) -> bool:
+    """Whether a more telling one of the runner's files is present beside it."""
+    if file.name not in _RUNNER_RECORDS:
+        return False
+    better = _RUNNER_RECORDS[: _RUNNER_RECORDS.index(file.name)]
+    return any(file.with_name(name).resolve() in present for name in better)

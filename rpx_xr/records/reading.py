@@ -14,6 +14,7 @@ from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.progress import progress
 from rpx_xr.protocol import MetricSpec, Protocol
+from rpx_xr.protocol.values import within
 from rpx_xr.provenance import to_json
 from rpx_xr.records.cube import build_cube
 from rpx_xr.records.grouping import group_rows, no_rows
@@ -132,10 +133,8 @@ def _read_groups(sources: list[Source], sizes: list[int], request: Request) -> G
     for at in np.setdiff1d(np.arange(len(sources)), groups.source):
         # Only empty rows, or rows of JSON with none of our keys.
         record = sources[at].record(request.layout, 0)
-        try:
+        with within(record.place):
             request.layout.check_header(list(record.fields))
-        except RpxError as error:
-            raise RpxError(f"{record.place}: {error}") from None
         raise no_rows(sources[at])
     _check_named_columns(groups, seen, request)
     return groups

@@ -40,6 +40,10 @@ class Unreadable(RpxError):
         self.place, self.problem = place, problem
 
 
+def empty_file() -> RpxError:
+    return RpxError("the file is empty. It needs a row for each scene and phase.")
+
+
 @dataclass(frozen=True)
 class Source:
     """A file or a table in memory. It is read once, and again only to locate an error."""

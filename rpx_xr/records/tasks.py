@@ -34,7 +34,6 @@ class TaskPart:
 
 def split_tasks(groups: Groups, request: Request) -> tuple[list[TaskPart], Index]:
     """The tasks that have rows to use, and each group's fate."""
-    _check_labelled(groups)
     tasks = groups.labels["task"]
     if len(tasks.names) > MAX_TASKS:
         raise RpxError(
@@ -51,7 +50,9 @@ def split_tasks(groups: Groups, request: Request) -> tuple[list[TaskPart], Index
     _check_amendments_used(request, parts)
     parts = [part for part in parts if len(part.members)]
     if not parts:
-        ignored = {groups.labels["phase"].of(at) for at in np.flatnonzero(fate == IGNORED_PHASE)}
+        ignored = set(
+            map(groups.labels["phase"].of, np.flatnonzero(fate == IGNORED_PHASE).tolist())
+        )
         causes = [f"has an ignored phase ({listing(sorted(ignored))})"] if ignored else []
         if (fate == ABLATED).any():
             causes.append(f"is an ablation ({request.protocol.ablation_column} is above 0)")
@@ -79,7 +80,7 @@ def _task_part(
     usable = usable_rows(groups, members, vector, totals, drop=request.drops_missing)
     fate[members[~usable]] = MISSING
     members, phase = members[usable], phase[usable]
-    totals = [Totals(*(array[usable] for array in column)) for column in totals]
+    totals = [column.take(usable) for column in totals]
     for spec, column in zip(vector, totals, strict=True):
         check_units(groups, members, spec, column)
 
@@ -95,21 +96,6 @@ def _task_part(
         ),
     )
     return TaskPart(name, rules, members, phase, totals)
-
-
-def _check_labelled(groups: Groups) -> None:
-    for role in ("scene", "phase"):
-        labels = groups.labels[role]
-        if labels.names[0] == "":
-            record = groups.record(int((labels.codes == 0).argmax()))
-            try:
-                groups.layout.check_header(list(record.fields))
-            except RpxError as error:
-                raise RpxError(f"{record.place}: {error}") from None
-            raise RpxError(
-                f"{record.place}, column {groups.layout.roles(record.fields)[role][0]!r}: the "
-                f"{role} is empty. Give every row its {role}; remove rows of totals or notes."
-            )
 
 
 def _ablated(groups: Groups, request: Request) -> np.ndarray:

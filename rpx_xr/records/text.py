@@ -1,5 +1,6 @@
 """Values of any type as the text that a CSV file would hold for them."""
 
+import datetime
 import enum
 import sys
 from collections.abc import Sequence
@@ -9,14 +10,26 @@ import polars as pl
 
 from rpx_xr.protocol.values import whole_number
 
+_SPELT_BY_PYTHON = (pl.Object, pl.Binary, pl.Duration, pl.Datetime)
+MIDNIGHT = " 00:00:00"
+
 
 def as_strings(column: pl.Series) -> pl.Series:
     """A column as text. A whole float has no ".0", since a gap turns integers into floats."""
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+    if column.dtype.is_nested() or column.dtype in _SPELT_BY_PYTHON:
         return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)
     return column.cast(pl.String)
+
+
+def as_label(column: pl.Series) -> pl.Series:
+    """Text without the differences that do not show: outer spaces, and how accents are coded."""
+    if column.dtype.is_float():
+        # Polars and Python spell small numbers differently. Going by text keeps a float32 short.
+        floats = as_strings(column).cast(pl.Float64)
+        column = pl.Series(list(map(as_text, floats)), dtype=pl.String)
+    return as_strings(column).str.strip_chars().str.normalize("NFC")
 
 
 def to_column(name: str, entries: Sequence[object]) -> pl.Series:
@@ -51,4 +64,6 @@ def as_text(entry: object) -> str | None:
     pandas = sys.modules.get("pandas")
     if pandas and (entry is pandas.NA or entry is pandas.NaT):
         return None
+    if isinstance(entry, datetime.datetime):
+        return str(entry).removesuffix(MIDNIGHT)
     return str(entry)

@@ -5,7 +5,8 @@ import warnings
 import numpy as np
 
 from rpx_xr.errors import RpxError
-from rpx_xr.protocol import MetricSpec, find_metric
+from rpx_xr.protocol import UNIT_SLACK, MetricSpec, find_metric
+from rpx_xr.protocol.catalogue import ERRORS
 from rpx_xr.records import spelling
 from rpx_xr.records.groups import Groups, Index, Totals
 from rpx_xr.records.metrics import field_of, metric_keys
@@ -23,6 +24,13 @@ def check_units(groups: Groups, members: Index, spec: MetricSpec, totals: Totals
 
     with np.errstate(over="ignore"):
         distance = (spec.best - extremes) / (spec.best - spec.worst)
+    if spec.name in ERRORS and spec.best == 0 and distance.min() < -UNIT_SLACK:
+        warnings.warn(
+            f"Found {spec.name!r} of {extremes[distance.argmin()]:g} in "
+            f"{groups.run_name(members[distance.argmin()])}, though this error cannot be negative, "
+            f"and it counts as excellent. If it marks a failure, empty it and use {spelling.DROP}.",
+            stacklevel=2,
+        )
     suspects = [(distance > _FAR_WINDOWS, "lies far beyond the worst value")]
     if max(spec.best, spec.worst) == 100 and spec.direction == "higher":
         fractions = (totals.min >= 0) & (totals.max <= 1) & (totals.max.max() > 0)
@@ -49,9 +57,7 @@ def _ceiling(spec: MetricSpec) -> MetricSpec | None:
     if known is None or not known.theoretical or known.direction != spec.direction:
         return None
     assert known.best is not None and known.worst is not None and spec.best is not None
-    return (
-        known if min(known.best, known.worst) < spec.best < max(known.best, known.worst) else None
-    )
+    return known if 0 < (spec.best - known.worst) / (known.best - known.worst) <= 1 else None
 
 
 def _refuse_beyond_best(

@@ -7,7 +7,8 @@ field, so a block that it cannot vouch for goes to Python's `csv`, which reads i
 import csv
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,10 +18,11 @@ from rpx_xr.errors import RpxError
 from rpx_xr.records.layout import Layout
 from rpx_xr.records.limits import MAX_LINE_BYTES
 from rpx_xr.records.readers.blocks import Block, count_byte, decode, too_long
-from rpx_xr.records.readers.header import HEADER_SEARCH_LINES, find_header
+from rpx_xr.records.readers.header import HEADER_SEARCH_LINES, find_header, without_headers
 from rpx_xr.records.source import Batch, Record, Unreadable
 
 _SEPARATORS = ",;\t|"
+_HEADER_LINES = 20
 
 
 class _OpenQuote(Unreadable):
@@ -29,9 +31,12 @@ class _OpenQuote(Unreadable):
 
 @dataclass(frozen=True)
 class _Table:
+    """`width` is each row's number of fields. Trailing separators may set it off the header's."""
+
     separator: str
     header: list[str]
     positions: list[int]
+    width: int
 
 
 def read_delimited(blocks: Iterator[Block], layout: Layout) -> Iterator[Batch]:
@@ -51,7 +56,7 @@ def read_delimited(blocks: Iterator[Block], layout: Layout) -> Iterator[Batch]:
             )
             continue
         record = partial(_record, block, table)
-        yield Batch(frame, record, block.share, comma_is_decimal=table.separator == ";")
+        yield Batch(without_headers(frame), record, block.share, table.separator == ";")
         if (more := next(blocks, None)) is None:
             return
         block = more
@@ -59,28 +64,43 @@ def read_delimited(blocks: Iterator[Block], layout: Layout) -> Iterator[Batch]:
 
 def _split_header(block: Block, layout: Layout) -> tuple[_Table, Block]:
     """The table that the header describes, and the rest of the block."""
-    stream = io.BytesIO(block.data)
-    lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
+    lines = list(itertools.islice(io.BytesIO(block.data), HEADER_SEARCH_LINES))
+
+    def row_at(start: int, separator: str) -> tuple[int, list[str]]:
+        """The index of the line after a row, and its fields. A quoted field may span lines."""
+        texts = (decode(line).replace("\r", "") for line in lines[start : start + _HEADER_LINES])
+        reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+        try:
+            fields = next(reader, [])
+        except csv.Error:  # A field of over 128 kB.
+            fields = []
+        return start + reader.line_num, fields
 
     def candidates() -> Iterator[tuple[tuple[int, str], list[str]]]:
-        for at, line in enumerate(lines):
-            text = decode(line).rstrip("\r\n").replace("\r", " ")[: csv.field_size_limit()]
-            for separator in _SEPARATORS:
-                reader = csv.reader([text], delimiter=separator, skipinitialspace=True)
-                yield (at, separator), next(reader, [])
+        for start, separator in itertools.product(range(len(lines)), _SEPARATORS):
+            end, fields = row_at(start, separator)
+            yield (end, separator), fields
 
-    (at, separator), header = find_header(candidates(), layout)
+    (end, separator), header = find_header(candidates(), layout)
     try:
-        table = _Table(separator, header, layout.select(header))
+        positions = layout.select(header)
     except RpxError as error:
-        raise Unreadable(f"line {at + 1}", str(error)) from None
-    body = block.data[sum(map(len, lines[: at + 1])) :]
-    return table, Block(body, at + 2, block.n_lines - at - 1, block.share)
+        raise Unreadable(f"line {end}", str(error)) from None
+    rows = (row_at(start, separator)[1] for start in range(end, len(lines)))
+    first = next((row for row in rows if not _blank(row)), header)
+    trailing = _blank(header[len(first) :] + first[len(header) :])
+    table = _Table(separator, header, positions, len(first if trailing else header))
+    body = block.data[sum(map(len, lines[:end])) :]
+    return table, Block(body, end + 1, block.n_lines - end, block.share)
+
+
+def _blank(fields: list[str]) -> bool:
+    return not "".join(fields).strip()
 
 
 def _parse_regular(block: Block, table: _Table) -> pl.DataFrame | None:
-    """The block's columns, if each of its lines is a row with the header's number of fields."""
-    data, width = block.data, len(table.header)
+    """The block's columns, if each of its lines is empty or a row of the table's width."""
+    data = block.data
     quoted = b'"' in data
     if quoted and f'{table.separator} "'.encode() in data:
         return None
@@ -89,11 +109,12 @@ def _parse_regular(block: Block, table: _Table) -> pl.DataFrame | None:
             data,
             has_header=False,
             separator=table.separator,
-            schema={str(at): pl.String for at in range(width)},
+            schema={str(at): pl.String for at in range(table.width)},
         )
     except pl.exceptions.PolarsError:
         return None
-    if frame.height != block.n_lines:
+    surplus = frame.get_columns()[len(table.header) :]
+    if frame.height != block.n_lines or any(column.count() for column in surplus):
         return None
     if frame[:, -1].has_nulls():
         # A short row leaves its last field null too. No row is long, so the total tells.
@@ -101,39 +122,39 @@ def _parse_regular(block: Block, table: _Table) -> pl.DataFrame | None:
         if quoted:
             inside = pl.all().str.count_matches(table.separator, literal=True).sum()
             separators -= sum(frame.select(inside).row(0))
-        blank = data.endswith((b"\n\n", b"\n\r\n"))
-        if separators != (frame.height - blank) * (width - 1):
+        n_empty = (pl.read_lines(data).to_series() == "").sum()
+        if separators != (frame.height - n_empty) * (table.width - 1):
             return None
     return pl.DataFrame({table.header[at]: frame[:, at] for at in table.positions})
 
 
 def _parse_irregular(block: Block, table: _Table) -> pl.DataFrame:
-    width = len(table.header)
-    # Separators at the end of the header make columns that a row need not have.
-    named = max(at + 1 for at, name in enumerate(table.header) if name.strip())
     rows = []
     for line, fields in _rows(block, table):
-        if not named <= len(fields) <= width:
-            if "".join(fields).strip():
+        if len(fields) != table.width or not _blank(fields[len(table.header) :]):
+            if not _blank(fields) and fields != table.header:
                 raise Unreadable(f"line {line}", _ragged(fields, table, block, line))
-            fields = [""] * width
+            fields = [""] * table.width
         rows.append([fields[at] for at in table.positions])
     schema = {table.header[at]: pl.String for at in table.positions}
     return pl.DataFrame(rows, schema=schema, orient="row")
 
 
 def _ragged(fields: list[str], table: _Table, block: Block, line: int) -> str:
-    if len(fields) > len(table.header):
+    if len(fields) >= table.width:
         remedy = f"Put quotes around any value that holds {table.separator!r}."
     elif line == block.line + block.n_lines - 1 and block.share >= 1:
         remedy = "The file looks cut off: write it again, or remove this line."
     else:
         remedy = "Give it a field for each column, or remove it."
     count = f"{len(fields)} field{'s' * (len(fields) != 1)}"
-    return f"the row is ragged: it has {count}, and the header has {len(table.header)}. {remedy}"
+    expected = f"the header has {len(table.header)}"
+    if len(fields) != table.width != len(table.header):
+        expected += f" and the first row {table.width}"
+    return f"the row is ragged: it has {count}, where {expected}. {remedy}"
 
 
-def _rows(block: Block, table: _Table) -> Iterator[tuple[int, list[str]]]:
+def _rows(block: Block, table: _Table) -> Generator[tuple[int, list[str]], None, None]:
     """Each row's first line and fields."""
     text = io.StringIO(decode(block.data), newline="\n")
     reader = csv.reader(text, delimiter=table.separator, skipinitialspace=True, strict=True)
@@ -151,13 +172,14 @@ def _rows(block: Block, table: _Table) -> Iterator[tuple[int, list[str]]]:
             ) from None
         raise Unreadable(
             f"line {line}",
-            f'the row is not valid CSV ({error}). Quote whole fields, and write a quote in one as "".',
+            f"the row is not valid CSV ({error}). Quote whole fields, and double any quote inside.",
         ) from None
     finally:
         csv.field_size_limit(previous_limit)
 
 
 def _record(block: Block, table: _Table, row: int) -> Record:
-    line, fields = next(itertools.islice(_rows(block, table), row, None))
+    with closing(_rows(block, table)) as rows:
+        line, fields = next(itertools.islice(rows, row, None))
     padded = itertools.chain(fields, itertools.repeat(""))
     return Record(f"line {line}", dict(zip(table.header, padded, strict=False)))

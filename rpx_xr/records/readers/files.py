@@ -26,7 +26,7 @@ from rpx_xr.records.readers.json_document import read_json_document
 from rpx_xr.records.readers.json_lines import read_json_lines
 from rpx_xr.records.readers.parquet import read_parquet
 from rpx_xr.records.readers.workbook import read_workbook
-from rpx_xr.records.source import Batch, Source
+from rpx_xr.records.source import Batch, Source, empty_file
 
 _GZIP, _PARQUET, _ZIP = b"\x1f\x8b", b"PAR1", b"PK\x03\x04"
 _HEAD_BYTES = 2**20
@@ -75,16 +75,16 @@ def _read(file: Path, suffix: str, layout: Layout) -> Iterator[Batch]:
     try:
         with file.open("rb") as raw:
             magic = raw.peek(4)
-            if not magic:
-                raise RpxError("the file is empty. It needs a row for each scene and phase.")
-            if magic.startswith(_PARQUET) or suffix in (".parquet", ".pq"):
+            if magic.startswith(_PARQUET) or (magic and suffix in (".parquet", ".pq")):
                 yield from read_parquet(file, layout)
                 return
-            if magic.startswith(_ZIP) or suffix in (".xlsx", ".xls"):
+            if magic.startswith(_ZIP) or (magic and suffix == ".xlsx"):
                 yield from read_workbook(file, layout)
                 return
             stream = gzip.GzipFile(fileobj=raw) if magic.startswith(_GZIP) else raw
             head = stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+            if not head:
+                raise empty_file()
             stream.seek(0)
             size = file.stat().st_size
             blocks = read_blocks(stream, lambda: raw.tell() / size)
@@ -106,7 +106,7 @@ def _is_json(head: bytes, suffix: str) -> bool:
 
 def _is_json_lines(head: bytes, suffix: str) -> bool:
     """Either suffix gets used for either kind, so the first line decides."""
-    line = head.partition(b"\n")[0].strip()
+    line, _, rest = map(bytes.strip, head.partition(b"\n"))
     if line.startswith(b"[") or b'"per_sample"' in line or line == b"{":
         return False
-    return suffix in LINES_SUFFIXES or line.endswith(b"}")
+    return suffix in LINES_SUFFIXES or (line.endswith(b"}") and bool(rest))

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from rpx_xr.errors import RpxError
+import polars as pl
+
 from rpx_xr.records.layout import Layout
+from rpx_xr.records.source import empty_file
 
 HEADER_SEARCH_LINES = 1000
 
@@ -24,5 +26,16 @@ def find_header(
         if score > best:
             closest, best = fields, score
     if not closest:
-        raise RpxError("the file is empty. It needs a row for each scene and phase.")
+        raise empty_file()
     raise layout.header_error(closest)
+
+
+def without_headers(frame: pl.DataFrame) -> pl.DataFrame:
+    """Empty the rows that repeat the header, as where files were joined end to end."""
+    repeated = pl.repeat(True, frame.height, eager=True)
+    for column in reversed(frame.get_columns()):
+        # A byte-order mark may lead the line.
+        repeated &= column.str.strip_prefix("\ufeff").eq_missing(column.name)
+        if not repeated.any():
+            return frame
+    return frame.select(pl.when(~repeated).then(pl.all()).name.keep())

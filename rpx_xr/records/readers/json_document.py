@@ -12,13 +12,12 @@ from rpx_xr.records.readers.memory import read_dicts
 from rpx_xr.records.source import Batch, Unreadable
 
 ROWS_KEY = "per_sample"
+_CONTAINERS = frozenset({list, dict})
 
 
 def read_json_document(data: bytes, layout: Layout) -> Iterator[Batch]:
     text = decode(data)
     del data
-    if not text.strip():
-        raise RpxError("the file is empty. It needs a row for each scene and phase.")
     content = JsonParser(layout).parse(text)
     del text
     shared = {}
@@ -37,8 +36,16 @@ def no_list_of_rows(content: object) -> RpxError:
     return RpxError(
         f"it has no rows: it is neither a list of records nor an object with one under "
         f"{ROWS_KEY!r}.{keys} Φ needs a row for each scene and phase, not averages; the runner "
-        "writes none for T5 and T6."
+        'writes none for T5 and T6. From pandas, write JSON with orient="records".'
     )
+
+
+def _too_deep(value: object) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        members = (item.values() if type(item) is dict else item for item in level)
+        level = [member for items in members for member in items if type(member) in _CONTAINERS]
+    return bool(level)
 
 
 class JsonParser:
@@ -51,7 +58,10 @@ class JsonParser:
     def parse(self, text: str, line: int | None = None) -> Any:
         """The value in `text`, which is the whole file or else its line with this number."""
         try:
-            return self._decode(text)
+            value = self._decode(text)
+            if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _too_deep(value):
+                raise RecursionError
+            return value
         except json.JSONDecodeError as error:
             cut_off = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
             remedy = "It looks cut off: write it again." if cut_off else "Correct it there."
