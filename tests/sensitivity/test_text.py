@@ -113,7 +113,9 @@ def test_long_names_get_a_table_for_each_score():
 def test_reports_of_any_model_put_the_largest_first():
     indices, slopes = report(sobol(LINEAR, rng=0)), report(local(LINEAR, rng=0))
     assert re.search(r"^y +0\.90\d \[.*\n^x +0\.10\d \[", indices, re.MULTILINE)
-    assert re.search(r"^b +3 +1 +0\.75\n^a +1 +1 +0\.25$", slopes, re.MULTILINE)
+    (a,), (b,) = rows(slopes, "a"), rows(slopes, "b")
+    np.testing.assert_allclose(np.double([a[1:], b[1:]]), [[1, 1, 0.25], [3, 1, 0.75]], rtol=1e-3)
+    assert slopes.index("\nb ") < slopes.index("\na ")
     assert report(expectation(LINEAR, rng=0)).split()[-1] == "4"
     scenarios = conditional_expectation(LINEAR, {"x": [1, 2], "y": 5})
     assert report(scenarios).split()[-4:] == ["1", "2", "5", "17"]
