@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from rpx_xr.analysis.notes import count
 from rpx_xr.report.columns import Row, name_of
-from rpx_xr.report.results import Results
+from rpx_xr.report.results import Results, sentences
 
 # A run's name, and a sentence about it.
 Note = tuple[str, str]
@@ -64,8 +64,7 @@ class Remarks:
         return [
             (name_of(row, dims), sentence)
             for row in rows
-            for notes in groups
-            for sentence in notes[row["_place"]].splitlines()
+            for sentence in sentences(notes[row["_place"]] for notes in groups)
         ]
 
 

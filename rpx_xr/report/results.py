@@ -1,7 +1,7 @@
 """Whatever a user passes as `results`, in the one shape that every report reads."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -39,6 +39,11 @@ def table(results: object) -> pd.DataFrame:
         the notes, as far as `results` holds them. Numbers that are unavailable are NaN.
     """
     return Results.of(results).runs.reset_index(drop=True)
+
+
+def sentences(notes: Iterable[str]) -> list[str]:
+    """The lines of one run's notes from several groups, which may give the same reason."""
+    return list(dict.fromkeys(line for note in notes for line in note.splitlines()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,8 +152,7 @@ class Results:
         columns = {dim: self.labels[dim][at[dim]] for dim in self.run_dims}
         runs = pd.DataFrame(columns | self._scores() | self._details() | self._ranks())
         runs["notes"] = [
-            "\n".join(dict.fromkeys(line for note in notes for line in note.splitlines()))
-            for notes in zip(*map(self.notes, self.groups), strict=True)
+            "\n".join(sentences(notes)) for notes in zip(*map(self.notes, self.groups), strict=True)
         ]
         by = [runs[name] for name in ("j_min", "jedi", "phi") if name in runs]
         keys = [-score for score in by] + ([runs["rank_estimate"]] if self.comparison else [])
@@ -188,7 +192,7 @@ class Results:
             columns |= {name.replace("ci_", "difference_"): at for name, at in against.items()}
         return columns
 
-    def _columns(self, group: xr.Dataset | None, names: Any) -> dict[str, np.ndarray]:
+    def _columns(self, group: xr.Dataset | None, names: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: self.flat(group[name]) for name in names if group and name in group}
 
     def _absent(self, runs: pd.DataFrame) -> np.ndarray:

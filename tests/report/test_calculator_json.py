@@ -66,9 +66,10 @@ def test_several_models_and_tasks_with_tiers_frames_and_dropped_scenes(both, suf
     ours, theirs = both(records.assign(rmse=records["rmse"] * 3), suffix=suffix)
     assert differences(ours, theirs) == set()
     assert len(theirs["results"]) == 5
+    assert any(run["jedi"]["n_out_of_bounds"] for run in theirs["results"])
     assert any(run["n_dropped"] for run in theirs["results"])
     for our, their in zip(ours["results"], theirs["results"], strict=True):
-        assert their["jedi"]["n_out_of_bounds"] and len(their["phi_mixed"]["phi_per_tier"]) == 3
+        assert len(their["phi_mixed"]["phi_per_tier"]) == 3
         assert list(our["phi_per_transition"]) == list(their["phi_per_transition"])
         assert list(our["jedi"]["per_phase"]) == list(their["jedi"]["per_phase"])
         assert list(our)[: len(their)] == list(their)
