@@ -90,6 +90,7 @@ def test_the_seed_decides_the_records():
     assert not rx.simulate(rng=1).equals(rx.simulate(rng=2))
 
 
+@pytest.mark.filterwarnings("ignore:Found .* cannot be negative")
 @pytest.mark.parametrize("phi", [0.2, 0.1, 0.02, 1e-300])
 @pytest.mark.parametrize("n_phases", [3, 6])
 def test_a_strong_effect_is_simulated_truly_or_refused(phi, n_phases):
