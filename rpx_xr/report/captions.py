@@ -19,11 +19,6 @@ METHODS = {
 P_BEST = "P(best) is the share of resamples won."
 
 
-def caption(results: Results, task: Any = None) -> str:
-    """What a reader needs to reproduce one task's table."""
-    return joined(*(sentence(results, task) for sentence in (protocol, intervals, test, ranks)))
-
-
 def joined(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 

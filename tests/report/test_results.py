@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import rpx_xr as rx
-from rpx_xr.report import SUFFIXES, captions, terminal
+from rpx_xr.report import SUFFIXES, captions, paper, terminal
 from rpx_xr.report.results import Results
 
 QUICK = {"n_resamples": 50, "rng": 0}
@@ -126,18 +126,19 @@ def test_the_caption_states_what_was_used_not_what_was_read(sweep):
     cube = sweep["cube"]["value"].sel(metric=["rmse", "absrel"], phase=["clean", "clutter"])
     cube = cube.assign_coords(worst=cube["worst"] * 2)
     options = {"confidence_level": 0.9, "method": "bca", "floor": 0.01, "n_resamples": 60}
-    caption = captions.caption(Results.of(rx.analyze(cube, rng=7, **options)), "T2")
-    assert caption.startswith(
+    _, second = paper.tables(Results.of(rx.analyze(cube, rng=7, **options)))
+    assert (
         "Protocol rpx: phases clutter, clean; metrics (best → worst) absrel 0 → 1, rmse 0 → 4; "
         "JEDI floor 0.01. 90% intervals from 60 resamples of scenes (seed 7): BCa method."
-    )
+    ) in second.caption
 
 
 def test_the_caption_names_clusters_only_where_a_task_has_them(analyzed):
     records = rx.simulate(n_models=2, n_scenes=40, n_clusters=10, n_metrics=2, rng=0)
     both = pd.concat([records.assign(task="a"), records.assign(task="b", cluster="")])
     results = Results.of(analyzed(both, metrics=["absrel", "rmse"]))
-    assert "resamples of clusters (" in captions.caption(results, "a")
-    assert "on cluster means)" in captions.caption(results, "a")
-    assert "cluster" not in captions.caption(results, "b")
-    assert "clusters where a task has them" in captions.caption(results)
+    a, b = paper.tables(results)
+    assert "resamples of clusters (" in a.caption
+    assert "on cluster means)" in a.caption
+    assert "cluster" not in b.caption
+    assert "clusters where a task has them" in captions.intervals(results)
