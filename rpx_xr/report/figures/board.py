@@ -10,13 +10,14 @@ import pandas as pd
 import xarray as xr
 
 from rpx_xr.errors import RpxError, check_count, listing, nearest
+from rpx_xr.report.columns import UNNAMED_TASK, name_of
 from rpx_xr.report.figures.canvas import Canvas
 from rpx_xr.report.figures.text import NAME_WIDTH, shortened
 from rpx_xr.report.formatting import title
+from rpx_xr.report.remarks import listed
 from rpx_xr.report.results import Results
 
 TOP = 150
-UNNAMED_TASK = "unspecified"
 Labels = Any  # one label, several, or None for all
 
 
@@ -47,8 +48,7 @@ def chosen(runs: pd.DataFrame, wanted: Mapping[str, Labels]) -> pd.DataFrame:
 def run_names(runs: pd.DataFrame, dims: Sequence[str]) -> list[str]:
     """Each run's model, with whichever other labels tell the runs of a task apart."""
     own = [dim for dim in dims if dim == "model" or (dim != "task" and runs[dim].nunique() > 1)]
-    parts = [[f"{v}" if dim == "model" else f"{dim} {v}" for v in runs[dim]] for dim in own]
-    return [", ".join(each) for each in zip(*parts, strict=True)] or ["run"] * len(runs)
+    return [name_of(row, own) for row in runs[own].to_dict("records")] or ["run"] * len(runs)
 
 
 def about_task(task: Any) -> list[str]:
@@ -56,9 +56,7 @@ def about_task(task: Any) -> list[str]:
 
 
 def some(names: Iterable[str], limit: int = 6) -> str:
-    names = list(names)
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+    return listed(list(names), limit)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,16 +34,18 @@ class Column(Figure):
     """A figure one column wide, whose height follows what is drawn on it."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"figsize": (COLUMN_WIDTH / 72, 3), "layout": "constrained"})
+        options.update(figsize=(COLUMN_WIDTH / 72, 3), layout="constrained")
+        super().__init__(**options)
 
 
-def series_style(number: int, size: float = 3.5) -> dict[str, Any]:
+def series_style(number: int, size: float = 3.5, **changes: Any) -> dict[str, Any]:
     return {
         "color": COLOURS[number % len(COLOURS)],
         "marker": MARKERS[number % len(MARKERS)],
         "markersize": size,
         "markeredgewidth": 0.7,
         "linestyle": "none",
+        **changes,
     }
 
 
@@ -103,8 +106,14 @@ class Canvas:
         self.row_font, self.row_step = _fitting(pitch)
         if self.row_step > 1:
             self.notes.append(f"One row in {self.row_step} is named.")
-        ticks = range(0, len(labels), self.row_step)
-        shown = labels[:: self.row_step]
+        # A heading is never skipped, or its rows would pass for those of the one before.
+        ticks = self.named_rows = [
+            row
+            for start, end in pairwise([*(headings or [0]), len(labels) + self.row_step])
+            for row in range(start, max(end - self.row_step, start) + 1, self.row_step)
+            if row < len(labels)
+        ]
+        shown = [labels[row] for row in ticks]
         self.ax.set_yticks(ticks, shown, **literal(*shown, size=self.row_font))
         self.ax.tick_params(axis="y", left=False)
         for tick, label in zip(ticks, self.ax.get_yticklabels(), strict=True):
@@ -120,6 +129,8 @@ class Canvas:
     def remark(self, y: Sequence[float] | np.ndarray, texts: Sequence[str]) -> None:
         """Words in place of the marks of the rows at `y`."""
         for place, text in zip(y, texts, strict=True):
+            if place not in self.named_rows:
+                continue
             self.ax.text(
                 0.02,
                 place,
@@ -159,7 +170,7 @@ class Canvas:
         self.ax.grid(False)
         self.ax.spines[:].set_visible(False)
         self._columns(columns)
-        pad = {"pad": 3 / self.height} if self.column else {}
+        pad: Any = {"pad": 3 / self.height} if self.column else {}
         bar = self.ax.figure.colorbar(mesh, location="top", aspect=30, extend=extend, **pad)
         bar.set_label(wrapped(label, self.room, FONT_SIZE), **literal(label))
         bar.ax.tick_params(labelsize=SMALL, width=0.5, length=2, pad=1)
@@ -172,6 +183,8 @@ class Canvas:
         pitch, longest = self.room / len(labels), max(map(width, labels))
         level = longest + 3 <= pitch or longest < width("0000")
         size, step = (FONT_SIZE, math.ceil((longest + 4) / pitch)) if level else _fitting(pitch)
+        if step > 1 and not level:
+            self.notes.append(f"One column in {step} is named.")
         shown = labels[::step]
         self.ax.set_xticks(
             range(0, len(labels), step),

@@ -43,7 +43,7 @@ class Picture:
 
     def render(self, format: str, dpi: int = 300) -> bytes:
         with matplotlib.rc_context(_SETTINGS), io.BytesIO() as file:
-            figure = Column()
+            figure = Column(dpi=dpi)
             self.draw(ax=figure.add_subplot())
             # Laid out here, since savefig would draw it all one more time to do so.
             ConstrainedLayoutEngine().execute(figure)
@@ -65,13 +65,13 @@ def of_results(results: Results, task: Any, top: int = TOP) -> Iterator[Picture]
 
     if has("phi", "j_min"):
         yield picture("robustness", robustness)
-    if has("phi_paired", "j_min"):
-        yield picture("robustness-paired", robustness, statistic="phi_paired")
     if has("rank_estimate") and runs["rank_estimate"].count() > 1:
         yield picture("leaderboard", leaderboard, top=top)
         yield picture("differences", differences, top=top)
     if "jedi_phase" in summary and has("j_min"):
         yield picture("jedi-by-phase", jedi_by_phase, top=top)
+    if has("phi_paired", "j_min"):
+        yield picture("robustness-paired", robustness, statistic="phi_paired")
     if (
         "transition_phi" in summary
         and np.isfinite(results.flat(summary["transition_phi"], "transition")[runs.index]).any()

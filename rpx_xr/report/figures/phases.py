@@ -101,10 +101,10 @@ def _draw(
         ],
     )
     if len(names) > len(COLOURS):
-        canvas.cells(values, y, names, title, "viridis", (0, 1))
+        canvas.cells(values, y, names, title, "viridis", (np.nanmin(values), np.nanmax(values)))
         if test:
             row, column = np.nonzero(~hollow)
-            ax.plot(column, y[row], markerfacecolor="white", **series_style(0, 2) | {"color": "k"})
+            ax.plot(column, y[row], markerfacecolor="white", **series_style(0, 2, color="black"))
             canvas.notes.append(f"Dots: {test}")
         return canvas.finish()
 

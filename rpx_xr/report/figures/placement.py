@@ -91,7 +91,7 @@ def place(
         others = points[np.argsort(np.hypot(*(points - point).T))[1 : _NEIGHBOURS + 1]]
         # A name that lies close to another point could be taken for that point's.
         doubtful = _within(spots[:, None] - others, half + 6).any(axis=1)
-        doubt = doubtful * np.where(gaps > 2 * _NEEDS_LEADER, 20, 60)
+        doubt = doubtful * np.where(gaps > 2 * _NEEDS_LEADER, 40, 70)
         on_own_bars = (np.abs(spots - point) < half).any(axis=1)
         # A leader that runs along the point's own bar is lost in it.
         lost = (gaps > _NEEDS_LEADER) & (np.abs(ends - point).min(axis=1) < 1.5)

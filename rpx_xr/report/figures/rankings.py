@@ -51,7 +51,7 @@ def leaderboard(
     ticks = round_ticks(integer=True).tick_values(0, worst)
     ax.set_xticks([1, *(tick for tick in ticks if max(1, 0.15 * worst) < tick <= worst)])
     for place, value in zip(y, rows.column("shared_estimate"), strict=True):
-        if place % canvas.row_step == 0:
+        if place in canvas.named_rows:
             ax.text(
                 1.02,
                 place,
@@ -147,8 +147,8 @@ def _intervals(
 def _pairs(canvas: Canvas, results: Results, rows: Rows, fields: np.ndarray) -> Axes:
     """Rows are numbered within their task, and column n is the model of that task's row n."""
     compared = np.isfinite(rows.column("rank_estimate"))
-    if not compared.any():
-        return canvas.nothing("No model could be compared: see the runs' notes.")
+    if compared.sum() < 2:
+        return canvas.nothing("There are no two models to compare.")
     left_out = np.array(rows.names(), dtype=object)[~compared]
     rows, fields = replace(rows, runs=rows.runs[compared]), fields[:, compared]
     others = results.groups["comparison"].get_index("other")
@@ -178,7 +178,7 @@ def _pairs(canvas: Canvas, results: Results, rows: Rows, fields: np.ndarray) -> 
     dark = np.abs(value[row, column]) > 0.65 * largest
     size = min(2.5, 0.5 * canvas.room / numbers.max())
     for own, colour in ((dark, "white"), (~dark, INK)):
-        style = series_style(0, size) | {"color": colour, "markeredgewidth": 0}
+        style = series_style(0, size, color=colour, markeredgewidth=0)
         canvas.ax.plot(column[own], y[row[own]], rasterized=len(row) > 1000, **style)
     canvas.notes.append(
         f"A dot marks a difference whose {_level(results)}interval excludes 0; the intervals all "

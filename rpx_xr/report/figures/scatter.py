@@ -64,7 +64,11 @@ def robustness(
     else:
         wanted = wanted[drawn]
     _limit(canvas.ax, points[drawn], wanted.sum())
-    PointNames(canvas.ax, points[drawn], {at: names[drawn][at] for at in np.flatnonzero(wanted)})
+    PointNames(
+        canvas.ax,
+        points[drawn],
+        dict(zip(np.flatnonzero(wanted).tolist(), names[drawn][wanted], strict=True)),
+    )
     if len(rows.tasks) > 1:
         tasks = np.array([f" ({name})" for name in shortened(rows.tasks)], dtype=object)
         names = names + tasks[rows.task_numbers]
@@ -138,7 +142,7 @@ def _limit(ax: Axes, points: np.ndarray, n_names: int) -> None:
     ):
         span = max(high - low, 0.01)
         room = span * min(0.05 + 0.007 * n_names, 0.25)
-        limit(
+        limit(  # type: ignore[operator]
             min(low, own.min() - room / 2) - 0.03 * span, max(high, own.max() + room) + 0.03 * span
         )
         axis.set_major_locator(_ScoreTicks(7, steps=[1, 2, 5, 10]))

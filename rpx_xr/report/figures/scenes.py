@@ -40,7 +40,7 @@ def scene_map(
         values, title = cells.values[0, ..., place], shortened([metric])[0]
         higher_is_better = cells.higher_is_better[place]
     canvas, kept = Canvas(ax), np.flatnonzero(cells.kept[0])
-    canvas.notes += [f"{shortened([name], 200)[0]}.", *about_task(task)]
+    canvas.notes += [f"Run: {shortened([name], 200)[0]}.", *about_task(task)]
     if not len(kept):
         return canvas.nothing("The run has no scene with every phase and metric.")
     if np.isnan(values[kept]).all():

@@ -162,7 +162,7 @@ class _View:
 
     def bars(self, canvas: Canvas, pitch: float) -> np.ndarray:
         """Give each factor or parameter its row. Gives their y."""
-        canvas.notes[:0] = [f"{self.rows.names(200)[0]}."] if "model" in self.dims else []
+        canvas.notes[:0] = [f"Model {self.rows.names(200)[0]}."] if "model" in self.dims else []
         self.rows.introduce(canvas)
         canvas.notes += self.notes
         canvas.ax.axvline(0, color=GREY, linewidth=0.5)
@@ -187,7 +187,8 @@ class _View:
 def _output(analysis: str, options: dict[str, Any]) -> str:
     if analysis == "scores":
         return shortened([title(options.get("statistic", "the score"))])[0]
-    name = shortened([title(options.get("output") or "the output")])[0]
+    name = options.get("output") or "value"
+    name = "the output" if name == "value" else shortened([title(name)])[0]
     return {"mean": f"the mean of {name}", "cdf": f"the CDF of {name}"}.get(
         options.get("statistic", ""), name
     )

@@ -52,7 +52,7 @@ def shortened(names: Iterable[object], room: float = NAME_WIDTH) -> list[str]:
     alike: dict[str, list[str]] = {}
     for name in dict.fromkeys(full):
         alike.setdefault(_cut(name, room), []).append(name)
-    short = {}
+    short: dict[str, str] = {}
     for cut, group in alike.items():
         short |= {group[0]: cut} if len(group) == 1 else _told_apart(group, room)
     uses = Counter(short.values())
@@ -113,8 +113,7 @@ def _families(text: str) -> list[str]:
 
 def _covering(characters: str, fonts: Iterable[font_manager.FontEntry]) -> list[str]:
     lacking, found = set(map(ord, characters)), []
-    # Journals' PDF checks take TrueType most readily.
-    for font in sorted(fonts, key=lambda font: (font.fname.endswith(".otf"), font.name)):
+    for font in sorted(fonts, key=lambda font: font.name):
         if lacking and font.style == "normal" and "Last Resort" not in font.name:
             covered = lacking & _characters(font.fname)
             found += [font.name] if covered else []

@@ -10,8 +10,8 @@ import xarray as xr
 
 from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
+from rpx_xr.report.columns import UNNAMED_TASK
 from rpx_xr.report.figures import gallery
-from rpx_xr.report.figures.board import UNNAMED_TASK
 from rpx_xr.report.results import Results
 
 

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+
+import matplotlib
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+import rpx_xr as rx
+from rpx_xr.report.figures import write_figures
+
+
+@pytest.fixture(scope="module")
+def records():
+    return rx.simulate(n_models=2, n_scenes=10, rng=0)
+
+
+@pytest.fixture(scope="module")
+def cube(records):
+    return rx.from_records(records)
+
+
+def test_pdfs_are_fit_for_a_journal_and_repeat(cube, tmp_path):
+    results, before = rx.analyze(cube, rng=0, n_resamples=50), matplotlib.rcParams.copy()
+    paths = write_figures(results, tmp_path / "new" / "folder")
+    assert sorted(paths) == sorted((tmp_path / "new" / "folder").iterdir())
+    assert [path.name.removesuffix("_T1.pdf") for path in paths] == [
+        "robustness",
+        "leaderboard",
+        "differences",
+        "jedi-by-phase",
+        "robustness-paired",
+        "transitions",
+        "scene-map",
+    ]
+    for content in (path.read_bytes() for path in paths):
+        assert b"/FontFile2" in content and b"/Type3" not in content
+    assert matplotlib.rcParams["pdf.fonttype"] == before["pdf.fonttype"] == 3
+    for path in write_figures(results["comparison"], tmp_path):
+        assert path.read_bytes() == (paths[0].parent / path.name).read_bytes()
+
+
+def test_task_labels_give_safe_distinct_names(records, tmp_path):
+    tasks = ["../up", "UP", "up", "///", "é" * 300]
+    cube = rx.from_records(pd.concat([records.assign(task=task) for task in tasks]))
+    paths = write_figures(rx.jedi(cube), tmp_path, format="png")
+    assert sorted(paths) == sorted(tmp_path.iterdir())
+    assert len({path.name.casefold() for path in paths}) == len(tasks)
+    assert imread(paths[0]).shape[1] == 1020
+
+
+def test_sensitivity_figures(cube, tmp_path):
+    scores = rx.sensitivity.of_scores(cube, n_samples=16, n_resamples=50, rng=0)
+    names = [path.name for path in write_figures(scores, tmp_path)]
+    assert names == ["sobol_T1.pdf", "elasticities_T1.pdf"]
+
+
+def test_a_refusal_leaves_the_old_figures(cube, tmp_path):
+    old = tmp_path / "robustness_T1.pdf"
+    old.write_text("old")
+    (tmp_path / "transitions_T1.pdf").mkdir()
+    summary = rx.summarize(cube)
+    with pytest.raises(rx.RpxError, match="it is a folder"):
+        write_figures(summary, tmp_path)
+    with pytest.raises(rx.RpxError, match="not a folder"):
+        write_figures(summary, old)
+    with pytest.raises(rx.RpxError, match="format must be"):
+        write_figures(summary, tmp_path, format="jpg")
+    assert old.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_writing_needs_no_pyplot(tmp_path):
+    program = """
+import sys, rpx_xr as rx
+from rpx_xr.report.figures import write_figures
+assert write_figures(rx.jedi(rx.from_records(rx.simulate(rng=0))), sys.argv[1])
+assert "matplotlib.pyplot" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
