@@ -79,6 +79,12 @@ def test_records_beside_an_archive_give_the_one_read():
     xr.testing.assert_identical(grown, rx.read(["board.csv", "new.csv"]))
 
 
+def test_earlier_models_keep_their_intervals():
+    grown = rx.read([board(), csv("new.csv", NEW[NEW.scene != NEW.scene.min()])])
+    before, after = (rx.bootstrap(c, n_resamples=50, rng=0) for c in (rx.read("board.nc"), grown))
+    xr.testing.assert_allclose(after.sel(model=before.model), before, rtol=1e-10)
+
+
 def test_archives_join_each_other():
     board(NEW, "other.nc")
     assert_same_cube(rx.read([board(), "other.nc"]), rx.from_records(RECORDS))
@@ -286,8 +292,8 @@ def test_an_output_never_overwrites_records(paths, output):
         Path(link).symlink_to("runs/a.csv")
     Path("hard.json").hardlink_to("runs/a.csv")
     with pytest.raises(rx.RpxError, match="would overwrite the records"):
-        check(paths, output)
-    check(paths, csv("table.csv", NEW))
+        check_outputs(paths, ["elsewhere.html", output], None)
+    check_outputs(paths, [csv("table.csv", NEW)], None)
 
 
 def test_an_input_archive_may_be_overwritten_with_all_that_it_holds():

@@ -1,6 +1,6 @@
 """The public `read`, which joins records files and archives, and the guard on its outputs."""
 
-from rpx_xr.inputs.outputs import check_outputs
-from rpx_xr.inputs.reading import read
+import lazy_loader
 
-__all__ = ["check_outputs", "read"]
+# Loading on first use lets records be read before xarray is imported.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -16,13 +16,10 @@ from rpx_xr.protocol.protocol import ROLES, parse_columns
 from rpx_xr.protocol.values import fold, table, within
 from rpx_xr.provenance import to_json
 from rpx_xr.records.combine import combine_named, protocol_of
+from rpx_xr.records.combine.parts import recorded
 from rpx_xr.records.layout import Layout, column_key
 
 NEEDS_RECORDS = "Leave the option out, or read the records that the archive was made from."
-
-
-def is_archive(path: Path) -> bool:
-    return path.suffix.lower() in (".nc", ".nc4")
 
 
 def stored_cube(path: Path) -> xr.DataArray:
@@ -82,9 +79,10 @@ def reread(
         wanted = given or own
         # These names cannot be taken for a metric's.
         columns = {str(dim): f"{dim} of the cell" for dim in cube.dims[:-1]}
-        cells = cube.reset_coords(drop=True).to_dataset("metric").to_dataframe().dropna(how="all")
+        cells = cube.reset_coords(drop=True).to_dataset("metric")
+        cells = cells.assign(phase_order=cube["phase_order"].variable).to_dataframe()
         # A protocol that declares no phases takes them as they first appear.
-        cells = cells.join(cube["phase_order"].to_series()).sort_values("phase_order")
+        cells = cells.dropna(how="all", subset=cube["metric"].values).sort_values("phase_order")
         result = records.from_records(
             cells.rename_axis(index=columns).reset_index(),
             protocol=replace(wanted, columns=columns, ablation_column=None),
@@ -138,8 +136,8 @@ def _check_no_rows_needed(
 
 
 def _recorded_protocol(cube: xr.DataArray) -> Protocol:
-    text = cube.attrs.get("protocol")
-    return Protocol.from_dict(json.loads(text)) if text else Protocol.rpx()
+    content = recorded("the archive", cube.attrs, "protocol", dict)
+    return Protocol.from_dict(content) if content else Protocol.rpx()
 
 
 def _split_columns(columns: object) -> tuple[dict[str, str], dict[str, Any]]:

@@ -9,7 +9,8 @@ import xarray as xr
 from rpx_xr import records
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.files import PathLike, as_path
-from rpx_xr.inputs.archived import is_archive, stored_cube
+from rpx_xr.inputs.archived import stored_cube
+from rpx_xr.inputs.reading import is_archive
 from rpx_xr.records.combine import combine_named
 
 
@@ -42,11 +43,12 @@ def check_outputs(
 def _check_bystander(output: Path, cube: xr.DataArray | None) -> None:
     """An archive that is not an input is replaced, unless it looks meant to be one."""
     try:
-        old = combine_named([(str(output), stored_cube(output))], replace=False)
+        old = _whole(stored_cube(output))
     except RpxError:
         # Whatever it is, it is no leaderboard that could have been an input.
         return
     if cube is not None:
+        cube = _whole(cube)
         is_other_benchmark = not set(old["scene"].values) & set(cube["scene"].values)
         if is_other_benchmark or set(_sources(old)[:2]) & set(_sources(cube)):
             return
@@ -57,9 +59,14 @@ def _check_bystander(output: Path, cube: xr.DataArray | None) -> None:
         )
 
 
+def _whole(cube: xr.DataArray) -> xr.DataArray:
+    """A selection or a hand-built cube, with every dimension and coordinate."""
+    return combine_named([("the cube", cube)], replace=False)
+
+
 def _sources(cube: xr.DataArray) -> list[str]:
     """The path and the digest of each file that the cube was read from, in turn."""
-    inputs = json.loads(cube.attrs.get("inputs", "[]"))
+    inputs = json.loads(cube.attrs["inputs"])
     return [entry[key] for entry in inputs if entry["path"] for key in ("path", "sha256")]
 
 
@@ -67,7 +74,7 @@ def _lost(old: xr.DataArray, new: xr.DataArray | None) -> str:
     """What `old` holds and `new` does not, in words; "" if there is nothing."""
     if new is None:
         return "all its runs, since these results hold no cube"
-    before, after = (combine_named([("the cube", cube)], replace=False) for cube in (old, new))
+    before, after = _whole(old), _whole(new)
     for kind, dim in (("runs", "model"), ("metrics", "metric"), ("phases", "phase")):
         if lost := _pairs(before, dim) - _pairs(after, dim):
             return f"its {kind} {listing((f'{x} on {task}' for x, task in sorted(lost)), 5)}"

@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-import xarray as xr
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rpx_xr import records
 from rpx_xr.errors import RpxError
 from rpx_xr.files import PathLike
-from rpx_xr.inputs import archived
 from rpx_xr.protocol import MetricSpec, Protocol, load_protocol
 from rpx_xr.protocol.values import within
-from rpx_xr.records.combine import combine_named
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def is_archive(path: Path) -> bool:
+    return path.suffix.lower() in (".nc", ".nc4")
 
 
 def read(
@@ -26,7 +30,7 @@ def read(
     missing: str = "raise",
     shards: bool = False,
     replace: bool = False,
-) -> xr.DataArray:
+) -> "xr.DataArray":
     """The cube of cell means (model, task, scene, phase, metric) from records, archives or both.
 
     Records beside an archive are read under the archive's protocol, so they need no options.
@@ -60,12 +64,15 @@ def read(
     if replace not in (True, False):
         raise RpxError(f"replace must be True or False, not {replace!r}.")
     files = records.expand_paths(paths)
-    archives = list(filter(archived.is_archive, files))
+    archives = list(filter(is_archive, files))
     tables = [file for file in files if file not in archives]
     rules: dict[str, Any] = {"metrics": metrics, "phases": phases, "bounds": bounds}
     options: dict[str, Any] = rules | {"columns": columns, "missing": missing, "shards": shards}
     if not archives:
         return records.read_files(tables, protocol=protocol, **options)
+
+    from rpx_xr.inputs import archived
+    from rpx_xr.records.combine import combine_named
 
     protocol = None if protocol is None else load_protocol(protocol)
     named = [(str(file), archived.stored_cube(file)) for file in archives]

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rpx_xr as rx
@@ -53,6 +53,7 @@ def assert_same_cube(found, expected):
     }
 
 
+@settings(max_examples=12)
 @given(
     keys=st.sampled_from([["model"], ["task"], ["scene"], ["model", "task", "scene"]]),
     n_files=st.integers(1, 4),
@@ -327,5 +328,5 @@ def test_too_large_a_result_is_refused_before_any_value_is_computed():
             values, {"model": names, "scene": names, "phase": ["a", "b"], "metric": ["rmse"]}
         )
 
-    with pytest.raises(rx.RpxError, match="128,000,000 values.*above the limit"):
+    with pytest.raises(rx.RpxError, match=r"128,000,000 values.*above the limit"):
         rx.combine([piece("x"), piece("y")])

@@ -27,12 +27,12 @@ def merge_scoring(parts: list[Part], axes: Axes, in_use: np.ndarray) -> Coordina
         catalogued = np.array([getattr(spec, name, default) for spec in specs], float)
         start = xr.Variable(RULE_DIMS[name], np.where(in_use, catalogued, np.nan))
         # Whether a best is theoretical changes no score.
-        coords[name] = _overlay(name, uses, axes, start, None if name == "theoretical" else remedy)
+        coords[name] = _overlay(name, uses, start, None if name == "theoretical" else remedy)
     coords["theoretical"] = coords["theoretical"] == 1
     for name in ("jedi_floor", "condition_warning", "condition_limit"):
         default = getattr(Protocol, name.removeprefix("jedi_"))
         start = xr.Variable("task", np.full(len(axes["task"]), default))
-        coords[name] = _overlay(name, dict.fromkeys(parts, True), axes, start, remedy)
+        coords[name] = _overlay(name, dict.fromkeys(parts, True), start, remedy)
     return coords
 
 
@@ -48,7 +48,7 @@ def merge_scenes(emptied: Mapping[Part, np.ndarray], axes: Axes) -> tuple[Coordi
         listed = (
             part.coords["scene_in_task"].values == 1 if "scene_in_task" in part.coords else False
         )
-        place = part.place(axes, BY_SCENE)
+        place = part.place(BY_SCENE)
         in_task[place] |= (listed | part.has_cells(*BY_SCENE)) & ~lost
         left_behind[place] |= lost
 
@@ -58,9 +58,9 @@ def merge_scenes(emptied: Mapping[Part, np.ndarray], axes: Axes) -> tuple[Coordi
         name = f"scene_{role}"
         merged = xr.Variable(BY_SCENE, np.full(shape, "", object))
         # What a replaced run said of a scene stands only if no other run says anything.
-        merged = _overlay(name, emptied, axes, merged, None)
+        merged = _overlay(name, emptied, merged, None)
         remedy = f"A scene has one {role} in a task. Correct the records."
-        merged = _overlay(name, {p: ~lost for p, lost in emptied.items()}, axes, merged, remedy)
+        merged = _overlay(name, {p: ~lost for p, lost in emptied.items()}, merged, remedy)
         coords[name] = merged.copy(data=np.where(in_task, merged.values, "").astype(str))
     coords["scene_in_task"] = xr.Variable(BY_SCENE, in_task)
     return coords, np.asarray(left_behind.any(axis=0) & ~in_task.any(axis=0))
@@ -97,7 +97,6 @@ def merge_users_own(parts: list[Part], axes: Axes) -> Coordinates:
         merged = _overlay(
             name,
             {part: part.has_cells(*dims) for part in parts},
-            axes,
             xr.Variable(dims, np.full(shape, blank, dtype if dtype.kind in "mM" else object)),
             f"Correct it, make it a dimension with expand_dims({name!r}), or remove it with "
             f"drop_vars({name!r}).",
@@ -108,7 +107,7 @@ def merge_users_own(parts: list[Part], axes: Axes) -> Coordinates:
 
 
 def _overlay(
-    name: str, speaks_for: Mapping[Part, Any], axes: Axes, start: xr.Variable, remedy: str | None
+    name: str, speaks_for: Mapping[Part, Any], start: xr.Variable, remedy: str | None
 ) -> xr.Variable:
     """Lay each part's coordinate over `start` where its mask is set, refusing two that disagree.
 
@@ -121,7 +120,7 @@ def _overlay(
         given = part.coords[name].set_dims({dim: len(part.labels[str(dim)]) for dim in dims}).values
         # That a metric has no bounds is a statement. Any other gap says nothing.
         is_stated = speaks_for[part] & (name in ("best", "worst") or _is_given(given))
-        place = part.place(axes, dims)
+        place = part.place(dims)
         held, owner = np.asarray(merged[place]), owners[place]
         differs = (given != held) & ~(pd.isna(given) & pd.isna(held))
         clashes = np.argwhere(is_stated & (owner >= 0) & differs)

@@ -45,6 +45,8 @@ def combine_named(named: Sequence[tuple[str, xr.DataArray]], *, replace: bool) -
         order = orders.merged_order(by_task, axes, dim)
         axes[dim] = order.columns
         rules[f"{dim}_order"] = xr.Variable(("task", dim), order.to_numpy(copy=True))
+    for part in parts:
+        part.positions = {dim: axes[dim].get_indexer(part.labels[dim]) for dim in axes}
     rules |= coordinates.merge_scoring(parts, axes, rules["metric_order"].notnull().values)
 
     runs = {part: runs_of(part) for part in parts}
@@ -73,7 +75,7 @@ def _drop_replaced_runs(parts: list[Part], axes: Axes) -> None:
     run_dims = list(axes)[:-3]
     taken = np.zeros([len(axes[dim]) for dim in run_dims], bool)
     for part in reversed(parts):
-        place = part.place(axes, run_dims)
+        place = part.place(run_dims)
         part.cells[taken[place]] = False
         taken[place] |= part.has_cells(*run_dims)
 
@@ -81,7 +83,7 @@ def _drop_replaced_runs(parts: list[Part], axes: Axes) -> None:
 def _lay_cells(parts: list[Part], axes: Axes) -> np.ndarray:
     values = np.full([len(labels) for labels in axes.values()], np.nan)
     for part in parts:
-        place = part.place(axes, list(axes))
+        place = part.place(list(axes))
         held = values[place]
         clashes = part.cells & ~np.isnan(held)
         if clashes.any():

@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,32 +37,38 @@ class Part:
     attrs: dict[Any, Any]
     # Which cells go into the result: those that have a value and were not replaced.
     cells: np.ndarray
+    # Where each label lies in the result, once its axes are settled.
+    positions: dict[str, np.ndarray] = field(default_factory=dict)
 
     def has_cells(self, *dims: str) -> np.ndarray:
         """Whether there is any cell, along `dims`, which are in the part's order."""
         others = tuple(axis for axis, dim in enumerate(self.labels) if dim not in dims)
         return np.asarray(self.cells.any(others))
 
-    def place(self, axes: Axes, dims: Sequence[Any]) -> tuple[np.ndarray, ...]:
+    def place(self, dims: Sequence[Any]) -> tuple[np.ndarray, ...]:
         """The index of this part within an array along `dims` of the result."""
-        return np.ix_(*(axes[dim].get_indexer(self.labels[dim]) for dim in dims))
+        return np.ix_(*(self.positions[dim] for dim in dims))
 
     def describe(self, dims: Sequence[Any], position: Sequence[int]) -> str:
         pairs = zip(dims, position, strict=True)
         return ", ".join(f"{dim} {str(self.labels[dim][index])!r}" for dim, index in pairs)
 
-    def recorded(self, name: str, kind: type) -> Any:
-        """One of the provenance attributes, which a hand-built cube lacks."""
-        try:
-            value = json.loads(self.attrs[name]) if name in self.attrs else kind()
-        except (TypeError, ValueError):
-            value = None
-        if not isinstance(value, kind):
-            raise RpxError(
-                f"The attribute {name!r} of {self.name} is not the JSON that read records there. "
-                "Rename or remove it."
-            )
-        return value
+    def recorded(self, key: str, kind: type) -> Any:
+        return recorded(self.name, self.attrs, key, kind)
+
+
+def recorded(name: str, attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
+    """One of the provenance attributes, which a hand-built cube lacks."""
+    try:
+        value = json.loads(attributes[key]) if key in attributes else kind()
+    except (TypeError, ValueError):
+        value = None
+    if not isinstance(value, kind):
+        raise RpxError(
+            f"The attribute {key!r} of {name} is not the JSON that read records there. "
+            "Rename or remove it."
+        )
+    return value
 
 
 def make_parts(named: Sequence[tuple[str, xr.DataArray]]) -> tuple[list[Part], Axes]:

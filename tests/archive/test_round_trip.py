@@ -249,15 +249,6 @@ def logged_results(log):
     return xr.Dataset({"a": ("x", source), "b": ("x", source > 50), "text": ("x", text)})
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
-    ) as local:
-        yield local
-
-
 def silent_scheduler(graph, keys, **_):
     return dask.get(graph, keys, callbacks=[])
 

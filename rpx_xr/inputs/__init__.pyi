@@ -1,0 +1,2 @@
+from .outputs import check_outputs as check_outputs
+from .reading import read as read
