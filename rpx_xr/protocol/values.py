@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from rpx_xr.errors import RpxError, listing, nearest
 
@@ -63,7 +63,11 @@ def check_distinct(key: str, names: Iterable[str]) -> None:
 
 
 def number(key: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e308:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not abs(cast(float, value)) < 1e308
+    ):
         raise RpxError(f"{key} must be a finite number, not {value!r}.")
     return float(value)
 

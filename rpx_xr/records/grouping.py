@@ -78,7 +78,8 @@ def _group_batch(
             value.min().alias(f"min:{key}"),
             value.max().alias(f"max:{key}"),
         ]
-    groups = pl.DataFrame({**keys, **values, "row": rows}).group_by(list(keys) or "row").agg(totals)
+    frame = pl.DataFrame({**keys, **values, "row": rows})
+    groups = frame.group_by(list(keys)).agg(totals) if keys else frame.select(totals)
 
     labels = {}
     for role, sources in roles.items():

@@ -75,6 +75,11 @@ class Layout:
             "scene": "Φ needs a row for each scene, which a table of averages does not have.",
             "phase": "Each row needs the phase that it was measured in.",
         }[role]
+        if any(self.key(name) == sought for name in names):
+            return RpxError(
+                f"the column {sought!r} is named for another use, which leaves none for the "
+                f"{role}. Name that too, with {spelling.column(role)}."
+            )
         others = [name for name in names if not self.wants(name)]
         return RpxError(
             f"there is no column {sought!r} among {listing(names, 20) or 'the columns'}."

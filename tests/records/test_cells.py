@@ -246,6 +246,7 @@ def test_likely_other_units_get_a_warning():
         ({"bounds": {"rmse": 2}}, "pair"),
         ({"columns": ["scene"]}, "columns must be"),
         ({"columns": {"cluster": "site"}}, "no column 'site'"),
+        ({"columns": {"cluster": "scene"}}, "named for another use"),
         ({"protocol": {"name": "x"}}, "from_dict"),
     ],
 )

@@ -104,3 +104,13 @@ def test_pandas_default_json_gets_its_remedy(indent, rows, write, refused):
     import pandas as pd
 
     refused(write("records.json", pd.DataFrame(rows).to_json(indent=indent)), 'orient="records"')
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.json"])
+def test_rows_with_none_of_our_keys_are_refused(name, rows, write, refused, small_blocks):
+    log = [{"step": step, "loss": 0.5} for step in range(60)]
+    refused(write(name, log), name, "no column 'scene' among 'step', 'loss'")
+
+
+def test_a_row_with_none_of_our_keys_counts_as_empty(rows, write, same, small_blocks):
+    same(rx.read(write("records.jsonl", [{"started": "noon" * 200}, *rows, {}])))

@@ -73,7 +73,7 @@ def _split_header(block: Block, layout: Layout) -> tuple[_Table, Block]:
         try:
             fields = next(reader, [])
         except csv.Error:  # A field of over 128 kB.
-            fields = []
+            fields = [decode(lines[start])[:60]]
         return start + reader.line_num, fields
 
     def candidates() -> Iterator[tuple[tuple[int, str], list[str]]]:

@@ -40,11 +40,15 @@ def no_list_of_rows(content: object) -> RpxError:
     )
 
 
-def _too_deep(value: object) -> bool:
+def _too_deep(value: object, n_brackets: int) -> bool:
+    """Descend a level at a time, until too few brackets are left to pass the limit."""
     level: list[Any] = [[value]]
-    for _ in range(MAX_JSON_DEPTH + 1):
+    for depth in range(MAX_JSON_DEPTH + 1):
+        if depth + n_brackets <= MAX_JSON_DEPTH:
+            return False
         members = (item.values() if type(item) is dict else item for item in level)
         level = [member for items in members for member in items if type(member) in _CONTAINERS]
+        n_brackets -= len(level)
     return bool(level)
 
 
@@ -59,7 +63,7 @@ class JsonParser:
         """The value in `text`, which is the whole file or else its line with this number."""
         try:
             value = self._decode(text)
-            if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _too_deep(value):
+            if _too_deep(value, text.count("[") + text.count("{")):
                 raise RecursionError
             return value
         except json.JSONDecodeError as error:

@@ -61,12 +61,13 @@ def _keys(lines: pl.DataFrame, parser: JsonParser, layout: Layout) -> list[str] 
     for _ in range(_MAX_SHAPES):
         if lines.is_empty():
             return keys
-        example = lines.item(0, 0)
-        entry = _object(parser, example, 1)
+        entry = _object(parser, lines.item(0, 0), 1)
         keys += filter(layout.wants, entry)
-        lines = lines.filter(~pl.col("line").str.contains(_shape(entry, layout)))
-        if lines.height and lines.item(0, 0) == example:
+        # `select` runs on all cores, where `filter` would use one.
+        alike = lines.select(pl.col("line").str.contains(_shape(entry, layout))).to_series()
+        if not alike[0]:
             break
+        lines = lines.filter(~alike)
     return None
 
 

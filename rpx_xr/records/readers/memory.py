@@ -101,7 +101,7 @@ def dicts_to_frame(
         for name in names | defaults
         if layout.wants(name)
     ]
-    return pl.DataFrame(columns, height=len(rows))
+    return pl.DataFrame(columns or None, height=len(rows))
 
 
 def _as_mapping(row: Any) -> Any:
