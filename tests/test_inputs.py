@@ -249,7 +249,7 @@ JOINED = rx.Protocol(phases=["clutter", "clean"], aliases={"interaction": "clutt
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metrics": ["rmse", "mota"]}, "'mota'"),
+        ({"metrics": ["rmse", "mota"]}, r"'mota'.*'silog', 'delta1'\."),
         ({"bounds": {"mota": (1, 0)}}, "'mota'"),
         ({"phases": ["clutter", "clean"]}, "'interaction'"),
         ({"phases": [*RPX, "rain"]}, "a phase that it lacks"),

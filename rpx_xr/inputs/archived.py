@@ -84,7 +84,7 @@ def reread(
         # A protocol that declares no phases takes them as they first appear.
         cells = cells.dropna(how="all", subset=cube["metric"].values).sort_values("phase_order")
         result = records.from_records(
-            cells.rename_axis(index=columns).reset_index(),
+            cells.drop(columns="phase_order").rename_axis(index=columns).reset_index(),
             protocol=replace(wanted, columns=columns, ablation_column=None),
             **rules,
         )
