@@ -4,6 +4,7 @@ The calculator reads CSV, JSONL and JSON. The other formats are set beside its r
 """
 
 import argparse
+import compileall
 import gzip
 import json
 import sys
@@ -22,6 +23,11 @@ METRICS = ["absrel", "rmse", "silog", "delta1"]
 FORMATS = ("csv", "jsonl", "json", "csv.gz", "parquet", "xlsx")
 CALCULATOR_FORMATS = FORMATS[:3]
 STREAMED_FORMATS = ("csv", "jsonl", "parquet")
+# No command built on these libraries can be quicker than this.
+BARE = """
+import sys, dask.array, polars, scipy.special, xarray
+polars.read_csv(sys.argv[1]).group_by("model", "task", "scene", "phase").mean()
+"""
 
 
 def write(records: pd.DataFrame, path: Path) -> None:
@@ -111,11 +117,16 @@ def main() -> None:
     )
     parser.add_argument("--tenfold", action="store_true", help="also read ten times the rows")
     options = parser.parse_args()
+    # As an installed package is; a checkout may have no bytecode.
+    compileall.compile_dir(Path(rx.__file__).parent, quiet=1)
     ours: dict[str, Usage] = {}
     with tempfile.TemporaryDirectory() as name:
         header = ["format", "seconds", "calculator's", "speed-up", "MB", "calculator's"]
         rows = beside_calculator(simulate(options.frames), options.formats, Path(name), ours)
         print_table([*header, "memory ratio", "largest gap in Φ"], rows)
+        if "csv" in ours:
+            bare = run_process([sys.executable, "-c", BARE, Path(name, "records.csv")], 3).seconds
+            print(f"Imports and a bare polars read and group-by of the CSV: {bare:.2f} s.\n")
         if options.tenfold:
             rows = tenfold(simulate(10 * options.frames), Path(name), ours)
             print_table(["format", "seconds", "growth in time", "MB"], rows)

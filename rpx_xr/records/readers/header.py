@@ -35,7 +35,7 @@ def without_headers(frame: pl.DataFrame) -> pl.DataFrame:
     repeated = pl.repeat(True, frame.height, eager=True)
     for column in reversed(frame.get_columns()):
         # A byte-order mark may lead the line.
-        repeated &= column.str.strip_prefix("\ufeff").eq_missing(column.name)
+        repeated &= column.eq_missing(column.name) | column.eq_missing(f"\ufeff{column.name}")
         if not repeated.any():
             return frame
     return frame.select(pl.when(~repeated).then(pl.all()).name.keep())
