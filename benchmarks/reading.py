@@ -26,7 +26,7 @@ STREAMED_FORMATS = ("csv", "jsonl", "parquet")
 # No command built on these libraries can be quicker than this.
 BARE = """
 import sys, dask.array, polars, scipy.special, xarray
-polars.read_csv(sys.argv[1]).group_by("model", "task", "scene", "phase").mean()
+polars.read_csv(sys.argv[1]).group_by("model", "task", "scene", "phase", "difficulty").mean()
 """
 
 
