@@ -33,7 +33,7 @@ class _Assignments(argparse.Action):
         words: Any,
         flag: Any = None,
     ) -> None:
-        found = dict(getattr(options, self.dest) or {})
+        found = dict(getattr(options, self.dest, None) or {})
         for place, word in enumerate(words):
             if place and "=" not in word:
                 options.inputs = [*options.inputs, word]

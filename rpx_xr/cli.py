@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -24,19 +25,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(parse(argv))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: _say("note", message)
+            _run(parse(argv))
         sys.stdout.flush()
     except RpxError as error:
-        print("rpx-xr:", "\n".join(map(visible, str(error).split("\n"))), file=sys.stderr)
+        _say("rpx-xr", error)
         return BAD_INPUT
     except KeyboardInterrupt:
-        print("rpx-xr: interrupted.", file=sys.stderr)
+        _say("rpx-xr", "interrupted.")
         return INTERRUPTED
     except BrokenPipeError:
         # Python flushes standard output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     return 0
+
+
+def _say(prefix: str, message: object) -> None:
+    print(f"{prefix}:", "\n".join(map(visible, str(message).split("\n"))), file=sys.stderr)
 
 
 def _run(options: Namespace) -> None:
@@ -47,8 +54,12 @@ def _run(options: Namespace) -> None:
     settings = {name: value for name, value in given.items() if name not in (*READING, *OWN)}
     with _scheduler(options):
         cube = read(options.inputs, **{name: given[name] for name in READING})
-        check_outputs(options.inputs, options.outputs, cube)
-        (_sensitivity if options.command == "sensitivity" else _analyze)(cube, settings, options)
+        if options.command == "sensitivity":
+            check_outputs(options.inputs, options.outputs, None)  # its results hold no cube
+            _sensitivity(cube, settings, options)
+        else:
+            check_outputs(options.inputs, options.outputs, cube)
+            _analyze(cube, settings, options)
 
 
 def _check_destinations(options: Namespace) -> None:

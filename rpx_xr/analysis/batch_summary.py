@@ -9,7 +9,7 @@ from rpx_xr.analysis import diagnosis
 from rpx_xr.analysis.notes import Notes, count
 from rpx_xr.analysis.part import Part
 from rpx_xr.errors import listing
-from rpx_xr.kernels.guards import Checked, Status
+from rpx_xr.kernels.guards import Checked, Status, distance
 from rpx_xr.kernels.phi import Contrasts, phi_pillai, phi_wilks, pillai_trace, wilks_lambda
 from rpx_xr.kernels.runs import Runs, by_phase
 from rpx_xr.kernels.significance import FTest, Variables, holm, rao_test
@@ -47,6 +47,7 @@ class Summarizer:
         dropped = np.zeros_like(kept)
         dropped[~kept] = ~np.isnan(cells[~kept]).all(axis=(1, 2))
         found = {"n_eff": kept.sum(axis=-1), "dropped": dropped, "n_dropped": dropped.sum(axis=-1)}
+        found["n_units"] = part.units(self.by if self.by == "scene" else None).in_strata(kept)[:, 0]
         diagnosis.explain_no_scenes(notes, cells, kept, part)
         if len(part.phase) < 2:
             found["status"] = np.full(len(cells), Status.too_few_phases.name, dtype=object)
@@ -61,6 +62,7 @@ class Summarizer:
         clusters = part.test_clusters(self.by)
         fit = _Fit(runs, clusters, Checked.of(runs, part.condition_limit))
         diagnosis.explain_status(notes, runs, fit.checked, part)
+        diagnosis.explain_diverged(notes, distance(runs), part)
         found = fit.phase_effect()
         _explain_paired(notes, fit, found, part)
         found |= self._transitions(fit, part, notes)
@@ -131,35 +133,62 @@ class Summarizer:
             ),
         )
         found = {"tier_count": counts, "mixed_eta2": eta2, "mixed_phi": 1 - eta2, "mixed_p": p}
-        found |= self._each_tier(fit, part, tiers, eligible)
-        found["tier_p"][~testable] = np.nan
-        lacking = eligible[:, None] & (counts > 0) & np.isnan(found["tier_phi"])
-        notes.add(
-            lacking.any(axis=1),
-            lambda run: (
-                f"No Φ for tier {listing(self.tiers[lacking[run]], 6)}: too few scenes, or its "
-                "metrics are constant or collinear."
-            ),
-        )
-        return found
+        return found | self._each_tier(fit, part, tiers, eligible, testable, notes)
 
     def _each_tier(
-        self, fit: "_Fit", part: Part, tiers: np.ndarray, eligible: np.ndarray
+        self,
+        fit: "_Fit",
+        part: Part,
+        tiers: np.ndarray,
+        eligible: np.ndarray,
+        testable: np.ndarray,
+        notes: Notes,
     ) -> Arrays:
         sources = {f"tier_{name}": name for name in TIER_VARIABLES} | {"tier_p": "p_value"}
         found = {name: np.full((len(eligible), len(self.tiers)), np.nan) for name in sources}
+        present = np.zeros(found["tier_p"].shape, dtype=bool)
         for tier in np.unique(tiers[tiers >= 0]):
             scenes = np.flatnonzero(tiers == tier)
+            present[:, tier] = eligible & fit.runs.kept[:, scenes].any(axis=-1)
             if len(scenes) < 2:
                 continue
             runs, clusters = fit.runs.on_scenes(scenes), fit.clusters
             if clusters is not None:
                 clusters = np.unique(clusters[scenes], return_inverse=True)[1]
             checked = Checked.of(runs, part.condition_limit, scale=fit.checked.scale)
-            own = _Fit(runs, clusters, checked).phase_effect()
+            own, ok = _Fit(runs, clusters, checked).phase_effect(), eligible & checked.ok[:, 0]
             for name, source in sources.items():
-                found[name][:, tier] = np.where(eligible & checked.ok[:, 0], own[source], np.nan)
+                found[name][:, tier] = np.where(ok, own[source], np.nan)
+            _explain_constant(notes, ok & fit.runs.varies & ~runs.varies, self.tiers[[tier]], part)
+        found["tier_p"][~testable] = np.nan
+
+        has_phi = ~np.isnan(found["tier_phi"])
+        for what, lacking in {
+            "Φ": present & ~has_phi,
+            "paired Φ": has_phi & np.isnan(found["tier_phi_paired"]),
+            "p-value": has_phi & testable[:, None] & np.isnan(found["tier_p"]),
+        }.items():
+            self._explain_tiers(notes, what, lacking, fit.unit if what == "p-value" else "scene")
         return found
+
+    def _explain_tiers(self, notes: Notes, what: str, lacking: np.ndarray, unit: str) -> None:
+        notes.add(
+            lacking.any(axis=1),
+            lambda run: (
+                f"No {what} for tier {listing(self.tiers[lacking[run]], 6)}: too few {unit}s, or "
+                "its values are constant or collinear."
+            ),
+        )
+
+
+def _explain_constant(notes: Notes, constant: np.ndarray, tier: np.ndarray, part: Part) -> None:
+    notes.add(
+        constant.any(axis=0),
+        lambda run: (
+            f"The tier {listing(tier)} leaves out what is constant in it: "
+            f"{part.metric.names(constant[:, run])}."
+        ),
+    )
 
 
 TIER_VARIABLES = ("phi", "phi_paired", "phi_pillai", "wilks_lambda", "pillai_trace", "n_metrics")
@@ -208,7 +237,6 @@ class _Fit:
             "df2": hotelling.df2,
             "p_blocked": blocked.p,
             "n_metrics": n_metrics,
-            "n_units": self.units.n,
             "condition_number": np.where(
                 self.ok | (self.checked.status[:, 0] == Status.collinear),
                 self.checked.condition[:, 0],
@@ -235,7 +263,7 @@ def _explain_paired(notes: Notes, fit: _Fit, found: Mapping[str, np.ndarray], pa
     )
     notes.add(
         fit.ok & np.isnan(found["phi_paired"]),
-        "Paired Φ is unavailable: the changes between phases are constant or collinear.",
+        diagnosis.NO_PAIRED,
     )
     n_variables, n_units = fit.changed.sum(axis=0) * (len(part.phase) - 1), fit.units.n
     untested = fit.ok & np.isnan(found["p_value"])
@@ -243,7 +271,12 @@ def _explain_paired(notes: Notes, fit: _Fit, found: Mapping[str, np.ndarray], pa
         untested & (n_units <= n_variables),
         lambda run: (
             f"p_value is unavailable: it needs at least {count(n_variables[run] + 1, fit.unit)}, "
-            f"not {n_units[run]}. Use permutation_test, which needs fewer."
+            f"not {n_units[run]}."
+            + (
+                ""
+                if np.isnan(found["p_blocked"][run])
+                else " Use permutation_test, which needs fewer."
+            )
         ),
     )
     notes.add(

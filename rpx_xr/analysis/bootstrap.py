@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from rpx_xr.analysis import diagnosis
 from rpx_xr.analysis.apply import Analysis, Output, apply, apply_to_draws, check_free
-from rpx_xr.analysis.notes import Notes
+from rpx_xr.analysis.notes import Notes, count
 from rpx_xr.analysis.part import Part
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.statistics import Named
 from rpx_xr.analysis.view import View
 from rpx_xr.errors import check_choice, check_fraction, listing
+from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.kernels.intervals import FIELDS, METHODS, Intervals
 from rpx_xr.provenance import Rng, stamp
 
@@ -44,8 +46,9 @@ def bootstrap(
         n_resamples: From 50 to 10,000,000.
         confidence_level: Of the two-sided interval.
         method: "inversion" inverts a test for any Φ, and takes percentiles for JEDI, with an
-            allowance for tied phases in `j_min`. "percentile", "basic" and "bca" are the textbook
-            intervals, which cover Φ poorly.
+            allowance for tied phases in `j_min`; under 10 scenes or clusters it widens them to
+            Student's t. "percentile", "basic" and "bca" are the textbook intervals, which cover Φ
+            poorly.
         by: Resample by "scene", within each "tier", or by whole "cluster". The default is
             clusters where a task has them.
         rng: The seed. It is recorded in `attrs["seed"]`, also when it is fresh.
@@ -58,6 +61,7 @@ def bootstrap(
     check_fraction("confidence_level", confidence_level)
     check_fraction("min_success", min_success, zero=True, one=True)
     view = View.of(cube, floor=floor, condition_limit=condition_limit)
+    check_free(view, ["draw"])
     named = Named.of(view, statistics)
     plan = Resampling.of(view, named, n_resamples, by, rng, curves=method == "inversion")
     outputs = {
@@ -69,9 +73,9 @@ def bootstrap(
         "standard_error": Output("standard deviation of the resampled values", ALONG),
         "n_success": Output("resamples that gave a value", ALONG, 0),
         "n_failed": Output("resamples that gave no value", ALONG, plan.n_resamples),
-        "notes": Output("why an estimate has no interval, one reason a line", fill=""),
+        "notes": Output("reasons and warnings, one a line", fill=""),
     }
-    kernel = _IntervalKernel(plan, method, confidence_level, min_success)
+    kernel = _IntervalKernel(plan, method, float(confidence_level), float(min_success))
     sizes = plan.chunks(view, chunks)
     states = []
     if sizes["draw"] < plan.n_resamples:
@@ -169,18 +173,34 @@ class _IntervalKernel:
         found = dict(zip(FIELDS, np.moveaxis(table, -1, 0), strict=True))
         found["n_success"] = np.nan_to_num(found["n_success"])
         found["n_failed"] = len(counts) - found["n_success"]
+        return found | {"notes": self._notes(cells, part, places, found)}
 
-        notes = Notes(len(cells))
+    def _notes(
+        self, cells: np.ndarray, part: Part, places: list[int], found: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
+        names, units = np.array(self.plan.statistics.names), part.units(self.plan.by)
+        notes, kept = Notes(len(cells)), ~np.isnan(cells).any(axis=(2, 3))
+        statistics = self.plan.job(part)[1].statistics
+        diagnosis.explain_estimates(notes, cells, part, statistics, found["estimate"][:, places])
         lacking = ~np.isnan(found["estimate"]) & np.isnan(found["ci_low"])
-        if lacking.any():
-            alone = counts.units.freedom(~np.isnan(cells).any(axis=(2, 3))) == 0
-            notes.add(alone, "No intervals: there is only one scene or cluster to draw from.")
-            notes.add(
-                lacking.any(axis=1) & ~alone,
-                lambda run: (
-                    f"No interval for {listing(names[lacking[run]])}: only "
-                    f"{found['n_success'][run, lacking[run]].min():,.0f} of {len(counts):,} "
-                    "resamples gave a value."
-                ),
-            )
-        return found | {"notes": notes.text}
+        alone = units.freedom(kept) == 0
+        notes.add(
+            lacking.any(axis=1) & alone,
+            "No intervals: there is only one scene or cluster to draw from.",
+        )
+        notes.add(
+            lacking.any(axis=1) & ~alone,
+            lambda run: (
+                f"No interval for {listing(names[lacking[run]])}: only "
+                f"{found['n_success'][run, lacking[run]].min():,.0f} of "
+                f"{self.plan.n_resamples:,} resamples gave a value."
+            ),
+        )
+        n_units = units.in_strata(kept).sum(axis=-1)
+        unit = "scene" if len(units) == len(part.scene) else "cluster"
+        verdict = "rough" if self.plan.curves else "too narrow"
+        notes.add(
+            (n_units < FEW_UNITS) & ~np.isnan(found["ci_low"]).all(axis=1),
+            lambda run: f"Intervals from only {count(n_units[run], unit)} are {verdict}.",
+        )
+        return notes.text

@@ -1,5 +1,6 @@
 """Comparing the models of each task."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,7 +79,7 @@ def compare(
     models = _models(view)
     plan = Resampling.of(view, Named.of(view, [statistic], "statistic"), n_resamples, by, rng)
     place = None if reference is None else _place(reference, models)
-    kernel = _Kernel(plan, place, 1 - confidence_level, min_coverage)
+    kernel = _Kernel(plan, place, 1 - float(confidence_level), float(min_coverage))
     others = models if place is None else models[[place]]
     seconds = sum(plan.seconds(view)) * len(models)
     seconds += SECONDS_PER_PAIR * len(models) ** 2 / 2 * plan.n_resamples
@@ -116,7 +117,7 @@ def _models(view: View) -> np.ndarray:
 
 
 def _place(reference: Any, models: np.ndarray) -> int:
-    if reference not in models.tolist():
+    if not isinstance(reference, Hashable) or reference not in models.tolist():
         raise RpxError(
             f"reference: there is no model {reference!r}.{nearest(reference, models)} The models "
             f"are {listing(models)}."
@@ -201,7 +202,18 @@ class _Kernel:
                 f"of the best-covered model's {most:,} (see min_coverage)."
             ),
         )
-        return available & ~partial
+        chosen = available & ~partial
+        # As many scenes, but other ones, would shrink the shared data just the same.
+        n_usual = kept[:, 2 * kept[chosen].sum(axis=0) > chosen.sum()].sum(axis=1)
+        apart = chosen & (n_usual < self.min_coverage * n_usual[chosen].max(initial=0) - 1e-9)
+        notes.add(
+            apart,
+            lambda run: (
+                f"Left out: it kept only {n_usual[run]:,} of the scenes that most models kept "
+                "(see min_coverage)."
+            ),
+        )
+        return chosen & ~apart
 
     def _rank(
         self,

@@ -51,7 +51,7 @@ class Coordinates:
         if dim not in self.variables:
             return np.arange(self.sizes[dim])
         labels = self.variables[dim].values
-        return labels.astype(str) if labels.dtype == object else labels
+        return np.array([str(label) for label in labels]) if labels.dtype == object else labels
 
     def numbers(self, name: str, default: Any) -> np.ndarray:
         """(tasks, its dimension or 1) floats, with `default` where there is no value."""

@@ -1,13 +1,18 @@
 """Why a run's Φ or JEDI is unavailable, in words. Every analysis gives the same reasons."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 
 from rpx_xr.analysis.notes import Notes
 from rpx_xr.analysis.part import Part
-from rpx_xr.kernels.guards import Checked, Status, culprits
+from rpx_xr.kernels.guards import DIVERGED, Checked, Status, culprits
 from rpx_xr.kernels.runs import Runs, by_phase
+from rpx_xr.kernels.scores import QUALITY, Statistic
 
 TOO_FEW_PHASES = "Φ is unavailable: it needs at least two phases."
+NO_PAIRED = "Paired Φ is unavailable: the changes between phases are constant or collinear."
 
 
 def explain_no_scenes(notes: Notes, cells: np.ndarray, kept: np.ndarray, part: Part) -> None:
@@ -114,3 +119,34 @@ def reasons(cells: np.ndarray, part: Part, *, robustness: bool) -> np.ndarray:
         runs = Runs.of(values)
         explain_status(notes, runs, Checked.of(runs, part.condition_limit), part)
     return notes.text
+
+
+def explain_estimates(
+    notes: Notes,
+    cells: np.ndarray,
+    part: Part,
+    statistics: Sequence[Statistic],
+    estimates: np.ndarray,
+) -> None:
+    """Why some of the (R, S) estimates are unavailable."""
+    quality = np.array([each.source == QUALITY for each in statistics])
+    lines: dict[int, list[str]] = {}
+    for robustness in (True, False):
+        runs = np.flatnonzero(np.isnan(estimates[:, quality != robustness]).any(axis=1))
+        if len(runs):
+            found = reasons(cells[runs], part, robustness=robustness)
+            for run, reason in zip(runs.tolist(), found, strict=True):
+                lines.setdefault(run, []).extend(reason.splitlines())
+                if robustness and not re.search("^(Φ is unavailable|No scene)", reason, re.M):
+                    lines[run].append(NO_PAIRED)
+    notes.add(np.isnan(estimates).any(axis=1), lambda run: "\n".join(dict.fromkeys(lines[run])))
+
+
+def explain_diverged(notes: Notes, far: np.ndarray, part: Part) -> None:
+    """From each scene's (R, N) `distance`."""
+
+    def note(run: int) -> str:
+        worst_first = np.argsort(-far[run])[: (far[run] > DIVERGED).sum()]
+        return f"Diverged values in scene {part.scene.names(worst_first)}."
+
+    notes.add((far > DIVERGED).any(axis=-1), note)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from rpx_xr.analysis import diagnosis
 from rpx_xr.analysis.apply import Analysis, Output, apply
 from rpx_xr.analysis.chunks import run_chunks
 from rpx_xr.analysis.notes import Notes
@@ -71,8 +72,9 @@ def _influence(named: Named, n_places: int, cells: np.ndarray, part: Part) -> di
     estimate = np.full((n_runs, len(named.names)), np.nan)
     left_out = np.full((*estimate.shape, n_scenes), np.nan)
     far = np.empty((n_runs, n_scenes))
+    asked = job.statistics
     if job.sources != [QUALITY]:
-        job = replace(job, statistics=[*job.statistics, Statistic("phi")])  # for its guards
+        job = replace(job, statistics=[*asked, Statistic("phi")])  # for its guards
     for runs, scores in job.batches(cells, None):
         estimate[runs, places] = scores.estimates()[:, : len(places)]
         left_out[runs, places] = _left_out(scores, job)[:, : len(places)]
@@ -90,15 +92,9 @@ def _influence(named: Named, n_places: int, cells: np.ndarray, part: Part) -> di
     top_scene[..., : order.shape[-1]] = np.where(ranked, labels[order], "")
     top_influence[..., : order.shape[-1]] = np.take_along_axis(change, order, -1)
 
-    notes, diverged = Notes(n_runs), far > DIVERGED
-    worst_first = np.argsort(-far, axis=-1)
-    notes.add(
-        diverged.any(axis=-1),
-        lambda run: (
-            "Diverged values in scene "
-            f"{listing(labels[worst_first[run, : diverged[run].sum()]], 6)}."
-        ),
-    )
+    notes = Notes(n_runs)
+    diagnosis.explain_estimates(notes, cells, part, asked, estimate[:, places])
+    diagnosis.explain_diverged(notes, far, part)
     cures = decisive & np.isnan(estimate)[..., None]
     notes.add(
         cures.any(axis=(1, 2)),
@@ -114,7 +110,7 @@ def _influence(named: Named, n_places: int, cells: np.ndarray, part: Part) -> di
         "top_scene": top_scene,
         "top_influence": top_influence,
         "distance": far,
-        "diverged": diverged,
+        "diverged": far > DIVERGED,
         "notes": notes.text,
     }
 

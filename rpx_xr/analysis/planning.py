@@ -7,8 +7,8 @@ import xarray as xr
 
 from rpx_xr.analysis.bootstrap import bootstrap
 from rpx_xr.analysis.notes import Notes
-from rpx_xr.analysis.summary import phi, summarize
-from rpx_xr.errors import RpxError, check_fraction
+from rpx_xr.analysis.summary import jedi, phi
+from rpx_xr.errors import RpxError, check_fraction, nearest
 from rpx_xr.kernels import power as kernel
 from rpx_xr.provenance import amend
 
@@ -26,7 +26,7 @@ def scenes_needed(
     cube: xr.DataArray,
     *,
     power: float | None = None,
-    alpha: float = 0.05,
+    alpha: float | None = None,
     width: float | None = None,
     statistic: str | None = None,
     by: str | None = None,
@@ -41,7 +41,7 @@ def scenes_needed(
         cube: Values over `scene`, `phase` and `metric`.
         power: The chance of finding the run's phase effect; 0.8 unless `width` is given. It uses
             the noncentral F, with the effect corrected for its bias.
-        alpha: The level of that test.
+        alpha: The level of that test; 0.05 by default.
         width: From `ci_low` to `ci_high`, which is taken to shrink as 1/√N.
         statistic: Whose interval; "j_min" by default.
         by: As in `summarize` and `bootstrap`.
@@ -49,8 +49,11 @@ def scenes_needed(
     """
     if width is None:
         if unused := [*resampling, *(["statistic"] if statistic else [])]:
-            raise RpxError(f"{unused[0]} applies only with width: power is that of p_value.")
-        power = 0.8 if power is None else power
+            raise RpxError(
+                f"{unused[0]} is not an option without width: power is that of p_value."
+                f"{nearest(unused[0], ['power', 'alpha', 'width'])}"
+            )
+        power, alpha = 0.8 if power is None else power, 0.05 if alpha is None else alpha
         check_fraction("power", power)
         check_fraction("alpha", alpha)
         pilot = phi(cube, by=by)
@@ -59,13 +62,15 @@ def scenes_needed(
         names, options = ["current_power", "effect_size"], {"target": power, "alpha": alpha}
         attrs = amend(pilot.attrs, power=power, alpha=alpha)
     else:
-        if power is not None:
-            raise RpxError("Give either power or width, not both.")
+        if power is not None or alpha is not None:
+            raise RpxError("Give either power (with alpha) or width, not both.")
         check_fraction("width", width, one=True)
         intervals = bootstrap(cube, statistics=[statistic or "j_min"], by=by, **resampling)
         intervals = intervals.squeeze("statistic")
-        pilot = summarize(cube, by=by)
-        sources = [intervals["ci_high"] - intervals["ci_low"]]
+        robustness = "phi" in str(statistic).partition("[")[0]
+        pilot = (phi if robustness else jedi)(cube, by=by)
+        fewest = pilot["n_metrics"] + 1 if robustness else xr.DataArray(2)
+        sources = [intervals["ci_high"] - intervals["ci_low"], fewest]
         function, names, options = _for_width, ["current_width"], {"target": width}
         attrs = amend(intervals.attrs, width=width)
     arrays = xr.apply_ufunc(
@@ -118,7 +123,12 @@ def _for_power(
 
 @np.errstate(all="ignore")
 def _for_width(
-    n_scenes: np.ndarray, n_units: np.ndarray, current: np.ndarray, *, target: float
+    n_scenes: np.ndarray,
+    n_units: np.ndarray,
+    current: np.ndarray,
+    fewest: np.ndarray,
+    *,
+    target: float,
 ) -> tuple[np.ndarray, ...]:
     units = np.where(current > 0, np.maximum(np.ceil(n_units * (current / target) ** 2), 2), np.nan)
     notes = Notes(units.size)
@@ -126,4 +136,5 @@ def _for_width(
         (np.isnan(units) & (n_scenes > 0)).ravel(),
         "There is no interval to scale: it is unavailable, or has no width.",
     )
-    return np.ceil(units * n_scenes / n_units), current, notes.text.reshape(units.shape)
+    needed = np.maximum(np.ceil(units * n_scenes / n_units), fewest)
+    return needed, current, notes.text.reshape(units.shape)

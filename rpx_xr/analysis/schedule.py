@@ -1,5 +1,6 @@
 """Running dask graphs: on threads by default, or on the scheduler that the user has set up."""
 
+import asyncio
 import functools
 import threading
 from collections.abc import Iterator
@@ -21,12 +22,19 @@ CONNECT_SECONDS = 3
 def connect(address: str) -> Any:
     """A `distributed.Client` of a running scheduler."""
     distributed = import_extra("distributed", "distributed", "--scheduler")
+
+    # A Client waits for ever at a port that listens and does not answer, so greet it first.
+    async def greet() -> None:
+        security = distributed.Security().get_connection_args("client")
+        await (await distributed.comm.connect(address, CONNECT_SECONDS, **security)).close()
+
     try:
+        asyncio.run(asyncio.wait_for(greet(), CONNECT_SECONDS))
         return distributed.Client(address, timeout=CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, MemoryError) as error:
         raise RpxError(
-            f"No dask scheduler answers at {address!r} ({error}). Start one with `dask scheduler`, "
-            "and give its address as tcp://HOST:8786."
+            f"No dask scheduler answers at {address!r}. Start one with `dask scheduler`, and give "
+            "its address as tcp://HOST:8786."
         ) from error
 
 
@@ -93,13 +101,17 @@ def one_blas_thread() -> Iterator[None]:
     """
     global _blas_users, _blas_limit
     with _blas_lock:
-        if _blas_users == 0:
-            _blas_limit = _thread_pools().limit(limits=1, user_api="blas")
+        limit = _thread_pools().limit(limits=1, user_api="blas")
+        _blas_limit = _blas_limit if _blas_users else limit
         _blas_users += 1
+        # threadpoolctl lets no other thread lift OpenBLAS's limit until this one leaves a block.
+        with _thread_pools().limit(limits=None):
+            pass
     try:
         yield
     finally:
         with _blas_lock:
             _blas_users -= 1
             if _blas_users == 0:
-                _blas_limit.restore_original_limits()
+                with _blas_limit:  # leaving it restores what the first task found
+                    pass

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
+from typing import Any
 
 from rpx_xr.analysis.part import Part
 from rpx_xr.analysis.view import View
@@ -26,7 +27,12 @@ def transition_pairs(
         return list(every)
     known = {"->".join(pair): pair for pair in permutations(_phases(view), 2)}
     chosen = []
-    for pair in [pairs] if isinstance(pairs, str) else pairs:
+    items: list[Any] = (
+        [pairs] if isinstance(pairs, str) or not isinstance(pairs, Iterable) else list(pairs)
+    )
+    if len(items) == 2 and all(str(item) in _phases(view) for item in items):
+        items = [items]
+    for pair in items:
         label = "->".join(map(str, pair)) if isinstance(pair, tuple | list) else str(pair)
         if label not in known:
             raise RpxError(

@@ -23,6 +23,7 @@ RUN = {
     "status": Output("whether Φ is available", fill="absent"),
     "notes": Output("reasons and warnings, one a line", fill=""),
     "n_eff": Output("scenes kept", fill=0),
+    "n_units": Output("independent units among them: clusters, else scenes", fill=0),
     "n_dropped": Output("scenes dropped for lacking a phase or metric", fill=0),
     "dropped": Output("whether the scene was dropped", ("scene",), False),
 }
@@ -40,7 +41,6 @@ PHI = {
     "df2": Output("denominator degrees of freedom of p_value"),
     "p_blocked": Output("p-value of the phase effect, assuming sphericity (Rao's F)"),
     "n_metrics": Output("metrics that are not constant", fill=0),
-    "n_units": Output("independent units behind the p-values: clusters, else scenes", fill=0),
     "condition_number": Output("condition number of the standardised pooled error matrix"),
 }
 JEDI = {
@@ -135,8 +135,15 @@ def _summary(
     *,
     by: str | None = None,
     pairs: Pairs = None,
-    **settings: Any,
+    floor: float | None = None,
+    condition_warning: float | None = None,
+    condition_limit: float | None = None,
 ) -> xr.Dataset:
+    settings: dict[str, Any] = {
+        "floor": floor,
+        "condition_warning": condition_warning,
+        "condition_limit": condition_limit,
+    }
     view = View.of(cube, **settings)
     view.check_by(by)
     if section is not JEDI:
@@ -155,6 +162,12 @@ def _summary(
         labels |= {"tier": view.tiers, "term": list(TERMS)}
     analysis = Analysis(Summarizer(chosen, view.tiers, by), outputs, labels)
     result = apply(view, analysis, _chunks(view), "Summarising")
+    if not view.is_lazy and result["n_dropped"].values.any() and not result["n_eff"].values.any():
+        reason = next(filter(None, result["notes"].values.flat)).splitlines()[0]
+        raise RpxError(
+            f"No run can be scored. {reason} Add the missing records, or name the phases to use "
+            "with `phases`."
+        )
     if section is not None:
         result = result[[*section, *RUN]]
     result.attrs = stamp(view.attrs, by=by, pairs=recorded, **settings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -147,7 +148,7 @@ def _tables(
         for number in np.unique(table).tolist() if value is None else [value]:
             if option == "floor":
                 check_fraction(option, number, zero=True)
-            elif isinstance(number, bool) or not (isinstance(number, int | float) and number >= 1):
+            elif isinstance(number, bool) or not (isinstance(number, Real) and float(number) >= 1):
                 raise RpxError(f"{option} must be a number of at least 1, not {number!r}.")
         tables[name] = table if value is None else np.full_like(table, value)
 

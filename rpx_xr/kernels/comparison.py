@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from rpx_xr.kernels.draws import FEW_UNITS
+
 # Scores closer than this share of their size are equal.
 TIE = 1e-12
 TILE = 2**16
@@ -99,13 +101,19 @@ class Comparison:
         allowed = int(self.alpha * (n_draws + 1) + 1e-9)
         tail = special.ndtr(-largest[n_draws - allowed]) if allowed else 0.0
         critical = -inflation * special.stdtrit(self.freedom, tail) if tail else np.inf
-        z = -special.ndtri(special.stdtr(self.freedom, -np.abs(difference) / spread / inflation))
-        p = (1 + n_draws - np.searchsorted(largest, z)) / (1 + n_draws)
+        alone = special.stdtr(self.freedom, -np.abs(difference) / spread / inflation)
+        p = (1 + n_draws - np.searchsorted(largest, -special.ndtri(alone))) / (1 + n_draws)
+        # Resamples of n units span n − 1 dimensions, which caps their maximum. With few units, or
+        # more models than units, that cap is too low, so Bonferroni's bound holds it up.
+        if n_pairs and self.n_units < max(FEW_UNITS, len(self.estimate)):
+            bound = -inflation * special.stdtrit(self.freedom, self.alpha / 2 / n_pairs)
+            critical, p = max(critical, bound), np.clip(2 * n_pairs * alone, p, 1)
         margin = critical * spread
 
-        # The same gap in every unit has no spread to judge it by, so it takes the sign test.
+        # The same gap in every unit has no spread to judge it by, so it takes the sign test. Each
+        # further stratum costs a unit, since its gap may have the other sign.
         steady = spread == 0
-        sign_p = min(1.0, max(n_pairs * 2.0 ** (1 - self.n_units), 1 / (1 + n_draws)))
+        sign_p = min(1.0, max(n_pairs * 2.0**-self.freedom, 1 / (1 + n_draws)))
         p[steady] = np.where(difference[steady] == 0, 1, sign_p)
         margin[steady] = np.where((difference[steady] == 0) | (sign_p <= self.alpha), 0, np.inf)
         limits = np.clip([difference - margin, difference + margin], -1, 1)

@@ -9,6 +9,8 @@ from rpx_xr.kernels.runs import group_sums
 
 # Counts are drawn this many at a time, which keeps the work in the CPU's cache.
 BLOCK = 2**15
+# With fewer units than this, resamples understate the noise badly.
+FEW_UNITS = 10
 
 
 def random_words(seed: int, start: int, stop: int, width: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from rpx_xr.kernels.draws import Units
+from rpx_xr.kernels.draws import FEW_UNITS, Units
 from rpx_xr.kernels.inversion import invert
 from rpx_xr.kernels.quantiles import tail_quantiles
 from rpx_xr.kernels.runs import group_sums
@@ -55,6 +55,17 @@ class Intervals:
     def _tails(self) -> np.ndarray:
         return np.array([1 - self.confidence_level, 1 + self.confidence_level]) / 2
 
+    @cached_property
+    def _freedom(self) -> np.ndarray:
+        return self.units.freedom(self.scores.kept)
+
+    @cached_property
+    def _widening(self) -> np.ndarray:
+        """(R,) from the normal's interval to Student's, where units are few; else 1."""
+        n_units, share = self.units.in_strata(self.scores.kept).sum(axis=-1), self._tails[1]
+        student = special.stdtrit(self._freedom, share) * np.sqrt(n_units / self._freedom)
+        return np.where(n_units < FEW_UNITS, student / special.ndtri(share), 1.0)
+
     def _fields(self, statistic: Statistic) -> np.ndarray:
         estimate = self.scores.value(self.scores.observed, statistic)[:, 0]
         values = self.scores.value(self.state, statistic)
@@ -71,9 +82,13 @@ class Intervals:
             limits = tail_quantiles(values, n_valid, self._tails)
             if self.method == "basic":
                 limits = 2 * estimate[:, None] - limits[:, ::-1]
+        # Inversion scales each resample by its own spread between scenes, but not between clusters.
+        clustered = len(self.units) < self.scores.kept.shape[1]
+        if self.method == "inversion" and (statistic.source == QUALITY or clustered):
+            limits += (limits - estimate[:, None]) * (self._widening[:, None] - 1)
         inferred = np.clip(np.column_stack([limits, debiased, mean, deviation]), 0, 1)
         enough = n_valid >= max(self.min_success * values.shape[-1], 2)
-        inferred[~enough | (self.units.freedom(self.scores.kept) == 0)] = np.nan
+        inferred[~enough | (self._freedom == 0)] = np.nan
         return np.column_stack([estimate, inferred, n_valid])
 
     def _inversion(

@@ -33,7 +33,7 @@ ADDED = (
     "n_units",
     "condition_number",
 )
-_ABOUT_TIERS = re.compile(r"The tier|No Φ for tier|No test of the mixed design")
+_ABOUT_TIERS = re.compile(r"The tier|No .{1,8} for tier|No test of the mixed design")
 
 
 def render(results: object) -> str:

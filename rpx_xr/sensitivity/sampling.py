@@ -145,9 +145,7 @@ def sweep(
         tasks.append(dask.delayed(operator.call, pure=False)(job, stream.split(task_size)))
     if not tasks:
         return []
-    # OpenBLAS's limit obeys only the first thread that sets it, so set it before the tasks do.
-    with one_blas_thread():
-        return list(compute(tuple(tasks), description))
+    return list(compute(tuple(tasks), description))
 
 
 def _run(

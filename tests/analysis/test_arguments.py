@@ -84,7 +84,7 @@ BAD_OPTIONS = {
     rx.influence: {"top": [0, 1.5, None], "statistics": ["p_value"]},
     rx.scenes_needed: {
         "power": [0, 1, 80],
-        "alpha": [0, 5, None],
+        "alpha": [0, 5, "0.05"],
         "width": [0, -1, 5],
         "statistic": ["phi"],
     },

@@ -274,3 +274,22 @@ def test_defaults():
     expected = {"method": "inversion", "confidence_level": 0.95, "by": "scene"}
     assert expected.items() <= json.loads(ours.attrs["options"]).items()
     assert "draw" in rx.bootstrap_distribution(cubes.cube(), rng=0).chunksizes
+
+
+@pytest.mark.parametrize("n", [3, 9])
+def test_under_ten_scenes_jedis_interval_is_stretched_to_students_t(n):
+    run, options = cubes.cube(n), {"statistics": "jedi", **DRAWS}
+    plain = rx.bootstrap(run, method="percentile", **options)
+    stretch = stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975) * np.sqrt(n / (n - 1))
+    estimate = plain["estimate"].item()
+    expected = np.clip(estimate + (np.array(limits(plain)) - estimate) * stretch, 0, 1)
+    np.testing.assert_allclose(limits(rx.bootstrap(run, **options)), expected)
+
+
+def test_intervals_from_three_clusters_cover():
+    """Unwidened, they cover about 80% of the time for Φ and 73% for JEDI."""
+    options = {"n_scenes": 30, "n_metrics": 4, "n_clusters": 3, "phi": 0.8, "quality_spread": 0}
+    cube = rx.from_records(rx.simulate(n_models=400, rng=0, **options))
+    ours = rx.bootstrap(cube, statistics=["phi", "jedi"], **DRAWS).squeeze("task")
+    truth = [0.8, ours["estimate"].sel(statistic="jedi").mean().item()]
+    assert (((ours["ci_low"] <= truth) & (ours["ci_high"] >= truth)).mean("model") > 0.9).all()

@@ -105,7 +105,9 @@ def test_no_limit_admits_a_singular_matrix():
 def test_no_scene_is_blamed_for_metrics_that_are_collinear_anyway():
     x = SPOILED["copy"][0].copy()
     x[4, 0] *= 1e6
-    assert "s004" not in cubes.notes(summary_of(x))
+    collinear, diverged = cubes.notes(summary_of(x)).splitlines()
+    assert "collinear" in collinear and "s004" not in collinear
+    assert diverged == "Diverged values in scene 's004'."
 
 
 @pytest.mark.parametrize(
@@ -274,3 +276,9 @@ def test_a_task_with_one_phase_keeps_its_jedi_and_stops_no_other():
     np.testing.assert_allclose(ours["j_min"][0], cubes.plain("jedi", cube[0, :, :1]))
     intervals = rx.bootstrap(cube, n_resamples=50, rng=0)
     assert intervals["ci_low"].isnull().values.tolist() == [[True, False, False], [False] * 3]
+
+
+def test_it_is_an_error_if_no_run_keeps_a_scene():
+    cube = rx.from_records(rx.simulate(n_models=2, rng=0).query("phase != 'clean'"))
+    with pytest.raises(rx.RpxError, match=r"No run can be scored.*phase 'clean'"):
+        rx.summarize(cube)
