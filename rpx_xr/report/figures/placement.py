@@ -1,6 +1,7 @@
 """Names beside points, placed so that none covers another name or a point."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _GAPS = (3.2, 5, 8, 12, 17, 23, 30, 38, 48, 60, 75, 95, 120)
 _NEEDS_LEADER = 4.0
 _NEIGHBOURS = 30
 _ANGLES = np.radians(np.arange(0, 360, 15))
-_LEADER_SAMPLES = np.linspace(0.05, 0.95, 20)[:, None, None]
+_OVERLAP_COSTS = (10, 30, 60, 120, np.inf, np.inf)
 
 
 class PointNames(Artist):
@@ -74,8 +75,8 @@ def place(
 ) -> np.ndarray:
     """(name, 2) the centres of boxes of half sizes `halves`; NaN for one that fits nowhere.
 
-    Each name in turn takes its cheapest free place. Later rounds let each move again, now that
-    it can see the others.
+    In each round, each name in turn takes its cheapest place. Overlaps cost little at first, so
+    that a name can push another away, and are forbidden in the end.
     """
     own = points[list(named)]
     centres = np.full(own.shape, np.nan)
@@ -95,31 +96,39 @@ def place(
         on_own_bars = (np.abs(spots - point) < half).any(axis=1)
         # A leader that runs along the point's own bar is lost in it.
         lost = (gaps > _NEEDS_LEADER) & (np.abs(ends - point).min(axis=1) < 1.5)
-        paths = point + _LEADER_SAMPLES * (ends - point)
         apart = others[~_within(others - point, np.full(2, _MARKER))]
-        grazes = _within(paths[:, :, None] - apart, np.full(2, 2.0)).any(axis=0).sum(axis=1)
+        grazes = _passes(point, ends[:, None], apart, np.full(2, 2.0)).sum(axis=1)
         costs = gaps + doubt + 3 * on_own_bars + 30 * lost + 40 * grazes
-        options.append((spots, ends, costs, paths))
+        options.append((spots, ends, costs))
 
     tips = own.copy()
     crowding = _within(own[:, None] - points, np.array([30, 12])).sum(axis=1)
-    for name in np.tile(np.argsort(-crowding, kind="stable"), 3):
-        spots, ends, costs, paths = options[name]
+    for overlap, name in product(_OVERLAP_COSTS, np.argsort(-crowding, kind="stable")):
+        spots, ends, costs = options[name]
         centres[name], tips[name] = np.nan, own[name]
-        free = ~_within(spots[:, None] - centres, halves + halves[name]).any(axis=1)
-        if free.any():
-            leaders = (own + _LEADER_SAMPLES * (tips - own)).reshape(-1, 2)
-            covers = _within(spots[free, None] - leaders, halves[name]).any(axis=1)
-            strikes = _within(paths[:, free, None] - centres, halves).any(axis=0).sum(axis=1)
-            crosses = _crossing(own[name], ends[free, None], own, tips).sum(axis=1)
-            total = costs[free] + 150 * (covers + strikes) + 25 * crosses
-            best = np.flatnonzero(free)[total.argmin()]
+        overlaps = _within(spots[:, None] - centres, halves + halves[name]).sum(axis=1)
+        allowed = np.isfinite(overlap) | (overlaps == 0)
+        spots, ends = spots[allowed], ends[allowed]
+        if len(spots):
+            covers = _passes(own, tips, spots[:, None], halves[name])
+            strikes = _passes(own[name], ends[:, None], centres, halves)
+            crosses = _crossing(own[name], ends[:, None], own, tips)
+            total = costs[allowed] + (120 * covers + 120 * strikes + 25 * crosses).sum(axis=1)
+            best = (total + np.nan_to_num(overlap) * overlaps[allowed]).argmin()
             centres[name], tips[name] = spots[best], ends[best]
     return centres
 
 
 def _within(offsets: np.ndarray, half: np.ndarray) -> np.ndarray:
     return (np.abs(offsets[..., 0]) < half[..., 0]) & (np.abs(offsets[..., 1]) < half[..., 1])
+
+
+def _passes(a: np.ndarray, b: np.ndarray, centre: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """Whether the segment ab meets a box: no axis, and not its own normal, separates them."""
+    along, offset = (b - a) / 2, (a + b) / 2 - centre
+    aside = offset[..., 0] * along[..., 1] - offset[..., 1] * along[..., 0]
+    reach = half[..., 0] * np.abs(along[..., 1]) + half[..., 1] * np.abs(along[..., 0])
+    return _within(offset, half + np.abs(along)) & (np.abs(aside) < reach)
 
 
 def _crossing(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
