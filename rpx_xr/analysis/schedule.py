@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import dask
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
+from dask.threaded import get
 from threadpoolctl import ThreadpoolController
 
 from rpx_xr.errors import RpxError, import_extra
@@ -45,6 +47,8 @@ def scheduler_is_set() -> bool:
 
 def active_client() -> Any:
     """The `distributed.Client` that computations go to, or None."""
+    if "distributed" not in sys.modules and not scheduler_is_set():
+        return None  # asking dask would import it, which takes longer than most analyses
     owner = getattr(dask.base.get_scheduler(), "__self__", None)
     return owner if hasattr(owner, "nthreads") else None
 
@@ -68,7 +72,7 @@ def compute(lazy: Lazy, description: str) -> Lazy:
                 report(len(state["finished"]) / (len(state["finished"]) + left))
 
             with Callback(posttask=count):
-                return dask.compute(lazy)[0]
+                return dask.compute(lazy, scheduler=None if scheduler_is_set() else get)[0]
 
         from distributed import as_completed, futures_of
 
