@@ -13,7 +13,7 @@ from typing import Any
 from rpx_xr.arguments import FORMATS, parse
 from rpx_xr.display import visible
 from rpx_xr.errors import RpxError, check_count
-from rpx_xr.files import check_writable, replacing
+from rpx_xr.files import check_writable
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 READING = ("metrics", "protocol", "phases", "columns", "bounds", "missing", "shards", "replace")
@@ -47,6 +47,7 @@ def _say(prefix: str, message: object) -> None:
 
 
 def _run(options: Namespace) -> None:
+    check_count("--seed", options.rng, 0)
     _check_destinations(options)
     from rpx_xr.inputs import check_outputs, read
 
@@ -91,38 +92,33 @@ def _scheduler(options: Namespace) -> AbstractContextManager[Any]:
 
 def _analyze(cube: Any, settings: dict[str, Any], options: Namespace) -> None:
     from rpx_xr.analysis.analyze import analyze
-    from rpx_xr.report import terminal, write_report
+    from rpx_xr.report import terminal
 
     results = analyze(cube, **settings)
-    for output in _other_outputs(results, options):
-        write_report(results, output)
-    _write_figures(results, options)
+    _write(results, options)
     (terminal.print_comparison if options.command == "compare" else terminal.print_summary)(results)
 
 
 def _sensitivity(cube: Any, settings: dict[str, Any], options: Namespace) -> None:
-    from rpx_xr.report import csv_text
-    from rpx_xr.sensitivity import of_scores, report, table
+    from rpx_xr.sensitivity import of_scores, report
 
     result = of_scores(cube, **settings)
-    for output in _other_outputs(result, options):
-        with replacing(output) as file:
-            file.write_text(csv_text(table(result)), encoding="utf-8", newline="")
-    _write_figures(result, options)
+    _write(result, options)
     print(report(result))
 
 
-def _other_outputs(results: Any, options: Namespace) -> list[str]:
-    """Write the archives, which come first because they can remake the rest."""
+def _write(results: Any, options: Namespace) -> None:
+    """Archives come first, because they can remake the rest."""
+    from rpx_xr.report import write_report
+
     archives = [output for output in options.outputs if Path(output).suffix.lower() == ".nc"]
     for archive in archives:
         from rpx_xr.archive import save
 
         save(results, archive)
-    return [output for output in options.outputs if output not in archives]
-
-
-def _write_figures(results: Any, options: Namespace) -> None:
+    for output in options.outputs:
+        if output not in archives:
+            write_report(results, output)
     if options.figures is not None:
         from rpx_xr.report.figures import write_figures
 

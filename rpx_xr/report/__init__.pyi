@@ -1,4 +1,3 @@
-from .delimited import csv_text as csv_text
 from .results import table as table
 from .writing import SUFFIXES as SUFFIXES
 from .writing import write_report as write_report

@@ -1,7 +1,5 @@
 """The JSON of RPX's calculator, with our additions under new keys. See docs/calculator.md."""
 
-import json
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +13,7 @@ from rpx_xr.protocol import MetricSpec
 from rpx_xr.report.columns import UNNAMED_TASK, Row, grouped
 from rpx_xr.report.results import OWN_DIMS, PAIRED, RANKS, Results
 from rpx_xr.report.rules import Rules
-
-Json = dict[str, Any]
+from rpx_xr.report.strict_json import Json, json_text, plain, provenance
 
 SHORT_PHASES = {"clutter": "clu", "interaction": "int", "clean": "cln"}
 # The calculator's name for each term of the mixed design.
@@ -37,8 +34,7 @@ _ABOUT_TIERS = re.compile(r"The tier|No .{1,8} for tier|No test of the mixed des
 
 
 def render(results: object) -> str:
-    document = _document(Results.of(results))
-    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+    return json_text(_document(Results.of(results)))
 
 
 def _document(results: Results) -> Json:
@@ -64,13 +60,9 @@ def _document(results: Results) -> Json:
             }
             for task, each in rules.items()
         },
-        "provenance": {
-            "rpx_xr_version": results.attrs.get("rpx_xr_version"),
-            "inputs": results.inputs,
-            "protocol": results.protocol.to_dict() if results.protocol else None,
-            "read_options": json.loads(results.attrs.get("read_options", "null")),
-            "options": {group: results.options(group) for group in results.groups},
-        },
+        "provenance": provenance(
+            results.attrs, {group: results.options(group) for group in results.groups}
+        ),
     }
 
 
@@ -89,14 +81,14 @@ def _runs(results: Results, rules: Mapping[Any, Rules]) -> Iterator[Json]:
     rows = [row for rows in grouped(results, []) for row in rows]
     for row in sorted(rows, key=lambda row: (order.get(_key(row), len(order)), row["_place"])):
         run, intervals = summary.of(row), bootstrap.of(row)
-        model, task = map(_plain, _key(row))
+        model, task = map(plain, _key(row))
         others = [dim for dim in results.run_dims if dim not in ("model", "task")]
         yield {
             "model": model,
             "task": task,
             "input_rows": n_rows.get(_key(row)),
             **_scores(run, rules[row.get("task")], row["notes"]),
-            "labels": {dim: _plain(row[dim]) for dim in others},
+            "labels": {dim: plain(row[dim]) for dim in others},
             **{name: run.get(name) for name in ADDED},
             "dropped_scenes": run.get("dropped"),
             "intervals": {
@@ -215,7 +207,7 @@ def _comparison(results: Results, row: Row) -> Json | None:
     names = ["shared_estimate", *RANKS, "n_shared", "n_shared_units"]
     found = {"statistic": results.ranked_by, "reference": results.reference}
     names += [name.replace("ci_", "difference_") for name in PAIRED]
-    return {key: _plain(value) for key, value in (found | {n: row.get(n) for n in names}).items()}
+    return {key: plain(value) for key, value in (found | {n: row.get(n) for n in names}).items()}
 
 
 class _Group:
@@ -253,13 +245,6 @@ class _Group:
 
 def _labelled(values: Any, labels: Sequence[Sequence[str]]) -> Any:
     if not labels:
-        return _plain(values)
+        return plain(values)
     pairs = zip(labels[0], values, strict=True)
     return {label: _labelled(each, labels[1:]) for label, each in pairs}
-
-
-def _plain(value: Any) -> Any:
-    """What JSON can hold, with None for whatever is unavailable."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int) else str(value) or None

@@ -41,6 +41,15 @@ def table(results: object) -> pd.DataFrame:
     return Results.of(results).runs.reset_index(drop=True)
 
 
+def is_sensitivity(results: object) -> bool:
+    return "analysis" in getattr(results, "attrs", ())
+
+
+def recorded_options(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    seed = {"seed": attrs["seed"]} if "seed" in attrs else {}
+    return json.loads(attrs.get("options", "{}")) | seed
+
+
 def sentences(notes: Iterable[str]) -> list[str]:
     """The lines of one run's notes from several groups, which may give the same reason."""
     return list(dict.fromkeys(line for note in notes for line in note.splitlines()))
@@ -117,9 +126,7 @@ class Results:
 
     def options(self, group: str) -> dict[str, Any]:
         """The options that made a group, with its `seed`; empty if they were not kept."""
-        attrs = self.groups[group].attrs if group in self.groups else {}
-        seed = {"seed": attrs["seed"]} if "seed" in attrs else {}
-        return json.loads(attrs.get("options", "{}")) | seed
+        return recorded_options(self.groups[group].attrs) if group in self.groups else {}
 
     @cached_property
     def protocol(self) -> Protocol | None:

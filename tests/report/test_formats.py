@@ -13,7 +13,8 @@ from markdown_it import MarkdownIt
 
 import rpx_xr as rx
 from rpx_xr.display import visible
-from rpx_xr.report import csv_text, latex, latex_text, markdown
+from rpx_xr.report import latex, latex_text, markdown
+from rpx_xr.report.delimited import csv_text
 
 
 def test_csv_holds_the_table_to_the_last_digit(sweep, tmp_path):

@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import xarray as xr
-
 from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
 from rpx_xr.report.columns import UNNAMED_TASK
 from rpx_xr.report.figures import gallery
-from rpx_xr.report.results import Results
+from rpx_xr.report.results import Results, is_sensitivity
 
 
 def write_figures(results: object, folder: PathLike, *, format: str = "pdf") -> list[Path]:
@@ -24,7 +22,7 @@ def write_figures(results: object, folder: PathLike, *, format: str = "pdf") -> 
     check_choice("format", format, ("pdf", "png"))
     folder = as_path(folder)
     check_writable(folder / f"figure.{format}")
-    if isinstance(results, xr.Dataset | xr.DataTree) and "analysis" in results.attrs:
+    if is_sensitivity(results):
         pictures = list(gallery.of_sensitivity(results))
     else:
         found = Results.of(results)
