@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rpx_xr.analysis.notes import count
+from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.report.columns import Row, ranked
 from rpx_xr.report.formatting import level, title
@@ -16,6 +17,10 @@ METHODS = {
     "basic": "basic method",
     "bca": "BCa method",
 }
+WIDENED = (
+    f"With under {FEW_UNITS} scenes JEDI's are widened to Student's t, and with under {FEW_UNITS} "
+    "clusters all are."
+)
 P_BEST = "P(best) is the share of resamples won."
 
 
@@ -42,9 +47,10 @@ def intervals(results: Results, task: Any = None) -> str:
     options = results.options("bootstrap")
     if "method" not in options:
         return ""
-    return (
+    return joined(
         f"{level(options['confidence_level'])} intervals from {_resamples(results, options, task)}"
-        f": {METHODS[options['method']]}."
+        f": {METHODS[options['method']]}.",
+        WIDENED if options["method"] == "inversion" and _has_few_units(results, task) else "",
     )
 
 
@@ -107,6 +113,14 @@ def _resamples(results: Results, options: Mapping[str, Any], task: Any) -> str:
         mixed = "clusters where a task has them, else scenes"
         units = {True: units, False: "scenes", None: mixed}[_clustered(results, task)]
     return f"{count(options['n_resamples'], 'resample')} of {units} (seed {options['seed']})"
+
+
+def _has_few_units(results: Results, task: Any) -> bool:
+    """Whether a run has so few that its intervals are widened. Only the summary counts them."""
+    summary = results.select(task=task).summary
+    if summary is None or "n_units" not in summary:
+        return False
+    return bool(((summary["n_units"] > 1) & (summary["n_units"] < FEW_UNITS)).any())
 
 
 def _clustered(results: Results, task: Any) -> bool | None:
