@@ -1,11 +1,15 @@
 """The command's arguments. Nothing heavy is imported here, so `--help` is instant."""
 
 import argparse
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from rpx_xr._version import __version__
-from rpx_xr.errors import RpxError
+from rpx_xr.errors import RpxError, nearest
+from rpx_xr.files import as_path
 
 EXAMPLES = """\
 examples:
@@ -15,7 +19,7 @@ examples:
   rpx-xr sensitivity board.nc
 """
 REPORTS = (".nc", ".json", ".csv", ".md", ".tex", ".html")
-FORMATS = {"summarize": REPORTS, "compare": REPORTS, "sensitivity": (".nc", ".csv")}
+FORMATS = {"summarize": REPORTS, "compare": REPORTS, "sensitivity": (".nc", ".json", ".csv")}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -83,13 +87,32 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _add_writing(command, FORMATS[name])
 
     options, rest = parser.parse_known_args(argv)
-    # argparse takes only the first run of positional words.
-    if unknown := [word for word in rest if word.startswith("-") and word != "-"]:
-        commands.choices[options.command].error(f"there is no option {unknown[0]}")
-    options.inputs = [*options.inputs, *rest]
-    if not options.inputs:
-        commands.choices[options.command].error("name at least one input, before the options")
+    _take_inputs(commands.choices[options.command], options, rest)
     return options
+
+
+def _take_inputs(
+    command: argparse.ArgumentParser, options: argparse.Namespace, words: list[str]
+) -> None:
+    """Add the words left over, since argparse takes only the first run of positional ones."""
+    end = words.index("--") if "--" in words else len(words)
+    for word in words[:end]:
+        if word.startswith("-") and word != "-":
+            flag = word.partition("=")[0]
+            hint = nearest(flag, re.findall(r"--[a-z-]+", command.format_help()))
+            raise RpxError(f"there is no option {flag}.{hint} See `{command.prog} --help`.")
+        if options.outputs and _is_new_file(word, FORMATS[options.command]):
+            command.error(f"there is no input {word}. If it is an output, give it its own --output")
+    options.inputs = [*options.inputs, *words[:end], *words[end + 1 :]]
+    if not options.inputs:
+        command.error("name at least one input, before the options")
+
+
+def _is_new_file(word: str, suffixes: Sequence[str]) -> bool:
+    """Whether it has one of these suffixes, and is neither a file nor a glob."""
+    if Path(word).suffix.lower() not in suffixes or re.search(r"[*?[]", word):
+        return False
+    return not os.path.exists(as_path(word))  # noqa: PTH110 (Path's raises in a closed folder)
 
 
 def _add_reading(command: argparse.ArgumentParser) -> None:
@@ -132,6 +155,7 @@ def _add_statistics(command: argparse.ArgumentParser) -> None:
     add("--confidence-level", type=float, metavar="LEVEL", help="default: 0.95")
     add(
         "--method",
+        type=str.lower,
         choices=("inversion", "percentile", "basic", "bca"),
         help="of the intervals (default: inversion)",
     )
@@ -142,13 +166,13 @@ def _add_statistics(command: argparse.ArgumentParser) -> None:
     )
     add("--statistic", metavar="NAME", help="to rank by: j_min (default), jedi, phi, phi_paired")
     add("--reference", metavar="MODEL", help="take differences from this model alone")
+    _add_coverage(add)
     add(
-        "--min-coverage",
+        "--floor",
         type=float,
-        metavar="SHARE",
-        help="of the best-covered model's scenes that a ranked model needs (default: 0.9)",
+        metavar="NUMBER",
+        help="the least desirability in JEDI (default: the protocol's)",
     )
-    add("--floor", type=float, help="the least desirability in JEDI (default: the protocol's)")
     add(
         "--condition-limit",
         type=float,
@@ -174,7 +198,17 @@ def _add_sensitivity(command: argparse.ArgumentParser) -> None:
         metavar="METRIC=BEST:WORST",
         help="also show the leaderboard under these windows",
     )
-    add("--n-samples", "--samples", type=int, metavar="N", help="protocols in a Sobol' sample")
+    add("--n-samples", "--samples", type=int, metavar="N", help="other protocols (default: 1024)")
+    _add_coverage(add)
+
+
+def _add_coverage(add: Callable[..., object]) -> None:
+    add(
+        "--min-coverage",
+        type=float,
+        metavar="SHARE",
+        help="of the best-covered model's scenes that a ranked model needs (default: 0.9)",
+    )
 
 
 def _add_running(command: argparse.ArgumentParser) -> None:
