@@ -29,12 +29,12 @@ def trials(n_scenes, n_trials=TRIALS, **options):
     return synthetic_cube(n_trials, n_scenes, quality_spread=0, rng=next(SEEDS), **options)
 
 
-def boards(n_scenes, n_models=8, gaps=0.0, phi=0.9, **options):
+def boards(n_scenes, n_models=8, gaps=0.0, phi=0.9, n_trials=TRIALS, **options):
     """Trials of a leaderboard. Half of each model's noise is shared, as real models' is.
 
     `gaps` are added to every model's error metrics, in their standard deviations.
     """
-    cube = trials(n_scenes, TRIALS * (n_models + 1), phi=phi, **options).drop_vars("model")
+    cube = trials(n_scenes, n_trials * (n_models + 1), phi=phi, **options).drop_vars("model")
     cube = cube.coarsen(model=n_models + 1).construct(model=("trial", "model"))
     cube = (cube.isel(model=slice(1, None)) + cube.isel(model=0)) / 2
     step = cube.std("scene").mean(["trial", "model", "phase"]) * np.sign(cube.worst - cube.best)
@@ -86,6 +86,7 @@ def designs():
         "by tier": {"tiers": True},
         "20 clusters": {"n_clusters": 20},
         "10 clusters": {"n_clusters": 10},
+        "5 clusters": {"n_clusters": 5},
     }
 
     def rows():
@@ -124,12 +125,13 @@ def size():
     print_table(["scenes", "errors", "clusters", "true Φ", *tests], rows())
 
 
+def false_difference(cube, **options):
+    found = in_batches(rx.compare, cube, "trial", **options)
+    return percent((found.p_adjusted <= ALPHA).any(["model", "other"]))
+
+
 def comparisons():
     statistics = ("j_min", "jedi", "phi", "phi_paired")
-
-    def false_difference(cube, **options):
-        found = in_batches(rx.compare, cube, "trial", **options)
-        return percent((found.p_adjusted <= ALPHA).any(["model", "other"]))
 
     def rows():
         settings = [(33, None), (100, None), (100, 20), (100, 10)]
@@ -145,6 +147,17 @@ def comparisons():
 
     columns = [*(f"`{name}`" for name in statistics), "`j_min`, reference", "a rank missed"]
     print_table(["scenes", "clusters", "errors", *columns], rows())
+
+
+def crowds():
+    """Many models on few units, where the resampled maximum alone is too low."""
+
+    def rows():
+        for n_models, n_clusters in ((8, 3), (8, 5), (26, 10), (26, 20), (65, 20), (65, None)):
+            cube = boards(100, n_models, n_trials=TRIALS // 2, n_clusters=n_clusters)
+            yield n_models, n_clusters or "", false_difference(cube)
+
+    print_table(["models", "clusters", "`j_min`"], rows())
 
 
 def power():
@@ -180,7 +193,9 @@ def planning():
     print_table(["true Φ", "power asked", *pilots], rows())
 
 
-STUDIES = {each.__name__: each for each in (coverage, designs, size, comparisons, power, planning)}
+STUDIES = {
+    each.__name__: each for each in (coverage, designs, size, comparisons, power, planning, crowds)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or STUDIES:

@@ -13,17 +13,15 @@ logging.getLogger("rpx_benchmark").setLevel(logging.ERROR)
 
 
 def synthetic_cube(n_models, n_scenes=100, n_phases=3, n_metrics=4, rng=0, **options):
-    records = rx.simulate(
-        n_models=n_models,
-        n_scenes=n_scenes,
-        n_phases=n_phases,
-        n_metrics=n_metrics,
-        rng=rng,
-        **options,
-    )
+    """The cube of `rx.simulate`. Only one model goes through `from_records`, for its labels."""
+    sizes = {"n_scenes": n_scenes, "n_phases": n_phases, "n_metrics": n_metrics}
+    records = rx.simulate(n_models=n_models, **sizes, rng=rng, **options)
     metrics = list(records.select_dtypes(float).columns.drop("true_phi"))
     bounds = {name: (-8, 8) for name in metrics if name.startswith("metric")}
-    return rx.from_records(records, metrics=metrics, bounds=bounds or None)
+    n_rows = n_scenes * n_phases
+    first = rx.from_records(records[:n_rows], metrics=metrics, bounds=bounds or None)
+    cube = first.drop_attrs().reindex(model=list(records["model"][::n_rows]))
+    return cube.copy(data=records[metrics].to_numpy().reshape(cube.shape))
 
 
 def runs_of(cube):
