@@ -77,14 +77,14 @@ class Contrasts:
     ) -> tuple[np.ndarray, np.ndarray]:
         """[E | √N·Mᵀ | `spare` unset columns] from (T, R, B) sums of terms over (R, B) scenes.
 
-        Also returns the (K, R, B) sums of squares that `linalg.whiten` takes.
+        `n` may be (R, 1). Also returns the (K, R, B) sums of squares that `linalg.whiten` takes.
         """
         rows, n_metrics = self.deviations.shape[:2]
         n_contrasts = len(self.offset)
-        root = np.sqrt(n)
-        means = sums[: rows * n_metrics].reshape(rows, n_metrics, *n.shape) * (1 / root)
+        root, batch = np.sqrt(n), sums.shape[1:]
+        means = sums[: rows * n_metrics].reshape(rows, n_metrics, *batch) * (1 / root)
         products = sums[rows * n_metrics :]
-        matrix = np.empty((n_metrics, n_metrics + n_contrasts + spare, *n.shape))
+        matrix = np.empty((n_metrics, n_metrics + n_contrasts + spare, *batch))
         for k, entries in linalg.packed_rows(n_metrics):
             row = matrix[k, k:n_metrics]
             np.einsum("j...,ji...->i...", means[:, k], means[:, k:], out=row)
@@ -93,8 +93,7 @@ class Contrasts:
         for k, run in zip(*np.nonzero(~self.used), strict=True):
             matrix[k, k, run] = squares[k, run] = 1
         effect = matrix[:, n_metrics : n_metrics + n_contrasts].swapaxes(0, 1)
-        np.multiply(self.offset[..., None], root, out=effect)
-        effect += means[-n_contrasts:]
+        np.add(self.offset[..., None] * root, means[-n_contrasts:], out=effect)
         return matrix, squares
 
     def ratio(self, sums: np.ndarray, n: np.ndarray) -> np.ndarray:
@@ -111,12 +110,15 @@ class Contrasts:
         """
         n_contrasts = len(self.offset)
         matrix, squares = self.error_and_effect(sums, n, spare=n_contrasts)
-        np.multiply(observed.swapaxes(0, 1)[..., None], np.sqrt(n), out=matrix[:, -n_contrasts:])
+        matrix[:, -n_contrasts:] = observed.swapaxes(0, 1)[..., None] * np.sqrt(n)
         whitened = linalg.whiten(matrix, squares)
         own, added = tall(whitened[:, :n_contrasts]), tall(whitened[:, n_contrasts:])
-        linalg.add_identity(linalg.gram(own, own, out=out[0]))
-        np.add(linalg.gram(own, added), linalg.gram(added, own), out=out[1])
-        linalg.gram(added, added, out=out[2])
+        # einsum is twice as slow into a strided array as into a new one and a copy.
+        out[0] = linalg.add_identity(linalg.gram(own, own))
+        cross = np.einsum("ki...,kj...->ij...", own, added)
+        for row, entries in linalg.packed_rows(len(cross)):
+            np.add(cross[row, row:], cross[row:, row], out=out[1, entries])
+        out[2] = linalg.gram(added, added)
 
     def means(self, n: np.ndarray) -> np.ndarray:
         """(P − 1, K, R) contrasts of the phase means, over the (R,) kept scenes."""

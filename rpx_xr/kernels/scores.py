@@ -40,7 +40,7 @@ class Statistic:
             return (phi_pillai if self.kind == "phi_pillai" else phi_wilks)(state, rank)
         if self.kind == "jedi_phase":
             return state[self.phases[0]]
-        return state.mean(axis=0) if self.kind == "jedi" else state.min(axis=0)
+        return {"jedi": state.mean, "j_min": state.min}[self.kind](axis=0)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Scores:
         self.kept = ~np.isnan(values[0, 0])
         self._term_rows: dict[Source, slice] = {}
         self._state_rows: dict[Source, slice] = {}
-        term, state = 1, 0
+        term, state = 0, 0
         for source, (n_terms, n_state) in job.sizes(len(values)).items():
             self._term_rows[source] = slice(term, term := term + n_terms)
             self._state_rows[source] = slice(state, state := state + n_state)
@@ -143,13 +143,18 @@ class Scores:
 
     def resampled(self, counts: Counts) -> np.ndarray:
         terms = counts.units.sum(self.terms)
+        # Where every unit has as many scenes, so has every resample, and no sum need count them.
+        fixed = (terms[0] == terms[0, :, :1]).all()
+        size = terms[0].sum(axis=-1, keepdims=True)
+        terms = terms[1:] if fixed else terms
         n_terms, n_runs, n_units = terms.shape
         state = np.empty((n_runs, self._n_state, len(counts)))
         step = max(1, min(max(TILE // n_runs, 64), BATCH_BYTES // (8 * max(n_units, n_terms))))
         for first in range(0, len(counts), step):
             block = counts.block(first, min(first + step, len(counts)))
             sums = (terms.reshape(-1, n_units) @ block.T).reshape(n_terms, n_runs, -1)
-            self._fill(sums, state[..., first : first + step])
+            n, sums = (size, sums) if fixed else (sums[0], sums[1:])
+            self._fill(n, sums, state[..., first : first + step])
         for rows in self._state_rows.values():
             state[np.isnan(self.observed[:, rows.start, 0]), rows] = np.nan
         return state
@@ -163,7 +168,7 @@ class Scores:
         sums[..., :-1] += np.cumsum(terms[..., :0:-1], axis=-1)[..., ::-1]
         state = self._state_of(sums)
         if guarded and self.contrasts:
-            pooled = sums[self._term_rows[POOLED]], sums[0]
+            pooled = sums[1:][self._term_rows[POOLED]], sums[0]
             ok = Checked.of(
                 self.runs, self.job.condition_limit, pooled=self._pooled, sums=pooled
             ).ok
@@ -197,17 +202,16 @@ class Scores:
 
     def _state_of(self, sums: np.ndarray) -> np.ndarray:
         state = np.empty((sums.shape[1], self._n_state, sums.shape[2]))
-        self._fill(sums, state)
+        self._fill(sums[0], sums[1:], state)
         return state
 
-    def _fill(self, sums: np.ndarray, state: np.ndarray) -> None:
-        n = sums[0]
+    def _fill(self, n: np.ndarray, sums: np.ndarray, state: np.ndarray) -> None:
         for source, term_rows in self._term_rows.items():
             own, out = sums[term_rows], self.rows(state, source).swapaxes(0, 1)
             if source == QUALITY:
                 np.divide(own, n, out=out)
             elif self.job.curves:
-                curve = out.reshape(3, -1, *n.shape, copy=False)
+                curve = out.reshape(3, -1, *out.shape[1:], copy=False)
                 self.contrasts[source].ratio_curve(own, n, self._means[source], curve)
             else:
                 out[...] = self.contrasts[source].ratio(own, n)
