@@ -125,6 +125,22 @@ def size():
     print_table(["scenes", "errors", "clusters", "true Φ", *tests], rows())
 
 
+def spread():
+    """No phase differs in its mean, but one is five times as noisy."""
+
+    def rows():
+        for n in (8, 21, 100):
+            cube = trials(n, phi=1.0)
+            centre = cube.mean(["model", "scene", "phase"])
+            cube = centre + (cube - centre) * xr.DataArray([1, 1, 5], dims="phase")
+            ours = rx.summarize(cube)
+            shuffled = in_batches(rx.permutation_test, cube, "model", n_resamples=999)
+            p_values = ours.p_value, ours.p_blocked, shuffled.p_value
+            yield n, *("n/a" if p.isnull().all() else percent(p <= ALPHA) for p in p_values)
+
+    print_table(["scenes", "`p_value`", "`p_blocked`", "`permutation_test`"], rows())
+
+
 def false_difference(cube, **options):
     found = in_batches(rx.compare, cube, "trial", **options)
     return percent((found.p_adjusted <= ALPHA).any(["model", "other"]))
@@ -194,7 +210,8 @@ def planning():
 
 
 STUDIES = {
-    each.__name__: each for each in (coverage, designs, size, comparisons, power, planning, crowds)
+    each.__name__: each
+    for each in (coverage, designs, size, comparisons, power, planning, crowds, spread)
 }
 
 if __name__ == "__main__":

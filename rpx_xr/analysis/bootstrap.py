@@ -9,14 +9,14 @@ import xarray as xr
 
 from rpx_xr.analysis import diagnosis
 from rpx_xr.analysis.apply import Analysis, Output, apply, apply_to_draws, check_free
-from rpx_xr.analysis.notes import Notes, count
+from rpx_xr.analysis.notes import Notes
 from rpx_xr.analysis.part import Part
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.statistics import Named
 from rpx_xr.analysis.view import View
 from rpx_xr.errors import check_choice, check_fraction, listing
-from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.kernels.intervals import FIELDS, METHODS, Intervals
+from rpx_xr.kernels.scores import QUALITY
 from rpx_xr.provenance import Rng, stamp
 
 STATISTICS = ("phi", "jedi", "j_min")
@@ -196,11 +196,11 @@ class _IntervalKernel:
                 f"{self.plan.n_resamples:,} resamples gave a value."
             ),
         )
-        n_units = units.in_strata(kept).sum(axis=-1)
-        unit = "scene" if len(units) == len(part.scene) else "cluster"
-        verdict = "rough" if self.plan.curves else "too narrow"
-        notes.add(
-            (n_units < FEW_UNITS) & ~np.isnan(found["ci_low"]).all(axis=1),
-            lambda run: f"Intervals from only {count(n_units[run], unit)} are {verdict}.",
-        )
+        given, verdict = ~np.isnan(found["ci_low"]).all(axis=1), "too narrow"
+        if self.plan.curves:
+            phis = np.array(places)[[each.source != QUALITY for each in statistics]]
+            opened = (found["ci_high"][:, phis] == 1) & (found["estimate"][:, phis] < 1)
+            diagnosis.explain_open_limits(notes, opened.any(axis=1), cells, part)
+            verdict = "rough"
+        diagnosis.explain_units(notes, given, kept, part, self.plan.by, verdict)
         return notes.text

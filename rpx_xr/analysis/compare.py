@@ -236,6 +236,9 @@ class _Kernel:
         if freedom and valid.sum() >= min(MIN_RESAMPLES, len(valid) / 2):
             test = comparison.Comparison(estimate, resampled, n_units, freedom, self.alpha)
             found["p_best"][chosen] = comparison.share_of_wins(resampled)
+            ranked, scenes = chosen & (len(estimate) > 1), np.tile(shared, (len(chosen), 1))
+            verdict = "rough, and P(best) overstates a lead"
+            diagnosis.explain_units(notes, ranked, scenes, part, self.plan.by, verdict)
         else:
             test = None
             cause = "too many resamples fail" if freedom else "there is only one scene or cluster"

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rpx_xr.analysis.notes import Notes
+from rpx_xr.analysis.notes import Notes, count
 from rpx_xr.analysis.part import Part
-from rpx_xr.kernels.guards import DIVERGED, Checked, Status, culprits
+from rpx_xr.kernels.draws import FEW_UNITS
+from rpx_xr.kernels.guards import DIVERGED, Checked, Status, culprits, leverage
+from rpx_xr.kernels.phi import Contrasts
 from rpx_xr.kernels.runs import Runs, by_phase
 from rpx_xr.kernels.scores import QUALITY, Statistic
 
@@ -150,3 +152,37 @@ def explain_diverged(notes: Notes, far: np.ndarray, part: Part) -> None:
         return f"Diverged values in scene {part.scene.names(worst_first)}."
 
     notes.add((far > DIVERGED).any(axis=-1), note)
+
+
+def explain_units(
+    notes: Notes, runs: np.ndarray, kept: np.ndarray, part: Part, by: str | None, verdict: str
+) -> None:
+    """Where resampling the (R, N) kept scenes `by` these units is less sure than it looks."""
+    units = part.units(by)
+    n_units = units.in_strata(kept).sum(axis=-1)
+    unit = "scene" if len(units) == len(part.scene) else "cluster"
+    notes.add(
+        runs & (n_units < FEW_UNITS),
+        lambda run: f"Intervals from only {count(n_units[run], unit)} are {verdict}.",
+    )
+    notes.add(
+        runs & (by == "tier" and len(part.units(None)) < len(units)),
+        "Resampling within tiers ignores the clusters, so the intervals may be too narrow.",
+    )
+
+
+def explain_open_limits(notes: Notes, runs: np.ndarray, cells: np.ndarray, part: Part) -> None:
+    """For `runs` with an upper limit of 1 for a Φ: the scene that may be the cause."""
+    dominant = np.zeros(cells.shape[:2], dtype=bool)
+    if runs.any():
+        own = Runs.of(by_phase(cells[runs]))
+        # Among a few scenes, one often holds half by chance.
+        many = own.n[:, None] >= 2 * FEW_UNITS
+        dominant[runs] = many & (leverage(Contrasts.pooled(own)) > 0.5).any(axis=0)
+    notes.add(
+        dominant.any(axis=1),
+        lambda run: (
+            f"An upper limit of 1 for Φ may be due to scene {part.scene.names(dominant[run])}, "
+            "which holds most of a metric's variation."
+        ),
+    )

@@ -41,7 +41,8 @@ def permutation_test(
 
     The statistic is the paired Wilks' Λ, and p = (1 + hits)/(1 + `n_resamples`). Where the
     (P!)^(N − 1) distinct permutations are at most `n_resamples`, all are counted and p is exact.
-    It assumes no distribution, and needs fewer scenes than `summarize`'s `p_value`.
+    It needs fewer scenes than `summarize`'s `p_value`. Its null hypothesis is that a scene's phases
+    are interchangeable, so a phase that is only noisier than the others can also give a small p.
 
     `by` and `condition_limit` are as in `summarize`, and `rng` as in `bootstrap`.
     """

@@ -1,7 +1,6 @@
 """`read`: records files and archives, joined into one cube."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rpx_xr import records
 from rpx_xr.errors import RpxError
 from rpx_xr.files import PathLike
-from rpx_xr.protocol import MetricSpec, Protocol, find_metric, load_protocol
+from rpx_xr.protocol import MetricSpec, Protocol, load_protocol
 from rpx_xr.protocol.values import within
-from rpx_xr.protocol.vector import parse_bounds
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -65,7 +63,6 @@ def read(
     """
     if replace not in (True, False):
         raise RpxError(f"replace must be True or False, not {replace!r}.")
-    _warn_of_reversal(bounds)
     files = records.expand_paths(paths)
     archives = list(filter(is_archive, files))
     tables = [file for file in files if file not in archives]
@@ -96,16 +93,3 @@ def read(
         added = records.read_files(tables, protocol=inherited, **options)
     source = str(tables[0]) if len(tables) == 1 else "the records"
     return combine_named([(name, board), (source, added)], replace=replace)
-
-
-def _warn_of_reversal(bounds: object) -> None:
-    """`delta1=0:1` reads like a range, and would reward the worst values."""
-    for name, window in parse_bounds({} if bounds is None else bounds).items():
-        known = find_metric(name)
-        if known and known.direction not in (None, MetricSpec(name, **window).direction):
-            warnings.warn(
-                f"The bounds make {window['best']:g} the best {name!r} and {window['worst']:g} the "
-                f"worst, but {known.direction} is usually better. If it is here too, JEDI is "
-                "wrong: give the best value first.",
-                stacklevel=3,
-            )

@@ -140,7 +140,8 @@ def _has_no_records(file: Path) -> bool:
             head = stream.read(4096).lstrip()
         if file.suffix.lower() == ".csv":
             header = set(head.partition(b"\n")[0].strip().split(b","))
-            return {b"phi", b"j_min"} <= header and b"phase" not in header
+            ours = {b"phi", b"j_min"} <= header or {b"hangs_on", b"top_total_order"} <= header
+            return ours and b"phase" not in header
         if file.suffix.lower() != ".json" or not head.startswith(b"{"):
             return False
         content = file.read_bytes()

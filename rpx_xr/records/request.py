@@ -1,5 +1,6 @@
 """The options of a read, checked and folded into the protocol."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,6 +56,7 @@ def make_request(
     changes: dict[str, dict[str, Any]] = {name: dict(window) for name, window in windows.items()}
 
     specs = by_name([*known, *_declared(rules)])
+    _warn_of_reversal(windows, specs)
     mapping = values.table("columns", {} if columns is None else columns)
     for name in [name for name in mapping if fold(str(name)) in specs]:
         column = values.label(f"columns.{name}", mapping.pop(name))
@@ -84,6 +86,19 @@ def make_request(
     }
     layout = Layout(rules.columns, names, rules.ablation_column)
     return Request(rules, layout, known, options, tuple(changes))
+
+
+def _warn_of_reversal(windows: Mapping[str, Any], specs: Mapping[str, MetricSpec]) -> None:
+    """`delta1=0:1` reads like a range, and would reward the worst values."""
+    for name, window in windows.items():
+        usual = specs[fold(name)].direction
+        if usual not in (None, MetricSpec(name, **window).direction):
+            warnings.warn(
+                f"The bounds make {window['best']:g} the best {name!r} and {window['worst']:g} the "
+                f"worst, but {usual} is usually better. If it is here too, JEDI is wrong: give the "
+                "best value first.",
+                stacklevel=2,
+            )
 
 
 def _declared(protocol: Protocol) -> list[MetricSpec]:

@@ -94,8 +94,13 @@ def ranks(rows: Sequence[Row], interval: Interval) -> Column:
 
 def differences(results: Results, rows: Sequence[Row]) -> list[Column]:
     """From the reference, with their p. Nothing without one."""
-    if results.reference is None:
+    if results.reference is None or results.comparison is None:
         return []
+    n_draws = results.flat(results.comparison["n_success"])
+
+    def adjusted(row: Row) -> str:
+        at_floor = row["p_adjusted"] <= 1 / (1 + n_draws[row["_place"]])
+        return "≤" * bool(at_floor) + formatting.p_value(row["p_adjusted"])
 
     def others(cells: list[str], own: str = "") -> list[str]:
         pairs = zip(rows, cells, strict=True)
@@ -105,7 +110,7 @@ def differences(results: Results, rows: Sequence[Row]) -> list[Column]:
     limits = others(_limits(rows, "difference", partial(formatting.interval, signed=True)))
     return [
         Column("difference", values, "interval", limits),
-        Column("adjusted p", others(_text(rows, "p_adjusted", formatting.p_value))),
+        Column("adjusted p", others([adjusted(row) for row in rows])),
     ]
 
 

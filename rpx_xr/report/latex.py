@@ -103,4 +103,4 @@ def _cells(column: Column, best: str | None) -> list[str]:
 def _number(text: str) -> str:
     """One of our own cells, with true signs and powers of ten."""
     text = re.sub(r"[<>]|(?<!e)[-+]", r"${\g<0>}$", text).replace("%", r"\%")
-    return re.sub(r"e-0*(\d+)", r"${\\times}10^{-\1}$", text)
+    return re.sub(r"e-0*(\d+)", r"${\\times}10^{-\1}$", text.replace("≤", r"${\leq}$"))

@@ -59,7 +59,8 @@ def test_our_own_reports_in_a_folder_are_skipped_aloud(runs, same):
     results = rx.analyze(rx.read(runs), n_resamples=50, rng=0)
     for name in ("report.csv", "report.json"):
         rx.write_report(results, runs / name)
-    with pytest.warns(UserWarning, match=r"report\.csv.*report\.json"):
+    rx.write_report(rx.sensitivity.of_scores(rx.read(runs), n_samples=64), runs / "windows.csv")
+    with pytest.warns(UserWarning, match=r"report\.csv.*report\.json.*windows\.csv"):
         same(rx.read(runs))
 
 

@@ -31,7 +31,7 @@ def test_real_data_fits_and_has_each_run_with_its_numbers(real_cube, capsys, nam
     for show in (print_comparison, print_summary):
         out, err = printed(capsys, show, results)
         assert max(map(cell_len, (out + err).splitlines())) <= 80
-    assert err.count("note:") == {"dysts": 3, "gift_eval": 5, "sbibm": 0}[name]
+    assert err.count("note:") == {"dysts": 4, "gift_eval": 6, "sbibm": 0}[name]
     number = r"(\d\.\d+)"
     rest = words(out)
     for row in rx.table(results).query("status == 'ok'").itertuples():
@@ -166,7 +166,7 @@ def test_a_reference_adds_differences_and_their_p(analyzed, sweep_records, capsy
     first, second = printed(capsys, print_comparison, results).out.split("task T2")
     row = rx.table(results).set_index(["model", "task"]).loc["model-04", "T1"]
     limits = f"[{row['difference_low']:+.3f}, {row['difference_high']:+.3f}]"
-    assert f"{row['difference']:+.3f} {limits} {row['p_adjusted']:#.2g}" in words(first)
+    assert f"{row['difference']:+.3f} {limits} ≤{row['p_adjusted']:#.2g}" in words(first)
     assert re.search(r"model-01 .* reference", first)
     assert "the reference is left out" in words(second)
 
@@ -179,3 +179,9 @@ def test_no_false_certainty_from_one_scene_and_a_reason_without_a_comparison(swe
     assert "no model that can be ranked" in out and "needs at least 5" in words(out)
     with pytest.raises(rx.RpxError, match="needs a 'model' dimension"):
         print_comparison(rx.analyze(cube.isel(model=0, drop=True), n_resamples=50))
+
+
+def test_a_p_at_the_floor_of_its_resamples_is_shown_as_a_bound(capsys):
+    cube = rx.from_records(rx.simulate(n_models=2, quality_spread=2, rng=0))
+    found = rx.compare(cube, reference="model-01", n_resamples=199, rng=0)
+    assert "≤0.0050" in printed(capsys, print_comparison, found).out
