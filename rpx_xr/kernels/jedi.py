@@ -18,13 +18,16 @@ def cell_jedi(
     floor: np.ndarray | float,
     axis: int,
 ) -> np.ndarray:
-    """Each cell's JEDI, over the metrics on `axis`. The arrays have equal ndim and broadcast."""
-    logs = np.clip(position(values, best, worst), floor, 1)
+    """Each cell's JEDI, over the metrics on `axis` of every array. The arrays broadcast."""
+    logs = position(values, best, worst)
+    logs.clip(floor, 1, out=logs)
     with np.errstate(divide="ignore"):
         np.log(logs, out=logs)
     if not weight.all():
         logs = np.where(weight > 0, logs, 0.0)  # a zero that has no weight does not count
-    return np.exp((logs * (weight / weight.sum(axis=axis, keepdims=True))).sum(axis=axis))
+    shares = weight / weight.sum(axis=axis, keepdims=True)
+    means = np.einsum("k...,k...->...", np.moveaxis(logs, axis, 0), np.moveaxis(shares, axis, 0))
+    return np.exp(means, out=means)
 
 
 @dataclass(frozen=True)

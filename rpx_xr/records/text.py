@@ -29,7 +29,10 @@ def as_label(column: pl.Series) -> pl.Series:
         # Polars and Python spell small numbers differently. Going by text keeps a float32 short.
         floats = as_strings(column).cast(pl.Float64)
         column = pl.Series(list(map(as_text, floats)), dtype=pl.String)
-    return as_strings(column).str.strip_chars().str.normalize("NFC")
+    texts = as_strings(column)
+    typed = texts.drop_nulls().unique()
+    clean = typed.str.strip_chars().str.normalize("NFC")
+    return texts if clean.equals(typed) else texts.replace(typed, clean)
 
 
 def to_column(name: str, entries: Sequence[object]) -> pl.Series:

@@ -122,7 +122,8 @@ class Block:
 
     def _scaled(self, tile: Settings) -> np.ndarray:
         """(P, K, S, R, N) values."""
-        scaled = self.values[:, :, None] * tile.scale
+        scaled = self.values[:, :, None]
+        scaled = scaled if (tile.scale == 1).all() else scaled * tile.scale
         n_samples = max(each.shape[-3] for each in tile)
         return np.broadcast_to(scaled, (*scaled.shape[:2], n_samples, *scaled.shape[3:]))
 
@@ -130,7 +131,9 @@ class Block:
         """(P, S, R) each phase's JEDI."""
         best, worst, weight = (each[None] for each in tile[:3])
         cells = cell_jedi(values, best, worst, weight, self.part.windows.floor, axis=1)
-        return cells.mean(axis=-1, where=~np.isnan(self.values[0, 0]))
+        dropped = np.isnan(self.values[0, 0])
+        np.copyto(cells, 0.0, where=dropped)
+        return cells.sum(axis=-1) / (~dropped).sum(axis=-1)
 
     def _fit(self, values: np.ndarray) -> Scores:
         # The guard has judged the data themselves. A small change must not flip its verdict.
