@@ -186,6 +186,20 @@ class Protocol:
         return replace(task, metrics=task.metrics or self.metrics, **inherited)
 
 
+def with_rules(protocol: Protocol, by_label: Mapping[str, Task]) -> Protocol:
+    """The protocol with the rules that each task was read by, so it reads more records alike."""
+    tasks = dict(protocol.tasks)
+    written = set()
+    # A task's own name comes first, so an alias with other rules gets an entry beside it.
+    for label in sorted(by_label, key=lambda label: label not in protocol.tasks):
+        name, rules = protocol.task_name(label) or label, by_label[label]
+        if name in written and tasks[name] != rules:
+            name, rules = label, replace(rules, aliases=())
+        tasks[name] = rules
+        written.add(name)
+    return replace(protocol, tasks=tasks)
+
+
 def load_protocol(protocol: object) -> Protocol:
     """The `protocol` option: a `Protocol`, the path of a TOML file, or None for RPX's."""
     if protocol is None:

@@ -7,6 +7,7 @@ import numpy as np
 from rpx_xr.errors import RpxError
 from rpx_xr.records import spelling
 from rpx_xr.records.groups import Groups, Index
+from rpx_xr.records.layout import CUBE_DIMS
 from rpx_xr.records.limits import check_cube_size
 from rpx_xr.records.scenes import label_scenes, unify_tiers
 from rpx_xr.records.tasks import TaskPart
@@ -14,7 +15,6 @@ from rpx_xr.records.tasks import TaskPart
 if TYPE_CHECKING:
     import xarray as xr
 
-DIMENSIONS = ("model", "task", "scene", "phase", "metric")
 _SETTINGS = {
     "jedi_floor": "floor",
     "condition_warning": "condition_warning",
@@ -34,12 +34,12 @@ def build_cube(groups: Groups, parts: list[TaskPart], *, shards: bool) -> "xr.Da
         "phase": list(dict.fromkeys(name for part in parts for name in part.rules.phases or ())),
         "metric": list(dict.fromkeys(spec.name for part in parts for spec in part.rules.metrics)),
     }
-    sizes = {dimension: len(labels[dimension]) for dimension in DIMENSIONS}
+    sizes = {dimension: len(labels[dimension]) for dimension in CUBE_DIMS}
     check_cube_size(sizes)
 
     values = np.full(tuple(sizes.values()), np.nan)
     in_task = np.zeros((len(parts), len(scenes)), dtype=bool)
-    phase_at, metric_at = ({name: at for at, name in enumerate(labels[d])} for d in DIMENSIONS[3:])
+    phase_at, metric_at = ({name: at for at, name in enumerate(labels[d])} for d in CUBE_DIMS[3:])
     for task, part in enumerate(parts):
         model = np.searchsorted(models, groups.labels["model"].codes[part.members])
         scene = np.searchsorted(scenes, groups.labels["scene"].codes[part.members])
@@ -52,11 +52,11 @@ def build_cube(groups: Groups, parts: list[TaskPart], *, shards: bool) -> "xr.Da
         values.reshape(-1, sizes["metric"])[np.ix_(cells, metrics)] = _means(groups, part, cell)
         in_task[task, scene] = True
 
-    coords: dict[str, Any] = {name: np.array(labels[name], dtype=str) for name in DIMENSIONS}
+    coords: dict[str, Any] = {name: np.array(labels[name], dtype=str) for name in CUBE_DIMS}
     coords |= _protocol_coordinates(parts, phase_at, metric_at)
     coords |= _scene_coordinates(groups, parts, scenes)
     coords["scene_in_task"] = (("task", "scene"), in_task)
-    return xr.DataArray(values, dims=DIMENSIONS, coords=coords, name="value")
+    return xr.DataArray(values, dims=CUBE_DIMS, coords=coords, name="value")
 
 
 def _means(groups: Groups, part: TaskPart, cell: Index) -> np.ndarray:

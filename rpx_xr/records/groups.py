@@ -12,14 +12,13 @@ from rpx_xr.errors import RpxError
 from rpx_xr.protocol.protocol import ROLES
 from rpx_xr.protocol.values import fold, within
 from rpx_xr.records.grouping import LABELS
-from rpx_xr.records.layout import Layout
+from rpx_xr.records.layout import DEFAULT_LABELS, Layout
 from rpx_xr.records.limits import MAX_LABEL_LENGTH
 from rpx_xr.records.numbers import ABSENT, EMPTY, NumberReader
 from rpx_xr.records.source import Record, Source
 from rpx_xr.records.text import as_label
 
 Index = NDArray[np.intp]
-_UNNAMED = {"model": "custom", "task": "unspecified"}
 
 
 class Labels(NamedTuple):
@@ -110,7 +109,7 @@ def collect_groups(
     source, row, count = (
         frame[name].to_numpy().astype(np.intp) for name in ("source", "row", "count")
     )
-    labels = {role: _encode(frame[role], _UNNAMED.get(role, "")) for role in LABELS}
+    labels = {role: _encode(frame[role], DEFAULT_LABELS.get(role, "")) for role in LABELS}
     groups = Groups(sources, layout, source, row, count, labels, columns)
     for role in ROLES:
         _check_labels(groups, role, frame[role])
@@ -126,10 +125,10 @@ def _check_labels(groups: Groups, role: str, labels: pl.Series) -> None:
             f"characters, above the limit of {MAX_LABEL_LENGTH:,} for a label. Shorten it."
         )
     empty = lengths == 0
-    if role in _UNNAMED:
+    if role in DEFAULT_LABELS:
         # Among named rows, one without a name is a merged cell or a gap, not a run of its own.
         empty &= np.isin(groups.source, groups.source[~empty])
-    if role in ("scene", "phase", *_UNNAMED) and empty.any():
+    if role in ("scene", "phase", *DEFAULT_LABELS) and empty.any():
         record = groups.record(int(empty.argmax()))
         with within(record.place):
             groups.layout.check_header(list(record.fields))

@@ -8,6 +8,8 @@ from rpx_xr.protocol.protocol import ROLES
 from rpx_xr.protocol.values import fold
 from rpx_xr.records import spelling
 
+CUBE_DIMS = ("model", "task", "scene", "phase", "metric")
+DEFAULT_LABELS = {"model": "custom", "task": "unspecified"}
 METRIC_PREFIX = "metric:"
 ABLATION = "ablation"
 # The runner's table of cells may call the tier "split". Anywhere else that means train or test.

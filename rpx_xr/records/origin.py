@@ -2,14 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rpx_xr.protocol import Protocol
 from rpx_xr.records.groups import Groups, Index, first_of_each
-from rpx_xr.records.tasks import FATES, USED, TaskPart
+from rpx_xr.records.tasks import FATES, USED
 
 
 def describe_inputs(
@@ -49,21 +47,6 @@ def warn_of_lost_runs(groups: Groups, fate: Index) -> None:
             "ignored phase or is an ablation.",
             stacklevel=2,
         )
-
-
-def protocol_as_used(protocol: Protocol, parts: list[TaskPart]) -> Protocol:
-    """The protocol with what the records settled written in, so it reads more of them alike."""
-    tasks = dict(protocol.tasks)
-    written = set()
-    # A task's own name comes first, so an alias with other rules gets an entry beside it.
-    for part in sorted(parts, key=lambda part: part.name not in protocol.tasks):
-        name = protocol.task_name(part.name) or part.name
-        if name in written and tasks[name] != part.rules:
-            tasks[part.name] = replace(part.rules, aliases=())
-        else:
-            tasks[name] = part.rules
-        written.add(name)
-    return replace(protocol, tasks=tasks)
 
 
 def _run_codes(groups: Groups) -> Index:

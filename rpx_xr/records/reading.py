@@ -1,7 +1,7 @@
 """The one path from any table to the cube."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,13 +14,14 @@ from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.progress import progress
 from rpx_xr.protocol import MetricSpec, Protocol
+from rpx_xr.protocol.protocol import with_rules
 from rpx_xr.protocol.values import within
 from rpx_xr.provenance import to_json
 from rpx_xr.records.cube import build_cube
 from rpx_xr.records.grouping import group_rows, no_rows
 from rpx_xr.records.groups import Groups, collect_groups
 from rpx_xr.records.layout import column_key
-from rpx_xr.records.origin import describe_inputs, protocol_as_used, warn_of_lost_runs
+from rpx_xr.records.origin import describe_inputs, warn_of_lost_runs
 from rpx_xr.records.readers.files import file_source, on_disk, sha256
 from rpx_xr.records.readers.memory import memory_source
 from rpx_xr.records.request import Request, make_request
@@ -78,30 +79,9 @@ def from_records(
     return _to_cube(_read_groups([memory_source(records)], [1], request), [(None, None)], request)
 
 
-def read_files(
-    paths: Iterable[str | os.PathLike[str]],
-    *,
-    metrics: Sequence[str | MetricSpec] | None = None,
-    protocol: Protocol | str | os.PathLike[str] | None = None,
-    phases: Sequence[str] | None = None,
-    columns: Mapping[str, str] | None = None,
-    bounds: Mapping[str, tuple[float, float]] | None = None,
-    missing: str = "raise",
-    shards: bool = False,
-) -> "xr.DataArray":
-    """The cube from files of records, as `expand_paths` lists them. See `from_records`."""
-    request = make_request(
-        metrics=metrics,
-        protocol=protocol,
-        phases=phases,
-        columns=columns,
-        bounds=bounds,
-        missing=missing,
-        shards=shards,
-    )
-    named = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
-    if not named:
-        raise RpxError("paths is empty. Name at least one file of records.")
+def read_files(named: Sequence[Path], **options: Any) -> "xr.DataArray":
+    """The cube from the files that `expand_paths` lists, given all options of `from_records`."""
+    request = make_request(**options)
     with ExitStack() as stack:
         files = [stack.enter_context(on_disk(path)) for path in named]
         hashing = ThreadPoolExecutor(1)
@@ -158,9 +138,10 @@ def _to_cube(
     parts, fate = split_tasks(groups, request)
     cube = build_cube(groups, parts, shards=request.options["shards"])
     warn_of_lost_runs(groups, fate)
+    protocol = with_rules(request.protocol, {part.name: part.rules for part in parts})
     cube.attrs = {
         "inputs": to_json(describe_inputs(groups, fate, files)),
-        "protocol": to_json(protocol_as_used(request.protocol, parts).to_dict()),
+        "protocol": to_json(protocol.to_dict()),
         "read_options": to_json(request.options),
         "rpx_xr_version": __version__,
     }

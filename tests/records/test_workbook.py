@@ -74,10 +74,8 @@ def test_a_stray_cell_far_away_is_refused_before_it_is_allocated(book, lines, re
 
 
 def test_the_extra_is_named_and_pyarrow_is_not_needed(book, lines, refused, monkeypatch):
-    from rpx_xr.records import read_files
-
     path = book(data=lines)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert read_files([path]).count() == 96
+    assert rx.read(path).count() == 96
     monkeypatch.setitem(sys.modules, "fastexcel", None)
     refused(path, "pip install fastexcel")

@@ -9,7 +9,8 @@ from rpx_xr.errors import RpxError
 from rpx_xr.records.combine import coordinates, orders
 from rpx_xr.records.combine.coordinates import BY_SCENE
 from rpx_xr.records.combine.origins import merge_attributes, runs_of
-from rpx_xr.records.combine.parts import CUBE_DIMS, Axes, Part, make_parts
+from rpx_xr.records.combine.parts import Axes, Part, make_parts
+from rpx_xr.records.layout import CUBE_DIMS
 
 
 def combine(cubes: Iterable[xr.DataArray], *, replace: bool = False) -> xr.DataArray:

@@ -10,6 +10,7 @@ import xarray as xr
 from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol import MetricSpec, Protocol, Task
+from rpx_xr.protocol.protocol import with_rules
 from rpx_xr.protocol.vector import amend
 from rpx_xr.provenance import to_json
 from rpx_xr.records.combine.orders import SAME_PROTOCOL
@@ -44,19 +45,11 @@ def protocol_of(cube: xr.DataArray, recorded: Protocol) -> Protocol:
     It is `recorded`, with each task's rules taken from the coordinates, which follow selections.
     """
     tables = {name: cube[name].values for name in (*RULE_DIMS, "phase", "metric")}
-    tasks = dict(recorded.tasks)
-    labels = cube["task"].values.tolist()
-    written: set[str] = set()
-    # A task's own name comes first, so an alias with other rules gets an entry beside it.
-    for number in sorted(range(len(labels)), key=lambda at: labels[at] not in recorded.tasks):
-        label = labels[number]
-        rules = _task_rules(tables, number, recorded.for_task(label))
-        name = recorded.task_name(label) or label
-        if name in written and tasks[name] != rules:
-            name, rules = label, replace(rules, aliases=())
-        tasks[name] = rules
-        written.add(name)
-    return replace(recorded, tasks=tasks)
+    rules = {
+        label: _task_rules(tables, number, recorded.for_task(label))
+        for number, label in enumerate(cube["task"].values.tolist())
+    }
+    return with_rules(recorded, rules)
 
 
 def _task_rules(tables: Mapping[str, np.ndarray], task: int, recorded: Task) -> Task:

@@ -11,10 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from rpx_xr.errors import RpxError, listing
+from rpx_xr.records.layout import CUBE_DIMS, DEFAULT_LABELS
 from rpx_xr.records.limits import check_cube_size
-
-CUBE_DIMS = ("model", "task", "scene", "phase", "metric")
-DEFAULT_LABELS = {"model": "custom", "task": "unspecified"}
 
 RULE_DIMS = {
     "phase_order": ("task", "phase"),
