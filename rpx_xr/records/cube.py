@@ -9,7 +9,7 @@ from rpx_xr.records import spelling
 from rpx_xr.records.groups import Groups, Index
 from rpx_xr.records.layout import CUBE_DIMS
 from rpx_xr.records.limits import check_cube_size
-from rpx_xr.records.scenes import label_scenes, unify_tiers
+from rpx_xr.records.scenes import label_scenes, unify_tiers, warn_of_totals
 from rpx_xr.records.tasks import TaskPart
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def build_cube(groups: Groups, parts: list[TaskPart], *, shards: bool) -> "xr.Da
     }
     sizes = {dimension: len(labels[dimension]) for dimension in CUBE_DIMS}
     check_cube_size(sizes)
+    warn_of_totals(labels["scene"])
 
     values = np.full(tuple(sizes.values()), np.nan)
     in_task = np.zeros((len(parts), len(scenes)), dtype=bool)

@@ -4,6 +4,8 @@ Rows are alike if they have the same labels as typed, and the same state in each
 a metric. That is enough to settle afterwards which phases, metrics and rows count.
 """
 
+import warnings
+
 import polars as pl
 
 from rpx_xr.errors import RpxError
@@ -31,8 +33,10 @@ def group_rows(source: Source, layout: Layout, report: Report) -> tuple[pl.DataF
     numbers = NumberReader()
     parts: list[pl.DataFrame] = []
     header: dict[str, None] = {}
+    overlooked: dict[str, str] = {}
     for start, batch in source.batches(layout):
         header |= dict.fromkeys(batch.frame.columns)
+        overlooked |= layout.overlooked(batch.header)
         if batch.frame.height:
             parts.append(_group_batch(source, batch, start, layout, numbers))
             _check_phases(source, parts[-1])
@@ -43,6 +47,14 @@ def group_rows(source: Source, layout: Layout, report: Report) -> tuple[pl.DataF
     if not parts:
         raise no_rows(source)
     groups = _merge(parts)
+    for role, name in overlooked.items():
+        if (groups[role] == "").all():
+            # One wording for all files, so that it is shown once.
+            warnings.warn(
+                f"The column {name!r} is not used, so rows that differ in it are not told apart. "
+                f"If it holds the {role}, name it with {spelling.column(role, name)}.",
+                stacklevel=2,
+            )
     if numbers.mark == ",":
         groups = groups.with_columns(pl.col("phase").str.replace(r"^(-?\d+),(\d+)$", "$1.$2"))
     return groups, list(header)

@@ -1,5 +1,6 @@
 """Which columns of a table matter, and what each is for."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
@@ -14,6 +15,8 @@ METRIC_PREFIX = "metric:"
 ABLATION = "ablation"
 # The runner's table of cells may call the tier "split". Anywhere else that means train or test.
 _RUNNER_TIER = "split"
+# Without these roles, rows that do not belong together are averaged or taken as independent.
+_LOOKALIKES = {"model": "model|method|algorithm|algo", "task": "task", "cluster": "cluster"}
 
 
 def column_key(name: object) -> str:
@@ -58,6 +61,16 @@ class Layout:
         if from_runner and _RUNNER_TIER in present - set(self.named.values()):
             found["tier"].append(_RUNNER_TIER)
         return found
+
+    def overlooked(self, header: Iterable[object]) -> dict[str, str]:
+        """The unused columns that look meant for a role, by role."""
+        return {
+            role: str(name)
+            for name in header
+            for role, words in _LOOKALIKES.items()
+            if re.fullmatch(rf"(.*:)?\W*({words})s?[ _.-]?(id|name)?", self.key(name))
+            and not self.wants(name)
+        }
 
     def lacking(self, header: Iterable[object]) -> list[str]:
         """Which of the two roles that every table needs have no column."""

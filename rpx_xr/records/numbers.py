@@ -9,7 +9,7 @@ from rpx_xr.records.text import as_strings
 # The state of an entry. A column that a batch does not have is ABSENT from its rows.
 FINITE, EMPTY, NOT_FINITE, NOT_A_NUMBER, ABSENT = range(5)
 
-_EMPTY_WORDS = ["", "na", "n/a", "#n/a", "<na>", "null", "none"]
+EMPTY_WORDS = ["", "na", "n/a", "#n/a", "<na>", "null", "none"]
 _COMMA_NUMBER = r"^\s*[-+−]?\d*,\d+([eE][-+]?\d+)?\s*$"
 _THOUSANDS = r"^\s*[-+−]?[1-9]\d{0,2},\d{3}\s*$"
 
@@ -53,7 +53,7 @@ class NumberReader:
             return numbers, None
         empty = column.is_null()
         if text is not None and numbers.null_count() > text.null_count():
-            empty |= text.str.to_lowercase().is_in(_EMPTY_WORDS)
+            empty |= text.str.to_lowercase().is_in(EMPTY_WORDS)
         state = (
             pl.when(finite)
             .then(FINITE)

@@ -122,8 +122,8 @@ def _read_groups(sources: list[Source], sizes: list[int], request: Request) -> G
 
 def _check_named_columns(groups: Groups, seen: set[str], request: Request) -> None:
     """A column that the caller names must exist. A protocol's may give way to the usual name."""
-    for role, column in request.protocol.columns.items():
-        stand_in = role not in request.options["columns"] and request.layout.roles(seen)[role]
+    for role, column in {**request.protocol.columns, **request.metric_columns}.items():
+        stand_in = role not in request.options["columns"] and request.layout.roles(seen).get(role)
         if column_key(column) not in seen and not stand_in:
             header = list(groups.record(0).fields)
             raise RpxError(

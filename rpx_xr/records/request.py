@@ -24,6 +24,7 @@ class Request:
     known: Vector
     options: dict[str, Any]
     amended: tuple[str, ...]
+    metric_columns: dict[str, str]
 
     @property
     def drops_missing(self) -> bool:
@@ -58,8 +59,12 @@ def make_request(
     specs = by_name([*known, *_declared(rules)])
     _warn_of_reversal(windows, specs)
     mapping = values.table("columns", {} if columns is None else columns)
-    for name in [name for name in mapping if fold(str(name)) in specs]:
-        column = values.label(f"columns.{name}", mapping.pop(name))
+    metric_columns = {
+        name: values.label(f"columns.{name}", mapping.pop(name))
+        for name in list(mapping)
+        if fold(str(name)) in specs
+    }
+    for name, column in metric_columns.items():
         if fold(column) != fold(name):
             changes.setdefault(name, {})["aliases"] = (column,)
     roles = parse_columns(mapping)
@@ -85,7 +90,7 @@ def make_request(
         "shards": bool(shards),
     }
     layout = Layout(rules.columns, names, rules.ablation_column)
-    return Request(rules, layout, known, options, tuple(changes))
+    return Request(rules, layout, known, options, tuple(changes), metric_columns)
 
 
 def _warn_of_reversal(windows: Mapping[str, Any], specs: Mapping[str, MetricSpec]) -> None:

@@ -1,15 +1,27 @@
 """The tier and the cluster of each scene of a task."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import NDArray
 
-from rpx_xr.errors import RpxError
+from rpx_xr.errors import RpxError, listing
 from rpx_xr.protocol.values import fold
 from rpx_xr.records import spelling
 from rpx_xr.records.groups import Groups, Index, Labels
 from rpx_xr.records.phases import commonest_spellings
 
 RPX_TIERS = ("easy", "medium", "hard")
+_TOTALS = ("mean", "average", "avg", "median", "total", "overall", "all")
+
+
+def warn_of_totals(scenes: list[str]) -> None:
+    if totals := [scene for scene in scenes if scene.lower() in _TOTALS]:
+        warnings.warn(
+            f"The rows of {listing(totals)} count as a scene. If they sum up the other scenes, "
+            "remove them: they bias Φ and its interval.",
+            stacklevel=2,
+        )
 
 
 def unify_tiers(groups: Groups) -> Labels:

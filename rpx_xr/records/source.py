@@ -1,6 +1,6 @@
 """What every reader delivers: batches of the columns that matter, and a way back to each row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,12 +21,14 @@ class Record(NamedTuple):
 class Batch:
     """Consecutive rows of a table.
 
-    `frame` has the columns that the layout wants, under the table's own names and in any types.
-    `record` is called only to word an error, so it may be slow. `share` is how much of the table
-    has been read, and `comma_is_decimal` whether "1,234" can be taken for a number below 2.
+    `frame` has the columns that the layout wants, under the table's own names and in any types;
+    `header` names the others too. `record` is called only to word an error, so it may be slow.
+    `share` is how much of the table has been read, and `comma_is_decimal` whether "1,234" can be
+    taken for a number below 2.
     """
 
     frame: pl.DataFrame
+    header: Collection[object]
     record: Callable[[int], Record]
     share: float = 1.0
     comma_is_decimal: bool = False

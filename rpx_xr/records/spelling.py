@@ -1,13 +1,15 @@
 """Each option as a message names it, since the library and the command show the same text."""
 
+import shlex
+
 METRICS = "metrics=[...] / --metrics"
 PHASES = "phases=[...] / --phases"
 DROP = 'missing="drop" / --missing drop'
 SHARDS = "shards=True / --shards"
 
 
-def column(role: str) -> str:
-    return f'columns={{"{role}": "NAME"}} / --column {role}=NAME'
+def column(role: str, name: str = "NAME") -> str:
+    return f'columns={{"{role}": "{name}"}} / --column {role}={shlex.quote(name)}'
 
 
 def bounds(metric: str, best: float, worst: float) -> str:

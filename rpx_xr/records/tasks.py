@@ -12,6 +12,7 @@ from rpx_xr.records.groups import Groups, Index, Totals
 from rpx_xr.records.layout import ABLATION
 from rpx_xr.records.limits import MAX_TASKS
 from rpx_xr.records.metrics import check_present, choose_vector, metric_totals, usable_rows
+from rpx_xr.records.numbers import EMPTY_WORDS
 from rpx_xr.records.phases import IGNORED, resolve_phases
 from rpx_xr.records.request import Request
 from rpx_xr.records.units import check_units
@@ -103,9 +104,7 @@ def _ablated(groups: Groups, request: Request) -> np.ndarray:
     above_zero = []
     for code, text in enumerate(budgets.names):
         try:
-            above_zero.append(
-                fold(text) not in ("", "na", "null", "none") and float(text.replace(",", ".")) > 0
-            )
+            above_zero.append(fold(text) not in EMPTY_WORDS and float(text.replace(",", ".")) > 0)
         except ValueError:
             raise RpxError(
                 f"{groups.record(int((budgets.codes == code).argmax())).place}, column "

@@ -12,6 +12,8 @@ from rpx_xr.protocol.values import whole_number
 
 _SPELT_BY_PYTHON = (pl.Object, pl.Binary, pl.Duration, pl.Datetime)
 MIDNIGHT = " 00:00:00"
+# numpy drops a trailing NUL, which would leave the cube with one label twice.
+_PADDING = r"[\s\x00\u200b\ufeff]+"
 
 
 def as_strings(column: pl.Series) -> pl.Series:
@@ -24,14 +26,15 @@ def as_strings(column: pl.Series) -> pl.Series:
 
 
 def as_label(column: pl.Series) -> pl.Series:
-    """Text without the differences that do not show: outer spaces, and how accents are coded."""
+    """Text without the differences that do not show: padding, and how text is coded."""
     if column.dtype.is_float():
         # Polars and Python spell small numbers differently. Going by text keeps a float32 short.
         floats = as_strings(column).cast(pl.Float64)
         column = pl.Series(list(map(as_text, floats)), dtype=pl.String)
     texts = as_strings(column)
     typed = texts.drop_nulls().unique()
-    clean = typed.str.strip_chars().str.normalize("NFC")
+    clean = typed.str.replace_all(f"^{_PADDING}|{_PADDING}$", "").str.replace_all("\u00a0", " ")
+    clean = clean.str.normalize("NFC")
     return texts if clean.equals(typed) else texts.replace(typed, clean)
 
 

@@ -56,7 +56,8 @@ def read_delimited(blocks: Iterator[Block], layout: Layout) -> Iterator[Batch]:
             )
             continue
         record = partial(_record, block, table)
-        yield Batch(without_headers(frame), record, block.share, table.separator == ";")
+        frame = without_headers(frame)
+        yield Batch(frame, table.header, record, block.share, table.separator == ";")
         if (more := next(blocks, None)) is None:
             return
         block = more
@@ -79,6 +80,9 @@ def _split_header(block: Block, layout: Layout) -> tuple[_Table, Block]:
     def candidates() -> Iterator[tuple[tuple[int, str], list[str]]]:
         for start, separator in itertools.product(range(len(lines)), _SEPARATORS):
             end, fields = row_at(start, separator)
+            if fields and not layout.wants(fields[0]):
+                # numpy's savetxt writes the header as a comment.
+                fields[0] = fields[0].removeprefix("#").lstrip()
             yield (end, separator), fields
 
     (end, separator), header = find_header(candidates(), layout)
@@ -143,6 +147,8 @@ def _parse_irregular(block: Block, table: _Table) -> pl.DataFrame:
 def _ragged(fields: list[str], table: _Table, block: Block, line: int) -> str:
     if len(fields) >= table.width:
         remedy = f"Put quotes around any value that holds {table.separator!r}."
+        if len(fields) == len(table.header) + 1:
+            remedy += " If every row starts with its name, as in R, give that column a header."
     elif line == block.line + block.n_lines - 1 and block.share >= 1:
         remedy = "The file looks cut off: write it again, or remove this line."
     else:

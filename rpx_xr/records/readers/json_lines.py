@@ -5,6 +5,8 @@ no line numbers. So the lines are first matched against the shapes of a few that
 read, and a block that polars cannot vouch for goes to `json`, which reads it or names the line.
 """
 
+import io
+import itertools
 import json
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +16,7 @@ import polars as pl
 
 from rpx_xr.errors import RpxError
 from rpx_xr.records.layout import Layout
-from rpx_xr.records.readers.blocks import Block, decode
+from rpx_xr.records.readers.blocks import Block
 from rpx_xr.records.readers.json_document import JsonParser
 from rpx_xr.records.readers.memory import dicts_to_frame, not_a_record
 from rpx_xr.records.source import Batch, Record
@@ -37,7 +39,8 @@ def read_json_lines(blocks: Iterator[Block], layout: Layout) -> Iterator[Batch]:
         frame = _parse_regular(block, parser, layout)
         if frame is None:
             frame = dicts_to_frame([_object(parser, *line) for line in _lines(block)], layout)
-        yield Batch(frame, partial(_record, block, parser), block.share)
+        record = partial(_record, block, parser)
+        yield Batch(frame, record(0).fields if frame.height else (), record, block.share)
 
 
 def _parse_regular(block: Block, parser: JsonParser, layout: Layout) -> pl.DataFrame | None:
@@ -89,9 +92,9 @@ def _nested(depth: int) -> str:
     return rf'[\[{{](?:[^"\[\]{{}}]|{_STRING}{inner})*[\]}}]'
 
 
-def _lines(block: Block) -> list[tuple[str, int]]:
-    lines = enumerate(decode(block.data).split("\n"), block.line)
-    return [(text, number) for number, text in lines if text.strip()]
+def _lines(block: Block) -> Iterator[tuple[str, int]]:
+    lines = io.TextIOWrapper(io.BytesIO(block.data), "utf-8-sig", newline="\n")
+    return ((text.rstrip("\n"), at) for at, text in enumerate(lines, block.line) if text.strip())
 
 
 def _object(parser: JsonParser, text: str, line: int) -> dict[str, Any]:
@@ -102,5 +105,5 @@ def _object(parser: JsonParser, text: str, line: int) -> dict[str, Any]:
 
 
 def _record(block: Block, parser: JsonParser, row: int) -> Record:
-    text, line = _lines(block)[row]
+    text, line = next(itertools.islice(_lines(block), row, None))
     return Record(f"line {line}", _object(parser, text, line))

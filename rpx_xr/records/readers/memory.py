@@ -58,7 +58,7 @@ def read_lazy(table: pl.LazyFrame, layout: Layout) -> Iterator[Batch]:
     wanted = table.select(pl.nth(layout.select(header)))
     total, start = table.select(pl.len()).collect().item(), 0
     for frame in wanted.collect_batches(chunk_size=BATCH_ROWS):
-        yield Batch(frame, partial(record, start), (start + frame.height) / max(total, 1))
+        yield Batch(frame, header, partial(record, start), (start + frame.height) / max(total, 1))
         start += frame.height
 
 
@@ -76,7 +76,7 @@ def read_dicts(
     for start in range(0, len(rows), BATCH_ROWS):
         chunk = rows[start : start + BATCH_ROWS]
         share = (start + len(chunk)) / len(rows)
-        yield Batch(dicts_to_frame(chunk, layout, shared), partial(record, start), share)
+        yield Batch(dicts_to_frame(chunk, layout, shared), chunk[0], partial(record, start), share)
 
 
 def not_a_record(place: str, entry: object) -> Unreadable:
@@ -109,6 +109,8 @@ def _as_mapping(row: Any) -> Any:
         return row
     if dataclasses.is_dataclass(row):
         return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    if names := getattr(getattr(row, "dtype", None), "names", None):
+        return dict(zip(names, row, strict=True))
     return row._asdict() if hasattr(row, "_asdict") else row
 
 
@@ -152,4 +154,4 @@ def _read_pandas(table: Any, layout: Layout) -> Iterator[Batch]:
             else:
                 columns.append(to_column(str(header[at]), column.tolist()))
         share = min(start + BATCH_ROWS, len(table)) / len(table)
-        yield Batch(pl.DataFrame(columns), partial(record, start), share)
+        yield Batch(pl.DataFrame(columns), header, partial(record, start), share)

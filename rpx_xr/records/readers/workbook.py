@@ -40,7 +40,7 @@ def read_workbook(file: Path, layout: Layout) -> Iterator[Batch]:
         fields = dict(zip(header, texts.row(at + 1 + row), strict=True))
         return Record(f"sheet {name!r}, row {at + 2 + row}", fields)
 
-    yield Batch(without_headers(pl.DataFrame(columns).slice(at + 1)), record)
+    yield Batch(without_headers(pl.DataFrame(columns).slice(at + 1)), header, record)
 
 
 def _check_size(file: Path) -> None:
