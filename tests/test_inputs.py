@@ -265,6 +265,17 @@ def test_options_that_need_the_records_are_refused(options, message):
         rx.read(board(), **options)
 
 
+def test_a_metric_that_a_task_or_a_cell_of_an_archive_lacks_is_named():
+    cube = rx.from_records(pd.concat([OLD, OLD.assign(task="other", rmse=None)]))
+    rx.save(cube, "board.nc")
+    with pytest.raises(rx.RpxError, match="task 'other' lacks a finite value of 'rmse'"):
+        rx.read("board.nc", metrics=["rmse"])
+    cube[0, 0, 0, 0, 0] = float("nan")
+    rx.save(cube, "board.nc")
+    with pytest.raises(rx.RpxError, match="cells lack one of their metrics"):
+        rx.read("board.nc", bounds={"rmse": (0, 1)})
+
+
 def test_metrics_cannot_be_left_out_once_rows_were_dropped_for_them():
     board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0)), missing="drop")
     with pytest.raises(rx.RpxError, match="dropped for missing values"):
@@ -336,9 +347,13 @@ def test_a_leaderboard_that_was_left_out_of_the_inputs_is_not_overwritten():
 
 def test_the_command_that_made_an_archive_can_be_run_again():
     rx.save(rx.read([board(), csv("new.csv", NEW)]), "board.nc")
-    check("board.csv", "board.nc", metrics=["rmse"])
-    check(csv("moved.csv", OLD), "board.nc")
-    check(csv("board.csv", OLD[OLD.model == "model-01"]), "board.nc")
+    for make in (
+        lambda: check("board.csv", "board.nc", metrics=["rmse"]),
+        lambda: check(csv("moved.csv", OLD), "board.nc"),
+        lambda: check(csv("board.csv", OLD[OLD.model == "model-01"]), "board.nc"),
+    ):
+        with pytest.warns(UserWarning, match="loses its runs .*'model-02 on T1'"):
+            make()
 
 
 def test_anything_else_at_the_output_is_replaced_like_any_file():

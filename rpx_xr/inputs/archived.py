@@ -86,6 +86,7 @@ def reread(
         result = records.from_records(
             cells.drop(columns="phase_order").rename_axis(index=columns).reset_index(),
             protocol=replace(wanted, columns=columns, ablation_column=None),
+            missing="drop",
             **rules,
         )
         _check_no_rows_needed(cube, result, own, wanted)
@@ -115,6 +116,7 @@ def _check_no_rows_needed(
 
     (source,) = json.loads(result.attrs["inputs"])
     causes = {
+        "some of its cells lack one of their metrics": source["n_missing"] > 0,
         "they have a phase that it lacks": (gain("phase") > 0).any(),
         "reading would change its labels": not all(
             result[dim].isin(cube[dim]).all() for dim in ("model", "task", "scene")

@@ -1,6 +1,7 @@
 """Refusing an output that would destroy records, or runs that an archive holds."""
 
 import json
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -49,8 +50,14 @@ def _check_bystander(output: Path, cube: xr.DataArray | None) -> None:
         return
     if cube is not None:
         cube = _whole(cube)
-        is_other_benchmark = not set(old["scene"].values) & set(cube["scene"].values)
-        if is_other_benchmark or set(_sources(old)[:2]) & set(_sources(cube)):
+        if not set(old["scene"].values) & set(cube["scene"].values):
+            return  # Another benchmark's.
+        if set(_sources(old)[:2]) & set(_sources(cube)):
+            # The command that made it is run again, perhaps after the leaderboard has grown.
+            if lost := _lost(old, cube):
+                warnings.warn(
+                    f"The output {output} replaces an archive, and loses {lost}.", stacklevel=2
+                )
             return
     if lost := _lost(old, cube):
         raise RpxError(
