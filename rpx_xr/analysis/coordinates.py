@@ -97,6 +97,6 @@ def _agreed(name: str, stack: np.ndarray, dims: list[Hashable]) -> np.ndarray:
         raise RpxError(
             f"The cube's coordinate {name!r} varies by {' and '.join(map(str, dims))}, but every "
             "run of a task needs the same protocol. Read the records with one protocol, and join "
-            "cubes with rpx_xr.combine."
+            "cubes with rpx_xr.combine. Keep `task` as a dimension of its own, not stacked."
         )
     return first[0]

@@ -1,5 +1,6 @@
 """The one validation of a cube, and its division into each task's part."""
 
+import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -114,9 +115,16 @@ def _with_core_dims(cube: object) -> xr.DataArray:
                 f"The cube needs the dimensions scene, phase and metric, but has no {dim!r} among "
                 f"{listing(cube.dims)}. Rename one with cube.rename, or add it with expand_dims."
             )
-        if dim != "scene" and dim in cube.xindexes and not cube.indexes[dim].is_unique:
-            index = cube.indexes[dim]
-            raise RpxError(f"The cube has the {dim} {listing(index[index.duplicated()])} twice.")
+        if dim in cube.xindexes and not (index := cube.indexes[dim]).is_unique:
+            twice = f"The cube has the {dim} {listing(index[index.duplicated()].unique())} twice."
+            if dim != "scene":
+                raise RpxError(twice)
+            # A resample made by hand repeats scenes on purpose.
+            warnings.warn(
+                f"{twice} Each counts as a scene of its own, which makes p-values and intervals "
+                "too sure. Keep one of each with cube.drop_duplicates('scene').",
+                stacklevel=4,
+            )
     for name, size in cube.sizes.items():
         if size == 0:
             raise RpxError(f"The cube is empty: its dimension {name!r} has no labels.")

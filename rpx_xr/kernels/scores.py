@@ -1,6 +1,6 @@
 """Statistics of a batch of runs under any weighting of their scenes, from one matrix product."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +21,7 @@ BATCH_BYTES = 2**25
 # A source is what statistics share: JEDI's phase means, the pooled fit, or a paired fit.
 Source = str | tuple[int, ...]
 QUALITY, POOLED, PAIRED = "quality", "pooled", "paired"
+OVER_PHASES: dict[str, Callable[..., np.ndarray]] = {"jedi": np.mean, "j_min": np.min}
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Statistic:
             return (phi_pillai if self.kind == "phi_pillai" else phi_wilks)(state, rank)
         if self.kind == "jedi_phase":
             return state[self.phases[0]]
-        return {"jedi": state.mean, "j_min": state.min}[self.kind](axis=0)
+        return OVER_PHASES[self.kind](state, axis=0)
 
 
 @dataclass(frozen=True)

@@ -39,3 +39,12 @@ def test_an_upper_limit_of_1_without_an_effect_blames_no_scene():
     found = rx.bootstrap(cube, statistics="phi", n_resamples=200, rng=0)
     assert (found["ci_high"] == 1).any()
     assert (found["notes"] == "").all()
+
+
+def test_repeated_scenes_are_named_and_the_advice_undoes_them():
+    cube = cube_of(n_scenes=12)
+    doubled = cube.isel(scene=[*range(12)] * 2)
+    with pytest.warns(UserWarning, match="scene 'scene-001'.* twice"):
+        assert (rx.summarize(doubled)["n_eff"] == 24).all()
+    once = doubled.drop_duplicates("scene")
+    assert rx.summarize(once)["p_value"].equals(rx.summarize(cube)["p_value"])
