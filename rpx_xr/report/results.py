@@ -32,12 +32,17 @@ def table(results: object) -> pd.DataFrame:
 
     Args:
         results: The tree from `analyze` or `load`, or a Dataset from `summarize`, `bootstrap` or
-            `compare`; also a selection of one. Lazy results are computed.
+            `compare`; also a selection of one. Lazy results are computed. A result of
+            `sensitivity` gives `sensitivity.table`.
 
     Returns:
         The runs' labels, each score with its `_low` and `_high` limits, the tests, the ranks and
         the notes, as far as `results` holds them. Numbers that are unavailable are NaN.
     """
+    if is_sensitivity(results):
+        from rpx_xr.sensitivity import tables
+
+        return tables.table(tables.as_result(results))
     return Results.of(results).runs.reset_index(drop=True)
 
 
@@ -215,7 +220,9 @@ class Results:
 
 def _groups(results: object) -> tuple[dict[str, xr.Dataset], xr.DataArray | None]:
     cube = None
-    if isinstance(results, xr.DataTree) and results.children:
+    if is_sensitivity(results):  # its ranks would pass for a comparison's
+        candidates = []
+    elif isinstance(results, xr.DataTree) and results.children:
         candidates = [(name, results[name].to_dataset()) for name in GROUPS if name in results]
         if "cube" in results:
             cube = results["cube"].to_dataset().get("value")

@@ -7,6 +7,8 @@ from rpx_xr.report.results import recorded_options
 from rpx_xr.report.strict_json import json_text, plain, provenance
 from rpx_xr.sensitivity import table
 
+_LISTS = ("notes", "tied_with")  # one item a line
+
 
 def _csv(result: Any) -> str:
     return csv_text(table(result))
@@ -14,7 +16,7 @@ def _csv(result: Any) -> str:
 
 def _json(result: Any) -> str:
     rows = [
-        {name: cell.splitlines() if name == "notes" else plain(cell) for name, cell in row.items()}
+        {name: cell.splitlines() if name in _LISTS else plain(cell) for name, cell in row.items()}
         for row in table(result).to_dict("records")
     ]
     origin = provenance(result.attrs, recorded_options(result.attrs))

@@ -79,9 +79,16 @@ def _runs(result: xr.Dataset) -> pd.DataFrame:
                 if not np.isnan(values).all()
             }
     factors = result["factor"].values.astype(str)
-    totals = result["total_order"].transpose(*dims, "factor").values.reshape(len(frame), -1)
+    totals, highs = (
+        result[name].transpose(*dims, "factor").values.reshape(len(frame), -1)
+        for name in ("total_order", "total_order_high")
+    )
     place, share = _largest(totals)
     columns |= {"hangs_on": np.append(factors, "")[place], "top_total_order": share}
+    # Equally weighted `best` bounds often matter equally, and then chance picks the largest.
+    tied = (highs >= share[:, None]) & (place[:, None] >= 0)
+    tied &= np.arange(len(factors)) != place[:, None]
+    columns["tied_with"] = ["\n".join(factors[own]) for own in tied]
     details |= {f"total_order[{f}]": values for f, values in zip(factors, totals.T, strict=True)}
     return pd.DataFrame(columns | details | {"notes": notes})
 

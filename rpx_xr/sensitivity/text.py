@@ -89,7 +89,7 @@ def _scores(result: xr.Dataset, options: Mapping[str, Any]) -> Iterator[Section]
             f"{result.attrs['seed']}). In them each bound that is not theoretical moves by up to "
             f'{spread} of its window, and each weight by up to {spread}. "keeps it" is how often '
             'the rank stays the same. "hangs on" is the choice behind the largest share of the '
-            "score's variance (its total-order Sobol index)."
+            "score's variance (its total-order Sobol index); +N counts the choices tied with it."
         )
     else:
         yield f"Sensitivity of {statistic}. No window or weight moves it, or the ranks by it."
@@ -120,7 +120,7 @@ def _answers(
         stability = {
             "keeps it": [_share(share) for share in runs["keeps_rank"]],
             "range": list(spans),
-            "hangs on": [factor or MISSING for factor in runs["hangs_on"]],
+            "hangs on": list(map(_choice, runs["hangs_on"], runs["tied_with"])),
             "share": _numbers(runs["top_total_order"], ".2f"),
         }
         yield "Ranks under other protocols", _models(runs) | standing | stability
@@ -182,6 +182,10 @@ def _number(value: float, spec: str = "z.4g") -> str:
 
 def _numbers(values: pd.Series, spec: str = "z.4g") -> list[str]:
     return [_number(value, spec) for value in values]
+
+
+def _choice(factor: str, tied: str) -> str:
+    return f"{factor} +{len(tied.splitlines())}" if tied else factor or MISSING
 
 
 def _share(share: float) -> str:

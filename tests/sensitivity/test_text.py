@@ -47,12 +47,36 @@ def test_a_table_of_scores_has_each_runs_answers():
             assert row[f"{prefix}gain[{phase},{metric}]"] == gains.max()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_choices_that_matter_equally_are_tied(seed):
+    # Moving `best` rescales a metric's desirabilities, so these three are interchangeable.
+    result = of_scores(small_cube().isel(model=[0]), rng=seed)
+    (run,) = table(result).itertuples()
+    choices = sorted([run.hangs_on, *run.tied_with.splitlines()])
+    assert choices == ["best[absrel]", "best[rmse]", "best[silog]"]
+    assert rows(report(result), "model-01")[0][5] == f"{run.hangs_on} +2"
+
+
+def test_a_dominant_choice_has_no_ties():
+    result = of_scores(small_cube(bounds={"rmse": (0, 0.7)}).isel(model=[0]), rng=0)
+    assert table(result).tied_with.tolist() == [""]
+    assert rows(report(result), "model-01")[0][5] == "worst[rmse]"
+
+
+def test_the_ranks_of_a_sensitivity_are_not_taken_for_a_comparison():
+    result = of_scores(small_cube(), **QUICK)
+    assert rx.table(result).equals(table(result))
+    with pytest.raises(rx.RpxError, match="must come from analyze"):
+        rx.plot.leaderboard(result)
+
+
 def test_the_report_answers_four_questions(real_cube):
     result = of_scores(real_cube("gift_eval"), windows={"mase": (0, 2)}, **QUICK)
     text, run = report(result), table(result).set_index("model").loc["PatchTST"]
     stability, improvement, leaderboard = rows(text, "PatchTST")
     assert stability[1:4] == [f"{run.score:.4f}", "8", f"{int(100 * run.keeps_rank)}%"]
-    assert stability[4:6] == [f"{run.rank_low:.0f}-{run.rank_high:.0f}", run.hangs_on]
+    choice = f"{run.hangs_on} +{len(run.tied_with.splitlines())}"
+    assert stability[4:6] == [f"{run.rank_low:.0f}-{run.rank_high:.0f}", choice]
     assert improvement[1:4] == ["mase in long", f"{run.top_gain:+.5f}", "crps in short"]
     assert leaderboard[1:] == [f"{run.window_score:.4f}", "9", f"{run.score:.4f}", "8"]
     assert "Leaderboard with mase 0 → 2\n" in text and max(map(cell_len, text.split("\n"))) <= 80
