@@ -57,18 +57,23 @@ def names(rows: Sequence[Row], dims: Sequence[str]) -> Column:
     return Column(title, [name_of(row, dims) for row in rows], flush_left=True)
 
 
+def score_text(results: Results, statistic: str) -> Callable[[float], str]:
+    """Shows its estimates, which are never rounded onto its threshold or an effect's edge."""
+    thresholds = results.protocol.thresholds if results.protocol else {}
+    edges = formatting.EFFECT_EDGES if statistic == "phi" else ()
+    return partial(formatting.score, edges=[*edges, thresholds.get(statistic, 0)])
+
+
 def scores(results: Results, rows: Sequence[Row], interval: Interval) -> dict[str, Column]:
     """Both Φ and j_min, with whatever else was resampled. JEDI only stands in for j_min."""
     resampled = [] if results.bootstrap is None else results.bootstrap["statistic"].values.tolist()
     level = results.options("bootstrap").get("confidence_level")
-    thresholds = results.protocol.thresholds if results.protocol else {}
     columns = {}
     for name in dict.fromkeys(["phi", "phi_paired", "j_min", "jedi", *resampled]):
         if name in rows[0] and not (name == "jedi" and "j_min" in columns):
-            edges = [*(formatting.EFFECT_EDGES if name == "phi" else ()), thresholds.get(name, 0)]
             columns[name] = Column(
                 formatting.title(name),
-                _text(rows, name, partial(formatting.score, edges=edges)),
+                _text(rows, name, score_text(results, name)),
                 f"{formatting.level(level)} CI" if level else "interval",
                 _limits(rows, name, interval),
                 flush_left=True,
@@ -84,7 +89,7 @@ def plain(rows: Sequence[Row], name: str) -> Column:
 
 def shared_score(results: Results, rows: Sequence[Row]) -> Column:
     title = formatting.title(results.ranked_by)
-    return Column(title, _text(rows, "shared_estimate", formatting.score))
+    return Column(title, _text(rows, "shared_estimate", score_text(results, results.ranked_by)))
 
 
 def ranks(rows: Sequence[Row], interval: Interval) -> Column:

@@ -105,17 +105,17 @@ def _scores(results: Results) -> Iterator[tuple[int, Grid]]:
     """Every resampled statistic, with what the leaderboard has no room for."""
     if (bootstrap := results.bootstrap) is None:
         return
-    names = [formatting.title(name) for name in bootstrap["statistic"].values]
+    names = bootstrap["statistic"].values.tolist()
     fields = ("estimate", "ci_low", "ci_high", "debiased", "n_failed")
     values = np.stack([results.flat(bootstrap[field], "statistic") for field in fields], axis=-1)
     header = ["", "estimate", "interval", "debiased", "failed"]
     for place in results.runs.index:
         rows = [
             [
-                name,
-                formatting.score(value),
+                formatting.title(name),
+                columns.score_text(results, name)(value),
                 formatting.interval(low, high),
-                formatting.score(debiased),
+                columns.score_text(results, name)(debiased),
                 formatting.whole(failed),
             ]
             for name, (value, low, high, debiased, failed) in zip(
@@ -137,7 +137,7 @@ def _phases(results: Results, task: Any) -> Iterator[tuple[int, Grid]]:
     means = results.flat(summary["metric_mean"], "phase", "metric")[:, phases][..., metrics]
     for place in results.runs.index:
         rows = [
-            [phase, formatting.score(score), *map(_number, own)]
+            [phase, columns.score_text(results, "j_min")(score), *map(_number, own)]
             for phase, score, own in zip(rules.phases, jedi[place], means[place], strict=True)
         ]
         yield place, Grid("Means in each phase", ["", "JEDI", *names], rows)

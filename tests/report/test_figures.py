@@ -400,3 +400,14 @@ def test_without_axes_a_figure_is_one_column_and_settings_stay(results):
 def test_bad_input_names_its_cause(uneven, name, group, options, message):
     with pytest.raises(rx.RpxError, match=message):
         getattr(rx.plot, name)(uneven[group], **options)
+
+
+def test_a_score_just_under_its_threshold_is_nowhere_rounded_onto_it(tmp_path):
+    results = analyzed(rx.simulate(n_models=14, rng=0))
+    assert 0.7495 < rx.table(results).j_min[0] < 0.75
+    assert draw("leaderboard", results).texts[0].get_text() == "0.7496"
+    rx.write_report(results["comparison"], tmp_path / "ranks.md")
+    assert "| model-01 | **0.7496** |" in (tmp_path / "ranks.md").read_text(encoding="utf-8")
+    rx.write_report(results.sel(model=["model-01"]), tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count(">0.7496<") == 2  # as a resampled score, and as its worst phase's JEDI

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rpx_xr.report import formatting
+from rpx_xr.report.columns import score_text
 from rpx_xr.report.figures.board import TOP, Labels, Rows, board, chosen, required, some
 from rpx_xr.report.figures.canvas import (
     COLOURS,
@@ -55,7 +56,7 @@ def leaderboard(
             ax.text(
                 1.02,
                 place,
-                formatting.score(value),
+                score_text(found, found.ranked_by)(value),
                 transform=ax.get_yaxis_transform(),
                 va="center_baseline",
                 color=INK,
