@@ -4,6 +4,7 @@ import sys
 import matplotlib
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from matplotlib.image import imread
 
 import rpx_xr as rx
@@ -38,6 +39,15 @@ def test_pdfs_are_fit_for_a_journal_and_repeat(cube, tmp_path):
     assert matplotlib.rcParams["pdf.fonttype"] == before["pdf.fonttype"] == 3
     for path in write_figures(results["comparison"], tmp_path):
         assert path.read_bytes() == (paths[0].parent / path.name).read_bytes()
+
+
+def test_a_figure_saved_from_python_is_fit_for_a_journal_too(cube, tmp_path):
+    figure = rx.plot.jedi_by_phase(rx.jedi(cube)).figure
+    figure.savefig(tmp_path / "own.pdf")
+    pyplot.close(figure)
+    content = (tmp_path / "own.pdf").read_bytes()
+    assert b"/FontFile2" in content and b"/Type3" not in content
+    assert matplotlib.rcParams["pdf.fonttype"] == 3
 
 
 def test_task_labels_give_safe_distinct_names(records, tmp_path):

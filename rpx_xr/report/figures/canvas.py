@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
@@ -36,6 +37,10 @@ class Column(Figure):
     def __init__(self, **options: Any) -> None:
         options.update(figsize=(COLUMN_WIDTH / 72, 3), layout="constrained")
         super().__init__(**options)
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
+            super().savefig(*args, **options)
 
 
 def series_style(number: int, size: float = 3.5, **changes: Any) -> dict[str, Any]:

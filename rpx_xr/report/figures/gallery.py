@@ -20,7 +20,6 @@ from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.results import Results
 
 _SETTINGS: Any = {
-    "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "svg.fonttype": "none",  # the browser draws the text, in whatever script
     "svg.hashsalt": "rpx_xr",
     "savefig.bbox": "standard",
