@@ -172,10 +172,12 @@ function measure(frame) {
   const page = frame.contentDocument, root = page.documentElement;
   page.querySelectorAll("details").forEach(each => each.open = true);
   const images = [...page.images];
+  const jMin = page.querySelector(".board thead th:nth-child(4)").getBoundingClientRect();
   const found = document.body.appendChild(document.createElement("output"));
   found.textContent = JSON.stringify({
     width: frame.contentWindow.innerWidth,
     overflow: root.scrollWidth - root.clientWidth,
+    j_min_in_view: jMin.right <= root.clientWidth,
     drawn: images.filter(each => each.naturalWidth > 0 && each.width >= 320).length,
     requests: frame.contentWindow.performance.getEntriesByType("resource").length,
   });
@@ -202,5 +204,6 @@ def test_in_chromium_at_desktop_and_phone_width(text, tmp_path):
     dom = subprocess.run([*command, page.as_uri()], capture_output=True, check=True, timeout=120)
     found = [json.loads(each) for each in re.findall(rb"<output>(.*?)</output>", dom.stdout)]
     assert sorted(found, key=lambda each: each["width"]) == [
-        {"width": width, "overflow": 0, "drawn": 7, "requests": 0} for width in (375, 1280)
+        {"width": width, "overflow": 0, "j_min_in_view": True, "drawn": 7, "requests": 0}
+        for width in (375, 1280)
     ]
