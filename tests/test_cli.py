@@ -263,9 +263,10 @@ def test_sensitivity_as_json_has_the_tables_values_and_null_for_unavailable(run)
     document, table = strict_json("a.json"), pd.read_csv("a.csv", dtype=str)
     rows = document["results"]
     assert list(rows[0]) == list(table)
-    for name in table.columns.drop("notes"):
+    for name in table.columns.drop(["notes", "tied_with"]):
         cells = ["" if row[name] is None else str(row[name]) for row in rows]
         assert cells == table[name].fillna("").tolist()
+    assert [row["tied_with"] for row in rows] == [cell.splitlines() for cell in table["tied_with"]]
     assert rows[2]["phi"] is None and rows[2]["rank_estimate"] is None
     assert rows[0]["notes"] == [] and rows[2]["notes"] == table["notes"][2].splitlines()
     origin = document["provenance"]
