@@ -178,7 +178,8 @@ def explain_open_limits(notes: Notes, runs: np.ndarray, cells: np.ndarray, part:
         own = Runs.of(by_phase(cells[runs]))
         # Among a few scenes, one often holds half by chance.
         many = own.n[:, None] >= 2 * FEW_UNITS
-        dominant[runs] = many & (leverage(Contrasts.pooled(own)) > 0.5).any(axis=0)
+        shares = np.maximum(leverage(Contrasts.pooled(own)), leverage(Contrasts.paired(own)))
+        dominant[runs] = many & (shares > 0.5).any(axis=0)
     notes.add(
         dominant.any(axis=1),
         lambda run: (

@@ -24,7 +24,7 @@ def scipys(x, n_resamples=np.inf):
     n, p, k = x.shape
     cells = x.reshape(-1, k)
     return stats.permutation_test(
-        np.arange(n * p).reshape(n, p).T,
+        tuple(np.arange(n * p).reshape(n, p).T),
         # Rounded, so that shuffles which only rename the phases tie exactly.
         lambda *phases, axis: paired_lambda(cells[np.stack(phases, -1).astype(int)]).round(11),
         permutation_type="samples",
