@@ -1,5 +1,6 @@
 """`bootstrap` and `summarize` beside the calculator, scipy and the bare matrix product."""
 
+import sys
 import time
 
 import dask
@@ -65,7 +66,10 @@ def other_jobs():
             [peers.calculator_seconds(peers.runs_of(c)[0], 100) for c in whole or [cube]]
         )
         ours = our_seconds(cube, **options)
-        return name, f"{ours * 1e9:,.0f} ns", f"{peer / ours:,.0f}×"
+        floor = np.mean(
+            [peers.floor_seconds(*peers.runs_of(c).shape, 1000) for c in whole or [cube]]
+        )
+        return name, f"{ours * 1e9:,.0f} ns", f"{peer / ours:,.0f}×", f"{ours / floor:.1f}×"
 
     for shape in SHAPES:
         yield row(" × ".join(f"{size:,}" for size in shape), peers.synthetic_cube(*shape))
@@ -108,9 +112,15 @@ def scaling():
         yield kind, f"{one * 1e9:.0f} ns", f"{two * 1e9:.0f} ns", f"{one / two:.2f}×"
 
 
+VERSUS = ["a resample", "faster than the calculator"]
+TABLES = {
+    headline: ["runs", *VERSUS, "faster than scipy", "slower than the floor"],
+    other_jobs: ["runs × scenes × phases × metrics", *VERSUS, "slower than the floor"],
+    summaries: ["`summarize`, runs", "time", "faster than the calculator"],
+    scaling: ["1,000 runs on", "1 worker", "2 workers", "speed-up"],
+}
+
 if __name__ == "__main__":
-    versus = ["a resample", "faster than the calculator"]
-    print_table(["runs", *versus, "faster than scipy", "slower than the floor"], headline())
-    print_table(["runs × scenes × phases × metrics", *versus], other_jobs())
-    print_table(["`summarize`, runs", "time", "faster than the calculator"], summaries())
-    print_table(["1,000 runs on", "1 worker", "2 workers", "speed-up"], scaling())
+    for rows, header in TABLES.items():
+        if rows.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print_table(header, rows())

@@ -15,7 +15,7 @@ from rpx_xr.kernels.runs import Runs, by_phase
 
 # Runs × resamples worked on at once: enough to hide Python's overhead, few enough for the cache.
 TILE = 2**13
-MAX_BATCH = 32
+MAX_BATCH = 40
 BATCH_BYTES = 2**25
 
 # A source is what statistics share: JEDI's phase means, the pooled fit, or a paired fit.
