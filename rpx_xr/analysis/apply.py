@@ -1,6 +1,7 @@
 """Applying a kernel to every run with `apply_ufunc`, in memory or through dask."""
 
 import math
+import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -117,7 +118,9 @@ def apply_to_draws(
 
 def chunked(view: View, chunks: Chunks) -> View:
     def divide(variable: xr.Variable) -> xr.Variable:
-        return variable.chunk({dim: chunks.get(dim, -1) for dim in variable.dims})
+        sizes = {dim: chunks.get(dim, -1) for dim in variable.dims}
+        # A random name spares dask hashing the whole cube for one.
+        return variable.chunk(sizes, name=f"cube-{uuid.uuid4().hex}")
 
     return replace(view, values=divide(view.values), parts=divide(view.parts))
 

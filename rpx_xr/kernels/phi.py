@@ -26,7 +26,7 @@ def helmert(n_phases: int) -> np.ndarray:
 
 def combine_phases(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(J, P) weights applied to the first axis of (P, ...) values."""
-    return (weights @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+    return np.dot(weights, values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,11 @@ class Contrasts:
         return self.offset + self.deviations[-len(self.offset) :].sum(axis=-1) / n
 
     def totals(self, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`sums` and `n` with every scene counted once, which give the estimate."""
-        return self.terms().sum(axis=-1, keepdims=True), n[:, None]
+        """`n` and the sums of `terms` with every scene counted once, which give the estimate."""
+        own = self.deviations
+        products = [np.vecdot(own[:, k, None], own[:, k:]).sum(axis=0) for k in range(own.shape[1])]
+        sums = np.concatenate([*own.sum(axis=-1), *products])
+        return sums[..., None], n[:, None]
 
     def estimate(self, n: np.ndarray) -> np.ndarray:
         """The packed (·, R) ratio of the data themselves."""

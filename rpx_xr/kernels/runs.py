@@ -4,6 +4,7 @@ Axes throughout the kernels: P phases, K metrics, R runs, N scenes, B resamples.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,8 +37,10 @@ def centre(values: np.ndarray, kept: np.ndarray) -> Centred:
     return Centred(deviations, median, ordered[..., 0], ordered[..., run, last])
 
 
-def group_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Sum the last axis by `groups`, which numbers them from 0 with none empty."""
+def group_sums(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Sum the last axis by `groups`, which numbers them from 0 with none empty, or as one group."""
+    if groups is None:
+        return values.sum(axis=-1, keepdims=True, dtype=float)
     order = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
     return np.add.reduceat(values[..., order], starts, axis=-1, dtype=float)
@@ -73,7 +76,7 @@ class Runs:
         varies = _has_range(centred.lowest.min(axis=0), centred.highest.max(axis=0))
         return cls(values, kept, centred, varies)
 
-    @property
+    @cached_property
     def n(self) -> np.ndarray:
         """(R,) kept scenes."""
         return self.kept.sum(axis=-1)
@@ -108,11 +111,23 @@ class Runs:
         What is only rounding becomes exactly zero, or a unit diagonal would magnify it to data.
         """
         change = after - before
-        rounding = np.maximum(np.abs(before), np.abs(after))
-        rounding *= CONSTANT
-        changes = (np.abs(change) > rounding).any(axis=-1) & self.varies
         centred = centre(change, self.kept)
-        centred.deviations[~((np.abs(centred.deviations) > rounding).any(axis=-1) & changes)] = 0
+
+        def exceeds_rounding(gaps: np.ndarray, widest: np.ndarray) -> np.ndarray:
+            # No value is above 2**TOP_EXPONENT, so the widest gap settles nearly every row.
+            found = widest > CONSTANT * 2.0**TOP_EXPONENT
+            doubt = ~found
+            if doubt.any():
+                sizes = (np.abs(np.broadcast_to(x, gaps.shape)[doubt]) for x in (before, after))
+                found[doubt] = (np.abs(gaps[doubt]) > CONSTANT * np.maximum(*sizes)).any(axis=-1)
+            return found
+
+        _, median, lowest, highest = centred
+        changes = exceeds_rounding(change, np.maximum(highest, -lowest)) & self.varies
+        spreads = exceeds_rounding(
+            centred.deviations, np.maximum(highest - median, median - lowest)
+        )
+        centred.deviations[~(spreads & changes)] = 0
         centred.median[~changes] = 0
         return centred, changes.any(axis=0)
 

@@ -101,11 +101,11 @@ class Variables:
         return self._test(residuals, effect, (counts > 0).sum(axis=-1) - 1, counts)
 
     def _within(self, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        if groups is None:
-            groups = np.zeros(self.kept.shape[-1], dtype=int)
         counts = group_sums(self.kept, groups)
         means = group_sums(self.deviations, groups) / np.maximum(counts, 1)
-        return counts, means, (self.deviations - means[..., groups]) * self.kept
+        residuals = self.deviations - (means if groups is None else means[..., groups])
+        residuals *= self.kept
+        return counts, means, residuals
 
     def _test(
         self, residuals: np.ndarray, effect: np.ndarray, q: np.ndarray | int, counts: np.ndarray
