@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 
 import dask
 import numpy as np
@@ -37,17 +38,24 @@ def our_seconds(cube, repeats=3, **options):
     return seconds / (n_runs * N_RESAMPLES)
 
 
+def least(measures, rounds):
+    """Each measure's least result. They take turns, so that a busy spell slows them all."""
+    return np.min([[measure() for measure in measures] for _ in range(rounds)], axis=0)
+
+
 def headline():
     for n_runs in (65, 1):
         cube = peers.synthetic_cube(n_runs)
-        ours, run = our_seconds(cube, 15), peers.runs_of(cube)[0]
-        yield (
-            f"{n_runs} × 100 scenes",
-            f"{ours * 1e9:,.0f} ns",
-            f"{peers.calculator_seconds(run, 2000) / ours:,.0f}×",
-            f"{peers.scipy_seconds(run) / ours:,.0f}×",
-            f"{ours / peers.floor_seconds(n_runs, *run.shape, N_RESAMPLES):.1f}×",
-        )
+        run = peers.runs_of(cube)[0]
+        measures = [
+            partial(our_seconds, cube, 5),
+            partial(peers.calculator_seconds, run, 1000),
+            partial(peers.scipy_seconds, run),
+            partial(peers.floor_seconds, n_runs, *run.shape, N_RESAMPLES),
+        ]
+        ours, calculator, scipy, floor = least(measures, 10)
+        ratios = f"{calculator / ours:,.0f}×", f"{scipy / ours:.0f}×", f"{ours / floor:.1f}×"
+        yield f"{n_runs} × 100 scenes", f"{ours * 1e9:,.0f} ns", *ratios
 
 
 def ragged_cube():
@@ -62,14 +70,14 @@ def ragged_cube():
 
 def other_jobs():
     def row(name, cube, whole=None, **options):
-        peer = np.mean(
-            [peers.calculator_seconds(peers.runs_of(c)[0], 100) for c in whole or [cube]]
-        )
-        ours = our_seconds(cube, **options)
-        floor = np.mean(
-            [peers.floor_seconds(*peers.runs_of(c).shape, 1000) for c in whole or [cube]]
-        )
-        return name, f"{ours * 1e9:,.0f} ns", f"{peer / ours:,.0f}×", f"{ours / floor:.1f}×"
+        tasks = [peers.runs_of(each) for each in whole or [cube]]
+        measures = [
+            partial(our_seconds, cube, 2, **options),
+            lambda: np.mean([peers.calculator_seconds(runs[0], 100) for runs in tasks]),
+            lambda: np.mean([peers.floor_seconds(*runs.shape, 1000) for runs in tasks]),
+        ]
+        ours, calculator, floor = least(measures, 3)
+        return name, f"{ours * 1e9:,.0f} ns", f"{calculator / ours:,.0f}×", f"{ours / floor:.1f}×"
 
     for shape in SHAPES:
         yield row(" × ".join(f"{size:,}" for size in shape), peers.synthetic_cube(*shape))
@@ -90,26 +98,39 @@ def summaries():
 
     for n_runs in (1, 65, 10_000):
         cube = peers.synthetic_cube(n_runs)
-        ours = best_time(lambda cube=cube: rx.summarize(cube), 5)
         sample = peers.runs_of(cube)[:500]
-        peer = best_time(lambda sample=sample: loop(sample)) / len(sample) * n_runs
-        yield f"{n_runs:,}", f"{ours * 1e3:,.1f} ms", f"{peer / ours:.2g}×"
+        calls = partial(rx.summarize, cube), partial(loop, sample)
+        ours, peer = least([partial(best_time, call) for call in calls], 5)
+        yield f"{n_runs:,}", f"{ours * 1e3:,.1f} ms", f"{peer / len(sample) * n_runs / ours:.2g}×"
 
 
 def scaling():
     from distributed import Client, LocalCluster
 
     cube = peers.synthetic_cube(1000)
-    times = {}
-    for n in (1, 2):
+
+    def on_threads(n):
         with dask.config.set(num_workers=n):
-            times["threads", n] = our_seconds(cube)
+            return our_seconds(cube)
+
+    def on_cluster(n, settings):
         options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with LocalCluster(n_workers=n, **options) as cluster, Client(cluster):
-            times["LocalCluster", n] = our_seconds(cube)
-    for kind in ("threads", "LocalCluster"):
-        one, two = times[kind, 1], times[kind, 2]
-        yield kind, f"{one * 1e9:.0f} ns", f"{two * 1e9:.0f} ns", f"{one / two:.2f}×"
+        with (
+            dask.config.set(settings),
+            LocalCluster(n_workers=n, **options) as cluster,
+            Client(cluster),
+        ):
+            return our_seconds(cube)
+
+    # Untrimmed comes first: dask leaves its default in this process's environment.
+    untrimmed = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+    for name, seconds in {
+        "threads": on_threads,
+        "`LocalCluster`, memory not trimmed": partial(on_cluster, settings=untrimmed),
+        "`LocalCluster`": partial(on_cluster, settings={}),
+    }.items():
+        one, two = seconds(1), seconds(2)
+        yield name, f"{one * 1e9:,.0f} ns", f"{two * 1e9:.0f} ns", f"{one / two:.2f}×"
 
 
 VERSUS = ["a resample", "faster than the calculator"]
