@@ -21,7 +21,7 @@ def synthetic_cube(n_models, n_scenes=100, n_phases=3, n_metrics=4, rng=0, **opt
     n_rows = n_scenes * n_phases
     first = rx.from_records(records[:n_rows], metrics=metrics, bounds=bounds or None)
     cube = first.drop_attrs().reindex(model=list(records["model"][::n_rows]))
-    return cube.copy(data=records[metrics].to_numpy().reshape(cube.shape))
+    return cube.copy(data=np.ascontiguousarray(records[metrics]).reshape(cube.shape))
 
 
 def runs_of(cube):
