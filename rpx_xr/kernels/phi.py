@@ -125,11 +125,8 @@ class Contrasts:
         return self.offset + self.deviations[-len(self.offset) :].sum(axis=-1) / n
 
     def totals(self, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`n` and the sums of `terms` with every scene counted once, which give the estimate."""
-        own = self.deviations
-        products = [np.vecdot(own[:, k, None], own[:, k:]).sum(axis=0) for k in range(own.shape[1])]
-        sums = np.concatenate([*own.sum(axis=-1), *products])
-        return sums[..., None], n[:, None]
+        """`sums` and `n` with every scene counted once, which give the estimate."""
+        return self.terms().sum(axis=-1, keepdims=True), n[:, None]
 
     def estimate(self, n: np.ndarray) -> np.ndarray:
         """The packed (·, R) ratio of the data themselves."""
