@@ -69,12 +69,14 @@ def metric_totals(groups: Groups, members: Index, spec: MetricSpec) -> Totals:
     return totals
 
 
-def check_present(groups: Groups, members: Index, vector: Vector, task: str) -> None:
+def check_present(
+    groups: Groups, members: Index, vector: Vector, totals: list[Totals], task: str
+) -> None:
     """Refuse a source whose rows of this task have no column for one of its metrics."""
     source = groups.source[members]
     has = {
-        spec.name: set(source[metric_totals(groups, members, spec).state != ABSENT].tolist())
-        for spec in vector
+        spec.name: set(source[column.state != ABSENT].tolist())
+        for spec, column in zip(vector, totals, strict=True)
     }
     for index in np.unique(source).tolist():
         if lacking := [name for name, sources in has.items() if index not in sources]:

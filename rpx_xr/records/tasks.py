@@ -72,12 +72,13 @@ def _task_part(
     phases = resolve_phases(groups, members, request.protocol, name)
     wanted = phases.positions != IGNORED
     fate[members[~wanted]] = IGNORED_PHASE
-    telling = members[wanted] if wanted.any() else members
-    vector = choose_vector(groups, telling, request, name)
-    check_present(groups, telling, vector, name)
-
+    telling = wanted if wanted.any() else ~wanted
+    vector = choose_vector(groups, members[telling], request, name)
+    totals = [metric_totals(groups, members[telling], spec) for spec in vector]
+    check_present(groups, members[telling], vector, totals, name)
     members, phase = members[wanted], phases.positions[wanted]
-    totals = [metric_totals(groups, members, spec) for spec in vector]
+
+    totals = [column.take(wanted[telling]) for column in totals]
     usable = usable_rows(groups, members, vector, totals, drop=request.drops_missing)
     fate[members[~usable]] = MISSING
     members, phase = members[usable], phase[usable]
