@@ -10,22 +10,7 @@ import xarray as xr
 
 from rpx_xr.analysis.schedule import active_client
 from rpx_xr.errors import RpxError
-
-# Each coordinate's dimension beside `task`.
-DESCRIPTIVE = {
-    "phase_order": "phase",
-    "metric_order": "metric",
-    "best": "metric",
-    "worst": "metric",
-    "weight": "metric",
-    "theoretical": "metric",
-    "scene_tier": "scene",
-    "scene_cluster": "scene",
-    "scene_in_task": "scene",
-    "jedi_floor": None,
-    "condition_warning": None,
-    "condition_limit": None,
-}
+from rpx_xr.protocol.labels import DESCRIPTIVE
 
 
 class Coordinates:

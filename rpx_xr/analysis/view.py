@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.coordinates import DESCRIPTIVE, Coordinates
+from rpx_xr.analysis.coordinates import Coordinates
 from rpx_xr.analysis.part import CORE, Axis, Part
 from rpx_xr.errors import RpxError, check_choice, check_fraction, listing
 from rpx_xr.kernels.jedi import Windows
 from rpx_xr.protocol import UNIT_SLACK, Protocol, find_metric
+from rpx_xr.protocol.labels import DESCRIPTIVE, RPX_TIERS
 
-TIER_ORDER = {"easy": 0, "medium": 1, "hard": 2}
+TIER_ORDER = {tier: place for place, tier in enumerate(RPX_TIERS)}
 KEPT_IN_RESULTS = ("phase_order", "metric_order", "best", "worst", "weight")
 
 

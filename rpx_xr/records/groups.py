@@ -9,10 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rpx_xr.errors import RpxError
+from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.protocol.protocol import ROLES
 from rpx_xr.protocol.values import fold, within
 from rpx_xr.records.grouping import LABELS
-from rpx_xr.records.layout import DEFAULT_LABELS, Layout
+from rpx_xr.records.layout import Layout
 from rpx_xr.records.limits import MAX_LABEL_LENGTH
 from rpx_xr.records.numbers import ABSENT, EMPTY, NumberReader
 from rpx_xr.records.source import Record, Source

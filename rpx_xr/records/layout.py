@@ -10,7 +10,6 @@ from rpx_xr.protocol.values import fold
 from rpx_xr.records import spelling
 
 CUBE_DIMS = ("model", "task", "scene", "phase", "metric")
-DEFAULT_LABELS = {"model": "custom", "task": "unspecified"}
 METRIC_PREFIX = "metric:"
 ABLATION = "ablation"
 # The runner's table of cells may call the tier "split". Anywhere else that means train or test.

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.files import PathLike
 
 STANDARD_INPUT = Path("-")
 DELIMITED_SUFFIXES = (".csv", ".tsv")
@@ -18,8 +19,6 @@ _RECORD_SUFFIXES = (*DELIMITED_SUFFIXES, *LINES_SUFFIXES, ".json", ".parquet", "
 _RUNNER_RECORDS = ("result.json", "cells.parquet", "cells.jsonl", "per_sample_metrics.parquet")
 # What else the runner leaves beside them.
 _RUNNER_EXTRAS = ("run_config.json", "run_metadata.json", "predictions.jsonl", "summary.md")
-
-PathLike = str | os.PathLike[str]
 
 
 def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import Protocol
+from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.values import fold, whole_number
 from rpx_xr.records import spelling
 from rpx_xr.records.grouping import too_many_phases
@@ -18,7 +19,6 @@ from rpx_xr.records.groups import Groups, Index, first_of_each
 from rpx_xr.records.limits import MAX_PHASES
 
 IGNORED = -1
-RPX_PHASES = ("clutter", "interaction", "clean")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 # difflib's ratio from which two labels look like one: "cleen" has 0.8 with "clean", "clear" too.
 _LOOKALIKE = 0.75

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpx_xr.errors import RpxError, listing
+from rpx_xr.protocol.labels import RPX_TIERS
 from rpx_xr.protocol.values import fold
 from rpx_xr.records import spelling
 from rpx_xr.records.groups import Groups, Index, Labels
 from rpx_xr.records.phases import commonest_spellings
 
-RPX_TIERS = ("easy", "medium", "hard")
 _TOTALS = ("mean", "average", "avg", "median", "total", "overall", "all")
 
 

@@ -9,10 +9,9 @@ import pandas as pd
 
 from rpx_xr.errors import RpxError, check_choice, check_count, check_fraction
 from rpx_xr.kernels.phi import helmert
+from rpx_xr.protocol.labels import RPX_PHASES, RPX_TIERS
 from rpx_xr.provenance import Rng, resolve_seed
 
-RPX_PHASES = ("clutter", "interaction", "clean")
-TIERS = ("easy", "medium", "hard")
 # Each metric's typical value, and its step towards worse for one standard deviation.
 METRICS = {
     "absrel": (0.14, 0.015),
@@ -123,7 +122,7 @@ def simulate(
         "phase": np.array(phases, dtype=object)[phase],
     }
     if tiers:
-        columns["difficulty"] = np.array(TIERS, dtype=object)[group[scene] % len(TIERS)]
+        columns["difficulty"] = np.array(RPX_TIERS, dtype=object)[group[scene] % len(RPX_TIERS)]
     if n_clusters is not None:
         columns["cluster"] = _numbered("site", n_clusters, 2)[group[scene]]
     spare = {f"metric{k + 1}": (0.0, 1.0) for k in range(len(METRICS), n_metrics)}

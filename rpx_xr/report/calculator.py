@@ -10,6 +10,7 @@ import numpy as np
 
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol import MetricSpec
+from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report.columns import UNNAMED_TASK, Row, grouped
 from rpx_xr.report.results import OWN_DIMS, PAIRED, RANKS, Results
 from rpx_xr.report.rules import Rules
@@ -102,7 +103,7 @@ def _runs(results: Results, rules: Mapping[Any, Rules]) -> Iterator[Json]:
 
 
 def _key(row: Row) -> tuple[Any, Any]:
-    return row.get("model", "custom"), row.get("task", UNNAMED_TASK)
+    return row.get("model", DEFAULT_LABELS["model"]), row.get("task", UNNAMED_TASK)
 
 
 def _scores(run: Json, rules: Rules, notes: str) -> Json:

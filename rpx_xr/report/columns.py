@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report import formatting
 from rpx_xr.report.results import Results
 
 # A row of `table`, and under `_place` its place in `Results.flat`.
 Row = Mapping[str, Any]
 Interval = Callable[[float, float], str]
-UNNAMED_TASK = "unspecified"
+UNNAMED_TASK = DEFAULT_LABELS["task"]
 
 
 class Column(NamedTuple):

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection
 
+from rpx_xr.analysis.batch_summary import EFFECTS
+
 NOT_AVAILABLE = "n/a"
 DECIMALS, MOST_DECIMALS = 3, 6
 ROUNDING_ERROR = 1e-14
 # Where the effect label of a pooled Φ changes.
-EFFECT_EDGES = (0.86, 0.94, 0.99)
+EFFECT_EDGES = tuple(sorted(filter(math.isfinite, EFFECTS.values())))
 SIGNIFICANCE_LEVELS = (0.1, 0.05, 0.01, 0.001)
 TITLES = {"phi": "Φ", "phi_paired": "paired Φ", "jedi": "JEDI"}
 

@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from rpx_xr.report.delimited import csv_text
+from rpx_xr.report import delimited
 from rpx_xr.report.results import recorded_options
 from rpx_xr.report.strict_json import json_text, plain, provenance
 from rpx_xr.sensitivity import table
 
 _LISTS = ("notes", "tied_with")  # one item a line
-
-
-def _csv(result: Any) -> str:
-    return csv_text(table(result))
 
 
 def _json(result: Any) -> str:
@@ -23,4 +19,4 @@ def _json(result: Any) -> str:
     return json_text({"results": rows, "provenance": origin})
 
 
-RENDERERS = {".csv": _csv, ".json": _json}
+RENDERERS = {".csv": delimited.render, ".json": _json}

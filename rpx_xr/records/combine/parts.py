@@ -11,15 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.records.layout import CUBE_DIMS, DEFAULT_LABELS
+from rpx_xr.protocol.labels import DEFAULT_LABELS, DESCRIPTIVE
+from rpx_xr.records.layout import CUBE_DIMS
 from rpx_xr.records.limits import check_cube_size
 
-RULE_DIMS = {
-    "phase_order": ("task", "phase"),
-    **dict.fromkeys(("metric_order", "best", "worst", "weight", "theoretical"), ("task", "metric")),
-    **dict.fromkeys(("jedi_floor", "condition_warning", "condition_limit"), ("task",)),
-    **dict.fromkeys(("scene_tier", "scene_cluster", "scene_in_task"), ("task", "scene")),
-}
+RULE_DIMS = {name: ("task", dim) if dim else ("task",) for name, dim in DESCRIPTIVE.items()}
 
 Axes = dict[str, pd.Index]
 
