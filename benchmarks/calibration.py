@@ -12,7 +12,7 @@ import xarray as xr
 import rpx_xr as rx
 from benchmarks.peers import calculator, runs_of, synthetic_cube
 from benchmarks.timing import print_table
-from rpx_xr.records.synthetic import SCENE_SHARE
+from rpx_xr.synthetic import SCENE_SHARE
 
 TRIALS = 2000
 CALCULATOR_TRIALS = 200

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rpx_xr as rx
-from rpx_xr.arguments import parse
+from rpx_xr.cli.arguments import parse
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

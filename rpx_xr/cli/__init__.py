@@ -1,0 +1,5 @@
+"""The `rpx-xr` command."""
+
+from rpx_xr.cli.command import main
+
+__all__ = ["main"]

@@ -1,2 +1,0 @@
-from .outputs import check_outputs as check_outputs
-from .reading import read as read

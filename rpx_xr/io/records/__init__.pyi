@@ -1,0 +1,2 @@
+from .reading import from_records as from_records
+from .reading import read_files as read_files

@@ -1,3 +1,0 @@
-from .paths import expand_paths as expand_paths
-from .reading import from_records as from_records
-from .reading import read_files as read_files

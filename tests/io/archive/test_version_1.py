@@ -1,0 +1,58 @@
+"""An archive of synthetic records that version 0.1.0 wrote. It must never be written again."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rpx_xr as rx
+
+ARCHIVE = Path(__file__).parents[2] / "data" / "archive_v1.nc"
+
+
+def synthetic_values():
+    model, scene, phase = np.indices((2, 8, 3))
+    absrel = (4 + model + phase + scene * (phase + 2) % 5) / 64
+    rmse = (8 + model + (scene**2 + 3 * scene * phase) % 7) / 16
+    values = np.stack([absrel, rmse], axis=-1)
+    values[1, 7, 2] = np.nan
+    return values
+
+
+def test_the_file_is_the_original():
+    assert hashlib.sha256(ARCHIVE.read_bytes()).hexdigest().startswith("7c01188531362414")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_it_holds_its_cube_results_and_provenance(lazy):
+    tree = rx.load(ARCHIVE, lazy=lazy)
+    assert list(tree) == ["cube", "summary", "bootstrap", "comparison"]
+    assert tree.attrs["seed"] == str(2**128 - 1)
+    assert json.loads(tree.attrs["options"])["n_resamples"] == 200
+    assert json.loads(tree.attrs["inputs"])[0]["n_rows"] == 47
+
+    cube = tree["cube"]["value"].sel(task="T1")
+    np.testing.assert_array_equal(cube, synthetic_values())
+    assert cube.model.values.tolist() == ["org/base", "模型 é"]
+    assert cube.worst.values.tolist() == [0.5, 2]
+    assert cube.scene_tier.values.tolist() == ["easy", "hard"] * 4
+
+    summary = tree["summary"].to_dataset().sel(task="T1")
+    assert summary.phi.values.tolist() == [0.8414404073201207, 0.8287122619998352]
+    assert summary.status.values.tolist() == ["ok", "ok"]
+    assert summary.dropped.dtype == bool
+    assert np.argwhere(summary.dropped.values).tolist() == [[1, 7]]
+    assert tree["bootstrap/ci_low"].sel(statistic="j_min").values[0, 0] == 0.6814202926542154
+    assert tree["comparison/rank_estimate"].values.tolist() == [[1], [2]]
+
+
+def test_it_still_gives_its_estimates_and_grows(tmp_path):
+    rx.simulate(n_models=1, n_scenes=8, rng=0).to_csv(tmp_path / "new.csv", index=False)
+    grown = rx.read([ARCHIVE, tmp_path / "new.csv"])
+    assert grown.metric.values.tolist() == ["absrel", "rmse"]
+    stored = rx.load(ARCHIVE)["summary"]
+    found = rx.summarize(grown).drop_sel(model="model-01")
+    for name in ("phi", "phi_paired", "jedi", "j_min"):
+        np.testing.assert_allclose(found[name], stored[name], rtol=1e-10)

@@ -1,0 +1,144 @@
+import csv
+import io
+import re
+
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import rpx_xr as rx
+
+
+@pytest.fixture
+def text(rows, write):
+    return write("clean.csv", rows).read_text("utf-8")
+
+
+def european(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+def rewritten(text, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows(csv.reader(io.StringIO(text)))
+    return out.getvalue()
+
+
+def with_column(text, name, value):
+    header, *lines = text.splitlines()
+    return "\n".join([f"{name},{header}", *(f"{value},{line}" for line in lines)])
+
+
+def joined(text, between=""):
+    lines = text.splitlines(keepends=True)
+    return "".join([*lines[:20], between, lines[0], *lines[20:]])
+
+
+SAVED_AS = {
+    "no final newline": str.rstrip,
+    "carriage returns": lambda text: text.replace("\n", "\r"),
+    "doubled carriage returns": lambda text: text.replace("\n", "\r\r\n"),
+    "rows of separators": lambda text: text.replace("\n", "\n,,,,,,,,\n"),
+    "rows of spaces": lambda text: text.replace("\n", "\n  \n"),
+    "title": lambda text: 'Results, by scene\n\n"by phase\n' + text,
+    "title with an open quote": lambda text: '"Results\n' + text,
+    "separator line": lambda text: "sep=;\n" + european(text),
+    "index": lambda text: with_column(text, "", "0"),
+    "decimal commas": european,
+    "quoted decimal commas": lambda text: re.sub(r"0\.(\d+)", r'"0,\1"', text),
+    "tabs and decimal commas": lambda text: european(text).replace(";", "\t"),
+    "semicolons": lambda text: text.replace(",", ";"),
+    "bars": lambda text: text.replace(",", "|"),
+    "spaces": lambda text: text.replace(",", " , "),
+    "quoted": lambda text: rewritten(text, quoting=csv.QUOTE_ALL),
+    "quoted after spaces": lambda text: rewritten(text, quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "newlines in a field": lambda text: with_column(text, "note", '"one\nscene,phase\n""3"""'),
+    "newline in the header": lambda text: with_column(text, '"a\nnote"', "x"),
+    "inches": lambda text: with_column(text, "screen", '5" wide'),
+    "unused column twice": lambda text: with_column(text, "note,note", "x,y"),
+    "trailing separators": lambda text: text.replace("\n", ",\n"),
+    "trailing in the header": lambda text: text.replace("\n", ",\n", 1),
+    "trailing in the rows": lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "joined": joined,
+    "joined with marks": lambda text: "\ufeff" + joined(text, "\ufeff"),
+}
+
+
+@pytest.mark.parametrize("change", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_file_as_people_save_it(change, text, write, same, monkeypatch):
+    path = write("records.csv", change(text))
+    same(rx.read(path))
+    monkeypatch.setattr("rpx_xr.io.readers.blocks.BLOCK_BYTES", 1500)
+    same(rx.read(path))
+
+
+def test_pandas_index_columns(rows, tmp_path, same):
+    pd.DataFrame(rows).reset_index().to_csv(tmp_path / "records.csv")
+    same(rx.read(tmp_path / "records.csv"))
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.text(' ,;"\n\tab#', max_size=5), min_size=3, max_size=3),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_whatever_the_csv_module_writes_comes_back(write, pieces, delimiter, quoting):
+    records = [(piece, f"{n}{piece}.", "clean", n / 4, piece) for n, piece in enumerate(pieces)]
+    out = io.StringIO()
+    header = ("before", "scene", "phase", "rmse", "after")
+    csv.writer(out, delimiter=delimiter, quoting=quoting).writerows([header, *records])
+    cube = rx.read(write("records.csv", out.getvalue()))
+    assert cube.scene.values.tolist() == [record[1] for record in records]
+    assert cube.sel(phase="clean").values.ravel().tolist() == [0, 0.25, 0.5]
+
+
+@pytest.mark.parametrize("line", [2, 20, 49])
+@pytest.mark.parametrize("ending", ["\n", ",\n", ",note\n"])
+@pytest.mark.parametrize("old, new", [(".", ","), (",T1", "")], ids=["long", "short"])
+def test_a_ragged_row_is_never_shifted_or_padded(line, ending, old, new, text, write, refused):
+    lines = text.splitlines()
+    lines[line - 1] = lines[line - 1].replace(old, new, 1)
+    path = write("records.csv", ending.join([*lines, ""]))
+    # Where the first row alone is odd, the second is the first to disagree.
+    named = 3 if (line, ending) == (2, ",\n") else line
+    refused(path, f"line {named}:", "ragged", missing="drop")
+
+
+def test_lines_are_counted_through_titles_gaps_and_quoted_newlines(write, refused):
+    text = 'Title\n\nscene,phase,rmse,note\na,clean,1,"x\ny"\n\nb,clean,oops,\n'
+    refused(write("records.csv", text), "line 7, column 'rmse'", "'oops'")
+
+
+def test_a_joined_file_with_other_columns_is_refused(text, write, refused):
+    swapped = text.replace("absrel,rmse", "rmse,absrel")
+    refused(write("records.csv", text + swapped), "line 50")
+
+
+def test_a_repeated_column_is_refused(text, write, refused):
+    refused(write("records.csv", with_column(text, "RMSE ", "1")), "line 1", "'rmse' is repeated")
+
+
+def test_an_open_quote_is_refused(text, write, refused, small_blocks):
+    refused(write("records.csv", text.replace("\nb,", '\n"b,', 1)), "line 26", "not closed")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'scene,phase,rmse\na,clean,"1,234"\nb,clean,12\n',
+        'scene,phase,rmse\na,clean,"1,234.5"\nb,clean,0.5\n',
+        "scene;phase;rmse\na;clean;1.234,5\nb;clean;0,5\n",
+        "scene;phase;rmse\na;clean;1.234\nb;clean;0,5\nc;clean;0,25\n",
+        "scene;phase;rmse\na;clean;1 234\nb;clean;0,5\n",
+        "scene\tphase\trmse\na\tclean\t1,234\nb\tclean\t2,345\n",
+    ],
+)
+def test_thousands_separators_are_never_guessed(body, write, refused):
+    refused(write("records.csv", body), "line 2", "not a number")
+
+
+def test_a_semicolon_makes_the_comma_decimal(write):
+    cube = rx.read(write("records.csv", "scene;phase;rmse\na;0,0;1,234\na;1,0;−1,5e-3\n"))
+    assert cube.values.ravel()[:2].tolist() == [1.234, -0.0015]
