@@ -1,4 +1,4 @@
-"""Resamples as counts. Resample i depends on the seed, the units and i, and on nothing else."""
+"""Resamples as counts, and flips as signs. Draw i depends on the seed, the units and i alone."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -39,6 +39,25 @@ def draw_counts(seed: int, start: int, stop: int, strata: np.ndarray) -> np.ndar
         tally = np.bincount(picks.ravel(), minlength=picks.size)
         counts[first - start : first - start + rows] = tally.reshape(picks.shape)
     return counts
+
+
+def draw_signs(seed: int, start: int, stop: int, n_units: int) -> np.ndarray:
+    """(stop − start, U) independent signs, as the floats ±1."""
+    return _signs_of(random_words(seed, start, stop, -(-n_units // 64)), n_units)
+
+
+def all_signs(start: int, stop: int, n_units: int) -> np.ndarray:
+    """Rows `start` to `stop` of all 2**U patterns of signs, for at most 64 units.
+
+    Row 0 flips nothing. The second half negates the first, so a two-sided test needs one half.
+    """
+    return _signs_of(np.arange(start, stop, dtype=np.uint64)[:, None], n_units)
+
+
+def _signs_of(words: np.ndarray, n_units: int) -> np.ndarray:
+    """Bit u of a row of words flips unit u."""
+    octets = words.astype("<u8", copy=False).view(np.uint8)
+    return 1.0 - 2.0 * np.unpackbits(octets, axis=1, count=n_units, bitorder="little")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The distribution of the draws, and what they may depend on."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
+from rpx_xr.kernels.draws import all_signs, draw_signs
 from tests.analysis import cubes
 
 DRAWS = {"n_resamples": 400, "rng": 3}
@@ -48,3 +50,20 @@ def test_draws_depend_on_the_seed_and_their_index_alone(by):
     same(draw(cube[:, np.random.default_rng(0).permutation(30)]), whole)
     same(draw(cube, statistics=["j_min", "phi"]), whole[:, [2, 0]])
     assert (draw(cube, rng=6) != whole).mean() > 0.99
+
+
+@pytest.mark.parametrize("n_units", [1, 7, 64, 130])
+def test_signs_are_fair_and_depend_on_the_seed_and_their_index_alone(n_units):
+    signs = draw_signs(4, 0, 10_000, n_units)
+    assert set(np.unique(signs)) == {-1, 1}
+    assert np.abs(signs.mean(axis=0)).max() < 0.045
+    np.testing.assert_allclose(signs.T @ signs / len(signs), np.eye(n_units), atol=0.05)
+    np.testing.assert_array_equal(draw_signs(4, 123, 456, n_units), signs[123:456])
+    assert 0.47 < (draw_signs(5, 0, 10_000, n_units) == signs).mean() < 0.53
+
+
+def test_all_signs_lists_each_pattern_once():
+    signs = np.concatenate([all_signs(0, 5, 9), all_signs(5, 2**9, 9)])
+    assert sorted(map(tuple, signs)) == list(itertools.product((-1, 1), repeat=9))
+    assert (signs[0] == 1).all()
+    np.testing.assert_array_equal(signs[::-1], -signs)
