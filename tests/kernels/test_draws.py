@@ -56,8 +56,8 @@ def test_draws_depend_on_the_seed_and_their_index_alone(by):
 def test_signs_are_fair_and_depend_on_the_seed_and_their_index_alone(n_units):
     signs = draw_signs(4, 0, 10_000, n_units)
     assert set(np.unique(signs)) == {-1, 1}
-    assert np.abs(signs.mean(axis=0)).max() < 0.045
-    np.testing.assert_allclose(signs.T @ signs / len(signs), np.eye(n_units), atol=0.05)
+    products = np.concatenate([signs.sum(axis=0), (signs.T @ signs)[np.triu_indices(n_units, 1)]])
+    assert stats.chi2.sf(np.square(products).sum() / len(signs), len(products)) > 1e-3
     np.testing.assert_array_equal(draw_signs(4, 123, 456, n_units), signs[123:456])
     assert 0.47 < (draw_signs(5, 0, 10_000, n_units) == signs).mean() < 0.53
 
