@@ -76,27 +76,11 @@ def _test(
     if not ok.all():
         notes.text[~ok] = diagnosis.reasons(cells[~ok], part, robustness=True)
     notes.add(
-        ok & np.isnan(wilks),
-        "The test is unavailable: too few scenes or clusters, or the changes between phases are "
-        "constant or collinear.",
+        ok & (units.n < 2),
+        "The test is unavailable: it needs two clusters.",
     )
 
-    whitened = permutation.whitened_cells(paired, units.kept)
-    p, total = np.full(len(cells), np.nan), np.zeros(len(cells), dtype=int)
-    sampled = ~np.isnan(wilks)
-    for n in np.unique(units.n[sampled]).tolist():
-        if distinct := permutation.n_distinct(n_phases, n, n_resamples):
-            same = sampled & (units.n == n)
-            kept = np.nonzero(units.kept[same])[1].reshape(1, -1, 1, n)
-            own = np.take_along_axis(whitened[:, same], kept, axis=-1)
-            hits = permutation.count_hits(own, permutation.all_shuffles(n_phases, n), distinct)
-            p[same], total[same] = hits / distinct, distinct
-            sampled &= ~same
-    exact = total > 0
-    if sampled.any():
-        shuffles = permutation.random_shuffles(seed, n_phases, whitened.shape[-1])
-        hits = permutation.count_hits(whitened[:, sampled], shuffles, n_resamples)
-        p[sampled], total[sampled] = (1 + hits) / (1 + n_resamples), n_resamples
+    p, exact, total = permutation.count_flips(paired, units.kept & ok[:, None], n_resamples, seed)
     return {
         "p_value": p,
         "wilks_lambda_paired": wilks,

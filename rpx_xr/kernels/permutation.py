@@ -1,83 +1,182 @@
-"""The permutation test of the phase effect: shuffle the phases within each scene.
+"""The test of the phase effect by flipping the signs of whole scenes, by a curve or by counting.
 
-H + E of the paired fit is the same under every shuffle. Once the scenes are whitened by it, a block
-of shuffles is one matrix product, and Λ = |I − SᵀS| for the shuffled contrast sums S.
+Scene n's (P − 1) × K contrasts c_n are whitened by Σ c_nᵀc_n and flattened to z_n, of length D.
+The statistic is Q = ‖Σ s_n z_n‖² at s = 1, against signs s_n = ±1. Only sᵀGs depends on them, where
+G is ZZᵀ with a diagonal of zero.
 """
 
-import itertools
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
-from rpx_xr.kernels import linalg
-from rpx_xr.kernels.draws import random_words
-from rpx_xr.kernels.phi import Contrasts, combine_phases, helmert, tall
+from rpx_xr.kernels.draws import all_signs, draw_signs
+from rpx_xr.kernels.linalg import SINGULAR_CONDITION
+from rpx_xr.kernels.phi import Contrasts
 
+# A sum this small beside its terms is rounding.
+ROUNDING = 1e-10
+# Below this skewness the Pearson III curve is the normal one.
+SYMMETRIC = 1e-5
 TILE_VALUES = 2**18
 
-# From a range of shuffles to the (P, shuffles, N) phase that each cell is relabelled as.
-Shuffles = Callable[[int, int], np.ndarray]
+
+class CountedFlips(NamedTuple):
+    p: np.ndarray  # (R,), like the others
+    exact: np.ndarray
+    n_flips: np.ndarray
 
 
-def whitened_cells(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
-    """(K, R, P, N) deviations from each scene's mean, scaled so that N·(H + E) is the identity."""
-    contrasts = paired.deviations + paired.offset[..., None] * kept
-    cells = combine_phases(helmert(len(contrasts) + 1)[1:].T, contrasts)
-    n_phases, n_metrics, n_runs, n_scenes = cells.shape
-    columns = cells.transpose(1, 0, 3, 2).reshape(n_metrics, -1, n_runs)
-    total = np.einsum("icr,jcr->ijr", columns, columns) * kept.sum(axis=-1)
-    metric, run = np.nonzero(~paired.used)
-    total[metric, metric, run] = 1
-    matrix = np.concatenate([total, columns], axis=1)
-    linalg.factor(matrix)
-    whitened = matrix[:, n_metrics:].reshape(n_metrics, n_phases, n_scenes, n_runs)
-    return np.ascontiguousarray(whitened.transpose(0, 3, 1, 2))
+def blocked_p(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
+    """(R,) p from the Pearson III curve with the first three moments of sᵀGs; NaN under 2 scenes.
 
-
-def random_shuffles(seed: int, n_phases: int, n_scenes: int) -> Shuffles:
-    def shuffles(start: int, stop: int) -> np.ndarray:
-        keys = random_words(seed, start, stop, n_phases * n_scenes).reshape(-1, n_phases, n_scenes)
-        keys = keys.swapaxes(0, 1)
-        return (keys[:, None] > keys).sum(axis=1, dtype=np.uint16)
-
-    return shuffles
-
-
-def n_distinct(n_phases: int, n_scenes: int, limit: int) -> int | None:
-    """How many shuffles differ, or None if more than `limit`.
-
-    Relabelling every scene alike changes nothing, so the first scene stays as it is.
+    It is never below the least p that the signs themselves can give.
     """
-    if (n_scenes - 1) * math.lgamma(n_phases + 1) > math.log(limit) + 1:
-        return None
-    total = math.factorial(n_phases) ** (n_scenes - 1)
-    return total if total <= limit else None
+    whitened = _whitened(paired, kept)
+    products = _Products.of(whitened)
+    squares, cubes = products.traces()
+    varies = squares > 0
+    spread = np.sqrt(np.where(varies, 2 * squares, 1.0))
+    observed = products.flipped(np.ones((1, kept.shape[1])))[:, 0] - products.light_norms.sum(-1)
+    curve = _pearson_tail(observed / spread, 8 * cubes / spread**3)
+    least = np.ldexp(1.0, 1 - whitened.any(axis=1).sum(axis=-1))
+    p = np.where(varies, np.maximum(curve, least), 1.0)
+    return np.where(kept.sum(axis=-1) > 1, p, np.nan)
 
 
-def all_shuffles(n_phases: int, n_scenes: int) -> Shuffles:
-    orders = np.array(list(itertools.permutations(range(n_phases)))).T
-    place_values = orders.shape[1] ** np.arange(n_scenes)
-    return lambda start, stop: orders[
-        :, np.arange(start, stop)[:, None] // place_values % orders.shape[1]
-    ]
+def count_flips(paired: Contrasts, kept: np.ndarray, n_draws: int, seed: int) -> CountedFlips:
+    """p from all of a run's flips if they are at most `n_draws`, else from that many drawn ones.
+
+    Flipping every scene changes nothing, so n scenes have 2**(n − 1) flips. NaN under 2 scenes.
+    """
+    whitened, n = _whitened(paired, kept), kept.sum(axis=-1)
+    exact = (n > 1) & (n <= n_draws.bit_length())
+    p, n_flips = np.full(len(n), np.nan), np.zeros(len(n), dtype=int)
+    for size in np.unique(n[exact]).tolist():
+        runs, total = n == size, 2 ** (size - 1)
+        scenes = np.nonzero(kept[runs])[1].reshape(-1, 1, size)
+        own = np.take_along_axis(whitened[runs], scenes, axis=-1)
+        p[runs], n_flips[runs] = _count_hits(own, all_signs, total) / total, total
+    drawn = (n > 1) & ~exact
+    if drawn.any():
+        hits = _count_hits(whitened[drawn], partial(draw_signs, seed), n_draws)
+        p[drawn], n_flips[drawn] = (1 + hits) / (1 + n_draws), n_draws
+    return CountedFlips(p, exact, n_flips)
 
 
-def count_hits(cells: np.ndarray, shuffles: Shuffles, n_shuffles: int) -> np.ndarray:
-    """(R,) how many shuffles give `whitened_cells` a Λ at most the observed one."""
-    n_metrics, n_runs, n_phases, n_scenes = cells.shape
-    flat, basis = cells.reshape(n_metrics * n_runs, -1), helmert(n_phases)[1:]
+def _count_hits(
+    whitened: np.ndarray, signs: Callable[[int, int, int], np.ndarray], n_flips: int
+) -> np.ndarray:
+    """(R,) how many of the first `n_flips` rows of `signs` reach the observed statistic."""
+    n_runs, n_variables, n_scenes = whitened.shape
+    n_rows = max(64, min(TILE_VALUES // n_scenes, 1024))
+    step = max(1, TILE_VALUES // (n_rows * min(n_variables, n_scenes)))
+    groups = [_Products.of(whitened[first : first + step]) for first in range(0, n_runs, step)]
 
-    def wilks(labels: np.ndarray) -> np.ndarray:
-        weights = basis.take(labels.swapaxes(0, 1), axis=1).reshape(-1, flat.shape[1])
-        sums = tall((flat @ weights.T).reshape(n_metrics, n_runs, len(basis), -1).swapaxes(1, 2))
-        return linalg.determinant(linalg.add_identity(-linalg.gram(sums, sums)), floor=0)
+    def flipped(rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([products.flipped(rows) for products in groups])
 
-    unshuffled = np.broadcast_to(np.arange(n_phases)[:, None, None], (n_phases, 1, n_scenes))
-    # Shuffles that tie with the data must count, whichever way they round.
-    observed = wilks(unshuffled) * (1 + 1e-10) + 1e-14
-    step = max(16, TILE_VALUES // (n_phases * max(flat.shape)))
+    observed = flipped(np.ones((1, n_scenes)))
+    # Flips that tie with the data must count, whichever way they round.
+    reached = observed - ROUNDING * (1 + np.abs(observed))
     hits = np.zeros(n_runs, dtype=int)
-    for start in range(0, n_shuffles, step):
-        hits += (wilks(shuffles(start, min(start + step, n_shuffles))) <= observed).sum(axis=1)
+    for start in range(0, n_flips, n_rows):
+        rows = signs(start, min(start + n_rows, n_flips), n_scenes)
+        hits += (flipped(rows) >= reached).sum(axis=-1)
     return hits
+
+
+def _whitened(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
+    """(R, D, N) Zᵀ, without the metrics that the others determine.
+
+    Gram–Schmidt keeps the other scenes' digits beside a diverged one, which a rotation would not.
+    """
+    contrasts = paired.deviations + paired.offset[..., None]
+    np.copyto(contrasts, 0.0, where=~kept)
+    n_runs, n_scenes = kept.shape
+    metrics = np.ascontiguousarray(contrasts.transpose(2, 1, 0, 3))
+    metrics = metrics.reshape(n_runs, contrasts.shape[1], -1)
+    totals = np.einsum("rkc,rkc->kr", metrics, metrics)
+    for k, total in enumerate(totals):
+        metric, later = metrics[:, k], metrics[:, k + 1 :]
+        left = np.einsum("rc,rc->r", metric, metric)
+        metric /= np.sqrt(np.where(left * SINGULAR_CONDITION > total, left, np.inf))[:, None]
+        later -= (later @ metric[..., None]) * metric[:, None]
+    return metrics.reshape(n_runs, -1, n_scenes)
+
+
+@dataclass(frozen=True)
+class _Products:
+    """G, written out for the D + 1 heaviest scenes, and as Z for the other, light ones.
+
+    So the cost is linear in the larger of N and D. Sums over Z include G's diagonal, which has to
+    be subtracted: for a diverged scene that would leave no digit. For the light ones it is
+    harmless, as D + 1 vectors cannot all be orthogonal, so some entry of G is about as large.
+    """
+
+    places: np.ndarray  # (R, H): which scenes are heavy
+    among_heavy: np.ndarray  # (R, H, H), scaled to a largest entry of 1
+    heavy: np.ndarray  # (R, D, H)
+    light: np.ndarray  # (R, D, N), zero at the heavy scenes
+
+    @classmethod
+    def of(cls, whitened: np.ndarray) -> Self:
+        n_heavy = min(whitened.shape[1] + 1, whitened.shape[2])
+        places = np.argpartition(np.abs(whitened).max(axis=1), -n_heavy)[:, -n_heavy:]
+        heavy = np.take_along_axis(whitened, places[:, None], axis=-1)
+        among = _gram(heavy)
+        among[np.abs(among) <= ROUNDING * _gram(np.abs(heavy))] = 0
+        np.einsum("rhh->rh", among)[...] = 0
+        largest = np.abs(among).max(axis=(1, 2), keepdims=True)
+        largest[largest == 0] = 1
+        if n_heavy == whitened.shape[2]:
+            return cls(places, among / largest, heavy[:, :0], whitened[:, :0])
+        light = whitened / np.sqrt(largest)
+        np.put_along_axis(light, places[:, None], 0.0, axis=-1)
+        return cls(places, among / largest, heavy / np.sqrt(largest), light)
+
+    @property
+    def light_norms(self) -> np.ndarray:
+        """(R, N) the squared lengths of the light scenes."""
+        return np.einsum("rdn,rdn->rn", self.light, self.light)
+
+    def flipped(self, signs: np.ndarray) -> np.ndarray:
+        """(R, B) sᵀGs plus the sum of `light_norms`, for (B, N) signs."""
+        n_runs, n_variables, n_scenes = self.light.shape
+        own = signs.T[self.places]
+        sums = (self.light.reshape(-1, n_scenes) @ signs.T).reshape(n_runs, n_variables, len(signs))
+        within = np.einsum("rhb,rhb->rb", own, self.among_heavy @ own)
+        return within + np.einsum("rdb,rdb->rb", sums, sums + 2 * self.heavy @ own)
+
+    def traces(self) -> tuple[np.ndarray, np.ndarray]:
+        """(R,) tr G² and tr G³: sums over pairs and triples of scenes, by how many are light."""
+        among, heavy, norms = self.among_heavy, self.heavy, self.light_norms
+        scatter = _gram(self.light.swapaxes(1, 2))
+        weighted = _gram((self.light * np.sqrt(norms)[:, None]).swapaxes(1, 2))
+        spread = scatter @ heavy
+        squares = _dot(among, among) + 2 * _dot(heavy, spread)
+        squares += _dot(scatter, scatter) - np.square(norms).sum(axis=-1)
+        cubes = _dot(among, _gram(among)) + 3 * _dot(heavy @ among, spread)
+        cubes += 3 * (_dot(spread, spread) - _dot(heavy, weighted @ heavy))
+        cubes += _dot(scatter, _gram(scatter) - 3 * weighted) + 2 * (norms * norms * norms).sum(-1)
+        return squares, cubes
+
+
+def _gram(columns: np.ndarray) -> np.ndarray:
+    return columns.swapaxes(1, 2) @ columns
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("rij,rij->r", left, right)
+
+
+def _pearson_tail(score: np.ndarray, skewness: np.ndarray) -> np.ndarray:
+    """The share above `score` of a gamma distribution with mean 0, variance 1 and this skewness."""
+    symmetric = np.abs(skewness) < SYMMETRIC
+    root = 2 / np.where(symmetric, 1.0, skewness)
+    shape, place = root * root, np.maximum(root * (root + score), 0)
+    tail = np.where(root > 0, special.gammaincc(shape, place), special.gammainc(shape, place))
+    return np.where(symmetric, special.ndtr(-score), tail)
