@@ -1,69 +1,129 @@
-"""From what the user points at to a list of files."""
+"""From what the user points at to a list of files, each with the labels that its path holds."""
 
+import fnmatch
 import glob
-import json
 import os
-import warnings
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
-from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.errors import RpxError, nearest
 from rpx_xr.files import PathLike
+from rpx_xr.io.runner import RUN_FILES, each_run_once
+from rpx_xr.io.template import Template
 
 STANDARD_INPUT = Path("-")
 DELIMITED_SUFFIXES = (".csv", ".tsv")
 LINES_SUFFIXES = (".jsonl", ".ndjson")
 _RECORD_SUFFIXES = (*DELIMITED_SUFFIXES, *LINES_SUFFIXES, ".json", ".parquet", ".pq", ".xlsx")
 
-# The same run several times, the most telling first: result.json names the run and has each frame.
-_RUNNER_RECORDS = ("result.json", "cells.parquet", "cells.jsonl", "per_sample_metrics.parquet")
-# What else the runner leaves beside them.
-_RUNNER_EXTRAS = ("run_config.json", "run_metadata.json", "predictions.jsonl", "summary.md")
+_WILDCARDS = re.compile(r"((?:^|(?<=/))\*\*(?:/|$)|\*|\?|\[!?\]?[^]/]*\])")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?")
 
 
-def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    """The files that names, globs and folders stand for; "-" is standard input.
+@dataclass(frozen=True)
+class InputFile:
+    """A file to read. Each of `fields` is a column that replaces the file's own of that name."""
 
-    A name that exists is never taken for a glob. A folder gives its files of records at any depth,
-    and one of the runner's folders gives one file. Archives come only by name or glob.
+    path: Path
+    fields: Mapping[str, str]
+    in_folder: bool  # Only its folder was named, so it is skipped if it holds no records.
+
+
+def find_files(
+    paths: PathLike | Iterable[PathLike], metrics: Collection[str] = ()
+) -> list[InputFile]:
+    """The files that names, templates, globs and folders stand for; "-" is standard input.
+
+    A name that exists is literal. A folder gives its tables at any depth, but no archives. Where
+    RPX wrote a run several times, the copy that has the `metrics` (else the task's own) is taken.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(given, Iterable) or hasattr(given, "columns") or isinstance(given, dict):
         raise _not_a_path(paths)
-    files: list[Path] = []
-    found: set[Path] = set()
-    named: set[Path] = set()
+    files: dict[object, InputFile] = {}
+    named: set[object] = set()
     for item in given:
         if not isinstance(item, str | os.PathLike) or not os.fspath(item):
             raise _not_a_path(item)
         path = Path(os.path.expanduser(item))  # noqa: PTH111 (Path's raises for an unknown user)
         if path == STANDARD_INPUT or (os.path.exists(path) and not path.is_dir()):  # noqa: PTH110
-            if path.resolve() in named:
+            file = InputFile(path, _folder_fields(path), in_folder=False)
+            if _identity(file) in named:
                 raise RpxError(
                     f"{path} is given twice, which would put each of its cells in two files. Give "
                     "it once; shards are different files."
                 )
-            named.add(path.resolve())
-            matches = [path]
+            named.add(_identity(file))
+            files[_identity(file)] = file
         else:
-            matches = _folder(path) if os.path.isdir(path) else _glob(path)  # noqa: PTH112
-        for match in matches:
-            if match.resolve() not in found:
-                found.add(match.resolve())
-                files.append(match)
+            for file in _expand(path, metrics):
+                files.setdefault(_identity(file), file)
     if not files:
         raise RpxError("paths is empty. Name at least one file, glob or folder.")
-    if repeats := [file for file in files if _repeats_run(file, found)]:
-        raise RpxError(
-            f"{repeats[0]} holds the same run as another of the runner's files beside it, which "
-            "would put each cell in two files; they are not shards. Give one, or the folder."
-        )
-    return files
+    _refuse_copies(file.path for file in files.values())
+    return list(files.values())
+
+
+def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [file.path for file in find_files(paths)]
 
 
 def record_suffix(path: Path) -> str:
     """The suffix that tells a file's format, in lower case and under any ".gz"."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return os.path.splitext(path.name.lower().removesuffix(".gz"))[1]  # noqa: PTH122 (faster)
+
+
+def template_for(
+    paths: Sequence[Path], names: Sequence[str] = ("model",)
+) -> tuple[str, dict[str, list[str]]] | None:
+    """A template that matches `paths`, and the values of its fields; None if they have no such.
+
+    The parts that differ take `names` in order, and after those `part2`, `part3` and so on. A
+    timestamp becomes `*`.
+    """
+    if len({len(path.parts) for path in paths}) != 1:
+        return None
+    pieces: list[str] = []
+    fields: dict[str, list[str]] = {}
+    columns = list(zip(*(path.parts for path in paths), strict=True))
+    for place, column in enumerate(columns, 1):
+        if len(set(column)) == 1:
+            literal = not fields and "*" not in "".join(pieces) and place < len(columns)
+            pieces.append(column[0] if literal else _escaped(column[0]))
+            continue
+        parts = [_TIMESTAMP.sub("\0", part) for part in column]
+        before, after = _common_ends(parts) if place == len(columns) else ("", "")
+        if len(set(parts)) == 1:
+            piece = _escaped(parts[0])
+        else:
+            values = [part[len(before) : len(part) - len(after)] for part in parts]
+            name = names[len(fields)] if len(fields) < len(names) else f"part{len(fields) + 1}"
+            fields[name] = list(dict.fromkeys(value.replace("\0", "*") for value in values))
+            piece = f"{_escaped(before)}{{{name}}}{_escaped(after)}"
+        pieces.append(piece.replace("\0", "*"))
+    return (Path(*pieces).as_posix(), fields) if fields else None
+
+
+def _common_ends(names: list[str]) -> tuple[str, str]:
+    """The whole words that all the files' names start and end with, with some left between."""
+    words = [re.split(r"([-_ ]|\.(?=[A-Za-z]))", name) for name in names]
+    start = _common_start([name[:-3] for name in words])
+    end = _common_start([name[: len(start) : -1] for name in words])
+    return "".join(start), "".join(reversed(end))
+
+
+def _common_start(names: list[list[str]]) -> list[str]:
+    """Words alternate with separators, and the start ends in a separator."""
+    common = list(takewhile(lambda words: len(set(words)) == 1, zip(*names, strict=False)))
+    return names[0][: len(common) // 2 * 2]
+
+
+def _escaped(text: str) -> str:
+    return glob.escape(text).replace("{", "{{").replace("}", "}}")
 
 
 def _not_a_path(value: object) -> RpxError:
@@ -74,95 +134,107 @@ def _not_a_path(value: object) -> RpxError:
     )
 
 
-def _glob(pattern: Path) -> list[Path]:
+def _identity(file: InputFile) -> object:
+    """A link under another label, such as `latest`, is another input."""
+    return os.path.realpath(file.path), frozenset(file.fields.items())
+
+
+def _refuse_copies(paths: Iterable[Path]) -> None:
+    first: dict[str, Path] = {}
+    for path in paths:
+        if path.name in RUN_FILES:
+            other = first.setdefault(os.path.realpath(path.parent), path)
+            if other.name != path.name:
+                raise RpxError(
+                    f"{path} holds the same run as {other}, which would put each cell in two "
+                    "files; they are not shards. Give one, or the folder."
+                )
+
+
+def _folder_fields(file: Path) -> dict[str, str]:
+    """Folders named `key=value`, as Hive and Arrow write them, or `a=1,b=2`, as Hydra does."""
+    fields = {}
+    for folder in file.parts[:-1]:
+        if "=" in folder:
+            for pair in re.split(r",(?=[^,=]+=)", folder):
+                key, _, value = pair.partition("=")
+                if key:
+                    is_null = value == "__HIVE_DEFAULT_PARTITION__"
+                    fields[unquote(key)] = "" if is_null else unquote(value)
+    return fields
+
+
+def _expand(pattern: Path, metrics: Collection[str]) -> list[InputFile]:
+    matches = {pattern: {}} if os.path.isdir(pattern) else _matches(pattern)  # noqa: PTH112
+    files: dict[Path, InputFile] = {}
+    for match, fields in matches.items():
+        in_folder = match.is_dir()
+        for path in _walk(match) if in_folder else [match]:
+            files.setdefault(path, InputFile(path, _folder_fields(path) | fields, in_folder))
+    kept = each_run_once(list(files), metrics) or list(files)
+    if not kept:
+        raise RpxError(
+            f"The folder {next(iter(matches))} has no files of records "
+            f"({', '.join(_RECORD_SUFFIXES)}). Name an archive, or a file with another suffix, "
+            "directly."
+        )
+    return [files[path] for path in kept]
+
+
+def _matches(pattern: Path) -> dict[Path, dict[str, str]]:
+    """The files and folders that fit a glob or template, each with its fields."""
     # Folders that exist are literal too, so "runs [v2]/*.csv" works.
     root = next(folder for folder in pattern.parents if os.path.isdir(folder))  # noqa: PTH112
-    rest = pattern.relative_to(root)
-    names = glob.glob(str(rest), root_dir=root, recursive=True)  # noqa: PTH207 (skips dot-files)
-    matches = [root / name for name in sorted(names)]
-    if not matches:
-        if any(sign in str(rest) for sign in "*?"):
-            raise RpxError(f"No file matches {str(pattern)!r}. Check the pattern and the folder.")
-        hint = nearest(rest.parts[0], (entry.name for entry in root.glob("*")))
-        raise RpxError(f"{pattern}: there is no such file or folder.{hint}")
-    files = [match for match in matches if not match.is_dir()]
-    files += [file for match in matches if match.is_dir() for file in _walk(match)]
-    return _without_repeats(files) or _folder(matches[0])
-
-
-def _folder(folder: Path) -> list[Path]:
-    files = list(_walk(folder))
-    if not files:
-        # Reading a result.json without rows says best why there are none.
-        files = sorted(folder.rglob(_RUNNER_RECORDS[0]))[:1]
-    if not files:
+    template = Template.parse(pattern.relative_to(root).as_posix())
+    if choices := [name for name in template.names if "," in name]:
         raise RpxError(
-            f"The folder {folder} has no files of records ({', '.join(_RECORD_SUFFIXES)}). Name "
-            "an archive, or a file with another suffix, directly."
+            f"{pattern}: {{{choices[0]}}} would be one field that matches anything, not a choice "
+            "of names. Give each path, or name a field and choose its values with --where."
         )
-    return files
+    # A "*" beside a field must not become "**". No path holds a NUL.
+    wildcard = re.sub(r"\**\0[*\0]*", "?*", "\0".join(template.literals))
+    regex = template.pattern(lambda name: "[^/]+", _glob_regex)
+    matches = {}
+    for name in sorted(glob.glob(wildcard, root_dir=root, recursive=True)):  # noqa: PTH207
+        path = root / name
+        if path.name.startswith("~$"):
+            continue
+        if not template.names:
+            matches[path] = {}
+        elif found := regex.fullmatch(name.replace(os.sep, "/")):
+            matches[path] = dict(zip(template.names, found.groups(), strict=True))
+    if matches:
+        return matches
+    if any(sign in wildcard for sign in "*?"):
+        raise RpxError(f"No file matches {str(pattern)!r}. Check the pattern and the folder.")
+    hint = nearest(wildcard.partition("/")[0], (entry.name for entry in root.glob("*")))
+    raise RpxError(f"{pattern}: there is no such file or folder.{hint}")
+
+
+def _glob_regex(text: str) -> str:
+    """`fnmatch.translate` lets `*` cross folders and never backtrack into a field beside it."""
+    known = {"**/": "(?:[^/]+/)*", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    return "".join(
+        known.get(piece) or fnmatch.translate(piece)[:-2] for piece in _WILDCARDS.split(text)
+    )
 
 
 def _walk(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise RpxError(f"{error.filename}: cannot list the folder: {error.strerror}.")
 
-    visited: set[Path] = set()
-    skipped = []
+    visited: set[str] = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        here = Path(parent)
-        if here.resolve() in visited:
+        real = os.path.realpath(parent)
+        if real in visited:
             folders.clear()
             continue
-        visited.add(here.resolve())
+        visited.add(real)
         folders[:] = sorted(filter(_is_content, folders))
-        files = [here / name for name in sorted(filter(_is_content, names))]
-        files = [file for file in files if record_suffix(file) in _RECORD_SUFFIXES]
-        for file in _without_repeats(files):
-            if _has_no_records(file):
-                skipped.append(file)
-            else:
-                yield file
-    if skipped:
-        warnings.warn(f"Skipped files that hold no records: {listing(skipped)}.", stacklevel=2)
+        files = (Path(parent, name) for name in sorted(filter(_is_content, names)))
+        yield from (file for file in files if record_suffix(file) in _RECORD_SUFFIXES)
 
 
 def _is_content(name: str) -> bool:
     """Not hidden, not a spreadsheet's lock file, and not the inputs of the runner's samples."""
     return not name.startswith((".", "~$", "__MACOSX")) and name != "synthetic_inputs"
-
-
-def _has_no_records(file: Path) -> bool:
-    """Whether it is one of our own tables of results, or JSON of settings or of a report."""
-    try:
-        with file.open("rb") as stream:
-            head = stream.read(4096).lstrip()
-        if file.suffix.lower() == ".csv":
-            header = set(head.partition(b"\n")[0].strip().split(b","))
-            ours = {b"phi", b"j_min"} <= header or {b"hangs_on", b"top_total_order"} <= header
-            return ours and b"phase" not in header
-        if file.suffix.lower() != ".json" or not head.startswith(b"{"):
-            return False
-        content = file.read_bytes()
-        return b'"per_sample"' not in content and "phase" not in json.loads(content)
-    except (OSError, ValueError, RecursionError):
-        return False
-
-
-def _without_repeats(files: list[Path]) -> list[Path]:
-    """Keep one of the runner's files from each folder, and none of its other outputs."""
-    present = {file.resolve() for file in files}
-    return [
-        file
-        for file in files
-        if not _repeats_run(file, present)
-        and not (file.name in _RUNNER_EXTRAS and file.with_name(_RUNNER_RECORDS[0]).exists())
-    ]
-
-
-def _repeats_run(file: Path, present: set[Path]) -> bool:
-    """Whether a more telling one of the runner's files is present beside it."""
-    if file.name not in _RUNNER_RECORDS:
-        return False
-    better = _RUNNER_RECORDS[: _RUNNER_RECORDS.index(file.name)]
-    return any(file.with_name(name).resolve() in present for name in better)
