@@ -63,7 +63,7 @@ def register_metric(spec: MetricSpec, *, overwrite: bool = False) -> MetricSpec:
     Bounds are frozen, so changing a known metric takes ``overwrite=True``. A cube or a protocol
     that already exists keeps the bounds that it was made with.
     """
-    if not isinstance(spec, MetricSpec) or spec.direction is None:
+    if not isinstance(spec, MetricSpec) or spec.best is None:
         raise RpxError(
             "register_metric takes a MetricSpec with bounds, such as "
             f'MetricSpec("smape", best=0, worst=200), not {spec!r}.'

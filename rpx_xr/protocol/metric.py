@@ -3,14 +3,16 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from rpx_xr.errors import RpxError
+from rpx_xr.errors import RpxError, check_choice
 from rpx_xr.protocol import values
 
 # How far past a theoretical best a value may lie, as a share of the window, before it counts as
 # being in another unit. It leaves room for rounding and for estimators that overshoot.
 UNIT_SLACK = 0.01
 
-METRIC_KEYS = ("best", "worst", "source", "theoretical", "weight", "aliases")
+# The keys of a metric's table that `to_dict` always writes, and all of them.
+WRITTEN_KEYS = ("source", "theoretical", "weight", "aliases")
+METRIC_KEYS = ("best", "worst", *WRITTEN_KEYS, "direction", "log")
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,27 @@ class MetricSpec:
         The metric's relative weight in JEDI's geometric mean.
     aliases
         Other names of its column.
+    direction
+        Whether "higher" or "lower" is better. A window decides it.
+    log
+        Whether the metric is positive, and compared by ratios and geometric means.
+
+    Examples
+    --------
+    >>> MetricSpec("wer", best=0, worst=1).direction
+    'lower'
     """
 
     name: str
     _: KW_ONLY
-    best: float | None
-    worst: float | None
+    best: float | None = None
+    worst: float | None = None
     source: str = ""
     theoretical: bool = False
     weight: float = 1.0
     aliases: tuple[str, ...] = ()
+    direction: Literal["higher", "lower"] | None = None
+    log: bool = False
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {"name": values.label("A metric's name", self.name)}
@@ -56,12 +69,14 @@ class MetricSpec:
                 )
             if not isinstance(self.source, str):
                 raise RpxError(f"source must be text, not {self.source!r}.")
-            if not isinstance(self.theoretical, bool):
-                raise RpxError(f"theoretical must be true or false, not {self.theoretical!r}.")
+            checked["theoretical"] = values.switch("theoretical", self.theoretical)
+            checked["log"] = values.switch("log", self.log)
+            if self.direction is not None:
+                check_choice("direction", self.direction, ("higher", "lower"))
         for key, value in checked.items():
             object.__setattr__(self, key, value)
 
-    def _window(self) -> dict[str, float]:
+    def _window(self) -> dict[str, Any]:
         if self.best is None and self.worst is None and not self.theoretical:
             return {}
         if self.best is None or self.worst is None:
@@ -75,14 +90,7 @@ class MetricSpec:
                 "scores 1, and worst the value that scores 0."
             )
         values.number("The distance from best to worst", best - worst)
-        return {"best": best, "worst": worst}
-
-    @property
-    def direction(self) -> Literal["higher", "lower"] | None:
-        """Which way is better, or None without bounds."""
-        if self.best is None or self.worst is None:
-            return None
-        return "higher" if self.best > self.worst else "lower"
+        return {"best": best, "worst": worst, "direction": "higher" if best > worst else "lower"}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -98,4 +106,6 @@ class MetricSpec:
     def to_dict(self) -> dict[str, Any]:
         """The metric's table in a protocol."""
         entry = {key: getattr(self, key) for key in METRIC_KEYS} | {"aliases": list(self.aliases)}
+        entry |= {"direction": self.direction if self.best is None else None}
+        entry |= {"log": self.log or None}
         return {key: value for key, value in entry.items() if value is not None}

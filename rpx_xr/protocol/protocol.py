@@ -10,6 +10,8 @@ from typing import Any
 
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.protocol import values
+from rpx_xr.protocol.catalogue import find_metric
+from rpx_xr.protocol.options import DEFAULTS, OPTIONS, ReadOptions
 from rpx_xr.protocol.values import FrozenDict, fold
 from rpx_xr.protocol.vector import Vector, parse_vector
 
@@ -22,7 +24,9 @@ ROLES = {
     "tier": ("difficulty", "tier"),
     "cluster": ("cluster",),
 }
-_SETTINGS = ("floor", "condition_warning", "condition_limit")
+# The two columns of a long table, which has a row for each metric.
+LONG_ROLES = ("metric", "value")
+_SETTINGS = ("floor", "condition_warning", "condition_limit", "baseline", "relative_to")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,17 +45,21 @@ class Task:
     floor: float | None = None
     condition_warning: float | None = None
     condition_limit: float | None = None
+    baseline: str | None = None
+    relative_to: str | None = None
 
     def __post_init__(self) -> None:
         _check_shared(self)
         _set(self, aliases=values.labels("aliases", self.aliases))
         if self.full_phases is not None:
-            _set(self, full_phases=_phases("full_phases", self.full_phases))
+            _set(self, full_phases=values.labels("full_phases", self.full_phases))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
+class Protocol(ReadOptions):
     """The phases, metrics and thresholds of a benchmark. The arguments are the keys of its TOML.
+
+    Besides those below, every option of `from_records` is a key, such as `where` or `baseline`.
 
     Parameters
     ----------
@@ -68,8 +76,6 @@ class Protocol:
     metrics
         The vector of each task that has none of its own: names and `MetricSpec`s, or a mapping
         from names to tables. Bounds that are not given come from the catalogue.
-    columns
-        The column for a role, as ``{"scene": "dataset"}``.
     floor
         The least desirability.
     condition_warning, condition_limit
@@ -78,10 +84,15 @@ class Protocol:
         The `phi` and `j_min` that mark a good run.
     tasks
         Overrides for single tasks: a mapping from names to tables or `Task`s.
+
+    Examples
+    --------
+    >>> speech = Protocol(name="speech", phases=["quiet", "street"], baseline="quiet")
+    >>> speech.for_task("dictation").baseline
+    'quiet'
     """
 
     name: str = "custom"
-    phases: tuple[str, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     ignore_phases: tuple[str, ...] = ()
     ablation_column: str | None = None
@@ -89,8 +100,6 @@ class Protocol:
     condition_warning: float = 30.0
     condition_limit: float = 1000.0
     thresholds: Mapping[str, float] = field(default_factory=dict)
-    columns: Mapping[str, str] = field(default_factory=dict)
-    metrics: Vector = ()
     tasks: Mapping[str, Task] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -106,8 +115,33 @@ class Protocol:
             tasks=self._tasks(),
         )
         _set(self, aliases=self._aliases())
+        self._check_metric_names()
         if self.ablation_column is not None:
             _set(self, ablation_column=values.label("ablation_column", self.ablation_column))
+
+    def _check_metric_names(self) -> None:
+        values.check_distinct("maximize with minimize", (*self.maximize, *self.minimize))
+        known = [*self.named_metrics, *(name for spec in self.declared for name in spec.names)]
+        roles = [*ROLES, *LONG_ROLES]
+        for key, column in self.columns.items():
+            if key not in roles and fold(key) not in map(fold, known) and not find_metric(key):
+                swapped = f" Did you mean {column}={key}?" if column in roles else ""
+                raise RpxError(
+                    f"columns has the unknown key {key!r}.{swapped or nearest(key, roles + known)} "
+                    f"A key is one of the roles {listing(roles)}, or a metric that metrics, "
+                    "bounds, maximize or minimize names."
+                )
+
+    @property
+    def named_metrics(self) -> tuple[str, ...]:
+        """The metrics that an option says something about."""
+        names = (*self.maximize, *self.minimize, *self.log, *self.bounds)
+        return tuple({fold(name): name for name in names}.values())
+
+    @property
+    def declared(self) -> Vector:
+        """The metrics of every vector."""
+        return (*self.metrics, *(spec for task in self.tasks.values() for spec in task.metrics))
 
     def _tasks(self) -> FrozenDict:
         tasks = {}
@@ -201,8 +235,8 @@ def with_rules(protocol: Protocol, by_label: Mapping[str, Task]) -> Protocol:
 
 
 def load_protocol(protocol: object) -> Protocol:
-    """The `protocol` option: a `Protocol`, the path of a TOML file, or None for RPX's."""
-    if protocol is None:
+    """The `protocol` option: a `Protocol`, the path of a TOML file, or "rpx" or None for RPX's."""
+    if protocol is None or protocol == "rpx":
         return Protocol.rpx()
     if isinstance(protocol, Protocol):
         return protocol
@@ -214,23 +248,16 @@ def load_protocol(protocol: object) -> Protocol:
     )
 
 
-def parse_columns(columns: object) -> FrozenDict:
-    """A mapping of roles to columns. A role may go by any of its default columns' names."""
+def parse_columns(columns: Mapping[str, Any]) -> FrozenDict:
+    """`columns` with each role under its own name. A role may go by any of its usual columns'."""
     roles = {name: role for role, names in ROLES.items() for name in names}
-    given = values.table("columns", columns)
-    for key, column in given.items():
-        if key not in roles:
-            swapped = f" Did you mean {column}={key}?" if str(column) in roles else ""
-            raise RpxError(
-                f"columns has the unknown key {key!r}.{swapped or nearest(key, roles)} It maps a "
-                f"role to a column, and the roles are {listing(ROLES)}."
-            )
-    values.check_distinct("columns", (roles[key] for key in given))
-    mapping = {roles[key]: values.label(f"columns.{key}", name) for key, name in given.items()}
-    if "phase" in mapping:
-        others = [role for role in mapping if fold(mapping[role]) == fold(mapping["phase"])]
-        if len(others) > 1:
-            raise RpxError(f"columns gives {mapping['phase']!r} to both of {listing(others)}.")
+    values.check_distinct("columns", (roles.get(key, key) for key in columns))
+    mapping = {roles.get(key, key): column for key, column in columns.items()}
+    others = [
+        role for role in mapping if fold(str(mapping[role])) == fold(str(mapping.get("phase")))
+    ]
+    if len(others) > 1:
+        raise RpxError(f"columns gives {mapping['phase']!r} to both of {listing(others)}.")
     return FrozenDict(mapping)
 
 
@@ -250,9 +277,9 @@ def _set(rules: Protocol | Task, **checked: object) -> None:
 
 def _check_shared(rules: Protocol | Task) -> None:
     """Check the keys that a protocol and a task both have."""
-    _set(rules, metrics=parse_vector(rules.metrics))
-    if rules.phases is not None:
-        _set(rules, phases=_phases("phases", rules.phases))
+    for key, option in OPTIONS.items():
+        if getattr(rules, key, None) is not None:
+            _set(rules, **{key: option.check(key, getattr(rules, key))})
     if rules.ignore_phases is not None:
         _set(rules, ignore_phases=values.labels("ignore_phases", rules.ignore_phases))
     if rules.floor is not None:
@@ -261,13 +288,6 @@ def _check_shared(rules: Protocol | Task) -> None:
     for key in ("condition_warning", "condition_limit"):
         if getattr(rules, key) is not None:
             _set(rules, **{key: values.at_least(key, getattr(rules, key), 1)})
-
-
-def _phases(key: str, phases: object) -> tuple[str, ...]:
-    names = values.labels(key, phases)
-    if len(names) == 1:
-        raise RpxError(f"{key} must list at least two phases, not only {names[0]!r}.")
-    return names
 
 
 def _thresholds(thresholds: object) -> FrozenDict:
@@ -282,11 +302,16 @@ def _plain(rules: Protocol | Task) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for spec in fields(rules):
         value = getattr(rules, spec.name)
-        if value is None or value == {} or value == spec.default == ():
+        if value in (None, {}) or value == spec.default == DEFAULTS.get(spec.name, ()):
             continue
         if spec.name == "metrics":
             value = {metric.name: metric.to_dict() for metric in value}
-        if isinstance(value, tuple):
-            value = list(value)
-        content[spec.name] = dict(value) if isinstance(value, Mapping) else value
+        content[spec.name] = plain(value)
     return content
+
+
+def plain(value: Any) -> Any:
+    """A frozen value as lists and dicts."""
+    if isinstance(value, Mapping):
+        return {key: plain(entry) for key, entry in value.items()}
+    return list(value) if isinstance(value, tuple) else value

@@ -45,6 +45,19 @@ def labels(key: str, values: object) -> tuple[str, ...]:
     return names
 
 
+def entries(key: str, given: object) -> tuple[str, ...]:
+    """One or more values of a column, as text."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+    listed = list(cast(Iterable[object], given)) if several else [given]
+    return tuple("" if entry is None else whole_number(str(entry).strip()) for entry in listed)
+
+
+def switch(key: str, value: object) -> bool:
+    if not isinstance(value, bool) and getattr(value, "dtype", None) != "bool":
+        raise RpxError(f"{key} must be true or false, not {value!r}.")
+    return bool(value)
+
+
 def items(key: str, values: object) -> list[Any]:
     """The items of an ordered collection; a lone name is a list of one."""
     if isinstance(values, str):

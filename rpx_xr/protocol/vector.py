@@ -7,7 +7,7 @@ from typing import Any
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol import values
 from rpx_xr.protocol.catalogue import find_metric
-from rpx_xr.protocol.metric import METRIC_KEYS, MetricSpec
+from rpx_xr.protocol.metric import METRIC_KEYS, WRITTEN_KEYS, MetricSpec
 
 Vector = tuple[MetricSpec, ...]
 
@@ -63,8 +63,8 @@ def _spec(name: object, entry: object, inherited: Mapping[str, MetricSpec]) -> M
     changes = values.table(f"metric {text!r}", entry, METRIC_KEYS)
     base = inherited.get(values.fold(text)) or find_metric(text)
     if base is None:
-        base = MetricSpec(text, best=None, worst=None)
-    if changes.keys() >= set(METRIC_KEYS):
+        base = MetricSpec(text)
+    if changes.keys() >= set(WRITTEN_KEYS) and ("best" in changes) == ("worst" in changes):
         # A complete table, as `to_dict` writes it, owes nothing to the catalogue.
         return MetricSpec(text, **changes)
     if "best" in changes and values.fold(text) == values.fold(base.name):

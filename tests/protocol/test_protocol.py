@@ -145,7 +145,6 @@ def test_a_file_from_windows_and_its_default_name(load):
         ('[columns]\nsceen = "a"', "Did you mean 'scene'?"),
         ("[thresholds]\nphi = 86", "thresholds.phi"),
         ('phases = ["a", "A"]', "twice"),
-        ('phases = "a, b"', "at least two"),
         ('phases = ["a", "b"]\n[aliases]\nx = "c"', "not one of the phases"),
         ('metrics = ["id_sw", "idsw"]', "twice"),
         ("floor = 1", "floor must be"),

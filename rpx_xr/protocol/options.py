@@ -1,0 +1,302 @@
+"""The options of reading, each declared once.
+
+A field of `ReadOptions` is a keyword of the functions that read, a flag of the command and a key of
+a protocol file. A cube records it with its protocol, from which later records inherit it.
+"""
+
+import functools
+import inspect
+import re
+import shlex
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+from rpx_xr.errors import RpxError, check_choice, listing, nearest
+from rpx_xr.protocol import values
+from rpx_xr.protocol.metric import MetricSpec
+from rpx_xr.protocol.values import FrozenDict
+from rpx_xr.protocol.vector import parse_vector
+
+DOUBTS = ("totals", "impossible", "unit", "spelling", "multiline")
+MISSING = ("raise", "drop", "worst")
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Option:
+    """How an option is described, typed and checked.
+
+    `check` takes the option's name and a value, and returns the value as a protocol holds it.
+    The flag takes no word ("switch"), "one", a "list", or "pairs" of the form NAME=VALUE, whose
+    VALUE `parse` reads.
+    """
+
+    help: str
+    check: Callable[[str, Any], Any]
+    takes: Literal["switch", "one", "list", "pairs"] = "list"
+    metavar: str = "NAME"
+    parse: Callable[[str], Any] = str
+    flags: tuple[str, ...] = ()
+    inherited: bool = True
+
+    def from_words(self, words: Sequence[str]) -> Any:
+        """The keyword's value, from the words after every use of the flag."""
+        if self.takes != "pairs":
+            return {"switch": True, "one": words and words[-1], "list": list(words)}[self.takes]
+        pairs = {}
+        for word in words:
+            # A window holds no "=", so there the metric's name may.
+            name, sign, text = word.rpartition("=") if self.parse is _ends else word.partition("=")
+            if name in pairs:
+                raise RpxError(f"{self.flags[0]} names {name!r} twice.")
+            try:
+                if not sign:
+                    raise ValueError(word)
+                pairs[name] = self.parse(text)
+            except ValueError:
+                raise RpxError(f"{self.flags[0]} takes {self.metavar}, not {word!r}.") from None
+        return pairs
+
+
+def _commas(text: str) -> list[str]:
+    """The items of a list. A template is one item, and a backslash keeps a comma in its item."""
+    items = [text] if "{" in text else re.split(r"(?<!\\),", text)
+    return [item.replace("\\,", ",") for item in items]
+
+
+def _ends(text: str) -> tuple[float, float]:
+    best, worst = text.split(":")
+    return float(best), float(worst)
+
+
+def _table(check: Callable[[str, Any], Any]) -> Callable[[str, Any], FrozenDict]:
+    return lambda key, given: FrozenDict(
+        (values.label(f"each key of {key}", name), check(f"{key}[{name!r}]", entry))
+        for name, entry in values.table(key, given).items()
+    )
+
+
+def _window(key: str, ends: Any) -> tuple[float | None, float | None]:
+    if not isinstance(ends, tuple | list) or len(ends) != 2:
+        raise RpxError(f"{key} must be a pair (best, worst), not {ends!r}.")
+    spec = MetricSpec(key, best=values.number(f"The best of {key}", ends[0]), worst=ends[1])
+    return spec.best, spec.worst
+
+
+def _alternatives(key: str, given: Any) -> str | tuple[str, ...]:
+    names = values.labels(key, given)
+    if not names:
+        raise RpxError(f"{key} must name a column.")
+    return names[0] if len(names) == 1 else names
+
+
+def _template(key: str, given: Any) -> str:
+    if not isinstance(given, str) or "{" not in given:
+        raise RpxError(f"{key} must be a template with fields, such as {{phase}}, not {given!r}.")
+    return given
+
+
+def _doubts(key: str, given: Any) -> tuple[str, ...]:
+    for name in values.items(key, given):
+        check_choice(key, name, DOUBTS)
+    return tuple(values.items(key, given))
+
+
+def _missing(key: str, given: Any) -> str:
+    check_choice(key, given, MISSING)
+    return given
+
+
+def _declare(default: Any, *arguments: Any, **keywords: Any) -> Any:
+    return field(default=default, metadata={"option": (arguments, keywords)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """The part of a `Protocol` that a caller can override."""
+
+    metrics: tuple[MetricSpec, ...] = _declare(
+        (),
+        "The metrics of every task. By default, the protocol's for each task, else the columns "
+        "that another option names or the catalogue knows.",
+        lambda key, given: parse_vector(given),
+    )
+    phases: tuple[str, ...] = _declare(
+        (), "The phases of every task, in order. By default, the protocol's.", values.labels
+    )
+    columns: Mapping[str, str | tuple[str, ...]] = _declare(
+        FrozenDict(),
+        "The column of the scene, phase, model, task, tier, cluster or a metric, or the metric and "
+        "value of a long table. Of several, the first that a file has counts. doc.id is a nested "
+        "field, and {corruption}/{severity} joins two columns.",
+        _table(_alternatives),
+        "pairs",
+        "ROLE=NAME",
+        _commas,
+        flags=("--column", "--columns"),
+    )
+    split: Mapping[str, str] = _declare(
+        FrozenDict(),
+        "New columns from the parts of one, by a template such as {scene}/{phase}.",
+        _table(_template),
+        "pairs",
+        "COLUMN=TEMPLATE",
+    )
+    wide: str | None = _declare(
+        None,
+        "A template for the columns whose names hold labels, such as {metric}_{phase}.",
+        _template,
+        "one",
+        "TEMPLATE",
+    )
+    where: Mapping[str, tuple[str, ...]] = _declare(
+        FrozenDict(),
+        "Keep only the rows with one of these values in each of these columns.",
+        _table(values.entries),
+        "pairs",
+        "COLUMN=VALUE,...",
+        _commas,
+    )
+    exclude: Mapping[str, tuple[str, ...]] = _declare(
+        FrozenDict(),
+        "Leave out the rows with one of these values in any of these columns.",
+        _table(values.entries),
+        "pairs",
+        "COLUMN=VALUE,...",
+        _commas,
+    )
+    average: tuple[str, ...] = _declare(
+        (),
+        "Columns in which the repeats of a cell differ, such as a camera. They are averaged.",
+        values.labels,
+        metavar="COLUMN",
+    )
+    na: tuple[str, ...] = _declare(
+        (),
+        "Values of a metric that mark a failure, such as -1. They count as missing.",
+        values.entries,
+        metavar="VALUE",
+    )
+    missing: str = _declare(
+        "raise",
+        "What becomes of an empty or non-finite value: raise an error (the default), drop its "
+        "row, or score it as its metric's worst bound. Each is counted.",
+        _missing,
+        "one",
+        "|".join(MISSING),
+    )
+    bounds: Mapping[str, tuple[float, float]] = _declare(
+        FrozenDict(),
+        "A metric's best and worst value: its window for JEDI.",
+        _table(_window),
+        "pairs",
+        "METRIC=BEST:WORST",
+        _ends,
+    )
+    maximize: tuple[str, ...] = _declare(
+        (), "Metrics for which higher is better.", values.labels, metavar="METRIC"
+    )
+    minimize: tuple[str, ...] = _declare(
+        (), "Metrics for which lower is better.", values.labels, metavar="METRIC"
+    )
+    log: tuple[str, ...] = _declare(
+        (),
+        "Positive metrics to compare by ratios and geometric means.",
+        values.labels,
+        metavar="METRIC",
+    )
+    relative_to: str | None = _declare(
+        None, "A model by whose value each cell is divided.", values.label, "one", "MODEL"
+    )
+    baseline: str | None = _declare(
+        None,
+        "The phase from which changes are measured. By default, clean if there is one.",
+        values.label,
+        "one",
+        "PHASE",
+    )
+    accept: tuple[str, ...] = _declare(
+        (),
+        f"Doubts about the records that are unfounded: {', '.join(DOUBTS)}.",
+        _doubts,
+        metavar="DOUBT",
+    )
+    shards: bool = _declare(
+        False,
+        "The files are parts of the same runs, so several may hold rows of one cell.",
+        values.switch,
+        "switch",
+        inherited=False,
+    )
+
+
+DEFAULTS = {entry.name: entry.default for entry in fields(ReadOptions)}
+OPTIONS = {
+    entry.name: Option(*arguments, **{"flags": (f"--{entry.name.replace('_', '-')}",)} | keywords)
+    for entry in fields(ReadOptions)
+    for arguments, keywords in [entry.metadata["option"]]
+}
+
+
+def spelled(name: str, value: Any = None) -> str:
+    """An option for a message, as both Python and the command take it."""
+    python = "..." if value is None else repr(value).replace("'", '"')
+    return f"{name}={python} / {flag_words(name, value)}"
+
+
+def flag_words(name: str, value: Any = None) -> str:
+    """An option as it is typed in a shell."""
+    option = OPTIONS[name]
+    if value is None or option.takes == "switch":
+        return option.flags[0]
+    if option.takes == "pairs":
+        mark = ":" if option.parse is _ends else ","
+        words = [
+            f"{key}=" + mark.join(_escaped(item) for item in values.entries(name, entry))
+            for key, entry in value.items()
+        ]
+    else:
+        words = list(values.entries(name, value))
+    if words[0].startswith("-"):
+        return " ".join(f"{option.flags[0]}={shlex.quote(word)}" for word in words)
+    return " ".join([option.flags[0], *map(shlex.quote, words)])
+
+
+def _escaped(item: str) -> str:
+    return item if "{" in item else item.replace(",", "\\,")
+
+
+def takes_read_options(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Spell out a function's `**options` in its signature and at `{options}` in its docstring.
+
+    The function gets only the options that were given and are not None.
+    """
+    own = inspect.signature(function)
+    parameters = [entry for entry in own.parameters.values() if entry.kind != entry.VAR_KEYWORD]
+    parameters += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default or None)
+        for name, default in DEFAULTS.items()
+    ]
+    signature = own.replace(parameters=parameters)
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Result:
+        for name in sorted(keywords.keys() - signature.parameters.keys()):
+            raise TypeError(
+                f"{function.__name__}() got an unexpected keyword argument {name!r}."
+                f"{nearest(name, signature.parameters)} It takes "
+                f"{listing(signature.parameters, limit=40)}."
+            )
+        given = {k: value for k, value in keywords.items() if value is not None or k not in OPTIONS}
+        return function(*arguments, **given)
+
+    entries = (
+        f"{name}\n{textwrap.indent(textwrap.fill(option.help, 88), '    ')}"
+        for name, option in OPTIONS.items()
+    )
+    checked.__signature__ = signature  # type: ignore[attr-defined]
+    checked.__doc__ = (inspect.getdoc(function) or "").replace("{options}", "\n".join(entries))
+    return checked

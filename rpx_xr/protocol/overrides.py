@@ -1,0 +1,115 @@
+"""A protocol under the options of a caller."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rpx_xr.errors import RpxError
+from rpx_xr.protocol import values
+from rpx_xr.protocol.catalogue import known_metrics
+from rpx_xr.protocol.metric import MetricSpec
+from rpx_xr.protocol.options import DEFAULTS, OPTIONS, ReadOptions, spelled
+from rpx_xr.protocol.protocol import Protocol, parse_columns
+from rpx_xr.protocol.values import fold
+from rpx_xr.protocol.vector import Vector, amend, by_name, parse_vector
+
+# RPX's runner writes it before the name of each metric's column.
+METRIC_PREFIX = "metric:"
+
+
+def with_options(
+    protocol: Protocol, options: Mapping[str, Any], *, inherited: bool = False
+) -> Protocol:
+    """`protocol` with the options in force, and every vector amended by them.
+
+    Tables of options merge key by key, and lists add up, but `metrics` and `phases` replace. An
+    `inherited` protocol is a cube's, whose own options are in its vectors already.
+    """
+    given = {
+        name: OPTIONS[name].check(name, value)
+        for name, value in options.items()
+        if name != "metrics"
+    }
+    changes = {
+        name: DEFAULTS[name] for name in OPTIONS if inherited and not OPTIONS[name].inherited
+    }
+    for name, opposite in (("maximize", "minimize"), ("minimize", "maximize")):
+        overruled = set(map(fold, given.get(opposite, ())))
+        changes[name] = tuple(m for m in getattr(protocol, name) if fold(m) not in overruled)
+    for name, value in given.items():
+        before = changes.get(name, getattr(protocol, name))
+        if isinstance(value, Mapping):
+            changes[name] = {**before, **(parse_columns(value) if name == "columns" else value)}
+        elif isinstance(value, tuple) and name != "phases":
+            changes[name] = tuple({fold(item): item for item in (*before, *value)}.values())
+        else:
+            changes[name] = value
+
+    tasks = dict(protocol.tasks)
+    overridden = {key: None for key in ("baseline", "relative_to", "phases") if key in given}
+    if "phases" in given:
+        changes["aliases"] = _aliases_for(protocol, given["phases"])
+        overridden["full_phases"] = None
+    metrics = protocol.metrics
+    if "metrics" in options:
+        metrics = _chosen(options["metrics"], protocol.metrics)
+        for name, task in tasks.items():
+            own = _chosen(options["metrics"], (*protocol.metrics, *task.metrics))
+            tasks[name] = replace(task, metrics=() if own == metrics else own)
+
+    merged = {name: changes.get(name, getattr(protocol, name)) for name in OPTIONS}
+    fresh = ReadOptions(**(given if inherited else merged))
+    tasks = {
+        name: replace(task, metrics=_amended(task.metrics, fresh), **overridden)  # type: ignore[arg-type]
+        for name, task in tasks.items()
+    }
+    return replace(protocol, **changes, metrics=_amended(metrics, fresh), tasks=tasks)
+
+
+def candidate_metrics(protocol: Protocol) -> Vector:
+    """The metrics that a task without a vector may have: those named, and the catalogue's."""
+    known = by_name(known_metrics())
+    named = (known.get(fold(name)) or MetricSpec(name) for name in protocol.named_metrics)
+    return _amended(tuple(dict.fromkeys((*named, *known.values()))), protocol)
+
+
+def _amended(vector: Vector, options: ReadOptions) -> Vector:
+    return tuple(_amended_spec(spec, options) for spec in vector)
+
+
+def _amended_spec(spec: MetricSpec, options: ReadOptions) -> MetricSpec:
+    names = set(map(fold, spec.names))
+    for name, (best, worst) in options.bounds.items():
+        if fold(name) in names:
+            spec = amend(spec, {"best": best, "worst": worst})
+    for option, direction in (("maximize", "higher"), ("minimize", "lower")):
+        if names.intersection(map(fold, getattr(options, option))):
+            if spec.best is not None and spec.direction != direction:
+                raise RpxError(
+                    f"{option} names {spec.name!r}, but its window has the best value "
+                    f"{spec.best:g} and the worst {spec.worst:g}. Leave the option out, or give "
+                    f"another window with {spelled('bounds')}."
+                )
+            spec = amend(spec, {"direction": direction})
+    return replace(spec, log=True) if names.intersection(map(fold, options.log)) else spec
+
+
+def _chosen(metrics: object, inherited: Vector) -> Vector:
+    """The `metrics` option, each with the window that it has among `inherited`."""
+    if not isinstance(metrics, Mapping | MetricSpec):
+        metrics = [
+            name.removeprefix(METRIC_PREFIX) if isinstance(name, str) else name
+            for name in values.items("metrics", metrics)
+        ]
+    if not (vector := parse_vector(metrics, inherited)):
+        raise RpxError("metrics is empty. Name at least one, or leave the option out.")
+    return vector
+
+
+def _aliases_for(protocol: Protocol, phases: tuple[str, ...]) -> dict[str, str]:
+    if not phases:
+        raise RpxError("phases is empty. Name at least one, or leave the option out.")
+    targets = {fold(name) for name in (*phases, *protocol.ignore_phases)}
+    for task in protocol.tasks.values():
+        targets.update(map(fold, task.ignore_phases or ()))
+    return {alias: to for alias, to in protocol.aliases.items() if fold(to) in targets}
