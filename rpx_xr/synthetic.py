@@ -47,19 +47,38 @@ def simulate(
     The column `true_phi` holds each model's pooled Φ in the population. Half of the variance
     within a phase is the scene's own, and metrics correlate at 0.4.
 
-    Args:
-        n_models: Named model-01, model-02 and so on.
-        n_scenes: For each model.
-        n_phases: Three are RPX's; any other number are phase-1, phase-2 and so on.
-        n_metrics: The first six are RPX's depth metrics. Later ones have no bounds.
-        n_frames: Rows for each cell. They average to the cell, so they leave Φ as it is.
-        phi: The true Φ of all models or of each. The default spreads them from 0.99 to 0.8.
-        quality_spread: The gap in standard deviations from the average model to the first and
-            the last. With 0 and one `phi`, the models are equal in distribution.
-        errors: "normal", "t" (heavy tails: 5 degrees of freedom) or "skewed".
-        n_clusters: Adds a `cluster` column, whose clusters hold half of every variance.
-        tiers: Adds a `difficulty` column, which has no effect on the values.
-        rng: The seed.
+    Parameters
+    ----------
+    n_models
+        Named model-01, model-02 and so on.
+    n_scenes
+        For each model.
+    n_phases
+        Three are RPX's; any other number are phase-1, phase-2 and so on.
+    n_metrics
+        The first six are RPX's depth metrics. Later ones have no bounds.
+    n_frames
+        Rows for each cell. They average to the cell, so they leave Φ as it is.
+    phi
+        The true Φ of all models or of each. The default spreads them from 0.99 to 0.8.
+    quality_spread
+        The gap in standard deviations from the average model to the first and the last. With 0
+        and one `phi`, the models are equal in distribution.
+    errors
+        "normal", "t" (heavy tails: 5 degrees of freedom) or "skewed".
+    n_clusters
+        Adds a `cluster` column, whose clusters hold half of every variance.
+    tiers
+        Adds a `difficulty` column, which has no effect on the values.
+    rng
+        The seed.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> records = rx.simulate(n_models=2, n_scenes=10, n_metrics=2, rng=0)
+    >>> list(records.columns), len(records)
+    (['model', 'task', 'scene', 'phase', 'absrel', 'rmse', 'true_phi'], 60)
     """
     sizes = {
         "n_models": n_models,
