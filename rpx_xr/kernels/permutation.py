@@ -21,6 +21,8 @@ from rpx_xr.kernels.phi import Contrasts
 ROUNDING = 1e-10
 # Below this skewness the Pearson III curve is the normal one.
 SYMMETRIC = 1e-5
+# Up to here all signs are counted: the curve rejects 7.5% of true nulls at 6 scenes, and 6.5% at 8.
+FEW_SCENES = 10
 TILE_VALUES = 2**18
 
 
@@ -31,19 +33,16 @@ class CountedFlips(NamedTuple):
 
 
 def blocked_p(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
-    """(R,) p from the Pearson III curve with the first three moments of sᵀGs; NaN under 2 scenes.
-
-    It is never below the least p that the signs themselves can give.
-    """
+    """(R,) p without draws: by a curve, or exact where few scenes change. NaN under 2 scenes."""
     whitened = _whitened(paired, kept)
-    products = _Products.of(whitened)
-    squares, cubes = products.traces()
-    varies = squares > 0
-    spread = np.sqrt(np.where(varies, 2 * squares, 1.0))
-    observed = products.flipped(np.ones((1, kept.shape[1])))[:, 0] - products.light_norms.sum(-1)
-    curve = _pearson_tail(observed / spread, 8 * cubes / spread**3)
-    least = np.ldexp(1.0, 1 - whitened.any(axis=1).sum(axis=-1))
-    p = np.where(varies, np.maximum(curve, least), 1.0)
+    changes = whitened.any(axis=1)
+    n_changing = changes.sum(axis=-1)
+    few, p = n_changing <= FEW_SCENES, np.empty(len(kept))
+    if few.any():
+        p[few] = _exact_p(whitened[few], changes[few])
+    if not few.all():
+        least = np.ldexp(1.0, 1 - n_changing[~few])  # what the signs themselves can give
+        p[~few] = np.maximum(_curve_p(whitened[~few]), least)
     return np.where(kept.sum(axis=-1) > 1, p, np.nan)
 
 
@@ -54,17 +53,32 @@ def count_flips(paired: Contrasts, kept: np.ndarray, n_draws: int, seed: int) ->
     """
     whitened, n = _whitened(paired, kept), kept.sum(axis=-1)
     exact = (n > 1) & (n <= n_draws.bit_length())
-    p, n_flips = np.full(len(n), np.nan), np.zeros(len(n), dtype=int)
-    for size in np.unique(n[exact]).tolist():
-        runs, total = n == size, 2 ** (size - 1)
-        scenes = np.nonzero(kept[runs])[1].reshape(-1, 1, size)
-        own = np.take_along_axis(whitened[runs], scenes, axis=-1)
-        p[runs], n_flips[runs] = _count_hits(own, all_signs, total) / total, total
     drawn = (n > 1) & ~exact
+    p, n_flips = np.full(len(n), np.nan), np.zeros(len(n), dtype=int)
+    if exact.any():
+        p[exact], n_flips[exact] = _exact_p(whitened[exact], kept[exact]), 2 ** (n[exact] - 1)
     if drawn.any():
         hits = _count_hits(whitened[drawn], partial(draw_signs, seed), n_draws)
         p[drawn], n_flips[drawn] = (1 + hits) / (1 + n_draws), n_draws
     return CountedFlips(p, exact, n_flips)
+
+
+def _curve_p(whitened: np.ndarray) -> np.ndarray:
+    """(R,) from the Pearson III curve with the variance 2 tr G² and third moment 8 tr G³."""
+    products = _Products.of(whitened)
+    squares, cubes = products.traces()
+    varies = squares > 0
+    spread = np.sqrt(np.where(varies, 2 * squares, 1.0))
+    observed = products.observed() - products.light_norms.sum(axis=-1)
+    return np.where(varies, _pearson_tail(observed / spread, 8 * cubes / spread**3), 1.0)
+
+
+def _exact_p(whitened: np.ndarray, flipped: np.ndarray) -> np.ndarray:
+    """(R,) from all signs of the (R, N) `flipped` scenes. The others are zero, so they can pad."""
+    size = max(int(flipped.sum(axis=-1).max()), 1)
+    scenes = np.argsort(~flipped, axis=-1, kind="stable")[:, None, :size]
+    n_flips = 2 ** (size - 1)
+    return _count_hits(np.take_along_axis(whitened, scenes, axis=-1), all_signs, n_flips) / n_flips
 
 
 def _count_hits(
@@ -72,20 +86,17 @@ def _count_hits(
 ) -> np.ndarray:
     """(R,) how many of the first `n_flips` rows of `signs` reach the observed statistic."""
     n_runs, n_variables, n_scenes = whitened.shape
-    n_rows = max(64, min(TILE_VALUES // n_scenes, 1024))
+    n_rows = int(np.clip(TILE_VALUES // n_scenes, 64, 512))
     step = max(1, TILE_VALUES // (n_rows * min(n_variables, n_scenes)))
     groups = [_Products.of(whitened[first : first + step]) for first in range(0, n_runs, step)]
-
-    def flipped(rows: np.ndarray) -> np.ndarray:
-        return np.concatenate([products.flipped(rows) for products in groups])
-
-    observed = flipped(np.ones((1, n_scenes)))
+    observed = np.concatenate([products.observed() for products in groups])[:, None]
     # Flips that tie with the data must count, whichever way they round.
     reached = observed - ROUNDING * (1 + np.abs(observed))
     hits = np.zeros(n_runs, dtype=int)
     for start in range(0, n_flips, n_rows):
         rows = signs(start, min(start + n_rows, n_flips), n_scenes)
-        hits += (flipped(rows) >= reached).sum(axis=-1)
+        flipped = np.concatenate([products.flipped(rows) for products in groups])
+        hits += (flipped >= reached).sum(axis=-1)
     return hits
 
 
@@ -150,6 +161,9 @@ class _Products:
         sums = (self.light.reshape(-1, n_scenes) @ signs.T).reshape(n_runs, n_variables, len(signs))
         within = np.einsum("rhb,rhb->rb", own, self.among_heavy @ own)
         return within + np.einsum("rdb,rdb->rb", sums, sums + 2 * self.heavy @ own)
+
+    def observed(self) -> np.ndarray:
+        return self.flipped(np.ones((1, self.light.shape[-1])))[:, 0]
 
     def traces(self) -> tuple[np.ndarray, np.ndarray]:
         """(R,) tr G² and tr G³: sums over pairs and triples of scenes, by how many are light."""

@@ -114,14 +114,30 @@ class Variables:
         v = counts.sum(axis=-1) - (counts > 0).sum(axis=-1)
         wilks = np.full(len(v), np.nan)
         # With many phases, D × D can dwarf the data; then there are no degrees of freedom anyway.
-        if (v >= n_variables).any():
-            by_run = np.ascontiguousarray(residuals.swapaxes(0, 1))
-            error = np.moveaxis(by_run @ by_run.swapaxes(1, 2), 0, -1)
-            variable, run = np.nonzero(~self.used)
-            error[variable, variable, run] = 1
+        if (free := v >= n_variables).any():
+            by_run = residuals.swapaxes(0, 1)[free]
+            error = by_run @ by_run.swapaxes(1, 2)
+            diagonal = np.einsum("rdd->rd", error)
+            diagonal[~self.used.T[free]] = 1
             # Residuals are exact to the rounding of the values, not of their squares.
-            squares = np.einsum("drn,drn->dr", self.deviations, self.deviations)
-            squares = np.einsum("ddr->dr", error) + linalg.ROUNDING * squares
-            matrix = np.concatenate([error, effect], axis=1)
-            wilks = wilks_lambda(ratio_of(linalg.whiten(matrix, squares)))
+            squares = np.einsum("drn,drn->rd", self.deviations, self.deviations)[free]
+            diagonal[diagonal <= linalg.ROUNDING**2 * squares] = 0
+            whitened = _whiten(error, np.moveaxis(effect, -1, 0)[free])
+            wilks[free] = wilks_lambda(ratio_of(np.moveaxis(whitened, 0, -1)))
         return rao_test(wilks, n_variables, q, v)
+
+
+def _whiten(error: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    """(R, D, ·) effects in units of their (R, D, D) errors; NaN where those are singular.
+
+    D may be thousands, so this factors one matrix at a time, where `linalg` works along many.
+    """
+    scale = np.sqrt(np.einsum("rdd->rd", error))[..., None]
+    scale[~(scale > 0)] = np.inf
+    correlation = error / scale / scale.swapaxes(1, 2)
+    eigenvalues = np.linalg.eigvalsh(np.nan_to_num(correlation, copy=False))
+    regular = eigenvalues[:, 0] * linalg.SINGULAR_CONDITION > eigenvalues[:, -1]
+    whitened = np.full(effect.shape, np.nan)
+    factor = np.linalg.cholesky(correlation[regular])
+    whitened[regular] = np.linalg.solve(factor, (effect / scale)[regular])
+    return whitened

@@ -29,7 +29,7 @@ def changes(x):
     return np.diff(x, axis=1).reshape(len(x), -1)
 
 
-@pytest.mark.parametrize("shape", [(5, 2, 4), (7, 3, 3), (9, 3, 1), (33, 3, 4), (60, 5, 3)])
+@pytest.mark.parametrize("shape", [(5, 2, 4), (7, 3, 3), (9, 3, 1), (33, 3, 4), (90, 8, 9)])
 def test_p_value_is_hotellings_test_of_the_contrasts(shape):
     x = cubes.values(*shape)
     ours = rx.phi(cubes.cube_of(x), condition_limit=1e9)
@@ -38,13 +38,13 @@ def test_p_value_is_hotellings_test_of_the_contrasts(shape):
 
 
 @pytest.mark.parametrize("shape", [(4, 3, 2), (6, 2, 3), (6, 4, 3), (7, 5, 2), (30, 4, 5)])
-def test_p_blocked_is_raos_f_with_scenes_as_blocks(shape):
+def test_paired_phi_is_wilks_lambda_with_scenes_as_blocks(shape):
     n, p, k = shape
     x = cubes.values(*shape)
     design = np.hstack([np.repeat(np.eye(n), p, axis=0), np.tile(np.eye(p)[:, 1:], (n, 1))])
-    wilks, *_, p_blocked = wilks_test(x.reshape(-1, k), design, np.eye(n + p - 1)[n:])
+    wilks, *_ = wilks_test(x.reshape(-1, k), design, np.eye(n + p - 1)[n:])
     ours = rx.phi(cubes.cube_of(x))
-    close([ours["phi_paired"], ours["p_blocked"]], [wilks ** (1 / min(k, p - 1)), p_blocked])
+    close(ours["phi_paired"], wilks ** (1 / min(k, p - 1)))
 
 
 @pytest.mark.parametrize("p", [2, 3, 5])
@@ -54,7 +54,6 @@ def test_one_metric_is_a_repeated_measures_anova(p):
     anova = partial(pingouin.rm_anova, pd.DataFrame(cube.values[..., 0]), correction=False)
     close(ours["phi"], 1 - anova(effsize="ng2")["ng2"].item())
     close(ours["phi_paired"], 1 - anova(effsize="np2")["np2"].item())
-    close(ours["p_blocked"], anova()["p_unc"].item())
     paired = stats.ttest_rel(cube.values[:, 1, 0], cube.values[:, 0, 0])
     close(ours["transition_t2"][0], paired.statistic**2)
     close(ours["transition_p"][0], paired.pvalue)
@@ -96,7 +95,7 @@ def test_holm_runs_over_the_available_transitions():
 def test_with_two_phases_the_paired_statistics_are_the_transitions():
     ours = rx.summarize(cubes.cube(25, 2, 3)).squeeze("transition")
     close(ours["phi_paired"], ours["transition_phi"])
-    close([ours["p_value"], ours["p_blocked"], ours["transition_p_holm"]], ours["transition_p"])
+    close([ours["p_value"], ours["transition_p_holm"]], ours["transition_p"])
 
 
 @pytest.mark.parametrize(
