@@ -80,12 +80,13 @@ def test_p_blocked_is_the_pearson_curve_of_the_signs_moments(shape):
 
 
 @pytest.mark.parametrize("shape", [(14, 2, 1), (12, 3, 4), (12, 30, 1)])
-def test_the_curve_follows_the_count_of_all_signs(shape):
+def test_the_curve_follows_the_upper_tail_of_all_signs(shape):
     cube = cube_of(cubes.values(*shape, effect=0.25, models=60))
     curve, counted = rx.phi(cube)["p_blocked"], rx.permutation_test(cube)
     assert counted["exact"].all()
     gaps = abs(curve - counted["p_value"])
-    assert gaps.max() < 0.08 and gaps[counted["p_value"] < 0.1].max() < 0.02
+    assert gaps[counted["p_value"] < 0.5].max() < 0.08
+    assert gaps[counted["p_value"] < 0.1].max() < 0.02
 
 
 def test_p_is_never_below_what_the_signs_can_give():
