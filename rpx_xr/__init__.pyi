@@ -15,6 +15,7 @@ from .analysis.summary import phi as phi
 from .analysis.summary import standardise as standardise
 from .analysis.summary import summarize as summarize
 from .analysis.summary import transitions as transitions
+from .cube.tasks import Tasks as Tasks
 from .errors import RpxError as RpxError
 from .io.archive import load as load
 from .io.archive import save as save

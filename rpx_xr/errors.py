@@ -18,6 +18,10 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
     return ", ".join(quoted[:limit]) + more
 
 
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
 def nearest(name: object, known: Iterable[object]) -> str:
     """A sentence that suggests the known name closest to `name`, or "" if none is close."""
     by_folded = {str(option).casefold(): str(option) for option in known}

@@ -1,0 +1,192 @@
+"""The per-task form: a board whose cost follows the cells that exist."""
+
+import math
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rpx_xr.cube.schema import DIMS, UNUSED, completed
+from rpx_xr.errors import RpxError, count, listing
+
+MAX_VALUES = 200_000_000
+# Empty cells that are cheaper to hold than another cube is: in a whole board, and in a part of one.
+SPARE_IN_BOARD, SPARE_IN_PART = 2**21, 2**16
+
+
+def check_size(sizes: Mapping[Any, int]) -> None:
+    """Refuse a cube with these sizes of its dimensions, before its memory is taken."""
+    total = math.prod(sizes.values())
+    if total > MAX_VALUES:
+        shape = " × ".join(count(size, str(name)) for name, size in sizes.items())
+        remedy = (
+            "read the tasks with rpx_xr.read_tasks, which holds only the cells that they have"
+            if sizes.get("task", 1) > 1
+            else "read fewer models at a time"
+        )
+        raise RpxError(
+            f"The cube would hold {total:,} values ({shape}), above the limit of {MAX_VALUES:,}. "
+            f"Check that no frame or row index is being read as a label, or {remedy}."
+        )
+
+
+def pack(tasks: Sequence[Sequence[Collection[Hashable]]]) -> list[range]:
+    """Which tasks share a cube, from each one's models, scenes, phases and metrics (or codes).
+
+    A board that is not mostly empty is one cube. Otherwise neighbours share one while that leaves
+    hardly a cell empty.
+    """
+    labels = [[set(along) for along in task] for task in tasks]
+    sizes = [math.prod(map(len, task)) for task in labels]
+    whole = len(tasks) * math.prod(len(set().union(*along)) for along in zip(*labels, strict=True))
+    if whole <= 2 * sum(sizes) + SPARE_IN_BOARD:
+        return [range(len(tasks))]
+    starts, joined, own = [0], labels[0], 0
+    for place, task in enumerate(labels):
+        joined = [before | added for before, added in zip(joined, task, strict=True)]
+        own += sizes[place]
+        if (place + 1 - starts[-1]) * math.prod(map(len, joined)) > own + SPARE_IN_PART:
+            starts.append(place)
+            joined, own = task, sizes[place]
+    return [range(*ends) for ends in zip(starts, [*starts[1:], len(tasks)], strict=True)]
+
+
+class Tasks(Mapping[Any, xr.DataArray]):
+    """A board as a mapping from each task to its own cube. Every analysis accepts it.
+
+    One dense cube has room for every scene in every task, so it is mostly empty where tasks have
+    scenes of their own, as MMLU's subjects do. This holds only the cells that a task can have.
+
+    Parameters
+    ----------
+    cubes
+        Cubes that have no task in common.
+    models
+        The order of the models. By default they come as they first appear.
+    attrs
+        The provenance. By default it is the first cube's.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=2, n_scenes=20, rng=0))
+    >>> tasks = rx.Tasks.of({"early": cube[:, 0, :10], "late": cube[:, 0, 10:]})
+    >>> tasks["late"].sizes["scene"], rx.summarize(tasks).phi.shape
+    (10, (2, 2))
+    """
+
+    def __init__(
+        self,
+        cubes: Iterable[xr.DataArray],
+        *,
+        models: Iterable[Any] | None = None,
+        attrs: Mapping[Any, Any] | None = None,
+    ) -> None:
+        self.cubes = [cube if _is_complete(cube) else completed(cube) for cube in cubes]
+        if not self.cubes:
+            raise RpxError("Tasks needs at least one cube.")
+        if len(self.cubes) > 1 and (extra := {d for c in self.cubes for d in c.dims} - set(DIMS)):
+            raise RpxError(f"The per-task form has no room for the dimension {listing(extra)}.")
+        self.attrs = dict(self.cubes[0].attrs if attrs is None else attrs)
+        self.models = self.labels("model") if models is None else np.array(list(models))
+        self._places: dict[Any, tuple[int, int]] = {}
+        for number, cube in enumerate(self.cubes):
+            for place, task in enumerate(cube["task"].values.tolist()):
+                if self._places.setdefault(task, (number, place)) != (number, place):
+                    raise RpxError(f"The task {task!r} is given twice. Use rpx_xr.combine.")
+
+    @classmethod
+    def of(cls, source: object) -> "Tasks":
+        """From a cube, a mapping from tasks to their cubes, or the tree of `analyze`."""
+        if isinstance(source, Tasks):
+            return source
+        if isinstance(source, xr.DataTree):
+            node = source.children.get("cube", source)
+            if "value" in node.data_vars:
+                return cls([node.to_dataset()["value"]])
+            if not node.children or any("value" not in each for each in node.children.values()):
+                raise RpxError("These results hold no cube. Give those of analyze.")
+            parts = sorted(node.children.items(), key=lambda item: int(item[0]))
+            cubes = [part.to_dataset()["value"] for _, part in parts]
+            return cls(cubes, models=node["models"].values, attrs=node.attrs)
+        if isinstance(source, Mapping) and not isinstance(source, xr.Dataset):
+            return cls(_as_task(task, cube) for task, cube in source.items())
+        return cls([completed(source)])
+
+    def to_groups(self, name: str = "cube") -> dict[str, xr.Dataset]:
+        """The groups under `name` in a tree, from which `of` gets it back."""
+        if len(self.cubes) == 1:
+            return {name: self.to_cube().copy().to_dataset(name="value")}
+        groups = {name: xr.Dataset({"models": ("place", self.models)}, attrs=self.attrs)}
+        for number, cube in enumerate(self.cubes):
+            groups[f"{name}/{number}"] = cube.drop_attrs(deep=False).to_dataset(name="value")
+        return groups
+
+    def __getitem__(self, task: Any) -> xr.DataArray:
+        number, place = self._places[task]
+        cube = self.cubes[number].isel(task=[place])
+        used = {dim: cube[f"{dim}_order"].notnull() for dim in ("phase", "metric")}
+        used["scene"] = cube["scene_in_task"]
+        own = cube.isel({dim: mask.values[0] for dim, mask in used.items() if not mask.all()})
+        return own.assign_attrs(self.attrs)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __repr__(self) -> str:
+        return f"<Tasks: {count(len(self.models), 'model')} on {listing(self, 6)}>"
+
+    def labels(self, dim: str) -> np.ndarray:
+        """The labels along a dimension in any task, as they first appear."""
+        found = (label for cube in self.cubes for label in cube[dim].values.tolist())
+        return np.array(list(dict.fromkeys(found)))
+
+    def compact(self) -> "xr.DataArray | Tasks":
+        """The dense cube if that is how it is held, else itself."""
+        return self.to_cube() if len(self.cubes) == 1 else self
+
+    def to_cube(self) -> xr.DataArray:
+        """The dense cube, as `read` gives it."""
+        if len(self.cubes) == 1:
+            return self.cubes[0].assign_attrs(self.attrs)
+        labels = {dim: self.labels(dim) for dim in DIMS} | {"model": self.models}
+        check_size({dim: len(along) for dim, along in labels.items()})
+        coords = self._joined(labels)
+        values = np.full([len(along) for along in labels.values()], np.nan)
+        for cube in self.cubes:
+            places = (coords.indexes[dim].get_indexer(cube.indexes[dim]) for dim in DIMS)
+            values[np.ix_(*places)] = cube.values
+        return xr.DataArray(values, coords.coords, DIMS, name="value", attrs=self.attrs)
+
+    @cached_property
+    def outline(self) -> xr.Dataset:
+        """The dense cube's coordinates, but for those along `scene`."""
+        return self._joined({"model": self.models} | {d: self.labels(d) for d in DIMS[3:]})
+
+    def _joined(self, labels: Mapping[str, np.ndarray]) -> xr.Dataset:
+        target = {dim: along for dim, along in labels.items() if dim != "task"}
+        parts = [
+            cube.coords.to_dataset()
+            .drop_dims([dim for dim in DIMS if dim not in (*target, "task")])
+            .reindex(target, fill_value=UNUSED)
+            for cube in self.cubes
+        ]
+        return xr.concat(parts, "task", coords="minimal", compat="override", join="override")
+
+
+def _is_complete(cube: object) -> bool:
+    if not isinstance(cube, xr.DataArray) or cube.dims != DIMS or cube.chunks:
+        return False
+    return all(name in cube.coords and "task" in cube.coords[name].dims for name in UNUSED)
+
+
+def _as_task(task: Any, cube: object) -> xr.DataArray:
+    whole = completed(cube)
+    if whole.sizes["task"] > 1:
+        raise RpxError(f"The cube of task {task!r} holds {whole.sizes['task']} tasks, not one.")
+    return whole.assign_coords(task=[task])
