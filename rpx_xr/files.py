@@ -2,14 +2,29 @@
 
 import os
 import shutil
+import signal
+import sys
+import threading
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from rpx_xr.errors import RpxError
 
 PathLike = str | os.PathLike[str]
+Fingerprint = tuple[int, ...]
+
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class ChangedError(RpxError):
+    """Another program wrote the file while this one was making its replacement."""
+
+
+class _Terminated(SystemExit):
+    """SIGTERM, as an exception that lets a write be undone."""
 
 
 def as_path(path: PathLike) -> Path:
@@ -20,6 +35,26 @@ def as_path(path: PathLike) -> Path:
         raise RpxError(f"path must be a file's name, as a str or Path, not {shown}.")
     # Path.expanduser raises on a name such as "~draft.nc".
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def is_archive(path: Path) -> bool:
+    """Whether a file is named as an archive, or begins as one. A pipe is not looked into."""
+    if path.suffix.lower() in (".nc", ".nc4"):
+        return True
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb", buffering=0) as file:
+                return file.read(len(HDF5_SIGNATURE)) == HDF5_SIGNATURE
+    return False
+
+
+def fingerprint(file: PathLike | int) -> Fingerprint:
+    """What tells a file's versions apart: its inode, size and time. () if it is absent."""
+    try:
+        status = os.stat(file if isinstance(file, int) else as_path(file))  # noqa: PTH116
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def check_writable(path: PathLike) -> None:
@@ -42,15 +77,16 @@ def check_writable(path: PathLike) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, seen: Fingerprint | None = None) -> Iterator[Path]:
     """Yield an empty temporary file beside `path`, and rename it over `path` on success.
 
     Missing folders are made, a symbolic link is followed, and an existing file's permissions are
-    kept. Any exception leaves things as they were. The temporary name ends in `.tmp`, so that what
-    a killed process leaves is never read as an input.
+    kept. Any exception, or SIGTERM, leaves things as they were. The temporary name ends in `.tmp`,
+    so that what a killed process leaves is never read as an input. If `path` no longer has the
+    fingerprint `seen`, it stays, and this raises ChangedError.
     """
     check_writable(path)
-    with _reporting_failure(path), ExitStack() as undo:
+    with _unwinding_on_sigterm(), _reporting_failure(path), ExitStack() as undo:
         target = _target(path)
         for folder in reversed(target.parents):
             if not folder.exists():
@@ -65,8 +101,53 @@ def replacing(path: PathLike) -> Iterator[Path]:
             os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, temporary)
-        temporary.replace(target)
+        with nullcontext() if seen is None else _unchanged(target, seen):
+            temporary.replace(target)
         undo.pop_all()
+
+
+@contextmanager
+def _unchanged(target: Path, seen: Fingerprint) -> Iterator[None]:
+    """Test the fingerprint, and keep others from doing so until the file has been renamed."""
+    lock = target.with_name(f".{target.name[:40]}.lock")
+    for _ in range(200):
+        with suppress(FileExistsError):
+            lock.touch(exist_ok=False)
+            break
+        time.sleep(0.01)
+    else:
+        raise RpxError(
+            f"Cannot write {target}: it is locked. If no command is at work, delete {lock}."
+        )
+    try:
+        if fingerprint(target) != seen:
+            raise ChangedError(
+                f"Another command wrote {target} while this one was at work, and its results would "
+                "be lost. Run this command again."
+            )
+        yield
+    finally:
+        lock.unlink()
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Where SIGTERM would end the process, let it do so only after the block has cleaned up."""
+
+    def unwind(number: int, frame: object) -> None:
+        raise _Terminated(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if isinstance(sys.exception(), _Terminated):
+            signal.raise_signal(signal.SIGTERM)
 
 
 def _target(path: PathLike) -> Path:

@@ -23,9 +23,11 @@ NEEDS_RECORDS = "Leave the option out, or read the records that the archive was 
 
 
 def stored_cube(path: Path) -> xr.DataArray:
-    from rpx_xr.io.archive.reader import load_group
+    from rpx_xr.io.archive.reader import Archive
 
-    group = load_group(path, "/cube")
+    group = Archive(path).load(False, ["/cube"])
+    if isinstance(group, xr.DataTree):
+        group = group["cube"].to_dataset() if "cube" in group else None
     cube = group.get("value") if isinstance(group, xr.Dataset) else group
     if cube is None or not {"scene", "phase", "metric"} <= {*cube.dims, *cube.coords}:
         raise RpxError(

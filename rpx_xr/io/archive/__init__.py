@@ -1,10 +1,6 @@
-"""Compressed NetCDF-4 archives that give back the identical object. See docs/archives.md.
-
-The files follow the conventions that xarray reads, but do not go through `to_netcdf`, which changes
-dtypes, cannot tell damage from data, and needs every dask worker to see the file.
-"""
+"""Compressed NetCDF-4 archives that give back the identical object."""
 
 from rpx_xr.io.archive.reader import load
-from rpx_xr.io.archive.writer import save
+from rpx_xr.io.archive.writer import save, save_over
 
-__all__ = ["load", "save"]
+__all__ = ["load", "save", "save_over"]

@@ -1,125 +1,326 @@
-"""Rebuilding the saved object from an archive."""
+"""Rebuilding the saved object from an archive, or saying what is wrong with the file."""
 
+import functools
+import json
 import math
-from collections.abc import Iterator
-from typing import Any
+import mmap
+import os
+import re
+import weakref
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from pathlib import Path
+from typing import Any, BinaryIO
 
+import netCDF4
 import numpy as np
+import pandas as pd
 import xarray as xr
+from xarray.backends import NetCDF4DataStore
 
+from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
-from rpx_xr.files import PathLike, as_path
-from rpx_xr.io.archive import layout
-from rpx_xr.io.archive.handle import Archive
+from rpx_xr.files import HDF5_SIGNATURE, PathLike, as_path, fingerprint
+from rpx_xr.io.archive import netcdf
 
 LAZY_ARCHIVE_BYTES = 32 * 2**20
 LAZY_VARIABLE_BYTES = 2**20
+# In HDF5 an attribute's name is followed by its type (0x10: an integer), its shape and its value.
+_VERSION_BYTE = re.compile(netcdf.VERSION.encode() + rb"\0\x10.{31}(.)", re.DOTALL)
 
 
 def load(path: PathLike, *, lazy: bool | None = None) -> Any:
-    """The DataTree, Dataset or DataArray that `save` wrote to `path`.
+    """The DataTree, Dataset, DataArray or `Tasks` that `save` wrote.
 
-    An archive with more than 32 MiB of values opens lazily: its large variables are dask arrays.
-    `lazy=False` reads and checks everything now, and `lazy=True` defers every numeric variable.
+    Parameters
+    ----------
+    path
+        The archive. One that is damaged, edited, from another program or in a newer format is
+        refused.
+    lazy
+        By default the large variables of an archive with over 32 MiB of values are dask arrays.
+        False reads everything now, and True defers every numeric variable.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=2, rng=0))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rx.save(cube, pathlib.Path(folder, "board.nc"))
+    ...     loaded = rx.load(pathlib.Path(folder, "board.nc"))
+    >>> loaded.identical(cube)
+    True
     """
     if not isinstance(lazy, bool | None):
         raise RpxError(f"lazy must be True, False or None, not {lazy!r}.")
-    return _load(path, lazy, None)
+    with Archive(as_path(path)) as archive:
+        return archive.load(lazy)
 
 
-def load_group(path: PathLike, group: str) -> Any:
-    """One group of a saved DataTree, or None if it lacks that; any other saved object whole."""
-    loaded = _load(path, False, group)
-    if not isinstance(loaded, xr.DataTree):
-        return loaded
-    return loaded[group].to_dataset() if group in loaded.groups else None
+class Archive:
+    """An archive whose checksum has been tested. Saving over its path does not disturb it.
+
+    A copy sent to another process opens the path anew, and refuses any other archive found there.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._absolute = path, path.absolute()
+        self._variables: dict[str, Any] = {}
+        self._is_needed_later = False
+        try:
+            with path.open("rb") as raw:
+                self._fingerprint = fingerprint(raw.fileno())
+                self._image = _image(raw)
+                is_summed = self._check_bytes(raw)
+        except OSError as error:
+            raise RpxError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        with self._reading():
+            # Given the path, HDF5 would fail on another process's lock and on some folders' names.
+            self._file = netCDF4.Dataset("archive", memory=self._image)
+            self._closing = weakref.finalize(self, netcdf.close_when_free, self._file)
+            self._closing.atexit = False
+            self.contents, self.checksum = self._header(is_summed)
+
+    def __enter__(self) -> "Archive":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Close the file, unless lazy variables need it: then it closes with the last of them."""
+        if not self._is_needed_later:
+            with netcdf.library():
+                self._closing()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self._absolute, self.checksum)
+
+    def load(self, lazy: bool | None, groups: Collection[str] | None = None) -> Any:
+        """The saved object; of a tree, only `groups` if they are given."""
+        stored = {
+            group: self._stored(group)
+            for group in self.contents["groups"]
+            if groups is None or group in ("/", *groups)
+        }
+        size = sum(_size(variable) for group in stored.values() for variable in group.values())
+        is_large = lazy is None and size > LAZY_ARCHIVE_BYTES
+        lazy_from = 1 if lazy else LAZY_VARIABLE_BYTES if is_large else math.inf
+        datasets = {group: self._dataset(group, lazy_from) for group in stored}
+        kind, name = self.contents["kind"], self.contents["name"]
+        if kind == "Dataset":
+            return datasets["/"]
+        if kind == "DataArray":
+            (array,) = datasets["/"].data_vars.values()
+            array.name = name
+            return array
+        tree = xr.DataTree.from_dict(datasets, name=name)
+        return Tasks.of(tree) if kind == "Tasks" else tree
+
+    def values(self, group: str, name: str) -> Any:
+        """One variable's values, as they were saved."""
+        dtype, blocks = _dtype(self._entry(group, name)["dtype"]), self._regions(group, name)
+        stored = self._stored(group)[name]
+        is_text = stored.dtype.kind == "S"
+        values = np.empty(stored.shape, stored.dtype if is_text else dtype)
+        for number, region in enumerate(blocks):
+            values[region] = self._block(group, name, number, region, values.dtype)
+        if not is_text:
+            return values
+        text = [item.decode() for item in values.ravel().view(f"S{values.shape[-1]}").tolist()]
+        if isinstance(dtype, pd.StringDtype):
+            return pd.array(text, dtype)
+        return np.array(text, dtype).reshape(values.shape[:-1])
+
+    def _dataset(self, group: str, lazy_from: float) -> xr.Dataset:
+        listed = self.contents["groups"][group]
+        variables, coords, indexes = {}, {}, {}
+        for name, entry in listed["variables"].items():
+            stored, is_data = self._stored(group)[name], entry["role"] == "data"
+            is_lazy = is_data and stored.dtype.kind != "S" and _size(stored) >= lazy_from
+            values = (self._deferred if is_lazy else self.values)(group, name)
+            variable = xr.Variable(entry["dims"], values, _attributes(stored.attrs, entry))
+            if entry["role"] == "index":
+                indexes[name] = xr.indexes.PandasIndex.from_variables({name: variable}, options={})
+                variable = indexes[name].create_variables({name: variable})[name]
+            (variables if is_data else coords)[name] = variable
+        with self._reading():
+            attributes = _attributes(self._group(group).__dict__, listed)
+        return xr.Dataset(variables, xr.Coordinates(coords, indexes), attributes)
+
+    def _deferred(self, group: str, name: str) -> Any:
+        import dask.array
+        from dask.base import tokenize
+        from dask.task_spec import Task
+
+        self._is_needed_later = True
+        entry, shape = self._entry(group, name), self._stored(group)[name].shape
+        chunks = dask.array.core.normalize_chunks(tuple(entry["block"]), shape)
+        layer = "load-" + tokenize(str(self._absolute), self.checksum, group, name)
+        keys = [(layer, *index) for index in np.ndindex(*map(len, chunks))]
+        dtype = _dtype(entry["dtype"])
+        tasks = {
+            key: Task(key, Archive._block, self, group, name, number, region, dtype)
+            for number, (key, region) in enumerate(
+                zip(keys, self._regions(group, name), strict=True)
+            )
+        }
+        return dask.array.Array(tasks, layer, chunks, dtype=dtype)
+
+    def _block(self, group: str, name: str, number: int, region: netcdf.Region, dtype: Any) -> Any:
+        stored, entry = self._stored(group)[name], self._entry(group, name)
+        with self._reading():
+            # A map shows what is written into the file itself, as by `cp`, and not only over it.
+            if isinstance(self._image, mmap.mmap):
+                now = fingerprint(self._absolute)
+                if now[:1] == self._fingerprint[:1] and now != self._fingerprint:
+                    raise _replaced(self.path)
+                self._image.madvise(mmap.MADV_DONTNEED)
+            block = (stored[region] if math.prod(entry["block"]) < stored.size else stored).values
+        crcs = entry.get("crc32")  # format 1
+        if crcs and crcs[number] != zlib.crc32(block.astype(block.dtype.newbyteorder("<"), "C")):
+            raise self._damaged(f"the values of {name!r} do not match their checksum")
+        return block.astype(dtype, copy=False)
+
+    def _entry(self, group: str, name: str) -> dict[str, Any]:
+        return self.contents["groups"][group]["variables"][name]
+
+    def _regions(self, group: str, name: str) -> list[netcdf.Region]:
+        return netcdf.regions(self._stored(group)[name].shape, self._entry(group, name)["block"])
+
+    def _group(self, group: str) -> Any:
+        return self._file if group == "/" else self._file[group]
+
+    def _stored(self, group: str) -> dict[str, xr.Variable]:
+        """The group's variables as they are in the file, not yet read."""
+        if group not in self._variables:
+            with self._reading():
+                found = NetCDF4DataStore(self._group(group), mode="r").get_variables()
+                names = self.contents["groups"][group]["variables"]
+                self._variables[group] = {name: found[name] for name in names}
+        return self._variables[group]
+
+    def _check_bytes(self, raw: BinaryIO) -> bool:
+        """Whether the file has format 2's checksum. Some damage would crash the library."""
+        signature = self._image[: len(HDF5_SIGNATURE)]
+        if not HDF5_SIGNATURE.startswith(signature):
+            raise self._foreign("it is not a NetCDF-4 file")
+        if signature != HDF5_SIGNATURE:
+            raise self._damaged("it is all but empty")
+        stored = netcdf.find_checksum(raw)
+        if stored[1] != netcdf.checksum(raw, stored) if stored else _breaks_format_1_seal(raw):
+            # A newer format may sum its bytes otherwise.
+            self._refuse_newer(max(map(ord, _VERSION_BYTE.findall(self._image)), default=0))
+            raise self._damaged("its bytes do not match their checksum")
+        return stored is not None
+
+    def _header(self, is_summed: bool) -> tuple[dict[str, Any], str]:
+        attributes = self._file.__dict__
+        version = attributes.get(netcdf.VERSION)
+        if version is None and netcdf.CONTENTS not in attributes:
+            raise self._foreign("it is a NetCDF file from another program")
+        self._refuse_newer(int(version) if str(version).isdecimal() else 0)
+        if not isinstance(version, Integral) or version < 1:
+            raise self._damaged("it has no valid format version")
+        text, checksum = attributes[netcdf.CONTENTS], attributes[netcdf.CHECKSUM]
+        if not (self._format_1_checksum(text) == checksum if version == 1 else is_summed):
+            raise self._damaged("its attributes do not match their checksum")
+        return json.loads(text), str(checksum)
+
+    def _format_1_checksum(self, contents: str) -> int:
+        """The CRC-32 of the contents and of every attribute that they list."""
+        values = [contents]
+        for path, listed in json.loads(contents)["groups"].items():
+            group = self._group(path)
+            values += map(group.getncattr, listed["attrs"])
+            for name, entry in listed["variables"].items():
+                values += map(group.variables[name].getncattr, entry["attrs"])
+        text = json.dumps(values, ensure_ascii=False, default=lambda item: item.tolist())
+        return zlib.crc32(text.encode())
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with netcdf.library():
+                yield
+        except RpxError:
+            raise
+        except (OSError, RuntimeError, AttributeError, LookupError, ValueError) as error:
+            raise self._damaged(getattr(error, "strerror", None) or str(error)) from error
+
+    def _refuse_newer(self, version: int) -> None:
+        if version > netcdf.FORMAT_VERSION:
+            raise RpxError(
+                f"{self.path} is in a newer format: version {version}, and this rpx-xr reads up to "
+                f"version {netcdf.FORMAT_VERSION}. Upgrade rpx-xr to read it."
+            )
+
+    def _damaged(self, reason: str) -> RpxError:
+        return RpxError(
+            f"{self.path} is damaged: it was cut short, corrupted or edited ({reason}). "
+            "Restore it from a copy, or make it again from the records."
+        )
+
+    def _foreign(self, reason: str) -> RpxError:
+        return RpxError(
+            f"{self.path} is not an rpx-xr archive: {reason}. "
+            "Give a file that rpx_xr.save or `rpx-xr --output NAME.nc` wrote."
+        )
 
 
-def _load(path: PathLike, lazy: bool | None, only: str | None) -> Any:
-    archive = Archive(as_path(path))
-    try:
-        # Lazy variables keep the archive open, and it closes with the last of them.
-        return _read(archive, lazy, only)
-    except BaseException:
-        archive.close()
-        raise
+def _image(raw: BinaryIO) -> bytes | mmap.mmap:
+    """The file's bytes. Windows cannot replace a file that is mapped, so there they are read."""
+    if raw.seek(0, os.SEEK_END) > LAZY_ARCHIVE_BYTES and os.name != "nt":
+        return mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
+    raw.seek(0)
+    return raw.read()
 
 
-def _read(archive: Archive, lazy: bool | None, only: str | None) -> Any:
-    contents = archive.contents()
-    entries = [
-        entry for group in contents["groups"].values() for entry in group["variables"].values()
-    ]
-    is_large = lazy is None and sum(map(_byte_size, entries)) > LAZY_ARCHIVE_BYTES
-    lazy_from = 1 if lazy else LAZY_VARIABLE_BYTES if is_large else math.inf
-    groups = {
-        name: _read_group(archive, name, group, lazy_from)
-        for name, group in contents["groups"].items()
-        if only is None or name in ("/", only)
+def _breaks_format_1_seal(raw: BinaryIO) -> bool:
+    """Format 1 ends with the CRC-32 of its first and last 16 MiB, unless a writer has opened it."""
+    mark, reach = b"\nrpx_xr seal ", 16 * 2**20
+    raw.seek(11)
+    is_open_for_writing = raw.read(1) == b"\1"
+    size = raw.seek(0, os.SEEK_END)
+    raw.seek(max(size - len(mark) - 8, 0))
+    _, is_sealed, digits = raw.read().partition(mark)
+    if is_open_for_writing or not is_sealed:
+        return False
+    size -= len(mark) + len(digits)
+    raw.seek(0)
+    crc = zlib.crc32(raw.read(min(size, reach)))
+    tail = raw.seek(max(raw.tell(), size - reach))
+    return digits != b"%08x" % zlib.crc32(raw.read(size - tail), crc)
+
+
+@functools.lru_cache(maxsize=8)
+def _reopened(path: Path, checksum: str) -> Archive:
+    """One copy for each worker, so that its tasks do not each open the file."""
+    if not path.exists():
+        raise RpxError(f"A worker cannot see {path}. Open it with load(path, lazy=False).")
+    archive = Archive(path)
+    if archive.checksum != checksum:
+        raise _replaced(path)
+    return archive
+
+
+def _replaced(path: Path) -> RpxError:
+    return RpxError(f"{path} has been replaced since it was loaded. Load it again.")
+
+
+def _size(stored: xr.Variable) -> int:
+    return stored.size * stored.dtype.itemsize
+
+
+def _dtype(name: str) -> Any:
+    if name.startswith("pandas:"):
+        return pd.api.types.pandas_dtype(name.removeprefix("pandas:"))
+    return np.dtypes.StringDType(na_object=np.nan) if name == "T:nan" else np.dtype(name)
+
+
+def _attributes(stored: dict[str, Any], listed: dict[str, Any]) -> dict[str, Any]:
+    """Those that the object had, with their types. The others are for other programs."""
+    decoders = {"json": json.loads, "number": lambda number: number.item(), "array": np.atleast_1d}
+    return {
+        name: decoders[kind](stored[name]) if kind in decoders else stored[name]
+        for name, kind in listed["attrs"].items()
     }
-    if contents["kind"] == "DataTree":
-        return xr.DataTree.from_dict(groups, name=contents["name"])
-    if contents["kind"] == "Dataset":
-        return groups["/"]
-    (array,) = groups["/"].data_vars.values()
-    array.name = contents["name"]
-    return array
-
-
-def _read_group(archive: Archive, path: str, group: dict[str, Any], lazy_from: float) -> Any:
-    entries = group["variables"]
-    variables = {}
-    for name, entry in entries.items():
-        is_number = not layout.is_text(_dtype(entry))
-        is_lazy = entry["role"] == "data" and is_number and _byte_size(entry) >= lazy_from
-        values = (_deferred if is_lazy else _values)(archive, path, name, entry)
-        attributes = archive.attributes(path, name, entry["attrs"])
-        variables[name] = xr.Variable(entry["dims"], values, attributes)
-    coordinates = {name: variables.pop(name) for name in entries if entries[name]["role"] != "data"}
-    indexes = {}
-    for name in [name for name in entries if entries[name]["role"] == "index"]:
-        indexes[name] = xr.indexes.PandasIndex.from_variables({name: coordinates[name]}, options={})
-        coordinates |= indexes[name].create_variables({name: coordinates[name]})
-    attributes = archive.attributes(path, None, group["attrs"])
-    return xr.Dataset(variables, xr.Coordinates(coordinates, indexes), attributes)
-
-
-def _values(archive: Archive, group: str, name: str, entry: dict[str, Any]) -> np.ndarray:
-    dtype = _dtype(entry)
-    is_text = layout.is_text(dtype)
-    values = np.empty(entry["shape"], "S1" if is_text else dtype)
-    for region, checksum in _blocks(entry):
-        values[region] = archive.block(group, name, region, checksum).astype(values.dtype)
-    return layout.characters_to_text(values, dtype) if is_text else values
-
-
-def _deferred(archive: Archive, group: str, name: str, entry: dict[str, Any]) -> Any:
-    import dask.array
-    from dask.base import tokenize
-    from dask.task_spec import Task
-
-    dtype = _dtype(entry)
-    chunks = dask.array.core.normalize_chunks(tuple(entry["block"]), tuple(entry["shape"]))
-    layer = "load-" + tokenize(str(archive.path), archive.checksum, group, name, entry)
-    keys = [(layer, *index) for index in np.ndindex(*map(len, chunks))]
-    tasks = {
-        key: Task(key, _decoded_block, archive, dtype, group, name, region, checksum)
-        for key, (region, checksum) in zip(keys, _blocks(entry), strict=True)
-    }
-    return dask.array.Array(tasks, layer, chunks, dtype=dtype)
-
-
-def _decoded_block(archive: Archive, dtype: np.dtype, *place: Any) -> np.ndarray:
-    return archive.block(*place).astype(dtype, copy=False)
-
-
-def _blocks(entry: dict[str, Any]) -> Iterator[tuple[layout.Region, int]]:
-    return zip(layout.regions(entry["shape"], entry["block"]), entry["crc32"], strict=True)
-
-
-def _dtype(entry: dict[str, Any]) -> Any:
-    return layout.named_dtype(entry["dtype"])
-
-
-def _byte_size(entry: dict[str, Any]) -> int:
-    return layout.byte_size(entry["shape"], layout.stored_dtype(_dtype(entry)))

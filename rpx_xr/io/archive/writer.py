@@ -1,23 +1,40 @@
-"""Writing an archive."""
+"""Writing an archive with xarray, after refusing what would not come back as it is."""
 
-import functools
 import json
-from collections.abc import Iterator, Mapping
+import math
+import os
+import re
+import shutil
+import tempfile
+import unicodedata
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import netCDF4
 import numpy as np
+import pandas as pd
 import xarray as xr
+from xarray.backends import NetCDF4DataStore
 
-from rpx_xr.files import PathLike, replacing
-from rpx_xr.io.archive import layout
-from rpx_xr.io.archive.contents import Archivable, check_text, encode_attributes, split
-from rpx_xr.io.archive.seal import append_seal
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.errors import RpxError
+from rpx_xr.files import Fingerprint, PathLike, replacing
+from rpx_xr.io.archive import netcdf
 
-BLOCK_BYTES = 4 * 2**20
+Archivable = xr.DataTree | xr.Dataset | xr.DataArray | Tasks
+
 # Below this, a compressed variable's index takes more room than compression saves.
 COMPRESS_FROM_BYTES = 2048
+
+_NAME = re.compile(r"(\w|[^\x00-\x7f])[^\x00-\x1f\x7f/]*(?<! )")
+_MAX_NAME_BYTES = 240
+# HDF5's own, and those on which other readers would act, to show values that were never saved.
+_RESERVED = {"CLASS", "DIMENSION_LIST", "NAME", "REFERENCE_LIST", "least_significant_digit"}
+_RESERVED |= {"add_offset", "coordinates", "dtype", "missing_value", "scale_factor"}
+_NUMBER_TYPES = "fd" + np.typecodes["AllInteger"]
+_TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 # For other programs' eyes, where the object has no description of its own.
 LONG_NAMES = {
@@ -40,6 +57,14 @@ LONG_NAMES = {
     "worst": "metric value with desirability 0",
     "weight": "weight of the metric in JEDI",
     "theoretical": "whether the best value is a theoretical limit",
+    "direction": "1 where higher is better, -1 where lower is",
+    "log": "whether the metric is compared by ratios",
+    "phase_rare": "whether under half of the task's models have the phase",
+    "phases_inferred": "whether the task's phases were found from the records",
+    "baseline": "phase from which changes are measured",
+    "relative_to": "model by whose value each cell is divided",
+    "scene_task": "task of the scene",
+    "models": "model",
     "scene_tier": "difficulty tier of the scene",
     "scene_cluster": "cluster of the scene",
     "scene_in_task": "whether the scene belongs to the task",
@@ -50,186 +75,345 @@ LONG_NAMES = {
 
 
 def save(results: Archivable, path: PathLike) -> None:
-    """Write a DataTree, Dataset or DataArray to a compressed NetCDF-4 archive.
+    """Write a compressed NetCDF-4 archive, from which `load` gives the identical object.
 
-    `load` gives the identical object back. Lazy results are computed once and written block by
-    block, by this process alone. If the write fails, a file already at `path` stays as it was.
+    Parameters
+    ----------
+    results
+        A DataTree, Dataset, DataArray or `Tasks`. Lazy results are computed once and written block
+        by block, by this process alone.
+    path
+        The file. One that is already there is replaced, and stays as it was if the write fails.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, rpx_xr as rx
+    >>> summary = rx.summarize(rx.from_records(rx.simulate(n_models=2, rng=0)))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rx.save(summary, pathlib.Path(folder, "summary.nc"))
+    ...     rx.load(pathlib.Path(folder, "summary.nc")).identical(summary)
+    True
     """
-    contents, groups = split(results)
-    with replacing(path) as temporary, _new_file(temporary) as file:
-        columns: list[_Column] = []
-        contents["groups"] = {
-            name: _declare_group(file, name, dataset, columns) for name, dataset in groups.items()
+    save_over(results, path, None)
+
+
+def save_over(results: Archivable, path: PathLike, seen: Fingerprint | None) -> None:
+    """`save`, which is refused if `path` has changed since it had the fingerprint `seen`."""
+    contents, groups = _split(results)
+    with replacing(path, seen) as temporary:
+        with _plainly_named(temporary) as plain, _new_file(plain) as file:
+            contents["groups"] = _write_groups(file, groups)
+            with _writing():
+                file.setncattr(netcdf.CONTENTS, json.dumps(contents, separators=(",", ":")))
+        with temporary.open("rb+") as raw:
+            blank = netcdf.find_checksum(raw)
+            assert blank is not None
+            digits = netcdf.checksum(raw, blank)
+            raw.seek(blank.start(1))
+            raw.write(digits)
+
+
+def _split(results: Archivable) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
+    """What kind of object `results` is, and its Datasets by group path."""
+    if isinstance(results, Tasks):
+        groups = {f"/{path}": group for path, group in results.to_groups().items()}
+        return {"kind": "Tasks", "name": None}, {"/": xr.Dataset()} | groups
+    if isinstance(results, xr.DataTree):
+        groups = {"/": results.to_dataset()} | {
+            f"/{node.relative_to(results)}": node.to_dataset(inherit=False)
+            for node in results.descendants
         }
-        _fill(columns)
-        text = json.dumps(contents, separators=(",", ":"))
-        with _writing():
-            if "Conventions" not in file.ncattrs():
-                file.setncattr("Conventions", "CF-1.11")
-            file.setncattr(layout.CONTENTS_ATTRIBUTE, text)
-            file.setncattr(layout.CHECKSUM_ATTRIBUTE, layout.header_checksum(file, text))
+        return {"kind": "DataTree", "name": results.name}, groups
+    if isinstance(results, xr.Dataset):
+        return {"kind": "Dataset", "name": None}, {"/": results}
+    if not isinstance(results, xr.DataArray):
+        raise RpxError(
+            "results must be a DataTree, Dataset, DataArray or Tasks, not a "
+            f"{type(results).__name__}. The call is save(results, path)."
+        )
+    name = results.name
+    if not isinstance(name, str | None):
+        raise RpxError(f"Cannot save an array named {name!r}. Rename it with a string.")
+    is_free = _is_name(name) and name not in (*results.coords, *results.dims)
+    dataset = results.to_dataset(name=name if is_free else "unnamed_values")
+    return {"kind": "DataArray", "name": name}, {"/": dataset}
+
+
+@contextmanager
+def _plainly_named(file: Path) -> Iterator[Path]:
+    """Where the library can write `file`: itself, or a file elsewhere that is then copied to it.
+
+    The library takes a backslash for a "/", and on Windows fails in a folder whose name is not
+    ASCII (netcdf4-python #1482), as the user's temporary folder may be too.
+    """
+
+    def is_plain(path: object) -> bool:
+        return str(path).isascii() and "\\" not in str(path).replace(os.sep, "/")
+
+    if is_plain(file):
+        yield file
+        return
+    folders = filter(is_plain, (tempfile.gettempdir(), os.environ.get("PUBLIC", "/tmp")))
+    with tempfile.TemporaryDirectory(dir=next(folders, None)) as folder:
+        yield (plain := Path(folder, "archive.tmp"))
+        shutil.copyfile(plain, file)
 
 
 @contextmanager
 def _writing() -> Iterator[None]:
-    """Hold the library's lock, and report its failures, such as a full disk, as the system's."""
-    with layout.LIBRARY_LOCK:
-        try:
+    """Enter the library, and report its failures, such as a full disk, as the system's."""
+    try:
+        with netcdf.library():
             yield
-        except (RuntimeError, AttributeError) as error:
-            raise OSError(str(error)) from error
+    except (RuntimeError, AttributeError) as error:
+        raise OSError(str(error)) from error
 
 
 @contextmanager
-def _new_file(path: Path) -> Iterator[Any]:
-    with _writing():
-        file = layout.open_netcdf(path, "w")
-        file.setncattr(layout.VERSION_ATTRIBUTE, np.int32(layout.FORMAT_VERSION))
+def _new_file(path: Path) -> Iterator[netCDF4.Dataset]:
+    file = None
     try:
+        with _writing():
+            file = netCDF4.Dataset(path, "w")
+            file.setncattr_string(netcdf.CHECKSUM, netcdf.BLANK_CHECKSUM)
+            file.setncatts({netcdf.VERSION: np.int32(netcdf.FORMAT_VERSION)})
+            file.setncatts({"Conventions": "CF-1.11"})
+            file.sync()
         yield file
-    except BaseException:
-        with suppress(OSError), _writing():
+        with _writing():
             file.close()
-        raise
-    with _writing():
-        file.close()
-    with path.open("rb+") as raw:
-        append_seal(raw)
+    finally:
+        with suppress(OSError), _writing():
+            if file is not None and file.isopen():
+                file.close()
 
 
-def _declare_group(
-    file: Any, path: str, dataset: xr.Dataset, columns: list["_Column"]
-) -> dict[str, Any]:
-    """Make a group, add its variables to `columns`, and return its entry in the contents."""
-    # CF lists coordinates with spaces between them, so such a name cannot be listed.
-    auxiliary = {
-        str(name): set(coordinate.dims)
-        for name, coordinate in dataset.coords.items()
-        if name not in dataset.dims and len(str(name).split()) == 1
-    }
-    unlisted = dict.fromkeys(auxiliary)
+class _Writes(list[tuple[Any, Any, list[int]]]):
+    """The values that xarray has declared, each with its place in the file and its block's shape.
+
+    `to_netcdf` would write them at once, uninterruptibly, and lazy ones from dask's workers.
+    """
+
+    def declare(self, group: Any, dataset: xr.Dataset, entries: dict[str, Any]) -> None:
+        """Have xarray encode a group's variables and make them, but for those that it has."""
+        with _writing():
+            self._made = set(group.variables)
+            self._entries = entries
+            dataset.dump_to_store(NetCDF4DataStore(group, mode="w"), writer=self)
+
+    def add(self, values: Any, target: Any) -> None:
+        if target.variable_name not in self._made:
+            self.append((values, target, self._entries[target.variable_name]["block"]))
+
+    def write(self, *unwritten: Any) -> list[np.ndarray]:
+        """Write them all. Lazy ones share a graph with `unwritten`, whose values are returned."""
+        gathered = [np.empty(array.shape, array.dtype) for array in unwritten]
+        lazy = [(a, whole, a.chunksize) for a, whole in zip(unwritten, gathered, strict=True)]
+        while self:
+            values, target, block = self.pop(0)
+            if _is_lazy(values):
+                lazy.append((values, target, block))
+            else:
+                for region in netcdf.regions(values.shape, block):
+                    _write_block(target, region, values[region])
+        if lazy:
+            from rpx_xr.io.archive.stream import stream
+
+            arrays = [values.rechunk(tuple(block), method="tasks") for values, _, block in lazy]
+            places = [netcdf.regions(values.shape, block) for values, _, block in lazy]
+            stream(arrays, lambda a, b, block: _write_block(lazy[a][1], places[a][b], block))
+        return gathered
+
+
+def _write_block(target: Any, region: netcdf.Region, block: Any) -> None:
+    block = np.asarray(block)
     with _writing():
-        group = file if path == "/" else file.createGroup(path)
-        for dimension, size in dataset.sizes.items():
-            group.createDimension(dimension, size)
-    variables = {}
+        target[... if block.shape == target.shape else region] = block
+
+
+def _write_groups(file: netCDF4.Dataset, groups: Mapping[str, xr.Dataset]) -> dict[str, Any]:
+    """Write the groups, and return their entries in the contents."""
+    listed: dict[str, Any] = {}
+    writes = _Writes()
+    # The longest string sets the stored width, so lazy text is declared once it is whole.
+    late: dict[str, dict[str, xr.Variable]] = {}
+    for path, dataset in groups.items():
+        _check_group(path, dataset)
+        late[path] = {
+            str(name): variable
+            for name, variable in dataset.variables.items()
+            if _is_text(variable.dtype) and _is_lazy(variable.data)
+        }
+        kinds, attributes = _attributes(dataset.attrs, f"the group {path!r}")
+        listed[path] = {"attrs": kinds, "variables": {name: {} for name in dataset.variables}}
+        early = dataset.drop_vars(late[path]) if late[path] else dataset
+        with _writing():
+            group = file if path == "/" else file.createGroup(path)
+        entries = listed[path]["variables"]
+        writes.declare(group, _encoded(early, attributes, entries), entries)
+    texts = iter(writes.write(*(text.data for own in late.values() for text in own.values())))
+    for path, own in late.items():
+        if own:
+            dataset, entries = groups[path].copy(), listed[path]["variables"]
+            for name in own:
+                dataset.variables[name].data = next(texts)
+            group = file if path == "/" else file[path]
+            writes.declare(group, _encoded(dataset, {}, entries), entries)
+    writes.write()
+    return listed
+
+
+def _encoded(dataset: xr.Dataset, attributes: Any, entries: dict[str, Any]) -> xr.Dataset:
+    """The group as xarray should store it. This fills in each variable's entry in the contents."""
+    variables, coords = {}, {}
     for name, variable in dataset.variables.items():
-        is_data = name in dataset.data_vars
-        listed = [key for key, dims in auxiliary.items() if is_data and dims <= set(variable.dims)]
-        for key in listed:
-            unlisted.pop(key, None)
-        column = _Column(group, str(name), variable, listed)
+        is_data = name not in dataset.coords
         role = "data" if is_data else "index" if name in dataset.xindexes else "coordinate"
-        column.entry["role"] = role
-        variables[name] = column.entry
-        columns.append(column)
-    attributes = encode_attributes(dataset.attrs, f"the group {path!r}", {})
-    with _writing():
-        _set_attributes(group, attributes, {"coordinates": " ".join(unlisted)})
-    return {"attrs": _kinds(attributes), "variables": variables}
+        stored, entry = _encoded_variable(str(name), variable)
+        entries[str(name)] = entries[str(name)] or entry | {"role": role}
+        # CF lists coordinates with spaces between them, so such a name cannot be listed.
+        (variables if is_data or " " in str(name) else coords)[name] = stored
+    return xr.Dataset(variables, xr.Coordinates(coords, indexes={}), attributes)
 
 
-class _Column:
-    """A variable on its way into the file. `entry` is its part of the contents."""
+def _encoded_variable(name: str, variable: xr.Variable) -> tuple[xr.Variable, dict[str, Any]]:
+    dtype: Any = variable.dtype
+    values = variable.data if _is_lazy(variable.data) else variable.values
+    shape, block = variable.shape, getattr(values, "chunksize", variable.shape)
+    encoding: dict[str, Any] = {"_FillValue": None}
+    hints = {"long_name": LONG_NAMES[name]} if name in LONG_NAMES else {}
+    if _is_text(dtype):
+        # NetCDF's own strings could not be compressed.
+        values = _utf8(name, values)
+        shape = block = (*shape, values.itemsize)
+        hints["_Encoding"] = "utf-8"
+    elif not isinstance(dtype, np.dtype) or dtype.char not in "?mM" + _NUMBER_TYPES:
+        raise RpxError(
+            f"Cannot save {name!r}: NetCDF has no type for {dtype}. "
+            "Convert it with astype to float, int, bool or str."
+        )
+    elif dtype.kind in "mM":
+        encoding |= {"dtype": "int64", "units": _TIME_UNITS[np.datetime_data(dtype)[0]]}
+        if dtype.kind == "M":
+            encoding["units"] += " since 1970-01-01"
+            encoding["calendar"] = "proleptic_gregorian"
+    item_bytes = 1 if _is_text(dtype) else dtype.itemsize
+    sizes = [max(size, 1) for size in block]
+    while math.prod(sizes) * item_bytes > netcdf.BLOCK_BYTES:
+        axis = next(axis for axis, size in enumerate(sizes) if size > 1)
+        sizes[axis] = -(-sizes[axis] // 2)
+    if math.prod(shape) * item_bytes >= COMPRESS_FROM_BYTES:
+        encoding |= {"zlib": True, "complevel": 1, "chunksizes": sizes}
+    kinds, attributes = _attributes(
+        variable.attrs, repr(name), *encoding.keys() & {"units", "calendar"}
+    )
+    entry = {"dtype": _dtype_name(dtype), "dims": variable.dims, "block": sizes, "attrs": kinds}
+    return xr.Variable(variable.dims, values, hints | attributes, encoding), entry
 
-    def __init__(self, group: Any, name: str, source: xr.Variable, coordinates: list[str]) -> None:
-        self.group, self.name, self.source = group, name, source
-        dtype = source.dtype
-        self.is_text = layout.is_text(dtype)
-        self.stored_dtype = layout.stored_dtype(dtype)
-        decoding = layout.decoding_attributes(dtype)
-        self.attributes = encode_attributes(source.attrs, repr(name), decoding)
-        self.hints = decoding | {
-            "long_name": LONG_NAMES.get(name, ""),
-            "coordinates": " ".join(coordinates),
-        }
-        self.entry: dict[str, Any] = {
-            "dtype": layout.dtype_name(dtype),
-            "dims": source.dims,
-            "shape": source.shape,
-            "attrs": _kinds(self.attributes),
-        }
 
-    def declare(self, shape: tuple[int, ...], start: tuple[int, ...]) -> None:
-        """Make the stored variable, with blocks of the shape `start` or as much less as fits."""
-        block = [max(size, 1) for size in start]
-        while layout.byte_size(block, self.stored_dtype) > BLOCK_BYTES:
-            axis = next(axis for axis, size in enumerate(block) if size > 1)
-            block[axis] = -(-block[axis] // 2)
-        self.regions = list(layout.regions(shape, block))
-        self.entry |= {"shape": shape, "block": block, "crc32": [None] * len(self.regions)}
-        options: dict[str, Any] = {}
-        if layout.byte_size(shape, self.stored_dtype) >= COMPRESS_FROM_BYTES:
-            options = {"compression": "zlib", "complevel": 1, "chunksizes": block}
-        dims = list(self.source.dims)
-        with _writing():
-            if self.is_text:
-                dims.append(self.group.createDimension(f"{self.name}_utf8_bytes", shape[-1]).name)
-            self.target = self.group.createVariable(
-                self.name, self.stored_dtype, dims, chunk_cache=layout.NO_CACHE, **options
+def _is_lazy(values: Any) -> bool:
+    return hasattr(values, "dask") and values.size > 0
+
+
+def _is_text(dtype: Any) -> bool:
+    return isinstance(dtype, pd.StringDtype) or (
+        isinstance(dtype, np.dtype) and dtype.kind in "OUT"
+    )
+
+
+def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, pd.StringDtype):
+        return f"pandas:{dtype.name}"
+    if dtype.kind == "T":
+        return "T:nan" if hasattr(dtype, "na_object") else "T"
+    return dtype.str
+
+
+def _utf8(name: str, text: np.ndarray) -> np.ndarray:
+    items = text.ravel().tolist()
+    with suppress(TypeError):
+        if _is_plain_text("".join(items)):
+            return np.array([item.encode() for item in items], "S").reshape(text.shape)
+    odd = next(item for item in items if not _is_plain_text(item))
+    raise RpxError(
+        f"Cannot save {name!r}: it holds {odd!r}, which is not text that NetCDF can hold. "
+        'Give it one type, as with fillna("") or astype(float), and no NUL characters.'
+    )
+
+
+def _is_plain_text(value: object) -> bool:
+    """Whether NetCDF gives this string back: it drops NULs, and UTF-8 has no lone surrogates."""
+    return isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
+
+
+def _is_name(name: Any) -> bool:
+    return (
+        _is_plain_text(name)
+        and _NAME.fullmatch(name) is not None
+        and len(name.encode()) <= _MAX_NAME_BYTES
+        and unicodedata.is_normalized("NFC", name)
+    )
+
+
+def _check_group(path: str, dataset: xr.Dataset) -> None:
+    name: Hashable
+    for name in (*filter(None, path.split("/")), *dataset.variables, *dataset.dims):
+        if not _is_name(name):
+            raise RpxError(
+                f"Cannot save a variable, dimension or group named {name!r}. Rename it: in NetCDF "
+                f"a name is NFC text of at most {_MAX_NAME_BYTES} bytes that starts with a letter, "
+                "digit or '_', and has no '/', control character or final space."
             )
-            self.target.set_auto_maskandscale(False)
-            self.target.set_auto_chartostring(False)
-            _set_attributes(self.target, self.attributes, self.hints)
-
-    def write_block(self, number: int, values: np.ndarray) -> None:
-        stored = np.asarray(values).astype(self.stored_dtype, copy=False)
-        self.entry["crc32"][number] = layout.block_checksum(stored)
-        with _writing():
-            self.target[self.regions[number] or ...] = stored
-
-    def write(self, values: np.ndarray) -> None:
-        for number, region in enumerate(self.regions):
-            self.write_block(number, values[region])
+    for name, index in dataset.xindexes.items():
+        if type(index) is not xr.indexes.PandasIndex:
+            raise RpxError(
+                f"Cannot save the {type(index).__name__} on {name!r}. "
+                f"Remove it first, with reset_index({name!r}) or unstack()."
+            )
 
 
-def _fill(columns: list[_Column]) -> None:
-    """Declare the variables first and write after, since NetCDF flushes at each change of mode."""
-    ready, streams, gathered = [], [], []
-    for column in columns:
-        source = column.source
-        if source.chunks is None or source.size == 0:
-            ready.append((column, _declare_whole(column, source.to_numpy())))
-        elif column.is_text:
-            # The longest string sets the stored width, so text has to be whole first.
-            gathered.append((column, np.empty(source.shape, object)))
-        else:
-            column.declare(source.shape, source.data.chunksize)
-            blocks = source.data.rechunk(tuple(column.entry["block"]), method="tasks")
-            streams.append((blocks, column.write_block))
-    for column, text in gathered:
-        blocks = column.source.data.rechunk(column.source.data.chunksize, method="tasks")
-        regions = list(layout.regions(blocks.shape, blocks.chunksize))
-        streams.append((blocks, functools.partial(_gather, text, regions)))
-    for column, values in ready:
-        column.write(values)
-    if streams:
-        from rpx_xr.io.archive.stream import stream_blocks
-
-        stream_blocks(streams, "Saving")
-    for column, text in gathered:
-        column.write(_declare_whole(column, text))
+def _attributes(
+    attributes: Mapping[Any, Any], owner: str, *taken: str
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The attributes' kinds and their stored forms. `taken` are names that the encoding needs."""
+    kinds, stored = {}, {}
+    for name, value in attributes.items():
+        # An archive that was opened with plain xarray still carries these.
+        if name in (netcdf.VERSION, netcdf.CONTENTS, netcdf.CHECKSUM):
+            continue
+        if not _is_name(name) or name in (*_RESERVED, *taken) or name.startswith("_"):
+            raise RpxError(
+                f"Cannot save the attribute {name!r} of {owner}: NetCDF reserves or forbids that "
+                "name. Rename the attribute."
+            )
+        try:
+            kinds[name], stored[name] = _attribute(value)
+        except ValueError as error:
+            raise RpxError(
+                f"Cannot save the attribute {name!r} of {owner}: this {error} would not come back "
+                "as it is. Use text, a number, a boolean, None, or lists and str-keyed dicts."
+            ) from None
+    return kinds, stored
 
 
-def _gather(text: np.ndarray, regions: list[layout.Region], number: int, block: Any) -> None:
-    text[regions[number] or ...] = block
+def _attribute(value: Any) -> tuple[str, Any]:
+    if _is_plain_text(value):
+        return "text", str(value)
+    if type(value) is float or (type(value) is int and abs(value) < 2**63):
+        return "number", value
+    is_numpy = isinstance(value, np.ndarray | np.number) and value.dtype.isnative
+    if is_numpy and value.dtype.char in _NUMBER_TYPES and value.size and value.ndim <= 1:
+        return ("array" if value.ndim else "scalar"), value
+    return "json", json.dumps(_json_value(value))
 
 
-def _declare_whole(column: _Column, values: np.ndarray) -> np.ndarray:
-    if column.is_text:
-        check_text(column.name, values)
-        values = layout.text_to_characters(values)
-    column.declare(values.shape, values.shape)
-    return values
-
-
-def _kinds(attributes: Mapping[str, tuple[str, Any]]) -> dict[str, str]:
-    return {name: kind for name, (kind, _) in attributes.items()}
-
-
-def _set_attributes(
-    owner: Any, attributes: Mapping[str, tuple[str, Any]], hints: Mapping[str, str]
-) -> None:
-    """Store the object's own attributes, and the hints for other readers that they leave open."""
-    own = {name: stored for name, (_, stored) in attributes.items()}
-    owner.setncatts({name: hint for name, hint in hints.items() if hint} | own)
+def _json_value(value: Any) -> Any:
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list):
+        return [_json_value(item) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _json_value(item) for key, item in value.items()}
+    raise ValueError(type(value).__name__)

@@ -95,3 +95,12 @@ def test_a_cluster_analyses_a_lazy_archive_and_saves_over_it(cube, path, cluster
         rx.save(results, path)
     expected = rx.analyze(cube, n_resamples=50, rng=0)
     xr.testing.assert_allclose(rx.load(path), expected, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("n_cubes", [1, 2])
+def test_the_per_task_form_comes_back(cube, path, n_cubes):
+    tasks = rx.Tasks.of(cube) if n_cubes == 1 else rx.Tasks(dict(rx.Tasks.of(cube)).values())
+    rx.save(tasks, path)
+    loaded = rx.load(path)
+    assert (type(loaded), len(loaded.cubes)) == (rx.Tasks, n_cubes)
+    xr.testing.assert_identical(loaded.to_cube(), tasks.to_cube())

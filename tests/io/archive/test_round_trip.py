@@ -1,13 +1,14 @@
-import gc
-import json
 import os
 import pickle
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -16,65 +17,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rpx_xr as rx
-from rpx_xr.io.archive import reader, seal
-
-LABELS = ["org/model", "café", "cafe\u0301", "模型 🙂", "x" * 200, " padded ", "NaN", ""]
-SEED = 2**128 - 1
-
-
-def dataset():
-    n = len(LABELS)
-    values = np.random.default_rng(0).normal(size=(n, 100))
-    # The last is NetCDF's default fill value, which readers take for a gap.
-    values[0, :5] = [np.nan, np.inf, -0.0, 5e-324, 9.969209968386869e36]
-    return xr.Dataset(
-        {
-            "phi": (("model", "scene"), values, {"long_name": "robustness Φ"}),
-            "single": ("model", values[:, 9].astype("f4")),
-            "n_eff": ("model", np.arange(n) - 2**62, {"units": "seconds"}),
-            "small": ("model", np.full(n, 255, "u1")),
-            "dropped": (("model", "scene"), values > 0),
-            "status": ("model", np.array(LABELS, "U300")),
-            "notes": (("model", "scene"), np.full((n, 100), "", object)),
-            "when": ("model", np.array(["2026-01-02T03:04:05"] * (n - 1) + ["NaT"], "M8[s]")),
-            "took": ("model", np.arange(n).astype("m8[ms]")),
-            "best[absrel]": 0.5,
-            "effect": ((), np.array("", object)),
-            "no_numbers": (("pair", "model"), np.zeros((0, n))),
-            "no_text": ("pair", np.zeros(0, object)),
-        },
-        {
-            "model": np.array(LABELS, object),
-            "pair": np.zeros(0, "U3"),
-            "task": "T1",
-            "model size": ("model", np.arange(n)),
-            "unattached": ("other", [1.5, 2.5]),
-        },
-        {"seed": str(SEED), "protocol": '{"name": "é"}'},
-    )
-
-
-def tree():
-    groups = {"summary": dataset(), "comparison": None, "deep/er": dataset().isel(model=[1])}
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs={"seed": str(SEED)}), **groups})
-
-
-def variables(results):
-    if isinstance(results, xr.DataArray):
-        return {"": results.variable, **results.coords.variables}
-    nodes = dict(results.subtree_with_keys) if isinstance(results, xr.DataTree) else {"": results}
-    return {(key, name): v for key, node in nodes.items() for name, v in node.variables.items()}
-
-
-def assert_same(loaded, original):
-    assert type(loaded) is type(original)
-    xr.testing.assert_identical(loaded, original)
-    dtypes = [{key: v.dtype for key, v in variables(x).items()} for x in (loaded, original)]
-    assert dtypes[0] == dtypes[1]
+from rpx_xr.files import ChangedError, fingerprint
+from rpx_xr.io.archive import reader, save_over, writer
+from tests.io.archive.objects import ATTRIBUTES, OBJECTS, SEED, assert_same, dataset, tree
 
 
 @pytest.fixture
@@ -85,31 +35,6 @@ def path(tmp_path):
 def round_trip(results, path, **options):
     rx.save(results, path)
     return rx.load(path, **options)
-
-
-OBJECTS = {
-    "tree": tree,
-    "dataset": dataset,
-    "selection": lambda: dataset().isel(model=3, scene=0),
-    "no models": lambda: dataset().isel(model=[]),
-    "array": lambda: dataset().phi,
-    "unnamed": lambda: xr.DataArray([[1, 2]]),
-    "odd name": lambda: dataset().phi.rename("transition_phi[a/b->c]"),
-    "coordinate": lambda: dataset().model,
-    "scalar": lambda: xr.DataArray("é"),
-    "empty": xr.Dataset,
-    "empty tree": lambda: xr.DataTree(name="results"),
-    "branch": lambda: tree()["deep"].copy(),
-    "inherited": lambda: xr.DataTree.from_dict(
-        {"/": xr.Dataset(coords={"x": ["a"]}), "child": xr.Dataset({"y": ("x", [1])})}
-    ),
-    "indexes": lambda: dataset().drop_indexes("model").set_xindex("model size"),
-    "from pandas": lambda: (
-        pd.DataFrame({"m": ["a", "b"], "s": ["x", ""]}).set_index("m").to_xarray()
-    ),
-    "concatenated": lambda: xr.concat([xr.DataArray(1)] * 2, pd.Index(["a", "b"], name="model")),
-    "numpy strings": lambda: xr.DataArray(np.array(LABELS, "T")),
-}
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -154,20 +79,7 @@ def test_any_label_and_json_attribute_comes_back(tmp_path_factory, labels, value
 
 
 def test_attributes_keep_their_types(path):
-    attributes = {
-        "seed": SEED,
-        "flag": True,
-        "nothing": None,
-        "one": ["a"],
-        "count": 3,
-        "gap": float("nan"),
-        "single": np.float32(0.1),
-        "vector": np.array([7], "i2"),
-        "path": "caf\udce9\0.csv",
-        "empty": "",
-        "long": "é" * 100_000,
-        "Conventions": "mine",
-    }
+    attributes = ATTRIBUTES | {"long": "é" * 100_000}
     loaded = round_trip(xr.Dataset({"x": ((), 1, attributes)}, attrs=attributes), path)
     assert repr(loaded.attrs) == repr(loaded.x.attrs) == repr(attributes)
 
@@ -175,7 +87,7 @@ def test_attributes_keep_their_types(path):
 @pytest.mark.parametrize(
     ("results", "message"),
     [
-        (pd.DataFrame(), "must be a DataTree, Dataset or DataArray"),
+        (pd.DataFrame(), "must be a DataTree, Dataset, DataArray or Tasks"),
         (xr.Dataset(attrs={"where": Path("a")}), "attribute 'where'.*Path"),
         (xr.Dataset(attrs={"shape": (1, 2)}), "attribute 'shape'.*tuple"),
         (xr.Dataset(attrs={"table": {1: 2}}), "attribute 'table'"),
@@ -196,9 +108,28 @@ def test_what_would_come_back_changed_is_refused(tmp_path, results, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_backslash_is_not_taken_for_a_folder(tmp_path):
-    with pytest.raises(rx.RpxError, match="backslash"):
-        rx.save(dataset(), tmp_path / "a\\b.nc")
+@pytest.mark.parametrize("name", ["a\\b.nc", "Plön/結果.nc", "caf\udce9/a.nc"])
+def test_the_library_is_never_given_a_name_that_it_fails_on_somewhere(tmp_path, monkeypatch, name):
+    def as_on_windows(filename, *arguments, **options):
+        assert str(filename).isascii()
+        return netCDF4.Dataset(filename, *arguments, **options)
+
+    for module in (reader, writer):
+        monkeypatch.setattr(module, "netCDF4", SimpleNamespace(Dataset=as_on_windows))
+    assert_same(round_trip(dataset(), tmp_path / name), dataset())
+    assert [file for file in tmp_path.rglob("*") if file.is_file()] == [tmp_path / name]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("name", ["tree", "array", "from pandas", "concatenated", "inherited"])
+@pytest.mark.filterwarnings("ignore:coordinate 'model size'")
+def test_a_loaded_object_goes_through_to_netcdf_as_the_original_does(tmp_path, name, lazy):
+    original = OBJECTS[name]()
+    original.to_netcdf(tmp_path / "original.nc")
+    round_trip(original, tmp_path / "a.nc", lazy=lazy).to_netcdf(tmp_path / "loaded.nc")
+    xr.testing.assert_identical(
+        *(xr.load_datatree(tmp_path / f"{n}.nc") for n in ("original", "loaded"))
+    )
 
 
 def test_plain_xarray_reads_it(path):
@@ -319,15 +250,24 @@ def test_a_copy_of_a_lazy_object_refuses_a_replaced_file(path):
         pickle.loads(sent).compute()
 
 
-@pytest.mark.parametrize("lazy", [False, True])
-def test_the_file_is_closed_when_nothing_needs_it(path, lazy):
-    loaded = round_trip(dataset(), path, lazy=lazy)
-    if lazy:
-        loaded = loaded.compute()
-        gc.collect()
-    # HDF5 refuses to write to a file that this process has open for reading.
-    netCDF4.Dataset(path, "a").close()
-    assert_same(loaded, dataset())
+def test_a_lazy_archive_that_is_copied_over_is_refused(path):
+    noise = xr.DataArray(np.random.default_rng(0).integers(2**63, size=4_500_000))
+    loaded = round_trip(noise, path)
+    rx.save(noise[:9], path.with_name("other.nc"))
+    assert loaded[-1] == noise[-1]
+    shutil.copyfile(path.with_name("other.nc"), path)
+    with pytest.raises(rx.RpxError, match="has been replaced"):
+        loaded.compute()
+
+
+def test_threads_save_and_load_at_once_and_leave_no_callback(tmp_path):
+    def work(number):
+        results = (dataset()[["phi", "status"]].assign(number=number)).chunk(model=2)
+        assert_same(round_trip(results, tmp_path / f"{number}.nc", lazy=True), results)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(12)))
+    assert not Callback.active
 
 
 def test_two_lazy_versions_of_one_path_do_not_mix(path):
@@ -367,18 +307,42 @@ rx.save(xr.DataArray(da.ones(9000, chunks=1000).map_blocks(stall, dtype=float)),
 """
 
 
-def test_a_killed_write_leaves_the_old_file(path):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_write_leaves_the_old_file(path, tmp_path, number):
     rx.save(dataset(), path)
     before = path.read_bytes()
-    with subprocess.Popen(
-        [sys.executable, "-c", STALLED_WRITE, path], stdout=subprocess.PIPE
-    ) as job:
+    command = [sys.executable, "-c", STALLED_WRITE, path]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as job:
         assert job.stdout.readline() == b"stalled\n"
-        job.kill()
-    assert job.returncode == -signal.SIGKILL
+        job.send_signal(number)
+    assert job.returncode == -number
     assert path.read_bytes() == before
-    assert len(list(path.parent.iterdir())) == 2
-    assert list(path.parent.glob("*.nc")) == [path]
+    assert list(tmp_path.rglob("*.nc")) == [path]
+    assert bool(list(tmp_path.rglob("*.tmp"))) == (number == signal.SIGKILL)
+
+
+@pytest.mark.parametrize("action", [rx.save, lambda _, path: rx.load(path)])
+def test_ctrl_c_at_any_moment_is_raised_and_leaves_all_usable(tmp_path, action):
+    results, path = tree(), tmp_path / "board.nc"
+    rx.save(results, path)
+    for delay in np.linspace(0.001, 0.04, 20):
+        timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            for _ in range(500):
+                action(results, path)
+        assert list(tmp_path.iterdir()) == [path]
+    assert_same(rx.load(path), results)
+
+
+def test_an_archive_that_another_command_has_written_is_not_saved_over(path):
+    for _ in ("absent", "present"):
+        seen = fingerprint(path)
+        save_over(xr.DataArray(1), path, seen)
+        with pytest.raises(ChangedError):
+            save_over(xr.DataArray(2), path, seen)
+        assert (rx.load(path), list(path.parent.iterdir())) == (1, [path])
 
 
 FULL_DISK = """
@@ -402,85 +366,3 @@ def test_a_full_disk_leaves_the_old_file(path):
     assert "Cannot write" in job.stdout
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
-
-
-# Bad files
-
-
-def test_every_flipped_byte_is_noticed(path):
-    rx.save(dataset(), path)
-    whole = path.read_bytes()
-    heap = whole.index(b"GCOL")
-    end = whole.rindex(seal.MARK)
-    for position in (0, *range(heap, heap + 64), *range(0, end, 197), end - 1, len(whole) - 1):
-        flipped = bytearray(whole)
-        flipped[position] ^= 0x10
-        path.write_bytes(flipped)
-        with pytest.raises(rx.RpxError, match=r"board\.nc is damaged"):
-            rx.load(path)
-
-
-@pytest.mark.parametrize("size", [0, 4, 8, 100, 5000, -1000, -30, -1])
-def test_a_truncated_file_is_damaged(path, size):
-    rx.save(dataset(), path)
-    path.write_bytes(path.read_bytes()[:size])
-    with pytest.raises(rx.RpxError, match=r"board\.nc is damaged"):
-        rx.load(path)
-
-
-def test_damage_in_the_middle_of_a_large_archive_is_noticed_when_it_is_read(path, monkeypatch):
-    monkeypatch.setattr(seal, "END_BYTES", 20_000)
-    monkeypatch.setattr(reader, "LAZY_ARCHIVE_BYTES", 2**20)
-    rx.save(xr.DataArray(np.random.default_rng(0).random(200_000)).chunk(20_000), path)
-    flipped = bytearray(path.read_bytes())
-    flipped[len(flipped) // 2] ^= 1
-    path.write_bytes(flipped)
-    loaded = rx.load(path)
-    with pytest.raises(rx.RpxError, match="is damaged"):
-        loaded.compute()
-
-
-@pytest.mark.parametrize(
-    ("edit", "message"),
-    [
-        (lambda file: file["summary/phi"].__setitem__((1, 1), 0.5), "damaged.*values of 'phi'"),
-        (lambda file: file["summary"].setncattr("seed", "1"), "damaged.*attributes"),
-        (lambda file: file["summary"].renameVariable("phi", "psi"), "is damaged"),
-        (lambda file: file.delncattr("rpx_xr_contents"), "is damaged"),
-        (lambda file: file.setncattr("rpx_xr_format_version", "one"), "damaged.*version"),
-        (lambda file: file.setncattr("rpx_xr_format_version", 2), "newer format.*2.*Upgrade"),
-    ],
-)
-def test_an_edited_archive_is_refused(path, edit, message):
-    rx.save(tree(), path)
-    with netCDF4.Dataset(path, "a") as file:
-        edit(file)
-    with pytest.raises(rx.RpxError, match=message):
-        rx.load(path)
-
-
-def test_an_added_attribute_does_no_harm(path):
-    rx.save(tree(), path)
-    with netCDF4.Dataset(path, "a") as file:
-        file.history = "catalogued"
-    assert_same(rx.load(path), tree())
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda path: xr.Dataset({"x": 1}).to_netcdf(path),
-        lambda path: xr.Dataset({"x": 1}).to_netcdf(path, format="NETCDF3_CLASSIC"),
-        lambda path: path.write_text(json.dumps({"phi": 1})),
-    ],
-)
-def test_a_foreign_file_is_called_so(tmp_path, write):
-    write(tmp_path / "other.nc")
-    with pytest.raises(rx.RpxError, match=r"other\.nc is not an rpx-xr archive"):
-        rx.load(tmp_path / "other.nc")
-
-
-@pytest.mark.parametrize(("name", "message"), [("none.nc", "No such file"), (".", "directory")])
-def test_what_is_not_a_file_is_called_so(tmp_path, name, message):
-    with pytest.raises(rx.RpxError, match=f"Cannot read .*{message}"):
-        rx.load(tmp_path / name)

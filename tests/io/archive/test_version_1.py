@@ -1,4 +1,4 @@
-"""An archive of synthetic records that version 0.1.0 wrote. It must never be written again."""
+"""Archives of synthetic data that version 0.1.0 wrote. They must never be written again."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import rpx_xr as rx
+from tests.io.archive.objects import FORMAT_1, OBJECTS, assert_same
 
 ARCHIVE = Path(__file__).parents[2] / "data" / "archive_v1.nc"
 
@@ -56,3 +57,30 @@ def test_it_still_gives_its_estimates_and_grows(tmp_path):
     found = rx.summarize(grown).drop_sel(model="model-01")
     for name in ("phi", "phi_paired", "jedi", "j_min"):
         np.testing.assert_allclose(found[name], stored[name], rtol=1e-10)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tree",
+        "array",
+        "odd name",
+        "named like a dimension",
+        "attributes",
+        "from pandas",
+        "selection",
+    ],
+)
+def test_awkward_objects_come_back_identical(name, lazy):
+    loaded = rx.load(FORMAT_1 / f"{name.replace(' ', '_')}.nc", lazy=lazy)
+    assert_same(loaded, OBJECTS[name]())
+    assert repr(loaded.attrs) == repr(OBJECTS[name]().attrs)
+
+
+def test_a_sensitivity_result_opens_whole():
+    result = rx.load(FORMAT_1 / "sensitivity.nc")
+    assert result.attrs["analysis"] == "scores"
+    expected = rx.summarize(rx.read(FORMAT_1 / "forecasts.nc")).j_min
+    np.testing.assert_allclose(result.score, expected, rtol=1e-12)
+    assert "ccc" in rx.sensitivity.report(result)

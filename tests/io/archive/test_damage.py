@@ -1,0 +1,101 @@
+"""Files that are damaged, edited, foreign or in use, in both formats."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import rpx_xr as rx
+from tests.io.archive.objects import FORMAT_1, assert_same, tree
+
+
+@pytest.fixture(params=[1, 2])
+def path(request, tmp_path):
+    if request.param == 1:
+        shutil.copyfile(FORMAT_1 / "tree.nc", tmp_path / "board.nc")
+    else:
+        rx.save(tree(), tmp_path / "board.nc")
+    return tmp_path / "board.nc"
+
+
+def test_every_flipped_byte_is_noticed(path):
+    whole = path.read_bytes()
+    heap = whole.index(b"GCOL")
+    for position in (*range(1, 64), *range(heap, heap + 80), *range(0, len(whole) - 21, 197), -1):
+        flipped = bytearray(whole)
+        flipped[position] ^= 0x10
+        path.write_bytes(flipped)
+        with pytest.raises(rx.RpxError, match=r"board\.nc is (damaged|not an rpx-xr)"):
+            rx.load(path)
+
+
+@pytest.mark.parametrize("size", [0, 4, 8, 100, 5000, -1000, -30, -1])
+def test_a_truncated_file_is_damaged(path, size):
+    path.write_bytes(path.read_bytes()[:size])
+    with pytest.raises(rx.RpxError, match=r"board\.nc is damaged"):
+        rx.load(path)
+
+
+def test_damage_in_the_middle_of_a_large_archive_is_noticed_before_it_is_used(tmp_path):
+    rx.save(
+        xr.DataArray(np.random.default_rng(0).integers(2**63, size=4_500_000)), tmp_path / "a.nc"
+    )
+    with (tmp_path / "a.nc").open("rb+") as file:
+        file.seek(17 * 2**20)
+        file.write(b"damage")
+    with pytest.raises(rx.RpxError, match="is damaged"):
+        rx.load(tmp_path / "a.nc")
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda file: file["summary/phi"].__setitem__((1, 1), 0.5), "damaged.*edited"),
+        (lambda file: file["summary"].setncattr("seed", "1"), "damaged.*edited"),
+        (lambda file: file["summary"].renameVariable("phi", "psi"), "damaged.*edited"),
+        (lambda file: file.delncattr("rpx_xr_contents"), "damaged.*edited"),
+        (lambda file: file.delncattr("rpx_xr_checksum"), "damaged.*edited"),
+        (lambda file: file.setncattr("rpx_xr_format_version", "one"), "damaged.*edited"),
+        (lambda file: file.setncattr("rpx_xr_format_version", 3), "newer format.*3.*Upgrade"),
+    ],
+)
+def test_an_edited_archive_is_refused(path, edit, message):
+    with netCDF4.Dataset(path, "a") as file:
+        edit(file)
+    with pytest.raises(rx.RpxError, match=message):
+        rx.load(path)
+
+
+def test_an_archive_that_another_process_has_open_is_sound(path):
+    code = "import sys, netCDF4\nwith netCDF4.Dataset(sys.argv[1], 'a'): input('\\n')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, path], **pipes) as other:
+        assert other.stdout.readline() == b"\n"
+        assert_same(rx.load(path), tree())
+        other.communicate(b"\n")
+    assert_same(rx.load(path), tree())
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: xr.Dataset({"x": 1}).to_netcdf(path),
+        lambda path: xr.Dataset({"x": 1}).to_netcdf(path, format="NETCDF3_CLASSIC"),
+        lambda path: path.write_text(json.dumps({"phi": 1})),
+    ],
+)
+def test_a_foreign_file_is_called_so(tmp_path, write):
+    write(tmp_path / "other.nc")
+    with pytest.raises(rx.RpxError, match=r"other\.nc is not an rpx-xr archive"):
+        rx.load(tmp_path / "other.nc")
+
+
+@pytest.mark.parametrize(("name", "message"), [("none.nc", "No such file"), (".", "directory")])
+def test_what_is_not_a_file_is_called_so(tmp_path, name, message):
+    with pytest.raises(rx.RpxError, match=f"Cannot read .*{message}"):
+        rx.load(tmp_path / name)
