@@ -2,16 +2,20 @@
 
 import asyncio
 import functools
+import logging
+import multiprocessing
+import os
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import dask
+import dask.threaded
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
-from dask.threaded import get
 from threadpoolctl import ThreadpoolController
 
 from rpx_xr.errors import RpxError, import_extra
@@ -19,10 +23,12 @@ from rpx_xr.progress import progress
 
 Lazy = TypeVar("Lazy")
 CONNECT_SECONDS = 3
+LOST = "The dask scheduler has closed, or the connection to it was lost. Start it and try again."
 
 
-def connect(address: str) -> Any:
-    """A `distributed.Client` of a running scheduler."""
+@contextmanager
+def connect(address: str) -> Iterator[None]:
+    """Compute on a running scheduler."""
     distributed = import_extra("distributed", "distributed", "--scheduler")
 
     # A Client waits for ever at a port that listens and does not answer, so greet it first.
@@ -32,12 +38,21 @@ def connect(address: str) -> Any:
 
     try:
         asyncio.run(asyncio.wait_for(greet(), CONNECT_SECONDS))
-        return distributed.Client(address, timeout=CONNECT_SECONDS)
+        client = distributed.Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError, MemoryError) as error:
         raise RpxError(
             f"No dask scheduler answers at {address!r}. Start one with `dask scheduler`, and give "
             "its address as tcp://HOST:8786."
         ) from error
+    # The client logs tracebacks when it loses the scheduler, which our own error says.
+    log = logging.getLogger("distributed.client")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        with client:
+            yield
+    finally:
+        log.setLevel(level)
 
 
 def scheduler_is_set() -> bool:
@@ -49,16 +64,57 @@ def active_client() -> Any:
     """The `distributed.Client` that computations go to, or None."""
     if "distributed" not in sys.modules and not scheduler_is_set():
         return None  # asking dask would import it, which takes longer than most analyses
-    owner = getattr(dask.base.get_scheduler(), "__self__", None)
-    return owner if hasattr(owner, "nthreads") else None
+    try:
+        client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
+    except RuntimeError as error:
+        raise RpxError(f"dask cannot use the scheduler that it is set to: {error}") from error
+    if not hasattr(client, "nthreads"):
+        return None
+    _check_connected(client)
+    # A forked process inherits the client, but not the thread that does its talking.
+    if multiprocessing.parent_process() is not None:
+        answered = threading.Event()
+        client.loop.add_callback(answered.set)
+        if not answered.wait(CONNECT_SECONDS):
+            raise RpxError(
+                "A forked process cannot use its parent's dask client. Start it with "
+                "multiprocessing.get_context('spawn')."
+            )
+    return client
+
+
+def _check_connected(client: Any) -> None:
+    if client.status != "running":
+        raise RpxError(LOST)
+
+
+@contextmanager
+def cluster_errors(client: Any) -> Iterator[None]:
+    """Turn the loss of the scheduler, or of every worker that tried a task, into an RpxError."""
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise RpxError(
+            "The cluster's workers died on this job. Give them more memory, or use smaller chunks."
+        ) from error
+    except (CommClosedError, CancelledError) as error:
+        raise RpxError(LOST) from error
+    except Exception:
+        _check_connected(client)
+        raise
 
 
 def worker_count() -> int:
     """How many tasks can run at once."""
     client = active_client()
-    # A cluster that is still starting has no workers yet.
-    threads = sum(client.nthreads().values()) if client else dask.config.get("num_workers", None)
-    return threads or CPU_COUNT
+    if client is None:
+        return dask.config.get("num_workers", None) or CPU_COUNT
+    with cluster_errors(client):
+        # A cluster that is still starting has no workers yet.
+        return sum(client.nthreads().values()) or CPU_COUNT
 
 
 def compute(lazy: Lazy, description: str) -> Lazy:
@@ -71,20 +127,24 @@ def compute(lazy: Lazy, description: str) -> Lazy:
                 left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
                 report(len(state["finished"]) / (len(state["finished"]) + left))
 
-            with Callback(posttask=count):
-                return dask.compute(lazy, scheduler=None if scheduler_is_set() else get)[0]
+            # dask's registry of callbacks is shared by all threads, so it is only read.
+            callbacks = [*Callback.active, (None, None, None, count, None)]
+            scheduler = None if scheduler_is_set() else dask.threaded.get
+            return dask.compute(lazy, scheduler=scheduler, callbacks=callbacks)[0]
 
         from distributed import as_completed, futures_of
 
-        (started,) = dask.persist(lazy)
-        futures = futures_of(started)
-        try:
-            for done, _ in enumerate(as_completed(futures), 1):
-                report(done / len(futures))
-        except KeyboardInterrupt:
-            client.cancel(futures)
-            raise
-        return dask.compute(started)[0]
+        with cluster_errors(client):
+            (started,) = dask.persist(lazy)
+            futures = futures_of(started)
+            try:
+                for done, _ in enumerate(as_completed(futures), 1):
+                    report(done / len(futures))
+            except KeyboardInterrupt:
+                client.cancel(futures)
+                raise
+            _check_connected(client)
+            return dask.compute(started)[0]
 
 
 _blas_lock = threading.Lock()
@@ -119,3 +179,17 @@ def one_blas_thread() -> Iterator[None]:
             if _blas_users == 0:
                 with _blas_limit:  # leaving it restores what the first task found
                     pass
+
+
+def _forget_parents_threads() -> None:
+    """A forked process has none of them, and dask would wait for its old pools for ever."""
+    global _blas_lock
+    _blas_lock = threading.Lock()
+    dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
+    dask.threaded.pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parents_threads)
+if multiprocessing.parent_process() is not None:
+    _forget_parents_threads()  # the fork may have come before this import
