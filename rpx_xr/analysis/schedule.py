@@ -27,8 +27,8 @@ LOST = "The dask scheduler has closed, or the connection to it was lost. Start i
 
 
 @contextmanager
-def connect(address: str) -> Iterator[None]:
-    """Compute on a running scheduler."""
+def connect(address: str) -> Iterator[Any]:
+    """Compute on a running scheduler, whose `distributed.Client` is yielded."""
     distributed = import_extra("distributed", "distributed", "--scheduler")
 
     # A Client waits for ever at a port that listens and does not answer, so greet it first.
@@ -50,7 +50,7 @@ def connect(address: str) -> Iterator[None]:
     log.setLevel(logging.CRITICAL)
     try:
         with client:
-            yield
+            yield client
     finally:
         log.setLevel(level)
 
