@@ -1,0 +1,329 @@
+"""A cube's protocol, and the same cells under another."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from rpx_xr.cube.schema import RULES, SIGNS, describe, dims_of, mark_rare_phases, present
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.protocol import MetricSpec, Protocol, Task
+from rpx_xr.protocol.options import OPTIONS
+from rpx_xr.protocol.overrides import candidate_metrics, with_options
+from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, load_protocol, with_rules
+from rpx_xr.protocol.values import fold, whole_number
+from rpx_xr.protocol.vector import amend, by_name
+from rpx_xr.provenance import to_json
+
+Board = TypeVar("Board", xr.DataArray, Tasks)
+
+# The options that say what cells mean. The others say how rows became cells.
+_OF_METRICS = ("bounds", "maximize", "minimize", "log")
+CELL_OPTIONS = ("metrics", "phases", *_OF_METRICS, "relative_to", "baseline")
+FILTERS = ("where", "exclude")
+NEEDS_RECORDS = "Leave the option out, or read the records that it was made from."
+
+_DIRECTIONS = {sign: direction for direction, sign in SIGNS.items() if direction}
+
+
+def recorded(attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
+    """One of the provenance attributes, which a hand-built cube lacks."""
+    try:
+        value = json.loads(attributes[key]) if key in attributes else kind()
+    except (TypeError, ValueError):
+        value = None
+    if not isinstance(value, kind):
+        raise RpxError(
+            f"The cube's attribute {key!r} is not the JSON that read records there. "
+            "Rename or remove it."
+        )
+    return value
+
+
+def recorded_protocol(attributes: Mapping[Any, Any]) -> Protocol:
+    content = recorded(attributes, "protocol", dict)
+    return Protocol.from_dict(content) if content else Protocol.rpx()
+
+
+def protocol_of(cube: xr.DataArray | Tasks, base: Protocol | None = None) -> Protocol:
+    """The protocol that reads more records like the cube's.
+
+    It is the recorded one, or `base`, with each task's rules taken from the coordinates, which
+    follow selections and edits.
+    """
+    board = Tasks.of(cube)
+    base = base or recorded_protocol(board.attrs)
+    rules = {}
+    for part in board.cubes:
+        tables = {str(name): each.values for name, each in part.coords.variables.items()}
+        for number, label in enumerate(map(str, tables["task"])):
+            rules[label] = _rules(tables, number, base.for_task(label))
+    return with_rules(base, rules)
+
+
+def _rules(tables: Mapping[str, np.ndarray], task: int, base: Task) -> Task:
+    def in_use(dim: str) -> dict[str, int]:
+        order = tables[f"{dim}_order"][task]
+        return {str(tables[dim][at]): at for at in np.argsort(order) if not np.isnan(order[at])}
+
+    specs = {spec.name: spec for spec in base.metrics}
+    vector = []
+    for name, at in in_use("metric").items():
+        own = {key: tables[key][task, at].item() for key in ("best", "worst", "weight", "log")}
+        own = {key: None if np.isnan(value) else value for key, value in own.items()}
+        own["theoretical"] = own["best"] is not None and bool(tables["theoretical"][task, at])
+        own["direction"] = _DIRECTIONS.get(tables["direction"][task, at])
+        vector.append(amend(specs.get(name) or MetricSpec(name), own))
+    phases = tuple(in_use("phase"))
+    # A phase that a selection has dropped is not wanted from more records either.
+    ignored = dict.fromkeys((*(base.ignore_phases or ()), *(base.phases or ())))
+    settings = {rule: tables[name][task].item() for name, rule in RULES.items()}
+    return replace(
+        base,
+        metrics=tuple(vector),
+        phases=phases,
+        full_phases=None,
+        ignore_phases=tuple(phase for phase in ignored if phase not in phases),
+        **{rule: None if value == "" else value for rule, value in settings.items()},
+    )
+
+
+def known_columns(columns: Mapping[str, Any], protocol: Protocol) -> dict[str, Any]:
+    """The `columns` of roles, and of the metrics that the protocol still has."""
+    metrics = by_name(protocol.declared)
+    return {
+        key: column
+        for key, column in columns.items()
+        if key in (*ROLES, *LONG_ROLES) or fold(key) in metrics
+    }
+
+
+def with_protocol(cube: Board, protocol: Protocol | str | None = None, **options: Any) -> Board:
+    """The cube that its records would give under `protocol` and these options of `read`.
+
+    The options are CELL_OPTIONS, and `where` and `exclude` on the columns that became labels. What
+    would need the rows is refused. Values are copied only if some are left out or moved.
+    """
+    for name in sorted(options.keys() - {*CELL_OPTIONS, *FILTERS}):
+        raise TypeError(f"with_protocol() got an unexpected keyword argument {name!r}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    asked = with_options(Protocol() if protocol is None else load_protocol(protocol), given)
+    board = _filtered(Tasks.of(cube), asked)
+    own = protocol_of(board)
+    wanted = with_options(own, given, inherited=True) if protocol is None else asked
+    sets_phases = protocol is not None or "phases" in given
+
+    rules: dict[str, Task] = {}
+    cubes = [_under(part, own, wanted, rules, sets_phases) for part in board.cubes]
+    _check_used(asked, given, rules.values())
+    used = with_rules(replace(wanted, columns={}), rules)
+    of_rows = {name: getattr(own, name) for name in OPTIONS if name not in CELL_OPTIONS}
+    used = replace(used, **of_rows | {"columns": known_columns(own.columns, used)})
+    applied = {name: getattr(asked, name) for name in given}
+    if "metrics" in given:
+        applied["metrics"] = [spec.name for spec in asked.metrics]
+    attrs = board.attrs | {
+        "protocol": to_json(used.to_dict()),
+        "read_options": to_json(recorded(board.attrs, "read_options", dict) | applied),
+    }
+    result = Tasks(cubes, models=board.models, attrs=attrs)
+    if isinstance(cube, Tasks):
+        return result
+    added = [dim for dim in ("model", "task") if dim not in cube.dims]
+    return result.to_cube().squeeze(added).drop_vars([d for d in added if d not in cube.coords])
+
+
+def _under(
+    cube: xr.DataArray, own: Protocol, wanted: Protocol, rules: dict[str, Task], sets_phases: bool
+) -> xr.DataArray:
+    """One of a board's cubes under `wanted`. Each of its tasks' rules is added to `rules`."""
+    tasks = list(map(str, cube["task"].values))
+    has_phase = present(cube.variable, "phase").values if sets_phases else None
+    # For each task: its new labels, each with the label that it has now.
+    sources: dict[str, list[dict[str, str]]] = {"metric": [], "phase": []}
+    for number, label in enumerate(tasks):
+        before, after = own.for_task(label), wanted.for_task(label)
+        vector = _metrics(label, before, after, wanted)
+        phases = {phase: phase for phase in before.phases or ()}
+        if has_phase is not None:
+            with_cells = set(map(str, cube["phase"].values[has_phase[number]]))
+            phases = _phases(label, list(phases), with_cells, wanted)
+        sources["metric"].append({spec.name: source for spec, source in vector.items()})
+        sources["phase"].append(phases)
+        rules[label] = replace(
+            after,
+            metrics=tuple(vector),
+            phases=tuple(phases),
+            full_phases=None,
+            ignore_phases=tuple(p for p in after.ignore_phases or () if not _among(p, phases, {})),
+            baseline=after.baseline and _among(after.baseline, phases, wanted.aliases),
+        )
+    labels = {}
+    for dim, by_task in sources.items():
+        labels[dim] = list(dict.fromkeys(label for task in by_task for label in task))
+        cube = _relabelled(cube, dim, labels[dim], by_task)
+    coords = describe([rules[label] for label in tasks], labels["phase"], labels["metric"])
+    if not sets_phases:
+        del coords["phase_rare"]
+        return cube.assign_coords(coords)
+    inferred = [not wanted.for_task(label).phases for label in tasks]
+    return mark_rare_phases(cube.assign_coords(coords, phases_inferred=("task", inferred)))
+
+
+def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[MetricSpec, str]:
+    """A task's new vector, each with the metric that holds its values."""
+    stored = by_name(before.metrics)
+    vector = {}
+    for spec in after.metrics or candidate_metrics(wanted):
+        if found := [stored[fold(name)] for name in spec.names if fold(name) in stored]:
+            vector[spec] = found[0].name
+        elif after.metrics:
+            names = [each.name for each in before.metrics]
+            raise RpxError(
+                f"task {label!r} has no metric {spec.name!r}, only {listing(names)}."
+                f"{nearest(spec.name, names)} {NEEDS_RECORDS}"
+            )
+    if not vector:
+        raise RpxError(f"the protocol names no metric of task {label!r}. Name them with metrics.")
+    return vector
+
+
+def _phases(
+    label: str, stored: list[str], with_cells: Collection[str], wanted: Protocol
+) -> dict[str, str]:
+    """A task's new phases, each with the phase that holds its cells."""
+    after = wanted.for_task(label)
+    ignored, declared = after.ignore_phases or (), after.phases
+    if after.full_phases and not wanted.tasks[wanted.task_name(label) or label].metrics:
+        is_full = all(_among(phase, with_cells, {}) for phase in after.full_phases)
+        declared = after.full_phases if is_full else declared
+    names = declared or [phase for phase in stored if not _among(phase, ignored, wanted.aliases)]
+    found: dict[str, str] = {}
+    for phase in sorted(stored, key=lambda phase: phase not in with_cells):
+        name = _among(phase, names, wanted.aliases)
+        if phase in with_cells and name in found:
+            raise RpxError(f"they join phases that it keeps apart, in {name!r}. {NEEDS_RECORDS}")
+        if name is not None:
+            found.setdefault(name, phase)
+        elif phase in with_cells and not _among(phase, ignored, wanted.aliases):
+            raise RpxError(
+                f"the phase {phase!r} is not one of {listing(names)}, the phases of task "
+                f"{label!r}. List it too, or leave it out with exclude."
+            )
+    if lacking := [name for name in names if name not in found]:
+        raise RpxError(f"they have a phase that it lacks: {listing(lacking)}. {NEEDS_RECORDS}")
+    return {name: found[name] for name in names}
+
+
+def _among(phase: str, names: Iterable[str], aliases: Mapping[str, str]) -> str | None:
+    """The one of `names` that a phase's label stands for."""
+    by_key = {fold(name): name for name in names}
+    meant = {fold(alias): fold(name) for alias, name in aliases.items()}
+    return by_key.get(fold(phase)) or by_key.get(meant.get(fold(phase), ""))
+
+
+def _relabelled(
+    cube: xr.DataArray, dim: str, labels: list[str], by_task: list[dict[str, str]]
+) -> xr.DataArray:
+    """The cube along these labels of `dim`, which each task takes from labels of its own."""
+    stored = {str(label).strip(): place for place, label in enumerate(cube[dim].values)}
+    places = np.array([[stored.get(task.get(name, ""), -1) for name in labels] for task in by_task])
+    in_use = np.where(cube[f"{dim}_order"].notnull(), np.arange(cube.sizes[dim]), -1)
+    if labels == list(stored) and np.array_equal(places, in_use):
+        return cube
+    index = xr.Variable(("task", dim), places).set_dims(cube.dims).values
+    values = np.take_along_axis(cube.values, index, cube.dims.index(dim)).astype(float, copy=False)
+    np.copyto(values, np.nan, where=index < 0)
+    coords = cube.coords.to_dataset().drop_dims(dim).assign_coords({dim: labels}).coords
+    return xr.DataArray(values, coords, cube.dims, cube.name)
+
+
+def _check_used(asked: Protocol, given: Collection[str], rules: Iterable[Task]) -> None:
+    """A name that no task has is most likely mistyped."""
+    rules = list(rules)
+    specs = by_name(spec for task in rules for spec in task.metrics)
+    names = list(dict.fromkeys(spec.name for spec in specs.values()))
+    for option in filter(given.__contains__, _OF_METRICS):
+        for name in getattr(asked, option):
+            if fold(name) not in specs:
+                raise RpxError(
+                    f"{option} names {name!r}, which is not among the metrics {listing(names)}."
+                    f"{nearest(name, names)}"
+                )
+    if "baseline" in given and not any(task.baseline for task in rules):
+        phases = dict.fromkeys(phase for task in rules for phase in task.phases or ())
+        raise RpxError(
+            f"baseline is {asked.baseline!r}, which is not among the phases {listing(phases)}."
+            f"{nearest(asked.baseline, phases)}"
+        )
+
+
+def labels_from(column: str, protocol: Protocol) -> str | None:
+    """The coordinate that a column of the records became, if it became one as it was."""
+    named = {role: protocol.columns.get(role, usual) for role, usual in ROLES.items()}
+    for names in (named, ROLES):
+        for role, own in names.items():
+            if fold(column) in map(fold, [own] if isinstance(own, str) else own):
+                return f"scene_{role}" if role in ("tier", "cluster") else role
+    return None
+
+
+def matches(cube: xr.DataArray, name: str, values: Iterable[str], own: Protocol) -> xr.DataArray:
+    """Where the labels of the coordinate `name` are among the values of `where` or `exclude`."""
+    labels = cube[name].reset_coords(drop=True)
+    distinct = list(map(str, np.unique(labels)))
+    if name == "phase":
+        return labels.astype(str).isin([_among(v, distinct, own.aliases) or "" for v in values])
+    key = fold if name == "scene_tier" else whole_number
+    keys = set(map(key, values))
+    return labels.astype(str).isin([label for label in distinct if key(label) in keys])
+
+
+def _filtered(board: Tasks, asked: Protocol) -> Tasks:
+    """The board without the cells that `where` and `exclude` leave out."""
+    own = recorded_protocol(board.attrs)
+    filters = [
+        (option, column, values)
+        for option in FILTERS
+        for column, values in getattr(asked, option).items()
+        if values != getattr(own, option).get(column)
+    ]
+    if not filters:
+        return board
+    cubes = []
+    for cube in board.cubes:
+        keep = xr.DataArray(True)
+        for option, column, values in filters:
+            if (name := labels_from(column, own)) is None:
+                raise RpxError(
+                    f"{option} names the column {column!r}, but cells have only the labels "
+                    f"{listing(ROLES)}. {NEEDS_RECORDS}"
+                )
+            keep = keep & (matches(cube, name, values, own) == (option == "where"))
+        if (cube := _without_gaps(cube.where(keep))).size:
+            cubes.append(mark_rare_phases(cube))
+    if not cubes:
+        raise RpxError("where and exclude leave none of its cells. Check their values.")
+    excluded = {k: (*own.exclude.get(k, ()), *values) for k, values in asked.exclude.items()}
+    own = with_options(own, {"where": asked.where, "exclude": excluded}, inherited=True)
+    left = Tasks(cubes).models
+    attrs = board.attrs | {"protocol": to_json(own.to_dict())}
+    return Tasks(cubes, models=board.models[np.isin(board.models, left)], attrs=attrs)
+
+
+def _without_gaps(cube: xr.DataArray) -> xr.DataArray:
+    """Less the models, tasks, scenes and inferred phases that have no cell."""
+    has = {dim: present(cube.variable, dim) for dim in ("model", "scene", "phase")}
+    is_kept = has["phase"] | ~cube["phases_inferred"].variable
+    tables = {
+        name: np.where(has["scene"], cube[name], "") for name in ("scene_tier", "scene_cluster")
+    }
+    tables["scene_in_task"] = has["scene"].values
+    tables["phase_order"] = np.where(is_kept, cube["phase_order"], np.nan)
+    coords = {name: (dims_of(name), table) for name, table in tables.items()}
+    used = {dim: has[dim].any("task") for dim in ("model", "scene")}
+    return cube.assign_coords(coords).isel(used | {"task": has["scene"].any("scene")})
