@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis import diagnosis
-from rpx_xr.analysis.apply import Analysis, Output, apply
-from rpx_xr.analysis.chunks import run_chunks
-from rpx_xr.analysis.notes import Notes
-from rpx_xr.analysis.part import Part
-from rpx_xr.analysis.resampling import MAX_RESAMPLES, MIN_RESAMPLES, SECONDS_PER_PRODUCT
-from rpx_xr.analysis.view import View
+from rpx_xr.analysis.old import diagnosis
+from rpx_xr.analysis.old.apply import Analysis, Output, apply
+from rpx_xr.analysis.old.chunks import run_chunks
+from rpx_xr.analysis.old.notes import Notes
+from rpx_xr.analysis.old.part import Part
+from rpx_xr.analysis.old.resampling import MAX_RESAMPLES, MIN_RESAMPLES, SECONDS_PER_PRODUCT
+from rpx_xr.analysis.old.view import View
 from rpx_xr.errors import check_count
 from rpx_xr.kernels import permutation
 from rpx_xr.kernels.guards import Checked
