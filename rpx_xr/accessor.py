@@ -15,7 +15,6 @@ ANALYSES = (
     "compare",
     "influence",
     "jedi",
-    "means",
     "mixed_design",
     "permutation_test",
     "phi",

@@ -13,7 +13,7 @@ from rpx_xr.errors import RpxError, listing
 from rpx_xr.io import records
 from rpx_xr.io.combine import combine_named, protocol_of
 from rpx_xr.io.combine.parts import recorded
-from rpx_xr.io.records.layout import Layout, column_key
+from rpx_xr.io.readers.layout import column_key
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.protocol import ROLES, parse_columns
 from rpx_xr.protocol.values import fold, table, within
@@ -37,19 +37,9 @@ def stored_cube(path: Path) -> xr.DataArray:
     return cube
 
 
-def protocol_for(
-    files: list[Path], board: xr.DataArray, given: Protocol | None, columns: object
-) -> Protocol:
-    """The protocol under which `files` join a combined cube. The other two are the caller's."""
-    protocol = protocol_of(board, _recorded_protocol(board))
-    named = {**protocol.columns, **(given.columns if given else {})}
-    layout = Layout(named | _split_columns(columns)[0], (), None)
-    # The cube knows its scenes' tiers and clusters, so new records need not repeat them.
-    for role in ("tier", "cluster"):
-        is_inherited = role in named and named[role] == protocol.columns.get(role)
-        if is_inherited and not any(_may_have(file, named[role], layout) for file in files):
-            del named[role]
-    return replace(protocol, columns=named)
+def protocol_for(board: xr.DataArray) -> Protocol:
+    """The protocol under which records join a combined cube."""
+    return protocol_of(board, _recorded_protocol(board))
 
 
 def check_columns(name: str, cube: xr.DataArray, given: Protocol | None, columns: object) -> None:
@@ -149,14 +139,3 @@ def _split_columns(columns: object) -> tuple[dict[str, str], dict[str, Any]]:
     given = table("columns", {} if columns is None else columns)
     roles = {name: given.pop(name) for names in ROLES.values() for name in names if name in given}
     return dict(parse_columns(roles)), given
-
-
-def _may_have(file: Path, column: str, layout: Layout) -> bool:
-    from rpx_xr.io.readers.files import file_source
-
-    # A pipe can be read only once.
-    if not file.is_file():
-        return True
-    for _, batch in file_source(file, file).batches(layout):
-        return column_key(column) in map(column_key, batch.frame.columns)
-    return False

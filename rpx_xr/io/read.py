@@ -1,15 +1,16 @@
 """`read`: records files and archives, joined into one cube."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rpx_xr.errors import RpxError
 from rpx_xr.files import PathLike
 from rpx_xr.io import records
-from rpx_xr.io.paths import expand_paths
-from rpx_xr.protocol import MetricSpec, Protocol, load_protocol
+from rpx_xr.io.paths import find_files
+from rpx_xr.protocol import Protocol, load_protocol
+from rpx_xr.protocol.options import takes_read_options
 from rpx_xr.protocol.values import within
 
 if TYPE_CHECKING:
@@ -20,17 +21,13 @@ def is_archive(path: Path) -> bool:
     return path.suffix.lower() in (".nc", ".nc4")
 
 
+@takes_read_options
 def read(
     paths: PathLike | Iterable[PathLike],
     *,
-    metrics: Sequence[str | MetricSpec] | None = None,
     protocol: Protocol | str | os.PathLike[str] | None = None,
-    phases: Sequence[str] | None = None,
-    columns: Mapping[str, str] | None = None,
-    bounds: Mapping[str, tuple[float, float]] | None = None,
-    missing: str = "raise",
-    shards: bool = False,
     replace: bool = False,
+    **options: Any,
 ) -> "xr.DataArray":
     """The cube of cell means (model, task, scene, phase, metric) from records, archives or both.
 
@@ -64,13 +61,13 @@ def read(
     """
     if replace not in (True, False):
         raise RpxError(f"replace must be True or False, not {replace!r}.")
-    files = expand_paths(paths)
-    archives = list(filter(is_archive, files))
-    tables = [file for file in files if file not in archives]
-    rules: dict[str, Any] = {"metrics": metrics, "phases": phases, "bounds": bounds}
-    options: dict[str, Any] = rules | {"columns": columns, "missing": missing, "shards": shards}
+    files = find_files(paths, [getattr(name, "name", name) for name in options.get("metrics", ())])
+    archives = [file.path for file in files if is_archive(file.path)]
+    tables = [file for file in files if not is_archive(file.path)]
+    rules = {name: options.get(name) for name in ("metrics", "phases", "bounds")}
+    columns = options.get("columns")
     if not archives:
-        return records.read_files(tables, protocol=protocol, **options)
+        return records.read_files(tables, options, protocol=protocol).to_cube()
 
     from rpx_xr.io import archived
     from rpx_xr.io.combine import combine_named
@@ -90,7 +87,9 @@ def read(
         return board
     name = ", ".join(map(str, archives))
     with within(f"Under the protocol of {name}"):
-        inherited = archived.protocol_for(tables, board, protocol, columns)
-        added = records.read_files(tables, protocol=inherited, **options)
-    source = str(tables[0]) if len(tables) == 1 else "the records"
+        inherited = archived.protocol_for(board)
+        added = records.read_files(
+            tables, options, protocol=protocol, inherited=inherited
+        ).to_cube()
+    source = str(tables[0].path) if len(tables) == 1 else "the records"
     return combine_named([(name, board), (source, added)], replace=replace)

@@ -253,11 +253,6 @@ KINDS = {
         "One scene makes a statistic unavailable",
         "Without scene {scenes:names}, {statistics:names} would be available.",
     ),
-    "no_comparison": Kind(
-        "unavailable",
-        "No comparison",
-        "No comparison: it needs a 'model' dimension of at most {limit:,} labels.",
-    ),
     # Planning
     "unsized_effect": Kind(
         "unavailable",

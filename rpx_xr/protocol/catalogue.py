@@ -4,7 +4,7 @@ from rpx_xr.errors import RpxError
 from rpx_xr.protocol.metric import MetricSpec
 from rpx_xr.protocol.values import fold
 
-_TOOLKIT = "rpx-benchmark 0.3.7"
+TOOLKIT = "rpx-benchmark 0.3.7"
 _PAPER = "The RPX paper (IRVLUTD/RPX)"
 
 
@@ -22,6 +22,13 @@ _ERRORS = {
     45.0: ["normal_mae"],
 }
 ERRORS = frozenset({"id_sw"}.union(*_ERRORS.values()))
+# These windows are in metres or degrees, so they hold only for RPX's own records.
+IN_PHYSICAL_UNITS = frozenset(
+    {"rmse", "chamfer_l1", "normal_mae", "opw", "tae", "tgm", "tgse"}
+    | set(_by_range("rmse", "tae", "tgm", "tgse"))
+)
+# Their worst is a choice, where any other fraction's is the least that it can be.
+MAY_BE_NEGATIVE = frozenset({"mota", "tcc", "tmc"})
 _FRACTIONS = [
     *["delta1", "delta2", "delta3", *_by_range("delta1")],
     *["fscore_5cm", "normal_acc1125", "boundary_f1", "tcc", "tmc"],
@@ -32,12 +39,12 @@ _GROUNDING = {"bbox_accuracy_at_0_5": 0, "bbox_mean_giou": -1, "bbox_center_in_g
 
 BUILT_IN = (
     *(
-        MetricSpec(name, best=0, worst=worst, source=_TOOLKIT)
+        MetricSpec(name, best=0, worst=worst, source=TOOLKIT)
         for worst, names in _ERRORS.items()
         for name in names
     ),
-    MetricSpec("id_sw", best=0, worst=100, source=_TOOLKIT, aliases=("idsw",)),
-    *(MetricSpec(name, best=1, worst=0, source=_TOOLKIT, theoretical=True) for name in _FRACTIONS),
+    MetricSpec("id_sw", best=0, worst=100, source=TOOLKIT, aliases=("idsw",)),
+    *(MetricSpec(name, best=1, worst=0, source=TOOLKIT, theoretical=True) for name in _FRACTIONS),
     *(
         MetricSpec(name, best=1, worst=worst, source=_PAPER, theoretical=True)
         for name, worst in _GROUNDING.items()

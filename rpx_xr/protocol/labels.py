@@ -3,6 +3,8 @@
 RPX_PHASES = ("clutter", "interaction", "clean")
 RPX_TIERS = ("easy", "medium", "hard")
 DEFAULT_LABELS = {"model": "custom", "task": "unspecified"}
+# The one phase of records that have no column of phases.
+ONLY_PHASE = "all"
 # The coordinates in which a cube describes itself, each with its dimension beside `task`.
 DESCRIPTIVE = {
     "phase_order": "phase",

@@ -243,7 +243,8 @@ OPTIONS = {
 
 def spelled(name: str, value: Any = None) -> str:
     """An option for a message, as both Python and the command take it."""
-    python = "..." if value is None else repr(value).replace("'", '"')
+    blank = {"pairs": "{...}", "list": "[...]"}.get(OPTIONS[name].takes, "...")
+    python = blank if value is None else repr(value).replace("'", '"')
     return f"{name}={python} / {flag_words(name, value)}"
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import xarray as xr
 
+from rpx_xr.cube.schema import DIMS as CUBE_DIMS
 from rpx_xr.errors import RpxError
 from rpx_xr.io.combine import coordinates, orders
 from rpx_xr.io.combine.coordinates import BY_SCENE
 from rpx_xr.io.combine.origins import merge_attributes, runs_of
 from rpx_xr.io.combine.parts import Axes, Part, make_parts
-from rpx_xr.io.records.layout import CUBE_DIMS
 
 
 def combine(cubes: Iterable[xr.DataArray], *, replace: bool = False) -> xr.DataArray:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rpx_xr.cube.schema import DIMS as CUBE_DIMS
+from rpx_xr.cube.tasks import check_size as check_cube_size
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.records.layout import CUBE_DIMS
-from rpx_xr.io.records.limits import check_cube_size
 from rpx_xr.protocol.labels import DEFAULT_LABELS, DESCRIPTIVE
 
 RULE_DIMS = {name: ("task", dim) if dim else ("task",) for name, dim in DESCRIPTIVE.items()}

@@ -7,22 +7,31 @@ field, so a block that it cannot vouch for goes to Python's `csv`, which reads i
 import csv
 import io
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import polars as pl
 
-from rpx_xr.errors import RpxError
-from rpx_xr.io.readers.blocks import Block, count_byte, decode, too_long
-from rpx_xr.io.readers.header import HEADER_SEARCH_LINES, find_header, without_headers
-from rpx_xr.io.records.layout import Layout
-from rpx_xr.io.records.limits import MAX_LINE_BYTES
-from rpx_xr.io.records.source import Batch, Record, Unreadable
+from rpx_xr.io.readers.header import (
+    HEADER_SEARCH_LINES,
+    blank,
+    distinct_names,
+    find_header,
+    header_positions,
+    is_number,
+    without_headers,
+)
+from rpx_xr.io.readers.layout import Layout
+from rpx_xr.io.readers.memory import read_dicts
+from rpx_xr.io.readers.table import Batch, RowFinder, Unreadable, empty_file
+from rpx_xr.io.readers.text import MAX_LINE_BYTES, Span, Text, count_byte, decode, too_long
+from rpx_xr.protocol.options import spelled
 
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 20
+_ROW_NAMES = "row name"
 
 
 class _OpenQuote(Unreadable):
@@ -30,146 +39,246 @@ class _OpenQuote(Unreadable):
 
 
 @dataclass(frozen=True)
-class _Table:
-    """`width` is each row's number of fields. Trailing separators may set it off the header's."""
+class _Dialect:
+    """`width` is each row's number of fields. Trailing separators may set it off the header's.
+
+    `positions` are the columns that matter, and `numeric` those of them that may be metrics.
+    """
 
     separator: str
-    header: list[str]
-    positions: list[int]
+    header: tuple[str, ...]
+    positions: tuple[int, ...]
+    numeric: tuple[int, ...]
     width: int
 
 
-def read_delimited(blocks: Iterator[Block], layout: Layout) -> Iterator[Batch]:
-    table, block = _split_header(next(blocks), layout)
+def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
+    blocks = text.blocks()
+    data, span = next(blocks, (b"", Span(0, 0, 1, 0)))
+    top = _TopLines(data)
+    (start, end, separator), header = find_header(top.candidates(layout), layout)
+    dialect = _dialect(top, start, end, separator, header, layout)
+    if layout.lacking(header):
+        # These are no records, but a few rows help to say what they are.
+        names = distinct_names(header)
+        rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, separator)]
+        yield from read_dicts(rows or [dict.fromkeys(names)], layout)
+        return
+    skipped = sum(map(len, top.lines(0, end)))
+    data, span = data[skipped:], Span(span.start + skipped, span.stop, end + 1, span.n_lines - end)
+    # Polars reads numbers sooner than text, until a block shows that they need more care.
+    numeric = dialect.numeric
     while True:
+        frame = _parse_regular(data, span.n_lines, dialect, numeric)
+        if frame is None and numeric:
+            numeric = ()
+            continue
+        is_regular = frame is not None
         try:
-            frame = _parse_regular(block, table)
             if frame is None:
-                frame = _parse_irregular(block, table)
+                frame = _parse_irregular(data, span, dialect, layout, at_end=text.share() >= 1)
         except _OpenQuote:
             if (more := next(blocks, None)) is None:
                 raise
-            if len(block.data) > MAX_LINE_BYTES:
-                raise too_long(block.line) from None
-            block = Block(
-                block.data + more.data, block.line, block.n_lines + more.n_lines, more.share
-            )
+            if len(data) > MAX_LINE_BYTES:
+                raise too_long(span.line) from None
+            data += more[0]
+            span = span._replace(stop=more[1].stop, n_lines=span.n_lines + more[1].n_lines)
             continue
-        record = partial(_record, block, table)
-        frame = without_headers(frame)
-        yield Batch(frame, table.header, record, block.share, table.separator == ";")
+        take = partial(_take, text, span, dialect, is_regular)
+        finder = RowFinder(take, partial(_place, text, span, dialect))
+        yield Batch(without_headers(frame), dialect.header, finder, text.share(), separator == ";")
         if (more := next(blocks, None)) is None:
             return
-        block = more
+        data, span = more
 
 
-def _split_header(block: Block, layout: Layout) -> tuple[_Table, Block]:
-    """The table that the header describes, and the rest of the block."""
-    lines = list(itertools.islice(io.BytesIO(block.data), HEADER_SEARCH_LINES))
+class _TopLines:
+    """The lines in which the header is looked for, split off as they are needed."""
 
-    def row_at(start: int, separator: str) -> tuple[int, list[str]]:
+    def __init__(self, data: bytes) -> None:
+        if not data or data.isspace():
+            raise empty_file()
+        self._rest = itertools.islice(io.BytesIO(data), HEADER_SEARCH_LINES)
+        self._lines: list[bytes] = []
+
+    def lines(self, start: int, stop: int) -> list[bytes]:
+        self._lines += itertools.islice(self._rest, max(stop - len(self._lines), 0))
+        return self._lines[start:stop]
+
+    def row(self, start: int, separator: str) -> tuple[int, list[str]]:
         """The index of the line after a row, and its fields. A quoted field may span lines."""
-        texts = (decode(line).replace("\r", "") for line in lines[start : start + _HEADER_LINES])
+        lines = self.lines(start, start + _HEADER_LINES)
+        texts = (decode(line).replace("\r", "") for line in lines)
         reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
         try:
             fields = next(reader, [])
         except csv.Error:  # A field of over 128 kB.
-            fields = [decode(lines[start])[:60]]
+            fields = [decode(lines[0])[:60]]
         return start + reader.line_num, fields
 
-    def candidates() -> Iterator[tuple[tuple[int, str], list[str]]]:
-        for start, separator in itertools.product(range(len(lines)), _SEPARATORS):
-            end, fields = row_at(start, separator)
-            if fields and not layout.wants(fields[0]):
-                # numpy's savetxt writes the header as a comment.
-                fields[0] = fields[0].removeprefix("#").lstrip()
-            yield (end, separator), fields
+    def rows(self, start: int, separator: str) -> Iterator[list[str]]:
+        while self.lines(start, start + 1):
+            start, fields = self.row(start, separator)
+            if not blank(fields):
+                yield fields
 
-    (end, separator), header = find_header(candidates(), layout)
-    try:
-        positions = layout.select(header)
-    except RpxError as error:
-        raise Unreadable(f"line {end}", str(error)) from None
-    rows = (row_at(start, separator)[1] for start in range(end, len(lines)))
-    first = next((row for row in rows if not _blank(row)), header)
-    trailing = _blank(header[len(first) :] + first[len(header) :])
-    table = _Table(separator, header, positions, len(first if trailing else header))
-    body = block.data[sum(map(len, lines[:end])) :]
-    return table, Block(body, end + 1, block.n_lines - end, block.share)
+    def candidates(self, layout: Layout) -> Iterator[tuple[tuple[int, int, str], list[str]]]:
+        start = 0
+        while self.lines(start, start + 1):
+            for separator in _SEPARATORS:
+                end, fields = self.row(start, separator)
+                if fields and not layout.wants(fields[0]):
+                    # numpy's savetxt writes the header as a comment.
+                    fields[0] = fields[0].removeprefix("#").lstrip()
+                yield (start, end, separator), fields
+            start += 1
 
 
-def _blank(fields: list[str]) -> bool:
-    return not "".join(fields).strip()
+def _dialect(
+    top: _TopLines, start: int, end: int, separator: str, header: list[str], layout: Layout
+) -> _Dialect:
+    first = next(top.rows(end, separator), header)
+    above = top.row(start - 1, separator)[1] if start else []
+    positions = header_positions(header, above, first, layout, f"line {end}")
+    numeric = [at for at in positions if layout.is_metric(header[at])]
+    trailing = blank(header[len(first) :] + first[len(header) :])
+    width = len(first if trailing else header)
+    dialect = _Dialect(separator, tuple(header), tuple(positions), tuple(numeric), width)
+    if len(first) != len(header) + 1 or not _has_row_names(top, end, dialect):
+        return dialect
+    return replace(
+        dialect,
+        header=(_ROW_NAMES, *header),
+        positions=tuple(at + 1 for at in positions),
+        numeric=tuple(at + 1 for at in numeric),
+        width=len(first),
+    )
 
 
-def _parse_regular(block: Block, table: _Table) -> pl.DataFrame | None:
+def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
+    """Whether the field that each row has over the header is its first: R's name for the row."""
+    width = len(dialect.header) + 1
+    every = list(top.rows(end, dialect.separator))
+    rows = [row for row in every if len(row) == width]
+    if 2 * len(rows) <= len(every) or len({row[0] for row in rows}) < len(rows):
+        return False
+    if blank(dialect.header[:1]):
+        return False
+    is_quoted = top.lines(end, end + 1)[0].startswith(b'"')
+    if not blank([row[-1] for row in rows]):
+        # Between commas, a decimal comma gives each row a field too many as well.
+        return is_quoted or dialect.separator != ","
+    unshifted, shifted = (
+        sum(is_number(row[at + shift]) for row in rows for at in dialect.numeric)
+        for shift in (0, 1)
+    )
+    if shifted != unshifted or not shifted:
+        return shifted > unshifted
+    if is_quoted and [row[0] for row in rows] == [str(n + 1) for n in range(len(rows))]:
+        return True
+    raise Unreadable(
+        f"line {end + 1}",
+        "each row has a field more than the header. It may be the row's name in front, as in R, "
+        "or an empty one at the end. Give that column a header.",
+    )
+
+
+@lru_cache(maxsize=64)
+def _schema(width: int, numeric: tuple[int, ...]) -> pl.Schema:
+    return pl.Schema({str(at): pl.Float64 if at in numeric else pl.String for at in range(width)})
+
+
+def _parse_regular(
+    data: bytes, n_lines: int, dialect: _Dialect, numeric: tuple[int, ...]
+) -> pl.DataFrame | None:
     """The block's columns, if each of its lines is empty or a row of the table's width."""
-    data = block.data
-    quoted = b'"' in data
-    if quoted and f'{table.separator} "'.encode() in data:
+    separator, quoted = dialect.separator, b'"' in data
+    if quoted and f'{separator} "'.encode() in data:
         return None
+    schema = _schema(dialect.width, numeric)
     try:
-        frame = pl.read_csv(
-            data,
-            has_header=False,
-            separator=table.separator,
-            schema={str(at): pl.String for at in range(table.width)},
-        )
+        frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
     except pl.exceptions.PolarsError:
         return None
-    surplus = frame.get_columns()[len(table.header) :]
-    if frame.height != block.n_lines or any(column.count() for column in surplus):
+    columns = frame.get_columns()
+    if frame.height != n_lines or any(column.count() for column in columns[len(dialect.header) :]):
         return None
-    if frame[:, -1].has_nulls():
+    if columns[-1].has_nulls():
         # A short row leaves its last field null too. No row is long, so the total tells.
-        separators = count_byte(data, table.separator.encode())
+        separators = count_byte(data, separator.encode())
         if quoted:
-            inside = pl.all().str.count_matches(table.separator, literal=True).sum()
-            separators -= sum(frame.select(inside).row(0))
-        n_empty = (pl.read_lines(data).to_series() == "").sum()
-        if separators != (frame.height - n_empty) * (table.width - 1):
-            return None
-    return pl.DataFrame({table.header[at]: frame[:, at] for at in table.positions})
+            inside = pl.col(pl.String).str.count_matches(separator, literal=True).sum()
+            separators -= sum(frame.select(inside, none=0).row(0))
+        if separators != frame.height * (dialect.width - 1):
+            n_empty = (pl.read_lines(data).to_series() == "").sum()
+            if separators != (frame.height - n_empty) * (dialect.width - 1):
+                return None
+    wanted = [columns[at].alias(dialect.header[at]) for at in dialect.positions]
+    return pl.DataFrame(wanted or None, height=frame.height)
 
 
-def _parse_irregular(block: Block, table: _Table) -> pl.DataFrame:
+def _parse_irregular(
+    data: bytes, span: Span, dialect: _Dialect, layout: Layout, *, at_end: bool
+) -> pl.DataFrame:
     rows = []
-    for line, fields in _rows(block, table):
-        if len(fields) != table.width or not _blank(fields[len(table.header) :]):
-            if not _blank(fields) and fields != table.header:
-                raise Unreadable(f"line {line}", _ragged(fields, table, block, line))
-            fields = [""] * table.width
-        rows.append([fields[at] for at in table.positions])
-    schema = {table.header[at]: pl.String for at in table.positions}
+    for line, next_line, fields in _rows(data, span, dialect):
+        if len(fields) != dialect.width or not blank(fields[len(dialect.header) :]):
+            if not blank(fields) and tuple(fields) != dialect.header:
+                is_last = at_end and next_line == span.line + span.n_lines
+                raise Unreadable(f"line {line}", _ragged(fields, dialect, is_last))
+            fields = [""] * dialect.width
+        if next_line > line + 1 and "multiline" not in layout.protocol.accept:
+            _check_swallowed(fields, dialect, line, next_line)
+        rows.append([fields[at] for at in dialect.positions])
+    schema = {dialect.header[at]: pl.String for at in dialect.positions}
     return pl.DataFrame(rows, schema=schema, orient="row")
 
 
-def _ragged(fields: list[str], table: _Table, block: Block, line: int) -> str:
-    if len(fields) >= table.width:
-        remedy = f"Put quotes around any value that holds {table.separator!r}."
-        if len(fields) == len(table.header) + 1:
+def _check_swallowed(fields: list[str], dialect: _Dialect, line: int, next_line: int) -> None:
+    """Refuse a field between two stray quotes: several of its row's lines are rows themselves."""
+    bare = (field if "\n" in field else field.replace(dialect.separator, "") for field in fields)
+    lines = (text.split(dialect.separator) for text in dialect.separator.join(bare).split("\n"))
+    whole = [row for row in lines if len(row) == dialect.width]
+    if sum(any(is_number(row[at]) for at in dialect.numeric) for row in whole) > 1:
+        at = next(at for at, field in enumerate(fields) if "\n" in field)
+        raise Unreadable(
+            f"line {line}, column {dialect.header[at]!r}",
+            f"a quote opens here and closes on line {next_line - 1}, and the lines between look "
+            f"like records, so {next_line - line - 1:,} rows would be lost in one field. Remove "
+            "or double the stray quotes. If it is one text, pass "
+            f"{spelled('accept', ['multiline'])}.",
+        )
+
+
+def _ragged(fields: list[str], dialect: _Dialect, is_last: bool) -> str:
+    if len(fields) >= dialect.width:
+        remedy = f"Put quotes around any value that holds {dialect.separator!r}."
+        if len(fields) == len(dialect.header) + 1:
             remedy += " If every row starts with its name, as in R, give that column a header."
-    elif line == block.line + block.n_lines - 1 and block.share >= 1:
+    elif is_last:
         remedy = "The file looks cut off: write it again, or remove this line."
     else:
         remedy = "Give it a field for each column, or remove it."
     count = f"{len(fields)} field{'s' * (len(fields) != 1)}"
-    expected = f"the header has {len(table.header)}"
-    if len(fields) != table.width != len(table.header):
-        expected += f" and the first row {table.width}"
+    expected = f"the header has {len(dialect.header)}"
+    if len(fields) != dialect.width != len(dialect.header):
+        expected += f" and the first row {dialect.width}"
     return f"the row is ragged: it has {count}, where {expected}. {remedy}"
 
 
-def _rows(block: Block, table: _Table) -> Generator[tuple[int, list[str]], None, None]:
-    """Each row's first line and fields."""
-    text = io.StringIO(decode(block.data), newline="\n")
-    reader = csv.reader(text, delimiter=table.separator, skipinitialspace=True, strict=True)
-    line = block.line
+def _rows(
+    data: bytes, span: Span, dialect: _Dialect
+) -> Generator[tuple[int, int, list[str]], None, None]:
+    """Each row's first line, the line after it, and its fields."""
+    text = io.StringIO(decode(data), newline="\n")
+    reader = csv.reader(text, delimiter=dialect.separator, skipinitialspace=True, strict=True)
+    line = span.line
     previous_limit = csv.field_size_limit(MAX_LINE_BYTES)
     try:
         for fields in reader:
-            yield line, fields
-            line = block.line + reader.line_num
+            yield line, span.line + reader.line_num, fields
+            line = span.line + reader.line_num
     except csv.Error as error:
         if "unexpected end of data" in str(error):
             raise _OpenQuote(
@@ -184,8 +293,21 @@ def _rows(block: Block, table: _Table) -> Generator[tuple[int, list[str]], None,
         csv.field_size_limit(previous_limit)
 
 
-def _record(block: Block, table: _Table, row: int) -> Record:
-    with closing(_rows(block, table)) as rows:
-        line, fields = next(itertools.islice(rows, row, None))
-    padded = itertools.chain(fields, itertools.repeat(""))
-    return Record(f"line {line}", dict(zip(table.header, padded, strict=False)))
+def _place(text: Text, span: Span, dialect: _Dialect, row: int) -> str:
+    with closing(_rows(text.lines(span), span, dialect)) as rows:
+        return f"line {next(itertools.islice(rows, row, None))[0]}"
+
+
+def _take(
+    text: Text, span: Span, dialect: _Dialect, is_regular: bool, rows: Sequence[int]
+) -> pl.DataFrame:
+    data = text.lines(span)
+    if is_regular:
+        lines = pl.read_lines(data).to_series().gather(rows)
+        chosen = [fields for _, _, fields in _rows("\n".join([*lines, ""]).encode(), span, dialect)]
+    else:
+        every = [fields for _, _, fields in _rows(data, span, dialect)]
+        chosen = [every[row] for row in rows]
+    names = distinct_names(dialect.header)
+    columns = itertools.zip_longest(names, *chosen, fillvalue="")
+    return pl.DataFrame([pl.Series(name, texts, pl.String) for name, *texts in columns if name])

@@ -1,32 +1,39 @@
-"""Tables that are already in memory: dicts, pandas, polars and anything with Arrow's interface."""
+"""Tables that need no parsing: dicts, pandas, polars, Arrow and Parquet."""
 
 import dataclasses
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.records.layout import Layout
-from rpx_xr.io.records.source import Batch, Record, Source, Unreadable
-from rpx_xr.io.records.spelling import excerpt
-from rpx_xr.io.records.text import to_column
+from rpx_xr.io.readers.header import distinct_names
+from rpx_xr.io.readers.layout import Layout, column_key
+from rpx_xr.io.readers.table import Batch, RowFinder, Table, Unreadable
+from rpx_xr.io.readers.values import as_strings, encodable, excerpt, to_column, to_text_column
 
 BATCH_ROWS = 250_000
+# Below this size, streaming a Parquet file costs more than reading all of it.
+_STREAMED_BYTES = 2**19
+# How many levels of unused objects are opened to see whether rows differ in their fields.
+_SPARE_DEPTH = 3
 
 
-def memory_source(records: Any) -> Source:
+def memory_table(records: Any) -> Table:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(records, pandas.DataFrame):
-        return Source("records", partial(_read_pandas, records))
+        return Table("records", partial(_read_pandas, records))
     if isinstance(records, pl.DataFrame | pl.LazyFrame):
-        return Source("records", partial(read_lazy, records.lazy()))
+        return Table("records", partial(_read_polars, records, records.lazy))
     if hasattr(records, "__arrow_c_stream__") or hasattr(records, "__arrow_c_array__"):
+        _allow_offsets()
         try:
-            return Source("records", partial(read_lazy, pl.DataFrame(records).lazy()))
+            return memory_table(pl.DataFrame(records))
         except pl.exceptions.PolarsError as error:
             raise RpxError(f"records: cannot read the Arrow table: {first_line(error)}") from None
     if isinstance(records, Mapping):
@@ -36,47 +43,114 @@ def memory_source(records: Any) -> Source:
             "records must be dicts or a pandas, polars or Arrow table, not "
             f"{excerpt(records)}. To read a file, use read."
         )
-    return Source("records", partial(read_dicts, list(map(_as_mapping, records))))
+    return Table("records", partial(read_dicts, list(map(_as_mapping, records))))
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def row_place(row: int) -> str:
+def _allow_offsets() -> None:
+    """Polars has only this switch for a time zone such as +05:30, even in an unused column."""
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+
+
+def _finder(start: int, take: Callable[[list[int]], pl.DataFrame]) -> RowFinder:
     """Rows count from 1, as lines do; the position is what indexes a table."""
-    return f"row {row + 1} (position {row})"
+    return RowFinder(
+        lambda rows: take([start + row for row in rows]),
+        lambda row: f"row {start + row + 1} (position {start + row})",
+    )
 
 
-def read_lazy(table: pl.LazyFrame, layout: Layout) -> Iterator[Batch]:
-    def record(start: int, row: int) -> Record:
-        fields = table.slice(start + row, 1).collect().row(0, named=True)
-        return Record(row_place(start + row), fields)
+def _is_shallow(name: str) -> bool:
+    return name.count(".") < _SPARE_DEPTH
 
-    header = table.collect_schema().names()
-    layout.check_header(header)
-    wanted = table.select(pl.nth(layout.select(header)))
-    total, start = table.select(pl.len()).collect().item(), 0
-    for frame in wanted.collect_batches(chunk_size=BATCH_ROWS):
-        yield Batch(frame, header, partial(record, start), (start + frame.height) / max(total, 1))
+
+def read_parquet(file: Path, size: int, layout: Layout) -> Iterator[Batch]:
+    _allow_offsets()
+    scan = partial(pl.scan_parquet, file.absolute(), glob=False, hive_partitioning=False)
+    try:
+        yield from _read_polars(
+            scan().collect() if size < _STREAMED_BYTES else scan(), scan, layout
+        )
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise RpxError(
+            f"cannot read it as Parquet ({first_line(error)}). It may be cut off: write it again."
+        ) from None
+
+
+def _read_polars(
+    table: pl.DataFrame | pl.LazyFrame, again: Callable[[], pl.LazyFrame], layout: Layout
+) -> Iterator[Batch]:
+    def take(rows: list[int]) -> pl.DataFrame:
+        span = again().slice(rows[0], rows[-1] - rows[0] + 1).with_row_index("\0", rows[0])
+        chosen = span.filter(pl.nth(0).is_in(rows)).drop("\0").collect(engine="streaming")
+        return pl.DataFrame(list(map(as_strings, unnested(chosen.get_columns(), _is_shallow))))
+
+    frames: Iterable[pl.DataFrame]
+    if isinstance(table, pl.DataFrame):
+        names, total = table.columns, table.height
+        frames = table.iter_slices(BATCH_ROWS) if total > BATCH_ROWS else [table]
+    else:
+        names, total = table.collect_schema().names(), table.select(pl.len()).collect().item()
+        needed = [at for at, name in enumerate(names) if layout.wants(name) or layout.opens(name)]
+        frames = table.select(pl.nth(needed or [0])).collect_batches(chunk_size=BATCH_ROWS)
+    start = 0
+    for frame in frames:
+        columns = unnested(frame.get_columns(), layout.opens)
+        header = tuple(dict.fromkeys([*names, *(column.name for column in columns)]))
+        layout.select(header)
+        wanted = [column for column in columns if layout.wants(column.name)]
+        share = (start + frame.height) / max(total, 1)
+        yield Batch(
+            pl.DataFrame(wanted or None, height=frame.height), header, _finder(start, take), share
+        )
         start += frame.height
 
 
+def unnested(columns: list[pl.Series], opens: Callable[[str], bool]) -> list[pl.Series]:
+    """The columns, and those in structs as `outer.inner`. A column of that very name wins."""
+    inner = [
+        field.alias(f"{column.name}.{field.name}")
+        for column in columns
+        if opens(column.name) and column.dtype == pl.Struct
+        for field in column.struct.unnest()
+    ]
+    if not inner:
+        return columns
+    outer = {c.name: c for c in columns if c.dtype != pl.Struct or not opens(c.name)}
+    return [*outer.values(), *(c for c in unnested(inner, opens) if c.name not in outer)]
+
+
+def flattened(row: Mapping[Any, Any], opens: Callable[[str], bool]) -> dict[str, Any]:
+    """A record with the fields of its objects as `outer.inner`. A key of that very name wins."""
+    flat = {}
+    for name, value in row.items():
+        if isinstance(value, dict) and opens(str(name)):
+            inner = flattened({f"{name}.{key}": entry for key, entry in value.items()}, opens)
+            flat |= {key: entry for key, entry in inner.items() if key not in row}
+        else:
+            flat[str(name)] = value
+    return flat
+
+
 def read_dicts(
-    rows: Sequence[Any], layout: Layout, shared: Mapping[str, Any] | None = None
+    rows: Sequence[Any], layout: Layout, again: Callable[[], Sequence[Any]] | None = None
 ) -> Iterator[Batch]:
-    """Rows with any keys. `shared` holds the values of rows that lack a key."""
-
-    def record(start: int, row: int) -> Record:
-        return Record(row_place(start + row), {**(shared or {}), **rows[start + row]})
-
+    """Rows with any keys. `again` gives them once more, where they are too many to keep."""
+    take = partial(_take_dicts, again or (lambda: rows))
     for row, entry in enumerate(rows):
         if not isinstance(entry, dict | Mapping):
-            raise not_a_record(row_place(row), entry)
+            raise not_a_record(_finder(0, take).place(row), entry)
     for start in range(0, len(rows), BATCH_ROWS):
         chunk = rows[start : start + BATCH_ROWS]
         share = (start + len(chunk)) / len(rows)
-        yield Batch(dicts_to_frame(chunk, layout, shared), chunk[0], partial(record, start), share)
+        yield Batch(*dicts_to_frame(chunk, layout), _finder(start, take), share)
+
+
+def _take_dicts(again: Callable[[], Sequence[Any]], rows: list[int]) -> pl.DataFrame:
+    return dicts_as_text(list(map(again().__getitem__, rows)))
 
 
 def not_a_record(place: str, entry: object) -> Unreadable:
@@ -86,22 +160,28 @@ def not_a_record(place: str, entry: object) -> Unreadable:
 
 
 def dicts_to_frame(
-    rows: Sequence[Mapping[Any, Any]], layout: Layout, shared: Mapping[str, Any] | None = None
-) -> pl.DataFrame:
-    shapes = dict.fromkeys(map(tuple, rows))
-    names = dict.fromkeys(name for shape in shapes for name in shape)
-    own = {key for keys in layout.roles(names).values() for key in keys}
-    defaults = {
-        name: value
-        for name, value in (shared or {}).items()
-        if name in names or not own.intersection(layout.defaults.get(name, ()))
-    }
+    rows: Sequence[Mapping[Any, Any]], layout: Layout
+) -> tuple[pl.DataFrame, tuple[str, ...]]:
+    """The columns that matter, and the names of all."""
+    if layout.openings:
+        rows = [flattened(row, layout.opens) for row in rows]
+    names = {name: encodable(str(name)) for name in _keys(rows)}
     columns = [
-        to_column(str(name), [row.get(name, defaults.get(name)) for row in rows])
-        for name in names | defaults
-        if layout.wants(name)
+        to_column(text, [row.get(name) for row in rows])
+        for name, text in names.items()
+        if layout.wants(text)
     ]
+    return pl.DataFrame(columns or None, height=len(rows)), tuple(names.values())
+
+
+def dicts_as_text(rows: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
+    flat = [flattened(row, _is_shallow) for row in rows]
+    columns = [to_text_column(name, (row.get(name) for row in flat)) for name in _keys(flat)]
     return pl.DataFrame(columns or None, height=len(rows))
+
+
+def _keys(rows: Sequence[Mapping[Any, Any]]) -> Iterable[Any]:
+    return dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape)
 
 
 def _as_mapping(row: Any) -> Any:
@@ -130,28 +210,38 @@ def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterable[Any]:
 
 def _read_pandas(table: Any, layout: Layout) -> Iterator[Batch]:
     """Column by column, since polars' own conversion needs pyarrow and one type in a column."""
-    import numpy as np
-
-    present = set(map(layout.key, table.columns))
-    levels = [name for name in table.index.names if name and layout.key(name) not in present]
-    if any(map(layout.wants, levels)):
+    if table.columns.nlevels > 1:
+        raise RpxError(
+            "the header has several rows. Give each column one name, as with "
+            'table.columns = table.columns.map("_".join).'
+        )
+    present = {column_key(str(name)) for name in table.columns}
+    if levels := [n for n in table.index.names if n and column_key(str(n)) not in present]:
         table = table.reset_index(level=levels)
+    names = list(map(str, table.columns))
 
-    def record(start: int, row: int) -> Record:
-        fields = table.iloc[[start + row]].astype(object).iloc[0]
-        return Record(row_place(start + row), dict(fields.items()))
+    def take(rows: list[int]) -> pl.DataFrame:
+        chosen = table.iloc[rows].astype(object).set_axis(distinct_names(names), axis=1)
+        return dicts_as_text(chosen.to_dict("records"))
 
-    header = list(table.columns)
-    layout.check_header(header)
-    positions = layout.select(header)
+    positions = layout.select(names)
     for start in range(0, len(table), BATCH_ROWS):
-        columns = []
-        for at in positions:
-            column = table.iloc[start : start + BATCH_ROWS, at]
-            if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-                native = column.dtype.newbyteorder("=") if column.dtype.itemsize <= 8 else float
-                columns.append(pl.Series(str(header[at]), column.to_numpy(dtype=native)))
-            else:
-                columns.append(to_column(str(header[at]), column.tolist()))
-        share = min(start + BATCH_ROWS, len(table)) / len(table)
-        yield Batch(pl.DataFrame(columns), header, partial(record, start), share)
+        rows = table.iloc[start : start + BATCH_ROWS]
+        columns = {names[at]: _from_pandas(rows.iloc[:, at]) for at in positions}
+        for at, name in enumerate(names):
+            if layout.opens(name):
+                nested, _ = dicts_to_frame([{name: entry} for entry in rows.iloc[:, at]], layout)
+                columns = nested.to_dict() | columns
+        header = (*names, *(name for name in columns if name not in names))
+        frame = pl.DataFrame(columns or None, height=len(rows))
+        yield Batch(frame, header, _finder(start, take), (start + len(rows)) / len(table))
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufb":
+        native = column.dtype.newbyteorder("=") if column.dtype.itemsize <= 8 else float
+        return pl.Series(column.to_numpy(dtype=native))
+    if column.dtype == object:
+        return to_column("", column.tolist())
+    codes, distinct = column.factorize()
+    return to_column("", [*distinct.tolist(), None]).gather(codes % (len(distinct) + 1))

@@ -1,5 +1,6 @@
 """Excel workbooks. Needs the `xlsx` extra."""
 
+import io
 import re
 import zipfile
 import zlib
@@ -10,21 +11,27 @@ from typing import Any
 import polars as pl
 
 from rpx_xr.errors import RpxError, import_extra, listing
-from rpx_xr.io.readers.header import HEADER_SEARCH_LINES, find_header, without_headers
+from rpx_xr.io.readers.header import (
+    HEADER_SEARCH_LINES,
+    blank,
+    distinct_names,
+    find_header,
+    header_positions,
+    without_headers,
+)
+from rpx_xr.io.readers.layout import Layout
 from rpx_xr.io.readers.memory import first_line
-from rpx_xr.io.records.layout import Layout
-from rpx_xr.io.records.limits import MAX_SHEET_CELLS
-from rpx_xr.io.records.source import Batch, Record
-from rpx_xr.io.records.text import MIDNIGHT, as_strings
+from rpx_xr.io.readers.table import Batch, RowFinder
+from rpx_xr.io.readers.values import MIDNIGHT
 
+MAX_SHEET_CELLS = 50_000_000
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 
 
 def read_workbook(file: Path, layout: Layout) -> Iterator[Batch]:
     fastexcel = import_extra("fastexcel", "xlsx", "Reading a workbook")
     try:
-        _check_size(file)
-        book = fastexcel.read_excel(file.read_bytes())
+        book = fastexcel.read_excel(_with_errors_as_text(file))
         sheets = {name: _cells(book, name, "string") for name in book.sheet_names}
         name = _sheet_of_records(sheets, layout)
         texts, numbers = sheets[name], _cells(book, name, "float")
@@ -33,39 +40,49 @@ def read_workbook(file: Path, layout: Layout) -> Iterator[Batch]:
             f"cannot read it as a workbook ({first_line(error)}). It may be cut off, encrypted or "
             "another kind of file: save it again as xlsx."
         ) from None
-    at, header = find_header(_top_rows(texts), layout)
-    columns = {header[k]: _exact(texts[:, k], numbers[:, k]) for k in layout.select(header)}
+    top = _top_rows(texts)
+    at, header = find_header(enumerate(top), layout)
+    below = next((row for row in top[at + 1 :] if not blank(row)), [])
+    above = top[at - 1] if at else []
+    positions = header_positions(header, above, below, layout, f"sheet {name!r}, row {at + 1}")
+    columns = {header[k]: _exact(texts[:, k], numbers[:, k]) for k in positions}
+    body = pl.DataFrame(dict(zip(distinct_names(header), texts.slice(at + 1), strict=True)))
+    finder = RowFinder(body.__getitem__, lambda row: f"sheet {name!r}, row {at + 2 + row}")
+    frame = pl.DataFrame(columns or None, height=texts.height).slice(at + 1)
+    yield Batch(without_headers(frame), tuple(header), finder)
 
-    def record(row: int) -> Record:
-        fields = dict(zip(header, texts.row(at + 1 + row), strict=True))
-        return Record(f"sheet {name!r}, row {at + 2 + row}", fields)
 
-    yield Batch(without_headers(pl.DataFrame(columns).slice(at + 1)), header, record)
-
-
-def _check_size(file: Path) -> None:
-    """A sheet is held as a full rectangle, so one stray cell far away would take all memory."""
-    with zipfile.ZipFile(file) as archive:
+def _with_errors_as_text(file: Path) -> bytes:
+    """The parser takes #DIV/0! for an empty cell, and gives up at an error as new as #SPILL!."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(file) as archive, zipfile.ZipFile(copy, "w") as stored:
         for name in archive.namelist():
             with archive.open(name) as member:
-                last = _LAST_CELL.search(member.read(4096))
-            if last:
-                width = sum((letter - 64) * 26**k for k, letter in enumerate(reversed(last[1])))
-                if width * int(last[2]) > MAX_SHEET_CELLS:
-                    raise RpxError(
-                        f"a sheet reaches to the cell {(last[1] + last[2]).decode()}, above the "
-                        f"limit of {MAX_SHEET_CELLS:,} cells. Delete any stray cells, or save it "
-                        "as CSV."
-                    )
+                start = member.read(4096)
+                _check_size(start)
+                content = start + member.read()
+            is_sheet = "worksheets/" in name
+            stored.writestr(name, content.replace(b' t="e"', b' t="str"') if is_sheet else content)
+    return copy.getvalue()
+
+
+def _check_size(start: bytes) -> None:
+    """A sheet is held as a full rectangle, so one stray cell far away would take all memory."""
+    if last := _LAST_CELL.search(start):
+        width = sum((letter - 64) * 26**k for k, letter in enumerate(reversed(last[1])))
+        if width * int(last[2]) > MAX_SHEET_CELLS:
+            raise RpxError(
+                f"a sheet reaches to the cell {(last[1] + last[2]).decode()}, above the limit of "
+                f"{MAX_SHEET_CELLS:,} cells. Delete any stray cells, or save it as CSV."
+            )
 
 
 def _cells(book: Any, name: str, dtype: str) -> pl.DataFrame:
     return pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype))
 
 
-def _top_rows(cells: pl.DataFrame) -> Iterator[tuple[int, list[str]]]:
-    for at, row in enumerate(cells.head(HEADER_SEARCH_LINES).iter_rows()):
-        yield at, [text or "" for text in row]
+def _top_rows(cells: pl.DataFrame) -> list[list[str]]:
+    return [[text or "" for text in row] for row in cells.head(HEADER_SEARCH_LINES).iter_rows()]
 
 
 def _sheet_of_records(sheets: dict[str, pl.DataFrame], layout: Layout) -> str:
@@ -73,7 +90,7 @@ def _sheet_of_records(sheets: dict[str, pl.DataFrame], layout: Layout) -> str:
     names = [
         name
         for name, cells in sheets.items()
-        if not all(layout.lacking(fields) for _, fields in _top_rows(cells))
+        if any(any(map(layout.wants, row)) and not layout.lacking(row) for row in _top_rows(cells))
     ]
     if len(names) > 1:
         raise RpxError(
@@ -86,5 +103,5 @@ def _sheet_of_records(sheets: dict[str, pl.DataFrame], layout: Layout) -> str:
 def _exact(text: pl.Series, number: pl.Series) -> pl.Series:
     """A column as text. The parser's text has nine decimals, and its numbers lose 007 and TRUE."""
     rounded = text.cast(pl.Float64, strict=False) != number
-    exact = pl.when(rounded).then(as_strings(number)).otherwise(text.str.strip_suffix(MIDNIGHT))
+    exact = pl.when(rounded).then(number.cast(pl.String)).otherwise(text.str.strip_suffix(MIDNIGHT))
     return pl.select(exact).to_series()

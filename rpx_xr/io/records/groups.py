@@ -1,163 +1,387 @@
-"""The groups of all sources as arrays, with the way back from a group to its rows."""
+"""The one pass over the rows: each batch shrinks to its groups of like rows, known by two codes.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+A row's *item* is its task, scene, tier and cluster. Its *context* is the rest: its table, model,
+task and phase, and the state of each metric. There are few contexts, and they are enough to settle
+afterwards which phases, metrics and rows count.
+"""
+
+import bisect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.records.grouping import LABELS
-from rpx_xr.io.records.layout import Layout
-from rpx_xr.io.records.limits import MAX_LABEL_LENGTH
-from rpx_xr.io.records.numbers import ABSENT, EMPTY, NumberReader
-from rpx_xr.io.records.source import Record, Source
-from rpx_xr.io.records.text import as_label
-from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.protocol.protocol import ROLES
-from rpx_xr.protocol.values import fold, within
+from rpx_xr.io.readers.layout import ABLATION, VIEW, Layout, column_key
+from rpx_xr.io.readers.table import Batch, RowFinder, Table
+from rpx_xr.io.readers.values import as_label, as_strings, label_identity
+from rpx_xr.io.records.numbers import ABSENT, FINITE, DecimalMark, read_metric
+from rpx_xr.io.records.reshape import Columns, LabelledRows, Reshaper, Rows
 
-Index = NDArray[np.intp]
-
-
-class Labels(NamedTuple):
-    """A column of labels: the different ones in sorted order, and each group's index in them."""
-
-    names: list[str]
-    codes: Index
-
-    def of(self, group: int) -> str:
-        return self.names[self.codes[group]]
+CONTEXT_ROLES = ("model", "task", "phase", ABLATION, VIEW)
+ITEM_ROLES = ("task", "scene", "tier", "cluster")
+# Small tables are joined up to this many rows, since each step has a cost that does not shrink.
+_JOINED_ROWS = 100_000
 
 
-class Totals(NamedTuple):
-    """A metric's column, with an entry for each group. The numbers hold where it is FINITE."""
+class Summary(NamedTuple):
+    """A metric in each group. NaN unless its state is FINITE."""
 
-    state: NDArray[np.uint8]
-    sum: NDArray[np.float64]
-    min: NDArray[np.float64]
-    max: NDArray[np.float64]
-
-    def take(self, which: NDArray[Any]) -> "Totals":
-        return Totals._make(array[which] for array in self)
+    total: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Groups of like rows, in the order of the sources and of their first rows."""
+    """The groups of one batch. Their rows are `first_row + order`, one group after another."""
 
-    sources: Sequence[Source]
+    context: np.ndarray
+    item: np.ndarray
+    count: np.ndarray
+    metrics: dict[str, Summary]
+    constants: Mapping[str, str]
+    first_row: int
+    order: np.ndarray | None
+
+    def rows(self, which: np.ndarray) -> np.ndarray:
+        """The numbers of the rows of the groups in a mask."""
+        places = np.flatnonzero(np.repeat(which, self.count))
+        return self.first_row + (places if self.order is None else self.order[places].astype(int))
+
+
+class Labels(NamedTuple):
+    """The different labels in sorted order, and the index in them of each context or item.
+
+    Where the table has no column for them, `is_given` is False and the label "".
+    """
+
+    names: list[str]
+    codes: np.ndarray
+    is_given: np.ndarray
+
+    def of(self, index: int) -> str:
+        return self.names[self.codes[index]]
+
+
+class Record(NamedTuple):
+    """One row for a message: its table and place, as "a.csv, line 12", and all its columns."""
+
+    place: str
+    fields: dict[str, str | None]
+
+
+class Combinations:
+    """Numbers each combination of some columns' values as it first appears."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._known: dict[tuple[str, ...], pl.DataFrame] = {}
+
+    def encode(self, columns: Columns) -> np.ndarray:
+        frame = pl.DataFrame(columns)
+        height, starts = frame.height, None
+        # Files are mostly in order, and comparing neighbours is much cheaper than hashing them.
+        changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+        if pl.Object not in frame.dtypes:
+            starts = np.flatnonzero(np.r_[True, frame.select(changes).to_series().to_numpy()[1:]])
+            frame = frame[starts] if len(starts) < height else frame
+        frame = pl.DataFrame([as_strings(column).fill_null("") for column in frame])
+
+        names = tuple(columns)
+        known = self._known.get(names, frame.clear().with_row_index("code"))
+        codes = frame.join(known, names, "left", maintain_order="left")["code"]
+        if codes.has_nulls():
+            unknown = frame.filter(codes.is_null())
+            new = unknown.unique(maintain_order=True).with_row_index("code", self.size)
+            self._known[names], self.size = pl.concat([known, new]), self.size + new.height
+            fresh = unknown.join(new, names, "left", maintain_order="left")["code"]
+            codes = codes.scatter(codes.is_null().arg_true(), fresh)
+        numbers = codes.to_numpy().astype(np.min_scalar_type(self.size))
+        return numbers if starts is None else np.repeat(numbers, np.diff(starts, append=height))
+
+    def table(self) -> pl.DataFrame:
+        return pl.concat(self._known.values(), how="diagonal").sort("code")
+
+
+@dataclass
+class GroupedRows:
+    """The groups of all tables, and the way back to their rows.
+
+    `table`, `pattern` and `n_rows` run along the contexts. A pattern is the state of each metric
+    that the rows have, and whether they are of a long table.
+    """
+
     layout: Layout
-    source: Index
-    row: Index
-    count: Index
-    labels: dict[str, Labels]
-    columns: dict[str, Totals]
+    tables: list[Table] = field(default_factory=list)
+    headers: list[dict[str, None]] = field(default_factory=list)
+    batches: list[Groups] = field(default_factory=list)
+    n_excluded: list[int] = field(default_factory=list)
+    contexts: dict[str, Labels] = field(default_factory=dict)
+    items: dict[str, Labels] = field(default_factory=dict)
+    table: np.ndarray = field(init=False)
+    pattern: np.ndarray = field(init=False)
+    n_rows: np.ndarray = field(init=False)
+    patterns: dict[tuple[bool, tuple[tuple[str, int], ...]], int] = field(default_factory=dict)
+    first_rows: list[int] = field(default_factory=list)
+    finders: list[tuple[int, RowFinder]] = field(default_factory=list)
 
-    def record(self, group: int) -> Record:
-        """The first row of a group."""
-        return self.sources[self.source[group]].record(self.layout, int(self.row[group]))
+    def states(self, metric: str) -> np.ndarray:
+        """A metric's state in each pattern."""
+        return np.array([dict(own).get(metric, ABSENT) for _, own in self.patterns], np.uint8)
 
-    def record_with(self, group: int, key: str, value: float) -> Record:
-        """The row of a group where the column `key` has this value."""
-        source, numbers = self.sources[self.source[group]], NumberReader()
-        for start, batch in source.batches(self.layout):
-            frame = batch.frame
-            named = [(self.layout.key(column.name), column) for column in frame.iter_columns()]
-            metrics = [column for name, column in named if name in self.layout.metrics]
-            numbers.learn_mark(metrics, comma_is_decimal=batch.comma_is_decimal)
-            hit = np.zeros(frame.height, dtype=bool)
-            for name, column in named:
-                if name == key:
-                    hit |= numbers.read(column)[0].to_numpy() == value
-            hit[: max(self.row[group] - start, 0)] = False
-            roles = self.layout.roles(frame.columns)
-            for role in ("model", "task", "scene"):
-                own = [column for name, column in named if name in roles[role]]
-                if len(own) == 1 and hit.any():
-                    labels = as_label(own[0]).fill_null("")
-                    hit &= labels.is_in(["", self.labels[role].of(group)]).to_numpy()
-            if hit.any():
-                place, fields = batch.record(int(hit.argmax()))
-                return Record(f"{source.name}, {place}", fields)
-        return self.record(group)
+    def find(self, test: Callable[[Groups], np.ndarray]) -> tuple[Groups, np.ndarray] | None:
+        """The first group that passes a test: its batch, and a mask of it alone."""
+        for groups in self.batches:
+            if (passes := test(groups)).any():
+                return groups, np.arange(len(passes)) == passes.argmax()
+        return None
 
-    def run_name(self, group: int) -> str:
-        return f"model {self.labels['model'].of(group)!r}, task {self.labels['task'].of(group)!r}"
+    def first(self, *, context: int | None = None, item: int | None = None) -> Record:
+        """The first row of a context, or of an item."""
+        found = self.find(lambda g: g.item == item if context is None else g.context == context)
+        assert found is not None
+        return self.record(found[0].rows(found[1])[0])
 
+    def record(self, row: int) -> Record:
+        ((table, _, fields),) = self.fetch(np.array([row]))
+        own = fields.row(0, named=True) if fields.width else {}
+        return Record(self.place(row), {**own, **self.tables[table].fields})
 
-def collect_groups(
-    sources: Sequence[Source], layout: Layout, parts: Sequence[pl.DataFrame]
-) -> Groups:
-    """Join each source's groups, leaving out the empty rows."""
-    frame = pl.concat(
-        [part.with_columns(source=pl.lit(index)) for index, part in enumerate(parts)],
-        how="diagonal",
-    )
-    keys = [name.removeprefix("sum:") for name in frame.columns if name.startswith("sum:")]
-    blank = [pl.col(role) == "" for role in LABELS]
-    blank += [pl.col(f"state:{key}").fill_null(EMPTY) == EMPTY for key in keys]
-    frame = frame.filter(~pl.all_horizontal(blank)).sort("source", "row")
-    columns = {
-        key: Totals(
-            frame[f"state:{key}"].fill_null(ABSENT).to_numpy(),
-            *(frame[f"{total}:{key}"].to_numpy() for total in ("sum", "min", "max")),
-        )
-        for key in keys
-    }
-    source, row, count = (
-        frame[name].to_numpy().astype(np.intp) for name in ("source", "row", "count")
-    )
-    labels = {role: _encode(frame[role], DEFAULT_LABELS.get(role, "")) for role in LABELS}
-    groups = Groups(sources, layout, source, row, count, labels, columns)
-    for role in ROLES:
-        _check_labels(groups, role, frame[role])
-    _check_no_header(groups)
-    return groups
+    def place(self, row: int) -> str:
+        at = bisect.bisect(self.first_rows, row) - 1
+        table, finder = self.finders[at]
+        return f"{self.tables[table].name}, {finder.place(int(row) - self.first_rows[at])}"
+
+    def fetch(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, pl.DataFrame]]:
+        """Read sorted rows again: for each batch its table, those rows, and all their columns."""
+        batch = np.searchsorted(self.first_rows, rows, side="right") - 1
+        for at in np.unique(batch).tolist():
+            (table, finder), own = self.finders[at], rows[batch == at]
+            with self.tables[table].named():
+                try:
+                    yield table, own, finder.take((own - self.first_rows[at]).tolist())
+                except (pl.exceptions.PolarsError, LookupError, ValueError):
+                    raise RpxError("it changed while it was being read. Try again.") from None
+
+    @property
+    def runs(self) -> np.ndarray:
+        """A code for the model and task of each context."""
+        model, task = self.contexts["model"], self.contexts["task"]
+        return model.codes * len(task.names) + task.codes
+
+    def run_name(self, context: int) -> str:
+        model, task = (self.contexts[role].of(context) for role in ("model", "task"))
+        return f"model {model!r}, task {task!r}"
 
 
-def _check_labels(groups: Groups, role: str, labels: pl.Series) -> None:
-    lengths = labels.str.len_chars().to_numpy()
-    if (lengths > MAX_LABEL_LENGTH).any():
-        raise RpxError(
-            f"{groups.record(int(lengths.argmax())).place}: the {role} has {lengths.max():,} "
-            f"characters, above the limit of {MAX_LABEL_LENGTH:,} for a label. Shorten it."
-        )
-    empty = lengths == 0
-    if role in DEFAULT_LABELS:
-        # Among named rows, one without a name is a merged cell or a gap, not a run of its own.
-        empty &= np.isin(groups.source, groups.source[~empty])
-    if role in ("scene", "phase", *DEFAULT_LABELS) and empty.any():
-        record = groups.record(int(empty.argmax()))
-        with within(record.place):
-            groups.layout.check_header(list(record.fields))
-        column = [*groups.layout.roles(record.fields)[role], role][0]
-        raise RpxError(
-            f"{record.place}, column {column!r}: the {role} is empty. Give every row its {role}, "
-            "also under merged cells; remove rows of totals or notes."
-        )
+class _Waiting(NamedTuple):
+    """A batch that has been read. Those of one `kind` can be joined."""
+
+    table: int
+    frame: pl.DataFrame
+    kind: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...], tuple[pl.DataType, ...]]
 
 
-def _check_no_header(groups: Groups) -> None:
-    """The readers drop a header that is repeated exactly, so one that is left has changed."""
-    phases = groups.labels["phase"]
-    for code, name in enumerate(phases.names):
-        if fold(name) == groups.layout.named.get("phase", "phase"):
-            raise RpxError(
-                f"{groups.record(int((phases.codes == code).argmax())).place}: this is a second "
-                "header, with other columns than the first. Give each table as its own file."
+class Grouper:
+    """Takes the batches of one table after another."""
+
+    def __init__(self, layout: Layout, reshaper: Reshaper) -> None:
+        self.grouped = GroupedRows(layout)
+        self._reshaper = reshaper
+        self._contexts, self._items = Combinations(), Combinations()
+        self._waiting: list[_Waiting] = []
+        self._n_read = self._n_grouped = 0
+        self._mark = DecimalMark()
+        self._comma_tables: list[int] = []
+
+    @property
+    def n_contexts(self) -> int:
+        return self._contexts.size
+
+    def add(self, table: Table, batch: Batch) -> None:
+        grouped = self.grouped
+        if not grouped.tables or grouped.tables[-1] is not table:
+            grouped.tables.append(table)
+            grouped.headers.append({})
+            grouped.n_excluded.append(0)
+            self._mark = DecimalMark()
+        number, frame = len(grouped.tables) - 1, self._mark.with_points(batch, grouped.layout)
+        if self._mark.mark == ",":
+            self._comma_tables.append(number)
+        grouped.headers[-1] |= dict.fromkeys(batch.header)
+        kind = (batch.header, tuple(table.fields), tuple(frame.columns), tuple(frame.dtypes))
+        if self._waiting and self._waiting[0].kind != kind:
+            self.flush()
+        grouped.first_rows.append(self._n_read)
+        grouped.finders.append((number, batch.finder))
+        self._waiting.append(_Waiting(number, frame, kind))
+        self._n_read += frame.height
+        if self._n_read - self._n_grouped >= _JOINED_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, first_row, grouped = self._waiting, self._n_grouped, self.grouped
+        self._waiting, self._n_grouped = [], self._n_read
+        if not waiting or not waiting[0].frame.width or first_row == self._n_read:
+            return
+
+        def place(position: int) -> str:
+            return grouped.place(first_row + position)
+
+        def exclude(positions: np.ndarray) -> None:
+            for number, count in zip(*np.unique(table[positions], return_counts=True), strict=True):
+                grouped.n_excluded[number] += int(count)
+
+        frame = pl.concat([each.frame for each in waiting], rechunk=len(waiting) > 1)
+        which = np.repeat(np.arange(len(waiting)), [each.frame.height for each in waiting])
+        table = np.array([each.table for each in waiting])[which]
+        header, fields = waiting[0].kind[:2]
+        rows = _without_blanks(Rows(np.arange(frame.height), _by_key(frame, place)))
+        if not len(rows.positions):
+            return
+        for name in fields:
+            texts = pl.Series([grouped.tables[each.table].fields[name] for each in waiting])
+            rows.columns[column_key(name)] = texts.gather(which[rows.positions])
+        layout = grouped.layout.beside(frozenset(fields))
+        for labelled in self._reshaper.apply(rows, header, layout, place, exclude):
+            grouped.batches.append(self._group(labelled, table[labelled.positions], first_row))
+
+    def _group(self, rows: LabelledRows, table: np.ndarray, first_row: int) -> Groups:
+        na, patterns = self.grouped.layout.protocol.na, self.grouped.patterns
+        numbers = {key: read_metric(columns, na, table) for key, columns in rows.values.items()}
+        varying = {key: states for key, (_, states) in numbers.items() if states is not None}
+        combinations = Combinations()
+        local = np.zeros(len(table), dtype=int)
+        if varying:
+            local = combinations.encode({key: pl.Series(each) for key, each in _numbered(varying)})
+        known = []
+        for row in np.unique(local, return_index=True)[1] if varying else [0]:
+            states = tuple((k, int(varying[k][row]) if k in varying else FINITE) for k in numbers)
+            known.append(patterns.setdefault((rows.is_long, states), len(patterns)))
+
+        rest = {"rest": pl.Series(table * 2**32 + np.array(known)[local])}
+        context = self._contexts.encode(_among(rows.labels, CONTEXT_ROLES) | rest)
+        unlabelled = {"scene": pl.repeat("", len(table), eager=True)}
+        item = self._items.encode(_among(unlabelled | rows.labels, ITEM_ROLES))
+        order, starts = _like_rows(context.astype(np.int64) * self._items.size + item)
+
+        def arranged(array: np.ndarray) -> np.ndarray:
+            return array if order is None else array[order]
+
+        positions = arranged(rows.positions).astype(np.uint32)
+        is_in_order = order is None and positions[-1] == len(positions) - 1
+        if starts is None:
+            count = np.broadcast_to(np.uint32(1), len(table))
+            metrics = {key: Summary(values, values, values) for key, (values, _) in numbers.items()}
+        else:
+            count = np.diff(starts, append=len(table)).astype(np.uint32)
+            metrics = {k: _summary(arranged(v), starts) for k, (v, _) in numbers.items()}
+            context, item = arranged(context)[starts], arranged(item)[starts]
+        kept_order = None if is_in_order else positions
+        return Groups(context, item, count, metrics, rows.constants, first_row, kept_order)
+
+    def phase_counts(self) -> int:
+        """The most labels of phases that a task has so far."""
+        table = self._contexts.table()
+        by = ["task"] if "task" in table.columns else [pl.lit(0)]
+        return (
+            table.group_by(by).agg(pl.n_unique("phase"))["phase"].max() if "phase" in table else 1
+        )  # type: ignore[return-value]
+
+    def finish(self) -> GroupedRows:
+        self.flush()
+        grouped = self.grouped
+        if not grouped.batches:
+            grouped.table = grouped.pattern = grouped.n_rows = np.zeros(0, dtype=int)
+            return grouped
+        contexts, items = self._contexts.table(), self._items.table()
+        grouped.table, grouped.pattern = np.divmod(contexts["rest"].cast(int).to_numpy(), 2**32)
+        if self._comma_tables and "phase" in contexts.columns:
+            has_commas = pl.Series(np.isin(grouped.table, self._comma_tables))
+            pointed = pl.col("phase").str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2")
+            contexts = contexts.with_columns(
+                phase=pl.when(has_commas).then(pointed).otherwise("phase")
             )
+        grouped.contexts = {role: _labels(contexts, role) for role in CONTEXT_ROLES}
+        grouped.items = {role: _labels(items, role) for role in ITEM_ROLES}
+        grouped.n_rows = np.zeros(contexts.height, dtype=np.int64)
+        for groups in grouped.batches:
+            np.add.at(grouped.n_rows, groups.context, groups.count.astype(np.int64))
+        return grouped
 
 
-def _encode(column: pl.Series, unnamed: str) -> Labels:
+def _numbered(arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    return ((str(at), array) for at, array in enumerate(arrays.values()))
+
+
+def _among(labels: Columns, roles: Sequence[str]) -> Columns:
+    return {role: labels[role] for role in roles if role in labels}
+
+
+def _like_rows(keys: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """An order that brings like rows together, and where each group starts in it.
+
+    Either is None where it would save little: a cell may well be in several groups.
+    """
+
+    def starts(arranged: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(np.r_[True, arranged[1:] != arranged[:-1]])
+
+    as_read = starts(keys)
+    if 4 * len(as_read) <= len(keys):
+        return None, as_read
+    if 4 * len(starts(np.sort(keys))) > len(keys):
+        return None, None
+    order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
+    return order, starts(keys[order])
+
+
+def _summary(values: np.ndarray, starts: np.ndarray) -> Summary:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return Summary(*(of.reduceat(values, starts) for of in (np.add, np.minimum, np.maximum)))
+
+
+def _by_key(frame: pl.DataFrame, place: Callable[[int], str]) -> Columns:
+    """The columns by key. Rows of JSON may spell one key in different ways."""
+    columns: Columns = {}
+    for column in frame.get_columns():
+        if (earlier := columns.get(column_key(column.name))) is not None:
+            if len(both := (earlier.is_not_null() & column.is_not_null()).arg_true()):
+                raise RpxError(
+                    f"{place(both[0])}: the column {column.name!r} is repeated as "
+                    f"{earlier.name!r}. Remove or rename one."
+                )
+            column = as_strings(earlier).fill_null(as_strings(column))
+        columns[column_key(column.name)] = column
+    return columns
+
+
+def _without_blanks(rows: Rows) -> Rows:
+    blank = pl.repeat(True, len(rows.positions), eager=True)
+    for column in sorted(rows.columns.values(), key=lambda column: column.dtype == pl.String):
+        is_text = column.dtype == pl.String
+        blank &= ~column.str.contains(r"\S").fill_null(False) if is_text else column.is_null()
+        if not blank.any():
+            return rows
+    return rows.filter(~blank)
+
+
+def _labels(table: pl.DataFrame, role: str) -> Labels:
+    """Each label as it is first spelled."""
+    if role not in table.columns:
+        return Labels([""], np.zeros(table.height, np.intp), np.zeros(table.height, bool))
+    labels = as_label(table[role])
+    both = pl.DataFrame({"label": labels, "identity": label_identity(labels)})
+    if not both["identity"].equals(labels):
+        labels = both.select(pl.first("label").over("identity")).to_series()
     # Polars orders text by its UTF-8 bytes, which is also the order of Python's strings.
-    column = column.replace("", unnamed) if unnamed else column
-    codes = column.rank("dense").to_numpy().astype(np.intp) - 1
-    return Labels(column.unique().sort().to_list(), codes)
+    codes = labels.rank("dense").to_numpy().astype(np.intp) - 1
+    return Labels(labels.unique().sort().to_list(), codes, table[role].is_not_null().to_numpy())
 
 
-def first_of_each(codes: Index) -> Index:
+def first_of_each(codes: np.ndarray) -> np.ndarray:
     """Where each different code first appears, in order of appearance."""
     return np.sort(np.unique(codes, return_index=True)[1])

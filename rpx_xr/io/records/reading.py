@@ -1,148 +1,324 @@
-"""The one path from any table to the cube."""
+"""The one path from any tables to the cubes."""
 
+import multiprocessing
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from rpx_xr import notes
 from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.readers.files import file_source, on_disk, sha256
-from rpx_xr.io.readers.memory import memory_source
-from rpx_xr.io.records.cube import build_cube
-from rpx_xr.io.records.grouping import group_rows, no_rows
-from rpx_xr.io.records.groups import Groups, collect_groups
-from rpx_xr.io.records.layout import column_key
-from rpx_xr.io.records.origin import describe_inputs, warn_of_lost_runs
-from rpx_xr.io.records.request import Request, make_request
-from rpx_xr.io.records.source import Source
-from rpx_xr.io.records.tasks import split_tasks
+from rpx_xr.io.paths import InputFile
+from rpx_xr.io.readers.files import file_table, on_disk, sha256
+from rpx_xr.io.readers.layout import Layout, column_key, parts
+from rpx_xr.io.readers.memory import memory_table
+from rpx_xr.io.readers.table import NoRecords, Table
+from rpx_xr.io.readers.text import TextFiles
+from rpx_xr.io.readers.values import encodable
+from rpx_xr.io.records import advice, doubts
+from rpx_xr.io.records.cells import Cells, used_items
+from rpx_xr.io.records.groups import GroupedRows, Grouper, first_of_each
+from rpx_xr.io.records.labels import settle_labels
+from rpx_xr.io.records.repeats import check_repeats, is_seed
+from rpx_xr.io.records.request import Request
+from rpx_xr.io.records.reshape import Reshaper
+from rpx_xr.io.records.tasks import FATES, MAX_PHASES, USED, TaskRows, settle_tasks, too_many_phases
 from rpx_xr.progress import progress
-from rpx_xr.protocol import MetricSpec, Protocol
-from rpx_xr.protocol.protocol import with_rules
-from rpx_xr.protocol.values import within
+from rpx_xr.protocol import Protocol
+from rpx_xr.protocol.options import spelled, takes_read_options
+from rpx_xr.protocol.values import fold
 from rpx_xr.provenance import to_json
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from rpx_xr.cube.tasks import Tasks
 
+# The processes in which polars is known to run.
+_READ_IN: set[int] = set()
+_PROBE_SECONDS = 10
+
+
+@takes_read_options
 def from_records(
-    records: Any,
-    *,
-    metrics: Sequence[str | MetricSpec] | None = None,
-    protocol: Protocol | str | os.PathLike[str] | None = None,
-    phases: Sequence[str] | None = None,
-    columns: Mapping[str, str] | None = None,
-    bounds: Mapping[str, tuple[float, float]] | None = None,
-    missing: str = "raise",
-    shards: bool = False,
+    records: Any, *, protocol: Protocol | str | os.PathLike[str] | None = None, **options: Any
 ) -> "xr.DataArray":
-    """The cube of cell means (model, task, scene, phase, metric) from records in memory.
+    """The cube of cell means from records in memory.
+
+    A cell is the mean of all rows with the same model, task, scene and phase.
 
     Parameters
     ----------
     records
         Dicts, a dict of columns, or a pandas, polars or Arrow table. A row has a `scene` or
-        `scene_id`, a `phase` and the metrics; `model`, `task`, `difficulty` or `tier`, and
-        `cluster` are optional.
-    metrics
-        The metrics of every task. By default, the protocol's vector for each task, else the
-        columns that the catalogue knows.
+        `scene_id` and the metrics; `phase`, `model`, `task`, `difficulty` or `tier`, and `cluster`
+        are optional.
     protocol
-        A `Protocol` or the path of its TOML file. The default is RPX's.
-    phases
-        The phases of every task, in order.
-    columns
-        The column for a role or a metric, as ``{"scene": "dataset"}``.
-    bounds
-        The best and the worst value of a metric, as ``{"smape": (0, 200)}``.
-    missing
-        "raise", or "drop" to count and leave out rows with an empty or non-finite value.
-    shards
-        Whether several files may hold rows of the same cell.
+        A `Protocol`, the path of its TOML file, or "rpx". By default, records with RPX's phases
+        or tasks get RPX's.
+    {options}
+
+    Returns
+    -------
+    xarray.DataArray
+        Along model, task, scene, phase and metric, and NaN where there is no cell.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> rows = [{"id": 1, "acc_en": True, "acc_de": False}, {"id": 2, "acc_en": 1, "acc_de": 1}]
+    >>> cube = rx.from_records(rows, columns={"scene": "id"}, wide="{metric}_{phase}")
+    >>> cube.mean("scene").squeeze().to_series().to_dict()
+    {'en': 1.0, 'de': 0.5}
     """
-    request = make_request(
-        metrics=metrics,
-        protocol=protocol,
-        phases=phases,
-        columns=columns,
-        bounds=bounds,
-        missing=missing,
-        shards=shards,
-    )
-    return _to_cube(_read_groups([memory_source(records)], [1], request), [(None, None)], request)
+    request = Request(options, protocol)
+    _check_not_forked()
+    return _read([memory_table(records)], request, lambda table: None).to_cube()
 
 
-def read_files(named: Sequence[Path], **options: Any) -> "xr.DataArray":
-    """The cube from the files that `expand_paths` lists, given all options of `from_records`."""
-    request = make_request(**options)
+def read_files(
+    files: Sequence[InputFile],
+    options: Mapping[str, Any],
+    *,
+    protocol: object = None,
+    inherited: Protocol | None = None,
+    open_phases: Collection[str] = (),
+) -> "Tasks":
+    """The records in these files, under the options that were given.
+
+    `inherited` is the protocol of a cube that they are to join. `protocol` then adds only its
+    options of reading. In the tasks `open_phases` the cube's phases were inferred, so the records
+    may add to them.
+    """
+    request = Request(options, protocol, inherited, open_phases)
+    _check_not_forked()
     with ExitStack() as stack:
-        files = [stack.enter_context(on_disk(path)) for path in named]
+        texts = stack.enter_context(TextFiles())
+        contents = [on_disk(file.path, stack) for file in files]
+        tables = [file_table(*pair, texts) for pair in zip(files, contents, strict=True)]
         hashing = ThreadPoolExecutor(1)
         stack.callback(hashing.shutdown, cancel_futures=True)
-        hashes = [hashing.submit(sha256, file) for file in files]
-        sources = [file_source(path, file) for path, file in zip(named, files, strict=True)]
-        groups = _read_groups(sources, [file.stat().st_size for file in files], request)
-        # A name that is not valid Unicode could not be written to a report.
-        names = [str(path).encode(errors="backslashreplace").decode() for path in named]
-        digests = [digest.result() for digest in hashes]
-        return _to_cube(groups, list(zip(names, digests, strict=True)), request)
+        digests = {
+            id(table): hashing.submit(sha256, content, table.size)
+            for table, content in zip(tables, contents, strict=True)
+        }
+        return _read(tables, request, lambda table: digests[id(table)].result())
 
 
-def _read_groups(sources: list[Source], sizes: list[int], request: Request) -> Groups:
-    parts: list[pl.DataFrame] = []
-    seen: set[str] = set()
-    edges = np.cumsum([0, *sizes]) / max(sum(sizes), 1)
-    with progress("Reading") as report:
-        for at, source in enumerate(sources):
-            span = edges[at : at + 2]
-            part, header = group_rows(
-                source,
-                request.layout,
-                lambda share, span=span: report(float(np.interp(share, (0, 1), span))),  # type: ignore[misc]
-            )
-            parts.append(part)
-            seen.update(map(column_key, header))
-    groups = collect_groups(sources, request.layout, parts)
-    for at in np.setdiff1d(np.arange(len(sources)), groups.source):
-        # Only empty rows, or rows of JSON with none of our keys.
-        record = sources[at].record(request.layout, 0)
-        with within(record.place):
-            request.layout.check_header(list(record.fields))
-        raise no_rows(sources[at])
-    _check_named_columns(groups, seen, request)
-    return groups
+def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
+    """Whether a file has a column of scenes, under this protocol or by its usual names."""
+    if not path.is_file():
+        return False
+    for rules in filter(None, (protocol, Protocol.rpx())):
+        layout = Layout(rules)
+        try:
+            with TextFiles() as texts:
+                table = file_table(InputFile(path, {}, in_folder=False), path, texts)
+                with closing(table.batches(layout)) as batches:
+                    if any("scene" in layout.roles(b.header) for b in [next(batches)]):
+                        return True
+        except (RpxError, StopIteration):
+            continue
+    return False
 
 
-def _check_named_columns(groups: Groups, seen: set[str], request: Request) -> None:
-    """A column that the caller names must exist. A protocol's may give way to the usual name."""
-    for role, column in {**request.protocol.columns, **request.metric_columns}.items():
-        stand_in = role not in request.options["columns"] and request.layout.roles(seen).get(role)
-        if column_key(column) not in seen and not stand_in:
-            header = list(groups.record(0).fields)
-            raise RpxError(
-                f"{groups.sources[0].name}: there is no column {column!r}, which is named as the "
-                f"{role}.{nearest(column, header)} The columns are {listing(header, 40)}."
-            )
+def _check_not_forked() -> None:
+    """Polars' threads do not survive a fork, and a query would wait for them for ever."""
+    if os.getpid() in _READ_IN:
+        return
+    is_stuck = bool(_READ_IN)
+    if not is_stuck and multiprocessing.parent_process():
+        # The parent may have used polars on its own.
+        probe = threading.Thread(target=pl.read_csv, args=[b"a\n1\n"], daemon=True)
+        probe.start()
+        probe.join(_PROBE_SECONDS)
+        is_stuck = probe.is_alive()
+    if is_stuck:
+        raise RpxError(
+            "Records cannot be read in a process that was forked after polars had run. Start the "
+            'processes with spawn: multiprocessing.get_context("spawn").Pool().'
+        )
+    _READ_IN.add(os.getpid())
 
 
-def _to_cube(
-    groups: Groups, files: Sequence[tuple[str | None, str | None]], request: Request
-) -> "xr.DataArray":
-    parts, fate = split_tasks(groups, request)
-    cube = build_cube(groups, parts, shards=request.options["shards"])
-    warn_of_lost_runs(groups, fate)
-    protocol = with_rules(request.protocol, {part.name: part.rules for part in parts})
-    cube.attrs = {
-        "inputs": to_json(describe_inputs(groups, fate, files)),
-        "protocol": to_json(protocol.to_dict()),
-        "read_options": to_json(request.options),
+def _read(
+    tables: Sequence[Table], request: Request, digest_of: Callable[[Table], str | None]
+) -> "Tasks":
+    reshaper = Reshaper(request.layout, request.optional_filters)
+    grouped = _group(tables, request, reshaper)
+    settle_labels(grouped)
+    tasks, fate = settle_tasks(grouped, request, reshaper.found)
+    items = used_items(grouped, tasks)
+    doubts.check_labels(grouped, tasks, items)
+    doubts.check_rows(grouped, tasks)
+    cells = Cells(grouped, tasks, items)
+    averaged = check_repeats(cells)
+    _warn_of_lost_runs(grouped, fate)
+
+    from rpx_xr.cube.tasks import Tasks
+
+    inputs = _inputs(cells, tasks, fate, averaged)
+    for entry, table in zip(inputs, grouped.tables, strict=True):
+        entry["sha256"] = digest_of(table)
+    attrs = {
+        "inputs": to_json(inputs),
+        "protocol": to_json(request.as_used({task.name: task.rules for task in tasks}).to_dict()),
+        "read_options": to_json(request.recorded_options()),
         "rpx_xr_version": __version__,
     }
-    return cube
+    cubes = list(cells.cubes())
+    models = sorted({model for cube in cubes for model in cube["model"].values.tolist()})
+    return Tasks(cubes, models=models, attrs=attrs)
+
+
+def _group(tables: Sequence[Table], request: Request, reshaper: Reshaper) -> GroupedRows:
+    grouper = Grouper(request.layout, reshaper)
+    skipped: dict[str, Callable[[], RpxError]] = {}
+    lacking: dict[object, list[str]] = {}
+    total, done, n_checked = max(sum(table.size for table in tables), 1), 0, 16 * MAX_PHASES
+    with progress("Reading") as report:
+        for table in tables:
+            layout, n_rows = request.layout.beside(frozenset(table.fields)), 0
+            try:
+                for batch in table.batches(request.layout):
+                    kind = (batch.header, layout.supplied)
+                    if kind not in lacking:
+                        lacking[kind] = layout.lacking(batch.header)
+                    if not n_rows and batch.frame.height and lacking[kind]:
+                        raise _not_records(table, batch, tables, request)
+                    grouper.add(table, batch)
+                    n_rows += batch.frame.height
+                    report((done + batch.share * table.size) / total)
+                    if grouper.n_contexts > n_checked:
+                        n_checked = 2 * grouper.n_contexts
+                        if (n_phases := grouper.phase_counts()) > 16 * MAX_PHASES:
+                            raise too_many_phases(table.name, f"at least {n_phases:,}")
+                if not n_rows:
+                    raise _no_rows(table)
+            except NoRecords as error:
+                if not (table.file and table.file.in_folder):
+                    raise RpxError(str(error)) from None
+                skipped[table.name] = error
+            done += table.size
+    grouped = grouper.finish()
+    if not grouped.tables:
+        # The largest file is the likeliest to have been meant.
+        raise RpxError(str(skipped[max(tables, key=lambda table: table.size).name]))
+    if skipped:
+        notes.warn("skipped_files", paths=list(skipped))
+    header = list(dict.fromkeys(name for names in grouped.headers for name in names))
+    _check_named_columns(grouped, header, request)
+    reshaper.check_filters(header)
+    for number in np.setdiff1d(np.arange(len(grouped.tables)), grouped.table):
+        if not grouped.n_excluded[number]:
+            raise _no_rows(grouped.tables[number])
+    if not grouped.batches:
+        protocol = request.protocol
+        options = [spelled(o, dict(v)) for o in ("where", "exclude") if (v := getattr(protocol, o))]
+        options += [f"metrics other than {listing(reshaper.unused)}"] * bool(reshaper.unused)
+        raise RpxError(f"No row is left of the records under {' and '.join(options)}.")
+    return grouped
+
+
+def _not_records(table: Table, batch: Any, tables: Sequence[Table], request: Request) -> RpxError:
+    """A table with a scene or a metric of its own was meant as records, so it is never skipped."""
+    alike = [
+        each
+        for each in tables
+        if each.file
+        and table.file
+        and each.file.path.suffixes[-1:] == table.file.path.suffixes[-1:]
+    ]
+    error = advice.tutorial(table, batch, alike, request.layout, request.given)
+    return NoRecords(str(error)) if len(request.layout.lacking(batch.header)) == 2 else error
+
+
+def _no_rows(table: Table) -> RpxError:
+    return RpxError(
+        f"{table.name} has no rows: it is empty of records. It needs one for each scene and phase."
+    )
+
+
+def _check_named_columns(grouped: GroupedRows, header: list[str], request: Request) -> None:
+    """A column that the caller names must exist. A protocol's may give way to the usual name."""
+    fields = frozenset(name for table in grouped.tables for name in table.fields)
+    layout = grouped.layout.beside(fields)
+    present = {*map(column_key, header), *layout.added(header)}
+    roles = layout.roles(header)
+    wanted: list[tuple[str, Iterable[list[str]]]] = [
+        (f"named as the {role}", map(parts, layout.named[fold(role)]))
+        for role in request.expected_columns | request.required_columns
+        if role in request.required_columns or (role in layout.usual and role not in roles)
+        if role in layout.usual or not ("metric" in roles or layout.wide)
+    ]
+    for option in ("split", "average"):
+        wanted += [(f"named by {option}", [[column_key(n)]]) for n in request.given.get(option, ())]
+    for use, choices in wanted:
+        absent = [[key for key in keys if key not in present] for keys in choices]
+        if all(absent):
+            key = absent[-1][0]
+            if key.partition(".")[0] in present and use.endswith("average"):
+                continue
+            raise RpxError(
+                f"{grouped.tables[0].name}: there is no column {key!r}, which is {use}."
+                f"{nearest(key, header)} The columns are {listing([*header, *fields], 40)}."
+            )
+    if "wide" in request.given and not any(map(layout.wide_fields, header)):
+        raise RpxError(
+            f"wide={request.given['wide']!r} matches none of the columns {listing(header, 40)}."
+        )
+
+
+def _inputs(
+    cells: Cells, tasks: Sequence[TaskRows], fate: np.ndarray, averaged: Sequence[list[str]]
+) -> list[dict[str, Any]]:
+    """For each table: its rows by fate, and the rows used by run."""
+    grouped = cells.grouped
+    counts = np.zeros((len(grouped.tables), len(FATES)), dtype=int)
+    np.add.at(counts, (grouped.table, fate), grouped.n_rows)
+    counts[:, -1] += grouped.n_excluded
+    failed = np.concatenate([task.contexts[task.fails.any(axis=1)] for task in tasks])
+    n_worst = np.bincount(grouped.table[failed], grouped.n_rows[failed], len(counts))
+    inputs: list[dict[str, Any]] = [
+        # A name that is not valid Unicode could not be written to a report.
+        {
+            "path": table.file and encodable(str(table.file.path)),
+            "sha256": None,
+            "n_rows": sum(rows),
+        }
+        | dict(zip(FATES, rows, strict=True))
+        | {"n_worst": int(worst), "fields": dict(table.fields), "averaged": repeats}
+        | {"seeded": any(map(is_seed, repeats)), "runs": []}
+        for table, rows, worst, repeats in zip(
+            grouped.tables, counts.tolist(), n_worst, averaged, strict=True
+        )
+    ]
+    model, task = grouped.contexts["model"], grouped.contexts["task"]
+    used = np.flatnonzero(fate == USED)
+    run = (grouped.runs * len(inputs) + grouped.table)[used]
+    _, first, inverse = np.unique(run, return_index=True, return_inverse=True)
+    n_rows = np.bincount(inverse, grouped.n_rows[used])
+    per_cell = cells.rows_per_cell() if cells.has_repeats else {}
+    for at in np.argsort(first):
+        context = used[first[at]]
+        inputs[grouped.table[context]]["runs"].append(
+            {"model": model.of(context), "task": task.of(context), "n_rows": int(n_rows[at])}
+            | {"rows_per_cell": per_cell.get((model.codes[context], task.of(context)), [1, 1])}
+        )
+    return inputs
+
+
+def _warn_of_lost_runs(grouped: GroupedRows, fate: np.ndarray) -> None:
+    """A run without a row to use is in no table, so say here that it was in the records."""
+    run = grouped.runs
+    lost = np.flatnonzero(~np.isin(run, run[fate == USED]))
+    if len(lost):
+        firsts = lost[first_of_each(run[lost])]
+        notes.warn("lost_runs", run=grouped.run_name(firsts[0]), n_runs=len(firsts))

@@ -1,153 +1,162 @@
-"""The options of a read, checked and folded into the protocol."""
+"""What a read is asked for: the protocol under the caller's options, and whose rules hold."""
 
-import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
+from rpx_xr import notes
+from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.io.readers.layout import Layout, column_key
+from rpx_xr.io.records.reshape import FILTERS
+from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protocol
+from rpx_xr.protocol.catalogue import IN_PHYSICAL_UNITS, TOOLKIT
+from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.options import DEFAULTS, OPTIONS, spelled
+from rpx_xr.protocol.overrides import candidate_metrics, with_options
+from rpx_xr.protocol.phases import phase_positions
+from rpx_xr.protocol.protocol import parse_columns, plain, with_rules
+from rpx_xr.protocol.values import fold, whole_number
+from rpx_xr.protocol.vector import by_name
 
-from rpx_xr.errors import RpxError, check_choice
-from rpx_xr.io.records.layout import METRIC_PREFIX, Layout
-from rpx_xr.protocol import MetricSpec, Protocol, known_metrics, load_protocol, values
-from rpx_xr.protocol.protocol import parse_columns
-from rpx_xr.protocol.values import fold
-from rpx_xr.protocol.vector import Vector, amend, by_name, parse_bounds, parse_vector
+# `read_options` lists these even where they are not given, with these values.
+_ALWAYS_RECORDED = {"metrics": None, "phases": None, "columns": {}, "bounds": {}}
+_ALWAYS_RECORDED |= {"missing": "raise", "shards": False}
 
 
-@dataclass(frozen=True)
 class Request:
-    """`protocol` has the caller's overrides in it. A task without a vector draws on `known`."""
+    """`protocol` has the options in it. A task without a vector draws on the `candidates`.
 
-    protocol: Protocol
-    layout: Layout
-    known: Vector
-    options: dict[str, Any]
-    amended: tuple[str, ...]
-    metric_columns: dict[str, str]
+    What is `given` must fit the records, where what is inherited from a cube need not.
+    """
 
-    @property
-    def drops_missing(self) -> bool:
-        return self.options["missing"] == "drop"
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        protocol: object = None,
+        inherited: Protocol | None = None,
+        open_phases: Collection[str] = (),
+    ) -> None:
+        self.open_phases = set() if "phases" in options else set(map(whole_number, open_phases))
+        self._joins_cube = inherited is not None
+        chosen = load_protocol(protocol)
+        self._is_chosen, self._base = protocol is not None, inherited or chosen
+        own = {
+            name: getattr(chosen, name)
+            for name in OPTIONS.keys() - {"metrics", "phases", "baseline"}
+            if getattr(chosen, name) != DEFAULTS[name]
+        }
+        if inherited is not None:
+            self._base = with_options(inherited, own, inherited=True)
+        self.protocol = with_options(self._base, options, inherited=inherited is not None)
+        self.options = options
+        self.given = {
+            name: OPTIONS[name].check(name, options[name]) for name in options.keys() - {"metrics"}
+        }
+        self.layout = Layout(self.protocol)
+        self.candidates = candidate_metrics(self.protocol)
+        keys = by_name(self.candidates)
+        self.named = {fold(keys[fold(name)].name) for name in self.protocol.named_metrics}
+        directed = (*self.protocol.maximize, *self.protocol.minimize)
+        self.ranking = [fold(keys[fold(name)].name) for name in directed]
+        required = {
+            (option, column_key(name))
+            for option in FILTERS
+            for name in (*own.get(option, ()), *self.given.get(option, ()))
+        }
+        in_force = {(o, column_key(name)) for o in FILTERS for name in getattr(self.protocol, o)}
+        self.optional_filters = in_force - required
+        self.required_columns = dict(parse_columns(self.given.get("columns", {})))
+        self.expected_columns = dict(own.get("columns", {}))
+        self._warn_of_reversal()
 
+    def _warn_of_reversal(self) -> None:
+        """`delta1=0:1` reads like a range, and would reward the worst values."""
+        declared = by_name(self._base.declared)
+        for name, (best, worst) in self.given.get("bounds", {}).items():
+            usual = declared.get(fold(name)) or find_metric(name)
+            if usual and usual.direction == ("lower" if best > worst else "higher"):
+                notes.warn("reversed_bounds", metric=name, best=best, worst=worst)
 
-def make_request(
-    *,
-    metrics: object,
-    protocol: object,
-    phases: object,
-    columns: object,
-    bounds: object,
-    missing: str,
-    shards: bool,
-) -> Request:
-    check_choice("missing", missing, ("raise", "drop"))
-    if not isinstance(shards, bool | np.bool_):
-        raise RpxError(f"shards must be True or False, not {shards!r}.")
-    rules = load_protocol(protocol)
-    if metrics is not None:
-        rules = _with_metrics(rules, metrics)
-    if phases is not None:
-        rules = _with_phases(rules, phases)
+    def settled(self, task: str, rules: Task) -> Task:
+        """A task's rules with the baseline that it has, and no window in another's units."""
+        phases, baseline = rules.phases or (), rules.baseline
+        if baseline is not None:
+            position = phase_positions([baseline], phases, (), self.protocol.aliases)[baseline]
+            # The analyses take "clean" anyway, so RPX's choice is as good as none.
+            is_rpx_default = self._base.name == "rpx" and "baseline" not in self.given
+            is_rpx_default &= baseline == RPX_PHASES[-1]
+            baseline = None if position is None or is_rpx_default else phases[position]
+        metrics = rules.metrics
+        if not self._is_rpx(task, rules):
+            metrics = self._without_borrowed_windows(metrics, self._base.for_task(task).metrics)
+        return replace(rules, baseline=baseline, metrics=metrics)
 
-    windows = parse_bounds({} if bounds is None else bounds)
-    catalogue = by_name(known_metrics())
-    additions = (name for name in windows if fold(name) not in catalogue)
-    known = (*known_metrics(), *(MetricSpec(name, **windows[name]) for name in additions))
-    changes: dict[str, dict[str, Any]] = {name: dict(window) for name, window in windows.items()}
+    def _is_rpx(self, task: str, rules: Task) -> bool:
+        """Whether the records have RPX's phases or task, or the caller asked for its protocol."""
+        phases = set(map(fold, rules.phases or ()))
+        has_phases = phases >= set(RPX_PHASES) or (len(phases) > 1 and phases <= set(RPX_PHASES))
+        is_asked = self._is_chosen and self._base.name == "rpx"
+        return has_phases or is_asked or Protocol.rpx().task_name(task) is not None
 
-    specs = by_name([*known, *_declared(rules)])
-    _warn_of_reversal(windows, specs)
-    mapping = values.table("columns", {} if columns is None else columns)
-    metric_columns = {
-        name: values.label(f"columns.{name}", mapping.pop(name))
-        for name in list(mapping)
-        if fold(str(name)) in specs
-    }
-    for name, column in metric_columns.items():
-        if fold(column) != fold(name):
-            changes.setdefault(name, {})["aliases"] = (column,)
-    roles = parse_columns(mapping)
+    def _without_borrowed_windows(
+        self, vector: Sequence[MetricSpec], declared: Sequence[MetricSpec]
+    ) -> tuple[MetricSpec, ...]:
+        """An rmse of prices is not in metres, so it keeps only the catalogue's direction."""
+        given = self.options.get("metrics", ())
+        given = given if isinstance(given, list | tuple) else [given]
+        specs = [*declared, *(entry for entry in given if isinstance(entry, MetricSpec))]
+        asked = {*by_name(specs), *map(fold, self.protocol.bounds)}
+        return tuple(
+            replace(spec, best=None, worst=None, source="")
+            if spec.name in IN_PHYSICAL_UNITS
+            and fold(spec.name) not in asked
+            and spec.source == TOOLKIT
+            else spec
+            for spec in vector
+        )
 
-    rules = replace(
-        rules,
-        columns={**rules.columns, **roles},
-        metrics=_amended(rules.metrics, changes),
-        tasks={
-            name: replace(task, metrics=_amended(task.metrics, changes))
-            for name, task in rules.tasks.items()
-        },
-    )
-    known = _amended(known, changes)
-    candidates = [*_declared(rules), *(() if rules.metrics else known)]
-    names = (name for spec in candidates for name in spec.names)
-    options = {
-        "metrics": None if metrics is None else [spec.name for spec in rules.metrics],
-        "phases": None if phases is None else list(rules.phases),
-        "columns": dict(roles),
-        "bounds": {name: list(map(float, window.values())) for name, window in windows.items()},
-        "missing": missing,
-        "shards": bool(shards),
-    }
-    layout = Layout(rules.columns, names, rules.ablation_column)
-    return Request(rules, layout, known, options, tuple(changes), metric_columns)
-
-
-def _warn_of_reversal(windows: Mapping[str, Any], specs: Mapping[str, MetricSpec]) -> None:
-    """`delta1=0:1` reads like a range, and would reward the worst values."""
-    for name, window in windows.items():
-        usual = specs[fold(name)].direction
-        if usual not in (None, MetricSpec(name, **window).direction):
-            warnings.warn(
-                f"The bounds make {window['best']:g} the best {name!r} and {window['worst']:g} the "
-                f"worst, but {usual} is usually better. If it is here too, JEDI is wrong: give the "
-                "best value first.",
-                stacklevel=2,
+    def check_used(self, tasks: Sequence[Task]) -> None:
+        """An option about a metric or a phase that no task has is most likely mistyped."""
+        if not tasks or self._joins_cube:
+            return
+        specs = by_name(spec for task in tasks for spec in task.metrics)
+        used = list(dict.fromkeys(spec.name for spec in specs.values()))
+        for option in ("bounds", "maximize", "minimize", "log", "columns"):
+            names = self.required_columns if option == "columns" else self.given.get(option, ())
+            for name in names:
+                if fold(name) not in specs and name not in self.layout.usual:
+                    raise RpxError(
+                        f"{option} names {name!r}, which is not among the metrics in use: "
+                        f"{listing(used)}.{nearest(name, used)} Correct it, or choose the metrics "
+                        f"with {spelled('metrics')}."
+                    )
+        baseline = self.given.get("baseline")
+        if baseline is not None and all(task.baseline is None for task in tasks):
+            phases = list(dict.fromkeys(name for task in tasks for name in task.phases or ()))
+            raise RpxError(
+                f"The baseline {baseline!r} is not one of the phases {listing(phases)}."
+                f"{nearest(baseline, phases)}"
             )
 
+    def as_used(self, tasks: Mapping[str, Task]) -> Protocol:
+        """The protocol with each task's rules. Other records than RPX's do not get its name."""
+        protocol = self.protocol
+        if not any(self._is_rpx(*task) for task in tasks.items()):
+            metrics = self._without_borrowed_windows(protocol.metrics, self._base.metrics)
+            protocol = replace(protocol, metrics=metrics)
+            if protocol.name == "rpx":
+                baseline = self.given.get("baseline")
+                protocol = replace(
+                    protocol, name="custom", thresholds={}, tasks={}, aliases={}, baseline=baseline
+                )
+        return with_rules(protocol, tasks)
 
-def _declared(protocol: Protocol) -> list[MetricSpec]:
-    return [*protocol.metrics, *(spec for task in protocol.tasks.values() for spec in task.metrics)]
-
-
-def _amended(vector: Vector, changes: Mapping[str, Mapping[str, Any]]) -> Vector:
-    for name, change in changes.items():
-        vector = tuple(
-            amend(spec, change) if fold(name) in map(fold, spec.names) else spec for spec in vector
-        )
-    return vector
-
-
-def _with_metrics(protocol: Protocol, metrics: object) -> Protocol:
-    """Give every task these metrics, each with the window that the task had for it."""
-    if not isinstance(metrics, Mapping | MetricSpec):
-        metrics = [
-            name.removeprefix(METRIC_PREFIX) if isinstance(name, str) else name
-            for name in values.items("metrics", metrics)
-        ]
-    shared = parse_vector(metrics, protocol.metrics)
-    if not shared:
-        raise RpxError("metrics is empty. Name at least one, or leave the option out.")
-    tasks = {}
-    for name, task in protocol.tasks.items():
-        own = parse_vector(metrics, [*protocol.metrics, *task.metrics])
-        tasks[name] = replace(task, metrics=() if own == shared else own)
-    return replace(protocol, metrics=shared, tasks=tasks)
-
-
-def _with_phases(protocol: Protocol, phases: object) -> Protocol:
-    names = values.labels("phases", phases)
-    if not names:
-        raise RpxError("phases is empty. Name at least two, or leave the option out.")
-    targets = {fold(name) for name in (*names, *protocol.ignore_phases)}
-    for task in protocol.tasks.values():
-        targets.update(map(fold, task.ignore_phases or ()))
-    return replace(
-        protocol,
-        phases=names,
-        aliases={alias: to for alias, to in protocol.aliases.items() if fold(to) in targets},
-        tasks={
-            name: replace(task, phases=None, full_phases=None)
-            for name, task in protocol.tasks.items()
-        },
-    )
+    def recorded_options(self) -> dict[str, Any]:
+        """The options that were given, for the attribute `read_options`."""
+        options = _ALWAYS_RECORDED | {
+            name: self.given[name] for name in OPTIONS if name in self.given
+        }
+        options["columns"] = self.required_columns
+        if "metrics" in self.options:
+            options["metrics"] = [spec.name for spec in self.protocol.metrics]
+        return plain(options)

@@ -1,128 +1,326 @@
-"""Decide, task by task, which rows count and for which cells."""
+"""Decide, task by task, its phases and metrics, and which contexts give which of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.records import spelling
-from rpx_xr.io.records.groups import Groups, Index, Totals
-from rpx_xr.io.records.layout import ABLATION
-from rpx_xr.io.records.limits import MAX_TASKS
-from rpx_xr.io.records.metrics import check_present, choose_vector, metric_totals, usable_rows
-from rpx_xr.io.records.numbers import EMPTY_WORDS
-from rpx_xr.io.records.phases import IGNORED, resolve_phases
+from rpx_xr.io.readers.layout import ABLATION, VIEW
+from rpx_xr.io.readers.values import excerpt
+from rpx_xr.io.records import advice
+from rpx_xr.io.records.groups import GroupedRows, first_of_each
+from rpx_xr.io.records.numbers import (
+    ABSENT,
+    CLASH,
+    EMPTY,
+    EMPTY_WORDS,
+    FAILED,
+    FINITE,
+    NOT_A_NUMBER,
+)
 from rpx_xr.io.records.request import Request
-from rpx_xr.io.records.units import check_units
-from rpx_xr.protocol import Task
-from rpx_xr.protocol.values import fold
+from rpx_xr.io.records.reshape import MAX_METRICS
+from rpx_xr.protocol import MetricSpec, Task
+from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.options import spelled
+from rpx_xr.protocol.phases import IGNORED, find_slip, infer_phases, number_in, phase_positions
+from rpx_xr.protocol.values import fold, whole_number
+from rpx_xr.protocol.vector import Vector
 
+MAX_PHASES = 1000
+MAX_TASKS = 10_000
 # What became of a row; `inputs` counts the rows of each fate under these names.
-FATES = ("n_used", "n_missing", "n_ignored", "n_ablation")
-USED, MISSING, IGNORED_PHASE, ABLATED = range(4)
+FATES = ("n_used", "n_missing", "n_ignored", "n_ablation", "n_excluded")
+USED, MISSING, IGNORED_PHASE, ABLATED, EXCLUDED = range(5)
 
 
 @dataclass(frozen=True)
-class TaskPart:
-    """A task's rules as used, and its groups that count, each with its phase's position."""
+class TaskRows:
+    """A task's rules as used, and its contexts that count.
+
+    Each context has the position of its `phase`, and for each metric whether it `gives` its own
+    values or `fails` and gets the worst bound.
+    """
 
     name: str
     rules: Task
-    members: Index
-    phase: Index
-    totals: list[Totals]
+    phases_inferred: bool
+    contexts: np.ndarray
+    phase: np.ndarray
+    gives: np.ndarray
+    fails: np.ndarray
 
 
-def split_tasks(groups: Groups, request: Request) -> tuple[list[TaskPart], Index]:
-    """The tasks that have rows to use, and each group's fate."""
-    tasks = groups.labels["task"]
-    if len(tasks.names) > MAX_TASKS:
+def settle_tasks(
+    grouped: GroupedRows, request: Request, found: Mapping[str, str]
+) -> tuple[list[TaskRows], np.ndarray]:
+    """The tasks that have rows to use, and each context's fate.
+
+    `found` are the metrics that only the records name.
+    """
+    labels = grouped.contexts["task"]
+    if len(labels.names) > MAX_TASKS:
         raise RpxError(
-            f"The records have {len(tasks.names):,} tasks, above the limit of {MAX_TASKS:,}. If "
-            f"the task column holds something else, name another with {spelling.column('task')}."
+            f"The records have {len(labels.names):,} tasks, above the limit of {MAX_TASKS:,}. If "
+            "the task column holds something else, name another with "
+            f"{spelled('columns', {'task': 'NAME'})}."
         )
-    fate = np.where(_ablated(groups, request), ABLATED, USED)
-    by_task = np.split(np.argsort(tasks.codes, kind="stable"), np.bincount(tasks.codes).cumsum())
-    parts = []
-    for name, everyone in zip(tasks.names, by_task[:-1], strict=True):
-        members = everyone[fate[everyone] == USED]
-        if len(members):
-            parts.append(_task_part(groups, members, request, name, fate))
-    _check_amendments_used(request, parts)
-    parts = [part for part in parts if len(part.members)]
-    if not parts:
-        ignored = set(
-            map(groups.labels["phase"].of, np.flatnonzero(fate == IGNORED_PHASE).tolist())
-        )
-        causes = [f"has an ignored phase ({listing(sorted(ignored))})"] if ignored else []
-        if (fate == ABLATED).any():
-            causes.append(f"is an ablation ({request.protocol.ablation_column} is above 0)")
+    fate = np.where(_is_ablation(grouped), ABLATED, USED)
+    states = {key: grouped.states(key) for _, own in grouped.patterns for key, _ in own}
+    specs = {fold(spec.name): spec for spec in request.candidates}
+    specs |= {key: MetricSpec(name) for key, name in found.items()}
+    settler = _Settler(grouped, request, fate, states, specs, found)
+    by_task = np.split(np.argsort(labels.codes, kind="stable"), np.bincount(labels.codes).cumsum())
+    tasks = [
+        settler.task(name, contexts[fate[contexts] == USED])
+        for name, contexts in zip(labels.names, by_task[:-1], strict=True)
+        if (fate[contexts] == USED).any()
+    ]
+    request.check_used([task.rules for task in tasks])
+    if not (tasks := [task for task in tasks if len(task.contexts)]):
+        causes = {
+            IGNORED_PHASE: f"has an ignored phase ({listing(request.protocol.ignore_phases)})",
+            ABLATED: f"is an ablation ({request.protocol.ablation_column} is above 0)",
+        }
         raise RpxError(
-            f"{listing(source.name for source in groups.sources)}: no row is left, since each "
-            f"{' or '.join(causes)} under the protocol {request.protocol.name!r}. Add the other "
-            "records, or use a protocol that keeps these."
+            f"{listing(table.name for table in grouped.tables)}: no row is left, since each "
+            f"{' or '.join(cause for key, cause in causes.items() if key in fate)} under the "
+            f"protocol {request.protocol.name!r}. Add the other records, or use a protocol that "
+            "keeps these."
         )
-    return parts, fate
+    return tasks, fate
 
 
-def _task_part(
-    groups: Groups, members: Index, request: Request, name: str, fate: Index
-) -> TaskPart:
-    """One task's part. It marks the groups that it leaves out in `fate`."""
-    phases = resolve_phases(groups, members, request.protocol, name)
-    wanted = phases.positions != IGNORED
-    fate[members[~wanted]] = IGNORED_PHASE
-    telling = wanted if wanted.any() else ~wanted
-    vector = choose_vector(groups, members[telling], request, name)
-    totals = [metric_totals(groups, members[telling], spec) for spec in vector]
-    check_present(groups, members[telling], vector, totals, name)
-    members, phase = members[wanted], phases.positions[wanted]
-
-    totals = [column.take(wanted[telling]) for column in totals]
-    usable = usable_rows(groups, members, vector, totals, drop=request.drops_missing)
-    fate[members[~usable]] = MISSING
-    members, phase = members[usable], phase[usable]
-    totals = [column.take(usable) for column in totals]
-    for spec, column in zip(vector, totals, strict=True):
-        check_units(groups, members, spec, column)
-
-    rules = request.protocol.for_task(name)
-    kept = set(map(fold, phases.names))
-    rules = replace(
-        rules,
-        metrics=vector,
-        phases=phases.names,
-        full_phases=None,
-        ignore_phases=tuple(
-            label for label in rules.ignore_phases or () if fold(label) not in kept
-        ),
+def too_many_phases(place: str, number: str) -> RpxError:
+    return RpxError(
+        f"{place}: the phase column has {number} different labels, above the limit of "
+        f"{MAX_PHASES:,} phases. If it holds a frame index or a time, name the column of phases "
+        f"with {spelled('columns', {'phase': 'NAME'})}."
     )
-    return TaskPart(name, rules, members, phase, totals)
 
 
-def _ablated(groups: Groups, request: Request) -> np.ndarray:
-    budgets = groups.labels[ABLATION]
+def _is_ablation(grouped: GroupedRows) -> np.ndarray:
+    budgets = grouped.contexts[ABLATION]
     above_zero = []
     for code, text in enumerate(budgets.names):
-        try:
-            above_zero.append(fold(text) not in EMPTY_WORDS and float(text.replace(",", ".")) > 0)
-        except ValueError:
+        number = 0 if fold(text) in EMPTY_WORDS else number_in(text.replace(",", "."))
+        if number is None:
+            column = grouped.layout.protocol.ablation_column
             raise RpxError(
-                f"{groups.record(int((budgets.codes == code).argmax())).place}, column "
-                f"{request.protocol.ablation_column!r}: {spelling.excerpt(text)} is not a number. "
-                "Write 0 or nothing for a full run, and a number above 0 for an ablation."
-            ) from None
+                f"{grouped.first(context=int((budgets.codes == code).argmax())).place}, column "
+                f"{column!r}: {excerpt(text)} is not a number. Write 0 or nothing for a full run, "
+                "and a number above 0 for an ablation."
+            )
+        above_zero.append(number > 0)
     return np.array(above_zero)[budgets.codes]
 
 
-def _check_amendments_used(request: Request, parts: list[TaskPart]) -> None:
-    """Bounds for a metric that no task uses are most likely mistyped."""
-    specs = [spec for part in parts for spec in part.rules.metrics]
-    used = list(dict.fromkeys(spec.name for spec in specs))
-    for name in request.amended if parts else ():
-        if not any(fold(name) in map(fold, spec.names) for spec in specs):
-            option = "bounds" if name in request.options["bounds"] else "columns"
-            raise RpxError(
-                f"{option} names {name!r}, which is not among the metrics in use: {listing(used)}."
-                f"{nearest(name, used)} Correct it, or choose the metrics with {spelling.METRICS}."
+@dataclass(frozen=True)
+class _Settler:
+    """`states` has each metric's state in each pattern, and `specs` each one that may be used."""
+
+    grouped: GroupedRows
+    request: Request
+    fate: np.ndarray
+    states: dict[str, np.ndarray]
+    specs: dict[str, MetricSpec]
+    found: Mapping[str, str]
+
+    def task(self, name: str, contexts: np.ndarray) -> TaskRows:
+        """One task. It marks the contexts that it leaves out in `fate`."""
+        rules = self.request.protocol.for_task(name)
+        ignored = set(map(fold, rules.ignore_phases or ()))
+        views = self.grouped.contexts[VIEW]
+        in_view = ~np.array([fold(view) in ignored for view in views.names])[views.codes[contexts]]
+        phase = np.full(len(contexts), IGNORED)
+        names, is_inferred, phase[in_view] = self._phases(name, rules, contexts[in_view])
+        wanted = phase != IGNORED
+        self.fate[contexts[~wanted]] = IGNORED_PHASE
+
+        vector = self._vector(name, rules, contexts[wanted] if wanted.any() else contexts)
+        kept = tuple(
+            label for label in rules.ignore_phases or () if fold(label) not in map(fold, names)
+        )
+        rules = replace(rules, metrics=vector, phases=names, full_phases=None, ignore_phases=kept)
+        rules = self.request.settled(name, rules)
+        contexts, phase = contexts[wanted], phase[wanted]
+        gives, fails = self._usable(name, rules.metrics, contexts)
+        used = (gives | fails).any(axis=1)
+        return TaskRows(
+            name, rules, is_inferred, contexts[used], phase[used], gives[used], fails[used]
+        )
+
+    def _phases(
+        self, task: str, rules: Task, contexts: np.ndarray
+    ) -> tuple[tuple[str, ...], bool, np.ndarray]:
+        """The phases in order, whether they were inferred, and each context's position in them."""
+        grouped, protocol = self.grouped, self.request.protocol
+        labels = grouped.contexts["phase"]
+        codes = labels.codes[contexts]
+        firsts = {labels.of(context): context for context in contexts[first_of_each(codes)]}
+        ignored, names = rules.ignore_phases or (), rules.phases or ()
+        if len(firsts) > 16 * MAX_PHASES or len(names) > MAX_PHASES:
+            raise too_many_phases(f"Task {task!r}", f"{max(len(firsts), len(names)):,}")
+
+        def positions(among: tuple[str, ...]) -> dict[str, int | None]:
+            if len(among) == 1 and not labels.is_given[contexts].any():
+                return dict.fromkeys(firsts, 0)
+            return phase_positions(firsts, among, ignored, protocol.aliases)
+
+        full = rules.full_phases
+        has_own_vector = full and protocol.tasks[protocol.task_name(task) or task].metrics
+        if full and not has_own_vector and set(positions(full).values()) >= set(range(len(full))):
+            names = full
+        is_inferred = not names
+        if is_inferred:
+            rows = np.bincount(codes, grouped.n_rows[contexts], len(labels.names))
+            wanted = [label for label, position in positions(()).items() if position != IGNORED]
+            counts = {label: int(rows[labels.codes[firsts[label]]]) for label in wanted}
+            phases = infer_phases(counts, protocol.aliases)
+            # RPX's three stay a whole, even where nobody has one of them.
+            names, is_inferred = tuple(phases), all(phases.values())
+            self._check_inferred(task, phases, contexts, firsts)
+        elif whole_number(task) in self.request.open_phases:
+            added = [label for label, position in positions(names).items() if position is None]
+            names, is_inferred = (*names, *{fold(label): label for label in added}.values()), True
+            if len(names) > MAX_PHASES:
+                raise too_many_phases(f"Task {task!r}", f"{len(names):,}")
+
+        by_code = np.zeros(len(labels.names), dtype=np.intp)
+        for label, position in positions(names).items():
+            if position is None:
+                raise self._unknown_phase(task, names, firsts[label], len(firsts))
+            by_code[labels.codes[firsts[label]]] = position
+        return names, is_inferred, by_code[codes]
+
+    def _unknown_phase(
+        self, task: str, names: tuple[str, ...], context: int, n_labels: int
+    ) -> RpxError:
+        labels, record = self.grouped.contexts["phase"], self.grouped.first(context=context)
+        label = labels.of(context)
+        if n_labels > MAX_PHASES:
+            return too_many_phases(record.place, f"{n_labels:,}")
+        if not labels.is_given[context]:
+            return RpxError(
+                f"{record.place}: there is no column 'phase' among {listing(record.fields, 40)}, "
+                f"but task {task!r} has the phases {listing(names)}. Name their column with "
+                f"{spelled('columns', {'phase': 'NAME'})}."
             )
+        return RpxError(
+            f"{record.place}: the phase {excerpt(label)} is not one of {listing(names)}, the "
+            f"phases of task {task!r}.{nearest(label, names)} Correct it, list the phases with "
+            f"{spelled('phases')}, or leave it out with {spelled('exclude', {'phase': label})}."
+        )
+
+    def _check_inferred(
+        self, task: str, phases: dict[str, int], contexts: np.ndarray, firsts: dict[str, int]
+    ) -> None:
+        grouped, labels = self.grouped, self.grouped.contexts["phase"]
+        if len(phases) > MAX_PHASES:
+            raise too_many_phases(
+                grouped.tables[grouped.table[contexts[0]]].name, f"{len(phases):,}"
+            )
+        slip = None if tuple(phases) == RPX_PHASES else find_slip(phases)
+        # Files may spell a number differently, but within one, 3.1 and 3.10 may be two versions.
+        twins = {number_in(name): name for name in phases}
+        for label in firsts.keys() - phases.keys() if not slip else ():
+            if number_in(label) is not None and (twin := twins.get(number_in(label))) in firsts:
+                own, other = (
+                    grouped.table[contexts[labels.codes[contexts] == labels.codes[firsts[each]]]]
+                    for each in (label, twin)
+                )
+                slip = (label, twin) if np.isin(own, other).any() else slip
+        if slip:
+            context = firsts.get(slip[0], contexts[0])
+            raise RpxError(
+                f"{grouped.first(context=context).place}: the phase {slip[0]!r} of task {task!r} "
+                f"looks mistyped. Did you mean {slip[1]!r}? Correct it, or if it is a phase of its "
+                f"own, list all the phases with {spelled('phases')}."
+            )
+
+    def _vector(self, task: str, rules: Task, contexts: np.ndarray) -> Vector:
+        """The protocol's vector, else the named and the known metrics that the rows have."""
+        vector, patterns = rules.metrics, np.unique(self.grouped.pattern[contexts])
+        if not vector:
+            named = self.request.named
+            keys = [
+                key
+                for key, states in self.states.items()
+                if key in self.specs
+                and set(states[patterns]) - ({ABSENT} if key in named else {ABSENT, EMPTY, FAILED})
+            ]
+            # A long table may hold any number of things, so the catalogue chooses if it can.
+            if not self.request.protocol.wide:
+                keys = [key for key in keys if key not in self.found] or keys
+            first = {key: at for at, key in enumerate(self.request.ranking)}
+            vector = tuple(
+                self.specs[k] for k in sorted(keys, key=lambda k: first.get(k, len(first)))
+            )
+        if not vector:
+            raise advice.no_metric(self.grouped, int(contexts[0]), task, ())
+        if len(vector) > MAX_METRICS:
+            raise RpxError(
+                f"Task {task!r} has {len(vector):,} metrics, above the limit of {MAX_METRICS}. "
+                f"Choose fewer with {spelled('metrics')}."
+            )
+        return vector
+
+    def _usable(
+        self, task: str, vector: Vector, contexts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which metrics each context gives, and which it fails. It marks those left out."""
+        grouped, missing = self.grouped, self.request.protocol.missing
+        pattern, table = grouped.pattern[contexts], grouped.table[contexts]
+        nowhere = np.full(len(grouped.patterns), ABSENT, dtype=np.uint8)
+        states = np.stack([self.states.get(fold(s.name), nowhere)[pattern] for s in vector], axis=1)
+        is_long = np.array([long for long, _ in grouped.patterns])[pattern]
+        finite, absent, filled = (
+            states == FINITE,
+            states == ABSENT,
+            ~np.isin(states, (EMPTY, ABSENT)),
+        )
+
+        def anywhere(scope: np.ndarray, mask: np.ndarray) -> np.ndarray:
+            """Whether the mask holds for any context of the same table or model."""
+            seen = np.zeros((scope.max(initial=0) + 1, *mask.shape[1:]), dtype=bool)
+            np.logical_or.at(seen, scope, mask)
+            return seen[scope]
+
+        # Where no row has all the metrics, each row gives those that it has.
+        is_whole = filled.all(axis=1)
+        is_sparse = ~anywhere(table, is_whole) & anywhere(table, filled).all(axis=1)
+        is_partial = (is_long | is_sparse | ~is_whole.any())[:, None]
+        lacking = (~anywhere(table, ~absent) & ~is_partial) | absent.all(axis=0)
+        if lacking.any():
+            at = int(lacking.any(axis=1).argmax())
+            names = [spec.name for spec, lacks in zip(vector, lacking[at], strict=True) if lacks]
+            raise advice.no_metric(grouped, int(contexts[at]), task, names)
+
+        is_other = is_long & absent.all(axis=1)
+        # Even then a value is missing if its row has no other, or its model has it in no row.
+        is_bare = ~filled.any(axis=1, keepdims=True) & (~absent | absent.all(axis=1, keepdims=True))
+        is_void = ~absent & ~anywhere(grouped.contexts["model"].codes[contexts], filled)
+        bad = (~is_partial | filled | is_bare | is_void) & ~finite & ~is_other[:, None]
+        refused = bad & np.isin(states, (NOT_A_NUMBER, CLASH))
+        if missing == "worst":
+            has_worst = np.array([spec.worst is not None for spec in vector])
+            is_unclear = is_sparse & (is_bare.sum(axis=1) > 1)
+            refused |= bad & (~has_worst | is_unclear[:, None])
+        if (refused := bad if missing == "raise" else refused).any():
+            at, metric = divmod(int(refused.argmax()), len(vector))
+            n_rows = int(grouped.n_rows[contexts[refused.any(axis=1)]].sum())
+            state = int(states[at, metric])
+            raise advice.bad_value(grouped, int(contexts[at]), vector[metric], state, n_rows)
+
+        is_dropped = bad.any(axis=1) & (missing == "drop")
+        self.fate[contexts[is_dropped]], self.fate[contexts[is_other]] = MISSING, EXCLUDED
+        gives, fails = finite & ~is_dropped[:, None], bad & ~is_dropped[:, None]
+        if len(contexts) and not (gives | fails).any(axis=0).all():
+            scarce = vector[int(finite.sum(axis=0).argmin())].name
+            raise RpxError(
+                f"{grouped.tables[table[0]].name}: every row of task {task!r} lacks a finite value "
+                f"of {scarce!r} or another metric, so none is left. Choose other metrics with "
+                f"{spelled('metrics')}."
+            )
+        return gives, fails

@@ -87,6 +87,5 @@ def refused():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make small files span many blocks and batches, as large ones do."""
-    monkeypatch.setattr("rpx_xr.io.readers.blocks.BLOCK_BYTES", 700)
+    monkeypatch.setattr("rpx_xr.io.readers.text.BLOCK_BYTES", 700)
     monkeypatch.setattr("rpx_xr.io.readers.memory.BATCH_ROWS", 7)
-    monkeypatch.setattr("rpx_xr.io.records.grouping._MERGE_ROWS", 5)

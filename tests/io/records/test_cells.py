@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rpx_xr as rx
-from rpx_xr.io.records import limits
 
 RPX = ["clutter", "interaction", "clean"]
 POSE = {"task": "T4", "auc_5deg": 0.1, "auc_10deg": 0.2, "auc_20deg": 0.3}
@@ -254,11 +253,11 @@ def test_bad_options_are_named(options, cause, rows, refused):
     refused(rows, cause, **options)
 
 
-@pytest.mark.parametrize("n_frames", [limits.MAX_PHASES + 1, 100_000])
+@pytest.mark.parametrize("n_frames", [1000 + 1, 100_000])
 @pytest.mark.parametrize("task", ["T1", "other"])
 def test_a_frame_index_is_not_taken_for_the_phase(n_frames, task):
     table = pl.DataFrame({"phase": range(n_frames), "scene": "s", "task": task, "rmse": 1})
-    with pytest.raises(rx.RpxError, match=f"limit of {limits.MAX_PHASES} phases"):
+    with pytest.raises(rx.RpxError, match=f"limit of {1000} phases"):
         rx.from_records(table)
 
 
@@ -274,14 +273,14 @@ def test_a_cube_past_the_limit_is_refused_before_it_is_allocated():
 
 
 def test_other_limits(refused, write, monkeypatch):
-    wide = {f"m{k}": 1 for k in range(limits.MAX_METRICS + 1)}
+    wide = {f"m{k}": 1 for k in range(128 + 1)}
     refused(in_phases(0, **wide), "limit of 128", metrics=list(wide))
     assert rx.from_records(in_phases(0, **wide), metrics=list(wide)[1:]).count() == 128
-    assert rx.from_records(in_phases(*range(limits.MAX_PHASES))).count() == 64
-    refused([in_phases(0, task=n)[0] for n in range(limits.MAX_TASKS + 1)], "limit of 10,000")
+    assert rx.from_records(in_phases(*range(1000))).count() == 64
+    refused([in_phases(0, task=n)[0] for n in range(10_000 + 1)], "limit of 10,000")
     refused(in_phases(0, scene="x" * 1001), "limit of 1,000")
-    monkeypatch.setattr("rpx_xr.io.readers.blocks.BLOCK_BYTES", 100)
-    monkeypatch.setattr("rpx_xr.io.readers.blocks.MAX_LINE_BYTES", 1000)
+    monkeypatch.setattr("rpx_xr.io.readers.text.BLOCK_BYTES", 100)
+    monkeypatch.setattr("rpx_xr.io.readers.text.MAX_LINE_BYTES", 1000)
     refused(write("a.csv", in_phases(0, note="x" * 2000)), "line 2", "longer than the limit")
 
 

@@ -69,7 +69,7 @@ SAVED_AS = {
 def test_a_file_as_people_save_it(change, text, write, same, monkeypatch):
     path = write("records.csv", change(text))
     same(rx.read(path))
-    monkeypatch.setattr("rpx_xr.io.readers.blocks.BLOCK_BYTES", 1500)
+    monkeypatch.setattr("rpx_xr.io.readers.text.BLOCK_BYTES", 1500)
     same(rx.read(path))
 
 

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rpx_xr as rx
-from rpx_xr.io.records.limits import MAX_JSON_DEPTH
+from rpx_xr.io.readers.json_records import MAX_JSON_DEPTH
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text('a"\\{}[],: Né'),

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 import rpx_xr as rx
-from rpx_xr.io.records import expand_paths
 
 
 @pytest.fixture

@@ -1,0 +1,243 @@
+"""JSON Lines, a JSON list of records, and the runner's result.json.
+
+Polars parses each block of lines, but it must be told the keys, takes the first of a repeated one
+and knows no line numbers. So the lines are first matched against the shapes of a few that Python's
+`json` has read, and a block that polars cannot vouch for goes to `json`, which reads it or names
+the line.
+"""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from rpx_xr.errors import RpxError, listing
+from rpx_xr.io.readers.layout import Layout, column_key
+from rpx_xr.io.readers.memory import (
+    dicts_as_text,
+    dicts_to_frame,
+    flattened,
+    not_a_record,
+    read_dicts,
+    unnested,
+)
+from rpx_xr.io.readers.table import Batch, NoRecords, RowFinder, Unreadable
+from rpx_xr.io.readers.text import Span, Text, decode
+
+ROWS_KEY = "per_sample"
+MAX_JSON_DEPTH = 100
+_CONTAINERS = frozenset({list, dict})
+
+_MAX_SHAPES = 16
+# Below this many lines, Python reads them before polars has started.
+_FEW_LINES = 100
+_GAP = r"[ \t\r]*"
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_SCALAR = rf"(?:{_STRING}|[-+.0-9A-Za-z]+)"
+# Python writes these bare words, and polars refuses them.
+_NOT_FINITE = (b"NaN", b"Infinity", b"-Infinity")
+# Polars would take true for 1 among numbers.
+_NUMBER, _BOOLEAN = r"(?:[-+.0-9eE]+|null|NaN)", r"(?:true|false|null|NaN)"
+# The labels that polars spells as Python does: no half of a surrogate pair, no exponent.
+_LABEL = (
+    r'(?:"(?:[^"\\]|\\[^u"]|\\u[^dD])*"|-?[0-9]{1,15}(?:\.0|\.[0-9]{0,3}[1-9])?'
+    r"|null|NaN|true|false)"
+)
+
+
+def read_json_lines(text: Text, layout: Layout) -> Iterator[Batch]:
+    parser = _Parser(layout)
+    for data, span in text.blocks():
+        is_short = span.n_lines < _FEW_LINES and len(data) < 2**16
+        parsed = None if is_short else _parse_regular(data, parser, layout)
+        if parsed is None:
+            parsed = dicts_to_frame([parser.record(*line) for line in _lines(data, span)], layout)
+        finder = RowFinder(partial(_take, text, span), partial(_place, text, span))
+        yield Batch(*parsed, finder, text.share())
+
+
+def _parse_regular(
+    data: bytes, parser: "_Parser", layout: Layout
+) -> tuple[pl.DataFrame, tuple[str, ...]] | None:
+    """The block's columns and keys, if its lines have few shapes and plain values."""
+    try:
+        lines = unmatched = _filled_lines(data).select("line")
+        kinds: dict[str, Any] = {}
+        header: dict[str, Any] = {}
+        for _ in range(_MAX_SHAPES):
+            entry = parser.record(unmatched.item(0, 0), 1)
+            header |= flattened(entry, layout.opens)
+            shape = f"^{_GAP}{_shape(entry, '', layout, kinds)}{_GAP}$"
+            # `select` runs on all cores, where `filter` would use one.
+            alike = unmatched.select(pl.col("line").str.contains(shape)).to_series()
+            if alike.all() or not alike[0]:
+                break
+            unmatched = unmatched.filter(~alike)
+        if not alike.all() or not kinds:
+            return None
+        if lines.select(pl.col("line").str.contains("NaN|Infinity").any()).item():
+            for word in _NOT_FINITE:
+                data = data.replace(b'": ' + word, b'":null').replace(b'":' + word, b'":null')
+        frame = pl.read_ndjson(data, schema=_schema(kinds))
+    except (pl.exceptions.PolarsError, RpxError, UnicodeEncodeError, IndexError):
+        return None
+    wanted = [each for each in unnested(frame.get_columns(), layout.opens) if each.name in header]
+    return (pl.DataFrame(wanted), tuple(header)) if frame.height == lines.height else None
+
+
+def _shape(entry: dict[str, Any], outer: str, layout: Layout, kinds: dict[str, Any]) -> str:
+    """A regular expression for objects with the keys of `entry`, each once and in that order.
+
+    It adds the type of each key that matters to `kinds`.
+    """
+    members = []
+    for key, value in entry.items():
+        name, kind = outer + key, None
+        if isinstance(value, dict) and layout.opens(name):
+            kind = kinds[key] if type(kinds.get(key)) is dict else {}
+            pattern = _shape(value, f"{name}.", layout, kind)
+        elif layout.is_metric(name):
+            is_boolean = isinstance(value, bool) or (value is None and kinds.get(key) == pl.Boolean)
+            pattern, kind = (_BOOLEAN, pl.Boolean) if is_boolean else (_NUMBER, pl.Float64)
+        elif layout.wants(name):
+            pattern, kind = _LABEL, pl.String
+        elif isinstance(value, list | dict) and not layout.opens(name):
+            pattern = f"(?:{_SCALAR}|{_nested(_depth(value) + 1)})"
+        else:
+            pattern = _SCALAR
+        if kind is not None and kinds.setdefault(key, kind) is not kind:
+            raise RpxError(f"{name} has values of several types.")
+        names = {pl.escape_regex(json.dumps(key, ensure_ascii=flag)) for flag in (True, False)}
+        members.append(f"(?:{'|'.join(sorted(names))}){_GAP}:{_GAP}{pattern}")
+    return _GAP.join([r"\{", f"{_GAP},{_GAP}".join(members), r"\}"])
+
+
+def _nested(depth: int) -> str:
+    inner = f"|{_nested(depth - 1)}" if depth > 1 else ""
+    return rf'[\[{{](?:[^"\[\]{{}}]|{_STRING}{inner})*[\]}}]'
+
+
+def _schema(kinds: dict[str, Any]) -> dict[str, Any]:
+    return {k: pl.Struct(_schema(v)) if type(v) is dict else v for k, v in kinds.items() if v}
+
+
+def _filled_lines(data: bytes) -> pl.DataFrame:
+    lines = pl.read_lines(data, name="line", row_index_name="number")
+    is_filled = lines["line"].str.contains(r"\S")
+    return lines if is_filled.all() else lines.filter(is_filled)
+
+
+def _lines(data: bytes, span: Span) -> Iterator[tuple[str, int]]:
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
+    return ((text.rstrip("\n"), at) for at, text in enumerate(lines, span.line) if text.strip())
+
+
+def _take(text: Text, span: Span, rows: Sequence[int]) -> pl.DataFrame:
+    lines = _filled_lines(text.lines(span))["line"].gather(rows)
+    return dicts_as_text(list(map(json.loads, lines)))
+
+
+def _place(text: Text, span: Span, row: int) -> str:
+    return f"line {span.line + _filled_lines(text.lines(span))['number'][row]}"
+
+
+def read_json_document(text: Text, layout: Layout) -> Iterator[Batch]:
+    rows = _records_in(_Parser(layout).parse(decode(text.read(0))), layout)
+    # Only the last document is worth its memory; another is parsed again if its rows are needed.
+    text.files.last_document = {text.path: rows}
+    yield from read_dicts(rows, layout, partial(_records_again, text, layout))
+
+
+def _records_again(text: Text, layout: Layout) -> list[Any]:
+    if text.path not in text.files.last_document:
+        text.files.last_document = {text.path: _records_in(json.loads(text.read(0)), layout)}
+    return text.files.last_document[text.path]
+
+
+def _records_in(content: Any, layout: Layout) -> list[Any]:
+    """A list is the records. An object holds a list of them, or is one."""
+    if isinstance(content, list):
+        return content
+    entries = content if isinstance(content, dict) else {}
+    lists = [
+        rows
+        for rows in entries.values()
+        if rows and isinstance(rows, list) and isinstance(rows[0], dict)
+        if not layout.lacking(list(flattened(rows[0], layout.opens)))
+    ]
+    rows = entries.get(ROWS_KEY, lists[0] if len(lists) == 1 else None)
+    if isinstance(rows, list) and rows:
+        keys = {column_key(key) for row in rows if isinstance(row, dict) for key in row}
+        for role in ("model", "task"):
+            has_another = not keys.isdisjoint(layout.usual[role]) and role not in keys
+            if isinstance(entries.get(role), str) and not has_another:
+                for row in filter(lambda row: isinstance(row, dict), rows):
+                    row.setdefault(role, entries[role])
+        return rows
+    plain = flattened(entries, layout.opens).items()
+    if any(layout.is_metric(key) and type(value) not in _CONTAINERS for key, value in plain):
+        return [entries]
+    keys_seen = f" Its keys are {listing(entries)}." if entries else ""
+    raise NoRecords(
+        f"it has no rows: it is not a record with a metric in use, a list of records, or an "
+        f"object with one such list.{keys_seen} A row is needed for each scene, not averages; "
+        'RPX\'s runner writes none for T5 and T6. From pandas, write JSON with orient="records".'
+    )
+
+
+def _depth(value: object, n_brackets: int = 2**62) -> int:
+    """The levels of nesting, or fewer once too few brackets are left to pass the limit."""
+    level: list[Any] = [[value]]
+    for depth in range(MAX_JSON_DEPTH + 1):
+        if depth + n_brackets <= MAX_JSON_DEPTH:
+            return depth
+        members = (item.values() if type(item) is dict else item for item in level)
+        if not (level := [m for items in members for m in items if type(m) in _CONTAINERS]):
+            return depth
+        n_brackets -= len(level)
+    return MAX_JSON_DEPTH + 1
+
+
+class _Parser:
+    """Python's parser, with our messages and a check that no key we read is repeated."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._decode = json.JSONDecoder(object_pairs_hook=self._object).decode
+
+    def record(self, text: str, line: int) -> dict[str, Any]:
+        entry = self.parse(text, line)
+        if not isinstance(entry, dict):
+            raise not_a_record(f"line {line}", entry)
+        return entry
+
+    def parse(self, text: str, line: int | None = None) -> Any:
+        """The value in `text`, which is the whole file or else its line with this number."""
+        try:
+            value = self._decode(text)
+            if _depth(value, text.count("[") + text.count("{")) > MAX_JSON_DEPTH:
+                raise RecursionError
+            return value
+        except json.JSONDecodeError as error:
+            cut_off = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
+            remedy = "It looks cut off: write it again." if cut_off else "Correct it there."
+            raise Unreadable(
+                f"line {line or error.lineno}, column {error.colno}",
+                f"this is not valid JSON ({error.msg.removesuffix(' at')}). {remedy}",
+            ) from None
+        except RecursionError:
+            problem = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels. Flatten it."
+        except RpxError as error:
+            problem = str(error)
+        except ValueError as error:
+            problem = f"this JSON cannot be read ({str(error).partition(';')[0]})."
+        raise Unreadable(f"line {line}", problem) if line else RpxError(problem)
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        entries = dict(pairs)
+        if len(entries) < len(pairs):
+            self._layout.select([name for name, _ in pairs])
+        return entries

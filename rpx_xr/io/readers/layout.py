@@ -1,0 +1,172 @@
+"""Which columns of a table matter, and what each is for."""
+
+import copy
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache, lru_cache
+
+from rpx_xr.errors import RpxError
+from rpx_xr.io.template import Template
+from rpx_xr.protocol import Protocol
+from rpx_xr.protocol.overrides import METRIC_PREFIX, candidate_metrics
+from rpx_xr.protocol.protocol import LONG_ROLES, ROLES
+from rpx_xr.protocol.values import fold
+
+ABLATION, VIEW = "ablation", "view"
+# Where RPX's tracking script says that a row is of the view "ego".
+_RUNNER_VIEW = "dataset_protocol"
+# The runner's table of cells may call the tier "split". Anywhere else that means train or test.
+_RUNNER_TIER = "split"
+
+
+@lru_cache(maxsize=2**16)
+def column_key(name: str) -> str:
+    """What a header is matched by: its folded text, without the runner's prefix for metrics."""
+    return fold(name).removeprefix(METRIC_PREFIX).strip()
+
+
+class Layout:
+    """The columns that a protocol looks for, each by its key.
+
+    `named` has the caller's choices for a role or a metric, `usual` the columns that fill a role
+    otherwise, and `metrics` those of each metric that a task may have. `supplied` are the columns
+    that a table gets from its path.
+    """
+
+    def __init__(self, protocol: Protocol) -> None:
+        self.protocol = protocol
+        self.named = {fold(key): _choices(names) for key, names in protocol.columns.items()}
+        self.splits = {column_key(name): _split(text) for name, text in protocol.split.items()}
+        self.wide = Template.parse(protocol.wide) if protocol.wide else None
+        self.supplied: frozenset[str] = frozenset()
+
+        usual = ROLES | {role: (role,) for role in LONG_ROLES}
+        labelling = {key for role in usual for key in self.named.get(role, ()) if type(key) is str}
+        specs = (*protocol.declared, *(() if protocol.metrics else candidate_metrics(protocol)))
+        self.metrics: dict[str, list[str]] = {}
+        for spec in specs:
+            keys = self.metrics.setdefault(fold(spec.name), [])
+            keys += (key for key in map(column_key, spec.names) if key not in (*keys, *labelling))
+            for name in spec.aliases:
+                if fold(name) in self.named:
+                    self.named.setdefault(fold(spec.name), self.named[fold(name)])
+        self._numbers = {key for keys in self.metrics.values() for key in keys}
+        self._numbers.update(
+            str(key) for name in self.metrics.keys() - usual for key in self.named.get(name, ())
+        )
+
+        taken = labelling | self._numbers
+        self.usual = {role: [n for n in names if n not in taken] for role, names in usual.items()}
+        ablation = column_key(protocol.ablation_column or "")
+        self.usual[ABLATION] = [ablation] if ablation and ablation not in taken else []
+        self.usual[VIEW] = [_RUNNER_VIEW] if protocol.ignore_phases else []
+        self._numbers.update(map(str, self.named.get("value", self.usual["value"])))
+
+        self.labels = {_RUNNER_TIER, *self.splits}.union(*self.usual.values())
+        self.labels.update(map(column_key, (*protocol.where, *protocol.exclude, *protocol.average)))
+        for role in usual:
+            self.labels.update(key for choice in self.named.get(role, ()) for key in parts(choice))
+        keys = self.labels | self._numbers
+        self.openings = {key[:at] for key in keys for at, sign in enumerate(key) if sign == "."}
+        self.is_metric, self.wants, self.beside = map(
+            cache, (self._is_metric, self._wants, self._beside)
+        )
+
+    def _beside(self, fields: frozenset[str]) -> "Layout":
+        """The layout of a table whose path has these fields."""
+        layout = copy.copy(self)
+        layout.supplied = frozenset(map(column_key, fields))
+        return layout
+
+    def _is_metric(self, name: str) -> bool:
+        return column_key(name) in self._numbers or self.wide_fields(name) is not None
+
+    def _wants(self, name: str) -> bool:
+        return column_key(name) in self.labels or self.is_metric(name)
+
+    def opens(self, name: str) -> bool:
+        """Whether a field that matters may be nested in this one."""
+        return column_key(name) in self.openings
+
+    def wide_fields(self, name: str) -> dict[str, str] | None:
+        if self.wide is None or column_key(name) in self.labels:
+            return None
+        return self.wide.match(name.strip().removeprefix(METRIC_PREFIX))
+
+    def added(self, header: Iterable[str]) -> set[str]:
+        """The keys of the columns that the path, `split` and `wide` give a table."""
+        added, header = set(self.supplied), list(header)
+        if self.wide and any(map(self.wide_fields, header)):
+            added.update(map(column_key, self.wide.names))
+        for key, template in self.splits.items():
+            if key in added or key in map(column_key, header):
+                added.update(map(column_key, template.names))
+        return added
+
+    def roles(self, header: Sequence[str]) -> dict[str, list[str | Template]]:
+        """What fills each role that a table has. A row's label is the first that is not empty."""
+        added = self.added(header)
+        present = added.union(map(column_key, header))
+        found: dict[str, list[str | Template]] = {}
+        for role, names in self.usual.items():
+            chosen = [each for each in self.named.get(role, ()) if present.issuperset(parts(each))]
+            usual = [key for key in names if key in added] or [k for k in names if k in present]
+            found[role] = chosen[:1] or list(usual)
+        from_runner = any(name.startswith(METRIC_PREFIX) for name in header)
+        if from_runner and _RUNNER_TIER in present and [_RUNNER_TIER] not in found.values():
+            found["tier"].append(_RUNNER_TIER)
+
+        others = [name for name in header if column_key(name) not in found["value"]]
+        asked = not self.named.keys().isdisjoint(LONG_ROLES)
+        if not (found["metric"] and found["value"] and (asked or not self.has_metric(others))):
+            found["metric"], found["value"] = [], []
+        return {role: sources for role, sources in found.items() if sources}
+
+    def metric_columns(self, present: Collection[str]) -> dict[str, list[str]]:
+        """The columns of each metric that has any among these, in their order."""
+        order = {key: at for at, key in enumerate(present)}
+        found = {}
+        for metric, keys in self.metrics.items():
+            named = [] if metric in self.usual else self.named.get(metric, ())
+            chosen = [str(key) for key in named if key in order][:1]
+            if columns := chosen or [key for key in keys if key in order]:
+                found[metric] = columns
+        return dict(sorted(found.items(), key=lambda item: order[item[1][0]]))
+
+    def has_metric(self, header: Sequence[str]) -> bool:
+        present = [*map(column_key, header), *self.added(header)]
+        return bool(self.metric_columns(present)) or any(map(self.wide_fields, header))
+
+    def lacking(self, header: Sequence[str]) -> list[str]:
+        """Which of "scene" and "metric", which every table needs, this one has no column for."""
+        roles = self.roles(header)
+        has = {"scene": "scene" in roles, "metric": "metric" in roles or self.has_metric(header)}
+        return [need for need, is_met in has.items() if not is_met]
+
+    def select(self, header: Sequence[str]) -> list[int]:
+        """The positions of the columns that matter, in a header that must not repeat one."""
+        positions: dict[str, int] = {}
+        for position, name in enumerate(header):
+            if self.wants(name) and positions.setdefault(column_key(name), position) != position:
+                raise RpxError(
+                    f"the column {name!r} is repeated, as columns "
+                    f"{positions[column_key(name)] + 1} and {position + 1}. Remove or rename one."
+                )
+        return list(positions.values())
+
+
+def parts(choice: str | Template) -> list[str]:
+    """The keys of the columns that a label is made of."""
+    return [choice] if isinstance(choice, str) else list(map(column_key, choice.names))
+
+
+def _choices(names: str | Sequence[str]) -> list[str | Template]:
+    # The command takes a comma to part alternatives, but a name may hold one too.
+    listed = [names] if isinstance(names, str) else [",".join(names), *names]
+    return [Template.parse(name) if "{" in name else column_key(name) for name in listed]
+
+
+def _split(text: str) -> Template:
+    template = Template.parse(text)
+    if template.fields != template.names:
+        raise RpxError(f"split: the template {text!r} has a field twice. Give each its own name.")
+    return template

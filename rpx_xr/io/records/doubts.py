@@ -1,0 +1,251 @@
+"""Labels and values that are probably a mistake, and would change a number."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import polars as pl
+
+from rpx_xr.errors import RpxError, listing
+from rpx_xr.io.records.advice import field_of
+from rpx_xr.io.records.groups import GroupedRows, Groups, Labels
+from rpx_xr.io.records.labels import column_of
+from rpx_xr.io.records.tasks import TaskRows
+from rpx_xr.protocol import MetricSpec, find_metric
+from rpx_xr.protocol.catalogue import BUILT_IN, ERRORS, MAY_BE_NEGATIVE
+from rpx_xr.protocol.options import spelled
+from rpx_xr.protocol.phases import number_in
+from rpx_xr.protocol.values import fold
+
+_TOTALS = (
+    r"(?i)^[\W_]*((grand|macro|micro|weighted)[ _-]?)?"
+    r"(mean|average|avg|median|overall|totals?|sum|combined|all)([ _-]?(seqs?|scenes))?[\W_]*$"
+)
+# A run whose best row is this many windows from the best value is more likely in other units.
+_FAR_WINDOWS = 10
+# An error may come out this far below 0 by rounding.
+_ROUNDING = 1e-9
+_LEAST = {spec.name: spec.worst for spec in BUILT_IN if spec.theoretical}
+
+Test = Callable[[np.ndarray], np.ndarray]
+
+
+def _accept(doubt: str) -> str:
+    return spelled("accept", [doubt])
+
+
+def check_labels(
+    grouped: GroupedRows, tasks: Sequence[TaskRows], items: Sequence[np.ndarray]
+) -> None:
+    accepted, used = grouped.layout.protocol.accept, np.concatenate(items)
+    scenes = grouped.items["scene"]
+    is_total = pl.Series(scenes.names).str.contains(_TOTALS).to_numpy()[scenes.codes[used]]
+    if is_total.any() and "totals" not in accepted:
+        record = grouped.first(item=used[is_total][0])
+        names = list(dict.fromkeys(map(scenes.of, used[is_total])))
+        raise RpxError(
+            f"{record.place}: the scene {listing(names)} looks like a row of totals, which would "
+            "count as one more scene. Leave it out with "
+            f"{spelled('exclude', {column_of(grouped, record, 'scene'): names})}. If it is a "
+            f"scene, pass {_accept('totals')}."
+        )
+    if "spelling" not in accepted:
+        contexts = np.concatenate([task.contexts for task in tasks])
+        for role in ("model", "task"):
+            _check_spelling(grouped, role, "context", grouped.contexts[role], [contexts])
+        for role in ("scene", "cluster"):
+            _check_spelling(grouped, role, "item", grouped.items[role], items)
+
+
+def _check_spelling(
+    grouped: GroupedRows, role: str, kind: str, labels: Labels, scopes: Sequence[np.ndarray]
+) -> None:
+    folded = pl.Series(labels.names).str.to_lowercase()
+    if folded.n_unique() == len(folded):
+        return
+    folded_codes = folded.rank("dense").to_numpy()[labels.codes]
+    for members in scopes:
+        _, first, inverse = np.unique(folded_codes[members], return_index=True, return_inverse=True)
+        differs = labels.codes[members] != labels.codes[members[first]][inverse]
+        if differs.any():
+            earlier, later = members[first[inverse[differs.argmax()]]], members[differs.argmax()]
+            raise RpxError(
+                f"{grouped.first(**{kind: later}).place}: the {role} {labels.of(later)!r} differs "
+                f"only in letter case from {labels.of(earlier)!r} at "
+                f"{grouped.first(**{kind: earlier}).place}. If they are one {role}, spell it one "
+                f"way. If they are two, pass {_accept('spelling')}."
+            )
+
+
+class MetricValues(Protocol):
+    """One metric's values, as the checks ask for them."""
+
+    def first(self, test: Test) -> tuple[str, float] | None:
+        """The first value that passes a test, after the words for its place."""
+
+    def first_run(self, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> str | None:
+        """The words for the first run that passes a test of its least and greatest value."""
+
+
+def check_values(values: MetricValues, spec: MetricSpec, accepted: Collection[str]) -> None:
+    """Refuse the values that a metric cannot take, and a run that is in another unit."""
+    if spec.log and (found := values.first(lambda x: x <= 0)):
+        raise RpxError(
+            f"{_shown(found)} is not above 0, so {spec.name!r} has no logarithm. Leave out log, or "
+            f"if it marks a failure, pass {spelled('na', [_number(found[1])])} with "
+            f"{spelled('missing', 'drop')}."
+        )
+    if "impossible" not in accepted:
+        _check_possible(values, spec)
+    if "unit" not in accepted:
+        _check_unit(values, spec)
+
+
+def check_rows(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
+    by_spec: dict[MetricSpec, list[np.ndarray]] = {}
+    for task in tasks:
+        for at, spec in enumerate(task.rules.metrics):
+            by_spec.setdefault(spec, []).append(task.contexts[task.gives[:, at]])
+    for spec, contexts in by_spec.items():
+        values = _RowValues(grouped, spec, np.concatenate(contexts))
+        check_values(values, spec, grouped.layout.protocol.accept)
+
+
+class CellValues(NamedTuple):
+    """`cells` is (run, cell), NaN where there is none, and `runs` has the words for each run."""
+
+    cells: np.ndarray
+    runs: Sequence[str]
+
+    def first(self, test: Test) -> tuple[str, float] | None:
+        run, cell = np.nonzero(test(self.cells))
+        return (self.runs[run[0]], float(self.cells[run[0], cell[0]])) if len(run) else None
+
+    def first_run(self, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> str | None:
+        passes = test(np.fmin.reduce(self.cells, axis=1), np.fmax.reduce(self.cells, axis=1))
+        return self.runs[passes.argmax()] if passes.any() else None
+
+
+class _RowValues:
+    """The rows of some contexts."""
+
+    def __init__(self, grouped: GroupedRows, spec: MetricSpec, contexts: np.ndarray) -> None:
+        self._grouped, self._spec, self._key = grouped, spec, fold(spec.name)
+        self._is_own = np.isin(np.arange(len(grouped.table)), contexts)
+
+    def first(self, test: Test) -> tuple[str, float] | None:
+        def passes(groups: Groups) -> np.ndarray:
+            if (own := groups.metrics.get(self._key)) is None:
+                return np.zeros(0, dtype=bool)
+            hits = test(own.low) if own.low is own.high else test(own.low) | test(own.high)
+            return hits & self._is_own[groups.context] if hits.any() else hits
+
+        grouped = self._grouped
+        if (found := grouped.find(passes)) is None:
+            return None
+        groups, which = found
+        ends = np.r_[groups.metrics[self._key].low[which], groups.metrics[self._key].high[which]]
+        value, rows = float(ends[test(ends)][0]), np.sort(groups.rows(which))
+        fields = (
+            (row, *field_of(grouped, entry, self._spec, groups.constants))
+            for _, own, frame in grouped.fetch(rows)
+            for row, entry in zip(own, frame.iter_rows(named=True), strict=True)
+        )
+        row, column, _ = next(
+            (each for each in fields if number_in(str(each[2]).strip().replace(",", ".")) == value),
+            (rows[0], self._spec.name, None),
+        )
+        return f"{grouped.place(row)}, column {column!r}", value
+
+    def first_run(self, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> str | None:
+        grouped = self._grouped
+        run = np.unique(np.where(self._is_own, grouped.runs, -1), return_inverse=True)[1]
+        low, high = np.full((2, run.max() + 1), [[np.inf], [-np.inf]])
+        for groups in grouped.batches:
+            if own := groups.metrics.get(self._key):
+                with np.errstate(invalid="ignore"):
+                    np.minimum.at(low, runs := run[groups.context], own.low)
+                    np.maximum.at(high, runs, own.high)
+        if not (passes := test(low, high)[run] & self._is_own).any():
+            return None
+        context = int(passes.argmax())
+        return f"{grouped.tables[grouped.table[context]].name}, {grouped.run_name(context)}"
+
+
+def _number(value: float) -> float | int:
+    return int(value) if value.is_integer() and abs(value) < 1e15 else value
+
+
+def _shown(found: tuple[str, float]) -> str:
+    return f"{found[0]}: {found[1]:.10g}"
+
+
+def _check_possible(values: MetricValues, spec: MetricSpec) -> None:
+    name, known = spec.name, find_metric(spec.name)
+    is_usual = known is not None and known.direction == spec.direction
+    ceiling = _ceiling(spec)
+    if ceiling and ceiling.best is not None and ceiling.worst is not None:
+        sign, limit = 1 if spec.direction == "higher" else -1, ceiling.unit_limit or 0.0
+        if found := values.first(lambda x: sign * x > sign * limit):
+            remedy = f"Convert it, or give bounds that fit it with {spelled('bounds')}."
+            if ceiling.best == sign == 1 and found[1] <= 100 * limit:
+                percent = spelled("bounds", {name: (100, round(100 * ceiling.worst))})
+                remedy = f"If it is in percent, divide it by 100, or pass {percent}."
+            cause = f"is beyond {ceiling.best:g}, the theoretical best of {name!r}"
+            raise _impossible(found, f"{cause}, as if in another unit. {remedy}")
+
+    least = _LEAST.get(known.name) if known and known.name not in MAY_BE_NEGATIVE else None
+    if known and known.name in ERRORS:
+        least = 0
+    if is_usual and least is not None and min(spec.best or 0, spec.worst or 0) >= least:
+        floor = least - _ROUNDING
+        if found := values.first(lambda x: x < floor):
+            raise _impossible(found, f"is below {least:g}, the least that {name!r} can be.")
+    is_error = spec.best == 0 and spec.direction == "lower"
+    if is_error and (found := values.first(lambda x: (x < 0) & (x == np.floor(x)))):
+        raise _impossible(
+            found, f"is better than 0, the best {name!r}, and would score as perfect."
+        )
+
+
+def _impossible(found: tuple[str, float], problem: str) -> RpxError:
+    return RpxError(
+        f"{_shown(found)} {problem} If it marks a failure, pass "
+        f"{spelled('na', [_number(found[1])])} with {spelled('missing', 'worst')} or drop. If it "
+        f"is a true value, pass {_accept('impossible')}."
+    )
+
+
+def _ceiling(spec: MetricSpec) -> MetricSpec | None:
+    """The spec whose best no value can pass. A window inside a known range leaves it standing."""
+    if spec.theoretical:
+        return spec
+    known = find_metric(spec.name)
+    if known is None or not known.theoretical or known.direction != spec.direction:
+        return None
+    if known.best is None or known.worst is None or spec.best is None:
+        return None
+    return known if 0 < (spec.best - known.worst) / (known.best - known.worst) <= 1 else None
+
+
+def _check_unit(values: MetricValues, spec: MetricSpec) -> None:
+    best, worst = spec.best, spec.worst
+    if best is None or worst is None:
+        return
+    reach = _FAR_WINDOWS * abs(best - worst)
+    symptoms = {
+        f"lies over {_FAR_WINDOWS} windows from the best": (
+            lambda low, high: (low > best + reach) | (high < best - reach)
+        )
+    }
+    if best == 100 and worst < 99:
+        symptoms["is between 0 and 1, like a fraction"] = lambda low, high: (
+            (low >= 0) & (high > 0) & (high <= 1)
+        )
+    for symptom, test in symptoms.items():
+        if run := values.first_run(test):
+            raise RpxError(
+                f"{run}: every {spec.name!r} {symptom}, while its window runs from {best:g} to "
+                f"{worst:g}. If it is in another unit, convert it or give its window with "
+                f"{spelled('bounds')}. If the run is that far off, pass {_accept('unit')}."
+            )

@@ -1,0 +1,104 @@
+"""Checks on the labels of the rows, and each scene's tier and cluster."""
+
+from collections import Counter
+
+import numpy as np
+
+from rpx_xr.errors import RpxError
+from rpx_xr.io.readers.layout import column_key, parts
+from rpx_xr.io.records.groups import GroupedRows, Labels, Record
+from rpx_xr.protocol.labels import DEFAULT_LABELS, ONLY_PHASE, RPX_TIERS
+from rpx_xr.protocol.options import spelled
+from rpx_xr.protocol.phases import commonest_spellings
+from rpx_xr.protocol.values import fold, whole_number
+
+MAX_LABEL_LENGTH = 1000
+
+
+def settle_labels(grouped: GroupedRows) -> None:
+    """Refuse a row without its labels, and give the default to a table without a column."""
+    contexts, items = grouped.contexts, grouped.items
+    for kind, columns in (("context", contexts), ("item", items)):
+        for role, labels in columns.items():
+            longest = max(labels.names, key=len)
+            if len(longest) > MAX_LABEL_LENGTH:
+                at = int((labels.codes == labels.names.index(longest)).argmax())
+                raise RpxError(
+                    f"{grouped.first(**{kind: at}).place}: the {role} has {len(longest):,} "
+                    f"characters, above the limit of {MAX_LABEL_LENGTH:,} for a label. Shorten it."
+                )
+    if (empty := _is_empty(items["scene"])).any():
+        raise _empty(grouped, grouped.first(item=int(empty.argmax())), "scene")
+    for role in ("phase", *DEFAULT_LABELS):
+        empty = _is_empty(contexts[role])
+        # Among named rows, one without a name is a merged cell or a gap, not a run of its own.
+        scope = contexts["task"].codes if role == "phase" else grouped.table
+        wrong = empty & np.isin(scope, scope[~empty])
+        if (wrong := wrong | (empty & contexts[role].is_given & (role == "phase"))).any():
+            raise _empty(grouped, grouped.first(context=int(wrong.argmax())), role)
+    for columns, role in ((contexts, "model"), (contexts, "task"), (items, "task")):
+        columns[role] = _renamed(columns[role], {"": DEFAULT_LABELS[role]})
+    _check_no_header(grouped)
+    contexts["phase"] = _renamed(contexts["phase"], {"": ONLY_PHASE})
+    # Items and contexts may have met different spellings of a task's number first.
+    spellings = {whole_number(name): name for name in contexts["task"].names}
+    names = {name: spellings[whole_number(name)] for name in items["task"].names}
+    items["task"] = _renamed(items["task"], names)
+
+    tiers = items["tier"]
+    spellings = commonest_spellings(Counter(map(tiers.names.__getitem__, tiers.codes.tolist())))
+    if spellings.keys() <= {"", *RPX_TIERS}:
+        spellings = {key: key for key in spellings}
+    items["tier"] = _renamed(tiers, {name: spellings[fold(name)] for name in tiers.names})
+
+
+def _is_empty(labels: Labels) -> np.ndarray:
+    return (labels.codes == 0) & (labels.names[0] == "")
+
+
+def _renamed(labels: Labels, renames: dict[str, str]) -> Labels:
+    names, codes = np.unique([renames.get(n, n) for n in labels.names], return_inverse=True)
+    return Labels(names.tolist(), codes[labels.codes], labels.is_given)
+
+
+def column_of(grouped: GroupedRows, record: Record, role: str) -> str:
+    """The column that fills a role in a row, or the role if that takes several or a split."""
+    sources = grouped.layout.roles(list(record.fields)).get(role, [])
+    return next((name for name in record.fields if [column_key(name)] == sources[:1]), role)
+
+
+def _empty(grouped: GroupedRows, record: Record, role: str) -> RpxError:
+    return RpxError(
+        f"{record.place}, column {column_of(grouped, record, role)!r}: the {role} is empty. Give "
+        f"every row its {role}, also under merged cells; remove rows of totals or notes."
+    )
+
+
+def _check_no_header(grouped: GroupedRows) -> None:
+    """The readers drop a header that is repeated exactly, so one that is left has changed."""
+    layout, phases = grouped.layout, grouped.contexts["phase"]
+    own = {key for choice in layout.named.get("phase", ["phase"]) for key in parts(choice)}
+    for code, name in enumerate(phases.names):
+        if fold(name) in own:
+            raise RpxError(
+                f"{grouped.first(context=int((phases.codes == code).argmax())).place}: this is a "
+                "second header, with other columns than the first. Give each table as its own file."
+            )
+
+
+def scene_attribute(grouped: GroupedRows, items: np.ndarray, role: str) -> np.ndarray:
+    """Those of a task's `items` that give their scene its tier or cluster, one for each scene."""
+    labels, scene = grouped.items[role], grouped.items["scene"]
+    items = items[~_is_empty(labels)[items]]
+    _, first, inverse = np.unique(scene.codes[items], return_index=True, return_inverse=True)
+    differs = labels.codes[items] != labels.codes[items[first]][inverse]
+    if differs.any():
+        earlier, later = items[first[inverse[differs.argmax()]]], items[differs.argmax()]
+        raise RpxError(
+            f"{grouped.first(item=later).place}: the scene {scene.of(later)!r} of task "
+            f"{grouped.items['task'].of(later)!r} has two {role}s: {labels.of(later)!r} here, and "
+            f"{labels.of(earlier)!r} at {grouped.first(item=earlier).place}. Correct one, or if "
+            f"these are different scenes, name them apart. Another column can be the {role} with "
+            f"{spelled('columns', {role: 'NAME'})}."
+        )
+    return items[first]

@@ -1,0 +1,300 @@
+"""From a batch's columns to labels and metrics: `split`, `where`, and wide and long tables."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.io.readers.layout import Layout, column_key, parts
+from rpx_xr.io.readers.values import as_label, excerpt, label_identity
+from rpx_xr.io.template import Template
+from rpx_xr.protocol.options import spelled
+from rpx_xr.protocol.overrides import METRIC_PREFIX
+from rpx_xr.protocol.values import fold, whole_number
+
+MAX_METRICS = 128
+FILTERS = ("where", "exclude")
+# What a wide table's one metric is called, if neither its template nor an option says.
+_UNNAMED_METRIC = "value"
+_VALUES_SHOWN = 20
+
+Columns = dict[str, pl.Series]
+
+
+class Rows(NamedTuple):
+    """Some rows of a batch: their `positions` in it, and their columns by key."""
+
+    positions: np.ndarray
+    columns: Columns
+
+    def filter(self, keep: pl.Series) -> "Rows":
+        columns = {key: column.filter(keep) for key, column in self.columns.items()}
+        return Rows(self.positions[keep.to_numpy()], columns)
+
+
+class LabelledRows(NamedTuple):
+    """Rows with each role's label, and each metric's columns.
+
+    `constants` are the labels that they got from the names of a wide table's columns.
+    """
+
+    positions: np.ndarray
+    labels: Columns
+    values: dict[str, list[pl.Series]]
+    constants: Mapping[str, str]
+    is_long: bool
+
+
+class Reshaper:
+    """Applies the options to one batch after another, and remembers what they met.
+
+    `optional` are the filters, as (option, key), that need not fit: the inherited ones. `found`
+    has the spelling of the metrics that only a wide or long table names.
+    """
+
+    def __init__(self, layout: Layout, optional: Collection[tuple[str, str]]) -> None:
+        self.layout, self.optional = layout, optional
+        protocol = layout.protocol
+        self.filters = {
+            (option, column_key(name)): {_comparable(value): value for value in values}
+            for option in FILTERS
+            for name, values in getattr(protocol, option).items()
+        }
+        self.named = [spec.name for spec in protocol.metrics] or list(protocol.named_metrics)
+        self.found: dict[str, str] = {}
+        self.unused: dict[str, None] = {}
+        self._matched: dict[tuple[str, str], set[str]] = {name: set() for name in self.filters}
+        self._seen: dict[str, dict[str, None]] = {}
+
+    def apply(
+        self,
+        rows: Rows,
+        header: Sequence[str],
+        layout: Layout,
+        place: Callable[[int], str],
+        exclude: Callable[[np.ndarray], None],
+    ) -> Iterator[LabelledRows]:
+        """`place` words a position for an error, and `exclude` is told of the rows left out."""
+        roles = layout.roles(header)
+        derived = {column_key(name) for each in layout.splits.values() for name in each.names}
+        for constants, wide in self._wide_sets(header) or [({}, {})]:
+            height = len(rows.positions)
+            added = {key: pl.repeat(text, height, eager=True) for key, text in constants.items()}
+            own = Rows(rows.positions, rows.columns | added)
+            # A row that is left out need not fit the template that splits the others.
+            early = [name for name in self.filters if name[1] in own.columns.keys() - derived]
+            own = self._filter(own, {name: own.columns[name[1]] for name in early}, exclude)
+            own = with_splits(own, layout, place)
+            late = {}
+            for option, key in self.filters.keys() - early:
+                if key in own.columns or key in roles:
+                    late[option, key] = _label(own.columns, roles.get(key, []), key)
+                elif option == "where" and (option, key) not in self.optional:
+                    raise _no_column(place(rows.positions[0]), option, key, header)
+            own = self._filter(own, late, exclude)
+            if not len(own.positions):
+                continue
+            if "metric" in roles and not wide:
+                yield from self._long_rows(own, roles, constants, exclude)
+                continue
+            sources = wide or layout.metric_columns(own.columns)
+            values = {name: [own.columns[key] for key in keys] for name, keys in sources.items()}
+            yield LabelledRows(own.positions, _labels(own, roles), values, constants, False)
+
+    def _filter(
+        self,
+        rows: Rows,
+        columns: Mapping[tuple[str, str], pl.Series],
+        exclude: Callable[[np.ndarray], None],
+    ) -> Rows:
+        if not columns:
+            return rows
+        keep = pl.repeat(True, len(rows.positions), eager=True)
+        for (option, key), column in columns.items():
+            labels = as_label(column)
+            distinct = labels.unique(maintain_order=True)
+            meant = label_identity(distinct).replace(_BOOLEANS)
+            hits = meant.is_in(list(self.filters[option, key]))
+            self._matched[option, key].update(meant.filter(hits))
+            self._seen.setdefault(key, {}).update(dict.fromkeys(distinct[:_VALUES_SHOWN]))
+            keep &= labels.is_in(distinct.filter(hits).implode()) == (option == "where")
+        exclude(rows.positions[~keep.to_numpy()])
+        return rows if keep.all() else rows.filter(keep)
+
+    def check_filters(self, header: Sequence[str]) -> None:
+        """A value that matches no row is most likely mistyped."""
+        for (option, key), values in self.filters.items():
+            if (option, key) in self.optional:
+                continue
+            if key not in self._seen:
+                raise _no_column("the records", option, key, header)
+            for meant, value in values.items():
+                if meant not in self._matched[option, key]:
+                    raise RpxError(
+                        f"{option}: no row has {value!r} in the column {key!r}."
+                        f"{nearest(value, self._seen[key])} Its values include "
+                        f"{listing(self._seen[key], _VALUES_SHOWN)}."
+                    )
+
+    def _wide_sets(
+        self, header: Sequence[str]
+    ) -> list[tuple[dict[str, str], dict[str, list[str]]]]:
+        """The labels that the names of a wide table's columns hold, each with its metrics."""
+        layout = self.layout
+        matches = {name: found for name in header if (found := layout.wide_fields(name))}
+        if not matches or layout.wide is None:
+            return []
+        field = next((name for name in layout.wide.names if fold(name) == "metric"), None)
+        if field is None and len(self.named) > 1:
+            raise RpxError(
+                f"wide={layout.wide.text!r} has no field {{metric}}, so its columns hold one "
+                f"metric, but {listing(self.named)} are named. Add the field, or name one."
+            )
+        if field and self.named:
+            matches = self._of_named_metrics(matches, layout.wide, field)
+        sets: dict[tuple[tuple[str, str], ...], dict[str, list[str]]] = {}
+        for name, fields in matches.items():
+            metric = fields[field] if field else [*self.named, _UNNAMED_METRIC][0]
+            labels = tuple((column_key(key), text) for key, text in fields.items() if key != field)
+            for key in self._metric_keys(metric):
+                sets.setdefault(labels, {}).setdefault(key, []).append(column_key(name))
+        return [(dict(labels), metrics) for labels, metrics in sets.items()]
+
+    def _of_named_metrics(
+        self, matches: dict[str, dict[str, str]], template: Template, field: str
+    ) -> dict[str, dict[str, str]]:
+        """With the metric acc, acc_zh_cn is in the phase zh_cn, but acc_norm_en is not its."""
+
+        def others(fields: Mapping[str, str]) -> tuple[str, ...]:
+            return tuple(text for key, text in fields.items() if key != field)
+
+        plain = {name: found for name, found in matches.items() if self._metric_keys(found[field])}
+        labels = set(map(others, plain.values()))
+        names = [
+            *self.named,
+            *(str(k) for m in self.named for k in self.layout.named.get(fold(m), ())),
+        ]
+        choice = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        pattern = template.pattern(lambda name: f"(?i:{choice})" if name == field else ".+")
+        kept = {}
+        for name, fields in matches.items():
+            narrow = pattern.fullmatch(name.strip().removeprefix(METRIC_PREFIX))
+            if name in plain:
+                kept[name] = fields
+            elif narrow and others(fields) not in labels:
+                kept[name] = dict(zip(template.names, narrow.groups(), strict=True))
+        return kept
+
+    def _metric_keys(self, name: str) -> list[str]:
+        """The metrics that a wide or long table means by a name."""
+        known = list(self.layout.metric_columns([column_key(name)]))
+        if self.named and not self.layout.protocol.metrics:
+            # A wide or long table lists every metric that there is, so naming some is a choice.
+            chosen = [self.layout.metric_columns([column_key(each)]) for each in self.named]
+            declared = {fold(spec.name) for spec in self.layout.protocol.declared}
+            known = [
+                key
+                for key in known
+                if key in (*declared, *map(fold, self.named)) or any(key in c for c in chosen)
+            ]
+        if known or self.named:
+            self.unused |= {} if known else {name: None}
+            return known
+        self.found.setdefault(column_key(name), name.strip())
+        if len(self.found) > MAX_METRICS:
+            raise RpxError(
+                f"The records name more than the limit of {MAX_METRICS} metrics: "
+                f"{listing(self.found.values())}. Choose some with {spelled('metrics')}."
+            )
+        return [column_key(name)]
+
+    def _long_rows(
+        self,
+        rows: Rows,
+        roles: Mapping[str, list[str | Template]],
+        constants: Mapping[str, str],
+        exclude: Callable[[np.ndarray], None],
+    ) -> Iterator[LabelledRows]:
+        names = as_label(_label(rows.columns, roles["metric"]))
+        is_used = np.zeros(len(names), dtype=bool)
+        for name in names.unique(maintain_order=True):
+            # A row that names no metric lacks its value, like any row without a metric's column.
+            keys = self._metric_keys(name) if name else []
+            if keys or not name:
+                is_own = names == name
+                own = rows.filter(is_own)
+                is_used |= is_own.to_numpy()
+                values = {key: [_label(own.columns, roles["value"])] for key in keys}
+                yield LabelledRows(
+                    own.positions, _labels(own, roles), values, constants, bool(name)
+                )
+        exclude(rows.positions[~is_used])
+
+
+_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+
+
+def _comparable(value: str) -> str:
+    text = whole_number(as_label(pl.Series([value])).item())
+    return _BOOLEANS.get(text, text)
+
+
+def _no_column(place: str, option: str, key: str, header: Sequence[str]) -> RpxError:
+    return RpxError(
+        f"{place}: there is no column {key!r}, which {option} names.{nearest(key, header)} The "
+        f"columns are {listing(header, 40)}."
+    )
+
+
+def with_splits(rows: Rows, layout: Layout, place: Callable[[int], str]) -> Rows:
+    columns = dict(rows.columns)
+    for key, template in layout.splits.items():
+        if key not in columns:
+            continue
+        texts = as_label(columns[key])
+        distinct = texts.unique(maintain_order=True)
+        regex = template.pattern(literal=pl.escape_regex).pattern
+        fields = distinct.str.extract_groups(f"(?s)^{regex}$").struct.unnest()
+        if fields[:, 0].has_nulls():
+            text = distinct.filter(fields[:, 0].is_null())[0]
+            raise RpxError(
+                f"{place(rows.positions[texts.index_of(text)])}, column {key!r}: {excerpt(text)} "
+                f"does not match {template.text!r}. Correct the template, or leave out such rows "
+                f"with {spelled('exclude', {key: text})}."
+            )
+        for name, column in zip(template.names, fields, strict=True):
+            columns[column_key(name)] = texts.replace_strict(
+                distinct, column, return_dtype=pl.String
+            )
+    return Rows(rows.positions, columns)
+
+
+def _labels(rows: Rows, roles: Mapping[str, list[str | Template]]) -> Columns:
+    others = roles.keys() - {"metric", "value"}
+    return {role: _label(rows.columns, roles[role]) for role in roles if role in others}
+
+
+def _label(columns: Columns, sources: Sequence[str | Template], key: str = "") -> pl.Series:
+    """The column `key` if there is one, else the first of the `sources` that is not empty."""
+    if key in columns:
+        return columns[key]
+    found = [columns[each] if isinstance(each, str) else _joined(columns, each) for each in sources]
+    if len(found) == 1:
+        return found[0]
+    return pl.select(pl.coalesce(pl.lit(as_label(c)).replace("", None) for c in found)).to_series()
+
+
+def _joined(columns: Columns, template: Template) -> pl.Series:
+    """Null where a part is empty."""
+    texts = {}
+    for name, key in zip(template.names, parts(template), strict=True):
+        labels = as_label(columns[key])
+        distinct = labels.unique()
+        texts[name] = labels.replace_strict(distinct, label_identity(distinct).replace("", None))
+    pieces = [pl.lit(template.literals[0])]
+    for name, literal in zip(template.fields, template.literals[1:], strict=True):
+        pieces += [pl.lit(texts[name]), pl.lit(literal)]
+    return pl.select(pl.concat_str(pieces)).to_series()
