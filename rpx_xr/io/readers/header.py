@@ -27,7 +27,9 @@ def find_header(
         is_whole = not lacking
         if is_whole and len(fields) > 1 and not all(map(is_number, fields)):
             return place, fields
-        if (score := (is_whole, "scene" not in lacking, n_wanted, n_names)) > best or (not closest and not blank(fields)):
+        if (score := (is_whole, "scene" not in lacking, n_wanted, n_names)) > best or (
+            not closest and not blank(fields)
+        ):
             closest, best = (place, fields), score
     if closest is None:
         raise empty_file()

@@ -92,9 +92,7 @@ def tutorial(
         }
         columns = {role: name for role, name in columns.items() if role in layout.usual}
         measured = [c.alias(c.name.removeprefix(METRIC_PREFIX)) for c in spare]
-        measured = [
-            c for c in measured if c.name in numeric and _guess([c], "scene") is None
-        ]
+        measured = [c for c in measured if c.name in numeric and _guess([c], "scene") is None]
         fractional = [c.name for c in measured if c.str.contains(".", literal=True).any()]
         options["metrics"] = (fractional or [c.name for c in measured] or ["NAME"])[:1]
     elif protocol.metrics:
