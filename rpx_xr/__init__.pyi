@@ -6,6 +6,7 @@ from .analysis.bootstrap import bootstrap as bootstrap
 from .analysis.bootstrap import bootstrap_distribution as bootstrap_distribution
 from .analysis.compare import compare as compare
 from .analysis.influence import influence as influence
+from .analysis.means import means as means
 from .analysis.permutation import permutation_test as permutation_test
 from .analysis.planning import scenes_needed as scenes_needed
 from .analysis.summary import interpret_phi as interpret_phi

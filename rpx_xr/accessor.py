@@ -15,6 +15,7 @@ ANALYSES = (
     "compare",
     "influence",
     "jedi",
+    "means",
     "mixed_design",
     "permutation_test",
     "phi",

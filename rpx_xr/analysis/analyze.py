@@ -7,16 +7,25 @@ import xarray as xr
 
 from rpx_xr.analysis.bootstrap import bootstrap
 from rpx_xr.analysis.compare import MAX_MODELS, compare
+from rpx_xr.analysis.means import means
+from rpx_xr.analysis.phase_effect import Pairs
 from rpx_xr.analysis.resampling import N_RESAMPLES
-from rpx_xr.analysis.summary import Pairs, summarize
+from rpx_xr.analysis.summary import summarize
+from rpx_xr.analysis.sweep import Cubes
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.errors import check_choice
+from rpx_xr.notes import Note
 from rpx_xr.provenance import Rng, resolve_seed, stamp
 
 STATISTICS = ("phi", "phi_paired", "jedi", "j_min")
+GROUPS = ("cube", "summary", "means", "bootstrap", "comparison")
+# A ranking that leaves out more of a task's scenes than this gets a second, on all cells.
+MOST_LEFT_OUT = 0.1
 Options = dict[str, Any]
 
 
 def analyze(
-    cube: xr.DataArray,
+    cube: Cubes,
     *,
     statistics: str | Iterable[str] = STATISTICS,
     n_resamples: int = N_RESAMPLES,
@@ -25,55 +34,99 @@ def analyze(
     by: str | None = None,
     rng: Rng = None,
     min_success: float = 0.5,
-    statistic: str = "j_min",
+    statistic: str | None = None,
     reference: Any = None,
     min_coverage: float = 0.9,
     pairs: Pairs = None,
+    baseline: str | None = None,
     floor: float | None = None,
     condition_warning: float | None = None,
     condition_limit: float | None = None,
     chunks: Mapping[str, int] | None = None,
+    groups: Iterable[str] = GROUPS,
 ) -> xr.DataTree:
-    """A tree with the groups `cube`, `summary`, `bootstrap` and `comparison`.
+    """Everything that the command reports and archives, in one tree.
 
-    The options are those of `summarize`, `bootstrap` and `compare`, which share one seed.
-    `comparison` is empty, with a `notes` attribute, unless there are 1 to 2,000 models.
+    The options are those of `summarize`, `means`, `bootstrap` and `compare`, which share one seed.
+    `groups` leaves some of them out.
+
+    Returns
+    -------
+    xarray.DataTree
+        The groups `cube`, `summary`, `means`, `bootstrap` and `comparison`. The last is empty,
+        with a `notes` attribute, unless there are 1 to 2,000 models. If no `statistic` is named
+        and `j_min` leaves out over a tenth of a task's scenes, `comparison_all_cells` ranks by
+        `mean[jedi]` too; a chunked cube is not searched for that. `Tasks.of` gets the cube back.
+
+    Examples
+    --------
     The root's attributes reproduce it all:
-    `analyze(tree["cube"]["value"], rng=tree.attrs["seed"], **json.loads(tree.attrs["options"]))`.
+
+    >>> import json
+    >>> import rpx_xr as rx
+    >>> tree = rx.analyze(rx.from_records(rx.simulate(n_models=2)))
+    >>> options = json.loads(tree.attrs["options"])
+    >>> rx.analyze(tree["cube"]["value"], rng=tree.attrs["seed"], **options).identical(tree)
+    True
     """
-    seed = resolve_seed(rng)
+    seed, wanted = resolve_seed(rng), [groups] if isinstance(groups, str) else list(groups)
+    for group in wanted:
+        check_choice("each of groups", group, GROUPS)
     if not isinstance(statistics, str) and isinstance(statistics, Iterable):
         statistics = list(statistics)
     if not isinstance(pairs, str) and isinstance(pairs, Iterable):
         pairs = list(pairs)
+    if isinstance(cube, Mapping) and not isinstance(cube, xr.Dataset | xr.DataTree):
+        cube = Tasks.of(cube)
     shared: Options = {"by": by, "floor": floor, "condition_limit": condition_limit}
-    drawn: Options = shared | {"n_resamples": n_resamples, "confidence_level": confidence_level}
+    for_means: Options = {"by": by, "baseline": baseline, "confidence_level": confidence_level}
+    drawn: Options = shared | for_means | {"n_resamples": n_resamples}
     for_summary: Options = shared | {"pairs": pairs, "condition_warning": condition_warning}
-    for_bootstrap: Options = drawn | {
-        "statistics": statistics,
-        "method": method,
-        "min_success": min_success,
-    }
-    for_comparison: Options = drawn | {
+    for_bootstrap = drawn | {"statistics": statistics, "method": method, "min_success": min_success}
+    for_comparison = drawn | {
         "statistic": statistic,
         "reference": reference,
         "min_coverage": min_coverage,
     }
-    summary = summarize(cube, **for_summary)
+
+    found: dict[str, xr.Dataset] = {}
+    if "summary" in wanted:
+        found["summary"] = summarize(cube, **for_summary)
+    if "means" in wanted:
+        found["means"] = means(cube, **for_means)
     # Before the bootstrap, so that a mistyped reference does not wait for it.
-    if reference is not None or 0 < cube.sizes.get("model", "model" in cube.coords) <= MAX_MODELS:
-        comparison = compare(cube, rng=seed, **for_comparison)
-    else:
-        reason = f"No comparison: it needs a 'model' dimension of at most {MAX_MODELS:,} labels."
-        comparison = xr.Dataset(attrs={"notes": reason})
-    intervals = bootstrap(cube, rng=seed, chunks=chunks, **for_bootstrap)
-    attrs = stamp(cube.attrs, seed=seed, **for_summary | for_bootstrap | for_comparison)
-    return xr.DataTree.from_dict(
-        {
-            "/": xr.Dataset(attrs=attrs),
-            "cube": cube.copy().to_dataset(name="value"),
-            "summary": summary,
-            "bootstrap": intervals,
-            "comparison": comparison,
-        }
+    compared = _comparisons(cube, seed, for_comparison) if "comparison" in wanted else {}
+    if "bootstrap" in wanted:
+        found["bootstrap"] = bootstrap(cube, rng=seed, chunks=chunks, **for_bootstrap)
+    if "cube" in wanted:
+        stored = (
+            cube.to_groups()
+            if isinstance(cube, Tasks)
+            else {"cube": cube.copy().to_dataset(name="value")}
+        )
+        found = stored | found
+    options = for_summary | for_bootstrap | for_comparison
+    options |= {} if set(wanted) == set(GROUPS) else {"groups": wanted}
+    root = xr.Dataset(attrs=stamp(cube.attrs, seed=seed, **options))
+    return xr.DataTree.from_dict({"/": root} | found | compared)
+
+
+def _comparisons(cube: Cubes, seed: int, options: Options) -> dict[str, xr.Dataset]:
+    options = {name: value for name, value in options.items() if name != "baseline"} | {
+        "statistic": options["statistic"] or "j_min"
+    }  # TEMPORARY
+    n_models = (
+        len(cube.models)
+        if isinstance(cube, Tasks)
+        else cube.sizes.get("model", "model" in cube.coords)
     )
+    if options["reference"] is None and not 0 < n_models <= MAX_MODELS:
+        note = Note.of("no_comparison", limit=MAX_MODELS)
+        return {"comparison": xr.Dataset(attrs={"notes": note.text, "note_codes": note.coded()})}
+    found = {"comparison": (first := compare(cube, rng=seed, **options))}
+    if options["statistic"] is None and not first.chunks:
+        left_out = 1 - first["n_shared"] / first["n_scenes"]
+        if ((first["ranked_by"] == "j_min") & (left_out > MOST_LEFT_OUT)).any():
+            all_cells = options | {"statistic": "mean[jedi]"}
+            found["comparison_all_cells"] = compare(cube, rng=seed, **all_cells)
+    return found

@@ -1,23 +1,23 @@
-"""Applying a kernel to every run with `apply_ufunc`, in memory or through dask."""
+"""Applying a kernel to every run with `apply_ufunc`, in memory or lazily."""
 
 import math
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.part import CORE, Part
-from rpx_xr.analysis.schedule import compute, one_blas_thread, scheduler_is_set
-from rpx_xr.analysis.view import View
-from rpx_xr.errors import RpxError, listing
+from rpx_xr.analysis.chunks import on_worker, run_chunks, slices, spread, working
+from rpx_xr.analysis.sweep import Divider, RunArrays, Sweep, SweptCube
+from rpx_xr.cube.schema import CORE
+from rpx_xr.cube.task_data import TaskData
 
-# From a task's (R, N, P, K) cells and its Part to arrays with R first, on the task's own scenes,
-# phases and metrics. What it leaves out keeps its fill.
-Kernel = Callable[..., Mapping[str, Any]]
-Chunks = Mapping[Hashable, int]
+# From a task's data to arrays with its runs first, on its own scenes, phases and metrics. What a
+# kernel leaves out keeps its fill.
+Kernel = Callable[[TaskData], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -25,174 +25,165 @@ class Output:
     long_name: str
     dims: tuple[str, ...] = ()
     fill: float | int | bool | str = np.nan  # for an absent run; it also sets the dtype
+    per_board: bool = False  # it is the same for all models, and so has no such dimension
 
     @property
     def dtype(self) -> type:
         return object if isinstance(self.fill, str) else type(self.fill)
 
 
+NOTES = {
+    "notes": Output("reasons and warnings, one a line", fill=""),
+    "note_codes": Output("each note's code and arguments, one a line", fill=""),
+}
+
+
 @dataclass(frozen=True)
 class Analysis:
+    description: str  # for the progress bar
     kernel: Kernel
     outputs: Mapping[str, Output]
     labels: Mapping[str, Any] = field(default_factory=dict)  # of the outputs' new dimensions
-    across: tuple[str, ...] = ()  # run dimensions that the kernel takes whole, between R and N
+    passes: float = 250  # its work on a value, as so many resamples of it
+    by_board: bool = False  # the kernel needs all of a task's models at once
+    spreads: bool = False  # the kernel shares its own work out, so it is called here
 
 
-def apply(
-    view: View, analysis: Analysis, chunks: Chunks, description: str, *extra: xr.Variable
-) -> xr.Dataset:
-    """The analysis of every run: lazy for a chunked cube, else computed.
+def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = None) -> xr.Dataset:
+    """The analysis of every run: lazy for a chunked cube, else computed."""
+    sweep.check_free([*analysis.labels, *analysis.outputs])
+    found = [_records(swept, analysis, chunks or {}) for swept in sweep.cubes]
+    variables = {}
+    for name, out in analysis.outputs.items():
+        variable = _joined(sweep, [records[name] for records in found], out)
+        variable.attrs = {"long_name": out.long_name}
+        variables[name] = variable
+    dims = {dim for variable in variables.values() for dim in variable.dims}
+    coords = sweep.result_coords(dims) | dict(analysis.labels)
+    if sweep.per_task and "scene" in dims:
+        coords |= _scenes_of_tasks(sweep)
+    return xr.Dataset(variables, coords)
 
-    `chunks` divides the runs among tasks. Each of `extra` is passed on with its runs' rows.
-    """
-    check_free(view, [*analysis.labels, *analysis.outputs])
-    sizes = dict(view.values.sizes) | {dim: len(at) for dim, at in analysis.labels.items()}
-    # One record a run makes one dask layer, where an array for each output would make dozens.
+
+def chunks_of(
+    swept: SweptCube, passes: float, wanted: Mapping[str, int], *, by_board: bool
+) -> dict[Hashable, int]:
+    run_values = max(len(at.scene) * len(at.phase) * len(at.metric) for at in swept.divider.layouts)
+    wanted = {**wanted, "model": -1} if by_board else wanted
+    return run_chunks(swept.run_sizes, max(run_values, 1), passes, wanted)
+
+
+def chunked(swept: SweptCube, chunks: Mapping[Hashable, int]) -> list[xr.Variable]:
+    # A random name spares dask hashing the whole cube for one.
+    return [
+        each.chunk({dim: chunks.get(dim, -1) for dim in each.dims}, name=f"cube-{uuid.uuid4().hex}")
+        for each in swept.arrays
+    ]
+
+
+def _records(swept: SweptCube, analysis: Analysis, wanted: Mapping[str, int]) -> Any:
+    """One record a run makes one dask layer, where an array for each output would make dozens."""
+    sizes = dict(swept.cube.sizes) | {dim: len(at) for dim, at in analysis.labels.items()}
     record = np.dtype(
         [
             (name, out.dtype, tuple(sizes[dim] for dim in out.dims))
             for name, out in analysis.outputs.items()
         ]
     )
-    run_sizes = {dim: size for dim, size in view.run_sizes.items() if dim not in analysis.across}
-    divided = any(chunks[dim] < size for dim, size in run_sizes.items())
-    if view.is_lazy or divided or extra or scheduler_is_set():
-        source = chunked(view, chunks)
-    else:
-        source = view
-    records = xr.apply_ufunc(
-        _records,
-        source.values,
-        source.parts,
-        *extra,
-        input_core_dims=[
-            [*analysis.across, *CORE],
-            [],
-            *([dim for dim in each.dims if dim not in run_sizes] for each in extra),
-        ],
-        kwargs={"analysis": analysis, "record": record, "n_dims": len(run_sizes)},
-        dask="parallelized",
-        dask_gufunc_kwargs={"meta": np.empty((0,) * len(run_sizes), record)},
-    ).data
-    if source.is_lazy and not view.is_lazy:
-        records = compute(records, description)
-
-    variables = {}
-    for name, out in analysis.outputs.items():
-        values = records[name] if view.is_lazy else records[name].copy()
-        variable = xr.Variable((*run_sizes, *out.dims), values, {"long_name": out.long_name})
-        leading = [dim for dim in view.run_sizes if dim in variable.dims]
-        variables[name] = variable.transpose(*leading, ...) if analysis.across else variable
-    dims = {dim for variable in variables.values() for dim in variable.dims}
-    return xr.Dataset(variables, view.result_coords(dims) | dict(analysis.labels))
-
-
-def apply_to_draws(
-    view: View,
-    kernel: Callable[[np.ndarray, Part, range], np.ndarray],
-    rows: tuple[str, int],
-    n_draws: int,
-    chunks: Chunks,
-) -> xr.Variable:
-    """Lazily, (*runs, rows, draw) from a kernel that gives (R, up to `rows`, some draws)."""
-    import dask.array as da
-
-    source = chunked(view, chunks)
-    draws = xr.Variable("draw", da.arange(n_draws, chunks=chunks["draw"]))
+    chunks = chunks_of(swept, analysis.passes, wanted, by_board=analysis.by_board)
+    function = partial(_fill, swept.divider, analysis, record, math.prod(chunks.values()))
+    lazy = swept.cube.chunks is not None
     return xr.apply_ufunc(
-        _draws,
-        source.values,
-        source.parts,
-        draws,
-        input_core_dims=[list(CORE), [], []],
-        output_core_dims=[[rows[0]]],
-        kwargs={"kernel": kernel, "n_rows": rows[1]},
+        partial(on_worker, function) if lazy else function,
+        *(chunked(swept, chunks) if lazy else swept.arrays),
+        input_core_dims=swept.core_dims,
         dask="parallelized",
-        dask_gufunc_kwargs={
-            "meta": np.empty((0,) * (len(view.run_sizes) + 2)),
-            "output_sizes": dict([rows]),
-        },
-    ).transpose(..., rows[0], "draw")
+        dask_gufunc_kwargs={"meta": np.empty((0,) * len(chunks), record)},
+    ).data
 
 
-def chunked(view: View, chunks: Chunks) -> View:
-    def divide(variable: xr.Variable) -> xr.Variable:
-        sizes = {dim: chunks.get(dim, -1) for dim in variable.dims}
-        # A random name spares dask hashing the whole cube for one.
-        return variable.chunk(sizes, name=f"cube-{uuid.uuid4().hex}")
-
-    return replace(view, values=divide(view.values), parts=divide(view.parts))
-
-
-def check_free(view: View, names: Sequence[str]) -> None:
-    taken = {*view.run_sizes, *view.result_coords(set(view.run_sizes))}.intersection(names)
-    if taken:
-        raise RpxError(
-            f"The results use the name {listing(taken)}, which the cube has as a dimension or "
-            "coordinate. Give it another with cube.rename."
-        )
-
-
-def _by_part(
-    values: np.ndarray, parts: np.ndarray, n_dims: int
-) -> Iterator[tuple[np.ndarray, np.ndarray, Part]]:
-    """For each distinct part: where its present runs lie among the flat runs, and their cells."""
-    shape = values.shape[:n_dims]
-    flat = values.reshape(math.prod(shape), *values.shape[n_dims:])
-    numbers: dict[Part, int] = {}
-    codes = [numbers.setdefault(part, len(numbers)) for part in np.ravel(parts)]
-    of_run = np.broadcast_to(np.reshape(codes, np.shape(parts)), shape).ravel()
-    groups = np.split(np.argsort(of_run, kind="stable"), np.cumsum(np.bincount(of_run))[:-1])
-    for part, runs in zip(numbers, groups, strict=True):
-        cells = part.cells(flat if len(numbers) == 1 else flat[runs])
-        present = ~np.isnan(cells).all(axis=tuple(range(1, cells.ndim)))
-        if present.any():
-            yield runs[present], cells if present.all() else cells[present], part
-
-
-def _records(
-    values: np.ndarray,
-    parts: np.ndarray,
-    *extra: np.ndarray,
-    analysis: Analysis,
-    record: np.dtype,
-    n_dims: int,
+def _fill(
+    divider: Divider, analysis: Analysis, record: np.dtype, most_runs: int, *arrays: np.ndarray
 ) -> np.ndarray:
-    shape = values.shape[:n_dims]
+    shape = arrays[0].shape[: len(divider.run_dims)]
     records = np.empty(math.prod(shape), record)
     for name, out in analysis.outputs.items():
         records[name] = out.fill
-    flat = [each.reshape(len(records), *each.shape[n_dims:]) for each in extra]
-    # Kernels mark what is unavailable by letting NaN through.
-    with one_blas_thread(), np.errstate(all="ignore"):
-        for runs, cells, part in _by_part(values, parts, n_dims):
-            own = [each if len(runs) == len(each) else each[runs] for each in flat]
-            for name, result in analysis.kernel(cells, part, *own).items():
+
+    pieces: list[list[tuple[np.ndarray, TaskData]]] = []
+    room = 0
+    for runs, data in divider(RunArrays(*arrays), analysis.by_board):
+        for some in slices(len(runs), len(runs) if analysis.by_board else most_runs):
+            if room < len(runs[some]):
+                pieces.append([])
+                room = most_runs
+            room -= len(runs[some])
+            pieces[-1].append((runs[some], data.only(some)))
+    work = partial(_call, analysis.kernel)
+    if analysis.spreads:
+        with working():
+            found = list(map(work, pieces))
+    else:
+        found = spread(work, pieces, analysis.description)
+
+    for piece, all_results in zip(pieces, found, strict=True):
+        for (runs, data), results in zip(piece, all_results, strict=True):
+            for name, result in results.items():
                 target = records[name]
                 places = [
-                    getattr(part, dim).positions if dim in CORE else np.arange(size)
+                    getattr(data.layout, dim).positions if dim in CORE else np.arange(size)
                     for dim, size in zip(analysis.outputs[name].dims, target.shape[1:], strict=True)
                 ]
-                target[np.ix_(runs, *places) if places else runs] = result
+                target[np.ix_(runs, *places)] = result
     return records.reshape(shape)
 
 
-def _draws(
-    values: np.ndarray,
-    parts: np.ndarray,
-    draws: np.ndarray,
-    *,
-    kernel: Callable[[np.ndarray, Part, range], np.ndarray],
-    n_rows: int,
-) -> np.ndarray:
-    # apply_ufunc has given the runs an axis of length 1 for the draws, where they have any axes.
-    values = values[..., 0, :, :, :] if values.ndim > len(CORE) else values
-    parts = parts[..., 0] if np.ndim(parts) else parts
-    shape, first = values.shape[:-3], int(draws.flat[0])
-    out = np.full((math.prod(shape), n_rows, draws.size), np.nan)
-    with one_blas_thread(), np.errstate(all="ignore"):
-        for runs, cells, part in _by_part(values, parts, len(shape)):
-            result = kernel(cells, part, range(first, first + draws.size))
-            out[runs, : result.shape[1]] = result
-    return out.reshape(*shape, n_rows, draws.size).swapaxes(-1, -2)
+def _call(kernel: Kernel, piece: list[tuple[np.ndarray, TaskData]]) -> list[Mapping[str, Any]]:
+    # What a kernel derives from a copy of the data is freed as soon as it returns.
+    return [kernel(data.only(slice(None))) for _, data in piece]
+
+
+def in_batches(kernel: Kernel, data: TaskData, most_values: int = 2**19) -> dict[str, np.ndarray]:
+    """A kernel's results from a few runs at a time, whose arrays stay in the CPU's cache."""
+    batches = slices(len(data), most_values // data.cells[0].size)
+    return concatenated([kernel(data.batch(runs)) for runs in batches])
+
+
+def concatenated(found: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+
+
+def _joined(sweep: Sweep, arrays: list[Any], out: Output) -> xr.Variable:
+    """One output of each cube's runs, as the variable of all."""
+    dims = (*sweep.run_sizes, *out.dims)
+    if out.per_board:
+        dims, arrays = dims[1:], [array[0, ...] for array in arrays]
+    if not sweep.per_task:
+        return xr.Variable(dims, arrays[0] if sweep.is_lazy else arrays[0].copy())
+    wholes = []
+    for swept, array in zip(sweep.cubes, arrays, strict=True):
+        whole = array
+        for axis, dim in enumerate(dims):
+            if dim in ("model", "phase", "metric") and len(sweep.cubes) > 1:
+                shape = (*whole.shape[:axis], sweep.outline.sizes[dim], *whole.shape[axis + 1 :])
+                own, whole = whole, np.full(shape, out.fill, out.dtype)
+                whole[(slice(None),) * axis + (sweep.places(swept, dim),)] = own
+        variable = xr.Variable(dims, whole)
+        if "scene" in dims:
+            of_task = enumerate(swept.cube["scene_in_task"].values)
+            wholes += [variable.isel(task=task, scene=scenes) for task, scenes in of_task]
+        else:
+            wholes.append(variable)
+    return xr.Variable.concat(wholes, "scene" if "scene" in dims else "task")
+
+
+def _scenes_of_tasks(sweep: Sweep) -> dict[Hashable, xr.Variable]:
+    tasks, scenes = [], []
+    for swept in sweep.cubes:
+        task, scene = swept.cube["scene_in_task"].values.nonzero()
+        tasks.append(swept.cube["task"].values[task])
+        scenes.append(swept.cube["scene"].values[scene])
+    return {
+        "scene": xr.Variable("scene", np.concatenate(scenes)),
+        "scene_task": xr.Variable("scene", np.concatenate(tasks)),
+    }

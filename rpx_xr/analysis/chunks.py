@@ -1,55 +1,93 @@
-"""Choosing chunks: a task for every worker, each short and small."""
+"""Sharing work out: a piece for every worker, each short and small."""
 
 import math
-from collections.abc import Hashable, Mapping
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
-from rpx_xr.analysis.part import CORE
-from rpx_xr.analysis.schedule import worker_count
-from rpx_xr.analysis.view import View
+import dask
+import numpy as np
+
+from rpx_xr.analysis.schedule import compute, one_blas_thread, scheduler_is_set, worker_count
 from rpx_xr.errors import RpxError, check_count, listing, nearest
 
-# A task this long still lets Ctrl-C through promptly, and loses little when a worker dies.
-TASK_SECONDS = 1.5
-# Work shorter than this is not worth handing to another thread.
-SPLIT_SECONDS = 0.015
-TASK_BYTES = 2**26
+Item = TypeVar("Item")
+Found = TypeVar("Found")
+
+# Work is counted in values × resamples. Less than the first is not worth handing to a thread, and
+# the second takes about a second, which lets Ctrl-C through and loses little when a worker dies.
+LEAST_WORK, MOST_WORK = 10**8, 10**10
+MOST_VALUES = 2**23
+
+_thread = threading.local()
 
 
-def n_tasks(seconds: float) -> int:
-    """How many tasks a job of about this length should make."""
-    workers = max(1, min(worker_count(), int(seconds / SPLIT_SECONDS)))
-    return workers * math.ceil(seconds / workers / TASK_SECONDS) or 1
+def n_pieces(work: float) -> int:
+    """How many pieces this much work should make."""
+    workers = max(1, min(worker_count(), int(work / LEAST_WORK)))
+    return workers * math.ceil(work / workers / MOST_WORK) or 1
+
+
+def slices(length: int, most: int) -> list[slice]:
+    """Nearly equal slices, each of at most this size."""
+    n_slices = math.ceil(length / max(most, 1))
+    return [slice(at * length // n_slices, (at + 1) * length // n_slices) for at in range(n_slices)]
 
 
 def run_chunks(
-    view: View, seconds: float, *, result_bytes: int = 0, across: tuple[str, ...] = ()
+    sizes: Mapping[Hashable, int], run_values: int, passes: float, wanted: Mapping[str, int]
 ) -> dict[Hashable, int]:
-    """Chunks of runs that each take about `seconds` and leave `result_bytes`."""
-    sizes = {dim: size for dim, size in view.run_sizes.items() if dim not in across}
+    """Chunks of runs that each have `run_values`, and take so many `passes` over them."""
     n_runs = math.prod(sizes.values())
-    run_bytes = 8 * math.prod(view.values.sizes[dim] for dim in (*across, *CORE)) + result_bytes
-    room = max(1, min(TASK_BYTES // run_bytes, math.ceil(n_runs / n_tasks(n_runs * seconds))))
+    room = math.ceil(n_runs / n_pieces(n_runs * run_values * passes))
+    room = max(1, min(MOST_VALUES // run_values, room))
     chunks = {}
     # Runs of one task share their draws, so tasks are divided first.
     for dim in sorted(sizes, key=lambda dim: dim == "task"):
-        chunks[dim] = math.ceil(sizes[dim] / math.ceil(sizes[dim] / room))
+        size = wanted.get(str(dim), math.ceil(sizes[dim] / math.ceil(sizes[dim] / room)))
+        chunks[dim] = sizes[dim] if size == -1 else min(size, sizes[dim])
         room = max(1, room // chunks[dim])
     return chunks
 
 
-def overridden(
-    chunks: Mapping[Hashable, int], wanted: Mapping[str, int] | None, sizes: Mapping[Hashable, int]
-) -> dict[Hashable, int]:
-    """`chunks` with the user's choices, in which −1 is a whole dimension."""
-    if wanted is not None and not isinstance(wanted, Mapping):
-        raise RpxError(f"chunks must map dimensions to sizes, as {{'draw': 5000}}, not {wanted!r}.")
-    chosen = dict(chunks)
-    for dim, size in (wanted or {}).items():
-        if dim not in chunks:
-            raise RpxError(
-                f"chunks can divide {listing(chunks)}, not {dim!r}.{nearest(dim, chunks)}"
-            )
+def checked_chunks(chunks: Mapping[str, int] | None, dims: Sequence[Hashable]) -> dict[str, int]:
+    """The user's `chunks`, in which −1 is a whole dimension."""
+    if chunks is not None and not isinstance(chunks, Mapping):
+        raise RpxError(f"chunks must map dimensions to sizes, as {{'draw': 5000}}, not {chunks!r}.")
+    for dim, size in (chunks or {}).items():
+        if dim not in dims:
+            raise RpxError(f"chunks can divide {listing(dims)}, not {dim!r}.{nearest(dim, dims)}")
         if size != -1:
             check_count(f"chunks[{dim!r}]", size, 1)
-        chosen[dim] = sizes[dim] if size == -1 else min(size, sizes[dim])
-    return chosen
+    return dict(chunks or {})
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """The setting in which kernels run. They mark what is unavailable by letting NaN through."""
+    with one_blas_thread(), np.errstate(all="ignore"):
+        yield
+
+
+def on_worker(function: Callable[..., Found], *arguments: object, **options: object) -> Found:
+    """Call a function as one piece of work, which `spread` does not divide again."""
+    before, _thread.busy = getattr(_thread, "busy", False), True
+    try:
+        with working():
+            return function(*arguments, **options)
+    finally:
+        _thread.busy = before
+
+
+def spread(
+    function: Callable[[Item], Found], items: Sequence[Item], description: str
+) -> list[Found]:
+    """The function of each item, on dask's workers; in turn if this is already on one."""
+    if getattr(_thread, "busy", False) or (len(items) <= 1 and not scheduler_is_set()):
+        with working():
+            return [function(item) for item in items]
+    calls = (partial(on_worker, function, item) for item in items)
+    pieces = tuple(dask.delayed(call, pure=False, traverse=False)() for call in calls)
+    return list(compute(pieces, description))

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis import diagnosis
-from rpx_xr.analysis.apply import Analysis, Output, apply
-from rpx_xr.analysis.bootstrap import resampled_values
-from rpx_xr.analysis.chunks import run_chunks
-from rpx_xr.analysis.notes import Notes, count
-from rpx_xr.analysis.part import Part
-from rpx_xr.analysis.resampling import MIN_RESAMPLES, N_RESAMPLES, Resampling
-from rpx_xr.analysis.statistics import Named
-from rpx_xr.analysis.view import View
+from rpx_xr.analysis.old import diagnosis
+from rpx_xr.analysis.old.apply import Analysis, Output, apply
+from rpx_xr.analysis.old.chunks import run_chunks
+from rpx_xr.analysis.old.notes import Notes, count
+from rpx_xr.analysis.old.part import Part
+from rpx_xr.analysis.old.resampling import MIN_RESAMPLES, N_RESAMPLES, Resampling, resampled_values
+from rpx_xr.analysis.old.statistics import Named
+from rpx_xr.analysis.old.view import View
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.kernels import comparison
 from rpx_xr.kernels.scores import QUALITY

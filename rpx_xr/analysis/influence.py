@@ -1,109 +1,131 @@
 """How much each scene moves each run's statistics."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis import diagnosis
-from rpx_xr.analysis.apply import Analysis, Output, apply
-from rpx_xr.analysis.chunks import run_chunks
-from rpx_xr.analysis.notes import Notes
-from rpx_xr.analysis.part import Part
-from rpx_xr.analysis.statistics import Named
-from rpx_xr.analysis.view import View
-from rpx_xr.errors import check_count, listing
-from rpx_xr.kernels.draws import Units
-from rpx_xr.kernels.guards import DIVERGED, distance, leverage
-from rpx_xr.kernels.scores import QUALITY, Job, Scores, Statistic
+from rpx_xr import diagnosis
+from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
+from rpx_xr.analysis.sweep import Cubes, Sweep
+from rpx_xr.cube.task_data import TaskData
+from rpx_xr.errors import check_count
+from rpx_xr.kernels.guards import DIVERGED, distance
+from rpx_xr.notes import Notes
 from rpx_xr.provenance import stamp
+from rpx_xr.statistics import Statistic
 
-SECONDS_PER_VALUE = 6e-7
 BY_SCENE, BY_PLACE = ("statistic", "scene"), ("statistic", "place")
 OUTPUTS = {
-    "estimate": Output("value on all kept scenes", ("statistic",)),
+    "estimate": Output("value on all scenes", ("statistic",)),
     "left_out": Output("value without the scene", BY_SCENE),
     "influence": Output("what the scene adds: estimate minus left_out", BY_SCENE),
     "top_scene": Output("the scenes that move the statistic most", BY_PLACE, ""),
     "top_influence": Output("influence of top_scene", BY_PLACE),
     "distance": Output("farthest value from its median, in typical deviations", ("scene",)),
     "diverged": Output(f"whether distance is above {DIVERGED:,.0f}", ("scene",), False),
-    "notes": Output("diverged and decisive scenes, one note a line", fill=""),
+    **NOTES,
 }
 
 
 def influence(
-    cube: xr.DataArray,
+    cube: Cubes,
     *,
     statistics: str | Iterable[str] = ("phi", "phi_paired", "jedi", "j_min"),
     top: int = 3,
+    baseline: str | None = None,
     floor: float | None = None,
     condition_limit: float | None = None,
 ) -> xr.Dataset:
-    """Each statistic with one scene left out, for every scene, exactly as if it were dropped.
+    """Each statistic with one scene left out, for every scene: ``influence = all − without it``.
 
-    `top_scene` lists the `top` scenes that move a statistic most; first comes any scene that
-    decides whether it is available. `diverged` marks values far outside the run's own range, which
-    can hide from a leave-one-out when several mask each other.
+    The value without a scene is what dropping it from the cube gives, except that `phi_rank` keeps
+    its ranks and a change stays paired or unpaired.
 
-    `statistics`, `floor` and `condition_limit` are as in `bootstrap`.
+    Parameters
+    ----------
+    cube, statistics, baseline, floor, condition_limit
+        As in `bootstrap`.
+    top
+        How many of the most influential scenes to list.
+
+    Returns
+    -------
+    xarray.Dataset
+        `estimate` along `statistic`; `left_out` and `influence` along that and `scene`;
+        `top_scene` and `top_influence` along that and `place`, led by any scene that decides
+        whether the statistic is available. Along `scene`, `distance` from the run's medians and
+        `diverged` find extreme scenes that mask each other. Also `notes` and `note_codes`.
+
+    References
+    ----------
+    Efron and Tibshirani (1993), An Introduction to the Bootstrap, chapter 11.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=1, rng=0))
+    >>> cube.loc[:, :, "scene-007", "clutter", "rmse"] = 20
+    >>> rx.influence(cube, statistics="mean[rmse]", top=1).top_scene.item()
+    'scene-007'
     """
     check_count("top", top, 1)
-    view = View.of(cube, floor=floor, condition_limit=condition_limit)
-    named = Named.of(view, statistics)
-    n_places = min(int(top), view.values.sizes["scene"])
-    labels = {"statistic": named.names, "place": np.arange(1, n_places + 1)}
-    analysis = Analysis(partial(_influence, named, n_places), OUTPUTS, labels)
-    chunks = run_chunks(view, SECONDS_PER_VALUE * np.prod(view.values.shape[-3:]))
-    result = apply(view, analysis, chunks, "Leaving scenes out")
-    result.attrs = stamp(
-        view.attrs, statistics=named.names, top=top, floor=floor, condition_limit=condition_limit
+    rules = {"baseline": baseline, "floor": floor, "condition_limit": condition_limit}
+    sweep = Sweep.of(cube, **rules)
+    chosen = sweep.statistics(statistics)
+    names = [statistic.name for statistic in chosen]
+    n_places = min(int(top), max(swept.cube.sizes["scene"] for swept in sweep.cubes))
+    analysis = Analysis(
+        "Leaving scenes out",
+        partial(in_batches, partial(_influence, chosen, n_places), most_values=2**16),
+        OUTPUTS,
+        {"statistic": names, "place": np.arange(1, n_places + 1)},
+        passes=2000,
+        by_board=any(statistic.needs("rivals") for statistic in chosen),
     )
-    return result
+    return apply(sweep, analysis).assign_attrs(
+        stamp(sweep.attrs, statistics=names, top=top, **rules)
+    )
 
 
-def _influence(named: Named, n_places: int, cells: np.ndarray, part: Part) -> dict[str, np.ndarray]:
-    n_runs, n_scenes = cells.shape[:2]
-    places, job = named.job(part)
-    if not places:
-        return {}
-    estimate = np.full((n_runs, len(named.names)), np.nan)
-    left_out = np.full((*estimate.shape, n_scenes), np.nan)
-    far = np.empty((n_runs, n_scenes))
-    asked = job.statistics
-    if job.sources != [QUALITY]:
-        job = replace(job, statistics=[*asked, Statistic("phi")])  # for its guards
-    for runs, scores in job.batches(cells, None):
-        estimate[runs, places] = scores.estimates()[:, : len(places)]
-        left_out[runs, places] = _left_out(scores, job)[:, : len(places)]
-        far[runs] = distance(scores.runs)
-    kept = ~np.isnan(far)
+def _influence(
+    statistics: Sequence[Statistic], n_places: int, data: TaskData
+) -> dict[str, np.ndarray]:
+    scene, notes = data.layout.scene, Notes(len(data))
+    estimate = np.full((len(data), len(statistics)), np.nan)
+    left_out = np.full((*estimate.shape, len(scene)), np.nan)
+    used = np.zeros(left_out.shape, dtype=bool)
+    for place, statistic in enumerate(statistics):
+        if not statistic.obstacle(data.layout):
+            reported = statistic.scale(data.layout).reported
+            estimate[:, place] = reported(statistic.estimate(data))
+            used[:, place] = statistic.cells(data).any(axis=-1)
+            left_out[:, place] = np.where(
+                used[:, place], reported(_left_out(statistic, data)), np.nan
+            )
+        statistic.explain(notes, data, np.isnan(estimate[:, place]))
     change = estimate[..., None] - left_out
 
-    decisive = (np.isnan(estimate)[..., None] != np.isnan(left_out)) & kept[:, None]
+    decisive = (np.isnan(estimate)[..., None] != np.isnan(left_out)) & used
     size = np.where(decisive, np.inf, np.abs(change))
     order = np.argsort(-size, axis=-1, kind="stable")[..., :n_places]
-    labels = part.scene.labels.astype(str).astype(object)
     top_scene = np.full((*estimate.shape, n_places), "", dtype=object)
     top_influence = np.full(top_scene.shape, np.nan)
     ranked = ~np.isnan(np.take_along_axis(size, order, -1))
-    top_scene[..., : order.shape[-1]] = np.where(ranked, labels[order], "")
+    top_scene[..., : order.shape[-1]] = np.where(ranked, scene.labels[order].astype(str), "")
     top_influence[..., : order.shape[-1]] = np.take_along_axis(change, order, -1)
 
-    notes = Notes(n_runs)
-    diagnosis.explain_estimates(notes, cells, part, asked, estimate[:, places])
-    diagnosis.explain_diverged(notes, far, part)
+    far = distance(data.runs)
+    diagnosis.explain_diverged(notes, data, far)
     cures = decisive & np.isnan(estimate)[..., None]
     notes.add(
         cures.any(axis=(1, 2)),
-        lambda run: (
-            f"Without scene {part.scene.names(cures[run].any(axis=0))}, "
-            f"{listing(np.array(named.names)[cures[run].any(axis=1)])} would be available."
-        ),
+        "decisive_scene",
+        scenes=lambda run: scene.names(cures[run].any(axis=0)),
+        statistics=lambda run: [statistics[at].name for at in cures[run].any(axis=1).nonzero()[0]],
     )
-    return {
+    return notes.variables() | {
         "estimate": estimate,
         "left_out": left_out,
         "influence": change,
@@ -111,25 +133,16 @@ def _influence(named: Named, n_places: int, cells: np.ndarray, part: Part) -> di
         "top_influence": top_influence,
         "distance": far,
         "diverged": far > DIVERGED,
-        "notes": notes.text,
     }
 
 
-def _left_out(scores: Scores, job: Job) -> np.ndarray:
-    """(R, S, N); NaN on scenes that are not kept."""
-    n_runs, n_scenes = scores.kept.shape
-    table = scores.table(scores.left_out(Units.scenes(n_scenes), guarded=True))
-    # A scene that alone makes a metric vary, or puts it in the wrong unit, changes which metrics
-    # count. Sums cannot show that, so such scenes are really dropped.
-    suspect = np.zeros_like(scores.kept)
-    for contrasts in scores.contrasts.values():
-        suspect |= (leverage(contrasts) > 0.5).any(axis=0)
-    wrong = job.windows.wrong_unit(scores.values).any(axis=0)
-    suspect |= wrong & (wrong.sum(axis=-1, keepdims=True) == 1)
-    run, scene = np.nonzero(suspect)
-    for first in range(0, len(run), n_runs):
-        runs, scenes = run[first : first + n_runs], scene[first : first + n_runs]
-        values = scores.values.take(runs, axis=2)
-        values[:, :, np.arange(len(runs)), scenes] = np.nan
-        table[runs, :, scenes] = Scores(values, job).estimates()
-    return np.where(scores.kept[:, None], table, np.nan)
+def _left_out(statistic: Statistic, data: TaskData) -> np.ndarray:
+    """(R, N). Where sums cannot tell what dropping a scene does, it is really dropped."""
+    state, undecided = statistic.terms(data).without_each_scene()
+    values = statistic.value(data, state)
+    run, scene = np.nonzero(undecided & (not statistic.needs("rivals")))
+    for first in range(0, len(run), len(data)):
+        runs, scenes = run[first : first + len(data)], scene[first : first + len(data)]
+        others = np.arange(values.shape[1]) != scenes[:, None]
+        values[runs, scenes] = statistic.estimate(data.only(runs, others[..., None, None]))
+    return values

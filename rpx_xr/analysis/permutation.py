@@ -5,87 +5,97 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis import diagnosis
-from rpx_xr.analysis.apply import Analysis, Output, apply
-from rpx_xr.analysis.chunks import run_chunks
-from rpx_xr.analysis.notes import Notes
-from rpx_xr.analysis.part import Part
-from rpx_xr.analysis.resampling import MAX_RESAMPLES, MIN_RESAMPLES, SECONDS_PER_PRODUCT
-from rpx_xr.analysis.view import View
-from rpx_xr.errors import check_count
-from rpx_xr.kernels import permutation
-from rpx_xr.kernels.guards import Checked
+from rpx_xr import diagnosis
+from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
+from rpx_xr.analysis.phase_effect import tested_units
+from rpx_xr.analysis.resampling import Resampling
+from rpx_xr.analysis.sweep import Cubes, Sweep
+from rpx_xr.cube.task_data import TaskData
+from rpx_xr.kernels.permutation import count_flips
 from rpx_xr.kernels.phi import Contrasts, wilks_lambda
-from rpx_xr.kernels.runs import Runs, by_phase
-from rpx_xr.provenance import Rng, resolve_seed, stamp
+from rpx_xr.notes import Notes
+from rpx_xr.provenance import Rng, stamp
 
 OUTPUTS = {
-    "p_value": Output("permutation p-value of the phase effect"),
-    "wilks_lambda_paired": Output("the test's statistic: Wilks' lambda within scenes or clusters"),
-    "exact": Output("whether every permutation was counted", fill=False),
-    "n_permutations": Output("permutations behind the p-value", fill=0),
-    "n_units": Output("units shuffled: clusters, else scenes", fill=0),
-    "notes": Output("why the test is unavailable, one reason a line", fill=""),
+    "p_value": Output("p-value of the phase effect, by counting sign flips"),
+    "wilks_lambda_paired": Output("Wilks' lambda within scenes or clusters"),
+    "exact": Output("whether every flip was counted", fill=False),
+    "n_permutations": Output("flips behind the p-value", fill=0),
+    "n_units": Output("units flipped: clusters, else scenes", fill=0),
+    **NOTES,
 }
 
 
 def permutation_test(
-    cube: xr.DataArray,
+    cube: Cubes,
     *,
     n_resamples: int = 9999,
     by: str | None = None,
     rng: Rng = None,
     condition_limit: float | None = None,
 ) -> xr.Dataset:
-    """Test each run's phase effect by shuffling the phase labels within each scene.
+    """Test each run's phase effect by flipping the signs of whole scenes.
 
-    The statistic is the paired Wilks' Λ, and p = (1 + hits)/(1 + `n_resamples`). Where the
-    (P!)^(N − 1) distinct permutations are at most `n_resamples`, all are counted and p is exact.
-    It needs fewer scenes than `summarize`'s `p_value`. Its null hypothesis is that a scene's phases
-    are interchangeable, so a phase that is only noisier than the others can also give a small p.
+    Each scene's contrasts ``c_n`` between phases are whitened by ``Σ c_nᵀc_n`` and flattened to
+    ``z_n``. The statistic is ``Q = ‖Σ s_n z_n‖²`` at ``s = 1``, which is Pillai's trace within
+    scenes up to a factor, and a hit is a set of signs ``s_n = ±1`` that reaches it:
+    ``p = (1 + hits) / (1 + n_resamples)``. Where the ``2^(N − 1)`` distinct flips are at most
+    `n_resamples`, all are counted and p is exact.
 
-    `by` and `condition_limit` are as in `summarize`, and `rng` as in `bootstrap`.
+    The null hypothesis is that each scene's changes are symmetric about zero, so a phase that is
+    only noisier is no effect. `summarize`'s `p_blocked` is this test without the draws.
+
+    Parameters
+    ----------
+    cube, by, condition_limit
+        As for `summarize`. A cluster's mean counts as one scene.
+    n_resamples
+        How many flips to draw.
+    rng
+        As in `bootstrap`.
+
+    Returns
+    -------
+    xarray.Dataset
+        `p_value`, whether it is `exact`, `n_permutations`, `n_units`, the effect's size
+        `wilks_lambda_paired`, `notes` and `note_codes`.
+
+    References
+    ----------
+    Phipson and Smyth (2010), Permutation p-values should never be zero. Statistical Applications
+    in Genetics and Molecular Biology 9, article 39.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> records = {"scene": [1, 2, 3] * 2, "phase": list("aaabbb"), "f1": [9, 7, 8, 5, 4, 7]}
+    >>> found = rx.permutation_test(rx.from_records(records, metrics=["f1"]))
+    >>> found.p_value.item(), found.n_permutations.item()
+    (0.25, 4)
     """
-    check_count("n_resamples", n_resamples, MIN_RESAMPLES, MAX_RESAMPLES)
-    view = View.of(cube, condition_limit=condition_limit)
-    view.require_phases()
-    view.check_by(by)
-    seed = resolve_seed(rng)
-    products = n_resamples * np.prod(view.values.shape[-3:], dtype=float) * view.values.shape[-2]
-    chunks = run_chunks(view, products * SECONDS_PER_PRODUCT)
-    analysis = Analysis(partial(_test, int(n_resamples), by, seed), OUTPUTS)
-    result = apply(view, analysis, chunks, "Permuting")
-    result.attrs = stamp(
-        view.attrs, seed=seed, n_resamples=n_resamples, by=by, condition_limit=condition_limit
-    )
+    sweep = Sweep.of(cube, condition_limit=condition_limit)
+    flips = Resampling.of(sweep, n_resamples, by, rng)
+    kernel = partial(in_batches, partial(_test, flips))
+    result = apply(sweep, Analysis("Flipping signs", kernel, OUTPUTS, passes=flips.n_resamples))
+    result.attrs = stamp(sweep.attrs, **flips.record(sweep), condition_limit=condition_limit)
     return result
 
 
-def _test(
-    n_resamples: int, by: str | None, seed: int, cells: np.ndarray, part: Part
-) -> dict[str, np.ndarray]:
-    n_phases = len(part.phase)
-    if n_phases < 2:
-        return {"notes": diagnosis.reasons(cells, part, robustness=True)}
-    runs = Runs.of(by_phase(cells))
-    ok = Checked.of(runs, part.condition_limit).ok[:, 0]
-    units = runs.cluster_means(part.test_clusters(by))
-    paired = Contrasts.paired(units)
-    wilks = np.where(ok & (units.n > 1), wilks_lambda(paired.estimate(units.n)), np.nan)
-    notes = Notes(len(cells))
-    if not ok.all():
-        notes.text[~ok] = diagnosis.reasons(cells[~ok], part, robustness=True)
-    notes.add(
-        ok & (units.n < 2),
-        "The test is unavailable: it needs two clusters.",
-    )
-
-    p, exact, total = permutation.count_flips(paired, units.kept & ok[:, None], n_resamples, seed)
-    return {
-        "p_value": p,
+def _test(flips: Resampling, data: TaskData) -> dict[str, np.ndarray]:
+    notes = Notes(len(data))
+    diagnosis.explain_phi(notes, data)
+    if len(data.layout.scored_phase) < 2:
+        return notes.variables()
+    ok, units = data.shared(diagnosis.pooled_fit).ok[:, 0], tested_units(data, flips.by)
+    paired, tested = Contrasts.paired(units), ok & (units.n > 1)
+    wilks = np.where(tested, wilks_lambda(paired.estimate(units.n)), np.nan)
+    counted = count_flips(paired, units.kept & ok[:, None], flips.n_resamples, flips.seed)
+    notes.add(ok & ~tested, "one_cluster")
+    notes.add(tested & np.isnan(wilks), "no_paired_phi")
+    return notes.variables() | {
+        "p_value": counted.p,
         "wilks_lambda_paired": wilks,
-        "exact": exact,
-        "n_permutations": total,
+        "exact": counted.exact,
+        "n_permutations": counted.n_flips,
         "n_units": units.n,
-        "notes": notes.text,
     }

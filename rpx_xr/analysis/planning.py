@@ -1,140 +1,187 @@
 """How many scenes a run needs."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.bootstrap import bootstrap
-from rpx_xr.analysis.notes import Notes
-from rpx_xr.analysis.summary import jedi, phi
-from rpx_xr.errors import RpxError, check_fraction, nearest
+from rpx_xr import diagnosis
+from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply
+from rpx_xr.analysis.bootstrap import Intervals
+from rpx_xr.analysis.chunks import checked_chunks
+from rpx_xr.analysis.phase_effect import robustness, tested_units
+from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
+from rpx_xr.analysis.sweep import Cubes, Sweep
+from rpx_xr.cube.task_data import TaskData
+from rpx_xr.errors import RpxError, check_fraction
 from rpx_xr.kernels import power as kernel
-from rpx_xr.provenance import amend
+from rpx_xr.notes import Notes
+from rpx_xr.provenance import Rng, stamp
 
-LONG_NAMES = {
-    "n_needed": "complete scenes needed in all",
-    "n_eff": "scenes kept now",
-    "current_power": "power of p_value with the scenes kept now",
-    "effect_size": "squared Mahalanobis size of the phase contrasts, corrected for bias",
-    "current_width": "width of the interval now",
-    "notes": "why there is no number, one reason a line",
+SHARED = {
+    "n_needed": Output("scenes needed in all"),
+    "n_eff": Output("scenes that the statistic has now", fill=0),
+    **NOTES,
 }
+FOR_POWER = {
+    "current_power": Output("power of p_value with the scenes kept now"),
+    "effect_size": Output("squared Mahalanobis size of the phase contrasts, corrected for bias"),
+}
+FOR_WIDTH = {"current_width": Output("width of the interval now")}
 
 
 def scenes_needed(
-    cube: xr.DataArray,
+    cube: Cubes,
     *,
     power: float | None = None,
     alpha: float | None = None,
     width: float | None = None,
     statistic: str | None = None,
     by: str | None = None,
-    **resampling: Any,
+    n_resamples: int | None = None,
+    confidence_level: float | None = None,
+    method: str | None = None,
+    rng: Rng = None,
+    min_success: float | None = None,
+    chunks: Mapping[str, int] | None = None,
+    baseline: str | None = None,
+    floor: float | None = None,
+    condition_limit: float | None = None,
 ) -> xr.Dataset:
     """The scenes at which `p_value` reaches a `power`, or an interval narrows to a `width`.
 
-    The answer, `n_needed`, takes the scenes at hand as a pilot, so it is as uncertain as they are.
-    With clusters it is whole clusters of the present mean size.
+    The scenes at hand are the pilot, so the answer is as uncertain as they are. Power comes from
+    the noncentral F, with the effect corrected for its bias. A width is taken to shrink as 1/√N,
+    so ``n_needed = N · (current_width / width)²``. With clusters, it is whole clusters of the
+    present mean size.
 
-    Args:
-        cube: Values over `scene`, `phase` and `metric`.
-        power: The chance of finding the run's phase effect; 0.8 unless `width` is given. It uses
-            the noncentral F, with the effect corrected for its bias.
-        alpha: The level of that test; 0.05 by default.
-        width: From `ci_low` to `ci_high`, which is taken to shrink as 1/√N.
-        statistic: Whose interval; "j_min" by default.
-        by: As in `summarize` and `bootstrap`.
-        **resampling: With `width`, any of `bootstrap`'s options, such as `rng`.
+    Parameters
+    ----------
+    cube
+        As for `summarize`.
+    power
+        The chance of finding the run's phase effect; 0.8 unless `width` is given.
+    alpha
+        The level of that test; 0.05 by default.
+    width
+        From `ci_low` to `ci_high`, in the statistic's units.
+    statistic
+        Whose interval: one of `bootstrap`'s. The default is "j_min".
+    by, baseline, floor, condition_limit
+        As in `bootstrap`.
+    n_resamples, confidence_level, method, rng, min_success, chunks
+        With `width`, as in `bootstrap`.
+
+    Returns
+    -------
+    xarray.Dataset
+        `n_needed`, which includes the `n_eff` scenes at hand, and is infinite if the effect is no
+        larger than chance would make it. For a power also `current_power` and `effect_size`, and
+        for a width `current_width`. Also `notes` and `note_codes`.
+
+    References
+    ----------
+    Anderson (2003), An Introduction to Multivariate Statistical Analysis, section 5.4.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=1, rng=0))
+    >>> now = rx.scenes_needed(cube, width=0.1, rng=0).current_width.item()
+    >>> rx.scenes_needed(cube, width=now / 2, rng=0).n_needed.item()
+    400.0
     """
+    rules: dict[str, Any] = {
+        "baseline": baseline,
+        "floor": floor,
+        "condition_limit": condition_limit,
+    }
+    of_interval = {
+        "confidence_level": confidence_level,
+        "method": method,
+        "min_success": min_success,
+    }
+    sweep = Sweep.of(cube, **rules)
+    sweep.check_by(by)
     if width is None:
-        if unused := [*resampling, *(["statistic"] if statistic else [])]:
-            raise RpxError(
-                f"{unused[0]} is not an option without width: power is that of p_value."
-                f"{nearest(unused[0], ['power', 'alpha', 'width'])}"
-            )
+        drawn = {"statistic": statistic, "n_resamples": n_resamples, "rng": rng, "chunks": chunks}
+        for name, value in (drawn | of_interval).items():
+            if value is not None:
+                raise RpxError(f"{name} is not an option without width: power is that of p_value.")
         power, alpha = 0.8 if power is None else power, 0.05 if alpha is None else alpha
         check_fraction("power", power)
         check_fraction("alpha", alpha)
-        pilot = phi(cube, by=by)
-        sources = [pilot[name] for name in ("f_statistic", "df1", "df2", "notes")]
-        function: Any = _for_power
-        names, options = ["current_power", "effect_size"], {"target": power, "alpha": alpha}
-        attrs = amend(pilot.attrs, power=power, alpha=alpha)
-    else:
-        if power is not None or alpha is not None:
-            raise RpxError("Give either power (with alpha) or width, not both.")
-        check_fraction("width", width, one=True)
-        intervals = bootstrap(cube, statistics=[statistic or "j_min"], by=by, **resampling)
-        intervals = intervals.squeeze("statistic")
-        robustness = "phi" in str(statistic).partition("[")[0]
-        pilot = (phi if robustness else jedi)(cube, by=by)
-        fewest = pilot["n_metrics"] + 1 if robustness else xr.DataArray(2)
-        sources = [intervals["ci_high"] - intervals["ci_low"], fewest]
-        function, names, options = _for_width, ["current_width"], {"target": width}
-        attrs = amend(intervals.attrs, width=width)
-    arrays = xr.apply_ufunc(
-        function,
-        pilot["n_eff"],
-        pilot["n_units"],
-        *sources,
-        kwargs=options,
-        output_core_dims=[[]] * (len(names) + 2),
-        dask="parallelized",
-        output_dtypes=[float] * (len(names) + 1) + [object],
-        keep_attrs=False,
+        analysis = Analysis("Planning", partial(_for_power, by, power, alpha), SHARED | FOR_POWER)
+        attrs = stamp(sweep.attrs, by=by, power=power, alpha=alpha, **rules)
+        return apply(sweep, analysis).assign_attrs(attrs)
+
+    if power is not None or alpha is not None:
+        raise RpxError("Give either power (with alpha) or width, not both.")
+    chosen = sweep.statistic(statistic or "j_min")
+    widest = max(np.ptp(chosen.scale(layout)[:2]) for layout in sweep.layouts)
+    if (
+        isinstance(width, bool)
+        or not isinstance(width, int | float | np.number)
+        or not 0 < width <= widest
+    ):
+        most = f" and at most {widest:g}" if np.isfinite(widest) else ""
+        raise RpxError(f"width must be a number above 0{most}, not {width!r}.")
+    plan = Resampling.of(sweep, N_RESAMPLES if n_resamples is None else n_resamples, by, rng)
+    given: dict[str, Any] = {
+        name: value for name, value in of_interval.items() if value is not None
+    }
+    intervals = Intervals(plan, [chosen], **given)
+    analysis = Analysis(
+        "Resampling",
+        partial(_for_width, intervals, float(width)),
+        SHARED | FOR_WIDTH,
+        passes=plan.n_resamples,
+        by_board=chosen.needs("rivals"),
     )
-    found = dict(zip(["n_needed", *names, "notes"], arrays, strict=True), n_eff=pilot["n_eff"])
-    return xr.Dataset(
-        {name: array.assign_attrs(long_name=LONG_NAMES[name]) for name, array in found.items()},
-        attrs=attrs,
-    )
+    result = apply(sweep, analysis, checked_chunks(chunks, [*sweep.run_sizes, "draw"]))
+    attrs = stamp(sweep.attrs, **intervals.record(sweep), **rules, width=width)
+    return result.assign_coords(statistic=chosen.name).assign_attrs(attrs)
 
 
-@np.errstate(all="ignore")
 def _for_power(
-    n_scenes: np.ndarray,
-    n_units: np.ndarray,
-    f: np.ndarray,
-    df1: np.ndarray,
-    df2: np.ndarray,
-    reasons: np.ndarray,
-    *,
-    target: float,
-    alpha: float,
-) -> tuple[np.ndarray, ...]:
+    by: str | None, target: float, alpha: float, data: TaskData
+) -> dict[str, np.ndarray]:
+    n_scenes, notes, reasons = data.kept.sum(axis=-1), Notes(len(data)), Notes(len(data))
+    diagnosis.explain_phi(reasons, data)
+    if len(data.layout.scored_phase) < 2:
+        return {"n_eff": n_scenes} | reasons.variables()
+    pilot, n_units = robustness(data, reasons, by), data.shared(tested_units, by).n
+    f, df1, df2 = (pilot[name] for name in ("f_statistic", "df1", "df2"))
     effect = np.where(df1 == 0, 0.0, kernel.effect_size(f, df1, df2))
     n_variables = np.maximum(df1, 1)
     units = kernel.units_for_power(effect, n_variables, target, alpha)
-    notes = Notes(effect.size)
-    notes.text[np.isnan(f).ravel()] = np.ravel(reasons)[np.isnan(f).ravel()]
-    notes.add(
-        (np.isnan(effect) & ~np.isnan(f)).ravel(),
-        "Too few scenes or clusters to size the effect: that takes three more than the contrasts.",
-    )
-    notes.add(
-        np.isinf(units).ravel(),
-        "The effect is no larger than chance would make it, so no number of scenes is known to "
-        "be enough.",
-    )
-    current = kernel.power(effect, n_variables, n_units, alpha)
-    return np.ceil(units * n_scenes / n_units), current, effect, notes.text.reshape(effect.shape)
+    notes.extend(np.isnan(f), reasons)
+    notes.add(np.isnan(effect) & ~np.isnan(f), "unsized_effect")
+    notes.add(np.isinf(units), "chance_effect")
+    return notes.variables() | {
+        "n_needed": np.ceil(units * n_scenes / n_units),
+        "n_eff": n_scenes,
+        "current_power": kernel.power(effect, n_variables, n_units, alpha),
+        "effect_size": effect,
+    }
 
 
-@np.errstate(all="ignore")
-def _for_width(
-    n_scenes: np.ndarray,
-    n_units: np.ndarray,
-    current: np.ndarray,
-    fewest: np.ndarray,
-    *,
-    target: float,
-) -> tuple[np.ndarray, ...]:
+def _for_width(intervals: Intervals, target: float, data: TaskData) -> dict[str, np.ndarray]:
+    (statistic,), layout, notes = intervals.statistics, data.layout, Notes(len(data))
+    found = intervals(data)
+    statistic.explain(notes, data, np.isnan(found["estimate"][:, 0]))
+    if statistic.obstacle(layout):
+        return notes.variables()
+    kept = statistic.cells(data).any(axis=-1)
+    n_scenes, n_units = (
+        kept.sum(axis=-1),
+        layout.units(intervals.plan.by).in_strata(kept).sum(axis=-1),
+    )
+    current = (found["ci_high"] - found["ci_low"])[:, 0]
     units = np.where(current > 0, np.maximum(np.ceil(n_units * (current / target) ** 2), 2), np.nan)
-    notes = Notes(units.size)
-    notes.add(
-        (np.isnan(units) & (n_scenes > 0)).ravel(),
-        "There is no interval to scale: it is unavailable, or has no width.",
-    )
+    fewest = data.runs.varies.sum(axis=0) + 1 if statistic.needs("two phases") else 2
+    notes.add(np.isnan(units) & (n_scenes > 0), "no_width")
     needed = np.maximum(np.ceil(units * n_scenes / n_units), fewest)
-    return needed, current, notes.text.reshape(units.shape)
+    return {"n_needed": needed, "n_eff": n_scenes, "current_width": current} | notes.variables()

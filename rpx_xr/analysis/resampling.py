@@ -1,103 +1,90 @@
-"""What the analyses that resample share: their options, their cost and their chunks."""
+"""What the analyses that resample share: their options, and statistics under every resample."""
 
-import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
-from rpx_xr.analysis.chunks import TASK_BYTES, n_tasks, overridden, run_chunks
-from rpx_xr.analysis.part import Part
-from rpx_xr.analysis.statistics import Named
-from rpx_xr.analysis.view import View
+import numpy as np
+
+from rpx_xr.analysis.chunks import slices, spread
+from rpx_xr.analysis.sweep import Sweep
+from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
 from rpx_xr.kernels.draws import Counts
-from rpx_xr.kernels.scores import Job
+from rpx_xr.kernels.terms import BATCH_BYTES, TILE, resample
 from rpx_xr.provenance import Rng, resolve_seed
+from rpx_xr.statistics import Statistic
 
 N_RESAMPLES = 2000
 MIN_RESAMPLES = 50
 MAX_RESAMPLES = 10_000_000
-
-# Rough costs for one core, which only steer the chunks.
-SECONDS_PER_DRAWN_UNIT = 5e-9
-SECONDS_PER_PRODUCT = 4e-11
-SECONDS_PER_NUMBER = 4e-9
+MAX_BATCH = 40
 
 
 @dataclass(frozen=True)
 class Resampling:
-    statistics: Named
     n_resamples: int
     by: str | None
     seed: int
-    curves: bool = False
+    draw_chunk: int = MAX_RESAMPLES  # more resamples than this are shared among the workers
 
     @classmethod
-    def of(
-        cls,
-        view: View,
-        statistics: Named,
-        n_resamples: int,
-        by: str | None,
-        rng: Rng,
-        curves: bool = False,
-    ) -> "Resampling":
+    def of(cls, sweep: Sweep, n_resamples: int, by: str | None, rng: Rng) -> Self:
         check_count("n_resamples", n_resamples, MIN_RESAMPLES, MAX_RESAMPLES)
-        view.check_by(by)
-        return cls(statistics, int(n_resamples), by, resolve_seed(rng), curves)
+        sweep.check_by(by)
+        return cls(int(n_resamples), by, resolve_seed(rng))
 
-    def job(self, part: Part) -> tuple[list[int], Job]:
-        return self.statistics.job(part, curves=self.curves)
+    def record(self, sweep: Sweep) -> dict[str, Any]:
+        """The options for provenance."""
+        return {"seed": self.seed, "n_resamples": self.n_resamples, "by": sweep.applied(self.by)}
 
-    def counts(self, part: Part, draws: range | None = None) -> Counts:
-        draws = range(self.n_resamples) if draws is None else draws
-        return Counts(self.seed, part.units(self.by), draws.start, draws.stop)
+    def states(
+        self,
+        data: TaskData,
+        statistics: Sequence[Statistic],
+        *,
+        draws: range | None = None,
+        for_interval: bool = False,
+    ) -> Iterator[tuple[TaskData, list[np.ndarray]]]:
+        """Each batch of the runs, with each statistic's state under the `draws`, or under all."""
+        draws = draws or range(self.n_resamples)
+        pieces = [draws[some] for some in slices(len(draws), self.draw_chunk)]
+        counts = [Counts(self.seed, data.layout.units(self.by), at.start, at.stop) for at in pieces]
+        all_runs = batches(data, len(statistics), len(draws))
+        for each in counts:
+            each.reused = len(all_runs) > 1
+        for runs in all_runs:
+            batch = data.batch(runs)
+            terms = [statistic.terms(batch) for statistic in statistics]
+            distinct = list(dict.fromkeys(terms))
+            score = partial(resample, distinct, for_interval=for_interval)
+            if len(counts) == 1:
+                states = score(counts[0])
+            else:
+                found = spread(score, counts, "Resampling")
+                states = [np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)]
+            yield batch, [states[distinct.index(each)] for each in terms]
 
-    def record(self, view: View) -> dict[str, Any]:
-        """The options for provenance, with `by` as it was applied."""
-        clustered = any(part.clusters is not None for part in view.layouts)
-        return {
-            "seed": self.seed,
-            "n_resamples": self.n_resamples,
-            "by": self.by or ("cluster" if clustered else "scene"),
-        }
+    def values(
+        self, data: TaskData, statistics: Sequence[Statistic], draws: range | None = None
+    ) -> np.ndarray:
+        """(R, statistics, draws) on the kernels' scale; NaN where a resample fails."""
+        return np.concatenate(
+            [
+                np.stack(
+                    [at.value(batch, state) for at, state in zip(statistics, states, strict=True)],
+                    1,
+                )
+                for batch, states in self.states(data, statistics, draws=draws)
+            ]
+        )
 
-    def state_rows(self, view: View) -> int:
-        return max(1, *(self.job(part)[1].widths(len(part.phase))[1] for part in view.layouts))
 
-    def seconds(self, view: View) -> tuple[float, float]:
-        """About how long it takes to draw the resamples, and to score one run on them."""
-        drawing = scoring = 0.0
-        for part in view.layouts:
-            n_units = len(part.units(self.by))
-            n_terms, n_state = self.job(part)[1].widths(len(part.phase))
-            numbers = (n_terms + n_state) * max(1, len(part.metric) / 4)
-            drawing = max(drawing, n_units * SECONDS_PER_DRAWN_UNIT)
-            scoring = max(
-                scoring, n_terms * n_units * SECONDS_PER_PRODUCT + numbers * SECONDS_PER_NUMBER
-            )
-        return drawing * self.n_resamples, scoring * self.n_resamples
-
-    def chunks(
-        self, view: View, wanted: Mapping[str, int] | None, *, kept_rows: int | None = None
-    ) -> dict[Hashable, int]:
-        """Chunks of runs and of `draw`. `kept_rows` is the size of a result that keeps each draw.
-
-        A task that has all the draws of its runs returns only their intervals. Dividing the draws
-        means moving their states, which pays only if drawing them in every task costs more.
-        """
-        drawing, scoring = self.seconds(view)
-        n_runs = math.prod(view.run_sizes.values())
-        chunks = run_chunks(view, scoring)
-        n_draw_chunks = 1
-        state_bytes = 8 * (kept_rows or self.state_rows(view)) * self.n_resamples
-        if kept_rows or drawing > 0.3 * scoring * math.prod(chunks.values()):
-            chunks = run_chunks(view, 0, result_bytes=state_bytes)
-            together = math.prod(chunks.values())
-            n_run_chunks = math.ceil(n_runs / together)
-            seconds = n_run_chunks * (drawing + together * scoring)
-            n_draw_chunks = max(
-                math.ceil(n_tasks(seconds) / n_run_chunks), together * state_bytes // TASK_BYTES
-            )
-        chunks["draw"] = math.ceil(self.n_resamples / n_draw_chunks)
-        return overridden(chunks, wanted, view.run_sizes | {"draw": self.n_resamples})
+def batches(data: TaskData, n_statistics: int, n_weightings: int) -> list[slice]:
+    """The runs in batches whose terms and states stay small."""
+    _, n_scenes, n_phases, n_metrics = data.cells.shape
+    n_terms = n_phases * n_metrics + n_metrics**2 // 2
+    n_rows = max(n_phases, 2 * min(n_phases - 1, n_metrics) ** 2)
+    room = BATCH_BYTES // (8 * n_statistics * max(n_terms * n_scenes, n_rows * n_weightings))
+    return slices(len(data), min(room, max(MAX_BATCH, 4 * TILE // n_weightings)))

@@ -1,47 +1,44 @@
-"""`summarize` and its parts."""
+"""`summarize`, and its parts alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.apply import Analysis, Output, apply
-from rpx_xr.analysis.batch_summary import TERMS, Summarizer, effect_labels
-from rpx_xr.analysis.chunks import run_chunks
-from rpx_xr.analysis.part import CORE, Part
-from rpx_xr.analysis.statistics import transition_pairs
-from rpx_xr.analysis.view import View
+from rpx_xr import diagnosis, statistics
+from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
+from rpx_xr.analysis.phase_effect import (
+    PHI,
+    TRANSITIONS,
+    Arrays,
+    Pairs,
+    robustness,
+    transition_pairs,
+    transition_tests,
+)
+from rpx_xr.analysis.sweep import Cubes, Sweep
+from rpx_xr.analysis.tiers import TERMS, TIERS, tier_statistics
+from rpx_xr.cube.schema import CORE
+from rpx_xr.cube.task_data import TaskData
+from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
-from rpx_xr.kernels.runs import Runs, by_phase
+from rpx_xr.kernels import means
+from rpx_xr.kernels.guards import Status
+from rpx_xr.notes import Notes
 from rpx_xr.provenance import stamp
 
-Pairs = Iterable[str | Sequence[str]] | None
-SECONDS_PER_VALUE = 4e-8
+Section = Callable[[TaskData, Notes], Arrays]
+STATUS_NAMES = np.array([status.name for status in Status], dtype=object)
 
 RUN = {
     "status": Output("whether Φ is available", fill="absent"),
-    "notes": Output("reasons and warnings, one a line", fill=""),
+    **NOTES,
     "n_eff": Output("scenes kept", fill=0),
     "n_units": Output("independent units among them: clusters, else scenes", fill=0),
     "n_dropped": Output("scenes dropped for lacking a phase or metric", fill=0),
     "dropped": Output("whether the scene was dropped", ("scene",), False),
-}
-PHI = {
-    "phi": Output("robustness to the phase, pooled (Φ)"),
-    "phi_paired": Output("robustness to the phase, within scenes (paired Φ)"),
-    "phi_wilks": Output("pooled Φ from Wilks' lambda"),
-    "phi_pillai": Output("pooled Φ from Pillai's trace"),
-    "wilks_lambda": Output("Wilks' lambda, pooled"),
-    "pillai_trace": Output("Pillai's trace, pooled"),
-    "effect": Output("size of the phase effect, by pooled Φ", fill=""),
-    "p_value": Output("p-value of the phase effect (Hotelling's T²)"),
-    "f_statistic": Output("F statistic of p_value"),
-    "df1": Output("numerator degrees of freedom of p_value"),
-    "df2": Output("denominator degrees of freedom of p_value"),
-    "p_blocked": Output("p-value of the phase effect, assuming sphericity (Rao's F)"),
-    "n_metrics": Output("metrics that are not constant", fill=0),
-    "condition_number": Output("condition number of the standardised pooled error matrix"),
 }
 JEDI = {
     "jedi": Output("quality over all cells (JEDI)"),
@@ -51,29 +48,10 @@ JEDI = {
     "metric_mean": Output("mean over kept scenes", ("phase", "metric")),
     "n_out_of_bounds": Output("cell values outside their window", fill=0),
 }
-TRANSITIONS = {
-    "transition_phi": Output("paired Φ of the transition", ("transition",)),
-    "transition_t2": Output("Hotelling's T² of the transition", ("transition",)),
-    "transition_p": Output("p-value of the transition", ("transition",)),
-    "transition_p_holm": Output("Holm-adjusted p-value of the transition", ("transition",)),
-}
-TIERS = {
-    "tier_phi": Output("pooled Φ within the tier", ("tier",)),
-    "tier_phi_paired": Output("paired Φ within the tier", ("tier",)),
-    "tier_phi_pillai": Output("pooled Φ from Pillai's trace within the tier", ("tier",)),
-    "tier_wilks_lambda": Output("Wilks' lambda within the tier", ("tier",)),
-    "tier_pillai_trace": Output("Pillai's trace within the tier", ("tier",)),
-    "tier_n_metrics": Output("metrics behind the tier's Φ", ("tier",)),
-    "tier_p": Output("p-value of the phase effect within the tier", ("tier",)),
-    "tier_count": Output("scenes kept in the tier", ("tier",), 0),
-    "mixed_eta2": Output("η² of the mixed design's term", ("term",)),
-    "mixed_phi": Output("Φ of the mixed design's term", ("term",)),
-    "mixed_p": Output("p-value of the mixed design's term", ("term",)),
-}
 
 
 def summarize(
-    cube: xr.DataArray,
+    cube: Cubes,
     *,
     by: str | None = None,
     pairs: Pairs = None,
@@ -83,55 +61,48 @@ def summarize(
 ) -> xr.Dataset:
     """Every run's Φ, paired Φ, p-values, transitions, tier statistics and JEDI.
 
-    Φ = Λ^(1/s), with Wilks' Λ = |E| / |H + E| for the phase and s = min(K, P − 1). What is
-    unavailable is NaN, with its reason in `status` and `notes`.
+    They use the run's complete scenes: those with every phase and metric. What is unavailable is
+    NaN, with its reason in `notes`, and stops no other run.
 
-    Args:
-        cube: Values over `scene`, `phase` and `metric`. Any other dimension is broadcast.
-        by: Tests take each cluster's mean as one scene where there are clusters. "scene" treats
-            scenes as independent all the same.
-        pairs: The transitions to test, as ("a", "b") or "a->b". The default is every pair.
-        floor: The least desirability in JEDI. This and the next two default to the protocol's.
-        condition_warning: The condition number above which a run gets a note.
-        condition_limit: The condition number above which a run is `collinear`.
+    Parameters
+    ----------
+    cube
+        Values over `scene`, `phase` and `metric`, or their per-task form. Each place along the
+        other dimensions is a run. A chunked cube gives lazy results.
+    by
+        Tests take each cluster's mean as one scene where there are clusters. "scene" treats
+        scenes as independent all the same.
+    pairs
+        The transitions to test, as ("a", "b") or "a->b". The default is every pair, or the
+        neighbours where there are over 200 phases.
+    floor
+        The least desirability in JEDI. This and the next two default to the protocol's.
+    condition_warning
+        The condition number above which a run gets a note.
+    condition_limit
+        The condition number above which a run is `collinear`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables of `phi`, `jedi`, `transitions` and, with tiers, `mixed_design`. Like each of
+        those it has `status`; `n_eff`, `n_units` and `n_dropped`, the scenes kept, their clusters
+        and the scenes dropped; `dropped` along `scene`; `notes` and `note_codes`.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=2, rng=0))
+    >>> summary = rx.summarize(cube)
+    >>> summary.phi.dims, summary.n_eff.values.tolist()
+    (('model', 'task'), [[100], [100]])
     """
-    return _summary(
-        cube,
-        None,
-        by=by,
-        pairs=pairs,
-        floor=floor,
-        condition_warning=condition_warning,
-        condition_limit=condition_limit,
-    )
+    outputs = PHI | JEDI | TRANSITIONS | TIERS
+    return _summary(cube, outputs, by, pairs, floor, condition_warning, condition_limit)
 
 
-def phi(cube: xr.DataArray, **options: Any) -> xr.Dataset:
-    """The pooled and paired Φ of `summarize`, with their tests. It takes the same options."""
-    return _summary(cube, PHI, **options)
-
-
-def transitions(cube: xr.DataArray, **options: Any) -> xr.Dataset:
-    """Hotelling's T² for pairs of phases, from `summarize`. It takes the same options."""
-    return _summary(cube, TRANSITIONS, **options)
-
-
-def jedi(cube: xr.DataArray, **options: Any) -> xr.Dataset:
-    """The JEDI of `summarize`. It takes the same options, and one phase is enough.
-
-    A cell's JEDI is the geometric mean of clip((x − worst)/(best − worst), floor, 1).
-    """
-    return _summary(cube, JEDI, **options)
-
-
-def mixed_design(cube: xr.DataArray, **options: Any) -> xr.Dataset:
-    """The phase × tier MANOVA and each tier's Φ, from `summarize`. It takes the same options."""
-    return _summary(cube, TIERS, **options)
-
-
-def _summary(
-    cube: xr.DataArray,
-    section: Mapping[str, Output] | None,
+def phi(
+    cube: Cubes,
     *,
     by: str | None = None,
     pairs: Pairs = None,
@@ -139,69 +110,273 @@ def _summary(
     condition_warning: float | None = None,
     condition_limit: float | None = None,
 ) -> xr.Dataset:
-    settings: dict[str, Any] = {
+    """Each run's robustness to the phase, with its tests. The options are `summarize`'s.
+
+    With the phases' and the error's sums of squares and products H and E, Wilks' Λ is
+    ``|E| / |H + E|`` and ``Φ = Λ^(1/s)``, where ``s = min(K, P − 1)`` for K metrics and P phases.
+
+    Returns
+    -------
+    xarray.Dataset
+        `phi`, whose E holds all the variation between scenes, and its label `effect`;
+        `phi_paired`, whose E is within scenes; `phi_rank`, which is `phi` on each metric's ranks;
+        `phi_wilks`, `phi_pillai`, `wilks_lambda` and `pillai_trace`; Hotelling's `p_value` with
+        `f_statistic`, `df1` and `df2`; `p_blocked`, from sign flips of whole scenes, which serves
+        any number of them; `n_metrics` and `condition_number`.
+
+    References
+    ----------
+    Wilks (1932), Certain generalizations in the analysis of variance. Biometrika 24, 471–494.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=1, n_scenes=2000, phi=0.9, rng=0))
+    >>> round(rx.phi(cube).phi.item(), 1)
+    0.9
+    """
+    return _summary(cube, PHI, by, pairs, floor, condition_warning, condition_limit)
+
+
+def transitions(
+    cube: Cubes,
+    *,
+    by: str | None = None,
+    pairs: Pairs = None,
+    floor: float | None = None,
+    condition_warning: float | None = None,
+    condition_limit: float | None = None,
+) -> xr.Dataset:
+    """The paired effect between each two phases. The options are `summarize`'s.
+
+    With the mean d and covariance S of N scenes' changes, ``T² = N dᵀS⁻¹d`` and
+    ``Φ = 1 − T²/(T² + N − 1)``.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `transition`: `transition_phi`, `transition_t2`, `transition_p`, and
+        `transition_p_holm`, which allows for all of the run's transitions.
+
+    References
+    ----------
+    Hotelling (1931), The generalization of Student's ratio. Ann. Math. Statist. 2, 360–378.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(rng=0))
+    >>> rx.transitions(cube).transition.values.tolist()
+    ['clutter->interaction', 'interaction->clean', 'clutter->clean']
+    """
+    return _summary(cube, TRANSITIONS, by, pairs, floor, condition_warning, condition_limit)
+
+
+def jedi(
+    cube: Cubes,
+    *,
+    by: str | None = None,
+    pairs: Pairs = None,
+    floor: float | None = None,
+    condition_warning: float | None = None,
+    condition_limit: float | None = None,
+) -> xr.Dataset:
+    """Each run's quality. The options are `summarize`'s, and one phase is enough.
+
+    A cell's JEDI is the weighted geometric mean of its metrics' desirabilities,
+    ``clip((x − worst)/(best − worst), floor, 1)``.
+
+    Returns
+    -------
+    xarray.Dataset
+        `jedi_phase` along `phase`; `jedi`, their mean; `j_min`, the lowest, and its `worst_phase`;
+        `metric_mean` along `phase` and `metric`; `n_out_of_bounds`. No Φ is computed, so `status`
+        says only whether the run has a complete scene.
+
+    References
+    ----------
+    Derringer and Suich (1980), Simultaneous optimization of several response variables.
+    J. Quality Technology 12, 214–219.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> records = [{"scene": "a", "phase": "clean", "absrel": 0.375, "delta1": 1.0}]
+    >>> rx.jedi(rx.from_records(records, phases=["clean"])).jedi.item()
+    0.5
+    """
+    return _summary(cube, JEDI, by, pairs, floor, condition_warning, condition_limit)
+
+
+def mixed_design(
+    cube: Cubes,
+    *,
+    by: str | None = None,
+    pairs: Pairs = None,
+    floor: float | None = None,
+    condition_warning: float | None = None,
+    condition_limit: float | None = None,
+) -> xr.Dataset:
+    """The phase × tier MANOVA, and each tier's own Φ. The options are `summarize`'s.
+
+    A term of D variables and q degrees of freedom has ``η² = 1 − Λ^(1/min(D, q))`` and Rao's F.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `term`: `mixed_eta2`, `mixed_phi` and `mixed_p`. Along `tier`: `tier_phi`,
+        `tier_phi_paired`, `tier_phi_pillai`, `tier_wilks_lambda`, `tier_pillai_trace`,
+        `tier_n_metrics`, `tier_p` and `tier_count`.
+
+    References
+    ----------
+    Rao (1951), An asymptotic expansion of the distribution of Wilks' criterion.
+    Bull. Int. Statist. Inst. 33, 177–180.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(tiers=True, rng=0))
+    >>> rx.mixed_design(cube).term.values.tolist()
+    ['phase', 'tier', 'interaction']
+    """
+    return _summary(cube, TIERS, by, pairs, floor, condition_warning, condition_limit)
+
+
+def _summary(
+    cube: Cubes,
+    outputs: Mapping[str, Output],
+    by: str | None,
+    pairs: Pairs,
+    floor: float | None,
+    condition_warning: float | None,
+    condition_limit: float | None,
+) -> xr.Dataset:
+    rules: dict[str, Any] = {
         "floor": floor,
         "condition_warning": condition_warning,
         "condition_limit": condition_limit,
     }
-    view = View.of(cube, **settings)
-    view.check_by(by)
-    if section is not JEDI:
-        view.require_phases()
-    if section is TIERS and not len(view.tiers):
-        raise RpxError(
-            "mixed_design needs tiers, and the cube has none. Give the records a 'difficulty' or "
-            "'tier' column, or name one with columns={'tier': ...}."
-        )
-    chosen = transition_pairs(view, pairs)
-    outputs = PHI | JEDI | RUN | TRANSITIONS
-    labels: dict[str, Any] = {"transition": np.array(["->".join(pair) for pair in chosen], str)}
-    recorded = None if pairs is None else chosen
-    if len(view.tiers):
-        outputs |= TIERS
-        labels |= {"tier": view.tiers, "term": list(TERMS)}
-    analysis = Analysis(Summarizer(chosen, view.tiers, by), outputs, labels)
-    result = apply(view, analysis, _chunks(view), "Summarising")
-    if not view.is_lazy and result["n_dropped"].values.any() and not result["n_eff"].values.any():
-        reason = next(filter(None, result["notes"].values.flat)).splitlines()[0]
-        raise RpxError(
-            f"No run can be scored. {reason} Add the missing records, or name the phases to use "
-            "with `phases`."
-        )
-    if section is not None:
-        result = result[[*section, *RUN]]
-    result.attrs = stamp(view.attrs, by=by, pairs=recorded, **settings)
-    return result
+    sweep = Sweep.of(cube, **rules)
+    sweep.check_by(by)
+    if not len(sweep.tiers):
+        if outputs is TIERS:
+            raise RpxError(
+                "mixed_design needs tiers, and the cube has none. Give the records a 'difficulty' "
+                "or 'tier' column, or name one with columns={'tier': ...}."
+            )
+        outputs = {name: out for name, out in outputs.items() if name not in TIERS}
+    sections: list[Section] = []
+    labels: dict[str, Any] = {}
+    chosen = None if pairs is None else transition_pairs(sweep, pairs)
+    if "phi" in outputs:
+        sections.append(partial(robustness, by=by))
+    if "transition_phi" in outputs:
+        tested = transition_pairs(sweep, None) if chosen is None else chosen
+        labels["transition"] = np.array(["->".join(pair) for pair in tested], str)
+        sections.append(partial(transition_tests, by=by, pairs=tested, chosen=chosen is not None))
+    if "tier_phi" in outputs:
+        labels |= {"tier": sweep.tiers, "term": TERMS}
+        sections.append(partial(tier_statistics, by=by, labels=sweep.tiers))
+    kernel = partial(_summarised, sections, "jedi" in outputs, by)
+    analysis = Analysis("Summarising", partial(in_batches, kernel), {**outputs, **RUN}, labels)
+    return apply(sweep, analysis).assign_attrs(stamp(sweep.attrs, by=by, pairs=chosen, **rules))
 
 
-def _chunks(view: View) -> dict[Any, int]:
-    return run_chunks(view, SECONDS_PER_VALUE * np.prod(view.values.shape[-3:]))
+def _summarised(
+    of_phase_effect: Sequence[Section], quality: bool, by: str | None, data: TaskData
+) -> Arrays:
+    layout, kept, notes = data.layout, data.kept, Notes(len(data))
+    dropped = np.zeros_like(kept)
+    dropped[~kept] = ~np.isnan(data.cells[~kept]).all(axis=(1, 2))
+    found = {"n_eff": kept.sum(axis=-1), "dropped": dropped, "n_dropped": dropped.sum(axis=-1)}
+    found["n_units"] = layout.units(by if by == "scene" else None).in_strata(kept)[:, 0]
+    status = np.where(kept.any(axis=-1), Status.ok, Status.too_few_scenes)
+    diagnosis.explain_left_out(notes, data)
+    if not layout.scored.all():
+        rare = ~np.isnan(data.cells[:, :, ~layout.scored]).all(axis=(1, 3))
+        names = layout.phase.where(~layout.scored).names
+        notes.add(rare.any(axis=1), "rare_phase", phases=lambda run: names(rare[run]))
+    if of_phase_effect:
+        diagnosis.explain_phi(notes, data)
+        if len(layout.scored_phase) < 2:
+            status[:] = Status.too_few_phases
+        else:
+            status = data.shared(diagnosis.pooled_fit).status[:, 0]
+            for section in of_phase_effect:
+                found |= section(data, notes)
+    if quality:
+        diagnosis.explain_jedi(notes, data)
+        found |= _quality(data)
+    return found | {"status": STATUS_NAMES[status]} | notes.variables()
 
 
-def standardise(cube: xr.DataArray) -> xr.DataArray:
-    """z-scores of each metric over each run's kept cells, with divisor N·P.
+def _quality(data: TaskData) -> Arrays:
+    layout, values = data.layout, data.complete
+    j_min, overall = (statistics.named(at) for at in (statistics.J_MIN, statistics.MEAN_JEDI))
+    terms = j_min.terms(data)
+    assert isinstance(terms, means.MeanTerms)
+    phases = np.full((len(data), len(layout.phase)), np.nan)
+    metrics = np.full((*phases.shape, len(layout.metric)), np.nan)
+    phases[:, layout.scored] = terms.means.T
+    totals = (values if data.kept.all() else np.where(data.kept, values, 0.0)).sum(axis=-1)
+    metrics[:, layout.scored] = (totals / data.kept.sum(axis=-1)).transpose(2, 0, 1)
+    worst = np.array(layout.scored_phase.names(), dtype=object)[terms.means.argmin(axis=0)]
+    return {
+        "jedi": overall.estimate(data),
+        "j_min": j_min.estimate(data),
+        "worst_phase": np.where(np.isnan(terms.means[0]), "", worst),
+        "jedi_phase": phases,
+        "n_out_of_bounds": layout.windows.n_outside(values),
+        "metric_mean": metrics,
+    }
 
-    A dropped scene is NaN, and a constant metric 0.
+
+def standardise(cube: Cubes) -> Cubes:
+    """Each metric's z-scores over each run's complete scenes: ``(x − mean)/sd``, with divisor N·P.
+
+    Returns
+    -------
+    xarray.DataArray
+        A cube without windows, since those are in the old units. A dropped scene is NaN, and a
+        constant metric 0. The per-task form gives its own kind.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> scores = rx.standardise(rx.from_records(rx.simulate(n_models=1, rng=0)))
+    >>> round(scores.std().item(), 9)
+    1.0
     """
-    view = View.of(cube)
-    analysis = Analysis(_standardised, {"value": Output("z-score", CORE)})
-    scores = apply(view, analysis, _chunks(view), "Standardising")["value"].variable
+    sweep = Sweep.of(cube)
+    if not isinstance(cube, xr.DataArray):
+        each = (standardise(swept.cube) for swept in sweep.cubes)
+        return Tasks(each, models=sweep.outline["model"].values, attrs=stamp(sweep.attrs))  # type: ignore[arg-type]
+    analysis = Analysis("Standardising", _standardised, {"value": Output("z-score", CORE)})
+    scores = apply(sweep, analysis)["value"].variable
     scores = scores.squeeze([dim for dim in CORE if dim not in cube.dims]).transpose(*cube.dims)
-    # The windows are in the old units, so the result has none and its JEDI is unavailable.
-    windows = {"best": np.nan, "worst": np.nan}
-    result = cube.drop_vars(list(windows), errors="ignore").copy(data=scores.data)
-    result.attrs = stamp(view.attrs) | {"long_name": "z-score"}
-    return result.assign_coords(windows)
+    applied = ["best", "worst", "log", "relative_to"]
+    result = cube.drop_vars(applied, errors="ignore").copy(data=scores.data)
+    result.attrs = stamp(sweep.attrs) | {"long_name": "z-score"}
+    return result.assign_coords(best=np.nan, worst=np.nan)
 
 
-def _standardised(cells: np.ndarray, part: Part) -> dict[str, np.ndarray]:
-    return {"value": Runs.of(by_phase(cells)).standardised().transpose(2, 3, 0, 1)}
+def _standardised(data: TaskData) -> Arrays:
+    scores = np.full(data.cells.shape, np.nan)
+    scores[:, :, data.layout.scored] = data.runs.standardised().transpose(2, 3, 0, 1)
+    return {"value": scores}
 
 
 def interpret_phi(value: Any) -> Any:
     """The effect label of a pooled Φ, or of an array of them; "" for NaN.
 
     Above 0.99 is "negligible", above 0.94 "small", above 0.86 "medium", and the rest "large".
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> rx.interpret_phi(0.95)
+    'small'
     """
     if isinstance(value, xr.DataArray):
         labels = xr.apply_ufunc(
@@ -215,4 +390,4 @@ def _labels(value: Any) -> np.ndarray:
     values = np.asarray(value)
     if values.dtype.kind not in "fiu" or ((values < 0) | (values > 1)).any():
         raise RpxError(f"value must be a Φ between 0 and 1, not {value!r}.")
-    return effect_labels(values)
+    return statistics.effect_labels(values)

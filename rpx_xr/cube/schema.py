@@ -151,11 +151,6 @@ def tables_of(cube: xr.DataArray) -> Tables:
     given = {name: each for name, each in cube.coords.variables.items() if name in SCHEMA}
     if ("best" in given) != ("worst" in given):
         raise RpxError("The cube needs both of the coordinates 'best' and 'worst', or neither.")
-    if any(each.chunks for each in given.values()):
-        import dask
-
-        # `chunk` also chunks coordinates. They are small, and the results' shape depends on them.
-        given = dict(zip(given, dask.compute(*given.values()), strict=True))
     defaults: dict[str, Any] = {name: each.default for name, each in SCHEMA.items()}
     if "best" not in given:
         names = map(str, labels_of(cube, "metric"))

@@ -24,9 +24,12 @@ class Status(IntEnum):
 
 
 @dataclass(frozen=True)
-class Checked:
+class Fit:
     """The pooled fit of B weightings of R runs, with its guards."""
 
+    runs: Runs
+    limit: float  # of the condition number
+    pooled: Contrasts
     status: np.ndarray  # (R, B)
     ratio: np.ndarray  # (·, R, B), NaN unless the status is ok
     condition: np.ndarray  # (R, B), of the standardised error matrix
@@ -71,7 +74,11 @@ class Checked:
             Status.ok.value,
         )
         ratio[:, status != Status.ok] = np.nan
-        return cls(status, ratio, condition, error, scale)
+        return cls(runs, limit, pooled, status, ratio, condition, error, scale)
+
+    def under(self, sums: np.ndarray, n: np.ndarray) -> "Fit":
+        """The same runs under other weights, from the sums of their terms and of their scenes."""
+        return self.of(self.runs, self.limit, pooled=self.pooled, sums=(sums, n))
 
     @property
     def ok(self) -> np.ndarray:
@@ -98,7 +105,7 @@ def culprits(values: np.ndarray, limit: float) -> np.ndarray:
     # It takes two metrics to be collinear, so one scene must dominate two, or several diverge.
     dominant = np.sort(leverage(Contrasts.pooled(runs)), axis=0)[-2] > 0.5
     suspects = dominant | (distance(runs) > DIVERGED)
-    without = Checked.of(Runs.of(np.where(suspects, np.nan, values)), limit)
+    without = Fit.of(Runs.of(np.where(suspects, np.nan, values)), limit)
     return suspects & (without.condition <= limit)
 
 
@@ -113,3 +120,6 @@ def distance(runs: Runs) -> np.ndarray:
     typical = ordered[:, np.arange(len(runs.kept)), np.maximum(runs.n - 1, 0) * 9 // 10, None]
     scaled = np.where(runs.varies[..., None] & (typical > 0), deviations / typical, 0.0)
     return np.where(runs.kept, scaled.max(axis=0), np.nan)
+
+
+Checked = Fit

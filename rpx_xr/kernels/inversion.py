@@ -11,9 +11,7 @@ import numpy as np
 from scipy import special
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.phi import pillai_trace
-from rpx_xr.kernels.quantiles import count_true
-from rpx_xr.kernels.scores import Statistic
+from rpx_xr.kernels.phi import phi_pillai, pillai_trace
 
 # The search stops within this many Monte Carlo standard errors of a share, then interpolates.
 TOLERANCE = 0.2
@@ -25,7 +23,7 @@ Effect = Callable[[np.ndarray], np.ndarray]
 
 
 def invert(
-    statistic: Statistic,
+    formula: Callable[[np.ndarray, np.ndarray], np.ndarray],
     curve: np.ndarray,
     observed: np.ndarray,
     resampled: np.ndarray,
@@ -37,17 +35,22 @@ def invert(
     `curve` (R, 3·E, B) holds the coefficients of `Contrasts.ratio_curve`, `observed` (E, R) the
     data's packed ratio, `resampled` (R, B) the resamples' own Φ, and `rank` (R,) each run's s.
     """
-    effect: Effect = pillai_trace if statistic.kind == "phi_pillai" else _inverse_lambda
+    effect: Effect = pillai_trace if formula is phi_pillai else _inverse_lambda
     # Discrete data give exact ties, which rounding must not split.
     threshold = effect(observed) * (1 - 1e-12)
     n_valid = resampled.shape[1] - count_true(np.isnan(resampled))
-    guess, spread = _first_guess(statistic.of(observed, rank), resampled, shares)
+    guess, spread = _first_guess(formula(observed, rank), resampled, shares)
     scale = _search(
         lambda runs, at: _count(curve, runs, at, effect, threshold), n_valid, shares, guess, spread
     )
     identity = linalg.add_identity(np.zeros_like(observed))[..., None]
     ratio = identity + (observed[..., None] - identity) * np.square(scale)
-    return statistic.of(ratio, rank[:, None])
+    return formula(ratio, rank[:, None])
+
+
+def count_true(mask: np.ndarray) -> np.ndarray:
+    """Along the last axis; several times faster than `mask.sum`."""
+    return np.bitwise_count(np.packbits(mask, axis=-1)).sum(axis=-1, dtype=int)
 
 
 def _inverse_lambda(ratio: np.ndarray) -> np.ndarray:

@@ -10,6 +10,15 @@ def position(values: np.ndarray, best: np.ndarray, worst: np.ndarray) -> np.ndar
     return (values - worst) / (best - worst)
 
 
+def log_desirability(
+    values: np.ndarray, best: np.ndarray, worst: np.ndarray, floor: np.ndarray | float
+) -> np.ndarray:
+    logs = position(values, best, worst)
+    logs.clip(floor, 1, out=logs)
+    with np.errstate(divide="ignore"):
+        return np.log(logs, out=logs)
+
+
 def cell_jedi(
     values: np.ndarray,
     best: np.ndarray,
@@ -19,12 +28,9 @@ def cell_jedi(
     axis: int,
 ) -> np.ndarray:
     """Each cell's JEDI, over the metrics on `axis` of every array. The arrays broadcast."""
-    logs = position(values, best, worst)
-    logs.clip(floor, 1, out=logs)
-    with np.errstate(divide="ignore"):
-        np.log(logs, out=logs)
+    logs = log_desirability(values, best, worst, floor)
     if not weight.all():
-        logs = np.where(weight > 0, logs, 0.0)  # a zero that has no weight does not count
+        logs = np.where((weight > 0) | np.isnan(logs), logs, 0.0)  # a weightless 0 does not count
     shares = weight / weight.sum(axis=axis, keepdims=True)
     means = np.einsum("k...,k...->...", np.moveaxis(logs, axis, 0), np.moveaxis(shares, axis, 0))
     return np.exp(means, out=means)
@@ -39,6 +45,11 @@ class Windows:
     weight: np.ndarray
     ceiling: np.ndarray  # the position past which a value is in the wrong unit; may be infinite
     floor: float
+
+    def where(self, metrics: np.ndarray) -> "Windows":
+        arrays = (self.best, self.worst, self.weight, self.ceiling)
+        best, worst, weight, ceiling = (each[metrics] for each in arrays)
+        return Windows(best, worst, weight, ceiling, self.floor)
 
     def _columns(self) -> tuple[np.ndarray, np.ndarray]:
         return self.best[:, None, None], self.worst[:, None, None]
@@ -55,6 +66,12 @@ class Windows:
         """(R,) how many of the (P, K, R, N) values lie strictly outside their window."""
         low, high = np.minimum(*self._columns()), np.maximum(*self._columns())
         return ((values < low) | (values > high)).sum(axis=(0, 1, 3))
+
+    def jedi(self, values: np.ndarray) -> np.ndarray:
+        """(P, R, N) from (P, K, R, N); NaN without a cell, and in a run where it is unavailable."""
+        cells = cell_jedi(values, *self._columns(), self.weight[:, None, None], self.floor, axis=-3)
+        cells[:, self.wrong_unit(values).any(axis=(0, 2))] = np.nan
+        return cells
 
     def terms(self, values: np.ndarray) -> np.ndarray:
         """(P, R, N) cell JEDI: 0 on dropped scenes, and NaN for a run where it is unavailable."""

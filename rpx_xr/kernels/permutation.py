@@ -35,7 +35,7 @@ class CountedFlips(NamedTuple):
 def blocked_p(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
     """(R,) p without draws: by a curve, or exact where few scenes change. NaN under 2 scenes."""
     whitened = _whitened(paired, kept)
-    changes = whitened.any(axis=1)
+    changes = np.asarray(whitened.any(axis=1))
     n_changing = changes.sum(axis=-1)
     few, p = n_changing <= FEW_SCENES, np.empty(len(kept))
     if few.any():

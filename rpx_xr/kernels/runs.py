@@ -3,7 +3,7 @@
 Axes throughout the kernels: P phases, K metrics, R runs, N scenes, B resamples.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -44,6 +44,26 @@ def group_sums(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     order = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
     return np.add.reduceat(values[..., order], starts, axis=-1, dtype=float)
+
+
+def mid_ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks from 1 along the last axis, with ties sharing their mean. NaN stays NaN."""
+    gaps = np.isnan(values)
+    rows = np.where(gaps, np.inf, values).reshape(-1, values.shape[-1])
+    order = np.argsort(rows, axis=-1)
+    order += np.arange(0, rows.size, rows.shape[1])[:, None]
+    ordered = rows.ravel()[order]
+    starts = np.ones(rows.shape, dtype=bool)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
+    ranks = np.empty(rows.size)
+    if starts.all():
+        ranks[order] = np.arange(1, rows.shape[1] + 1)
+    else:
+        first = np.flatnonzero(starts)
+        lengths = np.diff(first, append=rows.size)
+        ranks[order.ravel()] = np.repeat(first % rows.shape[1] + (lengths + 1) / 2, lengths)
+    ranks[gaps.ravel()] = np.nan
+    return ranks.reshape(values.shape)
 
 
 def by_phase(cells: np.ndarray) -> np.ndarray:
@@ -89,6 +109,11 @@ class Runs:
     def on_scenes(self, scenes: np.ndarray) -> Self:
         """The same runs on some of their scenes, in the same units."""
         return self._of_scaled(np.ascontiguousarray(self.values[..., scenes]))
+
+    def phase_pairs(self, pairs: np.ndarray, runs: np.ndarray) -> Self:
+        """(I, 2) pairs of phases, each in its run of (I,), as I runs of two phases."""
+        values = self.values[pairs.T, :, runs].swapaxes(1, 2)
+        return replace(self._of_scaled(np.ascontiguousarray(values)), varies=self.varies[:, runs])
 
     def cluster_means(self, clusters: np.ndarray | None) -> Self:
         """Runs whose scenes are the clusters' means over their kept scenes."""

@@ -126,9 +126,9 @@ class Notes:
                 self.of_run[run][shared] = None
 
     def extend(self, runs: "np.ndarray", others: "Notes") -> None:
-        """Take over the notes of a batch that is the `runs` (a mask) of this one."""
-        for run, notes in zip(runs.nonzero()[0].tolist(), others.of_run, strict=True):
-            self.of_run[run] |= notes
+        """Take over another's notes on the same runs, for those in a mask."""
+        for run in runs.nonzero()[0].tolist():
+            self.of_run[run] |= others.of_run[run]
 
     def variables(self) -> "dict[str, np.ndarray]":
         """`notes` and `note_codes`, (R,) each, with a line a note."""

@@ -253,6 +253,11 @@ KINDS = {
         "One scene makes a statistic unavailable",
         "Without scene {scenes:names}, {statistics:names} would be available.",
     ),
+    "no_comparison": Kind(
+        "unavailable",
+        "No comparison",
+        "No comparison: it needs a 'model' dimension of at most {limit:,} labels.",
+    ),
     # Planning
     "unsized_effect": Kind(
         "unavailable",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rpx_xr.analysis.notes import count
+from rpx_xr.analysis.old.notes import count
 from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.report.columns import Row, ranked

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rpx_xr.analysis.part import CORE, Part
-from rpx_xr.analysis.view import View
+from rpx_xr.analysis.old.part import CORE, Part
+from rpx_xr.analysis.old.view import View
 
 
 @dataclass(frozen=True)

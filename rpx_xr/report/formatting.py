@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 
-from rpx_xr.analysis.batch_summary import EFFECTS
+from rpx_xr.statistics import EFFECTS
 
 NOT_AVAILABLE = "n/a"
 DECIMALS, MOST_DECIMALS = 3, 6

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import matplotlib.style
 
-from rpx_xr.analysis.notes import count
+from rpx_xr.analysis.old.notes import count
 from rpx_xr.display import visible
 from rpx_xr.report import columns, details, paper
 from rpx_xr.report.figures import gallery

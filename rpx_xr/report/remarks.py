@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from rpx_xr.analysis.notes import count
+from rpx_xr.analysis.old.notes import count
 from rpx_xr.report.columns import Row, name_of
 from rpx_xr.report.results import Results, sentences
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpx_xr.analysis.part import Part
+from rpx_xr.analysis.old.part import Part
 from rpx_xr.kernels import derivatives
 from rpx_xr.kernels.jedi import cell_jedi
 from rpx_xr.kernels.scores import QUALITY, Job, Scores, Statistic

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.part import Part
+from rpx_xr.analysis.old.part import Part
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol.catalogue import BUILT_IN
 from rpx_xr.provenance import stamp

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rpx_xr.analysis.compare import compare
-from rpx_xr.analysis.notes import count
-from rpx_xr.analysis.resampling import MIN_RESAMPLES
+from rpx_xr.analysis.old.notes import count
+from rpx_xr.analysis.old.resampling import MIN_RESAMPLES
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.kernels import comparison
 from rpx_xr.protocol import MetricSpec

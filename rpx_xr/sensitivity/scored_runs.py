@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis import diagnosis
-from rpx_xr.analysis.part import Part
-from rpx_xr.analysis.statistics import Named
-from rpx_xr.analysis.view import View
+from rpx_xr.analysis.old import diagnosis
+from rpx_xr.analysis.old.part import Part
+from rpx_xr.analysis.old.statistics import Named
+from rpx_xr.analysis.old.view import View
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.kernels.runs import by_phase
 from rpx_xr.kernels.scores import QUALITY, Scores

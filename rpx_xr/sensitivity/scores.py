@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.statistics import QUALITY
+from rpx_xr.analysis.old.statistics import QUALITY
 from rpx_xr.errors import RpxError, check_fraction, listing
 from rpx_xr.provenance import Rng, resolve_seed, stamp
 from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, OtherProtocols, ScoreModel

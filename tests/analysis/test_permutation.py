@@ -160,3 +160,13 @@ def test_extreme_units(scale):
     cube = cubes.cube(effect=0.1)
     xr.testing.assert_allclose(*(rx.permutation_test(c, rng=0) for c in (cube, cube * scale)))
     xr.testing.assert_allclose(*(rx.phi(c)["p_blocked"] for c in (cube, cube * scale)))
+
+
+@pytest.mark.parametrize(
+    ("cube", "code"),
+    [(cubes.cube(clusters=[0] * 30), "one_cluster"), (cubes.cube(30, 1), "too_few_phases")],
+)
+def test_no_test_has_its_reason(cube, code):
+    ours = rx.permutation_test(cube, rng=0)
+    assert ours["p_value"].isnull() and ours["n_permutations"] == 0
+    assert ours["note_codes"].item().split()[0] == code

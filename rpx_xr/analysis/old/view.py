@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.coordinates import Coordinates
-from rpx_xr.analysis.part import CORE, Axis, Part
+from rpx_xr.analysis.old.coordinates import Coordinates
+from rpx_xr.analysis.old.part import CORE, Axis, Part
 from rpx_xr.errors import RpxError, check_choice, check_fraction, listing
 from rpx_xr.kernels.jedi import Windows
 from rpx_xr.protocol import UNIT_SLACK, Protocol, find_metric

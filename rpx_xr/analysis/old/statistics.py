@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
-from rpx_xr.analysis.part import Part
-from rpx_xr.analysis.view import View
+from rpx_xr.analysis.old.part import Part
+from rpx_xr.analysis.old.view import View
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.kernels.scores import Job, Statistic
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rpx_xr.analysis.notes import Notes, count
-from rpx_xr.analysis.part import Part
+from rpx_xr.analysis.old.notes import Notes, count
+from rpx_xr.analysis.old.part import Part
 from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.kernels.guards import DIVERGED, Checked, Status, culprits, leverage
 from rpx_xr.kernels.phi import Contrasts

@@ -1,0 +1,114 @@
+"""Every statistic is a function of weighted sums of per-scene terms.
+
+All-ones weights give the estimate, a resample's counts its value there, and 1 − I the leave-one-out
+values. What a weighting leaves, and a statistic is read from, is a *state*: (R, rows, B).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rpx_xr.kernels.draws import Counts, Units
+
+# Runs × resamples worked on at once: enough to hide Python's overhead, few enough for the cache.
+TILE = 2**13
+BATCH_BYTES = 2**25
+
+
+class Resampler(NamedTuple):
+    n_rows: int
+    fill: Callable[[np.ndarray, np.ndarray], None]  # from (B, U) counts, into a state
+
+
+class Parts(NamedTuple):
+    """A statistic split among units, so that the sum over units of `values` is the estimate.
+
+    A minimum has a split for each phase, and is that of phase `chosen`; anything else has one.
+    """
+
+    values: np.ndarray  # (J, R, U)
+    weights: np.ndarray  # (J, R, U) each unit's share, 0 where it has no cell
+    chosen: np.ndarray  # (R,)
+    jackknifed: bool = False
+
+
+class Terms(ABC):
+    """A batch of R runs of N scenes, as terms."""
+
+    kept: np.ndarray  # (R, N) the scenes that have any
+
+    @property
+    @abstractmethod
+    def per_scene(self) -> np.ndarray:
+        """(T, R, N)"""
+
+    @abstractmethod
+    def state(self, sums: np.ndarray) -> np.ndarray:
+        """From (T, R, B) sums of `per_scene`; NaN where there is no value."""
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        """The state with every scene counted once."""
+        return self.state(self.per_scene.sum(axis=-1, keepdims=True))
+
+    def resampler(self, units: Units, *, for_interval: bool) -> Resampler:
+        """How counts become a state. `for_interval` adds the rows that its own interval needs."""
+        terms = units.sum(self.per_scene)
+
+        def fill(counts: np.ndarray, state: np.ndarray) -> None:
+            state[...] = self.state(weighted_sums(terms, counts))
+
+        return Resampler(self.observed.shape[1], fill)
+
+    def left_out(self, units: Units) -> np.ndarray:
+        """The state without each unit in turn."""
+        return self.state(sums_without_each(units.sum(self.per_scene)))
+
+    def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
+        """As if each scene had never been there: the state, and (R, N) where sums cannot tell."""
+        return self.left_out(Units.scenes(self.kept.shape[1])), np.zeros_like(self.kept)
+
+
+Value = Callable[[Terms, np.ndarray], np.ndarray]  # (R, B) from a state
+
+
+def weighted_sums(terms: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(T, R, B) from (T, R, U) terms and (B, U) counts: the one matrix product."""
+    return (terms.reshape(-1, terms.shape[-1]) @ counts.T).reshape(*terms.shape[:2], -1)
+
+
+def sums_without_each(terms: np.ndarray) -> np.ndarray:
+    # Adding up the others, unlike subtracting from the total, survives an extreme scene.
+    sums = np.zeros_like(terms)
+    np.cumsum(terms[..., :-1], axis=-1, out=sums[..., 1:])
+    sums[..., :-1] += np.cumsum(terms[..., :0:-1], axis=-1)[..., ::-1]
+    return sums
+
+
+def resample(
+    all_terms: Sequence[Terms], counts: Counts, *, for_interval: bool = False
+) -> list[np.ndarray]:
+    """The state of each of one batch's terms under every resample."""
+    resamplers = [terms.resampler(counts.units, for_interval=for_interval) for terms in all_terms]
+    n_runs = len(all_terms[0].kept)
+    states = [np.empty((n_runs, each.n_rows, len(counts))) for each in resamplers]
+    step = max(1, min(max(TILE // n_runs, 64), BATCH_BYTES // (8 * len(counts.units))))
+    for first in range(0, len(counts), step):
+        block = counts.block(first, min(first + step, len(counts)))
+        for resampler, state in zip(resamplers, states, strict=True):
+            resampler.fill(block, state[..., first : first + step])
+    return states
+
+
+def jackknife_parts(terms: Terms, value: Value, units: Units) -> Parts:
+    """Any statistic's pseudo-values, with equal weights."""
+    present = units.sum(terms.kept) > 0
+    n = present.sum(axis=-1, keepdims=True)
+    estimate = value(terms, terms.observed)
+    moved = np.where(present, value(terms, terms.left_out(units)) - estimate, 0.0)
+    pseudo = estimate + (n - 1) * (moved.sum(axis=-1, keepdims=True) / n - moved)
+    weights = present / n
+    return Parts((pseudo * weights)[None], weights[None], np.zeros(len(n), dtype=int), True)

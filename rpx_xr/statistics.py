@@ -1,0 +1,384 @@
+"""Each statistic, declared once. Whatever is declared here can be resampled, ranked and reported."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpx_xr import diagnosis
+from rpx_xr.cube.task_data import JEDI, Layout, TaskData
+from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.kernels import intervals, means, phi_terms
+from rpx_xr.kernels.draws import Units
+from rpx_xr.kernels.means import ChangeTerms, MeanTerms
+from rpx_xr.kernels.phi import Contrasts
+from rpx_xr.kernels.phi_terms import PhiTerms
+from rpx_xr.kernels.terms import Parts, Terms, jackknife_parts
+from rpx_xr.notes import Note, Notes
+
+# The lowest pooled Φ above which each label applies.
+EFFECTS = {"negligible": 0.99, "small": 0.94, "medium": 0.86, "large": -np.inf}
+
+
+def effect_labels(phi: np.ndarray) -> np.ndarray:
+    labels = np.select([phi > lowest for lowest in EFFECTS.values()], list(EFFECTS), "")
+    return labels.astype(object)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """What a statistic is. Its name is written `kind`, or `kind[a,b]` with its `arguments`."""
+
+    kind: str
+    title: str
+    arguments: tuple[str, ...] = ()  # each "metric" or "phase"
+    separator: str = ","
+    terms: Callable[..., Terms]  # from a task's data and the arguments
+    value: Callable[[Any, np.ndarray], np.ndarray]  # (R, B) from the terms and a state
+    # The default interval, how a difference is split among units, and the derivative.
+    interval: Callable[[intervals.Resampled], intervals.Limits] = intervals.expanded_limits
+    parts: Callable[[Any, Any, Units], Parts] = jackknife_parts
+    gradient: Callable[[Any], np.ndarray] | None = None
+    # With `own_units`, a metric gives it its direction and takes the range away.
+    range: tuple[float, float] = (0.0, 1.0)
+    direction: float = 1.0
+    own_units: bool = False
+    # What it needs, of: "complete scenes", "two phases", "baseline", "direction" and "rivals".
+    needs: tuple[str, ...] = ()
+    explain: Callable[["Statistic", Notes, TaskData], None]  # why runs may have no value
+
+
+class Scale(NamedTuple):
+    """Of a statistic's values in one task. Kernels work on a `log` statistic's logarithm."""
+
+    low: float
+    high: float
+    direction: float  # 1 where higher is better, −1 where lower is, else NaN
+    log: bool
+
+    def reported(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(values) if self.log else values
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A definition with its arguments, under the name that the user gave."""
+
+    name: str
+    definition: Definition
+    labels: tuple[str, ...] = ()
+
+    def _labels_of(self, dimension: str) -> list[str]:
+        pairs = zip(self.definition.arguments, self.labels, strict=True)
+        return [label for argument, label in pairs if argument == dimension]
+
+    @property
+    def metric(self) -> str | None:
+        return next(iter(self._labels_of("metric")), None)
+
+    @property
+    def phases(self) -> list[str]:
+        return self._labels_of("phase")
+
+    def needs(self, what: str) -> bool:
+        return what in self.definition.needs
+
+    def scale(self, layout: Layout) -> Scale:
+        own, place = self.definition, layout.metric.places.get(self.metric or "")
+        if own.own_units and place is not None:
+            direction = own.direction * layout.direction[place]
+            return Scale(-np.inf, np.inf, direction, bool(layout.log[place]))
+        return Scale(*own.range, own.direction, False)
+
+    def obstacle(self, layout: Layout) -> Note | None:
+        """Why no run of a task has it, if that is so. Nothing else may be asked of it there."""
+        phases = layout.scored_phase if self.needs("complete scenes") else layout.phase
+        for dimension, known in (
+            ("metric", {*layout.metric.places, JEDI}),
+            ("phase", phases.places),
+        ):
+            for label in self._labels_of(dimension):
+                if label not in known:
+                    return Note.of(
+                        "not_in_task", statistic=self.name, dimension=dimension, label=label
+                    )
+        if self.needs("two phases") and len(phases) < 2:
+            return Note.of("too_few_phases")
+        if self.needs("baseline") and layout.baseline_place is None:
+            return Note.of("no_baseline")
+        if self.needs("direction") and np.isnan(_direction(layout, self.metric or JEDI)):
+            return Note.of("no_direction", statistic=self.name, metric=self.metric)
+        return None
+
+    def terms(self, data: TaskData) -> Terms:
+        """Statistics with the same terms get the same object."""
+        return data.shared(self.definition.terms, *self.labels)
+
+    def value(self, data: TaskData, state: np.ndarray) -> np.ndarray:
+        """(R, B) from a state of its terms."""
+        return self.definition.value(self.terms(data), state)
+
+    def estimate(self, data: TaskData) -> np.ndarray:
+        """(R,)"""
+        return self.value(data, self.terms(data).observed)[:, 0]
+
+    def parts(self, data: TaskData, units: Units) -> Parts:
+        return self.definition.parts(self.terms(data), self.definition.value, units)
+
+    def cells(self, data: TaskData) -> np.ndarray:
+        """(R, N, P) the cells that it draws on."""
+        layout = data.layout
+        if self.needs("complete scenes"):
+            return data.kept[..., None] & layout.scored
+        present = ~np.isnan(data.measure(self.metric or JEDI)).transpose(1, 2, 0)
+        if self.phases:
+            used = [layout.phase.places[phase] for phase in self.phases]
+            used += [layout.baseline_place or 0] * self.needs("baseline")
+            present &= np.isin(np.arange(len(layout.phase)), used)
+        return present
+
+    def explain(self, notes: Notes, data: TaskData, runs: np.ndarray | bool = True) -> None:
+        """Note why the runs in a mask have no value."""
+        if not np.any(runs):
+            return
+        runs = runs & data.present
+        if obstacle := self.obstacle(data.layout):
+            notes.add(runs, obstacle.code, **obstacle.arguments)
+            return
+        reasons = Notes(len(data))
+        self.definition.explain(self, reasons, data)
+        notes.extend(np.asarray(runs), reasons)
+
+
+# Φ
+
+
+def _pooled(data: TaskData) -> PhiTerms:
+    fit = data.shared(diagnosis.pooled_fit)
+    return PhiTerms(fit.pooled, fit)
+
+
+def _paired(data: TaskData, *phases: str) -> PhiTerms:
+    places = sorted(data.layout.scored_phase.places[phase] for phase in phases)
+    return PhiTerms(Contrasts.paired(data.runs, places or None), data.shared(diagnosis.pooled_fit))
+
+
+def _ranked(data: TaskData) -> PhiTerms:
+    fit = data.shared(diagnosis.rank_fit)
+    return PhiTerms(fit.pooled, fit)
+
+
+def _explain_phi(statistic: Statistic, notes: Notes, data: TaskData) -> None:
+    diagnosis.explain_phi(notes, data)
+    failed = data.shared(diagnosis.pooled_fit).ok[:, 0] & np.isnan(statistic.estimate(data))
+    notes.add(failed, "no_rank_phi" if statistic.definition is PHI_RANK else "no_paired_phi")
+
+
+PHI = Definition(
+    kind="phi",
+    title="Φ",
+    terms=_pooled,
+    value=phi_terms.wilks,
+    interval=phi_terms.inverted_limits,
+    needs=("complete scenes", "two phases"),
+    explain=_explain_phi,
+)
+PHI_PILLAI = replace(PHI, kind="phi_pillai", title="Pillai's Φ", value=phi_terms.pillai)
+PHI_PAIRED = replace(PHI, kind="phi_paired", title="paired Φ", terms=_paired)
+PHI_RANK = replace(PHI, kind="phi_rank", title="rank Φ", terms=_ranked, gradient=None)
+TRANSITION_PHI = replace(
+    PHI_PAIRED, kind="transition_phi", title="Φ", arguments=("phase", "phase"), separator="->"
+)
+
+
+# JEDI
+
+
+def _jedi_by_phase(data: TaskData, *phases: str) -> MeanTerms:
+    layout = data.layout
+    cells = layout.windows.jedi(data.complete)
+    places = [layout.scored_phase.places[phase] for phase in phases]
+    wrong = layout.windows.wrong_unit(data.complete).any(axis=0)
+    alone = wrong & (wrong.sum(axis=-1, keepdims=True) == 1)
+    return replace(MeanTerms.of(cells[places] if places else cells), decisive=alone)
+
+
+MEAN_JEDI = Definition(
+    kind="jedi",
+    title="JEDI",
+    terms=_jedi_by_phase,
+    value=means.average,
+    interval=intervals.average_limits,
+    parts=means.average_parts,
+    gradient=means.average_shares,
+    needs=("complete scenes",),
+    explain=lambda _, notes, data: diagnosis.explain_jedi(notes, data),
+)
+JEDI_PHASE = replace(MEAN_JEDI, kind="jedi_phase", arguments=("phase",))
+J_MIN = replace(
+    MEAN_JEDI,
+    kind="j_min",
+    title="j_min",
+    value=means.worst,
+    interval=intervals.worst_limits,
+    parts=means.worst_parts,
+    gradient=means.worst_shares,
+)
+
+
+# In a metric's own units, on every cell
+
+
+def _direction(layout: Layout, metric: str) -> float:
+    place = layout.metric.places.get(metric)
+    return 1.0 if place is None else float(layout.direction[place])
+
+
+def phase_means(data: TaskData, metric: str, *phases: str) -> MeanTerms:
+    """A column for each of these phases, or for each of the task's."""
+    layout, cells = data.layout, data.measure(metric)
+    place = layout.metric.places.get(metric)
+    return MeanTerms.of(
+        cells[[layout.phase.places[phase] for phase in phases]] if phases else cells,
+        scores=place is None or not (layout.log[place] or layout.relative_to),
+        direction=_direction(layout, metric),
+    )
+
+
+def overall_mean(data: TaskData, metric: str) -> MeanTerms:
+    return data.shared(phase_means, metric).pooled()
+
+
+def changes(data: TaskData, metric: str) -> ChangeTerms:
+    return ChangeTerms.between(data.shared(phase_means, metric), data.layout.baseline_place or 0)
+
+
+def _change_in_phase(data: TaskData, metric: str, phase: str) -> ChangeTerms:
+    (baseline,) = data.layout.phase.names(data.layout.baseline_place)
+    return ChangeTerms.between(phase_means(data, metric, baseline, phase), 0)
+
+
+def _wins(data: TaskData, metric: str) -> MeanTerms:
+    return MeanTerms.of(data.wins(metric, _direction(data.layout, metric))).pooled()
+
+
+def _explain_cells(statistic: Statistic, notes: Notes, data: TaskData) -> None:
+    if statistic.metric not in data.layout.metric.places:
+        diagnosis.explain_windows(notes, data, data.cells.transpose(2, 3, 0, 1))
+    unexplained = [not each for each in notes.of_run]
+    notes.add(
+        unexplained,
+        "no_rival" if statistic.needs("rivals") else "no_cells",
+        statistic=statistic.name,
+    )
+
+
+MEAN = replace(
+    MEAN_JEDI,
+    kind="mean",
+    title="mean",
+    arguments=("metric",),
+    terms=overall_mean,
+    own_units=True,
+    needs=(),
+    explain=_explain_cells,
+)
+PHASE_MEAN = replace(MEAN, arguments=("metric", "phase"), terms=phase_means)
+CHANGE = replace(
+    MEAN, kind="change", title="change", terms=changes, range=(-1.0, 1.0), needs=("baseline",)
+)
+PHASE_CHANGE = replace(CHANGE, arguments=("metric", "phase"), terms=_change_in_phase)
+WORST = replace(
+    J_MIN,
+    kind="worst",
+    title="worst phase",
+    arguments=("metric",),
+    terms=phase_means,
+    own_units=True,
+    needs=("direction",),
+    explain=_explain_cells,
+)
+WIN_RATE = replace(
+    MEAN,
+    kind="win_rate",
+    title="win rate",
+    terms=_wins,
+    gradient=None,
+    own_units=False,
+    needs=("direction", "rivals"),
+)
+
+DEFINITIONS = [
+    *(PHI, PHI_PAIRED, PHI_PILLAI, PHI_RANK, TRANSITION_PHI),
+    *(MEAN_JEDI, J_MIN, JEDI_PHASE),
+    *(MEAN, PHASE_MEAN, CHANGE, PHASE_CHANGE, WORST, WIN_RATE),
+]
+
+
+def named(definition: Definition, *labels: str) -> Statistic:
+    inside = f"[{definition.separator.join(labels)}]" if labels else ""
+    return Statistic(definition.kind + inside, definition, labels)
+
+
+def default_for(layout: Layout) -> Statistic:
+    """What ranks a task's models unless the user says."""
+    return named(J_MIN) if layout.has_windows else named(MEAN, layout.metric.names(0)[0])
+
+
+def parse(
+    name: object, metrics: Collection[str], phases: Collection[str], argument: str = "statistic"
+) -> Statistic:
+    """The statistic of this name. Its labels are matched, since they may hold commas and brackets."""
+    name, known = str(name), {"metric": {*metrics, JEDI}, "phase": set(phases)}
+    kind, _, inside = name.partition("[")
+    found = [
+        Statistic(name, each, labels)
+        for each in DEFINITIONS
+        if each.kind == kind and (name.endswith("]") if each.arguments else name == kind)
+        for labels in _splits(inside[:-1], [known[at] for at in each.arguments], each.separator)
+        if each is not TRANSITION_PHI or labels[0] != labels[1]
+    ]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        readings = " or ".join(listing(each.labels) for each in found)
+        raise RpxError(f"{argument}: {name!r} could be of {readings}. Rename one of those labels.")
+    forms = [named(each, *each.arguments).name for each in DEFINITIONS]
+    close = [
+        named(each, *labels).name
+        for each in DEFINITIONS
+        if each.kind == kind or not each.arguments
+        for labels in islice(product(*(sorted(known[at]) for at in each.arguments)), 1000)
+    ]
+    hint = nearest(name, set(close) - {name})
+    raise RpxError(
+        f"{argument}: there is no statistic {name!r}.{hint} Choose from {listing(forms, 20)}, "
+        f"where a metric is {listing([*metrics, JEDI])} and a phase {listing(phases)}."
+    )
+
+
+def _splits(text: str, known: Sequence[set[str]], separator: str) -> Iterator[tuple[str, ...]]:
+    if not known:
+        yield ()
+    elif len(known) == 1:
+        yield from {(label,) for label in (text, text.strip()) if label in known[0]}
+    else:
+        pieces = text.split(separator)
+        for at in range(1, len(pieces)):
+            for first in _splits(separator.join(pieces[:at]), known[:1], separator):
+                for rest in _splits(separator.join(pieces[at:]), known[1:], separator):
+                    yield first + rest
+
+
+def parse_all(
+    names: str | Iterable[str], metrics: Collection[str], phases: Collection[str]
+) -> list[Statistic]:
+    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    if not given:
+        raise RpxError("statistics is empty. Name at least one, such as 'phi' or 'j_min'.")
+    for name in given:
+        if given.count(name) > 1:
+            raise RpxError(f"statistics names {name!r} twice.")
+    return [parse(name, metrics, phases, "statistics") for name in given]
