@@ -93,11 +93,11 @@ def _scheduler(options: Namespace) -> AbstractContextManager[Any]:
 
 def _analyze(cube: Any, settings: dict[str, Any], options: Namespace) -> None:
     from rpx_xr.analysis.analyze import analyze
-    from rpx_xr.report import terminal
+    from rpx_xr.report import print_report
 
     results = analyze(cube, **settings)
     _write(results, options)
-    (terminal.print_comparison if options.command == "compare" else terminal.print_summary)(results)
+    print_report(results, "comparison" if options.command == "compare" else "scores")
 
 
 def _sensitivity(cube: Any, settings: dict[str, Any], options: Namespace) -> None:

@@ -1,3 +1,3 @@
-from .results import table as table
-from .writing import SUFFIXES as SUFFIXES
+from .writing import print_report as print_report
+from .writing import table as table
 from .writing import write_report as write_report

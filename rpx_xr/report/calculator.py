@@ -1,20 +1,32 @@
-"""The JSON of RPX's calculator, with our additions under new keys. See docs/calculator.md."""
+"""The JSON of RPX's calculator, with our additions under new keys."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from rpx_xr.errors import RpxError
+from rpx_xr.notes import Note
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.report.columns import UNNAMED_TASK, Row, grouped
-from rpx_xr.report.results import OWN_DIMS, PAIRED, RANKS, Results
+from rpx_xr.report import frames
+from rpx_xr.report.data import Json, note_records, plain, provenance
+from rpx_xr.report.remarks import ABOUT_TIERS
+from rpx_xr.report.results import (
+    ALL_CELLS,
+    GROUPS,
+    OWN_DIMS,
+    PAIRED,
+    PLACE,
+    RANKS,
+    UNNAMED_TASK,
+    Results,
+    Row,
+)
 from rpx_xr.report.rules import Rules
-from rpx_xr.report.strict_json import Json, json_text, plain, provenance
 
 SHORT_PHASES = {"clutter": "clu", "interaction": "int", "clean": "cln"}
 # The calculator's name for each term of the mixed design.
@@ -23,6 +35,7 @@ TERMS = {"phase": "phase", "tier": "diff", "interaction": "interaction"}
 ADDED = (
     "status",
     "phi_paired",
+    "phi_rank",
     "worst_phase",
     "p_blocked",
     "f_statistic",
@@ -31,15 +44,14 @@ ADDED = (
     "n_units",
     "condition_number",
 )
-_ABOUT_TIERS = re.compile(r"The tier|No .{1,8} for tier|No test of the mixed design")
+COMPARED = (
+    *("shared_estimate", *RANKS, "n_shared_units", "own_rank_low", "own_rank_high", "unbeaten"),
+    *(name.replace("ci_", "difference_") for name in PAIRED),
+)
 
 
-def render(results: object) -> str:
-    return json_text(_document(Results.of(results)))
-
-
-def _document(results: Results) -> Json:
-    rules = {task: Rules.of(results, task) for task in results.tasks}
+def document(results: Results) -> Json:
+    rules = {task: results.rules(task) for task in results.tasks}
     specs: Json = {}
     for spec in (_spec(spec) for each in rules.values() for spec in each.metrics):
         # Where tasks give one metric different windows, only `tasks` can tell them.
@@ -58,6 +70,9 @@ def _document(results: Results) -> Json:
                 "metric_specs": {spec.name: _spec(spec) for spec in each.metrics},
                 "weights": {spec.name: spec.weight for spec in each.metrics},
                 "floor": each.floor,
+                "baseline": plain(each.baseline),
+                "relative_to": plain(each.relative_to),
+                "log": [spec.name for spec in each.metrics if spec.log],
             }
             for task, each in rules.items()
         },
@@ -78,27 +93,30 @@ def _runs(results: Results, rules: Mapping[Any, Rules]) -> Iterator[Json]:
     for run in (run for file in results.inputs for run in file["runs"]):
         n_rows[run["model"], run["task"]] += run["n_rows"]
     order = {key: place for place, key in enumerate(n_rows)}
-    summary, bootstrap = _Group(results, "summary"), _Group(results, "bootstrap")
-    rows = [row for rows in grouped(results, []) for row in rows]
-    for row in sorted(rows, key=lambda row: (order.get(_key(row), len(order)), row["_place"])):
-        run, intervals = summary.of(row), bootstrap.of(row)
+    summary, bootstrap, means = (
+        _Group(results, name) for name in ("summary", "bootstrap", "means")
+    )
+    for row in sorted(results.rows, key=lambda row: (order.get(_key(row), len(order)), row[PLACE])):
+        run, intervals, notes = summary.of(row), bootstrap.of(row), results.notes(row, GROUPS)
+        own = rules[row.get("task")]
         model, task = map(plain, _key(row))
         others = [dim for dim in results.run_dims if dim not in ("model", "task")]
         yield {
             "model": model,
             "task": task,
             "input_rows": n_rows.get(_key(row)),
-            **_scores(run, rules[row.get("task")], row["notes"]),
+            **_scores(run, own, notes),
             "labels": {dim: plain(row[dim]) for dim in others},
             **{name: run.get(name) for name in ADDED},
-            "dropped_scenes": run.get("dropped"),
+            "dropped_scenes": results.dropped_scenes(row) if run else None,
             "intervals": {
-                statistic: {
-                    name: at[statistic] for name, at in intervals.items() if name != "notes"
-                }
+                statistic: {name: at[statistic] for name, at in intervals.items()}
                 for statistic in intervals.get("estimate", ())
             },
-            "comparison": _comparison(results, row),
+            "comparison": _comparison(results, row, ""),
+            "comparison_all_cells": _comparison(results, row, ALL_CELLS),
+            "means": _means(means.of(row), own),
+            "note_codes": note_records(notes),
         }
 
 
@@ -106,8 +124,11 @@ def _key(row: Row) -> tuple[Any, Any]:
     return row.get("model", DEFAULT_LABELS["model"]), row.get("task", UNNAMED_TASK)
 
 
-def _scores(run: Json, rules: Rules, notes: str) -> Json:
-    phases, n_eff = rules.phases, run.get("n_eff")
+def _scores(run: Json, rules: Rules, notes: Sequence[Note]) -> Json:
+    n_eff = run.get("n_eff")
+    # A phase that few models have is the task's, but enters no score.
+    means = run.get("metric_mean", {})
+    phases = [phase for phase in rules.phases if set(means.get(str(phase), {}).values()) - {None}]
     metrics = [spec.name for spec in rules.metrics]
     jedi = None
     if run.get("jedi") is not None and phases:
@@ -122,12 +143,12 @@ def _scores(run: Json, rules: Rules, notes: str) -> Json:
         "phi": _oneway(run, len(phases)),
         "phi_per_transition": _transitions(run, phases),
         "phi_interpretation": run.get("effect"),
-        "phi_mixed": _mixed(run, len(phases)),
+        "phi_mixed": _mixed(run, len(phases), notes),
         "jedi": jedi,
         "metrics_used": metrics,
         "n_eff": n_eff,
         "n_dropped": run.get("n_dropped"),
-        "notes": notes.splitlines(),
+        "notes": [note.text for note in notes],
         "per_phase_metric_means": {
             metric: {phase: run["metric_mean"][str(phase)][metric] for phase in phases}
             for metric in (metrics if n_eff else ())
@@ -151,14 +172,19 @@ def _oneway(run: Json, n_phases: int) -> Json | None:
     }
 
 
-def _transitions(run: Json, phases: Sequence[Any]) -> Json:
-    if run.get("phi") is None:
-        return {}
+@lru_cache(maxsize=1)
+def _transition_labels(phases: tuple[Any, ...]) -> dict[str, str]:
     short = SHORT_PHASES if SHORT_PHASES.keys() >= set(phases) else {}
-    labels = {
+    return {
         f"{one}->{other}": f"{short.get(one, one)}->{short.get(other, other)}"
         for one, other in permutations(phases, 2)
     }
+
+
+def _transitions(run: Json, phases: Sequence[Any]) -> Json:
+    if run.get("phi") is None:
+        return {}
+    labels = _transition_labels(tuple(phases))
     return {
         labels[pair]: {
             "label": labels[pair],
@@ -174,7 +200,7 @@ def _transitions(run: Json, phases: Sequence[Any]) -> Json:
     }
 
 
-def _mixed(run: Json, n_phases: int) -> Json | None:
+def _mixed(run: Json, n_phases: int, notes: Sequence[Note]) -> Json | None:
     counts = {tier: n for tier, n in run.get("tier_count", {}).items() if n}
     found = [*run.get("mixed_eta2", {}).values(), *run.get("tier_phi", {}).values()]
     if all(value is None for value in found):
@@ -198,17 +224,32 @@ def _mixed(run: Json, n_phases: int) -> Json | None:
         "K": run["n_metrics"],
         "n_scenes": run["n_eff"],
         "tier_counts": counts,
-        "notes": [note for note in (run["notes"] or "").splitlines() if _ABOUT_TIERS.match(note)],
+        "notes": [note.text for note in notes if note.code in ABOUT_TIERS],
     }
 
 
-def _comparison(results: Results, row: Row) -> Json | None:
-    if results.comparison is None:
+def _comparison(results: Results, row: Row, prefix: str) -> Json | None:
+    if prefix + "ranked_by" not in row:
         return None
-    names = ["shared_estimate", *RANKS, "n_shared", "n_shared_units"]
-    found = {"statistic": results.ranked_by, "reference": results.reference}
-    names += [name.replace("ci_", "difference_") for name in PAIRED]
-    return {key: plain(value) for key, value in (found | {n: row.get(n) for n in names}).items()}
+    found = {"statistic": row[prefix + "ranked_by"], "reference": results.reference}
+    found |= {name: row.get(prefix + name) for name in COMPARED}
+    return {key: plain(value) for key, value in found.items()}
+
+
+def _means(run: Json, rules: Rules) -> Json | None:
+    """For each metric: its figures over all the phases, and under `phases` each phase's."""
+    if not run:
+        return None
+    return {
+        spec.name: {name: run[name][spec.name] for name in frames.OF_METRIC}
+        | {
+            "phases": {
+                phase: {name: run[name][phase][spec.name] for name in frames.OF_PHASE}
+                for phase in map(str, rules.phases)
+            }
+        }
+        for spec in rules.metrics
+    }
 
 
 class _Group:
@@ -219,7 +260,9 @@ class _Group:
         group = results.groups.get(name)
         if group is None:
             return
-        whole = name == "bootstrap" or (
+        if name == "means":
+            results.required_means()
+        whole = name != "summary" or (
             {"status", "phi", "jedi", "transition"} <= group.variables.keys()
             and all(dim in group.dims for dim in OWN_DIMS if dim in group.coords)
         )
@@ -228,20 +271,18 @@ class _Group:
                 "The JSON needs the whole of summarize's result, selected only by its runs. Write "
                 "a part of it as .csv, .md or .tex."
             )
-        for key, variable in group.data_vars.items():
+        for key, variable in group.drop_vars(
+            ["notes", "note_codes", "dropped"], errors="ignore"
+        ).items():
             dims = [dim for dim in OWN_DIMS if dim in variable.dims]
             labels = [[str(label) for label in group[dim].values.tolist()] for dim in dims]
             self.variables[str(key)] = results.flat(variable, *dims), labels
 
     def of(self, row: Row) -> Json:
-        run = {}
-        for name, (values, labels) in self.variables.items():
-            own = values[row["_place"], ...]
-            if name == "dropped":
-                run[name] = [labels[0][scene] for scene in np.flatnonzero(own)]
-            else:
-                run[name] = _labelled(own.tolist(), labels)
-        return run
+        return {
+            name: _labelled(values[row[PLACE], ...].tolist(), labels)
+            for name, (values, labels) in self.variables.items()
+        }
 
 
 def _labelled(values: Any, labels: Sequence[Sequence[str]]) -> Any:

@@ -1,136 +1,139 @@
-"""Plain sentences that state the protocol and the method. Each format escapes them itself."""
+"""Plain sentences that state the protocol and the methods. Each format escapes them itself."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rpx_xr.analysis.old.notes import count
-from rpx_xr.kernels.draws import FEW_UNITS
+from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec
-from rpx_xr.report.columns import Row, ranked
-from rpx_xr.report.formatting import level, title
-from rpx_xr.report.results import Results
-from rpx_xr.report.rules import Rules
+from rpx_xr.report.formatting import joined, level, listed
+from rpx_xr.report.results import Results, Row
 
 METHODS = {
-    "inversion": "test inversion for Φ, percentiles for JEDI",
+    "inversion": "test inversion for Φ, percentiles for the others",
     "percentile": "percentile method",
     "basic": "basic method",
     "bca": "BCa method",
 }
-WIDENED = (
-    f"With under {FEW_UNITS} scenes JEDI's are widened to Student's t, and with under {FEW_UNITS} "
-    "clusters all are."
+UNNAMED_PROTOCOL = "custom"
+MOST_LABELS = 12
+BLOCKED = (
+    "† marks the test by sign flips of whole {units}, which stands in where T² is unavailable."
 )
 P_BEST = "P(best) is the share of resamples won."
 
 
-def joined(*sentences: str) -> str:
-    return " ".join(filter(None, sentences))
+def benchmark(results: Results) -> str:
+    """The protocol's name, if it has one."""
+    name = results.protocol.name if results.protocol else UNNAMED_PROTOCOL
+    return "" if name == UNNAMED_PROTOCOL else name
 
 
-def protocol(results: Results, task: Any = None) -> str:
-    rules, facts = Rules.of(results, task), []
+def protocol(results: Results, task: Any) -> str:
+    rules, facts = results.rules(task), []
     if rules.phases:
         weighted = len({spec.weight for spec in rules.metrics}) > 1
-        windows = ", ".join(_window(spec, weighted) for spec in rules.metrics)
-        facts += [f"phases {', '.join(map(str, rules.phases))}"]
-        facts += [f"metrics (best → worst) {windows}"]
+        metrics = [_metric(spec, weighted) for spec in rules.metrics]
+        facts += [f"phases {listed(list(map(str, rules.phases)), MOST_LABELS)}"]
+        facts += [f"metrics{' (best → worst)' * rules.has_windows} {listed(metrics, None)}"]
     if rules.floor:
         facts.append(f"JEDI floor {rules.floor:g}")
-    name = f"Protocol {results.protocol.name}" if results.protocol else "Protocol"
+    name = f"Protocol {benchmark(results)}".strip()
     if not facts:
-        return f"{name}." if results.protocol else ""
+        return f"{name}." if benchmark(results) else ""
     return f"{name}: {'; '.join(facts)}."
 
 
-def intervals(results: Results, task: Any = None) -> str:
+def scaling(results: Results, task: Any) -> str:
+    rules = results.rules(task)
+    return joined(
+        f"Each cell is divided by {rules.relative_to}'s, except in JEDI."
+        * (rules.relative_to != ""),
+        "A log metric has geometric means, and ratios for changes."
+        * any(spec.log for spec in rules.metrics),
+    )
+
+
+def means(results: Results, task: Any, *, changes: bool) -> str:
+    rules, options = results.rules(task), results.options("means")
+    return joined(
+        scaling(results, task),
+        f"Changes are from the phase {rules.baseline}." * changes,
+        f"Means use every cell, and have {level(options['confidence_level'])} t intervals over "
+        f"{_units(results, task, options)} (score intervals where every cell is 0 or 1)."
+        if "confidence_level" in options
+        else "",
+    )
+
+
+def intervals(results: Results, task: Any) -> str:
     options = results.options("bootstrap")
     if "method" not in options:
         return ""
+    return (
+        f"Scores have {level(options['confidence_level'])} intervals from "
+        f"{count(options['n_resamples'], 'resample')} of {_units(results, task, options)} "
+        f"(seed {options['seed']}): {METHODS[options['method']]}."
+    )
+
+
+def test(results: Results, task: Any, *, blocked: bool) -> str:
+    units = _units(results, task, results.options("summary"), tiers=False)
+    means = " on cluster means" * (units == "clusters")
     return joined(
-        f"{level(options['confidence_level'])} intervals from {_resamples(results, options, task)}"
-        f": {METHODS[options['method']]}.",
-        WIDENED if options["method"] == "inversion" and _has_few_units(results, task) else "",
+        f"p tests the phase effect (Hotelling's T²{means}).", BLOCKED.format(units=units) * blocked
     )
 
 
-def test(results: Results, task: Any = None) -> str:
-    if results.summary is None or "p_value" not in results.summary:
+def ranks(results: Results, task: Any, group: str, *, own: bool) -> str:
+    """`own` is whether the table has each model's own range too."""
+    options = results.options(group)
+    if "confidence_level" not in options:
         return ""
-    means = " on cluster means"
-    units = {True: means, False: "", None: f"{means} where a task has clusters"}
-    return f"p tests the phase effect (Hotelling's T²{units[_clustered(results, task)]})."
-
-
-def ranks(results: Results, task: Any = None, *, in_full: bool = False) -> str:
-    """Unless `in_full`, it does not repeat what `intervals` says of the resamples."""
-    options = results.options("comparison")
-    if "statistic" not in options:
-        return ""
-    drawn = ("n_resamples", "by", "seed")
-    same = all(options[key] == results.options("bootstrap").get(key) for key in drawn)
+    units = _units(results, task, options, tiers=False)
+    # Format 1 has no own ranks, and compared by another test.
+    flipped = "own_rank_low" in results.groups[group]
+    test = "sign flips of whole" if flipped else "resamples of"
+    ranges = "A range holds for all models at once" + ", an own range for that model alone" * own
+    if results.reference is not None:
+        ranges = (
+            f"Differences are from {results.reference}, and are adjusted for their number; a range "
+            "agrees with them"
+            if flipped
+            else f"Differences are from {results.reference}, and are adjusted for their number"
+        )
     return (
-        f"Ranks are by {title(options['statistic'])} on the scenes that all ranked models kept, "
-        f"with {level(options['confidence_level'])} intervals that hold for all models at once"
-        + ("." if same and not in_full else f", from {_resamples(results, options, task)}.")
+        f"Ranks are on the data that all ranked models share. {ranges} "
+        f"({level(options['confidence_level'])}, from {options['n_resamples']:,} {test} {units}, "
+        f"seed {options['seed']})."
     )
 
 
-def differences(results: Results) -> str:
-    if results.reference is None:
-        return ""
-    return (
-        f"Differences are each model minus {results.reference}; their intervals and p-values are "
-        "adjusted for their number."
-    )
-
-
-def basis(rows: Sequence[Row]) -> str:
-    """What the comparison of these rows rests on, as `8 models on 100 shared scenes`."""
-    compared = ranked(rows)
-    if not compared:
+def basis(ranked: Sequence[Row]) -> str:
+    """What a comparison rests on, as `8 models on 100 shared scenes`."""
+    if not ranked:
         return "no model that can be ranked"
-    n_shared, n_units = rows[0]["n_shared"], rows[0]["n_shared_units"]
+    n_shared, n_units = ranked[0]["n_shared"], ranked[0]["n_shared_units"]
     clusters = f" in {count(n_units, 'cluster')}" if n_units < n_shared else ""
-    selected = max(row["rank_high"] for row in compared) > len(compared)
-    models = (
-        f"{len(compared):,} of the ranked models" if selected else count(len(compared), "model")
-    )
+    selected = max(row["rank_high"] for row in ranked) > len(ranked)
+    models = f"{len(ranked):,} of the ranked models" if selected else count(len(ranked), "model")
     return f"{models} on {count(n_shared, 'shared scene')}{clusters}"
 
 
-def _window(spec: MetricSpec, weighted: bool) -> str:
+def _metric(spec: MetricSpec, weighted: bool) -> str:
     if spec.best is None:
-        return f"{spec.name} (no bounds)"
+        return spec.name + f" ({spec.direction} is better)" * bool(spec.direction)
     weight = f" (weight {spec.weight:.10g})" if weighted else ""
     return f"{spec.name} {spec.best:.10g} → {spec.worst:.10g}{weight}"
 
 
-def _resamples(results: Results, options: Mapping[str, Any], task: Any) -> str:
-    units = {"scene": "scenes", "tier": "scenes within tiers", "cluster": "clusters"}[options["by"]]
-    # One task with clusters is enough for "cluster" to be recorded.
-    if options["by"] == "cluster":
-        mixed = "clusters where a task has them, else scenes"
-        units = {True: units, False: "scenes", None: mixed}[_clustered(results, task)]
-    return f"{count(options['n_resamples'], 'resample')} of {units} (seed {options['seed']})"
-
-
-def _has_few_units(results: Results, task: Any) -> bool:
-    """Whether a run has so few that its intervals are widened. Only the summary counts them."""
-    summary = results.select(task=task).summary
-    if summary is None or "n_units" not in summary:
-        return False
-    return bool(((summary["n_units"] > 1) & (summary["n_units"] < FEW_UNITS)).any())
-
-
-def _clustered(results: Results, task: Any) -> bool | None:
-    """Whether the units are clusters. None if the runs differ, or the results do not tell."""
-    groups = results.select(task=task).groups
-    for name, scenes in (("summary", "n_eff"), ("comparison", "n_shared")):
-        if name in groups and "n_units" in groups[name]:
-            units = groups[name]["n_units"].variable
-            fewer = (units > 0) & (units < groups[name][scenes].variable)
-            others = [dim for dim in units.dims if dim != "task"]
-            found = set(fewer.any(others).values[(units > 0).any(others).values].tolist())
-            return None if len(found) > 1 else any(found)
-    return None
+def _units(results: Results, task: Any, options: Mapping[str, Any], *, tiers: bool = True) -> str:
+    """One task with clusters is enough for "cluster" to be recorded, so the counts decide."""
+    if options.get("by") == "scene":
+        return "scenes"
+    if options.get("by") == "tier" and tiers:
+        return "scenes within tiers"
+    clustered = results.has_clusters(task)
+    if clustered is None and options.get("by") == "cluster":
+        mixed = "clusters where the task has them, else scenes"
+        return mixed if len(results.labels.get("task", ())) > 1 else "clusters"
+    return "clusters" if clustered else "scenes"

@@ -1,141 +1,201 @@
-"""What the tables for people show: their rows, group by group, and each column's text."""
+"""The columns that the tables of an analysis are made of."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from rpx_xr.protocol.labels import DEFAULT_LABELS
+from rpx_xr.cube.schema import SIGNS
+from rpx_xr.cube.task_data import JEDI
+from rpx_xr.protocol import MetricSpec
 from rpx_xr.report import formatting
-from rpx_xr.report.results import Results
+from rpx_xr.report.formatting import NOT_AVAILABLE
+from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, transposed
+from rpx_xr.report.results import ENDS, PLACE, Results, Row, name_of
 
-# A row of `table`, and under `_place` its place in `Results.flat`.
-Row = Mapping[str, Any]
-Interval = Callable[[float, float], str]
-UNNAMED_TASK = DEFAULT_LABELS["task"]
+# `analyze` resamples these unasked, so a table shows them only where they mean something.
+USUAL = ("phi", "phi_paired", "phi_rank", "jedi", "j_min")
+# Without JEDI to sum the metrics up, a leaderboard shows this many of them.
+MOST_METRICS = 3
+MOST_ACROSS = 6
 
 
-class Column(NamedTuple):
-    """A value for each row, and perhaps a detail of it, such as its interval.
-
-    `values` is empty where the results lack the column.
-    """
+class Scale(NamedTuple):
+    """How one task's values of a statistic are shown."""
 
     title: str
-    values: Sequence[str]
-    detail_title: str = ""
-    details: Sequence[str] = ()
-    flush_left: bool = False
+    family: str  # the statistic without its metric or phase
+    direction: float  # 1 where higher is better, −1 where lower is; NaN marks none as the best
+    show: Callable[[float], str]
+    show_difference: Callable[[float], str]
+
+    def column(self, values: Sequence[float], *limits: Sequence[float]) -> Column:
+        """With the best value marked, and any that prints the same."""
+        cells = [
+            formatting.estimate(self.show, *each) for each in zip(values, *limits, strict=True)
+        ]
+        pairs = (
+            (value * self.direction, cell.text) for value, cell in zip(values, cells, strict=True)
+        )
+        known = [pair for pair in pairs if not math.isnan(pair[0])]
+        if len({text for _, text in known}) > 1:
+            _, best = max(known)
+            cells = [cell._replace(mark=BEST) if cell.text == best else cell for cell in cells]
+        return Column(self.title, cells)
 
 
-def grouped(results: Results, dims: Sequence[str]) -> list[list[Row]]:
-    """The rows of `table`, for each set of labels along `dims`."""
-    columns = {str(name): values.tolist() for name, values in results.runs.items()}
-    groups: dict[tuple[Any, ...], list[Row]] = {}
-    for place, *values in zip(results.runs.index, *columns.values(), strict=True):
-        row = dict(zip(columns, values, strict=True)) | {"_place": place}
-        groups.setdefault(tuple(row[dim] for dim in dims), []).append(row)
-    return list(groups.values())
+def scale_of(results: Results, statistic: str, task: Any) -> Scale:
+    rules = results.rules(task)
+    specs = {spec.name: spec for spec in rules.metrics}
+    definition, title = formatting.definition_of(statistic), formatting.title(statistic)
+    direction = definition.direction if definition else math.nan
+    difference = partial(formatting.score, sign="+")
+    is_change = definition is not None and definition.range[0] < 0
+    metric = results.metric_of(statistic)
+    if definition is None or not definition.own_units or (metric == JEDI and JEDI not in specs):
+        edges = [
+            *(formatting.EFFECT_EDGES * (statistic == "phi")),
+            results.thresholds.get(statistic, 0),
+        ]
+        show = difference if is_change else partial(formatting.score, edges=edges)
+    else:
+        spec = specs.get(metric or "") or MetricSpec("unknown")
+        direction *= SIGNS[spec.direction]
+        plain = partial(formatting.quantity, typical=results.typical(metric, statistic, task))
+        difference = partial(plain, sign="+")
+        show = difference if is_change else plain
+        if is_change and spec.log:
+            show = formatting.ratio
+    family = definition.kind if definition else statistic
+    # The least change is often the poorest model's, so none is marked as the best.
+    return Scale(title, family, math.nan if is_change else direction, show, difference)
 
 
-def ranked(rows: Iterable[Row]) -> list[Row]:
-    """The rows that are in the comparison, best first."""
-    compared = (row for row in rows if not math.isnan(row.get("rank_estimate", math.nan)))
-    return sorted(compared, key=lambda row: row["rank_estimate"])
+def has_changes(results: Results, task: Any) -> bool:
+    rules = results.rules(task)
+    return results.has_means and rules.baseline != "" and len(rules.phases) > 1
 
 
-def name_of(row: Row, dims: Iterable[str]) -> str:
-    """As `depth-net, seed 3`; empty if there is nothing to tell."""
-    return ", ".join(
-        str(row[dim]) if dim == "model" else f"{dim} {row[dim]}"
-        for dim in dims
-        if (dim, row[dim]) != ("task", UNNAMED_TASK)
-    )
+def headline(results: Results, task: Any) -> list[str]:
+    """The statistics that every leaderboard shows, of those that the task can have."""
+    rules, present = results.rules(task), results.runs.columns
+    has_jedi = rules.has_windows or not rules.metrics
+    names = [name for name in ("j_min", "jedi") if has_jedi and name in present][:1]
+    for spec in rules.metrics[: 1 if names else MOST_METRICS]:
+        names += [f"mean[{spec.name}]"] + [f"change[{spec.name}]"] * has_changes(results, task)
+    names += ["phi"] * (len(rules.phases) != 1)
+    return [name for name in names if name in present]
+
+
+def by_task(results: Results, task: Any) -> list[str]:
+    """The statistics of the layout models × tasks."""
+    names = headline(results, task)
+    return names + ["phi_paired"] * ("phi" in names and "phi_paired" in results.runs)
 
 
 def names(rows: Sequence[Row], dims: Sequence[str]) -> Column:
     title = "model" if list(dims) == ["model"] else "run"
-    return Column(title, [name_of(row, dims) for row in rows], flush_left=True)
+    return Column.of_text(title, (name_of(row, dims) for row in rows))
 
 
-def score_text(results: Results, statistic: str) -> Callable[[float], str]:
-    """Shows its estimates, which are never rounded onto its threshold or an effect's edge."""
-    thresholds = results.protocol.thresholds if results.protocol else {}
-    edges = formatting.EFFECT_EDGES if statistic == "phi" else ()
-    return partial(formatting.score, edges=[*edges, thresholds.get(statistic, 0)])
+def upright(columns: Sequence[Column], corner: str) -> Sequence[Column]:
+    """Many phases or tasks of a few models read better downwards."""
+    is_wide = len(columns) - 1 > max(MOST_ACROSS, len(columns[0].cells))
+    return transposed(columns, corner) if is_wide else columns
 
 
-def scores(results: Results, rows: Sequence[Row], interval: Interval) -> dict[str, Column]:
-    """Both Φ and j_min, with whatever else was resampled. JEDI only stands in for j_min."""
-    resampled = [] if results.bootstrap is None else results.bootstrap["statistic"].values.tolist()
-    level = results.options("bootstrap").get("confidence_level")
-    columns = {}
-    for name in dict.fromkeys(["phi", "phi_paired", "j_min", "jedi", *resampled]):
-        if name in rows[0] and not (name == "jedi" and "j_min" in columns):
-            columns[name] = Column(
-                formatting.title(name),
-                _text(rows, name, score_text(results, name)),
-                f"{formatting.level(level)} CI" if level else "interval",
-                _limits(rows, name, interval),
-                flush_left=True,
-            )
-    return columns
+def of_statistic(
+    results: Results, rows: Sequence[Row], name: str, *, limits: bool = True
+) -> Column:
+    keys = [name + end for end in (ENDS if limits else ENDS[:1]) if name + end in rows[0]]
+    scale = scale_of(results, name, rows[0].get("task"))
+    return scale.column(*([row[key] for row in rows] for key in keys))
 
 
-def plain(rows: Sequence[Row], name: str) -> Column:
-    """One of the columns that have no interval."""
-    title, show = _PLAIN[name]
-    return Column(title, _text(rows, name, show), flush_left=name == "effect")
+def with_unbeaten(column: Column, rows: Sequence[Row]) -> Column:
+    cells = [
+        cell._replace(mark=cell.mark or UNBEATEN) if is_contender(row) else cell
+        for cell, row in zip(column.cells, rows, strict=True)
+    ]
+    return column._replace(cells=cells)
 
 
-def shared_score(results: Results, rows: Sequence[Row]) -> Column:
-    title = formatting.title(results.ranked_by)
-    return Column(title, _text(rows, "shared_estimate", score_text(results, results.ranked_by)))
+def is_contender(row: Row) -> bool:
+    """Whether a model was tested against others, and none is shown to be better."""
+    return row["unbeaten"] and not math.isnan(row["p_best"])
 
 
-def ranks(rows: Sequence[Row], interval: Interval) -> Column:
-    values = _text(rows, "rank_estimate", formatting.whole)
-    return Column("rank", values, "range", _limits(rows, "rank_estimate", interval))
-
-
-def differences(results: Results, rows: Sequence[Row]) -> list[Column]:
-    """From the reference, with their p. Nothing without one."""
-    if results.reference is None or results.comparison is None:
+def worst_phase(results: Results, rows: Sequence[Row]) -> list[Column]:
+    if "worst_phase" not in rows[0] or len(results.rules(rows[0].get("task")).phases) == 1:
         return []
-    n_draws = results.flat(results.comparison["n_success"])
+    phases = [NOT_AVAILABLE if row["worst_phase"] == "" else row["worst_phase"] for row in rows]
+    return [Column.of_text("worst phase", phases)]
 
-    def adjusted(row: Row) -> str:
-        at_floor = row["p_adjusted"] <= 1 / (1 + n_draws[row["_place"]])
-        return "≤" * bool(at_floor) + formatting.p_value(row["p_adjusted"])
 
-    def others(cells: list[str], own: str = "") -> list[str]:
-        pairs = zip(rows, cells, strict=True)
-        return [own if row["model"] == results.reference else cell for row, cell in pairs]
+def is_blocked(row: Row) -> bool:
+    return math.isnan(row["p_value"]) and not math.isnan(row.get("p_blocked", math.nan))
 
-    values = others(_text(rows, "difference", formatting.difference), "reference")
-    limits = others(_limits(rows, "difference", partial(formatting.interval, signed=True)))
+
+def tests(rows: Sequence[Row]) -> list[Column]:
+    """The size of the phase effect, and its p."""
+    if "p_value" not in rows[0]:
+        return []
+    p_values = [
+        formatting.p_value(row["p_blocked"]) + "†"
+        if is_blocked(row)
+        else formatting.p_value(row["p_value"])
+        for row in rows
+    ]
+    effects = [formatting.effect(*(row.get(f"phi{end}", math.nan) for end in ENDS)) for row in rows]
     return [
-        Column("difference", values, "interval", limits),
-        Column("adjusted p", others([adjusted(row) for row in rows])),
+        Column.of_text("effect", effects),
+        Column("p", [Cell(text) for text in p_values], may_go_below=True),
     ]
 
 
-_PLAIN: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "effect": ("effect", lambda effect: effect or formatting.NOT_AVAILABLE),
-    "p_value": ("p", formatting.p_value),
-    "n_eff": ("kept", formatting.whole),
-    "n_dropped": ("dropped", formatting.whole),
-    "p_best": ("P(best)", formatting.share),
-}
+def scene_counts(rows: Sequence[Row]) -> list[Column]:
+    kept, dropped = (
+        Column.of_numbers(title, (row.get(name, 0) for row in rows), formatting.whole)
+        for title, name in (("kept", "n_eff"), ("dropped", "n_dropped"))
+    )
+    any_dropped = any(row.get("n_dropped") for row in rows)
+    return [kept] * ("n_eff" in rows[0]) + [dropped._replace(may_go_below=True)] * any_dropped
 
 
-def _text(rows: Sequence[Row], name: str, show: Callable[[Any], str]) -> list[str]:
-    return [show(row[name]) for row in rows] if name in rows[0] else []
+def ranks(results: Results, rows: Sequence[Row]) -> list[Column]:
+    """The rank and its ranges. Only the own range agrees with a reference's p-values."""
+    ranges = {"range": "rank", "own range": "own_rank"}
+    if results.reference is not None:
+        ranges = {"range": "own_rank"}
+    return [
+        Column.of_numbers("rank", (row["rank_estimate"] for row in rows), formatting.whole),
+        *(
+            Column(
+                title, [Cell(formatting.rank_range(*(row[key] for key in keys))) for row in rows]
+            )
+            for title, name in ranges.items()
+            if (keys := (f"{name}_low", f"{name}_high"))[0] in rows[0]
+        ),
+    ]
 
 
-def _limits(rows: Sequence[Row], name: str, show: Interval) -> list[str]:
-    """One n/a is enough where the value is unavailable too."""
-    low, high = (f"{name.removesuffix('_estimate')}_{end}" for end in ("low", "high"))
-    if low not in rows[0]:
+def differences(results: Results, rows: Sequence[Row], scale: Scale) -> list[Column]:
+    """From the reference, with their p. Nothing without one."""
+    if results.reference is None:
         return []
-    return ["" if math.isnan(row[name]) else show(row[low], row[high]) for row in rows]
+    name = "difference" if all(math.isnan(row.get("ratio", math.nan)) for row in rows) else "ratio"
+    show = formatting.ratio if name == "ratio" else scale.show_difference
+    comparison = results.groups["comparison"]
+    n_draws = results.flat(comparison.get("n_flips", comparison["n_success"]))[rows[0][PLACE]]
+    least_p = 1 / (1 + n_draws) if n_draws else math.nan
+    gaps, p_values = [], []
+    for row in rows:
+        if row["model"] == results.reference:
+            gaps.append(Cell("reference"))
+            p_values.append(Cell(""))
+        else:
+            ends = (row[name + end] for end in ENDS)
+            gaps.append(formatting.estimate(show, *ends))
+            p = row["p_adjusted"]
+            p_values.append(Cell("≤" * math.isclose(p, least_p) + formatting.p_value(p)))
+    return [Column(name, gaps), Column("adjusted p", p_values)]

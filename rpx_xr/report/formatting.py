@@ -1,53 +1,77 @@
 """Numbers as text. Rounding never lands on a value that means something else, such as Φ = 1."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
-from rpx_xr.statistics import EFFECTS
+from rpx_xr.report.model import Cell
+from rpx_xr.statistics import DEFINITIONS, EFFECTS, Definition
 
 NOT_AVAILABLE = "n/a"
-DECIMALS, MOST_DECIMALS = 3, 6
+TIMES = "×"
+DECIMALS, SPARE_DECIMALS = 3, 3
+SMALLEST_PLAIN, LARGEST_PLAIN = 1e-4, 1e6
 ROUNDING_ERROR = 1e-14
 # Where the effect label of a pooled Φ changes.
 EFFECT_EDGES = tuple(sorted(filter(math.isfinite, EFFECTS.values())))
 SIGNIFICANCE_LEVELS = (0.1, 0.05, 0.01, 0.001)
-TITLES = {"phi": "Φ", "phi_paired": "paired Φ", "jedi": "JEDI"}
+
+
+def definition_of(statistic: str) -> Definition | None:
+    return next((each for each in DEFINITIONS if each.kind == statistic.partition("[")[0]), None)
 
 
 def title(statistic: str) -> str:
-    return TITLES.get(statistic, statistic)
+    """As `paired Φ`, or `mean acc` for `mean[acc]`."""
+    definition, labels = definition_of(statistic), statistic.partition("[")[2][:-1]
+    return f"{definition.title} {labels}".strip() if definition else statistic
 
 
-def score(value: float, edges: Collection[float] = (), *, sign: str = "") -> str:
-    """Three decimals, or as many more as tell the value from 0, from 1 and from each of `edges`."""
-    if math.isnan(value):
+def effect(phi: float, low: float, high: float) -> str:
+    """The labels that an interval spans, as `negligible–small`; without one, the estimate's."""
+    if math.isnan(phi):
         return NOT_AVAILABLE
-    for decimals in range(DECIMALS, MOST_DECIMALS + 1):
-        rounded = round(value, decimals)
+    ends = (phi,) if math.isnan(low + high) else (high, low)
+    labels = (next(label for label, edge in EFFECTS.items() if end > edge) for end in ends)
+    return "–".join(dict.fromkeys(labels))
+
+
+def score(
+    value: float, edges: Collection[float] = (), *, sign: str = "", decimals: int = DECIMALS
+) -> str:
+    """`decimals`, or as many more as tell the value from 0, from 1 and from each of `edges`."""
+    if not math.isfinite(value):
+        return NOT_AVAILABLE if math.isnan(value) else f"{value:{sign}}".replace("inf", "∞")
+    for shown in range(decimals, decimals + SPARE_DECIMALS + 1):
+        rounded = round(value, shown)
         if not (rounded in (0, 1) or rounded in edges) or abs(value - rounded) < ROUNDING_ERROR:
             break
     else:
         if rounded == 0:
-            return f"{value:{sign}.0e}"
-        rounded += math.copysign(10.0**-decimals, value - rounded)
-    return f"{rounded:{sign}.{decimals}f}" if rounded else f"{0:.{decimals}f}"
+            return _scientific(value, 1, sign)
+        rounded += math.copysign(10.0**-shown, value - rounded)
+    return f"{rounded:{sign}.{shown}f}" if rounded else f"{0:.{shown}f}"
 
 
-def difference(value: float) -> str:
-    return score(value, sign="+")
+def quantity(value: float, typical: float | None = None, *, sign: str = "") -> str:
+    """A number in any unit, with the decimals that suit `typical`, so that a column lines up."""
+    size = abs(value if typical is None else typical)
+    if not math.isfinite(value) or not value or not 0 < size < math.inf:
+        size = size if 0 < size < math.inf else 1
+    elif abs(value) >= LARGEST_PLAIN or size < SMALLEST_PLAIN:
+        return _scientific(value, 3, sign)
+    size = max(size, abs(value) / 10) if math.isfinite(value) else size
+    decimals = DECIMALS - math.floor(math.log10(size)) - (size < 1)
+    return score(value, sign=sign, decimals=max(decimals, 0) if size >= SMALLEST_PLAIN else 0)
 
 
-def interval(low: float, high: float, *, signed: bool = False) -> str:
-    """As `[0.920, 0.998]`."""
-    if math.isnan(low) or math.isnan(high):
-        return NOT_AVAILABLE
-    number = difference if signed else score
-    return f"[{number(low)}, {number(high)}]"
+def ratio(value: float) -> str:
+    return NOT_AVAILABLE if math.isnan(value) else TIMES + quantity(value, 1)
 
 
-def span(low: float, high: float) -> str:
-    """A narrower `interval`, for scores: `0.920–0.998`."""
-    return interval(low, high).strip("[]").replace(", ", "–")
+def _scientific(value: float, digits: int, sign: str = "") -> str:
+    mantissa, power = f"{value:{sign}.{digits - 1}e}".split("e")
+    return f"{mantissa}e{int(power)}"
 
 
 def p_value(value: float) -> str:
@@ -56,11 +80,11 @@ def p_value(value: float) -> str:
         return NOT_AVAILABLE
     if value < 1e-300:
         return "<1e-300"
-    for digits in range(2, MOST_DECIMALS + 1):
-        text = f"{value:.{digits - 1}e}" if value < 0.001 else f"{value:#.{digits}g}"
+    for digits in range(2, DECIMALS + SPARE_DECIMALS + 1):
+        text = _scientific(value, digits) if value < 0.001 else f"{value:#.{digits}g}"
         if float(text) not in SIGNIFICANCE_LEVELS or abs(value - float(text)) < ROUNDING_ERROR:
             break
-    return text.replace("e-0", "e-")
+    return text
 
 
 def share(value: float) -> str:
@@ -85,3 +109,27 @@ def rank_range(low: float, high: float) -> str:
 
 def level(confidence_level: float) -> str:
     return f"{100 * confidence_level:.10g}%"
+
+
+def interval_title(options: Mapping[str, Any]) -> str:
+    return f"{level(options['confidence_level'])} CI" if "confidence_level" in options else "CI"
+
+
+def estimate(show: Callable[..., str], value: float, *limits: float) -> Cell:
+    """A value with any limits. One n/a is enough where the value is unavailable too."""
+    if math.isnan(value) or not limits:
+        return Cell(show(value))
+    if any(map(math.isnan, limits)):
+        return Cell(show(value), (NOT_AVAILABLE,))
+    return Cell(show(value), tuple(show(end).removeprefix(TIMES) for end in limits))
+
+
+def listed(names: Sequence[str], most: int | None = 6) -> str:
+    shown = names[:most]
+    separator = "; " if any("," in name for name in shown) else ", "
+    more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
+    return separator.join(shown) + more
+
+
+def joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))

@@ -1,75 +1,119 @@
-"""The report as one HTML page that makes no request and runs no script."""
+"""The report as one HTML page that makes no request. Its one script sorts and filters tables."""
 
 import base64
+import hashlib
 import json
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import jinja2
-import matplotlib.style
+from markupsafe import Markup, escape
 
-from rpx_xr.analysis.old.notes import count
 from rpx_xr.display import visible
-from rpx_xr.report import columns, details, paper
+from rpx_xr.errors import count
+from rpx_xr.report import captions, formatting, questions
 from rpx_xr.report.figures import gallery
-from rpx_xr.report.remarks import rows_left_out
+from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table
+from rpx_xr.report.questions import Question
 from rpx_xr.report.results import Results
+from rpx_xr.statistics import EFFECTS
 
 # Figures take most of the page's time and bytes, so the tasks share an allowance.
-MOST_FIGURES = 42
+MOST_FIGURES = 24
 MOST_FIGURE_ROWS = 30
+# The question that each figure answers, and its caption.
+FIGURES = {
+    "robustness": ("quality", "Robustness against quality."),
+    "means": ("quality", "The mean in each phase."),
+    "jedi-by-phase": ("quality", "JEDI in each phase. The lowest is the run's j_min."),
+    "changes": ("loss", "The change from the baseline in each phase."),
+    "overall-change": ("loss", "The change from the baseline, over all the other phases."),
+    "robustness-paired": ("loss", "Paired Φ: how little the phase moves one and the same scene."),
+    "transitions": ("loss", "Robustness to each change of phase."),
+    "leaderboard": ("order", "The ranks that the data leave open for each model."),
+    "rank-ranges": ("order", "The range of ranks of every model on the board."),
+    "differences": ("order", "Differences between the models."),
+    "scene-map": ("scenes", "Where the best run fails. Dark is bad."),
+}
+_MARKS = {"": "{}", BEST: "<b>{}</b>", UNBEATEN: "<u>{}</u>"}
 
 
-def render(results: object) -> str:
-    """The page for a tree from `analyze`, or for one of its groups. Equal results, equal text."""
-    found = Results.of(results)
+def render(results: Results) -> str:
+    """Equal results give equal text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rpx_xr.report"),
         autoescape=True,
-        finalize=visible,
+        finalize=lambda value: value if isinstance(value, Markup) else visible(value),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    asked = questions.of(results)
+    n_left_out = _add_figures(results, asked)
+    script = environment.get_template("report.js").render().encode()
+    *labels, last = EFFECTS
     return environment.get_template("report.html").render(
-        results=found,
-        count=count,
-        tasks=list(_tasks(found)),
-        left_out=rows_left_out(found),
-        settings=list(_settings(found)),
+        heading=": ".join(filter(None, ["Quality and robustness", captions.benchmark(results)])),
+        questions=asked,
+        rows=_rows,
+        has_more_figures=n_left_out > 0,
+        script_hash=base64.b64encode(hashlib.sha256(script).digest()).decode(),
+        effects=", ".join(f"{label} above {EFFECTS[label]}" for label in labels) + f", else {last}",
+        thresholds=" and ".join(
+            f"{formatting.title(name)} {value}" for name, value in results.thresholds.items()
+        ),
+        version=results.attrs.get("rpx_xr_version", "(version not recorded)"),
+        inputs=_inputs(results),
+        settings=list(_settings(results)),
     )
 
 
-def _tasks(results: Results) -> Iterator[dict[str, Any]]:
-    tasks = results.tasks
-    share = max(MOST_FIGURES // max(len(tasks), 1), 1)
-    for number, task in enumerate(tasks):
-        own = results.select(task=task)
-        pictures = list(gallery.of_results(own, task, MOST_FIGURE_ROWS))
-        shown = pictures[: share if number < MOST_FIGURES else 0]
-        yield {
-            "name": None if task in (None, columns.UNNAMED_TASK) else str(task),
-            "tables": list(paper.tables(own)),
-            "figures": [(picture.name, _address(picture)) for picture in shown],
-            "has_more_figures": len(shown) < len(pictures),
-            "runs": details.of_runs(own, task),
-            "dropped": details.dropped_scenes(own),
-        }
+def _rows(table: Table) -> Markup:
+    """A large board has too many cells for a template's loop."""
+    names, *others = table.columns
+    strips = [[f'<tr><th scope="row">{_cell(cell, True)}</th>' for cell in names.cells]]
+    for column in others:
+        is_long = column.is_text and any(len(cell.text) > 30 for cell in column.cells)
+        start = '<td class="text">' if is_long else "<td>"
+        strips.append([f"{start}{_cell(cell, column.is_text)}</td>" for cell in column.cells])
+    return Markup("".join(f"\n{''.join(cells)}</tr>" for cells in zip(*strips, strict=True)))
 
 
-def _address(picture: gallery.Picture) -> str:
-    with matplotlib.style.context("default"), warnings.catch_warnings():
-        # The browser draws the text, with fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        svg = picture.render("svg", dpi=200)
-    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+def _cell(cell: Cell, is_text: bool) -> str:
+    text = _MARKS[cell.mark].format(escape(visible(cell.text) if is_text else cell.text))
+    return f"{text} <small>{escape(cell.interval)}</small>" if cell.limits else text
+
+
+def _add_figures(results: Results, asked: list[Question]) -> int:
+    """Put each task's most useful figures into the answers. Gives how many had no room."""
+    places = {question.key: place for place, question in enumerate(asked)}
+    share, n_left_out = max(MOST_FIGURES // max(len(results.tasks), 1), 1), 0
+    for task in results.tasks[:MOST_FIGURES] if results.rows else ():
+        pictures = list(gallery.of_results(results.select(task=task), task, MOST_FIGURE_ROWS))
+        n_left_out += len(pictures[share:])
+        for picture in pictures[:share]:
+            key, caption = FIGURES[picture.name]
+            svg = base64.b64encode(picture.render("svg", dpi=200)).decode()
+            question = asked[places[key]]
+            answer = question.by_task.get(task, question.overall)
+            answer.figures.append((caption, f"data:image/svg+xml;base64,{svg}"))
+    return n_left_out + len(results.tasks[MOST_FIGURES:])
+
+
+def _inputs(results: Results) -> Table | None:
+    files = results.inputs
+    body = [
+        Column.of_text("input", (file["path"] or "Records in memory" for file in files)),
+        Column.of_numbers("rows", (file["n_rows"] for file in files), formatting.whole),
+        Column.of_text("SHA-256", (file["sha256"] or "" for file in files)),
+    ]
+    return Table(("inputs",), count(len(files), "input"), body) if files else None
 
 
 def _settings(results: Results) -> Iterator[tuple[str, list[str]]]:
     """The recorded JSON under each heading, as lines."""
-    recorded = {
+    recorded: dict[str, Any] = {
         "Protocol": json.loads(results.attrs.get("protocol") or "{}"),
         "Options of the read": json.loads(results.attrs.get("read_options") or "{}"),
         **{f"Options of the {group}": results.options(group) for group in results.groups},

@@ -1,106 +1,120 @@
 r"""Tables as LaTeX floats to `\input`. They need the package booktabs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rpx_xr.display import visible
-from rpx_xr.report import paper
-from rpx_xr.report.columns import Column
 from rpx_xr.report.latex_text import MISSING_GLYPH, escape
-from rpx_xr.report.remarks import rows_left_out
-from rpx_xr.report.results import Results
+from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed
 
 # A float cannot break across pages, and LaTeX holds only so many that wait for their place.
-LINES_PER_FLOAT = 36
+LINES_PER_FLOAT = 52
 WAITING_FLOATS = 12
-NAME_LENGTH = 28
-NOTE_LENGTH = 80
+# In characters.
+TABLE_WIDTH, TEXT_WIDTH, CAPTION_WIDTH, NAME_WIDTH = 96, 85, 55, 28
+# The header and the rules of a tabular.
+FRAME_LINES = 3
 
 PREAMBLE = rf"""% Needs \usepackage{{booktabs}}. With graphicx, a wide table shrinks to fit.
 {MISSING_GLYPH}
 \providecommand{{\rpxfit}}[1]{{\sbox0{{#1}}\ifdim\wd0>\linewidth\ifdefined\resizebox
   \resizebox{{\linewidth}}{{!}}{{\box0}}\else\centerline{{\box0}}\fi\else\usebox0\fi}}"""
+_MARKS = {"": "{}", BEST: r"\textbf{{{}}}", UNBEATEN: r"\underline{{{}}}"}
 _MATH = {"p": "$p$", "adjusted p": "adjusted $p$"}
 
-
-def render(results: object) -> str:
-    found = Results.of(results)
-    floats = [each for table in paper.tables(found) for each in _floats(table)]
-    blocks = [PREAMBLE, *(f"% {line}" for line in rows_left_out(found))]
-    for place, each in enumerate(floats):
-        blocks += [r"\clearpage", each] if place and not place % WAITING_FLOATS else [each]
-    return "\n\n".join(blocks) + "\n"
+# Source, and the lines that it takes on the page.
+Piece = tuple[str, int]
 
 
-def _floats(table: paper.Table) -> Iterator[str]:
-    # The effect's label follows from Φ, and a page is narrow.
-    columns = [column for column in table.columns if column.title != "effect"]
-    cells = [_cells(column, table.best.get(column.title)) for column in columns]
-    names = [_name(name) for name in table.names.values]
-    rows = [" & ".join(row) + r" \\" for row in zip(names, *cells, strict=True)]
-    titles = [table.names.title, *(column.title for column in columns)]
-    header = " & ".join(_MATH.get(title) or _words(title) for title in titles) + r" \\"
-    alignment = "".join("l" if column.flush_left or column.details else "r" for column in columns)
+def render(tables: Sequence[Table]) -> str:
+    blocks, n_floats = [PREAMBLE], 0
+    for table in tables:
+        comments = (
+            table.warnings if table.columns else (table.finding, *table.reasons, *table.warnings)
+        )
+        blocks.append("\n".join(f"% {visible(note)}" for note in comments if note))
+        for each in _floats(table) if table.columns else ():
+            n_floats += 1
+            blocks += [each] if n_floats % WAITING_FLOATS else [each, r"\clearpage"]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
-    items = [(True, row) for row in rows] + [(False, escape(note)) for note in table.reasons]
-    heights = [1 + len(name) // (NAME_LENGTH + 1) for name in table.names.values]
-    heights += [1 + len(note) // NOTE_LENGTH for note in table.reasons]
-    subject = f"{table.title}. " if table.title else ""
-    for place, page in enumerate(_pages(heights)):
-        body, notes = ([text for kind, text in items[page] if kind is row] for row in (True, False))
-        lines = [] if place else [f"% {visible(note)}" for note in table.warnings]
-        lines += [r"\begin{table*}[tp]", r"\centering"]
-        lines.append(rf"\caption{{{_words(subject + ('Continued.' if place else table.caption))}}}")
-        lines += [] if place else [rf"\label{{{_label(table)}}}"]
+
+def _floats(table: Table) -> Iterator[str]:
+    title = f"{table.heading}. " if table.title else ""
+    caption = title + table.caption("Underlining")
+    room = max(LINES_PER_FLOAT - len(caption) // CAPTION_WIDTH, LINES_PER_FLOAT // 3)
+    pieces = list(_tabulars(table.columns, room))
+    pieces += [
+        (rf"{{\raggedright\scriptsize {escape(note)}\par}}", 1 + len(note) // TEXT_WIDTH)
+        for note in table.reasons
+    ]
+    for page in packed((height for _, height in pieces), room):
+        lines = [r"\begin{table*}[tp]", r"\centering"]
+        lines.append(rf"\caption{{{_words(f'{title}Continued.' if page.start else caption)}}}")
+        lines += [] if page.start else [rf"\label{{{_label(table.key)}}}"]
         lines.append(r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}")
-        if body:
-            lines += [rf"\rpxfit{{\begin{{tabular}}{{@{{}}l{alignment}@{{}}}}", r"\toprule", header]
-            lines += [r"\midrule", *body, r"\bottomrule", r"\end{tabular}}"]
-        if notes:
-            lines += [r"\par\smallskip\raggedright\scriptsize", *(rf"{note}\par" for note in notes)]
-        yield "\n".join([*lines, r"\end{table*}"])
+        yield "\n".join([*lines, *(source for source, _ in pieces[page]), r"\end{table*}"])
 
 
-def _pages(heights: list[int]) -> Iterator[slice]:
-    start = used = 0
-    for place, height in enumerate(heights):
-        if used and used + height > LINES_PER_FLOAT:
-            yield slice(start, place)
-            start, used = place, 0
-        used += height
-    yield slice(start, None)
+def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
+    """Columns that are too wide for the page continue in another tabular, and so do rows."""
+    names, *others = every_column
+    for panel in packed(map(_width, others), TABLE_WIDTH - _width(names)):
+        columns = [names, *others[panel]]
+        alignment = "".join("l" if column.flush_left else "r" for column in columns)
+        header = _line([_MATH.get(column.title) or _wrapped(column.title) for column in columns])
+        rows = [_row(columns, place) for place in range(len(names.cells))]
+        for page in packed((height for _, height in rows), room - FRAME_LINES):
+            lines = [rf"\rpxfit{{\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", header]
+            lines += [r"\midrule", *(source for source, _ in rows[page]), r"\bottomrule"]
+            lines.append(r"\end{tabular}}\par\smallskip")
+            yield "\n".join(lines), FRAME_LINES + sum(height for _, height in rows[page])
 
 
-def _label(table: paper.Table) -> str:
+def _row(columns: Sequence[Column], place: int) -> Piece:
+    """Intervals go on a second line, below their estimates."""
+    cells = [(column.cells[place], column.is_text) for column in columns]
+    lines = [_line([_cell(cell, is_text) for cell, is_text in cells])]
+    if any(cell.limits for cell, _ in cells):
+        limits = (_number(cell.interval) for cell, _ in cells)
+        lines.append(_line([text and rf"{{\scriptsize {text}}}" for text in limits]))
+    return "\n".join(lines), len(lines) + max(len(cell.text) // NAME_WIDTH for cell, _ in cells)
+
+
+def _line(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _width(column: Column) -> int:
+    texts = (text for cell in column.cells for text in (cell.text, cell.interval))
+    return 1 + min(max(map(len, [column.title, *texts])), NAME_WIDTH)
+
+
+def _cell(cell: Cell, is_text: bool) -> str:
+    return _MARKS[cell.mark].format(_wrapped(cell.text) if is_text else _number(cell.text))
+
+
+def _label(key: Sequence[str]) -> str:
     """As `tab:scores-T1`, with the code of any character that a label cannot hold."""
-    words = [table.kind, *table.title.removeprefix("Task ").replace(", ", " ").split()]
-    return "tab:" + re.sub(r"[^\w.-]", lambda at: f"{ord(at[0]):X}", "-".join(words), flags=re.A)
+    words = "-".join(key).replace(" ", "-")
+    return "tab:" + re.sub(r"[^\w.-]", lambda at: f"{ord(at[0]):X}", words, flags=re.ASCII)
 
 
 def _words(text: str) -> str:
     return re.sub(r"\bj\\_min\b", lambda _: r"$J_{\min}$", escape(text))
 
 
-def _name(name: str) -> str:
+def _wrapped(text: str) -> str:
     """A long name goes on several lines, broken after a separator where it has one."""
-    if len(name) <= NAME_LENGTH:
-        return escape(name)
-    pieces = re.findall(rf".{{1,{NAME_LENGTH}}}(?:$|(?<=[-_/ ]))|.{{{NAME_LENGTH}}}", visible(name))
+    if len(text) <= NAME_WIDTH:
+        return _words(text)
+    pieces = re.findall(rf".{{1,{NAME_WIDTH}}}(?:$|(?<=[-_/ ]))|.{{{NAME_WIDTH}}}", visible(text))
     return r"\begin{tabular}[t]{@{}l@{}}" + r"\\ ".join(map(escape, pieces)) + r"\end{tabular}"
-
-
-def _cells(column: Column, best: str | None) -> list[str]:
-    values = [
-        rf"\textbf{{{value}}}" if value == best else _number(value) for value in column.values
-    ]
-    details = column.details or [""] * len(values)
-    return [
-        rf"{value} {{\scriptsize {_number(detail)}}}" if detail else value
-        for value, detail in zip(values, details, strict=True)
-    ]
 
 
 def _number(text: str) -> str:
     """One of our own cells, with true signs and powers of ten."""
-    text = re.sub(r"[<>]|(?<!e)[-+]", r"${\g<0>}$", text).replace("%", r"\%")
-    return re.sub(r"e-0*(\d+)", r"${\\times}10^{-\1}$", text.replace("≤", r"${\leq}$"))
+    text = re.sub(r"[<>]|(?<!e)[-+]", r"${\g<0>}$", text).replace("%", r"\%").replace("–", "--")
+    for sign, source in {"≤": r"\leq", "†": r"^\dagger", "×": r"\times", "∞": r"\infty"}.items():
+        text = text.replace(sign, f"${{{source}}}$")
+    return re.sub(r"e(-?\d+)", r"${\\times}10^{\1}$", text)

@@ -1,45 +1,40 @@
 """Tables as GitHub-flavoured Markdown."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rpx_xr.display import visible
-from rpx_xr.report import paper
-from rpx_xr.report.columns import Column
-from rpx_xr.report.remarks import rows_left_out
-from rpx_xr.report.results import Results
+from rpx_xr.report.model import BEST, UNBEATEN, Column, Table
 
 # An underscore inside a word is no markup. A leading sign starts a list, and "www." a link.
 _BY_BACKSLASH = re.compile(r"[\\`*\[\]|#{}]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=www)\.")
 # Not every dialect lets a backslash escape these.
 _BY_NUMBER = re.compile(r"[<&~$@]|^>|:(?=//)")
+_MARKS = {"": "", BEST: "**", UNBEATEN: "*"}
 
 
-def render(results: object) -> str:
-    found = Results.of(results)
-    blocks = [block for table in paper.tables(found) for block in _blocks(table)]
-    return "\n\n".join([*blocks, *rows_left_out(found)]) + "\n"
+def render(tables: Sequence[Table]) -> str:
+    return "\n\n".join(block for table in tables for block in _blocks(table) if block) + "\n"
 
 
-def escape(text: str) -> str:
+def _blocks(table: Table) -> Iterator[str]:
+    yield table.title and f"## {_escape(table.heading)}"
+    yield _escape(table.finding)
+    rows = zip(*map(_cells, table.columns), strict=True)
+    yield "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+    yield _escape(table.caption("Italic"))
+    yield "\n".join(f"- {_escape(note)}" for note in (*table.reasons, *table.warnings))
+
+
+def _cells(column: Column) -> Iterator[str]:
+    yield _escape(column.title)
+    yield ":--" if column.flush_left else "--:"
+    for cell in column.cells:
+        text, mark = _escape(cell.text) if column.is_text else cell.text, _MARKS[cell.mark]
+        yield f"{mark}{text}{mark} {cell.interval}".strip()
+
+
+def _escape(text: str) -> str:
     escaped = _BY_BACKSLASH.sub(r"\\\g<0>", visible(text).strip())
     escaped = re.sub(r"^(\d+)([.)])(?= )", r"\1\\\2", escaped)
     return _BY_NUMBER.sub(lambda found: f"&#{ord(found[0])};", escaped)
-
-
-def _blocks(table: paper.Table) -> Iterator[str]:
-    if table.title:
-        yield f"## {escape(table.title)}"
-    columns = [[table.names.title, ":--", *map(escape, table.names.values)]]
-    columns += [_cells(column, table.best.get(column.title)) for column in table.columns]
-    yield "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
-    yield escape(table.caption)
-    if notes := table.reasons + table.warnings:
-        yield "\n".join(f"- {escape(note)}" for note in notes)
-
-
-def _cells(column: Column, best: str | None) -> list[str]:
-    values = [f"**{value}**" if value == best else value for value in column.values]
-    details = column.details or [""] * len(values)
-    cells = [f"{value} {detail}".strip() for value, detail in zip(values, details, strict=True)]
-    return [escape(column.title), ":--" if column.flush_left or column.details else "--:", *cells]

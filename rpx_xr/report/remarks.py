@@ -1,94 +1,139 @@
-"""The runs' notes, gathered so that each is said once."""
+"""What is said below a table: the notes, a line for each kind, and what the reading left out."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from rpx_xr.analysis.old.notes import count
-from rpx_xr.report.columns import Row, name_of
-from rpx_xr.report.results import Results, sentences
+import numpy as np
 
-# A run's name, and a sentence about it.
-Note = tuple[str, str]
+from rpx_xr.errors import count
+from rpx_xr.notes import Note, kinds
+from rpx_xr.report.formatting import EFFECT_EDGES, listed
+from rpx_xr.report.model import Table
 
-MOST_NAMES = 6
-MOST_ALIKE = 2
-LEFT_OUT_BY_READING = {
-    "n_missing": "for an empty or non-finite value",
-    "n_ignored": "of a phase that the protocol ignores",
-    "n_ablation": "as ablations",
+# For each kind of note: each of its wordings, with the names of the runs that have it.
+ByKind = dict[str, dict[Note, list[str]]]
+
+MOST_NAMES = 4
+ABOUT_TIERS = {
+    *("untiered_scenes", "too_few_tiers", "cluster_spans_tiers"),
+    *("untested_term", "tier_unavailable", "constant_in_tier"),
 }
-# How the notes begin that explain an n/a among the scores, their intervals and p.
-_REASON = re.compile(
-    r"(Φ|Paired Φ|p_value|JEDI) is unavailable|No scene is complete|No interval for|No intervals:"
-)
-_QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_PARTICULARS = re.compile(rf"{_QUOTED}(?:, {_QUOTED})*|-?\d[\d.,]*(?:e[+-]?\d+)?")
+# The notes on numbers that a leaderboard has no column for.
+DETAILED = {*ABOUT_TIERS, "untested_transition"}
+HIGH_PHI = EFFECT_EDGES[0]  # the effect is not large
+# A run is poor if it falls short of the leader, or of a JEDI of 1, by this share of the larger.
+SHORT_OF_LEADER, SHORT_OF_PERFECT = 1 / 3, 2 / 3
+ROWS_SET_ASIDE = {
+    "n_excluded": "Left out {} by where or exclude.",
+    "n_missing": "Left out {} for an empty or non-finite value.",
+    "n_ignored": "Left out {} of a phase that the protocol ignores.",
+    "n_ablation": "Left out {} as ablations.",
+    "n_worst": "Scored a missing value as its metric's worst in {}.",
+}
 
 
-class Remarks:
-    """The notes of some results, for any of their rows. `dims` are what tells those rows apart."""
-
-    def __init__(self, results: Results) -> None:
-        self._notes = {group: results.notes(group) for group in results.groups}
-
-    def reasons(self, rows: Sequence[Row], dims: Sequence[str]) -> list[str]:
-        """Why each n/a is there. No run is left unnamed."""
-        notes = (note for note in self._on_scores(rows, dims) if _REASON.match(note[1]))
-        return _once_each(notes, len(rows), None)
-
-    def on_ranks(self, rows: Sequence[Row], dims: Sequence[str]) -> list[str]:
-        """Who was left out of the comparison and why, and its warnings."""
-        text = self._notes["comparison"]
-        notes = [(name_of(row, dims), text[row["_place"]].replace("\n", " ")) for row in rows]
-        return _once_each((note for note in notes if note[1]), len(rows), None)
-
-    def warnings(self, rows: Sequence[Row], dims: Sequence[str]) -> list[str]:
-        """The other notes. One stands for many that differ only in their numbers and names."""
-        kinds: dict[str, list[Note]] = {}
-        for note in self._on_scores(rows, dims):
-            if not _REASON.match(note[1]):
-                kinds.setdefault(_PARTICULARS.sub("", note[1]), []).append(note)
-        lines = []
-        for alike in kinds.values():
-            if len({sentence for _, sentence in alike}) <= MOST_ALIKE:
-                lines += _once_each(alike, len(rows), MOST_NAMES)
-                continue
-            first = alike[0][1]
-            (line,) = _once_each((n for n in alike if n[1] == first), len(rows), MOST_NAMES)
-            others = [name for name, sentence in alike if sentence != first]
-            lines.append(f"{line} Similar notes: {listed(others, MOST_NAMES)}.")
-        return lines
-
-    def _on_scores(self, rows: Sequence[Row], dims: Sequence[str]) -> list[Note]:
-        groups = [notes for group, notes in self._notes.items() if group != "comparison"]
-        return [
-            (name_of(row, dims), sentence)
-            for row in rows
-            for sentence in sentences(notes[row["_place"]] for notes in groups)
-        ]
+def by_kind(runs: Iterable[tuple[str, Iterable[Note]]]) -> ByKind:
+    """From each run's name and notes. A note without a known code is a kind of its own."""
+    found: ByKind = {}
+    for name, notes in runs:
+        for note in notes:
+            kind = note.code if note.code in kinds() else note.text
+            found.setdefault(kind, {}).setdefault(note, []).append(name)
+    return found
 
 
-def rows_left_out(results: Results) -> list[str]:
-    totals = {
-        cause: sum(file.get(key, 0) for file in results.inputs)
-        for key, cause in LEFT_OUT_BY_READING.items()
-    }
-    return [f"Left out {count(n, 'row')} {cause}." for cause, n in totals.items() if n]
+def names_in(wordings: Mapping[Note, Sequence[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in wordings.values() for name in names))
 
 
-def listed(names: Sequence[str], most: int | None) -> str:
-    shown = names[:most]
-    separator = "; " if any("," in name for name in shown) else ", "
-    more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
-    return separator.join(shown) + more
-
-
-def _once_each(notes: Iterable[Note], n_runs: int, most_names: int | None) -> list[str]:
-    runs: dict[str, list[str]] = {}
-    for name, sentence in notes:
-        runs.setdefault(sentence, []).append(name)
+def grouped(runs: Sequence[tuple[str, Iterable[Note]]]) -> list[str]:
+    """A line for each kind. Where its figures differ between runs, the first stands for all."""
     lines = []
-    for sentence, names in runs.items():
-        subject = "Every run" if len(names) == n_runs > 2 else listed(names, most_names)
-        lines.append(f"{subject}: {sentence}" if subject else sentence)
+    for wordings in by_kind(runs).values():
+        (note, (first, *_)), names = next(iter(wordings.items())), names_in(wordings)
+        if len(names) == 1:
+            lines.append(f"{first}: " * bool(first) + " ".join(each.text for each in wordings))
+            continue
+        subject = f"{count(len(names), 'run')} ({listed(names, MOST_NAMES)})"
+        subject = f"All {len(runs):,} runs" if len(names) == len(runs) else subject
+        lines.append(
+            f"{subject}: {note.text}"
+            if len(wordings) == 1
+            else f"{subject}: {note.title}. For example, {first}: {note.text}"
+        )
     return lines
+
+
+def may_explain(note: Note) -> bool:
+    """Whether it can be the reason for an n/a in a table. One without a code may be anything."""
+    return note.code not in kinds() or (
+        note.severity == "unavailable" and note.code not in DETAILED
+    )
+
+
+def of_all(tables: Sequence[Table]) -> list[str]:
+    """The warnings of several tables together, still a line for each kind."""
+    noted = [table for table in tables if any(notes for _, notes in table.run_notes)]
+    titles = {table.key[1:2] for table in tables if table.run_notes}
+    runs: dict[str, list[Note]] = {}
+    for table in tables if noted else ():
+        for name, notes in table.run_notes:
+            where = f" in {table.key[1]}" if len(titles) > 1 and table.key[1:] else ""
+            runs.setdefault(name + where, []).extend(notes)
+    others = [note for table in tables if not table.run_notes for note in table.warnings]
+    return others + grouped(list(runs.items()))
+
+
+def rows_set_aside(inputs: Sequence[Mapping[str, Any]]) -> list[str]:
+    totals = {
+        text: sum(file.get(key, 0) for file in inputs) for key, text in ROWS_SET_ASIDE.items()
+    }
+    return [text.format(count(total, "row")) for text, total in totals.items() if total]
+
+
+def averaging(inputs: Sequence[Mapping[str, Any]], task: Any = None) -> str:
+    """How many rows went into a cell, and what that means for the intervals. "" if one each."""
+    runs = [
+        (file, run["rows_per_cell"])
+        for file in inputs
+        for run in file["runs"]
+        if "rows_per_cell" in run and (task is None or run["task"] == task)
+    ]
+    least, most = (pick((n for _, ends in runs for n in ends), default=1) for pick in (min, max))
+    if most == 1:
+        return ""
+    repeats = list(dict.fromkeys(name for file, _ in runs for name in file.get("averaged", ())))
+    rows = f"{least:,} to " * (least < most) + count(most, "row")
+    return f"A cell is the mean of {rows}{f' (over {listed(repeats)})' * bool(repeats)}." + (
+        " Seeds were averaged: intervals cover the choice of scenes, not another training run."
+        * any(file.get("seeded") for file, _ in runs)
+    )
+
+
+def flattered(
+    phi: np.ndarray, measures: Sequence[tuple[str, np.ndarray, np.ndarray]], tasks: np.ndarray
+) -> dict[int, Note]:
+    """A note for each run that has a high Φ and is poor even in its best phase, by its place.
+
+    A measure is a name, each run's value in each phase, and each run's direction. A task is judged
+    by the first that it has.
+    """
+    notes = {}
+    for task in np.unique(tasks[np.isfinite(phi)]):
+        own = np.flatnonzero(tasks == task)
+        for name, values, directions in measures:
+            direction = np.broadcast_to(directions, len(phi))[own[0]]
+            signed = values[own] * direction
+            if not (scored := np.isfinite(signed).any(axis=1)).any():
+                continue
+            own, signed = own[scored], signed[scored]
+            best, typical = np.nanmax(signed, axis=1), np.median(np.nanmean(signed, axis=1))
+            gap = (best.max() - best) / np.maximum(np.abs(best), abs(best.max())).clip(1e-300)
+            poor = (gap > SHORT_OF_LEADER) & (best < typical)
+            poor |= (name == "JEDI") & (1 - best > SHORT_OF_PERFECT)
+            high = (phi[own] > HIGH_PHI) & (phi[own] >= np.median(phi[own][np.isfinite(phi[own])]))
+            for place, value in zip(own[poor & high], best[poor & high], strict=True):
+                shown = {"best": value * direction, "leader": best.max() * direction}
+                notes[int(place)] = Note.of("poor_in_every_phase", measure=name, **shown)
+            break
+    return notes

@@ -1,112 +1,141 @@
-"""What the command prints: tables and the reasons for n/a on stdout, other notes on stderr."""
+"""Tables for a terminal. Nothing is ever cut short.
 
-import math
-import sys
+rich's `Table` measures and wraps each cell on its own, which takes seconds for a large board.
+"""
+
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
 
-from rpx_xr.errors import RpxError
-from rpx_xr.report import captions, columns, formatting
-from rpx_xr.report.columns import Column, Row
-from rpx_xr.report.grid import Line, grid, paragraph, show
-from rpx_xr.report.remarks import Remarks, listed, rows_left_out
-from rpx_xr.report.results import Results
+from rich.cells import cell_len, chop_cells
 
+from rpx_xr.display import visible
+from rpx_xr.report.model import Cell, Column, Table, packed
+
+# Text and its rich style.
+Line = tuple[str, str]
+# A heading and the cells below it, which stand side by side or share one place on two lines.
+Strips = list[list[str]]
 BLANK: Line = ("", "")
-BAR_WIDTH = 20
-MOST_CONTENDERS = 12
+GAP = "  "
+NARROWEST = 40
 
 
-def print_summary(results: object) -> None:
-    """A table for each task: a row a run, with the best `j_min` first."""
-    found = Results.of(results)
-    if not found.has_scores:
-        return print_comparison(found)
-    by = [dim for dim in found.run_dims if dim == "task"]
-    within = [dim for dim in found.run_dims if dim != "task"]
-    remarks, tables = Remarks(found), columns.grouped(found, by)
-    lines: list[Line] = []
-    for rows in tables:
-        lines += paragraph(columns.name_of(rows[0], by), "bold")
-        lines += grid(columns.names(rows, within), _summary_columns(found, rows))
-        lines += [*_sentences(remarks.reasons(rows, within)), BLANK]
-    lines += paragraph(captions.joined(captions.intervals(found), captions.test(found)), "dim")
-    show(lines)
-    every_row = [row for rows in tables for row in rows]
-    _print_notes(found, remarks.warnings(every_row, within + by if len(tables) > 1 else within))
+def screen_width() -> int:
+    return max(shutil.get_terminal_size((80, 24)).columns, NARROWEST)
 
 
-def print_comparison(results: object) -> None:
-    """A leaderboard for each task, which shows the ranks that each model may hold."""
-    found = Results.of(results)
-    if found.comparison is None:
-        empty = getattr(results, "children", {}).get("comparison")
-        reason = "These results hold no comparison. Make them with analyze or compare."
-        raise RpxError(reason if empty is None else empty.attrs.get("notes", reason))
-    by = [dim for dim in found.run_dims if dim != "model"]
-    remarks = Remarks(found)
-    lines: list[Line] = []
-    for rows in columns.grouped(found, by):
-        title, basis = columns.name_of(rows[0], by), captions.basis(rows)
-        lines += paragraph(f"{title}: {basis}" if title else basis, "bold")
-        if ranked := columns.ranked(rows):
-            lines += grid(columns.names(ranked, ["model"]), _comparison_columns(found, ranked))
-        lines += [*_sentences([_verdict(ranked), *remarks.on_ranks(rows, ["model"])]), BLANK]
-    bars = "A bar spans the ranks that the data leave open, and # is the estimate."
-    legend = captions.ranks(found, in_full=True), captions.differences(found) or bars
-    lines += paragraph(captions.joined(*legend, captions.P_BEST), "dim")
-    show(lines)
-    _print_notes(found, [])
+def lines(tables: Sequence[Table], width: int) -> Iterator[Line]:
+    """A method that the next table shares is stated once, after the last of them."""
+    for place, table in enumerate(tables):
+        yield from [BLANK] if place else []
+        yield from paragraph(table.title, width, "bold")
+        yield from _grid(table, width) if table.columns else []
+        for sentence in (table.finding, *table.reasons):
+            yield from paragraph(sentence, width, indent="  ")
+        if table.method and all(table.method != each.method for each in tables[place + 1 :][:1]):
+            yield from [BLANK] if table.columns else []
+            yield from paragraph(table.method, width, "dim")
 
 
-def _summary_columns(results: Results, rows: Sequence[Row]) -> list[Column]:
-    def pair(*names: str) -> Column:
-        first, second = (columns.plain(rows, name) for name in names)
-        return first._replace(detail_title=second.title, details=second.values)
-
-    scores = columns.scores(results, rows, formatting.span).values()
-    return [*scores, pair("effect", "p_value"), pair("n_eff", "n_dropped")]
-
-
-def _comparison_columns(results: Results, rows: Sequence[Row]) -> list[Column]:
-    rank = columns.ranks(rows, formatting.rank_range)
-    return [
-        columns.shared_score(results, rows),
-        Column(rank.title, rank.values),
-        Column(rank.detail_title, rank.details, flush_left=True),
-        *(columns.differences(results, rows) or [_bars(rows)]),
-        columns.plain(rows, "p_best"),
-    ]
+def paragraph(text: str, width: int, style: str = "", indent: str = "") -> Iterator[Line]:
+    """`text` wrapped between words. Unlike `textwrap`, this knows that 模 is two cells wide."""
+    line = ""
+    for word in visible(text).split(" "):
+        for piece in chop_cells(word, width - len(indent)) if len(word) > width // 3 else [word]:
+            if line and cell_len(line) + 1 + cell_len(piece) > width:
+                yield line, style
+                line = indent + piece
+            else:
+                line = f"{line} {piece}" if line else piece
+    if line:
+        yield line, style
 
 
-def _bars(rows: Sequence[Row]) -> Column:
-    """Each model's range on a scale from rank 1 to the last, with its own rank marked."""
-    n_ranks = int(max(row["rank_high"] for row in rows))
-    last = min(n_ranks, BAR_WIDTH) - 1
+def show(styled: Iterable[Line], file: TextIO) -> None:
+    if file.isatty():
+        from rich.console import Console
+        from rich.segment import Segment, Segments
+        from rich.style import Style
 
-    def bar(row: Row) -> str:
-        low, at, high = (
-            round((row[name] - 1) * last / max(n_ranks - 1, 1))
-            for name in ("rank_low", "rank_estimate", "rank_high")
+        segments = (
+            segment
+            for text, style in styled
+            for segment in (Segment(text, Style.parse(style)), Segment.line())
         )
-        return "." * low + "=" * (at - low) + "#" + "=" * (high - at) + "." * (last - high)
-
-    scale = f"1{n_ranks:>{last}}" if n_ranks > 2 else ""
-    return Column(scale, [bar(row) for row in rows], flush_left=True)
-
-
-def _verdict(ranked: Sequence[Row]) -> str:
-    contenders = [str(row["model"]) for row in ranked if row["rank_low"] == 1]
-    if len(ranked) < 2 or math.isnan(ranked[0]["p_best"]) or not contenders:
-        return ""
-    if ranked[0]["rank_high"] == 1:
-        return f"{contenders[0]} is better than every other ranked model."
-    return f"Not shown to be worse than any other: {listed(contenders, MOST_CONTENDERS)}."
+        Console(file=file).print(Segments(segments), crop=False)
+    else:
+        file.write("".join(f"{text}\n" for text, _ in styled))
+    file.flush()
 
 
-def _sentences(sentences: Iterable[str]) -> Iterator[Line]:
-    for sentence in sentences:
-        yield from paragraph(sentence, indent="  ")
+def _grid(table: Table, width: int) -> Iterator[Line]:
+    """A row is one line if that fits, else two. Columns that still do not fit continue below."""
+    names, *columns = table.columns
+    labels = _texts(names)
+    longest = max(map(cell_len, labels))
+    stacks: list[tuple[Column, Strips]] = []
+    for column in columns:
+        if column.may_go_below and stacks and len(stacks[-1][1]) == 1:
+            stacks[-1][1].append(_texts(column))
+        else:
+            limits = [[table.limits_title, *_limits(column.cells)]] if column.has_limits else []
+            stacks.append((column, [_texts(column), *limits]))
+    places = [_padded([strip], column.flush_left) for column, stack in stacks for strip in stack]
+    if longest + sum(map(_width, places)) > width:
+        places = [_padded(stack, column.flush_left) for column, stack in stacks]
+    sizes, room = list(map(_width, places)), width - min(longest, width // 4)
+    panels = packed(sizes, room)
+    # A stray column or two at the end take their neighbours along.
+    while sum(sizes[panels[-1]]) < room / 2 and len(packed(sizes, room - 1)) == len(panels) > 1:
+        room -= 1
+        panels = packed(sizes, room)
+    for panel in panels:
+        yield from [BLANK] if panel.start else []
+        for text, style in _panel(labels, places[panel], width):
+            pieces = chop_cells(text, width) if cell_len(text) > width else [text]
+            yield from ((piece, style) for piece in pieces)
 
 
-def _print_notes(results: Results, notes: list[str]) -> None:
-    show(_sentences(f"note: {note}" for note in rows_left_out(results) + notes), sys.stderr)
+def _panel(labels: Sequence[str], places: Sequence[Strips], width: int) -> Iterator[Line]:
+    """A name that is too long for its column gets a line to itself."""
+    used = sum(map(_width, places))
+    room = max(width - used, cell_len(labels[0]))
+    room = max(size for label in labels if (size := cell_len(label)) <= room)
+    upper = zip(labels, *(place[0] for place in places), strict=True)
+    lower = zip([" " * room] * len(labels), *(place[1] for place in places), strict=True)
+    for row, ((label, *cells), below) in enumerate(zip(upper, lower, strict=True)):
+        style = "" if row else "bold"
+        if cell_len(label) > room:
+            yield label, style
+            label = ""
+        yield GAP.join([label + " " * (room - cell_len(label)), *cells]).rstrip(), style
+        if second := GAP.join(below).rstrip():
+            yield second, "dim"
+        if not row:
+            yield "-" * min(room + used, width), "dim"
+
+
+def _texts(column: Column) -> list[str]:
+    texts = [cell.text for cell in column.cells]
+    return [visible(column.title), *(map(visible, texts) if column.is_text else texts)]
+
+
+def _limits(cells: Sequence[Cell]) -> list[str]:
+    """The narrower `0.920–0.998`, where no sign would run into the dash."""
+    if any(end[0] in "+-" for cell in cells for end in cell.limits):
+        return [cell.interval for cell in cells]
+    return ["–".join(cell.limits) for cell in cells]
+
+
+def _padded(stack: Strips, flush_left: bool) -> Strips:
+    """Two strips whose cells are all of one width."""
+    sizes = {text: cell_len(text) for strip in stack for text in set(strip)}
+    size = max(sizes.values())
+    fill = {text: " " * (size - own) for text, own in sizes.items()}
+    strips = [[at + fill[at] if flush_left else fill[at] + at for at in strip] for strip in stack]
+    return strips if len(strips) == 2 else [*strips, [" " * size] * len(strips[0])]
+
+
+def _width(place: Strips) -> int:
+    return len(GAP) + cell_len(place[0][0])

@@ -1,0 +1,271 @@
+"""The result of `check`: its tables for people, its JSON, and JUnit XML for a CI dashboard."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rpx_xr.display import visible
+from rpx_xr.errors import count
+from rpx_xr.notes import Note, parse
+from rpx_xr.report import data, formatting, remarks
+from rpx_xr.report.model import Cell, Column, Table
+from rpx_xr.report.results import UNNAMED_TASK, Row
+
+VERDICTS = ("incomplete", "worse", "inconclusive", "no worse", "new")
+RUN = ["model", "task"]
+OF_RUN = ["against", "verdict", "n_shared", "n_units", "n_missing_scenes"]
+OF_STATISTIC = [
+    *("statistic", "metric", "phase", "outcome", "old", "new", "loss", "loss_low", "loss_high"),
+    *("margin", "is_share", "p_adjusted", "detectable_loss", "n_cells", "n_missing"),
+]
+# The notes whose content the tables give.
+FINDINGS = ("check_worse", "check_missing", "check_inconclusive", "check_new")
+# Four such tables fit in a comment on a pull request.
+MOST_ROWS = 60
+
+
+def is_result(result: object) -> bool:
+    return isinstance(result, xr.Dataset) and {"verdict", "outcome", "loss"} <= set(result)
+
+
+def frame(result: xr.Dataset) -> pd.DataFrame:
+    """A row for each statistic of each run. A run with no counterpart has one row, and no loss."""
+    runs, statistics = _runs(result).drop(columns="notes"), _statistics(result)
+    statistics["top_scene"] = statistics["top_scene"].map("\n".join)
+    statistics["missing_scene"] = statistics["missing_scene"].map("\n".join)
+    return runs.merge(statistics.drop(columns="top_loss"), on=RUN, how="left")
+
+
+def document(result: xr.Dataset) -> data.Json:
+    losses: dict[tuple[Any, ...], list[data.Json]] = {}
+    for row in _statistics(result).to_dict("records"):
+        scenes = zip(row["top_scene"], row["top_loss"], strict=True)
+        losses.setdefault((row["model"], row["task"]), []).append(
+            {name: data.plain(row[name]) for name in OF_STATISTIC}
+            | {"top_scenes": [{"scene": at, "loss": data.plain(loss)} for at, loss in scenes]}
+            | {"missing_scenes": row["missing_scene"]}
+        )
+    return {
+        "verdict": result["overall"].item(),
+        "passed": not any(_fails(result, verdict) for verdict in result["verdict"].values.flat),
+        "results": [
+            {name: data.plain(run[name]) for name in (*RUN, *OF_RUN)}
+            | {"statistics": losses.get((run["model"], run["task"]), [])}
+            | {"notes": [note.text for note in run["notes"]]}
+            | {"note_codes": data.note_records(run["notes"])}
+            for run in _runs(result).to_dict("records")
+        ],
+        "provenance": data.provenance(result.attrs, data.recorded_options(result.attrs)),
+    }
+
+
+def junit(result: xr.Dataset) -> str:
+    """A test case for each run. It fails where the command's exit status counts it as a failure."""
+    from rpx_xr.report.terminal import lines
+
+    runs, rows = _runs(result), _statistics(result)
+    own_rows = dict(iter(rows.groupby(RUN, sort=False)))
+    totals = {
+        "name": "rpx-xr check",
+        "tests": str(len(runs)),
+        "failures": str(sum(_fails(result, verdict) for verdict in runs["verdict"])),
+        "errors": "0",
+    }
+    root = ElementTree.Element("testsuites", totals)
+    n_new = str((runs["verdict"] == "new").sum())
+    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=n_new)
+    for model, task, verdict, notes in runs[[*RUN, "verdict", "notes"]].itertuples(index=False):
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=visible(task), name=visible(model)
+        )
+        message = visible(" ".join([f"{verdict}.", *(note.text for note in notes)]))
+        if verdict == "new":
+            ElementTree.SubElement(case, "skipped", message=message)
+        elif verdict != "no worse":
+            if _fails(result, verdict):
+                detail = ElementTree.SubElement(case, "failure", type=verdict, message=message)
+            else:
+                detail = ElementTree.SubElement(case, "system-out")
+            found = list(_findings(own_rows[model, task], [], None))
+            detail.text = "\n".join(text for text, _ in lines(found, 200))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def tables(result: xr.Dataset) -> list[Table]:
+    """The verdict, then what is missing, what got worse, what is undecided, and every run."""
+    runs = _runs(result)
+    labels = ["model", "task"] if set(runs["task"]) != {UNNAMED_TASK} else ["model"]
+    counts = Counter(runs["verdict"])
+    tally = ", ".join(f"{counts[each]:,} {each}" for each in VERDICTS if counts[each])
+    verdict = result["overall"].item()
+    ending = "The check fails." if _fails(result, verdict) else "The check passes."
+    opening = f"{ending} Of {count(len(runs), 'run')}: {tally}."
+    names = (" / ".join(map(str, row)) for row in runs[labels].itertuples(index=False))
+    notes = ([note for note in own if note.code not in FINDINGS] for own in runs["notes"])
+    shown = runs.head(MOST_ROWS)
+    against = shown["against"].where(shown["verdict"] != "new", "no counterpart")
+    columns = [
+        *(Column.of_text(name, shown[name]) for name in (*labels, "verdict")),
+        *([Column.of_text("against", against)] if (against != shown["model"]).any() else []),
+        Column.of_numbers("shared scenes", shown["n_shared"], formatting.whole),
+    ]
+    return [
+        Table(("verdict",), f"Verdict: {verdict}", [], opening),
+        *_findings(_statistics(result), labels, MOST_ROWS),
+        Table(
+            ("runs",),
+            "Runs",
+            columns,
+            method=_method(result),
+            reasons=_more(len(runs) - len(shown)),
+            warnings=remarks.grouped(list(zip(names, notes, strict=True))),
+        ),
+    ]
+
+
+def _fails(result: xr.Dataset, verdict: str) -> bool:
+    is_strict = result.attrs.get("require") == "no-worse"
+    return verdict in ("incomplete", "worse") or (is_strict and verdict == "inconclusive")
+
+
+def _method(result: xr.Dataset) -> str:
+    level = data.recorded_options(result.attrs).get("confidence_level")
+    return formatting.joined(
+        "A loss is how much worse the new mean is than the old, on the cells that they share: in "
+        "the metric's units, or in percent for a log metric.",
+        f"Each limit is one-sided, at {formatting.level(level)} for all losses at once, from sign "
+        "flips of whole scenes or clusters."
+        if level
+        else "",
+        "The limits cover the choice of scenes, not another training run.",
+        remarks.averaging(data.recorded_inputs(result.attrs)),
+    )
+
+
+def _runs(result: xr.Dataset) -> pd.DataFrame:
+    """The gravest verdicts come first."""
+    names = [*OF_RUN, "notes", "note_codes"]
+    runs = pd.DataFrame(_at(result, ["model", "task"], result["verdict"] != "absent", names))
+    codes = runs.pop("note_codes")
+    notes: list[list[Note]] = list(map(parse, runs["notes"], codes))
+    runs["notes"] = pd.Series(notes, dtype=object)
+    order = runs["verdict"].map(VERDICTS.index).argsort(kind="stable")
+    return runs.iloc[order].reset_index(drop=True)
+
+
+def _statistics(result: xr.Dataset) -> pd.DataFrame:
+    wanted = (result["n_cells"] > 0) | (result["n_missing"] > 0)
+    names = [*OF_STATISTIC, "top_scene", "top_loss", "missing_scene"]
+    columns = _at(result, [*RUN, "statistic"], wanted, names)
+    for name, key in (("top_loss", "top_scene"), ("top_scene",) * 2, ("missing_scene",) * 2):
+        pairs = zip(columns[name], columns[key] != "", strict=True)
+        columns[name] = pd.Series([values[given].tolist() for values, given in pairs], dtype=object)
+    return pd.DataFrame(columns)
+
+
+def _at(
+    result: xr.Dataset, dims: Sequence[str], wanted: xr.DataArray, names: Sequence[str]
+) -> dict[str, Any]:
+    """Variables at the wanted places along `dims`, as (row, any further dimension)."""
+    sizes = {dim: result.sizes.get(dim, 1) for dim in dims}
+    places = np.nonzero(wanted.variable.set_dims(sizes).values)
+    found = {}
+    for name in dict.fromkeys([*RUN, *names]):
+        variable = result[name].variable.to_base_variable()
+        found[name] = variable.set_dims(sizes | dict(variable.sizes)).values[places]
+    return found
+
+
+def _findings(rows: pd.DataFrame, labels: Sequence[str], most: int | None) -> Iterator[Table]:
+    is_overall, by_metric = rows["phase"] == "", [rows[name] for name in (*RUN, "metric")]
+    # All the phases together would repeat the one that holds every missing cell.
+    lacking = rows["n_missing"] > 0
+    n_phases = (lacking & ~is_overall).groupby(by_metric).transform("sum")
+    has_none = (rows["n_cells"] == 0).groupby(by_metric).transform("all")
+    missing = lacking & np.where(has_none, is_overall, ~is_overall | (n_phases == 0))
+    worse = rows["outcome"] == "worse"
+    # Of an undecided metric: all its phases together, and the one that may have lost most.
+    is_open = (rows["outcome"] == "inconclusive") & ~worse.groupby(by_metric[:2]).transform("any")
+    place = rows["loss_high"].where(is_open & ~is_overall).groupby(by_metric).rank("first", False)
+    for title, chosen, columns in (
+        ("Missing", rows[missing], _missing),
+        ("Worse", rows[worse].sort_values("p_adjusted", kind="stable"), _worse),
+        ("Inconclusive", rows[is_open & (is_overall | (place == 1))], _inconclusive),
+    ):
+        # Where there is no room for all, every run's first rows come before any run's last.
+        turn = chosen.groupby(RUN).cumcount().sort_values(kind="stable")
+        if shown := chosen.loc[turn.index[:most].sort_values()].to_dict("records"):
+            yield Table(
+                (title.lower(),),
+                title,
+                [
+                    *(_text(shown, name) for name in (*labels, "metric")),
+                    Column.of_text("phase", (row["phase"] or "(all)" for row in shown)),
+                    *columns(shown),
+                ],
+                reasons=_more(len(chosen) - len(shown)),
+                limits_title="limits",
+            )
+
+
+def _missing(rows: Sequence[Row]) -> list[Column]:
+    shares = (f"{row['n_missing']:,} of {row['n_missing'] + row['n_cells']:,}" for row in rows)
+    return [
+        Column("missing cells", [Cell(share) for share in shares]),
+        Column.of_text("such as", (formatting.listed(row["missing_scene"]) for row in rows)),
+    ]
+
+
+def _worse(rows: Sequence[Row]) -> list[Column]:
+    def scenes(row: Row) -> str:
+        pairs = zip(row["top_scene"], row["top_loss"], strict=True)
+        return formatting.listed([f"{scene} ({_loss(row, loss)})" for scene, loss in pairs])
+
+    return [*_losses(rows), Column.of_text("scenes that lost most", map(scenes, rows))]
+
+
+def _inconclusive(rows: Sequence[Row]) -> list[Column]:
+    cells = [Cell(_loss(row, row["detectable_loss"])) for row in rows]
+    return [*_losses(rows), Column("smallest detectable loss", cells)]
+
+
+def _losses(rows: Sequence[Row]) -> list[Column]:
+    def cell(row: Row) -> Cell:
+        low, high = (_loss(row, row[name]) for name in ("loss_low", "loss_high"))
+        return Cell(_loss(row, row["loss"]), (low, high))
+
+    old, new = (
+        [Cell(formatting.quantity(row[name], row["old"])) for row in rows]
+        for name in ("old", "new")
+    )
+    margins = [
+        Cell(formatting.level(row["margin"]) if row["is_share"] else f"{row['margin']:g}")
+        for row in rows
+    ]
+    return [
+        Column("loss", list(map(cell, rows))),
+        *([Column("margin", margins)] if any(row["margin"] for row in rows) else []),
+        Column("old", old),
+        Column("new", new, may_go_below=True),
+    ]
+
+
+def _loss(row: Row, value: float) -> str:
+    if not row["is_share"]:
+        return formatting.quantity(value, row["old"], sign="+")
+    return formatting.quantity(100 * value, 10, sign="+") + "%" * math.isfinite(value)
+
+
+def _text(rows: Sequence[Row], name: str) -> Column:
+    return Column.of_text(name, (row[name] for row in rows))
+
+
+def _more(n_rows: int) -> list[str]:
+    return [f"The JSON and CSV reports have {count(n_rows, 'more row')}."] if n_rows else []

@@ -1,0 +1,165 @@
+"""What the results say, a sentence at a time."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from rpx_xr.errors import count
+from rpx_xr.report import columns, formatting
+from rpx_xr.report.formatting import joined, listed
+from rpx_xr.report.results import ALL_CELLS, PLACE, Results, Row, name_of
+
+MOST_CONTENDERS = 12
+SIGNIFICANT = 0.05
+
+
+def ranked(rows: Iterable[Row]) -> list[Row]:
+    """The rows that are in the comparison, best first."""
+    compared = (row for row in rows if not math.isnan(row.get("rank_estimate", math.nan)))
+    return sorted(compared, key=lambda row: row["rank_estimate"])
+
+
+def by_ranking(row: Row, prefix: str) -> Row:
+    """A row whose columns of the comparison are those that start with `prefix`."""
+    own = {name.removeprefix(prefix): at for name, at in row.items() if name.startswith(prefix)}
+    return {**row, **own}
+
+
+def order(results: Results, in_order: Sequence[Row]) -> str:
+    """Which models may be the best; with a reference, which differ from it."""
+    if len(in_order) < 2 or math.isnan(in_order[0]["p_best"]):
+        return ""
+
+    def models(chosen: Callable[[Row], bool]) -> str:
+        return listed([str(row["model"]) for row in in_order if chosen(row)], MOST_CONTENDERS)
+
+    if (reference := results.reference) is not None:
+        sign = 1 if in_order[0]["higher_is_better"] else -1
+        alpha = 1 - results.options("comparison").get("confidence_level", 1 - SIGNIFICANT)
+
+        def side(row: Row) -> float:
+            if row["model"] == reference or math.isnan(row["p_adjusted"]):
+                return math.nan
+            return math.copysign(row["p_adjusted"] <= alpha + 1e-12, sign * row["difference"])
+
+        sides = {1: "Better than", -1: "Worse than", 0: "Not shown to differ from"}
+        found = {text: models(lambda row, at=at: side(row) == at) for at, text in sides.items()}
+        return joined(*(f"{text} {reference}: {names}." for text, names in found.items() if names))
+    if in_order[0]["rank_high"] == 1:
+        return f"{in_order[0]['model']} is better than every other ranked model."
+    contenders = models(columns.is_contender)
+    return f"Not shown to be worse than any other: {contenders}." * bool(contenders)
+
+
+def n_unused(results: Results, rows: Sequence[Row]) -> int:
+    """How many of a board's scenes its first ranking leaves out, as far as the results tell."""
+    compared = ranked(rows)
+    if not compared:
+        return max(row.get("n_dropped", 0) for row in rows)
+    return n_scenes(results, compared) - compared[0]["n_shared"]
+
+
+def n_scenes(results: Results, rows: Sequence[Row]) -> int:
+    """The most that any of these runs has."""
+    counts = [row.get("n_eff", 0) + row.get("n_dropped", 0) for row in rows]
+    counts += [row.get(name, 0) for row in rows for name in ("n_shared", f"{ALL_CELLS}n_shared")]
+    if results.summary is None and results.has_means:
+        n_cells = results.flat(results.groups["means"]["n_cells"], "phase", "metric")
+        counts.append(int(n_cells[[row[PLACE] for row in rows]].max()))
+    return max(counts)
+
+
+def unused(results: Results, rows: Sequence[Row], group: str) -> str:
+    compared = ranked(rows)
+    if group != "comparison":
+        return "This ranking uses every cell that the models share, also of incomplete scenes."
+    if (n_left := n_unused(results, rows)) <= 0:
+        return ""
+    return (
+        f"{formatting.title(compared[0]['ranked_by'])} leaves out {n_left:,} of "
+        f"{count(n_left + compared[0]['n_shared'], 'scene')}, which lack a phase or a model."
+    )
+
+
+def quality(results: Results, rows: Sequence[Row]) -> str:
+    """The ends of one task's leaderboard."""
+    name = next(iter(columns.headline(results, rows[0].get("task"))), "phi")
+    return _ends(results, rows, name) if name != "phi" else ""
+
+
+def loss(results: Results, rows: Sequence[Row]) -> str:
+    """Where runs do worst, and for one task by how much."""
+    tasks = {row.get("task") for row in rows}
+    if all(len(results.rules(task).phases) == 1 for task in tasks):
+        return "There is only one phase, so nothing can be lost between phases."
+    phases = Counter(row["worst_phase"] for row in rows if row.get("worst_phase", "") != "")
+    sentences = []
+    for phase, n_runs in phases.most_common(1):
+        where = f" in {n_runs:,} of {count(phases.total(), 'run')}" * (phases.total() > 1)
+        sentences.append(f"The worst phase is {phase}{where}.")
+    if len(tasks) == 1:
+        names = columns.headline(results, *tasks)
+        families = {columns.scale_of(results, name, *tasks).family: name for name in names[::-1]}
+        sentences += [
+            _ends(results, rows, families[key]) for key in ("change", "phi") if key in families
+        ]
+    else:
+        p_values = [
+            row["p_blocked" if columns.is_blocked(row) else "p_value"]
+            for row in rows
+            if "p_value" in row
+        ]
+        if tested := [p for p in p_values if not math.isnan(p)]:
+            n_sure = sum(p < SIGNIFICANT for p in tested)
+            sentences.append(
+                f"The phase effect has p below {SIGNIFICANT} in {n_sure:,} of "
+                f"{count(len(tested), 'run')}."
+            )
+    return joined(*sentences)
+
+
+def leaders(results: Results) -> str:
+    """Who has the best estimate in most tasks. It is a count, and no score over the tasks."""
+    wins: Counter[str] = Counter()
+    for rows in results.rows_by(["task"]):
+        if quality(results, rows):
+            name = columns.headline(results, rows[0]["task"])[0]
+            cells = columns.of_statistic(results, rows, name, limits=False).cells
+            pairs = zip(rows, cells, strict=True)
+            wins.update(name_of(row, results.within_task) for row, cell in pairs if cell.mark)
+    if not wins:
+        return "No run stands out in any task."
+    shown = listed([f"{name} in {n_tasks:,}" for name, n_tasks in wins.most_common()], 3)
+    return f"Of {count(len(results.tasks), 'task')}, the best estimate is that of {shown}."
+
+
+def sure_leaders(results: Results) -> str:
+    boards = [
+        ranked(rows) for rows in results.rows_by([d for d in results.run_dims if d != "model"])
+    ]
+    boards = [board for board in boards if order(results, board)]
+    if not boards:
+        return ""
+    if results.reference is not None:
+        others = [row for board in boards for row in board if row["model"] != results.reference]
+        n_sure = sum(row["difference_low"] * row["difference_high"] > 0 for row in others)
+        return f"{n_sure:,} of {count(len(others), 'run')} surely differ from {results.reference}."
+    n_sure = sum(board[0]["rank_high"] == 1 for board in boards)
+    return (
+        f"One model is surely better than every other in {n_sure:,} of "
+        f"{count(len(boards), 'leaderboard')}."
+    )
+
+
+def _ends(results: Results, rows: Sequence[Row], name: str) -> str:
+    scale = columns.scale_of(results, name, rows[0].get("task"))
+    known = sorted((row for row in rows if not math.isnan(row[name])), key=lambda row: row[name])
+    if not known:
+        return ""
+    ends = (known[-1], known[0]) if scale.direction > 0 else (known[0], known[-1])
+    first, last = (f"{scale.show(row[name])} ({name_of(row, results.within_task)})" for row in ends)
+    if len(known) == 1:
+        return f"The {scale.title} is {first.removesuffix(' ()')}."
+    if math.isnan(scale.direction):
+        return f"The {scale.title} runs from {first} to {last}."
+    return f"The best {scale.title} is {first}, and the worst is {last}."

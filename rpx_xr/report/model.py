@@ -1,0 +1,92 @@
+"""The one model of a table. Its cells are rounded text, which a format escapes and lays out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from rpx_xr.notes import Note
+
+BEST, UNBEATEN = "best", "unbeaten"
+
+
+class Cell(NamedTuple):
+    text: str
+    limits: tuple[str, ...] = ()  # the ends of its interval, or one word in their place
+    mark: str = ""  # BEST or UNBEATEN
+
+    @property
+    def interval(self) -> str:
+        """As `[0.920, 0.998]`."""
+        return f"[{', '.join(self.limits)}]" if len(self.limits) == 2 else "".join(self.limits)
+
+
+class Column(NamedTuple):
+    title: str
+    cells: Sequence[Cell]
+    is_text: bool = False  # words, such as a user's labels, rather than numbers
+    may_go_below: bool = False  # the column before it, where a row takes two lines
+
+    @classmethod
+    def of_text(cls, title: str, texts: Iterable[object]) -> "Column":
+        return cls(title, [Cell(str(text)) for text in texts], is_text=True)
+
+    @classmethod
+    def of_numbers(cls, title: str, values: Iterable[float], show: Callable[..., str]) -> "Column":
+        return cls(title, [Cell(show(value)) for value in values])
+
+    @property
+    def has_limits(self) -> bool:
+        return any(cell.limits for cell in self.cells)
+
+    @property
+    def flush_left(self) -> bool:
+        return self.is_text or self.has_limits
+
+
+class Table(NamedTuple):
+    """The first column names the rows. A table with no column is only its sentences."""
+
+    key: tuple[str, ...]  # its kind and labels, which no other table of a report has
+    title: str
+    columns: Sequence[Column]
+    finding: str = ""  # what it shows, in a sentence
+    subject: str = ""  # what the numbers are, for a reader who has not seen the command
+    method: str = ""
+    reasons: Sequence[str] = ()  # the notes that explain an n/a or a missing row
+    warnings: Sequence[str] = ()
+    run_notes: Sequence[tuple[str, Sequence[Note]]] = ()  # what `warnings` sums up, run by run
+    limits_title: str = "interval"
+
+    @property
+    def heading(self) -> str:
+        return self.title[:1].upper() + self.title[1:]
+
+    def caption(self, unbeaten_style: str) -> str:
+        """`unbeaten_style` is what a format calls its second mark, after bold."""
+        marks = {cell.mark for column in self.columns for cell in column.cells}
+        legend = {
+            BEST: "Bold marks the best estimate, whether or not its lead is significant.",
+            UNBEATEN: f"{unbeaten_style} marks the others that are not shown to be worse than any.",
+        }
+        used = (sentence for mark, sentence in legend.items() if mark in marks)
+        return " ".join(filter(None, [self.subject, self.method, *used]))
+
+
+def transposed(columns: Sequence[Column], corner: str) -> list[Column]:
+    """Columns of numbers as rows. `corner` says what their titles are."""
+    names, *others = columns
+    rows = zip(*(column.cells for column in others), strict=True)
+    return [
+        Column.of_text(corner, (column.title for column in others)),
+        *(Column(name.text, cells) for name, cells in zip(names.cells, rows, strict=True)),
+    ]
+
+
+def packed(sizes: Iterable[int], room: int) -> list[slice]:
+    """Consecutive items in groups whose sizes add up to at most `room`, if each item's does."""
+    starts, used = [0], 0
+    for place, size in enumerate(sizes):
+        if used and used + size > room:
+            starts.append(place)
+            used = 0
+        used += size
+    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], None], strict=True)]

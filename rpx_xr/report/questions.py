@@ -1,0 +1,296 @@
+"""The reader's questions, in order, each with its answer: what the HTML page is made of."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpx_xr.errors import count
+from rpx_xr.report import captions, columns, findings, formatting, remarks, scenes, tables
+from rpx_xr.report.formatting import joined, listed
+from rpx_xr.report.model import Cell, Column, Table
+from rpx_xr.report.results import GROUPS, PLACE, Results, Row, name_of
+
+WEAKEST_OF_TASK, WEAKEST_OF_RUN = 20, 5
+MOST_TRANSITIONS = 6
+MOST_LISTED = 500
+
+
+@dataclass
+class Answer:
+    finding: str
+    tables: Sequence[Table] = ()
+    further: Sequence[Table] = ()  # folded until the reader asks
+    figures: list[tuple[str, str]] = field(default_factory=list)  # captions and addresses
+
+
+class Question(NamedTuple):
+    key: str
+    text: str
+    overall: Answer
+    by_task: dict[Any, Answer]  # empty where `overall` is the only task's
+
+
+def of(results: Results) -> list[Question]:
+    by_task = results.rows_by(["task"])
+
+    def question(
+        key: str, text: str, of_task: Callable[[Results, Sequence[Row]], Answer]
+    ) -> Question:
+        answers = {rows[0].get("task"): of_task(results, rows) for rows in by_task}
+        if len(answers) == 1:
+            return Question(key, text, *answers.values(), {})
+        return Question(key, text, _over_tasks(results, key, answers), answers)
+
+    return [
+        Question("read", "What was read, and what was left out?", _read(results), {}),
+        question("quality", "How good is each model?", _quality),
+        question("loss", "How much does it lose, and where?", _loss),
+        question("order", "Is the order real?", _order),
+        question("scenes", "Which scenes should you look at?", _scenes),
+    ]
+
+
+def _over_tasks(results: Results, key: str, answers: dict[Any, Answer]) -> Answer:
+    if key == "quality":
+        side_by_side = list(tables.of_tasks(results))
+        return Answer(findings.leaders(results), side_by_side[:1], side_by_side[1:])
+    if key == "loss":
+        return Answer(findings.loss(results, results.rows) or NO_LOSS)
+    if key == "order":
+        return Answer(findings.sure_leaders(results) or NO_ORDER)
+    named = [answer.finding for answer in answers.values() if answer.tables]
+    return Answer(f"In task {next(iter(answers))}: {named[0]}" if named else NO_SCENES)
+
+
+NO_LOSS = "These results do not say: they hold no means or Φ."
+NO_ORDER = "There is no order to test: these results rank fewer than two models."
+NO_SCENES = "No scenes can be ranked: that takes the cube, and a metric with a direction."
+
+
+def _read(results: Results) -> Answer:
+    rows, inputs, by_task = results.rows, results.inputs, results.rows_by(["task"])
+    n_files = sum(bool(file["path"]) for file in inputs)
+    source = f" from {count(sum(file['n_rows'] for file in inputs), 'row')}" * bool(inputs)
+    source += f" in {count(n_files, 'file')}" * bool(n_files)
+    n_short = sum(bool(row.get("n_dropped")) for row in rows)
+    left_out = remarks.rows_set_aside(inputs)
+    if n_short:
+        most = count(max(row["n_dropped"] for row in rows), "scene")
+        left_out.append(
+            f"For lack of a phase or a metric, Φ and JEDI leave out up to {most} in "
+            f"{count(n_short, 'run')}; the means use them."
+        )
+    finding = joined(
+        f"{count(len(rows), 'run')} in {count(len(by_task), 'task')}{source}.",
+        *(left_out or ["Nothing was left out." * bool(inputs and results.summary)]),
+        remarks.averaging(inputs),
+    )
+    rules = [results.rules(task) for task in results.tasks]
+    body = [
+        Column.of_text("task", (task or "" for task in results.tasks)),
+        Column.of_numbers("runs", map(len, by_task), formatting.whole),
+        Column.of_numbers(
+            "scenes", (findings.n_scenes(results, own) for own in by_task), formatting.whole
+        ),
+        Column.of_text("phases", (listed([*map(str, each.phases)], 12) for each in rules)),
+        Column.of_text(
+            "metrics", (listed([spec.name for spec in each.metrics], 12) for each in rules)
+        ),
+    ]
+    overview = [Table(("read",), "", body)] if rules and rules[0].phases else []
+    return Answer(finding, overview, [*_dropped(results), *_notes(results)])
+
+
+def _name(results: Results, row: Row) -> str:
+    dims = results.within_task + ["task"] * (len(results.labels.get("task", ())) > 1)
+    return name_of(row, dims) or "the run"
+
+
+def _dropped(results: Results) -> Iterator[Table]:
+    if (
+        results.summary is None
+        or "scene" not in results.summary.dims
+        or "dropped" not in results.summary
+    ):
+        return
+    alike: dict[tuple[Any, ...], list[str]] = {}
+    for row in results.rows:
+        if dropped := results.dropped_scenes(row):
+            alike.setdefault(tuple(dropped), []).append(_name(results, row))
+    if alike:
+        body = [
+            Column.of_text("runs", (listed(names, MOST_LISTED) for names in alike.values())),
+            Column.of_numbers("count", map(len, alike), formatting.whole),
+            Column.of_text("scenes", (listed(own, MOST_LISTED) for own in alike)),
+        ]
+        yield Table(("dropped",), "The scenes that Φ and JEDI leave out", body)
+
+
+def _notes(results: Results) -> Iterator[Table]:
+    """Each kind of note, with every run's own wording."""
+    runs = ((_name(results, row), results.notes(row, GROUPS)) for row in results.rows)
+    for kind, wordings in remarks.by_kind(runs).items():
+        title = f"{next(iter(wordings)).title}: {count(len(remarks.names_in(wordings)), 'run')}"
+        body = [
+            Column.of_text("runs", (listed(names, MOST_LISTED) for names in wordings.values())),
+            Column.of_text("note", (note.text for note in wordings)),
+        ]
+        yield Table(("notes", kind), title, body)
+
+
+def _quality(results: Results, rows: Sequence[Row]) -> Answer:
+    finding = findings.quality(results, rows) or "These results hold no measure of quality."
+    if results.summary is None and results.bootstrap is None:
+        own = tables.means(results, rows) if results.has_means else ()
+        return Answer(finding, [table for table in own if table.key[0] == "mean"])
+    return Answer(finding, [tables.leaderboard(results, rows)], list(_resampled(results, rows)))
+
+
+def _loss(results: Results, rows: Sequence[Row]) -> Answer:
+    rules = results.rules(rows[0].get("task"))
+    means = list(tables.means(results, rows)) if results.has_means and len(rules.phases) > 1 else []
+    if results.summary is None and results.bootstrap is None:
+        means = [table for table in means if table.key[0] == "change"]
+    first = [table for table in means if table.key[-1] == rules.metrics[0].name]
+    further = [*means[len(first) :], *_of_summary(results, rows)]
+    return Answer(findings.loss(results, rows) or NO_LOSS, first[::-1], further)
+
+
+def _order(results: Results, rows: Sequence[Row]) -> Answer:
+    own = list(tables.comparisons(results, rows))
+    return Answer(next((table.finding for table in own if table.finding), NO_ORDER), own)
+
+
+def _scenes(results: Results, rows: Sequence[Row]) -> Answer:
+    task = rows[0].get("task")
+    if (cube := results.cube_of(task)) is None:
+        return Answer(NO_SCENES)
+    weakest, total, n_runs = [], np.zeros(()), np.zeros(())
+    for own in scenes.of_runs(cube, rows, None, results.rules(task).floor):
+        order = scenes.weakest_first(own.values * own.direction)[:WEAKEST_OF_RUN]
+        weakest.append(list(zip(own.scenes[order].tolist(), own.values[order], strict=True)))
+        total = total + np.nan_to_num(np.log(own.values) if own.is_log else own.values)
+        n_runs = n_runs + ~np.isnan(own.values)
+    if not any(weakest):
+        return Answer(NO_SCENES)
+    with np.errstate(invalid="ignore"):
+        by_phase, overall = total / n_runs, total.sum(axis=1) / n_runs.sum(axis=1)
+    if own.is_log:
+        by_phase, overall = np.exp(by_phase), np.exp(overall)
+    worst = np.nan_to_num(by_phase * own.direction, nan=np.inf).argmin(axis=1)
+    order = scenes.weakest_first(np.c_[overall * own.direction])[:WEAKEST_OF_TASK]
+    show = columns.scale_of(results, f"mean[{own.name.replace('JEDI', 'jedi')}]", task).show
+    body = [
+        Column.of_text("scene", own.scenes[order]),
+        Column.of_numbers(f"mean {own.name}", overall[order].tolist(), show),
+    ]
+    if len(own.phases) > 1:
+        body.append(Column.of_text("worst phase", own.phases[worst[order]]))
+        body.append(Column.of_numbers("in it", by_phase[order, worst[order]].tolist(), show))
+
+    def cell(scene: Any, values: np.ndarray) -> Cell:
+        worst = np.nanmin(values * own.direction) * own.direction
+        mean = f", mean {show(np.nanmean(values))}" * (len(values) > 1)
+        return Cell(str(scene), (show(worst) + mean,))
+
+    each = [
+        Column(
+            str(place + 1),
+            [cell(*run[place]) if run[place:] else Cell("") for run in weakest],
+            True,
+        )
+        for place in range(max(map(len, weakest)))
+    ]
+    subject = f"Below each scene: its {own.name} in the worst phase, and over the phases."
+    return Answer(
+        f"Over all runs, the weakest scene is {body[0].cells[0].text}, with a mean {own.name} of "
+        f"{body[1].cells[0].text}.",
+        [Table(("scenes",), "The weakest scenes over all runs", body)],
+        [_of_runs(results, rows, "Each run's weakest scenes", each)._replace(subject=subject)],
+    )
+
+
+def _of_runs(results: Results, rows: Sequence[Row], title: str, body: Sequence[Column]) -> Table:
+    return Table((title,), title, [columns.names(rows, results.within_task), *body])
+
+
+def _resampled(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
+    """Every resampled statistic, with what the leaderboard has no room for."""
+    if (bootstrap := results.bootstrap) is None:
+        return
+    places, task, body = [row[PLACE] for row in rows], rows[0].get("task"), []
+    debiased, failed = (
+        results.flat(bootstrap[name], "statistic")[places].T for name in ("debiased", "n_failed")
+    )
+    for name, *own in zip(bootstrap["statistic"].values.tolist(), debiased, failed, strict=True):
+        if not all(np.isnan(row[name]) for row in rows):
+            show = columns.scale_of(results, name, task).show
+            body += [columns.of_statistic(results, rows, name)]
+            body += [Column.of_numbers("debiased", own[0].tolist(), show)] * np.isfinite(
+                own[0]
+            ).any().item()
+            body += [Column.of_numbers("failed", own[1].tolist(), formatting.whole)] * own[
+                1
+            ].any().item()
+    if body:
+        subject = "“debiased” corrects an estimate, and “failed” counts resamples with no value."
+        table = _of_runs(results, rows, "Every resampled score", body)
+        yield table._replace(subject=subject, method=captions.intervals(results, task))
+
+
+_pooled_phi = partial(formatting.score, edges=formatting.EFFECT_EDGES)
+# A title, a dimension of the summary, and the heading and format of each variable along it.
+_BREAKDOWNS: list[tuple[str, str, dict[str, tuple[str, Callable[[Any], str]]]]] = [
+    ("JEDI in each phase", "phase", {"jedi_phase": ("", formatting.score)}),
+    (
+        "Transitions",
+        "transition",
+        {
+            "transition_phi": ("paired Φ", formatting.score),
+            "transition_p": ("p", formatting.p_value),
+            "transition_p_holm": ("Holm p", formatting.p_value),
+        },
+    ),
+    (
+        "Tiers",
+        "tier",
+        {
+            "tier_phi": ("Φ", _pooled_phi),
+            "tier_phi_paired": ("paired Φ", formatting.score),
+            "tier_p": ("p", formatting.p_value),
+            "tier_count": ("scenes", formatting.whole),
+        },
+    ),
+    (
+        "Phase × tier",
+        "term",
+        {"mixed_eta2": ("η²", formatting.score), "mixed_p": ("p", formatting.p_value)},
+    ),
+]
+
+
+def _of_summary(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
+    """A label is left out where no run has a number for it."""
+    summary, places = results.summary, [row[PLACE] for row in rows]
+    for title, dim, fields in _BREAKDOWNS:
+        if summary is None or dim not in summary.dims or not set(fields) <= set(summary):
+            continue
+        values = [results.flat(summary[name], dim)[places].T for name in fields]
+        used = np.flatnonzero(np.isfinite(values[0]).any(axis=1))
+        if dim == "transition" and len(used) > MOST_TRANSITIONS:
+            title = (
+                f"The {MOST_TRANSITIONS} of {len(used):,} transitions with the lowest mean paired Φ"
+            )
+            used = used[np.argsort(np.nanmean(values[0][used], axis=1))[:MOST_TRANSITIONS]]
+        body = []
+        for place in used:
+            label = f"{summary[dim].values[place]}"
+            for own, (heading, show) in zip(values, fields.values(), strict=True):
+                heading = ": ".join(filter(None, [label, heading]))
+                body.append(Column.of_numbers(heading, own[place].tolist(), show))
+                label = ""
+        if body:
+            yield _of_runs(results, rows, title, body)
