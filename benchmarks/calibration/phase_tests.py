@@ -20,14 +20,16 @@ ERRORS = {
     "0/1": lambda rng, shape: rng.binomial(1, 0.7, shape) - 0.7,
 }
 TESTS = ("`p_blocked`", "`permutation_test`", "`p_value`")
+MOST_VALUES = 16_000_000
 
 
 def null_cube(n_scenes, n_phases, n_metrics, errors, spread):
     """A cube in which each model is an independent trial."""
     rng = np.random.default_rng(next(SEEDS))
-    values = ERRORS[errors](rng, (TRIALS, n_scenes, n_phases, n_metrics))
+    n_trials = min(5 * TRIALS, MOST_VALUES // (n_scenes * n_phases * n_metrics))
+    values = ERRORS[errors](rng, (n_trials, n_scenes, n_phases, n_metrics))
     values[:, :, -1] *= spread
-    values += rng.normal(size=(TRIALS, n_scenes, 1, n_metrics))
+    values += rng.normal(size=(n_trials, n_scenes, 1, n_metrics))
     values += values.mean(axis=-1, keepdims=True)
     dims = ("model", "scene", "phase", "metric")
     return xr.DataArray(values, dict(zip(dims, map(range, values.shape), strict=True)), dims)
@@ -42,8 +44,9 @@ def rejections(cube):
 
 
 def row(*design):
-    equal, unequal = (rejections(null_cube(*design, spread)) for spread in (1, 5))
-    return *design, *map(" / ".join, zip(equal, unequal, strict=True))
+    spreads = [1] if design[-1] == "0/1" else [1, 5]  # the mean of 0/1 scores sets their spread
+    found = [rejections(null_cube(*design, spread)) for spread in spreads]
+    return *design, *map(" / ".join, zip(*found, strict=True))
 
 
 def main():
@@ -55,7 +58,9 @@ def main():
         ),
         *itertools.product((21, 100), [3], [2], ("t5", "0/1", "skewed")),
     ]
-    print(f"Percent rejected at {ALPHA} in {TRIALS:,} trials: equal / unequal spread.\n")
+    print(
+        f"Percent rejected at {ALPHA} in {TRIALS:,} to {5 * TRIALS:,} trials: equal / unequal spread.\n"
+    )
     print_table(["scenes", "phases", "metrics", "errors", *TESTS], itertools.starmap(row, designs))
 
 
