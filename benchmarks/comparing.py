@@ -1,62 +1,125 @@
-"""`compare` beside `bootstrap`, and `permutation_test` beside scipy's."""
+"""`compare` beside the released code and `bootstrap`, `check` beside `summarize`, and
+`permutation_test` beside scipy's. All data are synthetic."""
 
+import subprocess
+import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
+import dask
 import numpy as np
+import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
 from benchmarks import peers
-from benchmarks.timing import best_time, print_table
+from benchmarks.released import released_python
+from benchmarks.timing import COMMAND, best_time, print_table, run_process
+from rpx_xr.cube.schema import DIMS
 
-N_MODELS, N_RESAMPLES = 65, 10_000
-
-
-def paired_lambda(*phases, axis):
-    """Wilks' Λ within scenes, from each phase's (..., K, N) values."""
-    x = np.stack(phases, axis=-2)
-    changes = x - x.mean(axis=-2, keepdims=True)
-    means = changes.mean(axis=-1)
-    flat = changes.reshape(*changes.shape[:-2], -1)
-    total = flat @ flat.mT
-    return np.linalg.det(total - x.shape[-1] * means @ means.mT) / np.linalg.det(total)
+TIMED = """
+import sys, timeit, rpx_xr as rx
+statistic, n_models, n_resamples, repeats = sys.argv[1], *map(int, sys.argv[2:])
+cube = rx.from_records(rx.simulate(n_models=n_models, n_scenes=100, rng=0))
+call = lambda: rx.compare(cube, statistic=statistic, n_resamples=n_resamples, rng=0)
+print(min(timeit.repeat(call, number=1, repeat=repeats)))
+"""
 
 
-def scipy_permutation_seconds(runs):
-    """Seconds for a loop over (R, N, P, K) runs, from the first at scipy's best batch size.
-
-    scipy shuffles cell numbers, which then pick each cell's metrics.
-    """
-    n_runs, n_scenes, n_phases, n_metrics = runs.shape
-    cells = runs.transpose(0, 3, 2, 1).reshape(n_runs, n_metrics, -1)
-    numbers = np.arange(n_phases * n_scenes).reshape(n_phases, n_scenes)
-    n_timed = 1000
-
-    def shuffle(run, batch):
-        def statistic(*picks, axis):
-            return paired_lambda(*(np.moveaxis(run[:, at], 0, -2) for at in picks), axis=axis)
-
-        options = {"permutation_type": "samples", "alternative": "less", "vectorized": True}
-        stats.permutation_test(numbers, statistic, n_resamples=n_timed, batch=batch, **options)
-
-    one = min(best_time(partial(shuffle, cells[0], batch)) for batch in (50, 200, 1000))
-    return one * n_runs * N_RESAMPLES / n_timed
+def right_or_wrong(n_models, n_items, n_phases, prefix="item"):
+    rng = np.random.default_rng(0)
+    accuracy = rng.uniform(0.5, 0.9, (n_models, 1, 1, n_phases, 1))
+    values = rng.random((n_models, 1, n_items, n_phases, 1)) < accuracy
+    sizes = {"model": n_models, "phase": n_phases}
+    coords = {dim: [f"{dim}{at}" for at in range(size)] for dim, size in sizes.items()}
+    coords |= {"scene": [f"{prefix}{at}" for at in range(n_items)], "metric": ["correct"]}
+    coords |= {"task": ["task"], "best": ("metric", [1.0]), "worst": ("metric", [0.0])}
+    return xr.DataArray(values.astype(float), coords, DIMS)
 
 
-def rows():
-    cube = peers.synthetic_cube(N_MODELS)
+def beside_released():
+    boards = [
+        ("j_min", 26, 2000),
+        ("j_min", 65, 10_000),
+        ("phi", 65, 10_000),
+        ("j_min", 1000, 2000),
+    ]
+    for statistic, n_models, n_resamples in boards:
+        arguments = [statistic, str(n_models), str(n_resamples), "2" if n_models > 100 else "9"]
+        ours = float(subprocess.check_output([sys.executable, "-c", TIMED, *arguments]))
+        theirs = float(released_python(TIMED, *arguments))
+        job = f"`{statistic}`, {n_models:,} models × 100 scenes, {n_resamples:,} flips"
+        yield job, f"{ours:.3f} s", f"{theirs / ours:.1f}× as fast as released"
 
-    def seconds(analysis, **options):
-        return best_time(partial(analysis, cube, n_resamples=N_RESAMPLES, **options), 9)
 
-    intervals = seconds(rx.bootstrap)
-    for statistic in ("j_min", "phi"):
-        ours = seconds(rx.compare, statistic=statistic)
-        yield f"`compare`, `{statistic}`", f"{ours:.2f} s", f"{ours / intervals:.1f}× `bootstrap`"
-    ours = seconds(rx.permutation_test)
-    theirs = scipy_permutation_seconds(peers.runs_of(cube))
-    yield "`permutation_test`", f"{ours:.2f} s", f"{theirs / ours:.0f}× faster than scipy"
+def workers_and_memory():
+    call = partial(rx.compare, peers.synthetic_cube(1000), rng=0)
+    with dask.config.set(num_workers=1):
+        alone = best_time(call, 2)
+    seconds = best_time(call, 2)
+    yield "1,000 models, all workers", f"{seconds:.2f} s", f"{alone / seconds:.1f}× one worker"
+    few, many = (
+        run_process([sys.executable, "-c", TIMED, "j_min", 200, n_flips, 1])
+        for n_flips in (10_000, 200_000)
+    )
+    ratio = f"{many.megabytes / few.megabytes:.2f}× the memory of 10,000"
+    yield "200 models, 200,000 flips", f"{many.megabytes:.0f} MB", ratio
 
+
+def large_boards():
+    subjects = {f"t{at}": right_or_wrong(100, 246, 3, f"t{at}-") for at in range(57)}
+    boards = {
+        "100 models × 14,000 items × 5 phases": partial(right_or_wrong, 100, 14_000, 5),
+        "100 models × 57 tasks × 246 items × 3 phases": partial(rx.Tasks.of, subjects),
+        "4 models × 50,000 images × 76 phases": partial(right_or_wrong, 4, 50_000, 76),
+    }
+    for job, make in boards.items():
+        board = make()
+        ours = best_time(partial(rx.compare, board, rng=0), 1)
+        intervals = best_time(partial(rx.bootstrap, board, statistics="j_min", rng=0), 1)
+        yield job, f"{ours:.2f} s", f"{ours / intervals:.1f}× the time of `bootstrap`"
+
+
+def check_command():
+    board = right_or_wrong(100, 14_000, 5)
+    with tempfile.TemporaryDirectory() as folder:
+        old, new, archive = (Path(folder, name) for name in ("old.parquet", "new.csv", "old.nc"))
+        records = board.squeeze("metric", drop=True).to_dataframe("correct").reset_index()
+        records.to_parquet(old)
+        records[records["model"] == "model7"].to_csv(new, index=False)
+        window = ["--bounds", "correct=1:0"]
+        run_process([*COMMAND, "summarize", old, *window, "-o", archive])
+        ours = run_process([*COMMAND, "check", new, "--against", archive], 3).seconds
+        theirs = run_process([*COMMAND, "summarize", new, *window], 3).seconds
+    job = "`rpx-xr check`, 14,000 items × 5 phases against 100 models"
+    yield job, f"{ours:.2f} s", f"{ours / theirs:.2f}× the time of `rpx-xr summarize`"
+
+
+def permutations():
+    cube, n_flips = peers.synthetic_cube(65), 10_000
+
+    def with_scipy(run):
+        changes = run - run.mean(axis=1, keepdims=True)
+        whitening = np.linalg.inv(np.linalg.cholesky(np.einsum("npk,npl->kl", changes, changes)))
+        whitened = (changes @ whitening.T).reshape(len(run), -1)
+        stats.permutation_test(
+            [np.ones(len(run))],
+            lambda signs, axis: np.square(signs @ whitened).sum(axis),
+            permutation_type="samples",
+            alternative="greater",
+            n_resamples=n_flips,
+            batch=1000,
+        )
+
+    runs = peers.runs_of(cube)
+    ours = best_time(partial(rx.permutation_test, cube, n_resamples=n_flips), 5)
+    theirs = best_time(partial(with_scipy, runs[0])) * len(runs)
+    job = f"`permutation_test`, 65 models, {n_flips:,} flips"
+    yield job, f"{ours:.3f} s", f"{theirs / ours:.0f}× as fast as scipy"
+
+
+JOBS = (beside_released, workers_and_memory, large_boards, check_command, permutations)
 
 if __name__ == "__main__":
-    print_table([f"{N_MODELS} models, {N_RESAMPLES:,} resamples", "time", "ratio"], rows())
+    print_table(["job", "cost", "ratio"], (row for job in JOBS for row in job()))

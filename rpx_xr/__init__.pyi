@@ -4,6 +4,7 @@ from ._version import __version__ as __version__
 from .analysis.analyze import analyze as analyze
 from .analysis.bootstrap import bootstrap as bootstrap
 from .analysis.bootstrap import bootstrap_distribution as bootstrap_distribution
+from .analysis.check import check as check
 from .analysis.compare import compare as compare
 from .analysis.influence import influence as influence
 from .analysis.means import means as means

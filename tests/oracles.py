@@ -3,11 +3,10 @@
 `x` is one run's (scenes, phases, metrics) array of complete scenes.
 """
 
-import itertools
 
 import mpmath
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, optimize, special, stats
 
 
 def complete(x):
@@ -160,25 +159,17 @@ def lowest_phase_interval(phase_scores, level):
     return np.quantile(phase_scores, shares, axis=0).min(axis=1)
 
 
-def simultaneous(estimate, resampled, n_units, level, *, reference=None, n_strata=1):
-    """(M, M) differences, half-widths and adjusted p-values, from (M, resamples) values."""
-    models = range(len(estimate))
-    pairs = [pair for pair in itertools.combinations(models, 2) if reference in (None, *pair)]
-    spread, pivots = np.full((len(estimate),) * 2, np.nan), []
-    for a, b in pairs:
-        drawn = resampled[a] - resampled[b]
-        spread[a, b] = spread[b, a] = drawn.std(ddof=1)
-        pivots.append(np.abs(drawn - (estimate[a] - estimate[b])) / spread[a, b])
-    largest, freedom = np.max(pivots, axis=0), n_units - n_strata
+def tango(up, down, n, delta):
+    """The score statistic for a paired difference of `delta`, with the likelihood maximised."""
 
-    def corrected(critical):
-        return np.sqrt(n_units / freedom) * stats.t.isf(stats.norm.sf(critical), freedom)
+    def surprise(share):
+        rates = [share + delta, share, 1 - 2 * share - delta]
+        return -special.xlogy([up, down, n - up - down], rates).sum()
 
-    difference = np.subtract.outer(estimate, estimate)
-    hits = (corrected(largest) >= (np.abs(difference) / spread)[..., None]).sum(axis=-1)
-    # The order statistic at which (1 + hits)/(1 + resamples) equals 1 − level.
-    critical = np.quantile(largest, level, method="weibull")
-    return difference, corrected(critical) * spread, (1 + hits) / (1 + len(largest))
+    share = optimize.minimize_scalar(
+        surprise, bounds=(0, (1 - delta) / 2), method="bounded", options={"xatol": 1e-12}
+    ).x
+    return (up - down - n * delta) / np.sqrt(n * (2 * share + delta * (1 - delta)))
 
 
 def hotelling_power(effect, d, n, alpha):

@@ -112,9 +112,6 @@ def analyze(
 
 
 def _comparisons(cube: Cubes, seed: int, options: Options) -> dict[str, xr.Dataset]:
-    options = {name: value for name, value in options.items() if name != "baseline"} | {
-        "statistic": options["statistic"] or "j_min"
-    }  # TEMPORARY
     n_models = (
         len(cube.models)
         if isinstance(cube, Tasks)

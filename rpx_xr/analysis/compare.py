@@ -1,121 +1,214 @@
 """Comparing the models of each task."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.old import diagnosis
-from rpx_xr.analysis.old.apply import Analysis, Output, apply
-from rpx_xr.analysis.old.chunks import run_chunks
-from rpx_xr.analysis.old.notes import Notes, count
-from rpx_xr.analysis.old.part import Part
-from rpx_xr.analysis.old.resampling import MIN_RESAMPLES, N_RESAMPLES, Resampling, resampled_values
-from rpx_xr.analysis.old.statistics import Named
-from rpx_xr.analysis.old.view import View
+from rpx_xr import diagnosis
+from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply
+from rpx_xr.analysis.chunks import n_pieces, slices, spread
+from rpx_xr.analysis.resampling import MAX_RESAMPLES, MIN_RESAMPLES, N_RESAMPLES, Resampling
+from rpx_xr.analysis.schedule import worker_count
+from rpx_xr.analysis.sweep import Cubes, Sweep
+from rpx_xr.cube.schema import labels_of
+from rpx_xr.cube.task_data import JEDI, Layout, TaskData
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
-from rpx_xr.kernels import comparison
-from rpx_xr.kernels.scores import QUALITY
+from rpx_xr.kernels.comparison import Board, Tally, count_wins, rank
+from rpx_xr.kernels.flips import Flips, full_marks
+from rpx_xr.kernels.means import ChangeTerms
+from rpx_xr.kernels.terms import Parts, jackknife_parts
+from rpx_xr.notes import Note, Notes
 from rpx_xr.provenance import Rng, stamp
+from rpx_xr.statistics import Scale, Statistic, default_for
 
 MAX_MODELS = 2000
-SECONDS_PER_PAIR = 1.5e-9
-MODEL, PAIR = ("model",), ("model", "other")
+# Flipping one pair once costs about as much as resampling this many values.
+PAIR_WORK = 10
+# Resampled values are held this many at a time.
+MOST_RESAMPLED = 2**21
+
+PAIR = ("other",)
 OUTPUTS = {
-    "estimate": Output("the statistic on the shared scenes", MODEL),
-    "rank_estimate": Output("rank, where 1 is best", MODEL),
-    "rank_low": Output("best rank within the simultaneous intervals", MODEL),
-    "rank_high": Output("worst rank within the simultaneous intervals", MODEL),
-    "p_best": Output("share of resamples won", MODEL),
+    "estimate": Output("the statistic on the shared cells"),
+    "rank_estimate": Output("rank, where 1 is best"),
+    "rank_low": Output("best rank, in ranges that hold for all models at once"),
+    "rank_high": Output("worst rank, in ranges that hold for all models at once"),
+    "own_rank_low": Output("best rank, in a range that holds for this model alone"),
+    "own_rank_high": Output("worst rank, in a range that holds for this model alone"),
+    "unbeaten": Output("whether no model is shown to be better", fill=False),
+    "p_best": Output("share of resamples won"),
     "difference": Output("model minus other", PAIR),
     "ci_low": Output("lower simultaneous limit of the difference", PAIR),
     "ci_high": Output("upper simultaneous limit of the difference", PAIR),
     "p_adjusted": Output("p-value of the difference, adjusted for all of them", PAIR),
-    "compared": Output("whether the model is in the comparison", MODEL, False),
-    "n_eff": Output("scenes that the model kept", MODEL, 0),
-    "n_shared": Output("scenes that every compared model kept", fill=0),
-    "n_units": Output("resampled units among them: clusters, else scenes", fill=0),
-    "n_success": Output("resamples that gave every compared model a value", fill=0),
-    "notes": Output("why a model is left out, and warnings, one a line", MODEL, ""),
+    "compared": Output("whether the model is in the comparison", fill=False),
+    "n_eff": Output("scenes that the model has for the statistic", fill=0),
+    "n_scenes": Output("scenes in which any compared model has a cell", fill=0, per_board=True),
+    "n_shared": Output("scenes that every compared model has", fill=0, per_board=True),
+    "n_cells": Output("cells that every compared model has", fill=0, per_board=True),
+    "n_units": Output("units among them: clusters, else scenes", fill=0, per_board=True),
+    "n_flips": Output("flips of signs; 0 where Student's t stood in", fill=0, per_board=True),
+    "n_success": Output("resamples that gave every model a value", fill=0, per_board=True),
+    "ranked_by": Output("the statistic", fill="", per_board=True),
+    "higher_is_better": Output("the statistic's direction", fill=True, per_board=True),
+    "is_ratio": Output("whether differences are of logarithms", fill=False, per_board=True),
+    **NOTES,
+}
+RATIOS = {
+    "ratio": ("difference", "model over other"),
+    "ratio_low": ("ci_low", "lower simultaneous limit of the ratio"),
+    "ratio_high": ("ci_high", "upper simultaneous limit of the ratio"),
 }
 
 
 def compare(
-    cube: xr.DataArray,
+    cube: Cubes,
     *,
-    statistic: str = "j_min",
+    statistic: str | None = None,
     reference: Any = None,
     by: str | None = None,
     n_resamples: int = N_RESAMPLES,
     confidence_level: float = 0.95,
     rng: Rng = None,
     min_coverage: float = 0.9,
+    baseline: str | None = None,
     floor: float | None = None,
     condition_limit: float | None = None,
 ) -> xr.Dataset:
     """Ranks and differences within each task, with intervals that all hold at once.
 
-    Models are compared on the scenes that they all kept, and on the same resamples. The critical
-    value is the quantile of max |d* − d|/sd(d*) over the differences d, moved to Student's t.
+    Models are compared on the cells that they all have. A pair's difference is split into a part
+    d_u for each scene or cluster, and T = Σ d_u / √(Σ d_u²). The signs of whole units are flipped,
+    alike for all models, and `p_adjusted` is the share of flips whose largest |T| reaches the
+    pair's. An interval lies on one side of 0 exactly when that p is significant.
 
-    Args:
-        cube: As for `bootstrap`, with a `model` dimension of at most 2,000 labels.
-        statistic: "j_min", "jedi", "phi", "phi_paired", or another of `bootstrap`'s.
-        reference: A model. The differences are then from it alone, which narrows their
-            intervals. Rank intervals always come from all pairs.
-        by: As in `bootstrap`, like `n_resamples`, `rng`, `floor` and `condition_limit`.
-        confidence_level: The chance that all of a task's intervals hold.
-        min_coverage: A model that kept under this share of the best-covered model's scenes is
-            left out, so that a partial entry does not shrink everyone's data.
+    Parameters
+    ----------
+    cube
+        A cube or its per-task form, with a `model` dimension of at most 2,000 labels.
+    statistic
+        Any of `bootstrap`'s that has a direction. By default it is `j_min` in a task that has
+        windows, else the mean of its first metric.
+    reference
+        A model. The differences are then from it alone, which narrows their intervals.
+        `own_rank_low`, `own_rank_high` and `unbeaten` agree with their p-values, while `rank_low`
+        and `rank_high` always come from all pairs.
+    by
+        The unit: "scene" or "cluster", by default clusters where there are any. "tier" flips
+        scenes, and resamples within tiers for `p_best`.
+    n_resamples
+        The flips, and the resamples behind `p_best`. Where there are fewer patterns of signs, all
+        are used.
+    confidence_level
+        The chance that all of a task's intervals hold.
+    rng
+        An integer, `Generator` or `SeedSequence`. `attrs["seed"]` records it.
+    min_coverage
+        A model with under this share of the best-covered model's cells is left out, so that a
+        partial entry does not shrink everyone's data.
+    baseline, floor, condition_limit
+        In place of the protocol's.
+
+    Returns
+    -------
+    xarray.Dataset
+        For each model its `estimate`, `rank_estimate`, `rank_low` to `rank_high` (for all models
+        at once), `own_rank_low` to `own_rank_high` (for it alone), `unbeaten` and `p_best`. Along
+        `other`, `difference` (model − other), `ci_low`, `ci_high` and `p_adjusted`. For a `log`
+        metric those are of logarithms, beside `ratio`, `ratio_low` and `ratio_high`.
+
+    References
+    ----------
+    Westfall and Young (1993), Resampling-Based Multiple Testing. Mogstad, Romano, Shaikh and
+    Wilhelm (2024), Inference for ranks, Review of Economic Studies 91.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=3, n_scenes=60, rng=0)).sel(task="T1")
+    >>> board = rx.compare(cube, statistic="mean[rmse]", rng=0)
+    >>> bool((board.rank_low <= board.rank_estimate).all()), board.higher_is_better.item()
+    (True, False)
     """
-    check_fraction("confidence_level", confidence_level)
+    level = level_of(confidence_level)
     check_fraction("min_coverage", min_coverage, zero=True, one=True)
     if isinstance(cube, xr.DataArray) and "model" in cube.coords and cube["model"].ndim == 0:
         cube = cube.expand_dims("model")
-    view = View.of(cube, floor=floor, condition_limit=condition_limit)
-    models = _models(view)
-    plan = Resampling.of(view, Named.of(view, [statistic], "statistic"), n_resamples, by, rng)
-    place = None if reference is None else _place(reference, models)
-    kernel = _Kernel(plan, place, 1 - float(confidence_level), float(min_coverage))
-    others = models if place is None else models[[place]]
-    seconds = sum(plan.seconds(view)) * len(models)
-    seconds += SECONDS_PER_PAIR * len(models) ** 2 / 2 * plan.n_resamples
-    chunks = run_chunks(view, seconds, result_bytes=32 * len(models) ** 2, across=MODEL)
-    result = apply(view, Analysis(kernel, OUTPUTS, {"other": others}, MODEL), chunks, "Comparing")
+    rules: dict[str, Any] = {
+        "baseline": baseline,
+        "floor": floor,
+        "condition_limit": condition_limit,
+    }
+    sweep = Sweep.of(cube, **rules)
+    plan = Resampling.of(sweep, n_resamples, by, rng)
+    models = _models(sweep)
+    others = models if reference is None else models[[place_of(reference, models)]]
+    named = None if statistic is None else _with_direction(sweep.statistic(statistic), sweep)
+    places = {label: place for place, label in enumerate(others.tolist())}
+    kernel = _Comparison(named, reference, places, plan, level, float(min_coverage))
+    run_values = max(len(at.scene) * len(at.phase) * len(at.metric) for at in sweep.layouts)
+    analysis = Analysis(
+        "Comparing",
+        kernel,
+        OUTPUTS,
+        {"other": others},
+        passes=n_resamples * (1 + PAIR_WORK * len(models) / run_values),
+        by_board=True,
+        spreads=math.prod(sweep.run_sizes.values()) < 4 * worker_count() * len(models),
+    )
+    result = apply(sweep, analysis)
+    if any(kernel.statistic(layout).scale(layout).log for layout in sweep.layouts):
+        for name, (logged, long_name) in RATIOS.items():
+            with np.errstate(over="ignore"):
+                result[name] = np.exp(result[logged].where(result["is_ratio"]))
+            result[name].attrs = {"long_name": long_name}
     result.attrs = stamp(
-        view.attrs,
-        **plan.record(view),
+        sweep.attrs,
+        **plan.record(sweep),
         statistic=statistic,
         reference=reference,
         confidence_level=confidence_level,
         min_coverage=min_coverage,
-        floor=floor,
-        condition_limit=condition_limit,
+        **rules,
     )
     return result
 
 
-def _models(view: View) -> np.ndarray:
-    if "model" not in view.run_sizes:
+def level_of(confidence_level: float) -> float:
+    """1 − `confidence_level`, rounded so that a p-value of 0.1 is within 1 − 0.9."""
+    check_fraction("confidence_level", confidence_level)
+    return float(f"{1 - confidence_level:.12g}")
+
+
+def _models(sweep: Sweep) -> np.ndarray:
+    if "model" not in sweep.run_sizes:
         raise RpxError(
             "compare needs a 'model' dimension. Give that name to the dimension to compare along, "
             "with cube.rename."
         )
-    models = view.coordinates.labels("model")
+    models = labels_of(sweep.outline if sweep.per_task else sweep.cubes[0].cube, "model")
     if len(models) > MAX_MODELS:
         raise RpxError(
             f"compare takes at most {MAX_MODELS:,} models, not {len(models):,}. Select some with "
             "cube.sel(model=...)."
         )
-    labels, counts = np.unique(models, return_counts=True)
+    return distinct(models, "model")
+
+
+def distinct(labels: np.ndarray, dim: str) -> np.ndarray:
+    """The labels, or an error if one is there twice."""
+    unique, counts = np.unique(labels, return_counts=True)
     if (counts > 1).any():
-        raise RpxError(f"The cube has the model {listing(labels[counts > 1])} twice.")
-    return models
+        raise RpxError(f"The cube has the {dim} {listing(unique[counts > 1])} twice.")
+    return labels
 
 
-def _place(reference: Any, models: np.ndarray) -> int:
+def place_of(reference: Any, models: np.ndarray) -> int:
     if not isinstance(reference, Hashable) or reference not in models.tolist():
         raise RpxError(
             f"reference: there is no model {reference!r}.{nearest(reference, models)} The models "
@@ -124,142 +217,214 @@ def _place(reference: Any, models: np.ndarray) -> int:
     return models.tolist().index(reference)
 
 
+def _obstacle(statistic: Statistic, layout: Layout) -> Note | None:
+    """Why a task's models cannot be ranked by a statistic, if that is so."""
+    if (obstacle := statistic.obstacle(layout)) or not np.isnan(statistic.scale(layout).direction):
+        return obstacle
+    return Note.of(
+        "no_direction", statistic=f"A ranking by {statistic.name}", metric=statistic.metric
+    )
+
+
+def _with_direction(statistic: Statistic, sweep: Sweep) -> Statistic:
+    obstacles = [_obstacle(statistic, layout) for layout in sweep.layouts]
+    for obstacle in obstacles:
+        if obstacle and obstacle.code == "no_direction" and all(obstacles):
+            raise RpxError(obstacle.text)
+    return statistic
+
+
 @dataclass(frozen=True)
-class _Kernel:
+class _Comparison:
+    named: Statistic | None
+    reference: Any
+    others: dict[Any, int]  # each model's place along `other`
     plan: Resampling
-    reference: int | None
-    alpha: float
+    level: float
     min_coverage: float
 
-    def __call__(self, cells: np.ndarray, part: Part) -> dict[str, np.ndarray]:
-        """From (boards, M, N, P, K) cells."""
-        boards = [self._board(board, part) for board in cells]
-        return {name: np.array([board[name] for board in boards]) for name in OUTPUTS}
+    def statistic(self, layout: Layout) -> Statistic:
+        return self.named or default_for(layout)
 
-    def _board(self, cells: np.ndarray, part: Part) -> dict[str, Any]:
-        n_models = len(cells)
-        sizes = {"model": n_models, "other": n_models if self.reference is None else 1}
-        found: dict[str, Any] = {
-            name: np.full([sizes[dim] for dim in out.dims], out.fill)
-            for name, out in OUTPUTS.items()
+    def __call__(self, data: TaskData) -> dict[str, Any]:
+        statistic, notes = self.statistic(data.layout), Notes(len(data))
+        notes.add(~data.present, "not_entered")
+        if obstacle := _obstacle(statistic, data.layout):
+            notes.add(data.present, obstacle.code, **obstacle.arguments)
+            return notes.variables()
+        scale, cells = statistic.scale(data.layout), statistic.cells(data)
+        found = {
+            "ranked_by": statistic.name,
+            "higher_is_better": scale.direction > 0,
+            "is_ratio": scale.log,
+            "n_eff": cells.any(axis=2).sum(axis=1),
         }
-        notes = Notes(n_models)
-        kept = ~np.isnan(cells).any(axis=(2, 3))
-        found |= {"notes": notes.text, "n_eff": kept.sum(axis=1)}
-        chosen = self._eligible(cells, kept, part, notes)
-        # Leaving a model out widens the shared scenes, so the others are scored again.
-        while chosen.any():
-            shared = kept[chosen].all(axis=0)
-            if not shared.any():
-                notes.add(chosen, "No comparison: the models have no complete scene in common.")
-                break
-            own = np.where(shared[:, None, None], cells[chosen], np.nan)
-            estimate = self._estimates(own, part)
-            resampled = resampled_values(self.plan, own, part, range(self.plan.n_resamples))[:, 0]
-            failing = np.zeros_like(chosen)
-            failing[chosen] = np.isnan(resampled).mean(axis=1) > 0.5
-            if not failing.any():
-                found |= {"compared": chosen, "n_shared": shared.sum()}
-                self._rank(found, notes, estimate, resampled, shared, part)
-                break
-            notes.add(
-                failing,
-                f"Left out: on the {count(shared.sum(), 'shared scene')}, {self._name} is "
-                "unavailable or most of its resamples fail.",
+        available = ~np.isnan(statistic.estimate(data))
+        notes.add(data.present & ~available, "not_scored", statistic=statistic.name)
+        statistic.explain(notes, data, data.present & ~available)
+        chosen = self._well_covered(cells, available, statistic, notes)
+        # Leaving a model out widens the shared cells, so the others are scored again.
+        while chosen.any() and (shared := cells[chosen].all(axis=0)).any():
+            alike = chosen.all() and (cells == shared).all()
+            entrants = _Entrants.of(
+                statistic, data if alike else data.only(chosen, shared[..., None]), self.plan.by
             )
-            chosen &= ~failing
-        return found
+            if entrants.failing.any():
+                failing = _among(chosen, entrants.failing, False)
+                notes.add(failing, "not_scored_on_shared", statistic=statistic.name)
+                chosen &= ~failing
+                continue
+            n_units = np.full(len(data), entrants.n_units)
+            diagnosis.explain_units(notes, data, chosen & (chosen.sum() > 1), n_units, self.plan.by)
+            found |= self._ranking(entrants, chosen, notes)
+            found |= {"compared": chosen, "n_cells": shared.sum()}
+            found["n_shared"] = shared.any(axis=1).sum()
+            found["n_scenes"] = (~np.isnan(data.cells).all(axis=(2, 3)))[chosen].any(axis=0).sum()
+            break
+        else:
+            notes.add(chosen, "nothing_shared")
+        return found | notes.variables()
+
+    def _well_covered(
+        self, cells: np.ndarray, available: np.ndarray, statistic: Statistic, notes: Notes
+    ) -> np.ndarray:
+        """The models with enough of the (M, N, P) cells."""
+        noun = "scene" if statistic.needs("complete scenes") else "cell"
+        has = cells.any(axis=2) if noun == "scene" else cells.reshape(len(cells), -1)
+        chosen = available.copy()
+        # As many cells, but other ones than most models have, would shrink the data just the same.
+        for code in ("low_coverage", "unusual_coverage"):
+            n = has.sum(axis=1)
+            most = n[chosen].max(initial=0)
+            short = chosen & (n < self.min_coverage * most - 1e-9)
+            notes.add(short, code, n=n.__getitem__, most=most, noun=noun, share=self.min_coverage)
+            chosen &= ~short
+            has = has[:, 2 * has[chosen].sum(axis=0) > chosen.sum()]
+        return chosen
+
+    def _ranking(self, entrants: "_Entrants", chosen: np.ndarray, notes: Notes) -> dict[str, Any]:
+        """The outputs for all the task's models, of which the entrants are the `chosen`."""
+        models, scale, estimate = entrants.models, entrants.scale, entrants.estimate
+        board, name = entrants.board(self.level), entrants.statistic.name
+        reference = models.index(self.reference) if self.reference in models else None
+        tally = self._tally(board, reference) if board.takes_flips else None
+        findings = board.findings(tally, reference, entrants.freedom)
+        own = findings.ranks | {
+            "estimate": scale.reported(estimate),
+            "rank_estimate": rank(scale.direction * estimate),
+        }
+        found = {"n_units": entrants.n_units, "n_flips": len(tally.reported) if tally else 0}
+        difference = np.where(board.pairs.total == 0, 0, estimate[:, None] - estimate)
+        pairs: dict[str, np.ndarray] = {"difference": difference}
+        if entrants.n_units > 1:
+            low = findings.low if scale.direction > 0 else findings.low.T
+            low = low.clip(-entrants.span, entrants.span)
+            pairs |= {"ci_low": low, "ci_high": 0 - low.T, "p_adjusted": findings.p_adjusted}
+            wins, n_draws = self._wins(entrants), self.plan.n_resamples
+            found["n_success"] = n_success = round(wins.sum())
+            if n_success >= min(MIN_RESAMPLES, n_draws / 2):
+                own["p_best"] = wins / n_success
+            else:
+                notes.add(chosen, "no_p_best", n_success=n_success, n_resamples=n_draws)
+        columns = [place for place, model in enumerate(models) if model in self.others]
+        for pair, values in pairs.items():
+            own[pair] = np.full((len(models), len(self.others)), np.nan)
+            own[pair][:, [self.others[models[place]] for place in columns]] = values[:, columns]
+        twins = (board.pairs.squares == 0).sum(axis=1) > 1
+        notes.add(_among(chosen, twins, False), "same_scores", statistic=name)
+        notes.add(chosen & (len(models) == 1), "only_model")
+        notes.add(chosen & (entrants.n_units == 1), "one_unit")
+        notes.add(chosen & (not columns), "reference_left_out")
+        return found | {key: _among(chosen, own[key], OUTPUTS[key].fill) for key in own}
+
+    def _tally(self, board: Board, reference: int | None) -> Tally:
+        n_flips = max(self.plan.n_resamples, min(math.ceil(1 / self.level), MAX_RESAMPLES))
+        flips, n_models = Flips(self.plan.seed, board.n_units, n_flips, True), len(board.lead)
+        work = n_models * (board.n_units + PAIR_WORK * n_models)
+        return Tally.join(_shared_out(partial(board.tally, flips, reference), len(flips), work))
+
+    def _wins(self, entrants: "_Entrants") -> np.ndarray:
+        wins = partial(_count_wins, self.plan, entrants.statistic, entrants.data)
+        every = _shared_out(wins, self.plan.n_resamples, entrants.data.cells.size)
+        return sum(every, np.zeros(len(entrants.data)))
+
+
+@dataclass(frozen=True)
+class _Entrants:
+    """Models that all have the same cells, with their statistic split among the units."""
+
+    statistic: Statistic
+    data: TaskData
+    scale: Scale
+    estimate: np.ndarray
+    parts: Parts
+    freedom: float  # the jackknife's degrees of freedom, or inf if the parts are the cells' own
+    full: float  # what a right answer adds, if cells are right or wrong; else NaN
+
+    @classmethod
+    def of(cls, statistic: Statistic, data: TaskData, by: str | None) -> Self:
+        layout, terms = data.layout, statistic.terms(data)
+        units, scale = layout.units(by), statistic.scale(layout)
+        parts, freedom, full = statistic.parts(data, units), np.inf, np.nan
+        if parts.jackknifed:
+            freedom = float(np.count_nonzero(parts.weights[0, 0]) - 1)
+        elif not (statistic.metric in layout.metric.places and (scale.log or layout.relative_to)):
+            full = full_marks(data.measure(statistic.metric or JEDI))
+            full = full if statistic.definition.own_units else np.minimum(full, 1)
+        if isinstance(terms, ChangeTerms) and np.any(terms.unpaired):
+            # Each phase is centred on its own mean, so a small one shows too little of its error.
+            freedom = float(np.median(terms.estimates(units).weighted(terms.weights).freedom))
+            if freedom > 0:
+                parts = jackknife_parts(terms, statistic.definition.value, units)
+        estimate = statistic.estimate(data)
+        if freedom == 0:  # there is nothing to leave out, and no difference can be shown
+            parts = parts._replace(values=estimate[:, None] * parts.weights)
+        return cls(statistic, data, scale, estimate, parts, freedom, full)
 
     @property
-    def _name(self) -> str:
-        return self.plan.statistics.names[0]
+    def models(self) -> list[Any]:
+        return np.asarray(self.data.models).tolist()
 
-    def _estimates(self, cells: np.ndarray, part: Part) -> np.ndarray:
-        places, job = self.plan.job(part)
-        if not places:
-            return np.full(len(cells), np.nan)
-        return np.concatenate([scores.estimates()[:, 0] for _, scores in job.batches(cells, None)])
+    @property
+    def n_units(self) -> int:
+        return int(self.parts.weights.any(axis=(0, 1)).sum())
 
-    def _eligible(
-        self, cells: np.ndarray, kept: np.ndarray, part: Part, notes: Notes
-    ) -> np.ndarray:
-        absent = np.isnan(cells).all(axis=(1, 2, 3))
-        notes.add(absent, "Left out: no records for this task.")
-        available = ~np.isnan(self._estimates(cells, part))
-        if (lacking := ~available & ~absent).any():
-            robustness = any(source != QUALITY for source in self.plan.job(part)[1].sources)
-            reasons = diagnosis.reasons(cells[lacking], part, robustness=robustness)
-            reason = dict(zip(np.flatnonzero(lacking), reasons, strict=True))
-            notes.add(lacking, lambda run: f"Left out: no {self._name}.\n{reason[run]}".strip())
-        n = kept.sum(axis=1)
-        most = n[available].max(initial=0)
-        partial = available & (n < self.min_coverage * most - 1e-9)
-        notes.add(
-            partial,
-            lambda run: (
-                f"Left out: it kept {count(n[run], 'scene')}, under {100 * self.min_coverage:g}% "
-                f"of the best-covered model's {most:,} (see min_coverage)."
-            ),
-        )
-        chosen = available & ~partial
-        # As many scenes, but other ones, would shrink the shared data just the same.
-        n_usual = kept[:, 2 * kept[chosen].sum(axis=0) > chosen.sum()].sum(axis=1)
-        apart = chosen & (n_usual < self.min_coverage * n_usual[chosen].max(initial=0) - 1e-9)
-        notes.add(
-            apart,
-            lambda run: (
-                f"Left out: it kept only {n_usual[run]:,} of the scenes that most models kept "
-                "(see min_coverage)."
-            ),
-        )
-        return chosen & ~apart
+    @property
+    def failing(self) -> np.ndarray:
+        return np.isnan(self.estimate) | np.isnan(self.parts.values).any(axis=(0, 2))
 
-    def _rank(
-        self,
-        found: dict[str, Any],
-        notes: Notes,
-        estimate: np.ndarray,
-        resampled: np.ndarray,
-        shared: np.ndarray,
-        part: Part,
-    ) -> None:
-        chosen, units = found["compared"], part.units(self.plan.by)
-        valid = ~np.isnan(resampled).any(axis=0)
-        resampled = resampled if valid.all() else resampled[:, valid]
-        n_units, freedom = int(units.in_strata(shared).sum()), int(units.freedom(shared))
-        found |= {"n_units": n_units, "n_success": valid.sum()}
-        found["estimate"][chosen] = estimate
-        found["rank_estimate"][chosen] = comparison.rank(estimate)
-        notes.add(chosen & (len(estimate) == 1), "It is the only model in the comparison.")
+    @property
+    def span(self) -> float:
+        """The largest difference that there can be."""
+        by_marks = self.full * np.ptp(self.statistic.definition.range)
+        return float(np.fmin(self.scale.high - self.scale.low, by_marks))
 
-        if freedom and valid.sum() >= min(MIN_RESAMPLES, len(valid) / 2):
-            test = comparison.Comparison(estimate, resampled, n_units, freedom, self.alpha)
-            found["p_best"][chosen] = comparison.share_of_wins(resampled)
-            ranked, scenes = chosen & (len(estimate) > 1), np.tile(shared, (len(chosen), 1))
-            verdict = "rough, and P(best) overstates a lead"
-            diagnosis.explain_units(notes, ranked, scenes, part, self.plan.by, verdict)
-        else:
-            test = None
-            cause = "too many resamples fail" if freedom else "there is only one scene or cluster"
-            notes.add(chosen, f"No intervals for the comparison: {cause}.")
-        unknown = np.full((3, len(estimate), len(estimate)), np.nan)
-        pairs = (
-            test.all_pairs()
-            if test
-            else comparison.Differences(estimate[:, None] - estimate, *unknown)
-        )
-        found["rank_low"][chosen], found["rank_high"][chosen] = comparison.rank_interval(pairs)
-        twinned = np.zeros_like(chosen)
-        twinned[chosen] = ((pairs.ci_low == 0) & (pairs.ci_high == 0)).sum(axis=1) > 1
-        notes.add(twinned, f"Another model has the same {self._name} in every resample.")
+    def board(self, level: float) -> Board:
+        weights = self.parts.weights[:, 0]
+        phases = weights.any(axis=1)
+        oriented = self.scale.direction * self.parts.values[phases].swapaxes(0, 1)
+        return Board.of(oriented, weights[phases], level, self.full)
 
-        others = chosen
-        if self.reference is not None:
-            if not chosen[self.reference]:
-                notes.add(chosen, "No differences: the reference is left out.")
-                return
-            place, others = int(chosen[: self.reference].sum()), np.array([True])
-            column = comparison.Differences(*(each[:, [place]] for each in pairs))
-            pairs = test.against(place) if test else column
-        for name, values in pairs._asdict().items():
-            found[name][np.ix_(chosen, others)] = values
+
+def _count_wins(plan: Resampling, statistic: Statistic, data: TaskData, draws: range) -> np.ndarray:
+    direction, wins = statistic.scale(data.layout).direction, np.zeros(len(data))
+    for some in slices(len(draws), MOST_RESAMPLED // len(data)):
+        wins += count_wins(direction * plan.values(data, [statistic], draws[some])[:, 0])
+    return wins
+
+
+def _shared_out(
+    function: Callable[[range], Any], n_draws: int, work_of_one: float
+) -> Iterator[Any]:
+    """A function of ranges of draws, on all workers, with only a few results held at a time."""
+    size = math.ceil(n_draws / n_pieces(n_draws * work_of_one))
+    ranges = [range(n_draws)[some] for some in slices(n_draws, size)]
+    for some in slices(len(ranges), 8 * worker_count()):
+        yield from spread(function, ranges[some], "Comparing")
+
+
+def _among(chosen: np.ndarray, values: np.ndarray, fill: Any) -> np.ndarray:
+    """The chosen models' values, with a fill for the rest."""
+    every = np.full((len(chosen), *values.shape[1:]), fill)
+    every[chosen] = values
+    return every

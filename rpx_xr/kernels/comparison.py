@@ -1,120 +1,362 @@
-"""Simultaneous intervals for the differences between models, and the ranks that follow."""
+"""Which of M models beats which, by the sign-flip test over all their pairs. Higher is better.
 
+A score is the lowest of P values, one for each phase; most statistics have P = 1. Every (M, M)
+array is about the claim that the row's model is better than the column's.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
-from rpx_xr.kernels.draws import FEW_UNITS
+from rpx_xr.kernels.flips import (
+    TIE,
+    Differences,
+    Flips,
+    Maxima,
+    agreeing,
+    inverse_norm,
+    normal_score,
+    safe_unit,
+    t_critical,
+    t_tail,
+    too_few_units,
+)
 
-# Scores closer than this share of their size are equal.
-TIE = 1e-12
-TILE = 2**16
+# A phase could be a model's worst unless it is above the lowest by this normal score.
+SURELY_ABOVE = 3.0
+# The pairs of this many models are flipped together, which keeps them in the CPU's cache.
+TILE = 48
 
 
-class Differences(NamedTuple):
-    """(M, others) each, for model − other."""
-
-    difference: np.ndarray
-    ci_low: np.ndarray
-    ci_high: np.ndarray
-    p_adjusted: np.ndarray
-
-
-def rank(estimate: np.ndarray) -> np.ndarray:
+def rank(scores: np.ndarray) -> np.ndarray:
     """1 for the highest of (M,) scores; ties share the better rank."""
-    return 1 + (estimate > estimate[:, None] * (1 + TIE)).sum(axis=1)
+    return 1 + (scores > (scores + TIE * np.abs(scores))[:, None]).sum(axis=1)
 
 
-def share_of_wins(resampled: np.ndarray) -> np.ndarray:
-    """(M,) how often each model is the highest in (M, B) resamples, with ties split evenly."""
-    wins = resampled >= resampled.max(axis=0) * (1 - TIE)
-    return np.einsum("mb,b->m", wins, 1 / wins.sum(axis=0)) / resampled.shape[1]
+def count_wins(resampled: np.ndarray) -> np.ndarray:
+    """(M,) how often each model is the highest in (M, B) resamples, with ties split evenly.
+
+    A resample in which some model has no value has no winner.
+    """
+    best = resampled.max(axis=0)
+    wins = resampled >= best - TIE * np.abs(best)
+    return np.einsum("mb,b->m", wins, 1 / np.maximum(wins.sum(axis=0), 1))
 
 
-def rank_interval(differences: Differences) -> tuple[np.ndarray, np.ndarray]:
-    """From all pairs: 1 + the models surely better, to M − those surely worse."""
-    better, worse = (differences.ci_high < 0).sum(axis=1), (differences.ci_low > 0).sum(axis=1)
-    return 1 + better, len(better) - worse
+def _rank_range(name: str, beats: np.ndarray, beaten_by: np.ndarray) -> dict[str, np.ndarray]:
+    """From 1 + the models that are surely better, to M − those that are surely worse."""
+    return {
+        f"{name}_low": 1 + beaten_by.sum(axis=1),
+        f"{name}_high": len(beats) - beats.sum(axis=1),
+    }
+
+
+class Tally(NamedTuple):
+    """What some flips showed. Its size hardly grows with their number."""
+
+    every_pair: np.ndarray  # (B,) each flip's largest normal score
+    reported: np.ndarray  # (B,) the same over the reference's pairs, if there is one
+    centred: np.ndarray  # (B,) the same as `reported`, from parts that sum to 0
+    own_hits: np.ndarray  # (M, M) flips in which a pair of the row's model reaches this pair
+
+    @classmethod
+    def join(cls, tallies: Iterable[Self]) -> Self:
+        maxima, own_hits = [], 0
+        for tally in tallies:
+            maxima.append(np.stack(tally[:-1]))
+            own_hits = own_hits + tally.own_hits
+        every_pair, reported, centred = np.concatenate(maxima, axis=1)
+        return cls(every_pair, reported, centred, np.asarray(own_hits))
+
+
+class Findings(NamedTuple):
+    p_adjusted: np.ndarray  # (M, M), like the next; with a reference, only its pairs count
+    low: np.ndarray  # the lower limit of row − column; the upper one is −low.T
+    ranks: dict[str, np.ndarray]  # (M,) each: the ends of the ranges, and who is unbeaten
+
+
+class _Split(NamedTuple):
+    """Values as (R,) totals, and the (R, U) residuals that are left of their parts."""
+
+    total: np.ndarray
+    residuals: np.ndarray
+
+    def rows(self, which: np.ndarray) -> "_Split":
+        return _Split(self.total[which], self.residuals[which])
+
+    def parts(self, weights: np.ndarray) -> np.ndarray:
+        return self.residuals + self.total[:, None] * weights
+
+
+def _between(left: _Split, right: _Split, weights: np.ndarray) -> Differences:
+    """Every difference left − right, from products that never build the pairs' parts."""
+    sizes = np.add.outer(*(np.vecdot(side.residuals, side.residuals) for side in (left, right)))
+    scatter = sizes - 2 * left.residuals @ right.residuals.T
+    # That subtraction leaves no digits for two models that are nearly the same.
+    close = scatter < 1e-5 * sizes
+    for row in np.flatnonzero(close.any(axis=1)):
+        apart = right.residuals[close[row]] - left.residuals[row]
+        scatter[row, close[row]] = np.vecdot(apart, apart)
+    lean = np.subtract.outer(left.residuals @ weights, right.residuals @ weights)
+    total, concentration = np.subtract.outer(left.total, right.total), weights @ weights
+    rounding = TIE * np.maximum.outer(np.abs(left.total), np.abs(right.total))
+    total[np.abs(total) <= rounding] = 0
+    flat = scatter <= TIE**2 * sizes + concentration * rounding**2
+    scatter[flat] = lean[flat] = 0
+    return Differences(total, scatter, lean, concentration, (weights > 0).sum())
+
+
+class _Contest(NamedTuple):
+    """Some models' values in one phase, each against a value of every model."""
+
+    rows: np.ndarray
+    differences: Differences
+    n_choices: np.ndarray | int = 1  # the phases of which that value is the lowest
+
+    def score(self) -> np.ndarray:
+        """Having chosen among K phases costs what Bonferroni's bound does: 2 log K on z²."""
+        squared = self.differences.score().clip(0) ** 2 - 2 * np.log(self.n_choices)
+        return np.sqrt(squared.clip(0))
+
+    def low(
+        self, critical: float, level: float, n_tests: int = 1, freedom: float = np.inf
+    ) -> np.ndarray:
+        raised = np.sqrt(critical**2 + 2 * np.log(self.n_choices))
+        return self.differences.low(raised, level / 2 / self.n_choices, n_tests, freedom)
+
+
+class _Phases:
+    """Models' values in every phase, from (M, P, U) parts and (P, U) weights."""
+
+    def __init__(self, parts: np.ndarray, weights: np.ndarray, zero_one: bool) -> None:
+        self._weights, self._zero_one = weights, zero_one
+        self._splits = []
+        for own, weight in zip(parts.swapaxes(0, 1), weights, strict=True):
+            total = own.sum(axis=1)
+            self._splits.append(_Split(total, own - total[:, None] * weight))
+        self.worst = np.argmin([split.total for split in self._splits], axis=0)
+        own = parts[np.arange(len(parts)), self.worst]
+        total = own.sum(axis=1)
+        self.lowest = _Split(total, own - total[:, None] * weights[self.worst])
+        self._counts = np.count_nonzero(weights, axis=1), np.vecdot(weights, weights)
+        self.could_be_worst = np.array([self._could_be_worst(p) for p in range(len(weights))])
+
+    def _could_be_worst(self, phase: int) -> np.ndarray:
+        split = self._splits[phase]
+        gaps = _Split(split.total - self.lowest.total, split.residuals - self.lowest.residuals)
+        gap = Differences.of(gaps.parts(self._weights[phase]), self._weights[phase])
+        return self._on_fewer_units(gap, phase).score() < SURELY_ABOVE
+
+    def _on_fewer_units(self, differences: Differences, phase: int) -> Differences:
+        """Differences from models' worst phases. Where units differ, it is Welch's t at its
+        safest: on the degrees of freedom of the phase that has fewer."""
+        paired = (self._weights == self._weights[phase]).all(axis=1)[self.worst]
+        if paired.all():
+            return differences
+        n_units, concentration = self._counts
+        return differences._replace(
+            lean=np.where(paired, differences.lean, 0),
+            concentration=np.maximum(concentration[phase], concentration[self.worst]),
+            n_units=np.minimum(n_units[phase], n_units[self.worst]),
+        )
+
+    def contests(self, phase: int, rows: np.ndarray) -> list[_Contest]:
+        """These models' phase against every model's same phase, and against its worst."""
+        contests = [_Contest(rows, self._against(phase, rows, self._splits[phase]))]
+        if (self.worst != phase).any():
+            crossed = self._on_fewer_units(self._against(phase, rows, self.lowest), phase)
+            contests.append(_Contest(rows, crossed, self.could_be_worst.sum(axis=0)))
+        return contests
+
+    def _against(self, phase: int, rows: np.ndarray, right: _Split) -> Differences:
+        left, weights = self._splits[phase].rows(rows), self._weights[phase]
+        differences = _between(left, right, weights)
+        if not self._zero_one:
+            return differences
+        from scipy.spatial.distance import cdist  # slow to import
+
+        absolute = cdist(left.parts(weights), right.parts(weights), "cityblock")
+        return differences._replace(absolute=absolute)
 
 
 @dataclass(frozen=True)
-class Comparison:
-    estimate: np.ndarray  # (M,)
-    resampled: np.ndarray  # (M, B), on shared draws and without NaN
-    n_units: int
-    freedom: int  # units less strata
-    alpha: float
+class Board:
+    """All that the flips and the findings need to know of the models' scores.
 
-    def all_pairs(self) -> Differences:
-        n_models = len(self.estimate)
-        spread, largest = np.zeros((n_models, n_models)), np.zeros(self.resampled.shape[1])
-        for other in range(n_models):
-            spread[other + 1 :, other] = self._spread(other, other + 1, largest)
-        n_pairs = n_models * (n_models - 1) // 2
-        return self._differences(np.arange(n_models), spread + spread.T, largest, n_pairs)
+    One model's minimum is above another's if each phase that could be its worst beats the other's
+    same phase, or the other's worst. Its lowest phase must do so at the level of the whole family.
+    The rest need no adjustment, since the claim fails if any one of them does.
+    """
 
-    def against(self, reference: int) -> Differences:
-        largest = np.zeros(self.resampled.shape[1])
-        spread = self._spread(reference, 0, largest)[:, None]
-        return self._differences(np.array([reference]), spread, largest, len(spread) - 1)
+    lowest: _Split  # each model's lowest phase, in multiples of `unit`
+    weights: np.ndarray  # (U,)
+    pairs: Differences  # of `lowest`
+    leads: list[_Contest]  # of each model's lowest phase
+    lead: np.ndarray  # (M, M) their normal score
+    rest_p: np.ndarray  # (M, M) the largest p-value of its other phases that could be the worst
+    rest_low: np.ndarray  # and their lowest limit
+    unit: float
+    level: float
 
-    def _spread(self, other: int, first: int, largest: np.ndarray) -> np.ndarray:
-        """sd(d*) of the models from `first` on against one; raises `largest` to |d* − d|/sd(d*)."""
-        n_models, n_draws = self.resampled.shape
-        spread = np.empty(n_models)
-        step = max(1, TILE // n_draws)
-        for start in range(first, n_models, step):
-            models = slice(start, start + step)
-            errors = self._errors[models] - self._errors[other]
-            squares = (
-                np.vecdot(errors, errors) - n_draws * (self._bias[models] - self._bias[other]) ** 2
+    @classmethod
+    def of(cls, parts: np.ndarray, weights: np.ndarray, level: float, full: float) -> Self:
+        """From (M, P, U) parts that sum to the phases' values, and their (P, U) weights.
+
+        `full` is the cells' `full_marks`.
+        """
+        zero_one = not np.isnan(full)
+        unit = full if zero_one else float(safe_unit(np.abs(parts).max()))
+        phases = _Phases(parts / unit, weights, zero_one)
+        shape = (len(parts), len(parts))
+        leads, lead = [], np.zeros(shape)
+        rest_p, rest_low = np.zeros(shape), np.full(shape, np.inf)
+        for phase, could_be_worst in enumerate(phases.could_be_worst):
+            if len(rows := np.flatnonzero(phases.worst == phase)):
+                contests = phases.contests(phase, rows)
+                leads += contests
+                lead[rows] = np.max([contest.score() for contest in contests], axis=0)
+            if len(rows := np.flatnonzero(could_be_worst & (phases.worst != phase))):
+                contests, n_units = phases.contests(phase, rows), np.count_nonzero(weights[phase])
+                critical = float(t_critical(level / 2, n_units))
+                score = np.max([contest.score() for contest in contests], axis=0)
+                low = np.max([contest.low(critical, level) for contest in contests], axis=0)
+                rest_p[rows] = np.maximum(rest_p[rows], 2 * t_tail(score, n_units))
+                rest_low[rows] = np.minimum(rest_low[rows], low)
+        shared = weights[phases.worst].mean(axis=0)
+        lowest = _Split(phases.lowest.total, phases.lowest.residuals[:, shared > 0])
+        shared = shared[shared > 0]
+        pairs = _between(lowest, lowest, shared)
+        return cls(lowest, shared, pairs, leads, lead, rest_p, rest_low, unit, level)
+
+    @property
+    def n_units(self) -> int:
+        return len(self.weights)
+
+    @property
+    def takes_flips(self) -> bool:
+        return len(self.lead) > 1 and not too_few_units(self.n_units, self.level)
+
+    def tally(self, flips: Flips, reference: int | None, which: range) -> Tally:
+        """The largest statistics in the flips numbered `which`."""
+        return Tally.join(self._tallies(flips, which, reference))
+
+    def _tallies(self, flips: Flips, which: range, reference: int | None) -> Iterable[Tally]:
+        parts = self.lowest.parts(self.weights)
+        pairs = _FlippedPairs(parts, self.pairs.squares, flips.exact)
+        centred_pairs = _FlippedPairs(self.lowest.residuals, self.pairs.scatter, flips.exact)
+        either_lead = np.maximum(self.lead, self.lead.T)
+        for signs in flips.blocks(which):
+            own = normal_score(pairs.largest_of_each(signs), self.n_units)
+            every_pair = own.max(axis=0)
+            reported = every_pair if reference is None else own[reference].copy()
+            largest = centred_pairs.largest(signs, reference)
+            own.sort(axis=1)
+            below = [np.searchsorted(*each) for each in zip(own, either_lead, strict=True)]
+            hits = own.shape[1] - np.array(below)
+            yield Tally(every_pair, reported, normal_score(largest, self.n_units), hits)
+
+    def findings(self, tally: Tally | None, reference: int | None, freedom: float) -> Findings:
+        """The tests, limits and ranks, from all the flips, or from none unless it `takes_flips`.
+
+        Flips of a jackknife's parts find too many differences among many models. So where they
+        have a finite `freedom`, Bonferroni's t on that many degrees must agree.
+        """
+        n_others = len(self.lead) - 1
+        n_pairs = n_others * (n_others + 1) // 2
+        n_reported = n_pairs if reference is None else n_others
+        every_p = reported_p = own_p = alone = np.zeros_like(self.lead)
+        critical, either_lead = 0.0, np.maximum(self.lead, self.lead.T)
+        if tally is not None:
+            reported = Maxima(tally.reported)
+            every_p = reported_p = Maxima(tally.every_pair).p_value(either_lead)
+            if reference is not None:
+                reported_p = reported.p_value(either_lead)
+            own_p = (1 + tally.own_hits) / (1 + len(tally.reported))
+            critical = max(
+                reported.critical(self.level), Maxima(tally.centred).critical(self.level)
             )
-            sd = np.sqrt(np.maximum(squares, 0) / (n_draws - 1))
-            spread[models] = sd = np.where(sd > TIE * self.estimate[other], sd, 0)
-            np.abs(errors, out=errors)
-            errors *= np.where(sd > 0, 1 / sd, 0)[:, None]
-            np.maximum(largest, errors.max(axis=0), out=largest)
-        return spread[first:]
+        steady = self.pairs.is_steady()
+        if tally is None or freedom < np.inf:
+            alone = 2 * t_tail(either_lead, self.n_units, freedom)
+            # A gap that has no spread to judge it by gets the sign test.
+            alone[steady] = np.maximum(alone[steady], 2.0 ** (1 - self.n_units))
+            bonferroni = t_critical(self.level / 2 / max(n_reported, 1), self.n_units, freedom)
+            critical = float(np.maximum(critical, bonferroni))
 
-    @cached_property
-    def _errors(self) -> np.ndarray:
-        return self.resampled - self.estimate[:, None]
+        ahead = self.pairs.total > 0
+        rest_p = np.where(ahead, self.rest_p, np.where(ahead.T, self.rest_p.T, 1))
 
-    @cached_property
-    def _bias(self) -> np.ndarray:
-        return self._errors.mean(axis=1)
+        def adjusted(from_flips: np.ndarray, n_tests: int) -> np.ndarray:
+            return np.maximum(from_flips, np.maximum(n_tests * alone, rest_p)).clip(max=1)
 
-    def _differences(
-        self, others: np.ndarray, spread: np.ndarray, largest: np.ndarray, n_pairs: int
-    ) -> Differences:
-        difference = self.estimate[:, None] - self.estimate[others]
-        difference[
-            np.abs(difference) <= TIE * np.maximum.outer(self.estimate, self.estimate[others])
-        ] = 0
-        # Few units make sd(d*) both too small and unsure: move to Student's t at the same tail.
-        inflation = np.sqrt(self.n_units / self.freedom)
-        largest = np.sort(largest)
-        n_draws = len(largest)
-        allowed = int(self.alpha * (n_draws + 1) + 1e-9)
-        tail = special.ndtr(-largest[n_draws - allowed]) if allowed else 0.0
-        critical = -inflation * special.stdtrit(self.freedom, tail) if tail else np.inf
-        alone = special.stdtr(self.freedom, -np.abs(difference) / spread / inflation)
-        p = (1 + n_draws - np.searchsorted(largest, -special.ndtri(alone))) / (1 + n_draws)
-        # Resamples of n units span n − 1 dimensions, which caps their maximum. With few units, or
-        # more models than units, that cap is too low, so Bonferroni's bound holds it up.
-        if n_pairs and self.n_units < max(FEW_UNITS, len(self.estimate)):
-            bound = -inflation * special.stdtrit(self.freedom, self.alpha / 2 / n_pairs)
-            critical, p = max(critical, bound), np.clip(2 * n_pairs * alone, p, 1)
-        margin = critical * spread
+        p_adjusted = adjusted(reported_p, n_reported)
+        surely = ahead & (p_adjusted <= self.level)
+        beats = ahead & (adjusted(every_p, n_pairs) <= self.level)
+        ranks = _rank_range("rank", beats, beats.T)
+        own = adjusted(own_p, n_others) <= self.level
+        if reference is not None:
+            # The reference's pairs are as their reported p-values say, wherever they count.
+            own[:, reference] = p_adjusted[:, reference] <= self.level
+            beats[reference], beats[:, reference] = surely[reference], surely[:, reference]
 
-        # The same gap in every unit has no spread to judge it by, so it takes the sign test. Each
-        # further stratum costs a unit, since its gap may have the other sign.
-        steady = spread == 0
-        sign_p = min(1.0, max(n_pairs * 2.0**-self.freedom, 1 / (1 + n_draws)))
-        p[steady] = np.where(difference[steady] == 0, 1, sign_p)
-        margin[steady] = np.where((difference[steady] == 0) | (sign_p <= self.alpha), 0, np.inf)
-        limits = np.clip([difference - margin, difference + margin], -1, 1)
-        return Differences(difference, limits[0], limits[1], p)
+        low = np.full_like(self.lead, -np.inf)
+        for contest in self.leads:
+            own_low = contest.low(critical, self.level, max(n_reported, 1), freedom)
+            low[contest.rows] = np.maximum(low[contest.rows], own_low)
+        low = np.minimum(np.minimum(low, self.rest_low), self.pairs.total)
+        low[steady & (p_adjusted > self.level)] = -np.inf
+        low = agreeing(low, self.pairs.total, surely) * self.unit
+        np.fill_diagonal(low, 0)
+        ranks |= _rank_range("own_rank", own & ahead, own & ahead.T)
+        ranks["unbeaten"] = beats.sum(axis=0) == 0
+        return Findings(p_adjusted, low, ranks)
+
+
+class _FlippedPairs:
+    """|T| of the pairs of models under flips, from (M, U) parts and the pairs' (M, M) Σ d_u²."""
+
+    def __init__(self, parts: np.ndarray, squares: np.ndarray, exact: bool) -> None:
+        parts = parts - np.median(parts, axis=0)
+        sizes = np.sqrt(np.vecdot(parts, parts))
+        unit = sizes.max() or 1.0
+        self._parts, self._inverse = parts / unit, inverse_norm(squares) * unit
+        # Single precision halves the time. It will do unless two models are nearly the same or
+        # differ vastly in size, and it errs on the side of a larger p.
+        if not exact and (self._inverse * sizes).max() < 200 * unit and self._inverse.max() < 1e30:
+            self._inverse = (self._inverse * (1 + 1e-4)).astype(np.float32)
+
+    def _sums(self, signs: np.ndarray) -> np.ndarray:
+        return (self._parts @ signs.T).astype(self._inverse.dtype, copy=False)
+
+    def _tiles(self, sums: np.ndarray) -> Iterable[tuple[int, slice, np.ndarray]]:
+        """Each model with a tile of later ones, and |T| of their pairs."""
+        buffer = np.empty_like(sums[:TILE])
+        for start in range(0, len(sums), TILE):
+            stop = min(start + TILE, len(sums))
+            for model in range(stop - 1):
+                others = slice(max(start, model + 1), stop)
+                out = np.subtract(sums[others], sums[model], out=buffer[: stop - others.start])
+                out *= self._inverse[model, others, None]
+                yield model, others, np.abs(out, out=out)
+
+    def largest(self, signs: np.ndarray, reference: int | None) -> np.ndarray:
+        """(B,) over all pairs, or over those with the reference."""
+        sums = self._sums(signs)
+        if reference is not None:
+            each = np.abs(sums - sums[reference]) * self._inverse[reference, :, None]
+            return each.max(axis=0).astype(float)
+        largest = np.zeros_like(sums[0])
+        for _, _, statistic in self._tiles(sums):
+            np.maximum(largest, statistic.max(axis=0), out=largest)
+        return largest.astype(float)
+
+    def largest_of_each(self, signs: np.ndarray) -> np.ndarray:
+        """(M, B) over each model's own pairs."""
+        sums = self._sums(signs)
+        largest = np.zeros_like(sums)
+        for model, others, statistic in self._tiles(sums):
+            np.maximum(largest[model], statistic.max(axis=0), out=largest[model])
+            np.maximum(largest[others], statistic, out=largest[others])
+        return largest.astype(float)
