@@ -58,9 +58,7 @@ def main():
         ),
         *itertools.product((21, 100), [3], [2], ("t5", "0/1", "skewed")),
     ]
-    print(
-        f"Percent rejected at {ALPHA} in {TRIALS:,} to {5 * TRIALS:,} trials: equal / unequal spread.\n"
-    )
+    print(f"Percent rejected at {ALPHA} in {TRIALS:,} trials or more: equal / unequal spread.\n")
     print_table(["scenes", "phases", "metrics", "errors", *TESTS], itertools.starmap(row, designs))
 
 
