@@ -1,45 +1,70 @@
-"""What all figures share: their size, colours, rows, legend and footnote."""
+"""What all figures share: their size, colours, axes, rows, marks, maps, legend and footnote."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import rc_context, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
+from matplotlib.axis import Axis
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from rpx_xr.errors import RpxError
-from rpx_xr.report.figures.text import FONT_SIZE, SMALL, literal, shortened, width, wrapped
+from rpx_xr.report.figures.text import (
+    FONT_SIZE,
+    LITERAL,
+    SMALL,
+    SMALLEST,
+    one_glyph_warning,
+    shortened,
+    width,
+    wrapped,
+)
 
 # All lengths are in points.
-COLUMN_WIDTH = 3.4 * 72
+COLUMN_WIDTH, PAGE_WIDTH = 3.4 * 72, 7.2 * 72
 ROW_HEIGHT = 9.5
 PAGE_ROWS = 60  # what fits on a page; more rows stand closer
-SMALLEST_FONT = 5.0
 # Okabe and Ito's colours, without the yellow. Each series has its own marker too.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<")
-INK, GREY, FAINT = "#1A1A1A", "#666666", "#E6E6E6"
-DIVERGING = "PuOr"
-# More cells than this go into a PDF or SVG as one image.
-_VECTOR_CELLS = 150
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+INK, GREY, FAINT, LIGHT = "#1A1A1A", "#666666", "#E6E6E6", "#A9D6F2"
+DIVERGING = "PuOr"  # orange below the middle, purple above
+VECTOR_CELLS = 150  # more go into a PDF or SVG as one image
+NUMBERED_CELLS = 2500
+# How many interquartile ranges an axis follows a value beyond the quartiles.
+AXIS_FENCE = 20
+
+
+class Estimates(NamedTuple):
+    """Arrays of one shape, NaN where unavailable."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def at(self, *index: Any) -> "Estimates":
+        return Estimates(*(each[index] for each in self))
+
+    def exclude(self, point: float) -> np.ndarray:
+        return (self.low > point) | (self.high < point)
 
 
 class Column(Figure):
-    """A figure one column wide, whose height follows what is drawn on it."""
+    """A figure whose size follows what is drawn on it: one column wide, but for a wide map."""
 
     def __init__(self, **options: Any) -> None:
         options.update(figsize=(COLUMN_WIDTH / 72, 3), layout="constrained")
         super().__init__(**options)
 
     def savefig(self, *args: Any, **options: Any) -> None:
-        with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
+        # Journals refuse the default, Type 3.
+        with rc_context({"pdf.fonttype": 42}), one_glyph_warning():
             super().savefig(*args, **options)
 
 
@@ -54,13 +79,54 @@ def series_style(number: int, size: float = 3.5, **changes: Any) -> dict[str, An
     }
 
 
-def round_ticks(*, integer: bool = False) -> MaxNLocator:
-    return MaxNLocator(6, steps=[1, 2, 5, 10], integer=integer)
-
-
 def key(**style: Any) -> Line2D:
     """A legend's entry."""
     return Line2D([], [], **style)
+
+
+def round_ticks(*, integer: bool = False) -> ticker.MaxNLocator:
+    return ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=integer)
+
+
+def fenced(values: np.ndarray, fence: float, least: float = 0.0) -> np.ndarray:
+    """Which values lie within `fence` interquartile ranges (or `least`s) of the quartiles.
+
+    Scales span those alone, so that one diverged value does not hide the rest.
+    """
+    known = np.isfinite(values)
+    ordered = np.sort(values[known])
+    if not len(ordered):
+        return known
+    quarter = (len(ordered) + 1) // 4
+    first, third = ordered[quarter], ordered[-1 - quarter]
+    reach = fence * max(third - first, least) or np.inf
+    return known & (values >= first - reach) & (values <= third + reach)
+
+
+def colour_scale(
+    values: np.ndarray, *, log: bool = False, centred: bool = False, fence: float = AXIS_FENCE
+) -> Normalize:
+    """A scale over the `fenced` values; if `centred`, evenly about 0, or about 1 if `log`."""
+    values = np.log(values) if log else values
+    inside = values[fenced(values, fence, np.nanmedian(np.abs(values)) * centred)]
+    low, high = inside.min(), inside.max()
+    if centred:
+        high = max(-low, high) or 0.01
+        low = -high
+    elif low == high:
+        low, high = (0, 1) if 0 <= low <= 1 else sorted((0, 2 * low))
+    return LogNorm(np.exp(low), np.exp(high)) if log else Normalize(low, high)
+
+
+def _plain_ticks(axis: Axis, low: float, high: float, log: bool) -> None:
+    decades = math.log10(high / low) if log else 0
+    steps = [1, 2, 5] if decades < 2 else [1]
+    axis.set_major_locator(
+        round_ticks() if decades < 0.8 else ticker.LogLocator(subs=steps, numticks=6)
+    )
+    axis.set_minor_locator(ticker.NullLocator())
+    axis.set_major_formatter("{x:g}" if log else ticker.ScalarFormatter(useOffset=False))
+    axis.get_offset_text().set_fontsize(SMALL)
 
 
 class Canvas:
@@ -75,19 +141,36 @@ class Canvas:
             raise RpxError(f"ax must be one matplotlib Axes or None, not a {type(ax).__name__}.")
         self.ax = ax
         self.column = ax.figure if isinstance(ax.figure, Column) else None
+        self.width = COLUMN_WIDTH if self.column else self._points(ax.bbox.width)
+        self.room = self.width - 45 * bool(self.column)  # the width of the axes
         self.height = 0.0  # of the axes and what stands above them
-        self.room = COLUMN_WIDTH - 45 if self.column else self._points(ax.bbox.width)
         self.notes: list[str] = []
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set_linewidth(0.5)
         ax.tick_params(labelsize=FONT_SIZE, width=0.5, length=2, pad=2)
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(round_ticks())
-            axis.set_major_formatter(ScalarFormatter(useOffset=False))
         ax.set_axisbelow(True)
+        _plain_ticks(ax.xaxis, 0, 1, log=False)
 
     def _points(self, pixels: float) -> float:
         return pixels * 72 / self.ax.figure.dpi
+
+    def span(self, axis: str, found: Estimates, log: bool, *also: float) -> None:
+        """Fit the "x" or "y" axis to the `fenced` estimates, their intervals, and `also`."""
+        value, low, high = np.log(found) if log else np.array(found)
+        ends = np.log(also) if log else np.array(also)
+        lengths = (high - low)[np.isfinite(high - low)]
+        typical = np.nanquantile(np.abs(value), 0.5, method="lower")
+        least = max(np.quantile(lengths, 0.5, method="lower") if len(lengths) else 0, typical)
+        inside = fenced(value, AXIS_FENCE, least)
+        every = np.concatenate([value[inside], low[inside], high[inside]])
+        every = np.append(every[fenced(every, AXIS_FENCE, least)], [*ends, *value[inside]])
+        margin = 0.05 * (np.ptp(every) or typical or 1)
+        limits = np.array([every.min() - margin, every.max() + margin])
+        limits = np.exp(limits) if log else limits
+        self.ax.set(**{f"{axis}scale": "log" if log else "linear", f"{axis}lim": limits})
+        _plain_ticks(getattr(self.ax, f"{axis}axis"), limits[0], limits[1], log)
+        if n_beyond := np.count_nonzero(np.isfinite(value) & ~inside):
+            self.notes.append(f"Values off the scale: {n_beyond:,}.")
 
     def rows(
         self, names: Sequence[str], groups: Sequence[str] = (), pitch: float = ROW_HEIGHT
@@ -105,48 +188,67 @@ class Canvas:
         pitch *= 0.75 if len(labels) > PAGE_ROWS else 1
         self.height += max(len(labels) * pitch, 22)
         if self.column:
-            self.room = COLUMN_WIDTH - max(map(width, labels)) - 20
+            self.room = self.width - max(map(width, labels)) - 16
         else:
             pitch = 0.9 * self._points(self.ax.bbox.height) / len(labels)
-        self.row_font, self.row_step = _fitting(pitch)
-        if self.row_step > 1:
-            self.notes.append(f"One row in {self.row_step} is named.")
+        self.pitch = pitch
+        self.row_font, step = _fitting(pitch)
+        if step > 1:
+            self.notes.append(f"One row in {step} is named.")
         # A heading is never skipped, or its rows would pass for those of the one before.
         ticks = self.named_rows = [
             row
-            for start, end in pairwise([*(headings or [0]), len(labels) + self.row_step])
-            for row in range(start, max(end - self.row_step, start) + 1, self.row_step)
+            for start, end in pairwise([*(headings or [0]), len(labels) + step])
+            for row in range(start, max(end - step, start) + 1, step)
             if row < len(labels)
         ]
-        shown = [labels[row] for row in ticks]
-        self.ax.set_yticks(ticks, shown, **literal(*shown, size=self.row_font))
-        self.ax.tick_params(axis="y", left=False)
-        for tick, label in zip(ticks, self.ax.get_yticklabels(), strict=True):
-            label.set_fontweight("bold" if tick in headings else "normal")
+        self.ax.tick_params(axis="y", left=False, labelsize=self.row_font)
+        self.ax.set_yticks(ticks, [labels[row] for row in ticks], **LITERAL)
+        for tick, drawn in zip(ticks, self.ax.yaxis.majorTicks, strict=False):
+            drawn.label1.set_fontweight("bold" if tick in headings else "normal")
         return np.array(places)
 
     def guides(self, y: np.ndarray) -> None:
-        """A faint line along each row."""
-        along = self.ax.get_yaxis_transform()
+        """A faint line along each named row."""
+        y, along = np.intersect1d(y, self.named_rows), self.ax.get_yaxis_transform()
         self.ax.hlines(y, 0, 1, transform=along, color=FAINT, linewidth=0.5, zorder=0)
         self.ax.spines["left"].set_visible(False)
 
-    def remark(self, y: Sequence[float] | np.ndarray, texts: Sequence[str]) -> None:
-        """Words in place of the marks of the rows at `y`."""
+    def remark(self, y: np.ndarray, texts: Sequence[str], x: float = 0.02) -> None:
+        """Words in the rows at `y`: in place of their marks, or with `x` above 1, beside them."""
+        inside = {"color": GREY, "bbox": {"facecolor": "white", "edgecolor": "none", "pad": 0.3}}
+        style = {"fontsize": min(SMALL, self.row_font), **LITERAL, **(inside if x < 1 else {})}
+        along, longest = self.ax.get_yaxis_transform(), max(texts, key=len, default="")
         for place, text in zip(y, texts, strict=True):
-            if place not in self.named_rows:
-                continue
-            self.ax.text(
-                0.02,
-                place,
-                text,
-                transform=self.ax.get_yaxis_transform(),
-                va="center_baseline",
-                color=GREY,
-                in_layout=False,
-                bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.3},
-                **literal(text, size=min(SMALL, self.row_font)),
-            )
+            if place in self.named_rows:
+                # Measuring them all would slow the layout, and tell it no more.
+                measured, longest = (x > 1, "") if text == longest else (False, longest)
+                self.ax.text(
+                    x,
+                    place,
+                    text,
+                    transform=along,
+                    va="center_baseline",
+                    in_layout=measured,
+                    **style,
+                )
+
+    def marks(self, y: np.ndarray, found: Estimates, hollow: Any, style: dict[str, Any]) -> None:
+        """Estimates along x, with their intervals. One off the scale is an arrow at its end."""
+        ax, limits = self.ax, self.ax.get_xlim()
+        value, low, high = np.clip(found, *limits)
+        bounded = ~np.isnan(low + high)
+        thickness = style["markersize"] / 4
+        ax.hlines(y[bounded], low[bounded], high[bounded], color=style["color"], lw=thickness)
+        inside = value == found.value
+        for own, changes in (
+            (inside & ~np.asarray(hollow), {}),
+            (inside & hollow, {"markerfacecolor": "white"}),
+            (found.value < value, {"marker": "<", "clip_on": False}),
+            (found.value > value, {"marker": ">", "clip_on": False}),
+        ):
+            if own.any():
+                ax.plot(value[own], y[own], **style | changes)
 
     def cells(
         self,
@@ -155,54 +257,90 @@ class Canvas:
         columns: Sequence[str],
         label: str,
         colours: str,
-        limits: tuple[float, float],
-        extend: Any = "neither",
-    ) -> None:
-        """A map of (row, column) values with its colour bar. NaN is left blank."""
+        scale: Normalize,
+        *,
+        numbered: bool = True,
+        sure: np.ndarray | None = None,
+    ) -> str:
+        """A map of (row, column) values with its colour bar, and their numbers where those fit.
+
+        NaN is hatched. The cells that are `sure` stand out; the result says by what.
+        """
+        numbers = _numbers(values, scale) if numbered and values.size <= NUMBERED_CELLS else None
+        needed = (
+            np.inf if numbers is None else 1.15 * width(max(numbers.flat, key=len), SMALLEST) + 2
+        )
+        if self.column:
+            spare = PAGE_WIDTH - self.width + self.room
+            wanted = len(columns) * (needed if len(columns) * needed <= spare else 1.2 * SMALLEST)
+            grown = float(np.clip(wanted, self.room, spare)) - self.room if numbered else 0
+            self.width, self.room = self.width + grown, self.room + grown
         grid = np.full((y[-1] + 1, len(columns)), np.nan)
         grid[y] = values
-        self.ax.patch.set(hatch="//////", edgecolor=FAINT)
+        if np.isnan(values).any():
+            self.ax.patch.set(hatch="//////", edgecolor=FAINT)
         for heading in np.setdiff1d(np.arange(len(grid)), y):
             self.ax.axhspan(heading - 0.5, heading + 0.5, color="white", linewidth=0)
+        edges = (np.arange(size + 1) - 0.5 for size in grid.shape[::-1])
         mesh = self.ax.pcolormesh(
-            np.arange(len(columns) + 1) - 0.5,
-            np.arange(len(grid) + 1) - 0.5,
-            grid,
-            cmap=colours,
-            norm=Normalize(*limits),
-            rasterized=grid.size > _VECTOR_CELLS,
+            *edges, grid, cmap=colours, norm=scale, rasterized=grid.size > VECTOR_CELLS
         )
         self.ax.grid(False)
         self.ax.spines[:].set_visible(False)
-        self._columns(columns)
-        pad: Any = {"pad": 3 / self.height} if self.column else {}
-        bar = self.ax.figure.colorbar(mesh, location="top", aspect=30, extend=extend, **pad)
-        bar.set_label(wrapped(label, self.room, FONT_SIZE), **literal(label))
-        bar.ax.tick_params(labelsize=SMALL, width=0.5, length=2, pad=1)
-        bar.set_ticks(round_ticks())
-        bar.ax.spines[:].set_visible(False)
-        self.height += 36
+        self._name_columns(columns)
+        self._colour_bar(mesh, values, label)
 
-    def _columns(self, labels: Sequence[str]) -> None:
-        """Name the columns: level if the names fit or are mere numbers, else upright."""
+        dark = mesh.to_rgba(values)[..., :3] @ [0.3, 0.59, 0.11] < 0.5
+        fit = min(self.room / len(columns) / needed, self.pitch / (1.15 * SMALLEST))
+        if numbers is not None and fit > 0.999:
+            style = {"ha": "center", "va": "center_baseline", "in_layout": False, **LITERAL}
+            for row, column in np.argwhere(np.isfinite(values)):
+                self.ax.text(
+                    column,
+                    y[row],
+                    numbers[row, column],
+                    color="white" if dark[row, column] else INK,
+                    fontsize=min(SMALL, fit * SMALLEST),
+                    fontweight="bold" if sure is not None and sure[row, column] else "normal",
+                    **style,
+                )
+            return "Bold"
+        size = min(2.0, 0.4 * self.room / len(columns))
+        for own, colour in () if sure is None else ((sure & dark, "white"), (sure & ~dark, INK)):
+            row, column = np.nonzero(own)
+            dots = series_style(0, size, color=colour, markeredgewidth=0)
+            self.ax.plot(column, y[row], rasterized=len(row) > 1000, **dots)
+        return "Dots"
+
+    def _colour_bar(self, mesh: Any, values: np.ndarray, label: str) -> None:
+        low, high = mesh.norm.vmin, mesh.norm.vmax
+        slack = 1e-9 * (high - low)
+        passed = int((values < low - slack).any()) + 2 * int((values > high + slack).any())
+        options: Any = {"extend": ("neither", "min", "max", "both")[passed]}
+        options |= {"pad": 3 / self.height, "aspect": self.room / 6} if self.column else {}
+        bar = self.ax.figure.colorbar(mesh, location="top", **options)
+        label = wrapped(label, self.room, FONT_SIZE)
+        bar.set_label(label, fontsize=FONT_SIZE, **LITERAL)
+        bar.ax.tick_params(labelsize=SMALL, width=0.5, length=2, pad=1)
+        _plain_ticks(bar.ax.xaxis, low, high, isinstance(mesh.norm, LogNorm))
+        bar.ax.spines[:].set_visible(False)
+        self.height += 27 + 9 * len(label.splitlines())
+
+    def _name_columns(self, labels: Sequence[str]) -> None:
+        """Level if the names fit or are mere numbers, else upright."""
         pitch, longest = self.room / len(labels), max(map(width, labels))
-        level = longest + 3 <= pitch or longest < width("0000")
-        size, step = (FONT_SIZE, math.ceil((longest + 4) / pitch)) if level else _fitting(pitch)
+        level = longest + 3 <= pitch or all(map(str.isdecimal, labels))
+        size, step = (FONT_SIZE, math.ceil((longest + 3) / pitch)) if level else _fitting(pitch)
         if step > 1 and not level:
             self.notes.append(f"One column in {step} is named.")
-        shown = labels[::step]
-        self.ax.set_xticks(
-            range(0, len(labels), step),
-            shown,
-            rotation=0 if level else 90,
-            **literal(*shown, size=size),
-        )
-        self.height += 0 if level else longest
+        self.ax.tick_params(axis="x", labelsize=size, labelrotation=0 if level else 90)
+        self.ax.set_xticks(range(0, len(labels), step), labels[::step], **LITERAL)
+        self.height += 0 if level else longest * size / FONT_SIZE
 
     def legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
         """A legend above the axes, where it hides nothing."""
         handles, labels = zip(*entries, strict=True)
-        room = COLUMN_WIDTH - 12 if self.column else self.room
+        room = self.width - 12 * bool(self.column)
         labels = tuple(shortened(labels, room - 20))
         spans = [width(label, SMALL) + 3 * SMALL for label in labels]
         n_columns = len(labels) if sum(spans) <= room else max(int(room / max(spans)), 1)
@@ -223,31 +361,31 @@ class Canvas:
             labelspacing=0.3,
         )
         for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set(text=label, **literal(label, size=SMALL))
+            text.set(text=label, **LITERAL)
         self.height += 8.5 * math.ceil(len(labels) / n_columns)
 
     def nothing(self, reason: str) -> Axes:
         """Say why there is nothing to draw."""
         text = wrapped(reason, self.room, FONT_SIZE)
-        self.ax.text(
-            0.5, 0.5, text, ha="center", va="center", transform=self.ax.transAxes, **literal(text)
-        )
+        centred = {"ha": "center", "va": "center", "transform": self.ax.transAxes, **LITERAL}
+        self.ax.text(0.5, 0.5, text, fontsize=FONT_SIZE, **centred)
         self.ax.set(xticks=[], yticks=[])
         self.ax.spines[:].set_visible(False)
         self.height = 10 * (text.count("\n") + 1)
         return self.finish()
 
-    def finish(self, xlabel: str = "") -> Axes:
+    def finish(self, xlabel: str = "", ylabel: str = "") -> Axes:
         """Write the notes under the axes, and fit a figure of our own to its contents."""
-        ax, room = self.ax, COLUMN_WIDTH - 8 if self.column else self.room
+        ax, style = self.ax, {"labelpad": 2, "fontsize": FONT_SIZE, **LITERAL}
         xlabel = wrapped(xlabel, self.room, FONT_SIZE)
-        ax.set_xlabel(xlabel, labelpad=2, **literal(xlabel))
-        note = wrapped(" ".join(self.notes), room, SMALL)
-        style = {"color": GREY, **literal(note, size=SMALL)}
+        ax.set_xlabel(xlabel, **style)
+        ax.set_ylabel(wrapped(ylabel, max(self.height - 20, 100), FONT_SIZE), **style)
+        note = wrapped(" ".join(self.notes), self.width - 8 * bool(self.column), SMALL)
+        style = {"color": GREY, "fontsize": SMALL, **LITERAL}
         if self.column:
-            self.column.supxlabel(note, x=0.015, ha="left", **style)
+            self.column.supxlabel(note, x=4 / self.width, ha="left", **style)
             below = 22 + 9 * len(xlabel.splitlines()) + 7.4 * len(note.splitlines())
-            self.column.set_figheight((self.height + below) / 72)
+            self.column.set_size_inches(self.width / 72, (self.height + below) / 72)
         elif note:
             under: Any = (ax.transAxes, ax.xaxis.label)
             ax.annotate(note, (0, 0), (0, -3), under, "offset points", va="top", **style)
@@ -256,5 +394,18 @@ class Canvas:
 
 def _fitting(pitch: float) -> tuple[float, int]:
     """The font size for names that lie `pitch` apart, and every how many can be shown."""
-    step = math.ceil(1.15 * SMALLEST_FONT / pitch)
+    step = math.ceil(1.15 * SMALLEST / pitch)
     return min(FONT_SIZE, step * pitch / 1.15), step
+
+
+def _numbers(values: np.ndarray, scale: Any) -> np.ndarray:
+    """The values as text, with the decimals that tell twenty steps of the scale apart."""
+    decimals = max(math.ceil(-math.log10((scale.vmax - scale.vmin) / 20.5)), 0)
+    sign = "+" if scale.vmin == -scale.vmax else ""
+    plain = decimals <= 4 and not (isinstance(scale, LogNorm) and scale.vmax > 5 * scale.vmin)
+
+    def number(value: float) -> str:
+        form = f"z.{decimals}f" if plain and abs(value) < 1e5 else ".3g" if decimals < 5 else ".1e"
+        return f"{value:{sign}{form}}".replace("-", "−")
+
+    return np.vectorize(number, otypes=[object])(np.nan_to_num(values))

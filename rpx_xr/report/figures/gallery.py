@@ -1,25 +1,35 @@
-"""Which figures a result has, and drawing them without pyplot or a screen."""
+"""Which figures a result has, and drawing them to bytes or files without pyplot or a screen."""
 
 import io
-from collections.abc import Callable, Iterator
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from rpx_xr.report.figures.board import TOP, chosen
+from rpx_xr.errors import check_choice
+from rpx_xr.files import PathLike, as_path, check_writable, replacing
+from rpx_xr.report.figures import phases, rankings
 from rpx_xr.report.figures.canvas import PAGE_ROWS, Column
-from rpx_xr.report.figures.phases import jedi_by_phase, transitions
-from rpx_xr.report.figures.rankings import differences, leaderboard
-from rpx_xr.report.figures.scatter import robustness
+from rpx_xr.report.figures.rows import TOP, Rows, chosen
 from rpx_xr.report.figures.scenes import scene_map
-from rpx_xr.report.results import Results
+from rpx_xr.report.figures.sensitivity import elasticities, sobol
+from rpx_xr.report.figures.text import MISSING_GLYPH, one_glyph_warning
+from rpx_xr.report.results import UNNAMED_TASK, Results, is_sensitivity
+from rpx_xr.report.sensitivity import as_result
 
+LARGE_BOARD = 30
 _SETTINGS: Any = {
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",  # the browser draws the text, in whatever script
     "svg.hashsalt": "rpx_xr",
     "savefig.bbox": "standard",
@@ -41,55 +51,106 @@ class Picture:
     draw: Callable[..., object]
 
     def render(self, format: str, dpi: int = 300) -> bytes:
-        with matplotlib.rc_context(_SETTINGS), io.BytesIO() as file:
-            figure = Column(dpi=dpi)
+        """An SVG is for a web page, so it owes nothing to this machine's settings or fonts."""
+        for_page = format == "svg"
+        with matplotlib.style.context(_SETTINGS, after_reset=for_page), warnings.catch_warnings():
+            if for_page:
+                warnings.filterwarnings("ignore", f"{MISSING_GLYPH}|.*currently does not support")
+            figure, file = Column(dpi=dpi), io.BytesIO()
             self.draw(ax=figure.add_subplot())
             # Laid out here, since savefig would draw it all one more time to do so.
             ConstrainedLayoutEngine().execute(figure)
             figure.set_layout_engine(None)
-            figure.savefig(file, format=format, dpi=dpi, metadata=_METADATA[format])
+            Figure.savefig(figure, file, format=format, dpi=dpi, metadata=_METADATA[format])
             return file.getvalue()
 
 
 def of_results(results: Results, task: Any, top: int = TOP) -> Iterator[Picture]:
-    """One task's figures, leaving out those that would be empty."""
-    runs = chosen(results.runs, {"task": task})
-    summary = results.summary or xr.Dataset()
+    """One task's figures, the most useful first, leaving out those that would be empty."""
+    rows = Rows(chosen(results.runs, {"task": task}), results.run_dims)
 
-    def has(*columns: str) -> bool:
-        return set(columns) <= set(runs) and runs[list(columns)].notna().all(axis=1).any()
+    def has(group: str, variable: str, *dims: str) -> bool:
+        dataset = results.groups.get(group, xr.Dataset())
+        return variable in dataset and bool(
+            np.isfinite(results.flat(dataset[variable], *dims)[rows.runs.index]).any()
+        )
 
     def picture(name: str, plot: Callable[..., object], **options: Any) -> Picture:
         return Picture(name, task, partial(plot, results, task=task, **options))
 
-    if has("phi", "j_min"):
-        yield picture("robustness", robustness)
-    if has("rank_estimate") and runs["rank_estimate"].count() > 1:
-        yield picture("leaderboard", leaderboard, top=top)
-        yield picture("differences", differences, top=top)
-    if "jedi_phase" in summary and has("j_min"):
-        yield picture("jedi-by-phase", jedi_by_phase, top=top)
-    if has("phi_paired", "j_min"):
-        yield picture("robustness-paired", robustness, statistic="phi_paired")
-    if (
-        "transition_phi" in summary
-        and np.isfinite(results.flat(summary["transition_phi"], "transition")[runs.index]).any()
-    ):
-        yield picture("transitions", transitions, top=top)
-    if results.cube is not None and has("j_min"):
-        best = {dim: runs[dim].iloc[0] for dim in results.run_dims}
-        yield Picture(
-            "scene-map", task, partial(scene_map, results.select(**best), top=min(top, PAGE_ROWS))
-        )
+    quality = rows.column(rankings.quality_of(results, task)[0])
+    n_ranked = np.isfinite(rows.column("rank_estimate")).sum()
+    if np.isfinite(quality + rows.column("phi")).any():
+        yield picture("robustness", rankings.robustness)
+    if n_ranked > 1:
+        yield picture("leaderboard", rankings.leaderboard, top=top)
+    if changed := has("means", "overall_change", "metric"):
+        yield picture("changes", phases.changes, top=top)
+    if has("means", "phase_mean", "phase", "metric"):
+        yield picture("means", phases.means, top=top)
+    if n_ranked > LARGE_BOARD:
+        yield picture("rank-ranges", rankings.leaderboard, compact=True, top=None)
+    if n_ranked > 1:
+        yield picture("differences", rankings.differences, top=top)
+    if has("summary", "jedi_phase", "phase"):
+        yield picture("jedi-by-phase", phases.jedi_by_phase, top=top)
+    if changed and len(results.rules(task).phases) - 1 > phases.MOST_SERIES:
+        yield picture("overall-change", phases.changes, overall=True, top=top)
+    if np.isfinite(quality + rows.column("phi_paired")).any():
+        yield picture("robustness-paired", rankings.robustness, statistic="phi_paired")
+    if has("summary", "transition_phi", "transition"):
+        yield picture("transitions", phases.transitions, top=top)
+    if results.cube is not None:
+        best = results.select(**{dim: rows.runs[dim].iloc[0] for dim in results.run_dims})
+        yield Picture("scene-map", task, partial(scene_map, best, top=min(top, PAGE_ROWS)))
 
 
 def of_sensitivity(result: object) -> Iterator[Picture]:
-    from rpx_xr.report.figures.sensitivity import elasticities, sobol
-    from rpx_xr.sensitivity.tables import as_result
-
     result = as_result(result)
     for task in np.ravel(result["task"]).tolist() if "task" in result.coords else [None]:
         own = result.sel(task=[task]) if "task" in result.dims else result
         for plot, variable in ((sobol, "total_order"), (elasticities, "elasticity")):
             if variable in own and own[variable].notnull().any():
                 yield Picture(plot.__name__, task, partial(plot, own))
+
+
+def write_figures(results: object, folder: PathLike, *, format: str = "pdf") -> list[Path]:
+    """Write each task's figures as `FIGURE_TASK.pdf` or `.png`, and return their paths.
+
+    `results` come from `analyze` or `sensitivity.of_scores`. The scene map is of the task's best
+    run. A figure that would be empty is not written.
+    """
+    check_choice("format", format, ("pdf", "png"))
+    folder = as_path(folder)
+    check_writable(folder / f"figure.{format}")
+    if is_sensitivity(results):
+        pictures = list(of_sensitivity(results))
+    else:
+        found = Results.of(results)
+        pictures = [each for task in found.tasks for each in of_results(found, task)]
+    endings = _endings(dict.fromkeys(picture.task for picture in pictures))
+    paths = [folder / f"{picture.name}{endings[picture.task]}.{format}" for picture in pictures]
+    for path in paths:
+        check_writable(path)
+    # All are drawn first, so that a failure cannot leave new figures among old ones.
+    with one_glyph_warning():
+        contents = [picture.render(format) for picture in pictures]
+    for path, content in zip(paths, contents, strict=True):
+        with replacing(path) as file:
+            file.write_bytes(content)
+    return paths
+
+
+def _endings(tasks: Iterable[Any]) -> dict[Any, str]:
+    """A part of a file name for each task, distinct also where file names ignore case."""
+    endings, taken = {}, set()
+    for task in tasks:
+        words = re.findall(r"\w+", unicodedata.normalize("NFKC", str(task)))
+        stem = "" if task in (None, UNNAMED_TASK) else "_" + ("-".join(words)[:50] or "task")
+        ending, number = stem, 1
+        while ending.casefold() in taken:
+            number += 1
+            ending = f"{stem}-{number}"
+        taken.add(ending.casefold())
+        endings[task] = ending
+    return endings

@@ -1,70 +1,120 @@
-"""A comparison's ranks and differences."""
+"""How the runs stand against each other: ranks, differences, and robustness against quality."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
-from rpx_xr.report import formatting
-from rpx_xr.report.columns import score_text
-from rpx_xr.report.figures.board import TOP, Labels, Rows, board, chosen, required, some
+from rpx_xr.errors import RpxError, check_choice
+from rpx_xr.report.columns import scale_of
 from rpx_xr.report.figures.canvas import (
     COLOURS,
     DIVERGING,
     GREY,
     INK,
+    LIGHT,
+    ROW_HEIGHT,
     Canvas,
+    Estimates,
+    colour_scale,
+    key,
     round_ticks,
     series_style,
 )
-from rpx_xr.report.figures.text import SMALL, literal, shortened
+from rpx_xr.report.figures.rows import (
+    TOP,
+    Labels,
+    Rows,
+    better,
+    board,
+    chosen,
+    level_of,
+    required,
+    some,
+)
+from rpx_xr.report.figures.text import LITERAL, SMALL, short
+from rpx_xr.report.formatting import title
 from rpx_xr.report.results import Results
+from rpx_xr.report.rules import of_task
 
-LEFT_OUT = "left out"
+PHI_TITLES = {"phi": "pooled Φ", "phi_paired": "paired Φ", "phi_rank": "rank Φ"}
+# Beyond this many points a column has no room for all names, and only the leaders get theirs.
+MOST_NAMED, LEADERS = 32, 12
+COMPACT_HEIGHT = 260
 
 
 def leaderboard(
     results: object,
     *,
+    compact: bool = False,
     task: Labels = None,
     models: Labels = None,
     top: int | None = TOP,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each model's rank with its interval, beside the score that it is ranked by.
+    """Draw each model's rank with its ranges, beside the score that it is ranked by.
 
-    Args:
-        results: From `analyze` or `compare`.
-        task: The task or tasks to show; all by default. `models` likewise.
-        top: The most rows for a task, or None for all.
+    Parameters
+    ----------
+    results : DataTree or Dataset
+        From `analyze` or `compare`.
+    compact : bool
+        Fit a board of any size into a third of a page, naming only some of its rows.
+    task, models : label or list of labels, optional
+        Which to show; all by default. Ranks and intervals stay those of `results`.
+    top : int or None
+        The most rows of a task, or None for all. Many tasks share 400 rows.
+    ax : Axes, optional
+        Where to draw. By default on a new figure, one column wide.
+
+    Returns
+    -------
+    Axes
+        The light ranges all hold at once; a dark one holds for its own model alone.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> ranks = rx.compare(rx.from_records(rx.simulate(rng=0)), rng=0)
+    >>> rx.plot.leaderboard(ranks).get_xlabel()
+    'Rank by j_min (1 is best)'
     """
-    found, rows = _ranked(results, task, models, top, "leaderboard")
-    canvas, score = Canvas(ax), formatting.title(found.ranked_by)
-    ax, y = canvas.ax, rows.draw(canvas)
-    rank, low, high = (rows.column(f"rank_{end}") for end in ("estimate", "low", "high"))
-    _intervals(canvas, y, rank, low, high)
-    left_out = np.isnan(rank)
-    canvas.remark(y[left_out], [LEFT_OUT] * left_out.sum())
-    worst = np.nanmax([1, *rank, *high])
-    margin = max(0.5, 0.03 * worst)
+    found, rows = _ranked(results, task, models, "leaderboard")
+    rows, canvas = rows.first(top), Canvas(ax)
+    pitch = min(ROW_HEIGHT, COMPACT_HEIGHT / len(rows.runs)) if compact else ROW_HEIGHT
+    ax, y, rank = canvas.ax, rows.draw(canvas, pitch=pitch), rows.column("rank_estimate")
+    canvas.guides(y)
+    ranges = {"rank": (LIGHT, "for all at once"), "own_rank": (COLOURS[0], "for one model")}
+    if found.reference is not None:  # only its own range agrees with a model's p-value
+        del ranges["rank"]
+    entries, worst = list[tuple[Artist, str]](), np.nanmax([1, *rank])
+    for name, (colour, label) in ranges.items():
+        _, low, high = rows.estimates(name)
+        if (known := np.isfinite(low)).any():
+            thickness = min(canvas.pitch, 4.5 if name == "rank" else 1.5)
+            ends = low[known] - 0.3, high[known] + 0.3
+            ax.hlines(y[known], *ends, color=colour, linewidth=thickness, zorder=1)
+            entries.append((Patch(color=colour), f"{level_of(found, 'comparison')}range {label}"))
+            worst = max(worst, high[known].max())
+    ax.plot(rank, y, **series_style(0, min(3, canvas.pitch), color=INK, markeredgewidth=0))
+    margin = max(0.5, 0.02 * worst)
     ax.set_xlim(1 - margin, worst + margin)
     ticks = round_ticks(integer=True).tick_values(0, worst)
     ax.set_xticks([1, *(tick for tick in ticks if max(1, 0.15 * worst) < tick <= worst)])
-    for place, value in zip(y, rows.column("shared_estimate"), strict=True):
-        if place in canvas.named_rows:
-            ax.text(
-                1.02,
-                place,
-                score_text(found, found.ranked_by)(value),
-                transform=ax.get_yaxis_transform(),
-                va="center_baseline",
-                color=INK,
-                **literal(size=min(SMALL, canvas.row_font)),
-            )
-    canvas.notes.append(f"Right: {score} on the scenes that all ranked models kept.")
-    if np.isfinite(low).any():
-        canvas.notes.append(f"Bars are {_level(found)}rank intervals that all hold at once.")
+    left_out = np.isnan(rank)
+    canvas.remark(y[left_out], ["left out"] * left_out.sum())
+    statistics = [found.ranked_by(task) for task in rows.tasks]
+    formats = [scale_of(found, *each).show for each in zip(statistics, rows.tasks, strict=True)]
+    scores = zip(rows.task_numbers, rows.column("shared_estimate"), strict=True)
+    canvas.remark(y, [formats[task](value) for task, value in scores], x=1.02)
+    if entries:
+        canvas.legend(entries)
+    score = some(map(title, filter(None, statistics)), 3)
+    canvas.notes.append(f"Right: {score} on the data that all ranked models have.")
     return canvas.finish(f"Rank by {score} (1 is best)")
 
 
@@ -77,82 +127,94 @@ def differences(
     top: int | None = TOP,
     ax: Axes | None = None,
 ) -> Axes:
-    """Every pair's difference as a map, or each model's from one reference with its interval.
+    """Draw every pair's difference as a map, or each model's from a reference with its interval.
 
-    Args:
-        results: From `analyze` or `compare`. If that had a `reference`, it is the one here.
-        reference: A model to show the differences from. Their intervals stay those of `results`.
-        task: The task or tasks to show; all by default. `models` likewise.
-        top: The most rows for a task, or None for all.
+    Parameters
+    ----------
+    results : DataTree or Dataset
+        From `analyze` or `compare`. If that had a `reference`, it is the one here.
+    reference : label, optional
+        A model to show the differences from. Their intervals stay those of `results`.
+    task, models, top, ax
+        As in `leaderboard`.
+
+    Returns
+    -------
+    Axes
+        With ratios in place of differences for a statistic of a `log` metric.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> ranks = rx.compare(rx.from_records(rx.simulate(rng=0)), rng=0)
+    >>> rx.plot.differences(ranks, reference="model-01").get_xlabel()
+    'j_min minus that of model-01 (higher is better)'
     """
-    found, rows = _ranked(results, task, models, top, "differences")
+    found, rows = _ranked(results, task, models, "differences")
     comparison = required(found, "comparison", "difference", "differences")
-    others = comparison.get_index("other")
-    fields = np.array(
-        [
-            found.flat(comparison[name], "other")[rows.runs.index]
-            for name in ("difference", "ci_low", "ci_high")
-        ]
-    )
+
+    def kind_of(task: Any) -> tuple[str, bool, bool] | None:
+        higher, log = (
+            bool(of_task(comparison, name, task).any()) if name in comparison else default
+            for name, default in (("higher_is_better", True), ("is_ratio", False))
+        )
+        return (statistic, higher, log) if (statistic := found.ranked_by(task)) else None
+
+    rows, kind = rows.alike(kind_of, "their statistic differs")
+    rows, (statistic, higher, log) = rows.first(top), kind or ("", True, False)
+    names = ("ratio", "ratio_low", "ratio_high") if log else ("difference", "ci_low", "ci_high")
+    gaps = Estimates(*(found.flat(comparison[name], "other")[rows.runs.index] for name in names))
+    canvas, others = Canvas(ax), comparison.get_index("other")
+    score, minus = short(title(statistic), 150), "divided by" if log else "minus"
+    hint = better("higher" if higher else "lower")
+    test = f"the {level_of(found, 'comparison')}interval leaves out {int(log)}"
     reference = found.reference if reference is None else reference
     if reference is None:
-        return _pairs(Canvas(ax), found, rows, fields)
+        if np.isfinite(rows.column("rank_estimate")).sum() < 2:
+            return canvas.nothing("There are no two models to compare.")
+        y, grid = _pairs(canvas, rows, others, gaps)
+        canvas.cells(
+            grid.value,
+            y,
+            [str(number + 1) for number in range(grid.value.shape[1])],
+            f"{score}: row {minus} column{hint}",
+            DIVERGING + "_r" * (not higher),
+            colour_scale(grid.value, log=log, centred=True, fence=5),
+            numbered=False,
+            sure=grid.exclude(int(log)),
+        )
+        canvas.notes.append(f"Dots: {test}. The intervals all hold at once.")
+        return canvas.finish("Model, numbered as in the rows")
+
     chosen(others.to_frame(name="reference"), {"reference": [reference]})
-    value, low, high = fields[..., others.get_loc(reference)]
-    canvas = Canvas(ax)
-    y = rows.draw(canvas)
     itself = (rows.runs["model"] == reference).to_numpy()
-    missing = np.isnan(value) & ~itself
-    value, low, high = np.where(itself, np.nan, [value, low, high])
-    _intervals(canvas, y, value, low, high, hollow=~((low > 0) | (high < 0)))
-    canvas.ax.axvline(0, color=GREY, linewidth=0.6, zorder=1)
+    gaps = gaps.at(slice(None), others.get_loc(reference))
+    missing, y = np.isnan(gaps.value) & ~itself, rows.draw(canvas)
+    canvas.guides(y)
+    canvas.span("x", gaps, log, int(log))
+    canvas.ax.axvline(int(log), color=GREY, linewidth=0.6, zorder=1)
+    style, gaps = series_style(0, min(3.5, 0.45 * canvas.pitch)), gaps.at(~itself)
+    canvas.marks(y[~itself], gaps, ~gaps.exclude(int(log)), style)
     canvas.remark(y[itself], ["reference"] * itself.sum())
     canvas.remark(y[missing], ["not compared"] * missing.sum())
-    canvas.notes.append(
-        f"Bars are {_level(found)}intervals that all hold at once. A filled point's excludes 0."
-    )
-    score = formatting.title(found.ranked_by)
-    return canvas.finish(f"{score} minus that of {shortened([reference])[0]}")
+    canvas.notes.append(f"Filled: {test}. The intervals all hold at once.")
+    return canvas.finish(f"{score} {minus} that of {short(reference)}{hint}")
 
 
-def _ranked(
-    results: object, task: Labels, models: Labels, top: int | None, figure: str
-) -> tuple[Results, Rows]:
+def _ranked(results: object, task: Labels, models: Labels, figure: str) -> tuple[Results, Rows]:
     found, rows = board(results, task, models)
     required(found, "comparison", "rank_estimate", figure)
     order = np.lexsort([rows.column("rank_estimate"), rows.task_numbers])
-    return found, replace(rows, runs=rows.runs.iloc[order]).first(top, "rank")
+    return found, replace(rows, runs=rows.runs.iloc[order])
 
 
-def _level(results: Results) -> str:
-    confidence = results.options("comparison").get("confidence_level")
-    return f"{formatting.level(confidence)} " if confidence else ""
-
-
-def _intervals(
-    canvas: Canvas,
-    y: np.ndarray,
-    value: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    hollow: np.ndarray | bool = False,
-) -> None:
-    canvas.guides(y)
-    bounded, size = np.isfinite(low), min(3.5, 0.5 * canvas.row_font / canvas.row_step)
-    canvas.ax.hlines(y[bounded], low[bounded], high[bounded], color=COLOURS[0], linewidth=size / 4)
-    hollow = np.broadcast_to(hollow, y.shape)
-    for own, face in ((~hollow, COLOURS[0]), (hollow, "white")):
-        canvas.ax.plot(value[own], y[own], markerfacecolor=face, **series_style(0, size))
-
-
-def _pairs(canvas: Canvas, results: Results, rows: Rows, fields: np.ndarray) -> Axes:
+def _pairs(
+    canvas: Canvas, rows: Rows, others: Any, gaps: Estimates
+) -> tuple[np.ndarray, Estimates]:
     """Rows are numbered within their task, and column n is the model of that task's row n."""
     compared = np.isfinite(rows.column("rank_estimate"))
-    if compared.sum() < 2:
-        return canvas.nothing("There are no two models to compare.")
     left_out = np.array(rows.names(), dtype=object)[~compared]
-    rows, fields = replace(rows, runs=rows.runs[compared]), fields[:, compared]
-    others = results.groups["comparison"].get_index("other")
+    rows, fields = replace(rows, runs=rows.runs[compared]), np.array(gaps.at(compared))
     boards = [rows.runs[dim] for dim in rows.dims if dim != "model"] or rows.task_numbers
     grouped = rows.runs["model"].groupby(boards, sort=False)
     numbers = grouped.cumcount().to_numpy() + 1
@@ -162,31 +224,158 @@ def _pairs(canvas: Canvas, results: Results, rows: Rows, fields: np.ndarray) -> 
         grid[:, members, : len(members)] = np.where(
             places < 0, np.nan, fields[:, members][..., places]
         )
-    value, low, high = grid
-    y = rows.draw(
-        canvas, [f"{name} ({n})" for name, n in zip(rows.names(80), numbers, strict=True)]
+    names = [f"{name} ({number})" for name, number in zip(rows.names(80), numbers, strict=True)]
+    y = rows.draw(canvas, names)
+    canvas.notes += [f"Left out: {some(left_out)}."] if len(left_out) else []
+    return y, Estimates(*grid)
+
+
+def robustness(
+    results: object,
+    *,
+    statistic: str = "phi",
+    task: Labels = None,
+    models: Labels = None,
+    named: Labels = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each run's Φ against its quality, with their intervals and the protocol's thresholds.
+
+    Parameters
+    ----------
+    results : DataTree or Dataset
+        From `analyze` or `bootstrap`, or without intervals from `summarize`.
+    statistic : {"phi", "phi_paired", "phi_rank"}
+        The protocol's threshold is for the first alone.
+    task, models, ax
+        As in `leaderboard`.
+    named : label or list of labels, optional
+        The models whose points get a name. By default all, or with more than 32 points the 12
+        that the fewest others beat on both axes.
+
+    Returns
+    -------
+    Axes
+        Quality is `j_min`, or without windows the mean of the first metric.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> rx.plot.robustness(rx.summarize(rx.from_records(rx.simulate(rng=0)))).get_ylabel()
+    'Robustness: pooled Φ'
+    """
+    check_choice("statistic", statistic, PHI_TITLES)
+    found, rows = board(results, task, models)
+    rows, (quality, label, direction, log) = rows.alike(
+        partial(quality_of, found), "their quality has another measure"
     )
-    largest = np.nanmax(np.abs(value), initial=0) or 0.01
-    canvas.cells(
-        value,
-        y,
-        [str(number + 1) for number in range(numbers.max())],
-        f"{formatting.title(results.ranked_by)}: row minus column",
-        DIVERGING,
-        (-largest, largest),
-    )
-    row, column = np.nonzero((low > 0) | (high < 0))
-    dark = np.abs(value[row, column]) > 0.65 * largest
-    size = min(2.5, 0.5 * canvas.room / numbers.max())
-    for own, colour in ((dark, "white"), (~dark, INK)):
-        style = series_style(0, size, color=colour, markeredgewidth=0)
-        canvas.ax.plot(column[own], y[row[own]], rasterized=len(row) > 1000, **style)
-    canvas.notes.append(
-        f"A dot marks a difference whose {_level(results)}interval excludes 0; the intervals all "
-        "hold at once."
-        if np.isfinite(low).any()
-        else "The differences have no intervals."
-    )
-    if len(left_out):
-        canvas.notes.append(f"Left out: {some(dict.fromkeys(left_out))}.")
-    return canvas.finish("Model, numbered as in the rows")
+    if lacking := [name for name in (statistic, quality) if name not in rows.runs]:
+        raise RpxError(
+            f"robustness needs {' and '.join(lacking)}, which these results lack. Pass the result "
+            "of rpx_xr.analyze."
+        )
+    canvas, phi = Canvas(ax), PHI_TITLES[statistic]
+    rows.introduce(canvas)
+    x, y = rows.estimates(quality), rows.estimates(statistic)
+    drawn, wanted = np.isfinite(x.value + y.value), _wanted(rows, named)
+    if not drawn.any():
+        return canvas.nothing(f"No run has both {phi} and {short(quality)}: see the runs' notes.")
+    names = np.array(rows.names(70), dtype=object)
+    if not drawn.all():
+        absent = some(np.array(rows.names(with_task=True))[~drawn])
+        canvas.notes.append(f"Not drawn, as {phi} or {short(quality)} is unavailable: {absent}.")
+    x, y, names, tasks = x.at(drawn), y.at(drawn), names[drawn], rows.task_numbers[drawn]
+    marked = {name: found.thresholds.get(name) for name in (quality, statistic)}
+    for axis, own, threshold in zip("xy", (x, y), marked.values(), strict=True):
+        canvas.span(axis, own, log and axis == "x", *([] if threshold is None else [threshold]))
+    ax = canvas.ax
+    x, y = Estimates(*np.clip(x, *ax.get_xlim())), Estimates(*np.clip(y, *ax.get_ylim()))
+
+    entries = list[tuple[Artist, str]]()
+    faint = {"linewidth": 0.6, "alpha": float(np.clip(5 / len(names), 0.1, 0.6)), "zorder": 1}
+    for number, name in enumerate(rows.tasks):
+        (across, left, right), (up, bottom, top) = x.at(tasks == number), y.at(tasks == number)
+        style = series_style(number, 3.5 if len(names) <= MOST_NAMED else 2)
+        ax.hlines(up, left, right, color=style["color"], **faint)
+        ax.vlines(across, bottom, top, color=style["color"], **faint)
+        entries.append((ax.plot(across, up, zorder=3, clip_on=False, **style)[0], str(name)))
+    entries = entries if 1 < len(entries) <= len(COLOURS) else []
+    if np.isfinite([x.low, y.low]).any():
+        canvas.notes.append(f"Bars are {level_of(found, 'bootstrap')}intervals.")
+    for (name, threshold), line, dashes in zip(
+        marked.items(), (ax.axvline, ax.axhline), (":", "--"), strict=True
+    ):
+        if threshold is not None:
+            style = {"color": INK, "linewidth": 0.6, "linestyle": dashes}
+            line(threshold, zorder=2, **style)
+            entries.append((key(**style), f"threshold: {PHI_TITLES.get(name, name)} {threshold:g}"))
+    if statistic != "phi" and "phi" in found.thresholds:
+        canvas.notes.append(f"The protocol's threshold for Φ is for pooled Φ, not {phi}.")
+
+    wanted = wanted[drawn]
+    if named is None and len(names) > MOST_NAMED:
+        wanted = _leaders(-x.value if direction == "lower" else x.value, y.value)
+        canvas.notes.append(
+            f"Of {len(names):,} runs, the {LEADERS} that the fewest others beat on both axes are "
+            "named."
+        )
+    canvas.height = max(150, 7.5 * wanted.sum())
+    _name_points(canvas, np.c_[x.value, y.value][wanted], names[wanted])
+    if entries:
+        canvas.legend(entries)
+    return canvas.finish(label, f"Robustness: {phi}")
+
+
+def quality_of(results: Results, task: Any) -> tuple[str, str, str | None, bool]:
+    """The column that says how good a run is; its title, its direction, and whether it is `log`."""
+    rules = results.rules(task)
+    if rules.has_windows or not rules.metrics:
+        return "j_min", "Quality: j_min, the JEDI of the worst phase", "higher", False
+    spec = rules.metrics[0]
+    label = f"Quality: {'geometric ' * spec.log}mean {short(spec.name)}{better(spec.direction)}"
+    return f"mean[{spec.name}]", label, spec.direction, spec.log
+
+
+def _wanted(rows: Rows, named: Labels) -> np.ndarray:
+    if isinstance(named, list | tuple) and not named:
+        return np.zeros(len(rows.runs), dtype=bool)
+    return rows.runs.index.isin(chosen(rows.runs, {"model": named}).index)
+
+
+def _leaders(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    beaten = [
+        np.count_nonzero((x > own_x) & (y > own_y)) for own_x, own_y in zip(x, y, strict=True)
+    ]
+    return np.isin(np.arange(len(x)), np.lexsort([-x, beaten])[:LEADERS])
+
+
+def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
+    """Write the names in a column right of the axes, with a line to each point.
+
+    From the top down, each place takes the point that it sees highest. All other points and
+    places then lie below that line, so no two lines cross.
+    """
+    ax, n = canvas.ax, len(points)
+    height = canvas.height if canvas.column else ax.bbox.height * 72 / ax.figure.dpi
+    step = min(1.25 * SMALL / height, 1 / max(n, 1))
+    across, up = (ax.transScale + ax.transLimits).transform(points).T
+    # Each place is level with a point, but for the room that the others need.
+    stack = step * (np.arange(n) + 0.5)
+    slack = np.sort(up) - stack
+    slack = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
+    waiting = np.ones(n, dtype=bool)
+    line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.3, "relpos": (0, 0.5), "patchA": None}
+    for place in (np.clip(slack, 0, 1 - n * step) + stack)[::-1]:
+        point = np.where(waiting, (up - place) / (1.04 - across), -np.inf).argmax()
+        waiting[point] = False
+        ax.annotate(
+            names[point],
+            tuple(points[point]),
+            (1.04, place),
+            textcoords="axes fraction",
+            va="center",
+            fontsize=step * height / 1.25,
+            arrowprops=line | {"shrinkA": 1, "shrinkB": 2},
+            annotation_clip=False,
+            **LITERAL,
+        )

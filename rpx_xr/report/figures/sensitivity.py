@@ -4,22 +4,21 @@ import json
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_count
-from rpx_xr.report.figures.board import TOP, Labels, Rows, chosen, some
-from rpx_xr.report.figures.canvas import COLOURS, DIVERGING, GREY, INK, ROW_HEIGHT, Canvas
-from rpx_xr.report.figures.text import shortened
+from rpx_xr.report.figures.canvas import COLOURS, DIVERGING, GREY, INK, LIGHT, ROW_HEIGHT, Canvas
+from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, some
+from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.formatting import level, title
-from rpx_xr.sensitivity.scored_runs import ABSENT
-from rpx_xr.sensitivity.tables import as_result
+from rpx_xr.report.results import never_read
+from rpx_xr.report.sensitivity import as_result
 
 MOST_FACTORS = 20
-_LIGHT = "#A9D6F2"
 
 
 def sobol(
@@ -30,35 +29,51 @@ def sobol(
     top: int | None = MOST_FACTORS,
     ax: Axes | None = None,
 ) -> Axes:
-    """First-order and total Sobol' indices with intervals; for several runs, a map of the total.
+    """Draw first-order and total Sobol' indices with intervals, or a map of several runs' total.
 
-    Args:
-        result: From `sensitivity.sobol` or `sensitivity.of_scores`.
-        task: The task or tasks to show; all by default. `models` likewise.
-        top: The most factors to show, largest first, or None for all.
+    Parameters
+    ----------
+    result : Dataset
+        From `sensitivity.sobol` or `sensitivity.of_scores`.
+    task, models, ax
+        As in `leaderboard`.
+    top : int or None
+        The most factors to show, or None for all.
+
+    Returns
+    -------
+    Axes
+        The largest factor comes first.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=1, rng=0))
+    >>> rx.plot.sobol(rx.sensitivity.of_scores(cube, n_samples=64, rng=0)).get_xlabel()
+    'Share of the variance of j_min'
     """
-    view = _View(result, "total_order", "factor", task, models, top)
+    found = _Influences(result, "total_order", "factor", task, models, top)
     canvas = Canvas(ax)
-    if not view.labels:
-        return view.nothing(canvas, "No Sobol' indices.")
-    if len(view.rows.runs) > 1:
-        total = view.values("total_order")
-        limits = (0, max(1, np.nanmax(total)))
-        return view.map(canvas, total, f"Total Sobol' index for {view.output}", "Blues", limits)
+    if not found.labels:
+        return found.nothing(canvas, "No Sobol' indices.")
+    if len(found.rows.runs) > 1:
+        total = found.values("total_order")
+        scale = Normalize(0, max(1, np.nanmax(total)))
+        return found.map(canvas, total, f"Total Sobol' index for {found.output}", "Blues", scale)
 
-    y, entries = view.bars(canvas, 1.5 * ROW_HEIGHT), list[tuple[Artist, str]]()
+    y, entries = found.bars(canvas, 1.5 * ROW_HEIGHT), list[tuple[Artist, str]]()
     for name, label, colour, step in (
-        ("first_order", "first order: alone", _LIGHT, -0.2),
+        ("first_order", "first order: alone", LIGHT, -0.2),
         ("total_order", "total: with interactions", COLOURS[0], 0.2),
     ):
-        value, low, high = (view.values(name + end)[0] for end in ("", "_low", "_high"))
+        value, low, high = (found.values(name + end)[0] for end in ("", "_low", "_high"))
         canvas.ax.barh(y + step, value, 0.38, color=colour)
         canvas.ax.hlines(y + step, low, high, color=INK, linewidth=0.7)
         entries.append((Patch(color=colour), label))
     canvas.legend(entries)
-    if confidence := view.options.get("confidence_level"):
+    if confidence := found.options.get("confidence_level"):
         canvas.notes.append(f"Lines are {level(confidence)} intervals.")
-    return canvas.finish(f"Share of the variance of {view.output}")
+    return canvas.finish(f"Share of the variance of {found.output}")
 
 
 def elasticities(
@@ -69,31 +84,46 @@ def elasticities(
     top: int | None = MOST_FACTORS,
     ax: Axes | None = None,
 ) -> Axes:
-    """The % change in the output for a 1% rise in each parameter; for several runs, as a map.
+    """Draw the % change in the output for a 1% rise in each parameter; for several runs, as a map.
 
-    Args:
-        result: From `sensitivity.local` or `sensitivity.of_scores`.
-        task: The task or tasks to show; all by default. `models` likewise.
-        top: The most parameters to show, largest first, or None for all.
+    Parameters
+    ----------
+    result : Dataset
+        From `sensitivity.local` or `sensitivity.of_scores`.
+    task, models, ax
+        As in `leaderboard`.
+    top : int or None
+        The most parameters to show, or None for all.
+
+    Returns
+    -------
+    Axes
+        The largest elasticity comes first.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=1, rng=0))
+    >>> rx.plot.elasticities(rx.sensitivity.of_scores(cube, n_samples=64, rng=0)).get_xlabel()
+    'Elasticity of j_min'
     """
-    view = _View(result, "elasticity", "parameter", task, models, top)
+    found = _Influences(result, "elasticity", "parameter", task, models, top)
     canvas = Canvas(ax)
-    if not view.labels:
-        return view.nothing(canvas, "No elasticities: the output or every parameter is zero.")
-    values, label = view.values("elasticity"), f"Elasticity of {view.output}"
-    view.notes.insert(0, "An elasticity is the % change for a 1% rise in the parameter.")
-    if len(view.rows.runs) == 1:
-        y = view.bars(canvas, ROW_HEIGHT)
+    if not found.labels:
+        return found.nothing(canvas, "No elasticities: the output or every parameter is zero.")
+    values, label = found.values("elasticity"), f"Elasticity of {found.output}"
+    found.notes.insert(0, "An elasticity is the % change for a 1% rise in the parameter.")
+    if len(found.rows.runs) == 1:
+        y = found.bars(canvas, ROW_HEIGHT)
         canvas.ax.barh(y, values[0], 0.7, color=[COLOURS[int(each < 0)] for each in values[0]])
         return canvas.finish(label)
     # A score near zero has huge elasticities, which must not wash out every other run's.
     peaks = np.nanmax(np.abs(values), axis=1, initial=0)
     reach = min(peaks.max(), 4 * np.median(peaks[peaks > 0])) if peaks.any() else 1
-    extend = "both" if peaks.max() > reach else "neither"
-    return view.map(canvas, values, label, DIVERGING, (-reach, reach), extend)
+    return found.map(canvas, values, label, DIVERGING, Normalize(-reach, reach))
 
 
-class _View:
+class _Influences:
     """A result as (run, factor or parameter), with the largest of those first."""
 
     def __init__(
@@ -130,9 +160,7 @@ class _View:
         if dim == "parameter" and "parameter_value" in data:
             at_zero = (self._flat("parameter_value", dim)[self.rows.runs.index] == 0).any(axis=0)
             if at_zero.any():
-                self.notes.append(
-                    f"Parameters at 0 have none: {some(shortened(labels[at_zero]), 4)}."
-                )
+                self.notes.append(f"Parameters at 0 have none: {some(labels[at_zero], 4)}.")
 
     def _flat(self, name: str, *dims: str) -> np.ndarray:
         variable: xr.Variable = self.data[name].variable
@@ -142,15 +170,17 @@ class _View:
         return values.reshape(-1, *values.shape[len(self.dims) :])
 
     def _rows(self, task: Labels, models: Labels) -> Rows:
-        runs = pd.DataFrame(index=[0])
-        if self.dims:
-            indexes = [self.data.get_index(dim) for dim in self.dims]
-            runs = pd.MultiIndex.from_product(indexes, names=self.dims).to_frame(index=False)
+        runs = runs_along(self.data, self.dims)
         scores = self._flat("score") if "score" in self.data else np.zeros(len(runs))
-        order = np.lexsort([-scores, Rows(runs, self.dims).task_numbers])
-        runs = runs.iloc[order[self._flat("notes")[order] != ABSENT]]
+        signs = (
+            np.where(self._flat("higher_is_better"), 1, -1)
+            if "higher_is_better" in self.data
+            else 1
+        )
+        order = np.lexsort([-scores * signs, Rows(runs, self.dims).task_numbers])
+        runs = runs.iloc[order[~never_read(runs.assign(score=scores), self.data.attrs)[order]]]
         rows = Rows(chosen(runs, {"task": task, "model": models}), self.dims)
-        return rows.first(TOP, self.output if "score" in self.data else "position")
+        return rows.first(TOP)
 
     def values(self, name: str) -> np.ndarray:
         values = self._flat(name, self.dim)[self.rows.runs.index][:, self.places]
@@ -171,24 +201,18 @@ class _View:
         return canvas.rows(self.labels, pitch=pitch)
 
     def map(
-        self,
-        canvas: Canvas,
-        values: np.ndarray,
-        label: str,
-        colours: str,
-        limits: tuple[float, float],
-        extend: str = "neither",
+        self, canvas: Canvas, values: np.ndarray, label: str, colours: str, scale: Normalize
     ) -> Axes:
-        canvas.cells(values, self.rows.draw(canvas), self.labels, label, colours, limits, extend)
+        canvas.cells(values, self.rows.draw(canvas), self.labels, label, colours, scale)
         canvas.notes += self.notes + (["Hatched: unavailable."] if np.isnan(values).any() else [])
         return canvas.finish()
 
 
 def _output(analysis: str, options: dict[str, Any]) -> str:
     if analysis == "scores":
-        return shortened([title(options.get("statistic", "the score"))])[0]
+        return short(title(options.get("statistic", "the score")))
     name = options.get("output") or "value"
-    name = "the output" if name == "value" else shortened([title(name)])[0]
+    name = "the output" if name == "value" else short(title(name))
     return {"mean": f"the mean of {name}", "cdf": f"the CDF of {name}"}.get(
         options.get("statistic", ""), name
     )

@@ -1,39 +1,44 @@
 """Users' names as text that matplotlib draws literally, in the space that there is."""
 
 import os
+import re
 import textwrap
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from matplotlib import font_manager, rcParams
-from matplotlib.font_manager import FontProperties
-from matplotlib.ft2font import FT2Font
-from matplotlib.textpath import text_to_path
+from matplotlib.ft2font import LoadFlags
 
+from rpx_xr import notes
 from rpx_xr.display import visible
 
 # All lengths are in points.
-FONT_SIZE = 7.0
-SMALL = 6.0
+FONT_SIZE, SMALL, SMALLEST = 7.0, 6.0, 5.0
 NAME_WIDTH = 95.0
-_MOST_CHARACTERS = 80
-
-
-def literal(*texts: str, size: float = FONT_SIZE) -> dict[str, Any]:
-    """The properties of a Text that shows `texts` as they are, without mathtext or TeX."""
-    return {
-        "fontsize": size,
-        "fontfamily": _families("".join(texts)),
-        "parse_math": False,
-        "usetex": False,
-    }
+MOST_CHARACTERS = 80
+# The properties of a Text that is shown as it is, without mathtext or TeX.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+MISSING_GLYPH = r"Glyph (\d+) .*missing from"
 
 
 def width(text: str, size: float = FONT_SIZE) -> float:
     families = tuple(rcParams["font.family"])
     return size * sum(_advance(character, families) for character in text)
+
+
+@lru_cache(maxsize=10_000)
+def _advance(character: str, families: tuple[str, ...]) -> float:
+    """A character's width in ems. One that the font lacks is taken to be square, as CJK is."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(families)))
+    index = font.get_char_index(ord(character))
+    font.set_size(100, 72)
+    return (
+        font.load_glyph(index, LoadFlags.NO_HINTING).linearHoriAdvance / 6553600 if index else 1.15
+    )
 
 
 def wrapped(text: str, room: float, size: float) -> str:
@@ -46,31 +51,30 @@ def wrapped(text: str, room: float, size: float) -> str:
     return text
 
 
+def short(name: object, room: float = NAME_WIDTH) -> str:
+    """A name on one line. It keeps both ends, where the names of checkpoints usually differ."""
+    name = visible(name)
+    if len(name) <= MOST_CHARACTERS and width(name) <= room:
+        return name
+    ends = range(min(len(name), MOST_CHARACTERS) // 2, 1, -1)
+    cuts = (f"{name[:kept]}…{name[-kept:]}" for kept in ends)
+    return next((cut for cut in cuts if width(cut) <= room), f"{name[0]}…")
+
+
 def shortened(names: Iterable[object], room: float = NAME_WIDTH) -> list[str]:
-    """Each name on one line of at most about `room`. Names that differ still differ."""
+    """Each name made `short`. Names that differ still differ."""
     full = [visible(name) for name in names]
     alike: dict[str, list[str]] = {}
     for name in dict.fromkeys(full):
-        alike.setdefault(_cut(name, room), []).append(name)
-    short: dict[str, str] = {}
+        alike.setdefault(short(name, room), []).append(name)
+    cuts: dict[str, str] = {}
     for cut, group in alike.items():
-        short |= {group[0]: cut} if len(group) == 1 else _told_apart(group, room)
-    uses = Counter(short.values())
-    for number, (name, cut) in enumerate(short.items(), 1):
+        cuts |= {group[0]: cut} if len(group) == 1 else _told_apart(group, room)
+    uses = Counter(cuts.values())
+    for number, (name, cut) in enumerate(cuts.items(), 1):
         if uses[cut] > 1 and cut != name:
-            short[name] = f"{cut} #{number}"
-    return [short[name] for name in full]
-
-
-def _cut(name: str, room: float) -> str:
-    """Keep both ends, which is where the names of checkpoints usually differ."""
-    if len(name) <= _MOST_CHARACTERS and width(name) <= room:
-        return name
-    for kept in range(min(len(name), _MOST_CHARACTERS) // 2, 1, -1):
-        cut = f"{name[:kept]}…{name[-kept:]}"
-        if width(cut) <= room:
-            return cut
-    return f"{name[0]}…"
+            cuts[name] = f"{cut} #{number}"
+    return [cuts[name] for name in full]
 
 
 def _told_apart(names: Sequence[str], room: float) -> dict[str, str]:
@@ -78,52 +82,22 @@ def _told_apart(names: Sequence[str], room: float) -> dict[str, str]:
     start = max(len(os.path.commonprefix(names)) - 4, 0)  # noqa: RUF071
     end = max(len(os.path.commonprefix([name[::-1] for name in names])) - 4, 0)  # noqa: RUF071
     return {
-        name: _cut(f"{name[:5]}…{name[start : len(name) - end]}{'…' * bool(end)}", room)
+        name: short(f"{name[:5]}…{name[start : len(name) - end]}{'…' * bool(end)}", room)
         for name in names
     }
 
 
-@lru_cache(maxsize=10_000)
-def _advance(character: str, _default_families: tuple[str, ...]) -> float:
-    """A character's width in ems. One that the main font lacks is taken to be square, as CJK is."""
-    if not _main_font().get_char_index(ord(character)):
-        return 1.15
-    font = FontProperties(size=100)
-    padded, bare = (
-        text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
-        for text in (f"|{character}|", "||")
-    )
-    return (padded - bare) / 100
-
-
-def _main_font() -> FT2Font:
-    return font_manager.get_font(font_manager.findfont(FontProperties()))
-
-
-def _families(text: str) -> list[str]:
-    """The user's font families, then installed ones for the characters that those lack."""
-    families = list(rcParams["font.family"])
-    if not text.isascii():
-        font = _main_font()
-        lacking = sorted(each for each in set(text) - {"\n"} if not font.get_char_index(ord(each)))
-        files = tuple(font_manager.fontManager.ttflist) if lacking else ()
-        families += _covering("".join(lacking), files)
-    return families
-
-
-def _covering(characters: str, fonts: Iterable[font_manager.FontEntry]) -> list[str]:
-    lacking, found = set(map(ord, characters)), []
-    for font in sorted(fonts, key=lambda font: font.name):
-        if lacking and font.style == "normal" and "Last Resort" not in font.name:
-            covered = lacking & _characters(font.fname)
-            found += [font.name] if covered else []
-            lacking -= covered
-    return found
-
-
-@cache
-def _characters(file: str) -> frozenset[int]:
-    try:
-        return frozenset(code for code in FT2Font(file).get_charmap() if code > 127)
-    except (OSError, RuntimeError):  # matplotlib's list of fonts outlives their files
-        return frozenset()
+@contextmanager
+def one_glyph_warning() -> Iterator[None]:
+    """Join matplotlib's warnings, one for each character that the font lacks, into one."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", MISSING_GLYPH)
+        yield
+    missing = set()
+    for each in caught:
+        if found := re.match(MISSING_GLYPH, str(each.message)):
+            missing.add(chr(int(found[1])))
+        elif "currently does not support" not in str(each.message):  # follows a missing glyph
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    if missing:
+        notes.warn("missing_glyphs", characters=sorted(missing))
