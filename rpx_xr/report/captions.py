@@ -6,7 +6,7 @@ from typing import Any
 from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.report.formatting import joined, level, listed
-from rpx_xr.report.results import Results, Row
+from rpx_xr.report.results import PLACE, Results, Row
 
 METHODS = {
     "inversion": "test inversion for Φ, percentiles for the others",
@@ -46,7 +46,7 @@ def protocol(results: Results, task: Any) -> str:
 def scaling(results: Results, task: Any) -> str:
     rules = results.rules(task)
     return joined(
-        f"Each cell is divided by {rules.relative_to}'s, except in JEDI."
+        f"Each cell is divided by {rules.relative_to}'s{', except in JEDI' * rules.has_windows}."
         * (rules.relative_to != ""),
         "A log metric has geometric means, and ratios for changes."
         * any(spec.log for spec in rules.metrics),
@@ -63,6 +63,15 @@ def means(results: Results, task: Any, *, changes: bool) -> str:
         if "confidence_level" in options
         else "",
     )
+
+
+def uneven(results: Results, rows: Sequence[Row]) -> str:
+    if not results.has_means:
+        return ""
+    n_cells = results.flat(results.groups["means"]["n_cells"], "phase", "metric")
+    own = n_cells[[row[PLACE] for row in rows]]
+    text = "Some runs have fewer cells than others: only a comparison takes those that they share."
+    return text * bool((own != own[0]).any())
 
 
 def intervals(results: Results, task: Any) -> str:

@@ -54,7 +54,7 @@ def scale_of(results: Results, statistic: str, task: Any) -> Scale:
     metric = results.metric_of(statistic)
     if definition is None or not definition.own_units or (metric == JEDI and JEDI not in specs):
         edges = [
-            *(formatting.EFFECT_EDGES * (statistic == "phi")),
+            *(formatting.EFFECT_EDGES * (statistic in ("phi", "phi_rank"))),
             results.thresholds.get(statistic, 0),
         ]
         show = difference if is_change else partial(formatting.score, edges=edges)

@@ -18,8 +18,8 @@ ABOUT_TIERS = {
     *("untiered_scenes", "too_few_tiers", "cluster_spans_tiers"),
     *("untested_term", "tier_unavailable", "constant_in_tier"),
 }
-# The notes on numbers that a leaderboard has no column for.
-DETAILED = {*ABOUT_TIERS, "untested_transition"}
+# The notes on numbers that a table then has no column for.
+UNSHOWN = {*ABOUT_TIERS, "untested_transition", "no_window", "no_baseline", "too_few_phases"}
 HIGH_PHI = EFFECT_EDGES[0]  # the effect is not large
 # A run is poor if it falls short of the leader, or of a JEDI of 1, by this share of the larger.
 SHORT_OF_LEADER, SHORT_OF_PERFECT = 1 / 3, 2 / 3
@@ -56,18 +56,14 @@ def grouped(runs: Sequence[tuple[str, Iterable[Note]]]) -> list[str]:
             continue
         subject = f"{count(len(names), 'run')} ({listed(names, MOST_NAMES)})"
         subject = f"All {len(runs):,} runs" if len(names) == len(runs) else subject
-        lines.append(
-            f"{subject}: {note.text}"
-            if len(wordings) == 1
-            else f"{subject}: {note.title}. For example, {first}: {note.text}"
-        )
+        lines.append(f"{subject}{f'. For {first}' * (len(wordings) > 1)}: {note.text}")
     return lines
 
 
 def may_explain(note: Note) -> bool:
     """Whether it can be the reason for an n/a in a table. One without a code may be anything."""
     return note.code not in kinds() or (
-        note.severity == "unavailable" and note.code not in DETAILED
+        note.severity == "unavailable" and note.code not in UNSHOWN
     )
 
 

@@ -80,7 +80,7 @@ def leaderboard(results: Results, rows: Sequence[Row], *, with_ranks: bool = Fal
         *columns.scene_counts(rows),
         *ranking,
     ]
-    has_means = results.has_means
+    has_means, rules = results.has_means, results.rules(task)
     subject = joined(
         "j_min is the mean JEDI of the worst phase, from 0 to 1." * ("j_min" in shown),
         "Φ is robustness to the phase, which at 1 changes nothing." * has_phi,
@@ -90,7 +90,11 @@ def leaderboard(results: Results, rows: Sequence[Row], *, with_ranks: bool = Fal
         captions.protocol(results, task),
     )
     method = joined(
+        f"The worst phase is that of {rules.metrics[0].name}."
+        if len(rules.metrics) > 1 and len(rules.phases) > 1 and has_means and not rules.has_windows
+        else "",
         captions.means(results, task, changes=columns.has_changes(results, task)) * has_means,
+        captions.uneven(results, rows),
         remarks.averaging(results.inputs, task),
         captions.intervals(results, task) if set(shown) & set(resampled) else "",
         "effect gives the labels that Φ's interval spans." * (has_phi and "phi_low" in first),
