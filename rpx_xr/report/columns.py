@@ -17,7 +17,7 @@ from rpx_xr.report.results import ENDS, PLACE, Results, Row, name_of
 USUAL = ("phi", "phi_paired", "phi_rank", "jedi", "j_min")
 # Without JEDI to sum the metrics up, a leaderboard shows this many of them.
 MOST_METRICS = 3
-MOST_ACROSS = 6
+MOST_ACROSS = 16
 
 
 class Scale(NamedTuple):

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from rpx_xr.display import visible
 from rpx_xr.report.latex_text import MISSING_GLYPH, escape
-from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed
+from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed, panels
 
 # A float cannot break across pages, and LaTeX holds only so many that wait for their place.
 LINES_PER_FLOAT = 52
 WAITING_FLOATS = 12
 # In characters.
-TABLE_WIDTH, TEXT_WIDTH, CAPTION_WIDTH, NAME_WIDTH = 96, 85, 55, 28
+TABLE_WIDTH, TEXT_WIDTH, CAPTION_WIDTH, NAME_WIDTH = 155, 85, 55, 28
 # The header and the rules of a tabular.
 FRAME_LINES = 3
 
@@ -59,7 +59,7 @@ def _floats(table: Table) -> Iterator[str]:
 def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
     """Columns that are too wide for the page continue in another tabular, and so do rows."""
     names, *others = every_column
-    for panel in packed(map(_width, others), TABLE_WIDTH - _width(names)):
+    for panel in panels(list(map(_width, others)), TABLE_WIDTH - _width(names)):
         columns = [names, *others[panel]]
         alignment = "".join("l" if column.flush_left else "r" for column in columns)
         header = _line([_MATH.get(column.title) or _wrapped(column.title) for column in columns])
@@ -86,8 +86,9 @@ def _line(cells: Sequence[str]) -> str:
 
 
 def _width(column: Column) -> int:
-    texts = (text for cell in column.cells for text in (cell.text, cell.interval))
-    return 1 + min(max(map(len, [column.title, *texts])), NAME_WIDTH)
+    """Intervals are set smaller, and are mostly narrow signs."""
+    widest = max(max(len(cell.text), len(cell.interval) * 4 // 5) for cell in column.cells)
+    return 2 + min(max(len(column.title), widest), NAME_WIDTH)
 
 
 def _cell(cell: Cell, is_text: bool) -> str:

@@ -90,3 +90,12 @@ def packed(sizes: Iterable[int], room: int) -> list[slice]:
             used = 0
         used += size
     return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], None], strict=True)]
+
+
+def panels(widths: Sequence[int], room: int) -> list[slice]:
+    """Columns `packed` side by side. A stray one or two at the end take their neighbours along."""
+    found = packed(widths, room)
+    while sum(widths[found[-1]]) < room / 2 and len(packed(widths, room - 1)) == len(found) > 1:
+        room -= 1
+        found = packed(widths, room)
+    return found

@@ -10,7 +10,7 @@ from typing import TextIO
 from rich.cells import cell_len, chop_cells
 
 from rpx_xr.display import visible
-from rpx_xr.report.model import Cell, Column, Table, packed
+from rpx_xr.report.model import Cell, Column, Table, panels
 
 # Text and its rich style.
 Line = tuple[str, str]
@@ -84,13 +84,7 @@ def _grid(table: Table, width: int) -> Iterator[Line]:
     places = [_padded([strip], column.flush_left) for column, stack in stacks for strip in stack]
     if longest + sum(map(_width, places)) > width:
         places = [_padded(stack, column.flush_left) for column, stack in stacks]
-    sizes, room = list(map(_width, places)), width - min(longest, width // 4)
-    panels = packed(sizes, room)
-    # A stray column or two at the end take their neighbours along.
-    while sum(sizes[panels[-1]]) < room / 2 and len(packed(sizes, room - 1)) == len(panels) > 1:
-        room -= 1
-        panels = packed(sizes, room)
-    for panel in panels:
+    for panel in panels(list(map(_width, places)), width - min(longest, width // 4)):
         yield from [BLANK] if panel.start else []
         for text, style in _panel(labels, places[panel], width):
             pieces = chop_cells(text, width) if cell_len(text) > width else [text]
