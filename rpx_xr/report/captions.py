@@ -68,8 +68,7 @@ def means(results: Results, task: Any, *, changes: bool) -> str:
 def uneven(results: Results, rows: Sequence[Row]) -> str:
     if not results.has_means:
         return ""
-    n_cells = results.flat(results.groups["means"]["n_cells"], "phase", "metric")
-    own = n_cells[[row[PLACE] for row in rows]]
+    own = results.n_cells[[row[PLACE] for row in rows]]
     text = "Some runs have fewer cells than others: only a comparison takes those that they share."
     return text * bool((own != own[0]).any())
 
@@ -93,27 +92,25 @@ def test(results: Results, task: Any, *, blocked: bool) -> str:
     )
 
 
-def ranks(results: Results, task: Any, group: str, *, own: bool) -> str:
-    """`own` is whether the table has each model's own range too."""
-    options = results.options(group)
+def ranks(results: Results, row: Row, group: str, *, own: bool) -> str:
+    """Of the board that has this row. `own` is whether the table has the own ranges too."""
+    options, comparison = results.options(group), results.groups[group]
     if "confidence_level" not in options:
         return ""
-    units = _units(results, task, options, tiers=False)
-    # Format 1 has no own ranks, and compared by another test.
-    flipped = "own_rank_low" in results.groups[group]
-    test = "sign flips of whole" if flipped else "resamples of"
-    ranges = "A range holds for all models at once" + ", an own range for that model alone" * own
+    units = _units(results, row.get("task"), options, tiers=False)
+    if "n_flips" not in comparison:  # format 1
+        test = f"{count(options['n_resamples'], 'resample')} of {units}, seed {options['seed']}"
+    elif n_flips := results.flat(comparison["n_flips"])[row[PLACE]]:
+        test = f"{n_flips:,} sign flips of whole {units}, seed {options['seed']}"
+    else:
+        test = f"paired t-tests over {units} with Bonferroni's correction"
+    scope = "A range holds for all models at once" + ", and an own range for that model alone" * own
     if results.reference is not None:
-        ranges = (
-            f"Differences are from {results.reference}, and are adjusted for their number; a range "
-            "agrees with them"
-            if flipped
-            else f"Differences are from {results.reference}, and are adjusted for their number"
-        )
+        scope = f"Differences are from {results.reference}, and are adjusted for their number"
+        scope += "; a range holds for its model alone" * ("n_flips" in comparison)
     return (
-        f"Ranks are on the data that all ranked models share. {ranges} "
-        f"({level(options['confidence_level'])}, from {options['n_resamples']:,} {test} {units}, "
-        f"seed {options['seed']})."
+        f"Ranks are on the data that all ranked models share. {scope} "
+        f"({level(options['confidence_level'])}, from {test})."
     )
 
 

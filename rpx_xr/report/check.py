@@ -13,7 +13,7 @@ import xarray as xr
 from rpx_xr.display import visible
 from rpx_xr.errors import count
 from rpx_xr.notes import Note, parse
-from rpx_xr.report import data, formatting, remarks
+from rpx_xr.report import data, formatting, remarks, terminal
 from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.results import UNNAMED_TASK, Row
 
@@ -25,7 +25,7 @@ OF_STATISTIC = [
     *("margin", "is_share", "p_adjusted", "detectable_loss", "n_cells", "n_missing"),
 ]
 # The notes whose content the tables give.
-FINDINGS = ("check_worse", "check_missing", "check_inconclusive", "check_new")
+FINDINGS = ("check_worse", "check_missing", "check_missing_task", "check_inconclusive", "check_new")
 # Four such tables fit in a comment on a pull request.
 MOST_ROWS = 60
 
@@ -52,8 +52,8 @@ def document(result: xr.Dataset) -> data.Json:
             | {"missing_scenes": row["missing_scene"]}
         )
     return {
-        "verdict": result["overall"].item(),
-        "passed": not any(_fails(result, verdict) for verdict in result["verdict"].values.flat),
+        "verdict": _overall(result),
+        "passed": not _fails(result, _overall(result)),
         "results": [
             {name: data.plain(run[name]) for name in (*RUN, *OF_RUN)}
             | {"statistics": losses.get((run["model"], run["task"]), [])}
@@ -67,8 +67,6 @@ def document(result: xr.Dataset) -> data.Json:
 
 def junit(result: xr.Dataset) -> str:
     """A test case for each run. It fails where the command's exit status counts it as a failure."""
-    from rpx_xr.report.terminal import lines
-
     runs, rows = _runs(result), _statistics(result)
     own_rows = dict(iter(rows.groupby(RUN, sort=False)))
     totals = {
@@ -93,7 +91,7 @@ def junit(result: xr.Dataset) -> str:
             else:
                 detail = ElementTree.SubElement(case, "system-out")
             found = list(_findings(own_rows[model, task], [], None))
-            detail.text = "\n".join(text for text, _ in lines(found, 200))
+            detail.text = "\n".join(text for text, _ in terminal.lines(found, 200))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
@@ -104,7 +102,7 @@ def tables(result: xr.Dataset) -> list[Table]:
     labels = ["model", "task"] if set(runs["task"]) != {UNNAMED_TASK} else ["model"]
     counts = Counter(runs["verdict"])
     tally = ", ".join(f"{counts[each]:,} {each}" for each in VERDICTS if counts[each])
-    verdict = result["overall"].item()
+    verdict = _overall(result)
     ending = "The check fails." if _fails(result, verdict) else "The check passes."
     opening = f"{ending} Of {count(len(runs), 'run')}: {tally}."
     names = (" / ".join(map(str, row)) for row in runs[labels].itertuples(index=False))
@@ -130,6 +128,11 @@ def tables(result: xr.Dataset) -> list[Table]:
     ]
 
 
+def _overall(result: xr.Dataset) -> str:
+    """The gravest verdict, also of a selection."""
+    return next((verdict for verdict in VERDICTS if (result["verdict"] == verdict).any()), "absent")
+
+
 def _fails(result: xr.Dataset, verdict: str) -> bool:
     is_strict = result.attrs.get("require") == "no-worse"
     return verdict in ("incomplete", "worse") or (is_strict and verdict == "inconclusive")
@@ -144,6 +147,8 @@ def _method(result: xr.Dataset) -> str:
         "flips of whole scenes or clusters."
         if level
         else "",
+        "The smallest detectable loss is the least that these data could have shown as worse."
+        * bool((result["verdict"] == "inconclusive").any()),
         "The limits cover the choice of scenes, not another training run.",
         remarks.averaging(data.recorded_inputs(result.attrs)),
     )
@@ -219,7 +224,7 @@ def _missing(rows: Sequence[Row]) -> list[Column]:
     shares = (f"{row['n_missing']:,} of {row['n_missing'] + row['n_cells']:,}" for row in rows)
     return [
         Column("missing cells", [Cell(share) for share in shares]),
-        Column.of_text("such as", (formatting.listed(row["missing_scene"]) for row in rows)),
+        Column.of_prose("such as", (formatting.listed(row["missing_scene"]) for row in rows)),
     ]
 
 
@@ -228,12 +233,17 @@ def _worse(rows: Sequence[Row]) -> list[Column]:
         pairs = zip(row["top_scene"], row["top_loss"], strict=True)
         return formatting.listed([f"{scene} ({_loss(row, loss)})" for scene, loss in pairs])
 
-    return [*_losses(rows), Column.of_text("scenes that lost most", map(scenes, rows))]
+    old, new = (
+        Column(name, [Cell(formatting.quantity(row[name], row["old"])) for row in rows])
+        for name in ("old", "new")
+    )
+    most = Column.of_prose("scenes that lost most", map(scenes, rows))
+    return [*_losses(rows), old, new._replace(may_go_below=True), most]
 
 
 def _inconclusive(rows: Sequence[Row]) -> list[Column]:
     cells = [Cell(_loss(row, row["detectable_loss"])) for row in rows]
-    return [*_losses(rows), Column("smallest detectable loss", cells)]
+    return [*_losses(rows), Column("smallest detectable", cells)]
 
 
 def _losses(rows: Sequence[Row]) -> list[Column]:
@@ -241,10 +251,6 @@ def _losses(rows: Sequence[Row]) -> list[Column]:
         low, high = (_loss(row, row[name]) for name in ("loss_low", "loss_high"))
         return Cell(_loss(row, row["loss"]), (low, high))
 
-    old, new = (
-        [Cell(formatting.quantity(row[name], row["old"])) for row in rows]
-        for name in ("old", "new")
-    )
     margins = [
         Cell(formatting.level(row["margin"]) if row["is_share"] else f"{row['margin']:g}")
         for row in rows
@@ -252,8 +258,6 @@ def _losses(rows: Sequence[Row]) -> list[Column]:
     return [
         Column("loss", list(map(cell, rows))),
         *([Column("margin", margins)] if any(row["margin"] for row in rows) else []),
-        Column("old", old),
-        Column("new", new, may_go_below=True),
     ]
 
 

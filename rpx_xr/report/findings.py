@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from rpx_xr.errors import count
 from rpx_xr.report import columns, formatting
 from rpx_xr.report.formatting import joined, listed
-from rpx_xr.report.results import ALL_CELLS, PLACE, Results, Row, name_of
+from rpx_xr.report.results import Results, Row, name_of
 
 MOST_CONTENDERS = 12
 SIGNIFICANT = 0.05
@@ -51,33 +51,14 @@ def order(results: Results, in_order: Sequence[Row]) -> str:
     return f"Not shown to be worse than any other: {contenders}." * bool(contenders)
 
 
-def n_unused(results: Results, rows: Sequence[Row]) -> int:
-    """How many of a board's scenes its first ranking leaves out, as far as the results tell."""
-    compared = ranked(rows)
-    if not compared:
-        return max(row.get("n_dropped", 0) for row in rows)
-    return n_scenes(results, compared) - compared[0]["n_shared"]
-
-
-def n_scenes(results: Results, rows: Sequence[Row]) -> int:
-    """The most that any of these runs has."""
-    counts = [row.get("n_eff", 0) + row.get("n_dropped", 0) for row in rows]
-    counts += [row.get(name, 0) for row in rows for name in ("n_shared", f"{ALL_CELLS}n_shared")]
-    if results.summary is None and results.has_means:
-        n_cells = results.flat(results.groups["means"]["n_cells"], "phase", "metric")
-        counts.append(int(n_cells[[row[PLACE] for row in rows]].max()))
-    return max(counts)
-
-
-def unused(results: Results, rows: Sequence[Row], group: str) -> str:
-    compared = ranked(rows)
-    if group != "comparison":
-        return "This ranking uses every cell that the models share, also of incomplete scenes."
-    if (n_left := n_unused(results, rows)) <= 0:
+def unused(ranked: Sequence[Row]) -> str:
+    """How many scenes a ranking leaves out, if the results tell."""
+    first = ranked[0]
+    if (n_left := first.get("n_scenes", 0) - first["n_shared"]) <= 0:
         return ""
     return (
-        f"{formatting.title(compared[0]['ranked_by'])} leaves out {n_left:,} of "
-        f"{count(n_left + compared[0]['n_shared'], 'scene')}, which lack a phase or a model."
+        f"{formatting.title(first['ranked_by'])} leaves out {n_left:,} of "
+        f"{count(first['n_scenes'], 'scene')}, since a model or a phase lacks them."
     )
 
 

@@ -74,8 +74,7 @@ def _rows(table: Table) -> Markup:
     names, *others = table.columns
     strips = [[f'<tr><th scope="row">{_cell(cell, True)}</th>' for cell in names.cells]]
     for column in others:
-        is_long = column.is_text and any(len(cell.text) > 30 for cell in column.cells)
-        start = '<td class="text">' if is_long else "<td>"
+        start = '<td class="prose">' if column.is_prose else "<td>"
         strips.append([f"{start}{_cell(cell, column.is_text)}</td>" for cell in column.cells])
     return Markup("".join(f"\n{''.join(cells)}</tr>" for cells in zip(*strips, strict=True)))
 
@@ -106,7 +105,7 @@ def _inputs(results: Results) -> Table | None:
     body = [
         Column.of_text("input", (file["path"] or "Records in memory" for file in files)),
         Column.of_numbers("rows", (file["n_rows"] for file in files), formatting.whole),
-        Column.of_text("SHA-256", (file["sha256"] or "" for file in files)),
+        Column.of_prose("SHA-256", (file["sha256"] or "" for file in files)),
     ]
     return Table(("inputs",), count(len(files), "input"), body) if files else None
 

@@ -24,10 +24,15 @@ class Column(NamedTuple):
     cells: Sequence[Cell]
     is_text: bool = False  # words, such as a user's labels, rather than numbers
     may_go_below: bool = False  # the column before it, where a row takes two lines
+    is_prose: bool = False  # text that is long enough to wrap
 
     @classmethod
     def of_text(cls, title: str, texts: Iterable[object]) -> "Column":
         return cls(title, [Cell(str(text)) for text in texts], is_text=True)
+
+    @classmethod
+    def of_prose(cls, title: str, texts: Iterable[object]) -> "Column":
+        return cls.of_text(title, texts)._replace(is_prose=True)
 
     @classmethod
     def of_numbers(cls, title: str, values: Iterable[float], show: Callable[..., str]) -> "Column":

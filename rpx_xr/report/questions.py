@@ -92,16 +92,21 @@ def _read(results: Results) -> Answer:
     body = [
         Column.of_text("task", (task or "" for task in results.tasks)),
         Column.of_numbers("runs", map(len, by_task), formatting.whole),
-        Column.of_numbers(
-            "scenes", (findings.n_scenes(results, own) for own in by_task), formatting.whole
-        ),
-        Column.of_text("phases", (listed([*map(str, each.phases)], 12) for each in rules)),
+        Column.of_numbers("scenes", (_n_scenes(results, own) for own in by_task), formatting.whole),
+        Column.of_prose("phases", (listed([*map(str, each.phases)], 12) for each in rules)),
         Column.of_text(
             "metrics", (listed([spec.name for spec in each.metrics], 12) for each in rules)
         ),
     ]
     overview = [Table(("read",), "", body)] if rules and rules[0].phases else []
     return Answer(finding, overview, [*_dropped(results), *_notes(results)])
+
+
+def _n_scenes(results: Results, rows: Sequence[Row]) -> int:
+    """The most that any of these runs has."""
+    if results.summary is not None or not results.has_means:
+        return max(row.get("n_eff", 0) + row.get("n_dropped", 0) for row in rows)
+    return int(results.n_cells[[row[PLACE] for row in rows]].max())
 
 
 def _name(results: Results, row: Row) -> str:
@@ -124,7 +129,7 @@ def _dropped(results: Results) -> Iterator[Table]:
         body = [
             Column.of_text("runs", (listed(names, MOST_LISTED) for names in alike.values())),
             Column.of_numbers("count", map(len, alike), formatting.whole),
-            Column.of_text("scenes", (listed(own, MOST_LISTED) for own in alike)),
+            Column.of_prose("scenes", (listed(own, MOST_LISTED) for own in alike)),
         ]
         yield Table(("dropped",), "The scenes that Φ and JEDI leave out", body)
 
@@ -136,7 +141,7 @@ def _notes(results: Results) -> Iterator[Table]:
         title = f"{next(iter(wordings)).title}: {count(len(remarks.names_in(wordings)), 'run')}"
         body = [
             Column.of_text("runs", (listed(names, MOST_LISTED) for names in wordings.values())),
-            Column.of_text("note", (note.text for note in wordings)),
+            Column.of_prose("note", (note.text for note in wordings)),
         ]
         yield Table(("notes", kind), title, body)
 

@@ -62,9 +62,7 @@ def grouped(runs: Sequence[tuple[str, Iterable[Note]]]) -> list[str]:
 
 def may_explain(note: Note) -> bool:
     """Whether it can be the reason for an n/a in a table. One without a code may be anything."""
-    return note.code not in kinds() or (
-        note.severity == "unavailable" and note.code not in UNSHOWN
-    )
+    return note.code not in kinds() or (note.severity == "unavailable" and note.code not in UNSHOWN)
 
 
 def of_all(tables: Sequence[Table]) -> list[str]:

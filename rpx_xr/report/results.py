@@ -32,7 +32,7 @@ GROUPS = {
 OWN_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tier", "term")
 SCORES = ("phi", "phi_paired", "jedi", "j_min")
 DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
-RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared")
+RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared", "n_scenes")
 PAIRED = ("difference", "ci_low", "ci_high", "p_adjusted", "ratio", "ratio_low", "ratio_high")
 SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
 # What the columns of the second ranking start with.
@@ -123,6 +123,11 @@ class Results:
     @property
     def has_means(self) -> bool:
         return self.means is not None and {"phase", "metric"} <= set(self.means.dims)
+
+    @cached_property
+    def n_cells(self) -> np.ndarray:
+        """(run, phase, metric)"""
+        return self.flat(self.required_means()["n_cells"], "phase", "metric")
 
     def required_means(self) -> xr.Dataset:
         if not self.has_means:
@@ -406,8 +411,8 @@ class Results:
     def _absent(self, runs: pd.DataFrame) -> np.ndarray:
         if "status" in runs:
             return (runs["status"] == "absent").to_numpy()
-        if self.means is not None and self.has_means:
-            return ~self.flat(self.means["n_cells"], "phase", "metric").any(axis=(1, 2))
+        if self.has_means:
+            return ~self.n_cells.any(axis=(1, 2))
         return never_read(runs, self.attrs)
 
 

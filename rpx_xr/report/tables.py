@@ -104,7 +104,7 @@ def leaderboard(results: Results, rows: Sequence[Row], *, with_ranks: bool = Fal
         method = joined(
             method,
             f"The ranks are by {formatting.title(by)}, of {captions.basis(ranked)}.",
-            captions.ranks(results, task, "comparison", own=False),
+            captions.ranks(results, first, "comparison", own=False),
         )
     table = _table(results, "scores", rows, results.within_task, body, groups)
     return table._replace(
@@ -126,7 +126,9 @@ def comparisons(results: Results, rows: Sequence[Row], least: int = 2) -> Iterat
         for group, prefix in COMPARISONS.items():
             if group in results.groups and len(board) >= least:
                 own = [findings.by_ranking(row, prefix) for row in board]
-                if not prefix or (findings.ranked(own) and findings.n_unused(results, board)):
+                # The second ranking is of every task, but only some have scenes that need it.
+                is_whole = board[0]["n_shared"] == own[0]["n_shared"]
+                if not prefix or (findings.ranked(own) and not is_whole):
                     yield _comparison(results, own, group, dims)
 
 
@@ -157,10 +159,14 @@ def _comparison(results: Results, rows: Sequence[Row], group: str, dims: Sequenc
         context += [columns.of_statistic(results, ranked, name, limits=False) for name in others]
     return table._replace(
         columns=[columns.names(ranked, ["model"]), *body, *context],
-        finding=joined(findings.order(results, ranked), findings.unused(results, rows, group)),
+        finding=joined(
+            f"By {statistic}, on all the cells that the models share:" * (group != "comparison"),
+            findings.order(results, ranked),
+            findings.unused(ranked),
+        ),
         subject=captions.protocol(results, task),
         method=joined(
-            captions.ranks(results, task, group, own=len(ranks) > 2),
+            captions.ranks(results, rows[0], group, own=len(ranks) > 2),
             captions.P_BEST,
             "The columns after it are on each model's own data." * bool(context),
             remarks.averaging(results.inputs, task),

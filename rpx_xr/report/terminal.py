@@ -71,7 +71,8 @@ def show(styled: Iterable[Line], file: TextIO) -> None:
 
 def _grid(table: Table, width: int) -> Iterator[Line]:
     """A row is one line if that fits, else two. Columns that still do not fit continue below."""
-    names, *columns = table.columns
+    names, *columns = (column for column in table.columns if not column.is_prose)
+    prose = [column for column in table.columns if column.is_prose]
     labels = _texts(names)
     longest = max(map(cell_len, labels))
     stacks: list[tuple[Column, Strips]] = []
@@ -86,13 +87,15 @@ def _grid(table: Table, width: int) -> Iterator[Line]:
         places = [_padded(stack, column.flush_left) for column, stack in stacks]
     for panel in panels(list(map(_width, places)), width - min(longest, width // 4)):
         yield from [BLANK] if panel.start else []
-        for text, style in _panel(labels, places[panel], width):
+        for text, style in _panel(labels, places[panel], [] if panel.stop else prose, width):
             pieces = chop_cells(text, width) if cell_len(text) > width else [text]
             yield from ((piece, style) for piece in pieces)
 
 
-def _panel(labels: Sequence[str], places: Sequence[Strips], width: int) -> Iterator[Line]:
-    """A name that is too long for its column gets a line to itself."""
+def _panel(
+    labels: Sequence[str], places: Sequence[Strips], prose: Sequence[Column], width: int
+) -> Iterator[Line]:
+    """A name that is too long for its column gets a line to itself, and prose follows its row."""
     used = sum(map(_width, places))
     room = max(width - used, cell_len(labels[0]))
     room = max(size for label in labels if (size := cell_len(label)) <= room)
@@ -108,6 +111,10 @@ def _panel(labels: Sequence[str], places: Sequence[Strips], width: int) -> Itera
             yield second, "dim"
         if not row:
             yield "-" * min(room + used, width), "dim"
+        for column in prose if row else ():
+            if text := column.cells[row - 1].text:
+                wrapped = paragraph(f"{column.title}: {text}", width - len(GAP), "dim", GAP)
+                yield from ((GAP + line, style) for line, style in wrapped)
 
 
 def _texts(column: Column) -> list[str]:
