@@ -1,37 +1,52 @@
-"""Peak memory of large jobs, each in a process of its own, beside one that only makes the cube."""
+"""Time and peak memory of large jobs on synthetic data, beside the released code.
+
+Each job has a process of its own. Memory is what it needs beyond the imports and the cube.
+"""
 
 import sys
 
+from benchmarks.released import released_path
 from benchmarks.timing import print_table, run_process
 
 JOB = """
+import sys; sys.path[:0] = {path}
 import numpy as np, xarray as xr, rpx_xr as rx
-values = np.random.default_rng(0).random(({runs}, {scenes}, 3, 4))
-windows = {{"best": ("metric", np.ones(4)), "worst": ("metric", np.zeros(4))}}
-cube = xr.DataArray(values, windows, ("model", "scene", "phase", "metric"))
+values = np.random.default_rng(0).random({shape})
+windows = {{"best": ("metric", np.ones({shape}[-1])), "worst": ("metric", np.zeros({shape}[-1]))}}
+cube = xr.DataArray(values, windows, ("model", "task", "scene", "phase", "metric"))
 analysis = rx.{analysis}
 """
-# The analysis, its runs, scenes and resamples.
+# The analysis; its models, tasks, scenes, phases and metrics; and its resamples.
 JOBS = [
-    ("bootstrap", 1000, 100, 50_000),
-    ("bootstrap", 10_000, 100, 50_000),
-    ("bootstrap", 1, 100, 1_000_000),
-    ("bootstrap", 1, 100_000, 2000),
-    ("compare", 500, 100, 10_000),
-    ("permutation_test", 1000, 100, 10_000),
+    ("bootstrap", (1000, 1, 100, 3, 4), 50_000),
+    ("bootstrap", (1, 1, 100, 3, 4), 1_000_000),
+    ("bootstrap", (1, 1, 100_000, 3, 4), 2000),
+    ("bootstrap", (4, 1, 50_000, 76, 1), 2000),
+    ("bootstrap", (100, 1, 14_000, 3, 1), 2000),
+    ("bootstrap", (100, 57, 250, 3, 1), 2000),
+    ("bootstrap", (10, 1, 100, 1000, 2), 2000),
+    ("compare", (500, 1, 100, 3, 4), 10_000),
+    ("permutation_test", (1000, 1, 100, 3, 4), 10_000),
 ]
 
 
+def usage(analysis, shape, n_resamples, path):
+    """Seconds and megabytes."""
+    setup = JOB.format(analysis=analysis, shape=shape, path=path)
+    idle = run_process([sys.executable, "-c", setup])
+    busy = run_process([sys.executable, "-c", f"{setup}analysis(cube, {n_resamples=})"])
+    return busy.seconds - idle.seconds, busy.megabytes - idle.megabytes
+
+
 def rows():
-    for analysis, runs, scenes, n_resamples in JOBS:
-        setup = JOB.format(analysis=analysis, runs=runs, scenes=scenes)
-        idle = run_process([sys.executable, "-c", setup])
-        busy = run_process([sys.executable, "-c", f"{setup}analysis(cube, {n_resamples=})"])
-        sizes = (f"{size:,}" for size in (runs, scenes, n_resamples))
-        memory = f"{busy.megabytes:.0f} MB", f"{busy.megabytes / idle.megabytes:.1f}×"
-        yield f"`{analysis}`", *sizes, f"{busy.seconds:.1f} s", *memory
+    for analysis, shape, n_resamples in JOBS:
+        seconds, megabytes = usage(analysis, shape, n_resamples, [])
+        released = usage(analysis, shape, n_resamples, [str(released_path())])
+        sizes = " × ".join(f"{size:,}" for size in shape), f"{n_resamples:,}"
+        times = f"{seconds:.1f} s", f"{released[0] / seconds:.1f}×"
+        yield f"`{analysis}`", *sizes, *times, f"{megabytes:,.0f} MB", f"{released[1]:,.0f} MB"
 
 
 if __name__ == "__main__":
-    sizes = ["runs", "scenes", "resamples"]
-    print_table(["analysis", *sizes, "time", "peak", "of imports and cube alone"], rows())
+    sizes = ["models × tasks × scenes × phases × metrics", "resamples"]
+    print_table(["analysis", *sizes, "time", "faster than released", "memory", "released"], rows())

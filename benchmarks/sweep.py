@@ -1,92 +1,79 @@
-"""`bootstrap` and `summarize` beside the calculator, scipy and the bare matrix product."""
+"""`bootstrap` beside the released code, the calculator and the bare matrix product.
 
+The data are synthetic. Name the tables to print, or none for all: `shapes summaries scaling`.
+"""
+
+import json
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import dask
 import numpy as np
+import xarray as xr
 
 import rpx_xr as rx
 from benchmarks import peers
+from benchmarks.released import released_python
 from benchmarks.timing import best_time, print_table
 
 N_RESAMPLES = 10_000
-# Runs, scenes, phases and metrics.
-SHAPES = [
-    (65, 20, 3, 4),
-    (65, 33, 3, 6),
-    (65, 500, 3, 4),
-    (20, 5000, 3, 4),
-    (65, 100, 2, 1),
-    (65, 100, 2, 12),
-    (65, 100, 3, 12),
-    (65, 100, 5, 3),
-    (65, 100, 8, 1),
-    (65, 100, 8, 4),
-    (20, 100, 8, 12),
-    (8, 5000, 8, 12),
-    (1000, 100, 3, 4),
+ROUNDS = 2
+# Runs, scenes, phases and metrics, and what differs from normal errors and the default options.
+JOBS = [
+    ((65, 100, 3, 4), ""),
+    ((65, 100, 3, 4), "an extreme scene in each run"),
+    ((65, 100, 3, 4), "dropped scenes"),
+    ((65, 100, 3, 4), "by cluster"),
+    ((65, 100, 3, 4), "percentile"),
+    ((1, 100, 3, 4), ""),
+    ((65, 20, 3, 4), ""),
+    ((65, 100, 2, 1), ""),
+    ((30, 500, 5, 3), ""),
+    ((20, 100, 8, 12), ""),
+    ((20, 200, 76, 1), ""),
+    ((10, 5000, 3, 4), ""),
 ]
 
 
-def our_seconds(cube, repeats=3, **options):
-    """Seconds for one resample of one run."""
-    n_runs = int(cube.notnull().any(["scene", "phase", "metric"]).sum())
-    time.sleep(0.3)  # BLAS threads that a peer has used spin for a moment on the cores
-    seconds = best_time(lambda: rx.bootstrap(cube, n_resamples=N_RESAMPLES, **options), repeats)
-    return seconds / (n_runs * N_RESAMPLES)
+def cube_of(shape, variant=""):
+    n_runs, n_scenes, n_phases, n_metrics = shape
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=shape) + rng.normal(size=(n_runs, n_scenes, 1, n_metrics))
+    values += 0.3 * rng.normal(size=(n_runs, 1, n_phases, n_metrics))
+    coords = {"best": ("metric", [8.0] * n_metrics), "worst": ("metric", [-8.0] * n_metrics)}
+    if variant == "an extreme scene in each run":
+        values[np.arange(n_runs), rng.integers(n_scenes, size=n_runs), 0, 0] = 40
+    if variant == "dropped scenes":
+        values[rng.random(shape) < 0.005] = np.nan
+    if variant == "by cluster":
+        coords["scene_cluster"] = ("scene", [f"site-{scene // 5}" for scene in range(n_scenes)])
+    return xr.DataArray(values, coords, ("model", "scene", "phase", "metric"))
 
 
-def least(measures, rounds):
-    """Each measure's least result. They take turns, so that a busy spell slows them all."""
-    return np.min([[measure() for measure in measures] for _ in range(rounds)], axis=0)
+def seconds(shape, variant=""):
+    """For one resample of one run."""
+    method = "percentile" if variant == "percentile" else "inversion"
+    call = partial(rx.bootstrap, cube_of(shape, variant), n_resamples=N_RESAMPLES, method=method)
+    return best_time(call) / (shape[0] * N_RESAMPLES)
 
 
-def headline():
-    for n_runs in (65, 1):
-        cube = peers.synthetic_cube(n_runs)
-        run = peers.runs_of(cube)[0]
-        measures = [
-            partial(our_seconds, cube, 5),
-            partial(peers.calculator_seconds, run, 1000),
-            partial(peers.scipy_seconds, run),
-            partial(peers.floor_seconds, n_runs, *run.shape, N_RESAMPLES),
-        ]
-        ours, calculator, scipy, floor = least(measures, 10)
-        ratios = f"{calculator / ours:,.0f}×", f"{scipy / ours:.0f}×", f"{ours / floor:.1f}×"
-        yield f"{n_runs} × 100 scenes", f"{ours * 1e9:,.0f} ns", *ratios
+def released_seconds():
+    root = str(Path(__file__).resolve().parents[1])
+    code = f"import sys; sys.path.append({root!r}); from benchmarks.sweep import JOBS, seconds"
+    return json.loads(released_python(f"{code}; print([seconds(*job) for job in JOBS])"))
 
 
-def ragged_cube():
-    shapes = {"a": (100, 3, 4), "b": (80, 3, 6), "c": (100, 2, 3), "d": (60, 3, 3)}
-    cubes = [
-        peers.synthetic_cube(16, *shape).assign_coords(task=[task])
-        for task, shape in shapes.items()
-    ]
-    cube = rx.combine([cube.drop_attrs() for cube in cubes])
-    return cube.where(np.random.default_rng(0).random(cube.shape) > 0.005), cubes
-
-
-def other_jobs():
-    def row(name, cube, whole=None, **options):
-        tasks = [peers.runs_of(each) for each in whole or [cube]]
-        measures = [
-            partial(our_seconds, cube, 2, **options),
-            lambda: np.mean([peers.calculator_seconds(runs[0], 100) for runs in tasks]),
-            lambda: np.mean([peers.floor_seconds(*runs.shape, 1000) for runs in tasks]),
-        ]
-        ours, calculator, floor = least(measures, 3)
-        return name, f"{ours * 1e9:,.0f} ns", f"{calculator / ours:,.0f}×", f"{ours / floor:.1f}×"
-
-    for shape in SHAPES:
-        yield row(" × ".join(f"{size:,}" for size in shape), peers.synthetic_cube(*shape))
-    yield row("4 ragged tasks, dropped scenes", *ragged_cube())
-    cube = peers.synthetic_cube(65, n_clusters=20, tiers=True)
-    for by in ("cluster", "tier"):
-        yield row(f"by {by}", cube, by=by)
-    for method in ("percentile", "basic", "bca"):
-        yield row(method, cube, method=method, by="scene")
+def shapes():
+    # They take turns, so that a busy spell slows both.
+    rounds = [([seconds(*job) for job in JOBS], released_seconds()) for _ in range(ROUNDS)]
+    for (shape, variant), ours, released in zip(JOBS, *np.min(rounds, axis=0), strict=True):
+        calculator = peers.calculator_seconds(cube_of(shape).values[0], 300)
+        product = peers.floor_seconds(*shape, 2000)
+        name = ", ".join(filter(None, [" × ".join(f"{size:,}" for size in shape), variant]))
+        ratios = f"{released / ours:.2f}×", f"{calculator / ours:,.0f}×", f"{ours / product:.1f}×"
+        yield name, f"{ours * 1e9:,.0f} ns", *ratios
 
 
 def summaries():
@@ -97,48 +84,40 @@ def summaries():
             peers.calculator.compute_phi_per_transition(z)
 
     for n_runs in (1, 65, 10_000):
-        cube = peers.synthetic_cube(n_runs)
-        sample = peers.runs_of(cube)[:500]
-        calls = partial(rx.summarize, cube), partial(loop, sample)
-        ours, peer = least([partial(best_time, call) for call in calls], 5)
+        cube = cube_of((n_runs, 100, 3, 4))
+        sample = cube.values[:500]
+        ours, peer = best_time(partial(rx.summarize, cube)), best_time(partial(loop, sample))
         yield f"{n_runs:,}", f"{ours * 1e3:,.1f} ms", f"{peer / len(sample) * n_runs / ours:.2g}×"
 
 
 def scaling():
     from distributed import Client, LocalCluster
 
-    cube = peers.synthetic_cube(1000)
-
-    def on_threads(n):
-        with dask.config.set(num_workers=n):
-            return our_seconds(cube)
-
-    def on_cluster(n, settings):
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with (
-            dask.config.set(settings),
-            LocalCluster(n_workers=n, **options) as cluster,
-            Client(cluster),
-        ):
-            return our_seconds(cube)
-
-    # Untrimmed comes first: dask leaves its default in this process's environment.
-    untrimmed = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-    for name, seconds in {
-        "threads": on_threads,
-        "`LocalCluster`, memory not trimmed": partial(on_cluster, settings=untrimmed),
-        "`LocalCluster`": partial(on_cluster, settings={}),
+    shape = (1000, 100, 3, 4)
+    time.sleep(0.3)  # BLAS threads that a peer has used spin for a moment on the cores
+    with dask.config.set(num_workers=1):
+        alone = seconds(shape)
+    threads = seconds(shape)
+    with LocalCluster(host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster):
+        processes = seconds(shape)
+    for name, each in {
+        "one thread": alone,
+        "threads": threads,
+        "`LocalCluster`": processes,
     }.items():
-        one, two = seconds(1), seconds(2)
-        yield name, f"{one * 1e9:,.0f} ns", f"{two * 1e9:.0f} ns", f"{one / two:.2f}×"
+        yield name, f"{each * 1e9:,.0f} ns", f"{each / threads:.2f}×"
 
 
-VERSUS = ["a resample", "faster than the calculator"]
 TABLES = {
-    headline: ["runs", *VERSUS, "faster than scipy", "slower than the floor"],
-    other_jobs: ["runs × scenes × phases × metrics", *VERSUS, "slower than the floor"],
+    shapes: [
+        "runs × scenes × phases × metrics",
+        "a resample",
+        "faster than released",
+        "faster than the calculator",
+        "time of the bare product",
+    ],
     summaries: ["`summarize`, runs", "time", "faster than the calculator"],
-    scaling: ["1,000 runs on", "1 worker", "2 workers", "speed-up"],
+    scaling: ["1,000 runs on", "a resample", "time of threads"],
 }
 
 if __name__ == "__main__":
