@@ -18,6 +18,7 @@ from rpx_xr.analysis.sweep import Cubes, Divider, RunArrays, Sweep, SweptCube
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_choice, check_fraction
 from rpx_xr.kernels.intervals import TEXTBOOK, Resampled
+from rpx_xr.kernels.terms import Resamplable
 from rpx_xr.notes import Notes
 from rpx_xr.provenance import Rng, stamp
 from rpx_xr.statistics import Statistic
@@ -181,15 +182,17 @@ class Intervals:
         ]
         return concatenated(found)
 
-    def _batch(self, data: TaskData, states: Mapping[int, np.ndarray]) -> dict[str, np.ndarray]:
+    def _batch(
+        self, data: TaskData, states: Mapping[int, tuple[Resamplable, np.ndarray]]
+    ) -> dict[str, np.ndarray]:
         units, notes = data.layout.units(self.plan.by), Notes(len(data))
         table = np.full((len(FIELDS), len(data), len(self.statistics)), np.nan)
         found = dict(zip(FIELDS, table, strict=True))
         found["n_success"][:] = 0
         alone = np.zeros(table.shape[1:], dtype=bool)
-        for place, state in states.items():
+        for place, (terms, state) in states.items():
             statistic = self.statistics[place]
-            terms, value = statistic.terms(data), statistic.definition.value
+            value = statistic.definition.value
             resampled = Resampled(terms, value, state, units, float(self.confidence_level))
             table[..., place] = self._fields(statistic, resampled, data)
             alone[:, place] = resampled.freedom == 0

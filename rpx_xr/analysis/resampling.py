@@ -12,7 +12,8 @@ from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
 from rpx_xr.kernels.draws import Counts
-from rpx_xr.kernels.terms import BATCH_BYTES, TILE, resample
+from rpx_xr.kernels.scratch import KEEP_BYTES
+from rpx_xr.kernels.terms import TILE, Resamplable, resample
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.statistics import Statistic
 
@@ -46,25 +47,32 @@ class Resampling:
         *,
         draws: range | None = None,
         for_interval: bool = False,
-    ) -> Iterator[tuple[TaskData, list[np.ndarray]]]:
-        """Each batch of the runs, with each statistic's state under the `draws`, or under all."""
-        draws = draws or range(self.n_resamples)
+    ) -> Iterator[tuple[TaskData, list[tuple[Resamplable, np.ndarray]]]]:
+        """Each batch of the runs, with each statistic's terms and state under the `draws`, or all.
+
+        A batch's states last until the next is asked for.
+        """
+        draws, units = draws or range(self.n_resamples), data.layout.units(self.by)
         pieces = [draws[some] for some in slices(len(draws), self.draw_chunk)]
-        counts = [Counts(self.seed, data.layout.units(self.by), at.start, at.stop) for at in pieces]
+        counts = [Counts(self.seed, units, at.start, at.stop) for at in pieces]
         all_runs = batches(data, len(statistics), len(draws))
         for each in counts:
             each.reused = len(all_runs) > 1
         for runs in all_runs:
             batch = data.batch(runs)
-            terms = [statistic.terms(batch) for statistic in statistics]
+            terms = [
+                at.terms(batch).for_interval(at.definition.value, units)
+                if for_interval
+                else at.terms(batch)
+                for at in statistics
+            ]
             distinct = list(dict.fromkeys(terms))
-            score = partial(resample, distinct, for_interval=for_interval)
             if len(counts) == 1:
-                states = score(counts[0])
+                states = resample(distinct, counts[0], transient=True)
             else:
-                found = spread(score, counts, "Resampling")
+                found = spread(partial(resample, distinct), counts, "Resampling")
                 states = [np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)]
-            yield batch, [states[distinct.index(each)] for each in terms]
+            yield batch, [(each, states[distinct.index(each)]) for each in terms]
 
     def values(
         self, data: TaskData, statistics: Sequence[Statistic], draws: range | None = None
@@ -73,7 +81,10 @@ class Resampling:
         return np.concatenate(
             [
                 np.stack(
-                    [at.value(batch, state) for at, state in zip(statistics, states, strict=True)],
+                    [
+                        at.value(batch, state)
+                        for at, (_, state) in zip(statistics, states, strict=True)
+                    ],
                     1,
                 )
                 for batch, states in self.states(data, statistics, draws=draws)
@@ -85,6 +96,6 @@ def batches(data: TaskData, n_statistics: int, n_weightings: int) -> list[slice]
     """The runs in batches whose terms and states stay small."""
     _, n_scenes, n_phases, n_metrics = data.cells.shape
     n_terms = n_phases * n_metrics + n_metrics**2 // 2
-    n_rows = max(n_phases, 2 * min(n_phases - 1, n_metrics) ** 2)
-    room = BATCH_BYTES // (8 * n_statistics * max(n_terms * n_scenes, n_rows * n_weightings))
-    return slices(len(data), min(room, max(MAX_BATCH, 4 * TILE // n_weightings)))
+    n_rows = max(3, n_phases, min(n_phases - 1, n_metrics) ** 2 // 2)
+    room = KEEP_BYTES // (8 * n_statistics * max(n_terms * n_scenes, n_rows * n_weightings))
+    return slices(len(data), min(room, max(MAX_BATCH, 2 * TILE // n_weightings)))

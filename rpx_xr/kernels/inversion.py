@@ -3,137 +3,177 @@
 The estimate is biased low and resampling doubles the bias, so percentiles miss. Instead, scale the
 observed effect by λ, add each resample's noise, and let F(λ) be the share of resamples that look at
 least as affected as the data did. The limits are Φ(λ) where F reaches α/2 and 1 − α/2.
+
+Effects are measured by their *size*, √(1/Φ − 1). A resample's 1/Φ is a parabola in the size of the
+scaled effect, exactly so where s = 1. So it is computed at three λ, and the parabola's two
+roots say at which sizes that resample counts towards F.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from rpx_xr.kernels import linalg
-from rpx_xr.kernels.phi import phi_pillai, pillai_trace
+from rpx_xr.kernels.draws import Units
+from rpx_xr.kernels.linalg import weighted_sums
+from rpx_xr.kernels.phi import Contrasts, Formula
+from rpx_xr.kernels.scratch import scratch
+from rpx_xr.kernels.terms import Resampler
+from rpx_xr.kernels.whitened import Whitened
 
-# The search stops within this many Monte Carlo standard errors of a share, then interpolates.
-TOLERANCE = 0.2
-MAX_STEPS = 80
-PILOT = 512
-TILE = 2**16
-
-Effect = Callable[[np.ndarray], np.ndarray]
+# A smaller effect is rounding error, and a parabola can be no flatter than this.
+LEAST_SIZE = 1e-6
+LEAST_CURVATURE = 1e-3
 
 
-def invert(
-    formula: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    curve: np.ndarray,
-    observed: np.ndarray,
-    resampled: np.ndarray,
-    rank: np.ndarray,
-    shares: np.ndarray,
-) -> np.ndarray:
-    """(R, len(shares)) Φ(λ) where F reaches each share.
+class Inversion:
+    """One Φ of a batch of runs, whose (R, 1) `estimate` is NaN where it is unavailable.
 
-    `curve` (R, 3·E, B) holds the coefficients of `Contrasts.ratio_curve`, `observed` (E, R) the
-    data's packed ratio, `resampled` (R, B) the resamples' own Φ, and `rank` (R,) each run's s.
+    A state's rows are a resample's plain Φ, the size from which it counts towards F, and the size
+    up to which it does. They are NaN where its plain E is singular.
     """
-    effect: Effect = pillai_trace if formula is phi_pillai else _inverse_lambda
-    # Discrete data give exact ties, which rounding must not split.
-    threshold = effect(observed) * (1 - 1e-12)
-    n_valid = resampled.shape[1] - count_true(np.isnan(resampled))
-    guess, spread = _first_guess(formula(observed, rank), resampled, shares)
-    scale = _search(
-        lambda runs, at: _count(curve, runs, at, effect, threshold), n_valid, shares, guess, spread
-    )
-    identity = linalg.add_identity(np.zeros_like(observed))[..., None]
-    ratio = identity + (observed[..., None] - identity) * np.square(scale)
-    return formula(ratio, rank[:, None])
 
+    def __init__(
+        self,
+        contrasts: Contrasts,
+        formula: Formula,
+        estimate: np.ndarray,
+        kept: np.ndarray,
+        units: Units,
+    ) -> None:
+        self.kept, self.observed = kept, estimate[:, None]
+        self._contrasts, self._formula, self._units = contrasts, formula, units
+        self._available = ~np.isnan(estimate[:, 0])
+        runs = np.flatnonzero(self._available)
+        whitened = Whitened.of(contrasts.take(runs), kept[runs], units)
+        self._n_terms, self._skewness = len(whitened.terms), whitened.skewness
+        # Without damping, one factorisation gives both the plain Φ and the parabola.
+        damped = whitened.damping.any(axis=-1)
+        groups = np.flatnonzero(damped), np.flatnonzero(~damped)
+        self._groups = [(runs[group], whitened.take(group)) for group in groups if len(group)]
 
-def count_true(mask: np.ndarray) -> np.ndarray:
-    """Along the last axis; several times faster than `mask.sum`."""
-    return np.bitwise_count(np.packbits(mask, axis=-1)).sum(axis=-1, dtype=int)
+    def value(self, state: np.ndarray, _: Formula) -> np.ndarray:
+        return state[:, 0]
 
+    def resampler(self, _: Units) -> Resampler:
+        return Resampler(self._n_terms, 3, self._fill)
 
-def _inverse_lambda(ratio: np.ndarray) -> np.ndarray:
-    return linalg.determinant(ratio, floor=1)
+    def _fill(self, counts: np.ndarray, state: np.ndarray) -> None:
+        changes = scratch("changes", counts.shape, np.float32)
+        changes[...] = counts
+        changes -= 1
+        state[~self._available] = np.nan
+        for runs, whitened in self._groups:
+            found = scratch("phi", (4, len(runs), len(counts)))
+            doubtful = self._evaluate(whitened, changes, found)
+            _to_roots(found[1:], self._formula(whitened.observed, whitened.rank))
+            if doubtful.any():
+                rows, columns = doubtful.any(axis=1), doubtful.any(axis=0)
+                exact = self._exact(runs[rows], counts[columns])
+                found[0, doubtful] = exact[doubtful[rows][:, columns]]
+                np.copyto(found[1:3], np.nan, where=np.isnan(found[0]))
+            state[runs] = found[:3].swapaxes(0, 1)
 
+    def _evaluate(self, whitened: Whitened, changes: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """Find the plain Φ, then Φ*(λ) at the three scales. Returns where the first lacks digits."""
+        plain, damped = whitened.moments(changes)
+        matrix, pivot = whitened.factored(damped, plain)
+        for out, ratio in zip(found[1:], whitened.ratios(matrix, whitened.scales), strict=True):
+            self._formula(ratio, whitened.rank, out)
+        if damped is plain:
+            found[0] = found[2]
+        else:
+            matrix, pivot = whitened.factored(plain, plain)
+            (ratio,) = whitened.ratios(matrix, whitened.scales[1:2])
+            self._formula(ratio, whitened.rank, found[0])
+        return ~(pivot > whitened.least_pivot[:, None])
 
-def _first_guess(
-    estimate: np.ndarray, resampled: np.ndarray, shares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """λ for each share and its standard deviation, if √(1/Φ − 1) were normal and linear in λ."""
-    size = np.sqrt((1 / resampled[:, :PILOT] - 1) / (1 / estimate[:, None] - 1))
-    valid = np.isfinite(size)
-    mean = np.mean(np.where(valid, size, 1.0), axis=1, keepdims=True)
-    spread = np.std(np.where(valid, size, mean), axis=1, keepdims=True)
-    spread = np.clip(spread, 1e-9, 10)
-    # Never exactly 1, where the resamples that lack an extreme scene are the odd ones out.
-    centre = np.maximum(2 - mean, 0.5) + 1e-3 * spread
-    return np.maximum(centre + spread * special.ndtri(shares), centre / 4), spread
-
-
-def _count(
-    curve: np.ndarray, runs: np.ndarray, at: np.ndarray, effect: Effect, threshold: np.ndarray
-) -> np.ndarray:
-    """How many resamples of each of `runs` reach the observed effect at its λ, `at`."""
-    n_draws = curve.shape[-1]
-    coefficients = curve.reshape(len(curve), 3, -1, copy=False)
-    size = coefficients.shape[-1]
-    powers = (at[:, None] - 1) ** np.arange(3)
-    counts = np.empty(len(runs))
-    step = max(1, 3 * TILE // size)
-    ratios = np.empty((min(step, len(runs)), size))
-    for first in range(0, len(runs), step):
-        tile = slice(first, first + step)
-        chosen = runs[tile]
-        for slot, run in enumerate(chosen):
-            np.dot(powers[first + slot], coefficients[run], out=ratios[slot])
-        packed = ratios[: len(chosen)].reshape(len(chosen), -1, n_draws).swapaxes(0, 1)
-        reached = effect(packed) >= threshold[chosen, None]
-        counts[tile] = count_true(reached)
-    return counts
-
-
-def _search(
-    count: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    n_valid: np.ndarray,
-    shares: np.ndarray,
-    guess: np.ndarray,
-    spread: np.ndarray,
-) -> np.ndarray:
-    """(R, len(shares)) λ. On the probit scale F is near a line, so a few secant steps find it."""
-    n_runs = len(n_valid)
-    found = np.zeros(guess.size)
-    at_zero = count(np.arange(n_runs), np.zeros(n_runs))
-    searches = np.flatnonzero(at_zero[:, None] < n_valid[:, None] * shares)
-    run, which = np.divmod(searches, len(shares))
-    n, share = n_valid[run], shares[which]
-    # A column a search. Each end of its bracket is a λ and a probit, infinite while F is 0 or 1.
-    low = [np.zeros(len(run)), special.ndtri(at_zero[run] / n)]
-    high = [np.full(len(run), np.inf)] * 2
-    tolerance = np.maximum(TOLERANCE * np.sqrt(n * share * (1 - share)), 0.51)
-    table = np.array([guess.ravel()[searches], *low, *high, n, share, spread[run, 0], tolerance])
-    for step in range(MAX_STEPS):
-        if not len(searches):
-            break
-        at, low_at, low_z, high_at, high_z, n, share, sd, tolerance = table
-        counts = count(searches // len(shares), at)
-        z, target = special.ndtri(counts / n), special.ndtri(share)
-        below = counts < n * share
-        table[1:3, below] = at[below], z[below]
-        table[3:5, ~below] = at[~below], z[~below]
-
-        close = np.abs(counts - n * share) <= tolerance
-        secant = low_at + (high_at - low_at) * (target - low_z) / (high_z - low_z)
-        newton = at + (target - np.clip(z, -5, 5)) * sd * np.where(
-            close, 1, 2.0 ** max(step - 1, 0)
+    def _exact(self, runs: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The plain Φ of some runs from their data as they are, as for any other method."""
+        contrasts, sums = (
+            self._contrasts.take(runs),
+            weighted_sums(self._unit_terms[:, runs], counts),
         )
-        proposal = np.where(np.isfinite(high_z - low_z), secant, newton)
-        # Secants crawl along a jump in F, so from the seventh step on every other one bisects.
-        trusted = (low_at <= proposal) & (proposal <= high_at)
-        trusted &= close | np.isinf(high_at) | (step < 6 or step % 2 == 1)
-        at[:] = np.where(trusted, proposal, np.where(close, at, (low_at + high_at) / 2))
+        return self._formula(contrasts.ratio(sums[1:], sums[0]), contrasts.rank[:, None])
 
-        found[searches] = at
-        going = ~close & (high_at - low_at > 1e-4 * np.minimum(sd, 1))
-        searches, table = searches[going], table[:, going]
-    return found.reshape(guess.shape)
+    @cached_property
+    def _unit_terms(self) -> np.ndarray:
+        return self._units.sum(np.concatenate([self.kept[None], self._contrasts.terms()]))
+
+    def limits(self, state: np.ndarray, tail: float, widening: np.ndarray) -> np.ndarray:
+        """(R, 3) the lower limit, the debiased Φ and the upper limit. Sorts the state's roots.
+
+        Shifting the effect leaves its noise as it is, whereas an effect that few units carry
+        grows noisier with its size, and so does a Φ whose E few units carry. So each side is
+        stretched by 1 + γz/2, where γ is the skewness of those units' influence, as well as by
+        the (R,) `widening`. The upper limit is stretched on the log scale, and so is 1 only if
+        the test accepts no effect at all.
+        """
+        small, middle, large = _crossings(state[:, 1], state[:, 2], (tail, 0.5, 1 - tail))
+        skewness = np.zeros((2, len(state)))
+        skewness[:, self._available] = self._skewness
+        up, down = widening * (1 - special.ndtri(tail) / 2 * np.clip(skewness, 0, 1))
+        sizes = [
+            middle + (large - middle) * up,
+            middle,
+            middle * np.fmin(small / middle, 1) ** down,
+        ]
+        return 1 / (1 + np.square(np.column_stack(sizes)))
+
+
+def _to_roots(values: np.ndarray, observed: np.ndarray) -> None:
+    """Replace the first two of (3, R, B) Φ*(λ) by the larger and the smaller root.
+
+    `observed` is (R, 2): Φ(λ) at the last two. A parabola that stays above the observed 1/Φ gets its
+    vertex for both, and so counts at every size.
+    """
+    one, two = np.sqrt(np.maximum(1 / observed.T[..., None] - 1, 0))
+    one = np.maximum(one, LEAST_SIZE)
+    two = np.maximum(two, one + LEAST_SIZE)
+    start, slope, curvature = np.reciprocal(values, out=values)
+    curvature -= slope
+    slope -= start
+    start -= 1 / observed[:, :1]
+    slope *= (two - one) / one
+    curvature -= slope
+    curvature *= 1 / (two * (two - one))
+    np.maximum(curvature, LEAST_CURVATURE, out=curvature)
+    start /= curvature
+    vertex = np.divide(slope, curvature, out=slope)
+    vertex *= -0.5 / (two - one)
+    vertex += one / 2
+    reach = np.square(vertex, out=curvature)
+    reach -= start
+    np.sqrt(np.maximum(reach, 0, out=reach), out=reach)
+    np.maximum(np.add(vertex, reach, out=start), 0, out=start)
+    vertex -= reach
+
+
+def _crossings(
+    rising: np.ndarray, falling: np.ndarray, shares: tuple[float, ...]
+) -> Iterator[np.ndarray]:
+    """For each share, the (R,) size at which F reaches it, from the (R, B) larger and smaller roots.
+
+    Where F is not monotone, this is the total length of the sizes at which F is below the share,
+    which moves with the data and never jumps between crossings. It is 0 if F starts at the share.
+    """
+    n_valid = rising.shape[1] - np.count_nonzero(np.isnan(rising), axis=1)
+    rising.sort()
+    np.fmax(falling, 0, out=falling).sort()
+    n_falling = np.count_nonzero(falling, axis=1)
+    for share in shares:
+        needed = np.clip(np.rint(share * (n_valid + 1)), 1, np.maximum(n_valid, 1)).astype(int)
+        sizes = rising[np.arange(len(rising)), needed - 1]
+        for count in np.unique(needed[n_falling > 0]):
+            runs = np.flatnonzero((needed == count) & (n_falling > 0))
+            depth = min(count, n_falling[runs].max())
+            # Before the k-th resample has risen, F is at the share until count − k + 1 have fallen.
+            ends = rising[runs, count - depth : count]
+            reached = np.minimum(falling[runs, -depth:], ends)
+            reached[:, 1:] -= ends[:, :-1]
+            reached[:, 0] -= rising[runs, count - depth - 1] if count > depth else 0
+            sizes[runs] -= np.maximum(reached, 0, out=reached).sum(axis=1)
+        missing = np.maximum(needed - n_falling, 0)
+        at_once = (missing == 0) | (rising[np.arange(len(rising)), missing - 1] == 0)
+        yield np.where(at_once & (n_valid > 0), 0, np.maximum(sizes, 0))

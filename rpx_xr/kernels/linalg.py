@@ -10,6 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rpx_xr.kernels.scratch import scratch
+
 SINGULAR_CONDITION = 1e10
 # A pivot this small beside the sum of squares that it came from is rounding error.
 ROUNDING = 1e-13
@@ -36,13 +38,20 @@ def packed_diagonal(order: int) -> list[int]:
     return [entries.start for _, entries in packed_rows(order)]
 
 
-def unpack(packed: np.ndarray, extra: int = 0) -> np.ndarray:
-    """(order, order + extra, ...) with the upper triangle set and the rest undefined."""
+def unpack(packed: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """(order, order, ...) with the upper triangle set. `out` may have further columns."""
     order = order_of(packed)
-    matrix = np.empty((order, order + extra, *packed.shape[1:]))
+    matrix = np.zeros((order, order, *packed.shape[1:])) if out is None else out
     for row, entries in packed_rows(order):
         matrix[row, row:order] = packed[entries]
     return matrix
+
+
+def weighted_sums(terms: np.ndarray, weights: np.ndarray, name: str = "sums") -> np.ndarray:
+    """(T, R, B) sums of (T, R, U) terms under (B, U) weights, in the scratch array `name`."""
+    sums = scratch(name, (*terms.shape[:2], len(weights)), terms.dtype)
+    np.matmul(terms.reshape(-1, terms.shape[2]), weights.T, out=sums.reshape(-1, len(weights)))
+    return sums
 
 
 def gram(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -62,41 +71,55 @@ def add_identity(packed: np.ndarray) -> np.ndarray:
     return packed
 
 
-def factor(matrix: np.ndarray, floor: float | None = None) -> np.ndarray:
+def centre(products: np.ndarray, means: np.ndarray, out: np.ndarray) -> None:
+    """Set the upper triangle of `out` to packed `products` less meansᵀ·means."""
+    order = means.shape[1]
+    for k, entries in packed_rows(order):
+        row = np.einsum("j...,ji...->i...", means[:, k], means[:, k:], out=out[k, k:order])
+        np.subtract(products[entries], row, out=row)
+
+
+def factor(matrix: np.ndarray, floor: float | None = None, triangular: int = 0) -> np.ndarray:
     """Turn [S | B], (order, order + extra, ...), into [U | U⁻ᵀB] in place, where UᵀU = S.
 
-    Only S's upper triangle is read. Returns the pivots, the squares of U's diagonal. `floor` is a
-    known lower bound on them, which rounding may not undercut.
+    Only S's upper triangle is read. Returns the pivots, which are the squares of U's
+    diagonal, in a scratch array. `floor` is a known lower bound on them, which rounding may not
+    undercut. The last `triangular` columns of B are zero above the diagonal that ends in its corner.
     """
-    pivots = np.empty((len(matrix), *matrix.shape[2:]))
-    for k in range(len(matrix)):
-        row = matrix[k, k:]
+    order, width, *batch = matrix.shape
+    pivots = scratch("pivots", (order, *batch), matrix.dtype)
+    work = scratch("row", (width, *batch), matrix.dtype)
+    for k in range(order):
+        columns = slice(k, width - min(triangular, order - 1 - k))
+        row = matrix[k, columns]
         if k:
-            row -= np.einsum("j...,ji...->i...", matrix[:k, k], matrix[:k, k:])
-        pivots[k] = row[0] if floor is None else np.fmax(row[0], floor)
-        np.sqrt(pivots[k], out=row[0])
-        row[1:] *= 1 / row[0]
+            earlier = matrix[:k, k], matrix[:k, columns]
+            row -= np.einsum("j...,ji...->i...", *earlier, out=work[columns])
+        pivots[k] = row[0] if floor is None else np.maximum(row[0], floor, out=row[0])
+        np.sqrt(row[0], out=row[0])
+        row[1:] *= np.reciprocal(row[0], out=work[0])
     return pivots
 
 
-def determinant(packed: np.ndarray, floor: float) -> np.ndarray:
-    """The determinant of packed matrices whose eigenvalues are at least `floor`, 0 or 1."""
-    if len(packed) == 1:
-        return packed[0]
-    if len(packed) == 3:
-        value = packed[0] * packed[2]
-        value -= np.square(packed[1])
-        return np.fmax(value, packed[0] if floor else 0.0, out=value)
-    return factor(unpack(packed), floor).prod(axis=0) + 0 * packed[0]  # keeps NaN as NaN
+def determinant(packed: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """The determinant of packed matrices whose eigenvalues are at least 1."""
+    order, batch = order_of(packed), packed.shape[1:]
+    if order == 2:
+        value = np.multiply(packed[0], packed[2], out=out)
+        value -= np.square(packed[1], out=scratch("row", batch))
+        return np.maximum(value, packed[0], out=value)
+    if order > 2:
+        packed = factor(unpack(packed, scratch("square", (order, order, *batch))), floor=1)
+    return packed.prod(axis=0, out=out)
 
 
 def inverse_trace(packed: np.ndarray, floor: float | None = None) -> np.ndarray:
     """The trace of the inverse of packed positive definite matrices."""
     order = order_of(packed)
-    matrix = unpack(packed, order)
+    matrix = unpack(packed, scratch("square", (order, 2 * order, *packed.shape[1:])))
     inverse_factor = matrix[:, order:]
     inverse_factor[...] = np.eye(order).reshape(order, order, *[1] * (packed.ndim - 1))
-    factor(matrix, floor)
+    factor(matrix, floor, triangular=order)
     return np.einsum("ij...,ij...->...", inverse_factor, inverse_factor)
 
 

@@ -6,14 +6,16 @@ order min(K, P − 1), is called the *ratio* here.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.runs import Runs
+from rpx_xr.kernels.runs import CONSTANT, Runs
+
+Formula = Callable[..., np.ndarray]  # `phi_wilks` or `phi_pillai`
 
 
 @functools.cache
@@ -55,6 +57,12 @@ class Contrasts:
             combine_phases(basis, change.deviations), combine_phases(basis, change.median), used
         )
 
+    def take(self, runs: np.ndarray) -> Self:
+        """Some of the runs, by their places in rising order."""
+        if len(runs) == self.used.shape[1]:
+            return self
+        return type(self)(self.deviations[:, :, runs], self.offset[..., runs], self.used[:, runs])
+
     @property
     def rank(self) -> np.ndarray:
         """(R,) s = min(K, P − 1), with K the metrics in use."""
@@ -72,10 +80,8 @@ class Contrasts:
         linalg.gram(self.deviations, self.deviations, out=terms[rows * n_metrics :])
         return terms
 
-    def error_and_effect(
-        self, sums: np.ndarray, n: np.ndarray, spare: int = 0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """[E | √N·Mᵀ | `spare` unset columns] from (T, R, B) sums of terms over (R, B) scenes.
+    def error_and_effect(self, sums: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[E | √N·Mᵀ] from (T, R, B) sums of terms over (R, B) scenes.
 
         `n` may be (R, 1). Also returns the (K, R, B) sums of squares that `linalg.whiten` takes.
         """
@@ -84,41 +90,23 @@ class Contrasts:
         root, batch = np.sqrt(n), sums.shape[1:]
         means = sums[: rows * n_metrics].reshape(rows, n_metrics, *batch) * (1 / root)
         products = sums[rows * n_metrics :]
-        matrix = np.empty((n_metrics, n_metrics + n_contrasts + spare, *batch))
-        for k, entries in linalg.packed_rows(n_metrics):
-            row = matrix[k, k:n_metrics]
-            np.einsum("j...,ji...->i...", means[:, k], means[:, k:], out=row)
-            np.subtract(products[entries], row, out=row)
+        matrix = np.empty((n_metrics, n_metrics + n_contrasts, *batch))
+        linalg.centre(products, means, matrix)
         squares = products[linalg.packed_diagonal(n_metrics)]
+        if rows == n_contrasts:
+            # Changes that differ by rounding alone, as 0.3 − 0.2 and 0.2 − 0.1 do, have no spread.
+            squares += (
+                np.square(CONSTANT * self.offset).sum(axis=0)[..., None] / linalg.ROUNDING * n
+            )
         for k, run in zip(*np.nonzero(~self.used), strict=True):
             matrix[k, k, run] = squares[k, run] = 1
-        effect = matrix[:, n_metrics : n_metrics + n_contrasts].swapaxes(0, 1)
+        effect = matrix[:, n_metrics:].swapaxes(0, 1)
         np.add(self.offset[..., None] * root, means[-n_contrasts:], out=effect)
         return matrix, squares
 
     def ratio(self, sums: np.ndarray, n: np.ndarray) -> np.ndarray:
         """The packed (·, R, B) ratio; NaN where E is singular."""
         return ratio_of(linalg.whiten(*self.error_and_effect(sums, n)))
-
-    def ratio_curve(
-        self, sums: np.ndarray, n: np.ndarray, observed: np.ndarray, out: np.ndarray
-    ) -> None:
-        """The ratio when (λ − 1) times the `observed` (P − 1, K, R) contrasts are added.
-
-        It is quadratic in λ − 1, and `out` (3, ·, R, B) takes the coefficients. Expanding about
-        λ = 1 keeps the resample's own digits where one scene dominates the observed contrasts.
-        """
-        n_contrasts = len(self.offset)
-        matrix, squares = self.error_and_effect(sums, n, spare=n_contrasts)
-        matrix[:, -n_contrasts:] = observed.swapaxes(0, 1)[..., None] * np.sqrt(n)
-        whitened = linalg.whiten(matrix, squares)
-        own, added = tall(whitened[:, :n_contrasts]), tall(whitened[:, n_contrasts:])
-        # einsum is twice as slow into a strided array as into a new one and a copy.
-        out[0] = linalg.add_identity(linalg.gram(own, own))
-        cross = np.einsum("ki...,kj...->ij...", own, added)
-        for row, entries in linalg.packed_rows(len(cross)):
-            np.add(cross[row, row:], cross[row:, row], out=out[1, entries])
-        out[2] = linalg.gram(added, added)
 
     def means(self, n: np.ndarray) -> np.ndarray:
         """(P − 1, K, R) contrasts of the phase means, over the (R,) kept scenes."""
@@ -144,7 +132,7 @@ def ratio_of(whitened: np.ndarray) -> np.ndarray:
 
 
 def wilks_lambda(ratio: np.ndarray) -> np.ndarray:
-    return 1 / linalg.determinant(ratio, floor=1)
+    return 1 / linalg.determinant(ratio)
 
 
 def pillai_trace(ratio: np.ndarray) -> np.ndarray:
@@ -155,11 +143,12 @@ def pillai_trace(ratio: np.ndarray) -> np.ndarray:
     )
 
 
-def phi_wilks(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
+def phi_wilks(ratio: np.ndarray, rank: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """Λ^(1/s), which is 1 if no metric is in use."""
-    return wilks_lambda(ratio) ** (1 / np.maximum(rank, 1))
+    inverse = linalg.determinant(ratio, out)
+    return np.power(inverse, -1 / np.maximum(rank, 1), out=out)
 
 
-def phi_pillai(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
+def phi_pillai(ratio: np.ndarray, rank: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """1 − V/s."""
-    return 1 - pillai_trace(ratio) / np.maximum(rank, 1)
+    return np.subtract(1, pillai_trace(ratio) / np.maximum(rank, 1), out=out)

@@ -1,24 +1,22 @@
 """The terms of a Φ: each scene's contrasts and their products."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.guards import Fit, leverage
-from rpx_xr.kernels.intervals import Limits, Resampled
-from rpx_xr.kernels.inversion import invert
-from rpx_xr.kernels.phi import Contrasts, phi_pillai, phi_wilks
-from rpx_xr.kernels.terms import Resampler, Terms, sums_without_each, weighted_sums
-
-Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Φ from a packed ratio and the rank
+from rpx_xr.kernels.intervals import Limits, Resampled, _student as student
+from rpx_xr.kernels.inversion import Inversion
+from rpx_xr.kernels.phi import Contrasts, Formula, phi_pillai, phi_wilks
+from rpx_xr.kernels.terms import Terms, Value, sums_without_each
 
 
 @dataclass(frozen=True, eq=False)
 class PhiTerms(Terms):
-    """A state is the packed ratio; for the interval, the three coefficients of its curve."""
+    """A state is the packed ratio."""
 
     contrasts: Contrasts
     fit: Fit  # the runs' pooled fit, whose guards hold for every Φ
@@ -37,25 +35,15 @@ class PhiTerms(Terms):
         state[~self.fit.ok[:, 0]] = np.nan
         return state
 
-    def resampler(self, units: Units, *, for_interval: bool) -> Resampler:
-        terms = units.sum(self.per_scene)
-        # Where every unit has as many scenes, so has every resample, and no sum need count them.
-        fixed = (terms[0] == terms[0, :, :1]).all()
-        size = terms[0].sum(axis=-1, keepdims=True)
-        terms = terms[1:] if fixed else terms
-        means, failed = self.contrasts.means(self.fit.runs.n), np.isnan(self.observed[:, 0, 0])
+    @cached_property
+    def observed(self) -> np.ndarray:
+        if self.contrasts is self.fit.pooled:
+            return self.fit.ratio.swapaxes(0, 1)
+        return self.state(self.per_scene.sum(axis=-1, keepdims=True))
 
-        def fill(counts: np.ndarray, state: np.ndarray) -> None:
-            sums, out = weighted_sums(terms, counts), state.swapaxes(0, 1)
-            n, sums = (size, sums) if fixed else (sums[0], sums[1:])
-            if for_interval:
-                curve = out.reshape(3, -1, *out.shape[1:], copy=False)
-                self.contrasts.ratio_curve(sums, n, means, curve)
-            else:
-                out[...] = self.contrasts.ratio(sums, n)
-            state[failed] = np.nan
-
-        return Resampler(self.contrasts.ratio_size * (3 if for_interval else 1), fill)
+    def for_interval(self, value: Value, units: Units) -> Inversion:
+        formula = phi_pillai if value is pillai else phi_wilks
+        return Inversion(self.contrasts, formula, value(self, self.observed), self.kept, units)
 
     def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
         """The guards are applied afresh. Sums cannot tell if one scene makes a metric vary."""
@@ -66,8 +54,7 @@ class PhiTerms(Terms):
         return state.swapaxes(0, 1), (shares > 0.5).any(axis=0)
 
     def value(self, state: np.ndarray, formula: Formula) -> np.ndarray:
-        ratio = state.swapaxes(0, 1)[: self.contrasts.ratio_size]
-        return formula(ratio, self.contrasts.rank[:, None])
+        return formula(state.swapaxes(0, 1), self.contrasts.rank[:, None])
 
 
 def wilks(terms: PhiTerms, state: np.ndarray) -> np.ndarray:
@@ -80,18 +67,9 @@ def pillai(terms: PhiTerms, state: np.ndarray) -> np.ndarray:
 
 def inverted_limits(resampled: Resampled) -> Limits:
     """The interval by test inversion, and the estimate without its bias."""
-    terms, estimate = resampled.terms, resampled.estimate
-    found = invert(
-        phi_pillai if resampled.value is pillai else phi_wilks,
-        resampled.state,
-        terms.observed[..., 0].T,
-        resampled.values,
-        terms.contrasts.rank,
-        np.insert(resampled.tails, 1, 0.5),
+    widening = student(resampled.tails[1], resampled.n_units, resampled.freedom) / special.ndtri(
+        resampled.tails[1]
     )
-    held = np.column_stack([found, estimate])
-    limits = np.column_stack([held.min(axis=1), held.max(axis=1)])
-    # Inversion scales each resample by its own spread between scenes, but not between clusters.
-    if len(resampled.units) < terms.kept.shape[1]:
-        limits += (limits - estimate[:, None]) * (resampled.few_units_widening[:, None] - 1)
-    return Limits(limits, found[:, 1])
+    found = resampled.terms.limits(resampled.state, resampled.tails[0], widening)
+    held = np.column_stack([found, resampled.estimate])
+    return Limits(np.column_stack([held.min(axis=1), held.max(axis=1)]), found[:, 1])

@@ -7,20 +7,30 @@ values. What a weighting leaves, and a statistic is read from, is a *state*: (R,
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from rpx_xr.kernels.draws import Counts, Units
+from rpx_xr.kernels.linalg import weighted_sums
+from rpx_xr.kernels.scratch import KEEP_BYTES, scratch
 
-# Runs × resamples worked on at once: enough to hide Python's overhead, few enough for the cache.
-TILE = 2**13
-BATCH_BYTES = 2**25
+# Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
+# few enough for the cache.
+TILE, TILE_SUMS = 2**14, 2**20
 
 
 class Resampler(NamedTuple):
+    n_terms: int
     n_rows: int
     fill: Callable[[np.ndarray, np.ndarray], None]  # from (B, U) counts, into a state
+
+
+class Resamplable(Protocol):
+    @property
+    def kept(self) -> np.ndarray: ...
+
+    def resampler(self, units: Units) -> Resampler: ...
 
 
 class Parts(NamedTuple):
@@ -47,21 +57,25 @@ class Terms(ABC):
 
     @abstractmethod
     def state(self, sums: np.ndarray) -> np.ndarray:
-        """From (T, R, B) sums of `per_scene`; NaN where there is no value."""
+        """From (T, R, B) sums of `per_scene`, which it may overwrite; NaN for no value."""
 
     @cached_property
     def observed(self) -> np.ndarray:
         """The state with every scene counted once."""
         return self.state(self.per_scene.sum(axis=-1, keepdims=True))
 
-    def resampler(self, units: Units, *, for_interval: bool) -> Resampler:
-        """How counts become a state. `for_interval` adds the rows that its own interval needs."""
+    def for_interval(self, value: "Value", units: Units) -> Resamplable:
+        """What to resample for the default interval of a statistic of these terms."""
+        return self
+
+    def resampler(self, units: Units) -> Resampler:
+        """How counts become a state."""
         terms = units.sum(self.per_scene)
 
         def fill(counts: np.ndarray, state: np.ndarray) -> None:
             state[...] = self.state(weighted_sums(terms, counts))
 
-        return Resampler(self.observed.shape[1], fill)
+        return Resampler(len(terms), self.observed.shape[1], fill)
 
     def left_out(self, units: Units) -> np.ndarray:
         """The state without each unit in turn."""
@@ -75,11 +89,6 @@ class Terms(ABC):
 Value = Callable[[Terms, np.ndarray], np.ndarray]  # (R, B) from a state
 
 
-def weighted_sums(terms: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """(T, R, B) from (T, R, U) terms and (B, U) counts: the one matrix product."""
-    return (terms.reshape(-1, terms.shape[-1]) @ counts.T).reshape(*terms.shape[:2], -1)
-
-
 def sums_without_each(terms: np.ndarray) -> np.ndarray:
     # Adding up the others, unlike subtracting from the total, survives an extreme scene.
     sums = np.zeros_like(terms)
@@ -89,13 +98,19 @@ def sums_without_each(terms: np.ndarray) -> np.ndarray:
 
 
 def resample(
-    all_terms: Sequence[Terms], counts: Counts, *, for_interval: bool = False
+    all_terms: Sequence[Resamplable], counts: Counts, *, transient: bool = False
 ) -> list[np.ndarray]:
-    """The state of each of one batch's terms under every resample."""
-    resamplers = [terms.resampler(counts.units, for_interval=for_interval) for terms in all_terms]
-    n_runs = len(all_terms[0].kept)
-    states = [np.empty((n_runs, each.n_rows, len(counts))) for each in resamplers]
-    step = max(1, min(max(TILE // n_runs, 64), BATCH_BYTES // (8 * len(counts.units))))
+    """The state of each of one batch's terms under every resample.
+
+    `transient` states last only until this thread next asks for such.
+    """
+    resamplers = [terms.resampler(counts.units) for terms in all_terms]
+    n_runs, rows = len(all_terms[0].kept), [each.n_rows for each in resamplers]
+    shape = (sum(rows), n_runs, len(counts))
+    whole = scratch("states", shape) if transient else np.empty(shape)
+    states = [own.swapaxes(0, 1) for own in np.split(whole, np.cumsum(rows)[:-1])]
+    tile = min(TILE, TILE_SUMS // max(each.n_terms for each in resamplers))
+    step = max(1, min(max(tile // n_runs, 64), KEEP_BYTES // (8 * len(counts.units))))
     for first in range(0, len(counts), step):
         block = counts.block(first, min(first + step, len(counts)))
         for resampler, state in zip(resamplers, states, strict=True):
