@@ -23,6 +23,7 @@ from .io.archive import load as load
 from .io.archive import save as save
 from .io.combine import combine as combine
 from .io.read import read as read
+from .io.read import read_tasks as read_tasks
 from .io.records import from_records as from_records
 from .protocol import MetricSpec as MetricSpec
 from .protocol import Protocol as Protocol

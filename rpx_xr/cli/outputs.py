@@ -8,11 +8,10 @@ from pathlib import Path
 import xarray as xr
 
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.files import PathLike, as_path
-from rpx_xr.io.archived import stored_cube
-from rpx_xr.io.combine import combine_named
+from rpx_xr.files import PathLike, as_path, is_archive
+from rpx_xr.io.archived import StoredBoard
+from rpx_xr.io.combine import combine
 from rpx_xr.io.paths import expand_paths
-from rpx_xr.io.read import is_archive
 
 
 def check_outputs(
@@ -34,7 +33,7 @@ def check_outputs(
                 f"The output {output} would overwrite the records in {same}, which is an input. "
                 "Choose another name."
             )
-        elif lost := _lost(stored_cube(same), cube if is_archive(output) else None):
+        elif lost := _lost(StoredBoard(same).whole().to_cube(), cube if is_archive(output) else None):
             raise RpxError(
                 f"The output {output} would overwrite the input archive {same}, and lose {lost}. "
                 "Choose another name."
@@ -44,7 +43,7 @@ def check_outputs(
 def _check_bystander(output: Path, cube: xr.DataArray | None) -> None:
     """An archive that is not an input is replaced, unless it looks meant to be one."""
     try:
-        old = _whole(stored_cube(output))
+        old = _whole(StoredBoard(output).whole().to_cube())
     except RpxError:
         # Whatever it is, it is no leaderboard that could have been an input.
         return
@@ -68,7 +67,7 @@ def _check_bystander(output: Path, cube: xr.DataArray | None) -> None:
 
 def _whole(cube: xr.DataArray) -> xr.DataArray:
     """A selection or a hand-built cube, with every dimension and coordinate."""
-    return combine_named([("the cube", cube)], replace=False)
+    return combine([cube])
 
 
 def _sources(cube: xr.DataArray) -> list[str]:

@@ -12,8 +12,10 @@ from rpx_xr.cube.schema import RULES, SIGNS, describe, dims_of, mark_rare_phases
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import MetricSpec, Protocol, Task
+from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.options import OPTIONS
 from rpx_xr.protocol.overrides import candidate_metrics, with_options
+from rpx_xr.protocol.phases import IGNORED, phase_positions
 from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, load_protocol, with_rules
 from rpx_xr.protocol.values import fold, whole_number
 from rpx_xr.protocol.vector import amend, by_name
@@ -45,8 +47,22 @@ def recorded(attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
 
 
 def recorded_protocol(attributes: Mapping[Any, Any]) -> Protocol:
-    content = recorded(attributes, "protocol", dict)
-    return Protocol.from_dict(content) if content else Protocol.rpx()
+    if content := recorded(attributes, "protocol", dict):
+        return Protocol.from_dict(content)
+    return replace(Protocol.rpx(), name=Protocol.name, thresholds={}, baseline=None)
+
+
+def open_phases(board: Tasks) -> list[str]:
+    """The tasks whose phases nobody declared, so that more records may bring others."""
+    content, rpx = recorded(board.attrs, "protocol", dict), Protocol.rpx()
+    # Where "clean" alone was taken for RPX's three phases, they do not count as inferred.
+    is_default = content.get("name") == rpx.name and "phases" not in content
+    return [
+        task
+        for cube in board.cubes
+        for task, inferred in zip(cube.indexes["task"], cube["phases_inferred"].values, strict=True)
+        if inferred or (is_default and rpx.task_name(str(task)) is None)
+    ]
 
 
 def protocol_of(cube: xr.DataArray | Tasks, base: Protocol | None = None) -> Protocol:
@@ -115,10 +131,13 @@ def with_protocol(cube: Board, protocol: Protocol | str | None = None, **options
     board = _filtered(Tasks.of(cube), asked)
     own = protocol_of(board)
     wanted = with_options(own, given, inherited=True) if protocol is None else asked
+    # The analyses take "clean" unasked, so RPX's choice of it is as good as none.
+    is_rpx_baseline = (wanted.name, wanted.baseline) == ("rpx", RPX_PHASES[-1])
+    of_tasks = replace(wanted, baseline=given.get("baseline")) if is_rpx_baseline else wanted
     sets_phases = protocol is not None or "phases" in given
 
     rules: dict[str, Task] = {}
-    cubes = [_under(part, own, wanted, rules, sets_phases) for part in board.cubes]
+    cubes = [_under(part, own, of_tasks, rules, sets_phases) for part in board.cubes]
     _check_used(asked, given, rules.values())
     used = with_rules(replace(wanted, columns={}), rules)
     of_rows = {name: getattr(own, name) for name in OPTIONS if name not in CELL_OPTIONS}
@@ -171,7 +190,7 @@ def _under(
         del coords["phase_rare"]
         return cube.assign_coords(coords)
     inferred = [not wanted.for_task(label).phases for label in tasks]
-    return mark_rare_phases(cube.assign_coords(coords, phases_inferred=("task", inferred)))
+    return mark_rare_phases(cube.assign_coords({**coords, "phases_inferred": ("task", inferred)}))
 
 
 def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[MetricSpec, str]:
@@ -197,23 +216,25 @@ def _phases(
 ) -> dict[str, str]:
     """A task's new phases, each with the phase that holds its cells."""
     after = wanted.for_task(label)
-    ignored, declared = after.ignore_phases or (), after.phases
+    ignored, names = after.ignore_phases or (), after.phases
     if after.full_phases and not wanted.tasks[wanted.task_name(label) or label].metrics:
         is_full = all(_among(phase, with_cells, {}) for phase in after.full_phases)
-        declared = after.full_phases if is_full else declared
-    names = declared or [phase for phase in stored if not _among(phase, ignored, wanted.aliases)]
+        names = after.full_phases if is_full else names
+    if not names:
+        positions = phase_positions(stored, (), ignored, wanted.aliases)
+        names = tuple(phase for phase, position in positions.items() if position != IGNORED)
     found: dict[str, str] = {}
-    for phase in sorted(stored, key=lambda phase: phase not in with_cells):
-        name = _among(phase, names, wanted.aliases)
-        if phase in with_cells and name in found:
-            raise RpxError(f"they join phases that it keeps apart, in {name!r}. {NEEDS_RECORDS}")
-        if name is not None:
-            found.setdefault(name, phase)
-        elif phase in with_cells and not _among(phase, ignored, wanted.aliases):
+    filled_first = sorted(stored, key=lambda phase: phase not in with_cells)
+    for phase, position in phase_positions(filled_first, names, ignored, wanted.aliases).items():
+        if position is None and phase in with_cells:
             raise RpxError(
                 f"the phase {phase!r} is not one of {listing(names)}, the phases of task "
                 f"{label!r}. List it too, or leave it out with exclude."
             )
+        if position is not None and position != IGNORED:
+            name = names[position]
+            if found.setdefault(name, phase) != phase and phase in with_cells:
+                raise RpxError(f"they join phases that it keeps apart: {name!r}. {NEEDS_RECORDS}")
     if lacking := [name for name in names if name not in found]:
         raise RpxError(f"they have a phase that it lacks: {listing(lacking)}. {NEEDS_RECORDS}")
     return {name: found[name] for name in names}
@@ -221,9 +242,9 @@ def _phases(
 
 def _among(phase: str, names: Iterable[str], aliases: Mapping[str, str]) -> str | None:
     """The one of `names` that a phase's label stands for."""
-    by_key = {fold(name): name for name in names}
-    meant = {fold(alias): fold(name) for alias, name in aliases.items()}
-    return by_key.get(fold(phase)) or by_key.get(meant.get(fold(phase), ""))
+    names = list(names)
+    position = phase_positions([phase], names, (), aliases)[phase]
+    return None if position is None else names[position]
 
 
 def _relabelled(
@@ -278,9 +299,8 @@ def matches(cube: xr.DataArray, name: str, values: Iterable[str], own: Protocol)
     distinct = list(map(str, np.unique(labels)))
     if name == "phase":
         return labels.astype(str).isin([_among(v, distinct, own.aliases) or "" for v in values])
-    key = fold if name == "scene_tier" else whole_number
-    keys = set(map(key, values))
-    return labels.astype(str).isin([label for label in distinct if key(label) in keys])
+    keys = set(map(whole_number, values))
+    return labels.astype(str).isin([label for label in distinct if whole_number(label) in keys])
 
 
 def _filtered(board: Tasks, asked: Protocol) -> Tasks:

@@ -1,7 +1,7 @@
-"""An archive as an input: its cube, that cube under other rules, and its rules for new records."""
+"""An archive as an input: its board, under other options, and its rules for new records."""
 
-import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,133 +9,345 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.errors import RpxError, listing
+from rpx_xr.cube.schema import CORE, present
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.cube.with_protocol import (
+    CELL_OPTIONS,
+    FILTERS,
+    NEEDS_RECORDS,
+    labels_from,
+    matches,
+    open_phases,
+    protocol_of,
+    recorded,
+    recorded_protocol,
+    with_protocol,
+)
+from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io import records
-from rpx_xr.io.combine import combine_named, protocol_of
-from rpx_xr.io.combine.parts import recorded
-from rpx_xr.io.readers.layout import column_key
-from rpx_xr.protocol import Protocol
-from rpx_xr.protocol.protocol import ROLES, parse_columns
-from rpx_xr.protocol.values import fold, table, within
+from rpx_xr.io.archive.reader import Archive
+from rpx_xr.io.combine import combine_named, spelled_alike
+from rpx_xr.io.paths import InputFile
+from rpx_xr.io.records.doubts import CellValues, check_values
+from rpx_xr.protocol import Protocol, load_protocol
+from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.options import OPTIONS, spelled
+from rpx_xr.protocol.overrides import with_options
+from rpx_xr.protocol.protocol import ROLES
+from rpx_xr.protocol.values import fold, within
+from rpx_xr.protocol.vector import Vector, by_name
 from rpx_xr.provenance import to_json
 
-NEEDS_RECORDS = "Leave the option out, or read the records that the archive was made from."
+# These say what to make of new rows, and nothing about the cells of an archive.
+_FOR_NEW_ROWS = ("missing", "shards", "accept")
 
 
-def stored_cube(path: Path) -> xr.DataArray:
-    from rpx_xr.io.archive.reader import Archive
-
-    group = Archive(path).load(False, ["/cube"])
-    if isinstance(group, xr.DataTree):
-        group = group["cube"].to_dataset() if "cube" in group else None
-    cube = group.get("value") if isinstance(group, xr.Dataset) else group
-    if cube is None or not {"scene", "phase", "metric"} <= {*cube.dims, *cube.coords}:
-        raise RpxError(
-            f"{path} holds results without their cube, so it cannot be an input. Open it with "
-            "rpx_xr.load, or give an archive of a cube or of the results of analyze."
-        )
-    return cube
+class NoCubeError(RpxError):
+    """The archive holds results alone."""
 
 
-def protocol_for(board: xr.DataArray) -> Protocol:
-    """The protocol under which records join a combined cube."""
-    return protocol_of(board, _recorded_protocol(board))
+class StoredBoard:
+    """The cubes in an archive. Unless `lazy` is False, no value is read until it is asked for."""
 
-
-def check_columns(name: str, cube: xr.DataArray, given: Protocol | None, columns: object) -> None:
-    """With no records to read, refuse any column but those that the cube was read from."""
-    own = _recorded_protocol(cube)
-    used = ROLES | {role: (column,) for role, column in own.columns.items()}
-    used |= {fold(spec.name): spec.names for task in own.tasks.values() for spec in task.metrics}
-    roles, metrics = _split_columns(columns)
-    for key, column in {**(given.columns if given else {}), **roles, **metrics}.items():
-        if column_key(column) not in map(column_key, used.get(fold(str(key)), ())):
-            raise RpxError(
-                f"The archive {name} did not take its {key} from a column {column!r}, and has no "
-                f"columns to choose from. {NEEDS_RECORDS}"
+    def __init__(self, path: Path, lazy: bool = True) -> None:
+        self.name = str(path)
+        with Archive(path) as archive:
+            groups = archive.contents["groups"]
+            top = "/cube" if "/cube" in groups else "/"
+            own = [name for name in groups if re.fullmatch(rf"{top}(/?\d+)?", name)]
+            loaded = archive.load(lazy, own)
+        self._archive = archive
+        self._models = None
+        if isinstance(loaded, xr.DataArray):
+            self.cubes = [loaded]
+        else:
+            node = xr.DataTree(loaded) if isinstance(loaded, xr.Dataset) else loaded[top]
+            self.cubes = [part.to_dataset()["value"] for part in node.subtree if "value" in part]
+            self._models = node.get("models")
+        if not self.cubes or not set(CORE) <= {*self.cubes[0].dims, *self.cubes[0].coords}:
+            raise NoCubeError(
+                f"{path} holds results without their cube, so it cannot be an input. Open it with "
+                "rpx_xr.load, or give an archive of a cube or of the results of analyze."
             )
+        self._attrs = self.cubes[0].attrs if self._models is None else node.attrs
 
+    def whole(self) -> Tasks:
+        return self._board(lambda cube: cube)
 
-def reread(
-    name: str, cube: xr.DataArray, given: Protocol | None, rules: Mapping[str, Any]
-) -> xr.DataArray:
-    """The cube that its records would give with these options, or an error if that takes them.
+    def labels(self) -> Tasks:
+        """The board with a placeholder of 1 in every cell."""
+        return self._board(lambda cube: cube.copy(data=np.broadcast_to(1.0, cube.shape)))
 
-    Its cells go through the reader as rows, so the options mean just what they mean for records.
-    """
-    cube = combine_named([(name, cube)], replace=False)
-    with within(f"The options do not fit the archive {name}"):
-        if extra := cube.dims[:-5]:
-            raise RpxError(f"it has the dimension {listing(extra)}. Use load, and select from it.")
-        own = protocol_of(cube, _recorded_protocol(cube))
-        wanted = given or own
-        # These names cannot be taken for a metric's.
-        columns = {str(dim): f"{dim} of the cell" for dim in cube.dims[:-1]}
-        cells = cube.reset_coords(drop=True).to_dataset("metric")
-        cells = cells.assign(phase_order=cube["phase_order"].variable).to_dataframe()
-        # A protocol that declares no phases takes them as they first appear.
-        cells = cells.dropna(how="all", subset=cube["metric"].values).sort_values("phase_order")
-        result = records.from_records(
-            cells.drop(columns="phase_order").rename_axis(index=columns).reset_index(),
-            protocol=replace(wanted, columns=columns, ablation_column=None),
-            missing="drop",
-            **rules,
+    def of_models(self, models: Collection[str]) -> Tasks:
+        def selected(cube: xr.DataArray) -> xr.DataArray:
+            if "model" in cube.dims:
+                cube = cube.isel(model=np.isin(cube["model"].astype(str), list(models)))
+            return cube.compute(scheduler="synchronous")
+
+        return self._board(selected)
+
+    def absent_runs(self) -> set[tuple[str, str]] | None:
+        """The (model, task) that have no cell, if the archive has a summary that says so."""
+        summary = self._archive.contents["groups"].get("/summary", {}).get("variables", {})
+        if summary.get("status", {}).get("dims") != ["model", "task"]:
+            return None
+        status, models, tasks = (
+            self._archive.values("/summary", name) for name in ("status", "model", "task")
         )
-        _check_no_rows_needed(cube, result, own, wanted)
+        return {(str(models[m]), str(tasks[t])) for m, t in np.argwhere(status == "absent")}
 
-    used = _recorded_protocol(result)
-    used = replace(used, columns=own.columns, ablation_column=wanted.ablation_column)
-    options = json.loads(result.attrs["read_options"])
-    applied = {key: options[key] for key, rule in rules.items() if rule is not None}
-    result.attrs = cube.attrs | {
-        "protocol": to_json(used.to_dict()),
-        "read_options": to_json(json.loads(cube.attrs["read_options"]) | applied),
-    }
-    # The rows carried no tiers, clusters or coordinates of the user's.
-    rest = cube.coords.to_dataset().drop_dims(["phase", "metric"])
-    rest = rest.drop_vars(["jedi_floor", "condition_warning", "condition_limit"])
-    return result.reindex_like(rest).assign_coords(rest.coords)
+    def _board(self, prepare: Callable[[xr.DataArray], xr.DataArray]) -> Tasks:
+        with within(self.name):
+            board = Tasks([c for c in map(prepare, self.cubes) if c.size], attrs=self._attrs)
+        if self._models is not None:
+            board.models = self._models.values[np.isin(self._models, board.models)]
+        return _from_format_1(board) if self._archive.version == 1 else board
 
 
-def _check_no_rows_needed(
-    cube: xr.DataArray, result: xr.DataArray, own: Protocol, wanted: Protocol
-) -> None:
-    """Refuse what cell means cannot show: rows that were left out, or how many a cell had."""
-    inputs = json.loads(cube.attrs["inputs"])
+def _from_format_1(board: Tasks) -> Tasks:
+    """With what format 1 left unsaid, and without RPX's name on another benchmark's records."""
+    if "protocol" not in board.attrs:
+        return board
+    own, (cube,) = recorded_protocol(board.attrs), board.cubes
+    options = recorded(board.attrs, "read_options", dict)
+    own = replace(own, missing=options.get("missing", own.missing))
+    cube = cube.assign_coords(phases_inferred=("task", np.isin(list(board), open_phases(board))))
+    has_rpx_phases = len(set(RPX_PHASES).intersection(cube["phase"].values)) > 1
+    if own.name == "rpx" and not has_rpx_phases and not any(map(Protocol.rpx().task_name, board)):
+        tasks = {task: own.tasks[task] for task in board if task in own.tasks}
+        own = replace(own, name=Protocol.name, thresholds={}, aliases={}, tasks=tasks)
+    return Tasks([cube], attrs=board.attrs | {"protocol": to_json(own.to_dict())})
 
-    def gain(dim: str) -> np.ndarray:
-        return (result[f"{dim}_order"].count(dim) - cube[f"{dim}_order"].count(dim)).values
 
-    (source,) = json.loads(result.attrs["inputs"])
+def read_beside(
+    archives: Sequence[Path],
+    tables: Sequence[InputFile],
+    protocol: Any,
+    replaces: bool,
+    options: Mapping[str, Any],
+) -> Tasks:
+    """The archives under the options, joined with each other and with any records."""
+    stored = [StoredBoard(path, lazy=False) for path in archives]
+    wholes = [each.whole() for each in stored]
+    if not tables:
+        _check_filters_match(wholes, options)
+    named = [
+        (each.name, under_options(each.name, whole, protocol, options, bool(tables)))
+        for each, whole in zip(stored, wholes, strict=True)
+    ]
+    board = named[0][1] if len(named) == 1 else combine_named(named, replace=replaces)
+    if not tables:
+        return board
+
+    name = ", ".join(each.name for each in stored)
+    # What has matched in an archive need not match in the records too, which then inherit it.
+    for_records = dict(options)
+    for option in options.keys() & FILTERS:
+        given = OPTIONS[option].check(option, options[option]).items()
+        for_records[option] = {
+            column: values
+            for column, values in given
+            if len(_unmatched(wholes, column, values)) == len(values)
+        }
+    added = read_under(board, name, tables, protocol, for_records)
+    if "spelling" not in recorded_protocol(added.attrs).accept:
+        _check_spelling(board, added)
+    source = str(tables[0].path) if len(tables) == 1 else "the records"
+    return combine_named([(name, board), (source, added)], replace=replaces)
+
+
+def read_under(
+    board: Tasks, name: str, tables: Sequence[InputFile], protocol: Any, options: Mapping[str, Any]
+) -> Tasks:
+    """Records under a board's protocol and reading options, and the caller's."""
+    with within(f"Under the protocol of {name}"):
+        return records.read_files(
+            tables,
+            options,
+            protocol=protocol,
+            inherited=protocol_of(board),
+            open_phases=open_phases(board),
+        )
+
+
+def under_options(
+    name: str, board: Tasks, protocol: Any, options: Mapping[str, Any], has_records: bool
+) -> Tasks:
+    """An archive's board as if read with these options. Those about rows are left to records."""
+    own = recorded_protocol(board.attrs)
+    rules = None if protocol is None else load_protocol(protocol)
+    # With the archive's metrics, which `columns` may name.
+    asked = with_options(rules or Protocol(tasks=own.tasks), options)
+    for_cells = {option: options[option] for option in CELL_OPTIONS if option in options}
+    for option in FILTERS:
+        given = getattr(asked, option).items()
+        if of_labels := {c: v for c, v in given if not has_records or labels_from(c, own)}:
+            for_cells[option] = of_labels
+    with within(f"The options do not fit the archive {name}"):
+        if not has_records:
+            _check_row_options(asked, own)
+        if rules is None and not for_cells:
+            return board
+        result = with_protocol(board, rules and replace(rules, where={}, exclude={}), **for_cells)
+        _check_no_rows_needed(board, result)
+        _check_values(board, result, (*own.accept, *asked.accept))
+    return result
+
+
+def _check_row_options(asked: Protocol, own: Protocol) -> None:
+    """With no records to read, refuse any way of reading but the one that was used."""
+    used = ROLES | {key: spec.names for key, spec in by_name(own.declared).items()}
+    used |= {fold(key): np.atleast_1d(column) for key, column in own.columns.items()}
+    for key, column in asked.columns.items():
+        if set(map(fold, np.atleast_1d(column))).isdisjoint(map(fold, used.get(fold(key), ()))):
+            raise RpxError(
+                f"it did not take its {key} from a column {column!r}, and has no columns to choose "
+                f"from. {NEEDS_RECORDS}"
+            )
+    for option in OPTIONS.keys() - {*CELL_OPTIONS, *FILTERS, *_FOR_NEW_ROWS, "columns"}:
+        if (value := getattr(asked, option)) and with_options(own, {option: value}) != with_options(
+            own, {}
+        ):
+            raise RpxError(f"{spelled(option)} is about rows, and it has cells. {NEEDS_RECORDS}")
+
+
+def _check_no_rows_needed(board: Tasks, result: Tasks) -> None:
+    """Refuse what cell means cannot show: rows that were left out, or given another value."""
+    own, wanted = protocol_of(board), protocol_of(result)
+    inputs = recorded(board.attrs, "inputs", list)
+    vectors = [[p.for_task(str(task)).metrics for p in (own, wanted)] for task in result]
     causes = {
-        "some of its cells lack one of their metrics": source["n_missing"] > 0,
-        "they have a phase that it lacks": (gain("phase") > 0).any(),
-        "reading would change its labels": not all(
-            result[dim].isin(cube[dim]).all() for dim in ("model", "task", "scene")
+        "n_missing": (
+            any(len(after) < len(before) for before, after in vectors),
+            "some of its rows were dropped for missing values, perhaps of the metrics left out",
         ),
-        "they join phases that it keeps apart": (
-            source["n_used"] != result.notnull().any("metric").sum()
+        "n_worst": (
+            any(_worsts(after).items() - _worsts(before).items() for before, after in vectors),
+            "its missing values were scored as a worst bound that they change",
         ),
-        "some of its rows were dropped for missing values, perhaps of the metrics left out": (
-            any(entry["n_missing"] for entry in inputs) and (gain("metric") < 0).any()
-        ),
-        "they mark ablations in another way": (
-            wanted.ablation_column != own.ablation_column
-            and (wanted.ablation_column or any(entry["n_ablation"] for entry in inputs))
+        "n_ablation": (
+            wanted.ablation_column != own.ablation_column,
+            "they mark ablations in another way",
         ),
     }
-    for cause, applies in causes.items():
-        if applies:
+    for count, (applies, cause) in causes.items():
+        has_rows = any(entry.get(count) for entry in inputs)
+        if applies and (has_rows or (count == "n_ablation" and wanted.ablation_column)):
             raise RpxError(f"{cause}. {NEEDS_RECORDS}")
 
 
-def _recorded_protocol(cube: xr.DataArray) -> Protocol:
-    content = recorded("the archive", cube.attrs, "protocol", dict)
-    return Protocol.from_dict(content) if content else Protocol.rpx()
+def _worsts(vector: Vector) -> dict[str, float | None]:
+    return {fold(spec.name): spec.worst for spec in vector}
 
 
-def _split_columns(columns: object) -> tuple[dict[str, str], dict[str, Any]]:
-    """The `columns` option's entries for roles, and those for metrics."""
-    given = table("columns", {} if columns is None else columns)
-    roles = {name: given.pop(name) for names in ROLES.values() for name in names if name in given}
-    return dict(parse_columns(roles)), given
+def _check_values(board: Tasks, result: Tasks, accepted: Sequence[str]) -> None:
+    """Put the cells of each metric whose rules have changed to the tests that records pass."""
+    own, wanted = protocol_of(board), protocol_of(result)
+    for task in result:
+        for spec in set(wanted.for_task(str(task)).metrics) - set(own.for_task(str(task)).metrics):
+            cells = result[task].sel(metric=spec.name).transpose("model", ...)
+            runs = [f"model {str(model)!r}, task {str(task)!r}" for model in cells["model"].values]
+            check_values(CellValues(cells.values.reshape(len(runs), -1), runs), spec, accepted)
+
+
+def _unmatched(boards: Sequence[Tasks], column: str, values: Sequence[str]) -> list[str]:
+    """The values of `where` or `exclude` that no board has as a label, or was read with."""
+    left = list(values)
+    for board in boards:
+        own = recorded_protocol(board.attrs)
+        if name := labels_from(column, own):
+            left = [
+                v for v in left if not any(matches(c, name, [v], own).any() for c in board.cubes)
+            ]
+        left = [value for value in left if value not in own.exclude.get(column, ())]
+    return left
+
+
+def _check_filters_match(boards: Sequence[Tasks], options: Mapping[str, Any]) -> None:
+    own = recorded_protocol(boards[0].attrs)
+    for option in options.keys() & FILTERS:
+        for column, values in OPTIONS[option].check(option, options[option]).items():
+            if (name := labels_from(column, own)) and (left := _unmatched(boards, column, values)):
+                known = np.unique(np.concatenate([c[name].values.ravel() for c in boards[0].cubes]))
+                raise RpxError(
+                    f"{option}: no cell has the {column} {left[0]!r}.{nearest(left[0], known)} "
+                    f"There are {listing(known)}."
+                )
+
+
+def _check_spelling(board: Tasks, added: Tasks) -> None:
+    """The doubt that one read of all the records would raise."""
+
+    def labels(own: Tasks, name: str) -> set[tuple[str, str]]:
+        """Each with the task that it belongs to, if it does."""
+        if name in ("model", "task"):
+            return {("", str(label)) for label in own.labels(name)}
+        found: set[tuple[str, str]] = set()
+        for cube in own.cubes:
+            in_task = cube["scene_in_task"].values
+            table = np.broadcast_to(cube[name].values, in_task.shape)
+            for task, row, mask in zip(cube.indexes["task"], table, in_task, strict=True):
+                found.update((task, str(label)) for label in set(row[mask].tolist()))
+        return found
+
+    for name in ("model", "task", "scene", "scene_cluster"):
+        old = labels(board, name)
+        unknown = {(task, label.casefold()): label for task, label in labels(added, name) - old}
+        for task, label in old if unknown else ():
+            if twin := unknown.get((task, label.casefold())):
+                raise RpxError(
+                    f"The records' {name.removeprefix('scene_')} {twin!r} differs only in letter "
+                    f"case from the archive's {label!r}. If they are one, spell it one way. If "
+                    f"they are two, pass {spelled('accept', ['spelling'])}."
+                )
+
+
+def spelled_as(old: Tasks, new: Tasks) -> Tasks:
+    """`new`, with "5.0" as "5" if that is how `old` has it."""
+    return Tasks(spelled_alike([old.cubes, new.cubes])[1], attrs=new.attrs)
+
+
+def models_to_check(new: Tasks, old: Tasks, reference: str | None) -> set[str]:
+    """The old models that `check` needs."""
+    known = list(map(str, old.models))
+    wanted = list(map(str, new.models if reference is None else [reference]))
+    if set(wanted).isdisjoint(known):
+        raise RpxError(
+            f"Nothing can be compared: the old runs have no model {listing(wanted)}, only "
+            f"{listing(known)}.{nearest(wanted[0], known)} Name the old model to compare with in "
+            "reference / --reference."
+        )
+    return {*wanted, *(str(name) for cube in old.cubes for name in cube["relative_to"].values)}
+
+
+def lost_by_replacing(
+    path: Path, new: xr.DataArray | Tasks | None
+) -> dict[str, list[tuple[str, str]]]:
+    """The "runs", "metrics" and "phases" of an archive that `new` lacks, each as (label, task).
+
+    The labels tell. Only an archive without a summary does not say which of its runs are absent:
+    there, the cells of the models that `new` may lose are read.
+    """
+    try:
+        stored = StoredBoard(path)
+    except NoCubeError:
+        return {}
+    old, kept = stored.labels().cubes, [] if new is None else Tasks.of(new).cubes
+    runs = _pairs(old, "model") - _pairs(kept, "model")
+    if runs and (absent := stored.absent_runs()) is not None:
+        runs -= absent
+    elif runs:
+        runs &= _pairs(stored.of_models({model for model, _ in runs}).cubes, "model")
+    lost = {"runs": runs} | {f"{d}s": _pairs(old, d) - _pairs(kept, d) for d in ("metric", "phase")}
+    return {kind: sorted(pairs) for kind, pairs in lost.items() if pairs}
+
+
+def _pairs(cubes: Sequence[xr.DataArray], dim: str) -> set[tuple[str, str]]:
+    """Each model, metric or phase that a task has, with that task."""
+    pairs: set[tuple[str, str]] = set()
+    for cube in cubes:
+        has = present(cube.variable, dim) if dim == "model" else cube[f"{dim}_order"].notnull()
+        labels, tasks = has.transpose(dim, "task").values.nonzero()
+        names = (cube[dim].values[labels], cube["task"].values[tasks])
+        pairs.update(zip(*(own.astype(str).tolist() for own in names), strict=True))
+    return pairs

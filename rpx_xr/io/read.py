@@ -1,95 +1,171 @@
-"""`read`: records files and archives, joined into one cube."""
+"""`read`: files of records and archives, joined into one board."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rpx_xr.errors import RpxError
-from rpx_xr.files import PathLike
+from rpx_xr.files import PathLike, is_archive
 from rpx_xr.io import records
-from rpx_xr.io.paths import find_files
+from rpx_xr.io.paths import InputFile, find_files
 from rpx_xr.protocol import Protocol, load_protocol
 from rpx_xr.protocol.options import takes_read_options
-from rpx_xr.protocol.values import within
+from rpx_xr.protocol.overrides import with_options
+from rpx_xr.protocol.values import switch
 
+# xarray is imported late, so that the command can import it while the records are parsed.
 if TYPE_CHECKING:
     import xarray as xr
 
+    from rpx_xr.cube.tasks import Tasks
 
-def is_archive(path: Path) -> bool:
-    return path.suffix.lower() in (".nc", ".nc4")
+Paths = PathLike | Iterable[PathLike]
 
 
 @takes_read_options
 def read(
-    paths: PathLike | Iterable[PathLike],
+    paths: Paths,
     *,
-    protocol: Protocol | str | os.PathLike[str] | None = None,
+    protocol: Protocol | PathLike | None = None,
     replace: bool = False,
     **options: Any,
 ) -> "xr.DataArray":
     """The cube of cell means (model, task, scene, phase, metric) from records, archives or both.
 
-    Records beside an archive are read under the archive's protocol, so they need no options.
-    `metrics`, `protocol`, `phases` and `bounds` apply to the archive too, and are refused where
-    that would need the rows that it was made from.
+    Records beside an archive are read under its protocol and options, so they need none. Options
+    apply to the archive's cells too, and are refused where that would need its rows.
 
     Parameters
     ----------
     paths
-        A file, glob or folder, or a list of them: CSV, TSV, JSONL, JSON, Parquet, xlsx, the files
-        of RPX's runner, or archives. A row has a `scene` or `scene_id`, a `phase` and the metrics;
-        `model`, `task`, `difficulty` or `tier`, and `cluster` are optional.
-    metrics
-        The metrics of every task. By default, the protocol's vector for each task, else the
-        columns that the catalogue knows.
+        A file, folder, glob or template such as ``results/{model}/scores.csv``, or a list of them:
+        CSV, TSV, JSONL, JSON, Parquet, xlsx, the files of RPX's runner, or archives. A row has a
+        `scene` and the metrics; `phase`, `model`, `task`, `tier` and `cluster` are optional.
     protocol
-        A `Protocol` or the path of its TOML file. The default is the archive's, else RPX's.
-    phases
-        The phases of every task, in order.
-    columns
-        The records' column for a role or a metric, as ``{"scene": "dataset"}``.
-    bounds
-        The best and the worst value of a metric, as ``{"smape": (0, 200)}``.
-    missing
-        "raise", or "drop" to count and leave out rows with an empty or non-finite value.
-    shards
-        Whether several files of records may hold rows of the same cell.
+        A `Protocol` or the path of its TOML file. The default is the archive's, else RPX's for
+        records that have its phases or tasks.
     replace
         Whether a run in the records, or in a later archive, replaces that run in an archive.
+    {options}
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, rpx_xr as rx
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rx.simulate(n_models=2, n_scenes=30, rng=0).to_csv(pathlib.Path(folder, "runs.csv"))
+    ...     cube = rx.read(folder, metrics=["rmse"])
+    >>> dict(cube.sizes)
+    {'model': 2, 'task': 1, 'scene': 30, 'phase': 3, 'metric': 1}
     """
-    if replace not in (True, False):
-        raise RpxError(f"replace must be True or False, not {replace!r}.")
-    files = find_files(paths, [getattr(name, "name", name) for name in options.get("metrics", ())])
-    archives = [file.path for file in files if is_archive(file.path)]
-    tables = [file for file in files if not is_archive(file.path)]
-    rules = {name: options.get(name) for name in ("metrics", "phases", "bounds")}
-    columns = options.get("columns")
-    if not archives:
-        return records.read_files(tables, options, protocol=protocol).to_cube()
+    archives, tables = _find(paths, protocol, options)
+    if len(archives) == 1 and not (tables or options or protocol or switch("replace", replace)):
+        from rpx_xr.io.archived import StoredBoard
 
+        stored = StoredBoard(archives[0].path, lazy=False)
+        return stored.cubes[0] if len(stored.cubes) == 1 else stored.whole().to_cube()
+    return _read(archives, tables, protocol, replace, options).to_cube()
+
+
+@takes_read_options
+def read_tasks(
+    paths: Paths,
+    *,
+    protocol: Protocol | PathLike | None = None,
+    replace: bool = False,
+    **options: Any,
+) -> "Tasks":
+    """Like `read`, but as `Tasks`, whose size follows the cells that exist.
+
+    Use it where tasks have scenes of their own, so that the dense cube would be mostly empty.
+
+    Parameters
+    ----------
+    paths, protocol, replace
+        As for `read`.
+    {options}
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, rpx_xr as rx
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rx.simulate(n_models=2, n_scenes=30, rng=0).to_csv(pathlib.Path(folder, "runs.csv"))
+    ...     tasks = rx.read_tasks(folder)
+    >>> tasks["T1"].sizes["scene"]
+    30
+    """
+    return _read(*_find(paths, protocol, options), protocol, replace, options)
+
+
+@takes_read_options
+def read_for_check(
+    new: Paths,
+    against: Paths,
+    *,
+    reference: str | None = None,
+    protocol: Protocol | PathLike | None = None,
+    replace: bool = False,
+    **options: Any,
+) -> "tuple[Tasks, Tasks]":
+    """The new runs, read under the old ones' protocol and options, and the old ones apart.
+
+    Of a lone old archive, only the models that `check` needs are read: those named like a new one,
+    or `reference`, and the one that values are relative to.
+    """
     from rpx_xr.io import archived
-    from rpx_xr.io.combine import combine_named
 
-    protocol = None if protocol is None else load_protocol(protocol)
-    named = [(str(file), archived.stored_cube(file)) for file in archives]
-    if not tables:
-        for name, cube in named:
-            archived.check_columns(name, cube, protocol, columns)
-    if protocol is not None or any(rule is not None for rule in rules.values()):
-        named = [(name, archived.reread(name, cube, protocol, rules)) for name, cube in named]
-    if len(files) == 1:
-        return named[0][1]
+    archives, tables = _find(against, protocol, options)
+    stored = archived.StoredBoard(archives[0].path) if len(archives) == 1 and not tables else None
+    if stored is None:
+        old = _read(archives, tables, protocol, replace, options)
+        # The old records have taken the options, so the new ones need not match each of them.
+        rules, given = None, {name: options[name] for name in options.keys() & {"shards"}}
+    else:
+        old = archived.under_options(stored.name, stored.labels(), protocol, options, True)
+        rules, given = protocol, options
 
-    board = combine_named(named, replace=replace)
-    if not tables:
-        return board
-    name = ", ".join(map(str, archives))
-    with within(f"Under the protocol of {name}"):
-        inherited = archived.protocol_for(board)
-        added = records.read_files(
-            tables, options, protocol=protocol, inherited=inherited
-        ).to_cube()
-    source = str(tables[0].path) if len(tables) == 1 else "the records"
-    return combine_named([(name, board), (source, added)], replace=replace)
+    archives, tables = _find(new, archived.recorded_protocol(old.attrs), given)
+    if archives:
+        fresh = _read(archives, tables, protocol, replace, options)
+    else:
+        fresh = archived.read_under(old, "the old runs", tables, rules, given)
+    fresh = archived.spelled_as(old, fresh)
+    if stored is not None:
+        needed = stored.of_models(archived.models_to_check(fresh, old, reference))
+        old = archived.under_options(stored.name, needed, protocol, options, True)
+    return fresh, old
+
+
+def _find(
+    paths: Paths, protocol: Protocol | PathLike | None, options: dict[str, Any]
+) -> tuple[list[InputFile], list[InputFile]]:
+    """The archives and the files of records."""
+    # `columns` may name a metric that only an archive knows.
+    naming = {name: value for name, value in options.items() if name != "columns"}
+    asked = with_options(Protocol() if protocol is None else load_protocol(protocol), naming)
+    archives: list[InputFile] = []
+    tables: list[InputFile] = []
+    for file in find_files(paths, [spec.name for spec in asked.metrics] or asked.named_metrics):
+        (archives if is_archive(file.path) else tables).append(file)
+    for file in archives:
+        if any(f"{field}=" not in str(file.path) for field in file.fields):
+            raise RpxError(
+                f"{file.path} is an archive, whose runs have their labels, so a template cannot "
+                "name them. Use * in place of its fields."
+            )
+    return archives, tables
+
+
+def _read(
+    archives: list[InputFile],
+    tables: list[InputFile],
+    protocol: Protocol | PathLike | None,
+    replace: bool,
+    options: dict[str, Any],
+) -> "Tasks":
+    switch("replace", replace)
+    if not archives:
+        return records.read_files(tables, options, protocol=protocol)
+    from rpx_xr.io import archived
+
+    return archived.read_beside(
+        [file.path for file in archives], tables, protocol, replace, options
+    )

@@ -1,12 +1,15 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import rpx_xr as rx
-from rpx_xr.cli.outputs import check_outputs
+from rpx_xr.io.archived import lost_by_replacing
+from rpx_xr.io.read import read_for_check
+from tests.io.archive.objects import FORECAST_OPTIONS, FORMAT_1, forecasts
 
 RECORDS = rx.simulate(n_models=3, n_scenes=12, tiers=True, n_clusters=6, rng=0)
 IS_NEW = RECORDS.model == "model-02"
@@ -128,6 +131,8 @@ def test_new_records_are_read_under_the_archives_protocol(name):
         lambda rows: rows[rows.phase != "night"],
         lambda rows: rows.assign(dataset=rows.dataset.replace(rows.dataset.min(), "unseen")),
         lambda rows: rows.assign(task="another"),
+        lambda rows: rows.assign(phase=rows.phase.replace("dusk", "fog")),
+        lambda rows: rows[rows.phase == "day"].assign(phase="clean"),
     ],
 )
 def test_new_records_may_cover_other_scenes_phases_or_tasks(keep):
@@ -170,7 +175,7 @@ def test_records_replace_an_archives_run_only_when_asked_and_wherever_they_are_l
     with pytest.raises(rx.RpxError, match=r"'model-02'.* in board\.nc, and new\.csv.*--replace"):
         rx.read(paths)
     assert_same_cube(rx.read(paths, replace=True), rx.from_records(pd.concat([OLD, rerun])))
-    with pytest.raises(rx.RpxError, match="replace must be True or False"):
+    with pytest.raises(rx.RpxError, match="replace must be"):
         rx.read(paths, replace="no")
 
 
@@ -208,6 +213,11 @@ OTHER = rx.Protocol(
         {"metrics": ["delta1", "ABSREL"]},
         {"bounds": {"rmse": (0.1, 5)}},
         {"phases": ["clean", "clutter", "interaction"]},
+        {"log": ["rmse"], "relative_to": "model-01", "baseline": "CLUTTER"},
+        {"metrics": ["rmse", "silog"], "minimize": ["silog"], "baseline": "clu"},
+        {"where": {"difficulty": ["easy", "hard"]}, "exclude": {"scene": "scene-001"}},
+        {"exclude": {"model": "model-01"}},
+        {"where": {"task": "T1"}},
         {"protocol": rx.Protocol.rpx()},
         {"protocol": OTHER},
         {"protocol": OTHER, "metrics": ["silog"], "bounds": {"silog": (1, 30)}},
@@ -223,6 +233,17 @@ def test_options_mean_for_an_archive_what_they_mean_for_its_records(options):
     assert_same_cube(grown, rx.read(["board.csv", "new.csv"], **options))
 
 
+@pytest.mark.parametrize("phases", [None, ["clean", "clutter"]])
+def test_a_phase_is_left_out_of_an_archive_as_out_of_its_records(phases):
+    options = {"exclude": {"phase": "interaction"}, "phases": phases}
+    xr.testing.assert_equal(rx.read(board(), **options), rx.read("board.csv", **options))
+    board(FOREIGN, **FOREIGN_OPTIONS)
+    found = rx.read("board.nc", exclude={"phase": "dusk"})
+    xr.testing.assert_equal(
+        found, rx.read("board.csv", **FOREIGN_OPTIONS, exclude={"phase": "dusk"})
+    )
+
+
 def test_options_leave_a_selections_draws_and_the_users_coordinates():
     rows = pd.concat([OLD, NEW[NEW.scene != NEW.scene.min()]])
     selection = rx.from_records(rows).sel(model=["model-02"]).assign_coords(size=("model", [7]))
@@ -235,12 +256,6 @@ def test_a_protocol_without_phases_leaves_each_task_its_order():
     board(pd.concat([backwards, backwards[::-1].assign(task="forecast")]), metrics=["silog"])
     options = {"protocol": rx.Protocol(metrics=["silog"])}
     assert_same_cube(rx.read("board.nc", **options), rx.read("board.csv", **options))
-
-
-def test_options_do_not_lose_a_run_whose_label_reading_would_trim():
-    rx.save(rx.from_records(OLD).assign_coords(model=[" a", "b"]), "board.nc")
-    with pytest.raises(rx.RpxError, match="change its labels"):
-        rx.read("board.nc", metrics=["rmse"])
 
 
 JOINED = rx.Protocol(phases=["clutter", "clean"], aliases={"interaction": "clutter"})
@@ -258,6 +273,12 @@ JOINED = rx.Protocol(phases=["clutter", "clean"], aliases={"interaction": "clutt
         ({"protocol": rx.Protocol(columns={"cluster": "site"})}, "cluster from a column 'site'"),
         ({"columns": {"tier": "cluster"}}, "tier from a column 'cluster'"),
         ({"columns": {"rmse": "absrel"}}, "rmse from a column 'absrel'"),
+        ({"where": {"step": 5}}, "the column 'step'"),
+        ({"na": [-1]}, "--na"),
+        ({"split": {"name": "{scene}/{phase}"}}, "--split"),
+        ({"baseline": "rain"}, "'rain'"),
+        ({"maximize": ["rmse"]}, "window"),
+        ({"bounds": {"silog": (0, 0.01)}}, "--accept unit"),
     ],
 )
 def test_options_that_need_the_records_are_refused(options, message):
@@ -265,15 +286,31 @@ def test_options_that_need_the_records_are_refused(options, message):
         rx.read(board(), **options)
 
 
-def test_a_metric_that_a_task_or_a_cell_of_an_archive_lacks_is_named():
-    cube = rx.from_records(pd.concat([OLD, OLD.assign(task="other", rmse=None)]))
-    rx.save(cube, "board.nc")
-    with pytest.raises(rx.RpxError, match="task 'other' lacks a finite value of 'rmse'"):
+def test_a_metric_that_a_task_of_an_archive_lacks_is_named():
+    rx.save(rx.from_records(pd.concat([OLD, OLD.assign(task="other", rmse=None)])), "board.nc")
+    with pytest.raises(rx.RpxError, match="task 'other' has no metric 'rmse'"):
         rx.read("board.nc", metrics=["rmse"])
-    cube[0, 0, 0, 0, 0] = float("nan")
-    rx.save(cube, "board.nc")
-    with pytest.raises(rx.RpxError, match="cells lack one of their metrics"):
-        rx.read("board.nc", bounds={"rmse": (0, 1)})
+
+
+@pytest.mark.parametrize("option", ["where", "exclude"])
+@pytest.mark.parametrize("beside", [False, True])
+def test_a_label_that_nothing_has_is_refused(option, beside):
+    paths = [board(), *[csv("new.csv", NEW)] * beside]
+    with pytest.raises(rx.RpxError, match=r"model-1|leave none"):
+        rx.read(paths, **{option: {"model": "model-1"}})
+
+
+def test_a_value_without_a_logarithm_is_refused():
+    board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0, 0)))
+    with pytest.raises(rx.RpxError, match=r"'model-01'.*logarithm"):
+        rx.read("board.nc", log=["rmse"])
+
+
+def test_a_worst_bound_cannot_move_once_failures_were_scored_as_it():
+    board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0)), missing="worst")
+    assert rx.read("board.nc", bounds={"silog": (1, 25)}).best.sel(metric="silog") == 1
+    with pytest.raises(rx.RpxError, match="worst bound"):
+        rx.read("board.nc", bounds={"rmse": (0, 25)})
 
 
 def test_metrics_cannot_be_left_out_once_rows_were_dropped_for_them():
@@ -282,83 +319,189 @@ def test_metrics_cannot_be_left_out_once_rows_were_dropped_for_them():
         rx.read("board.nc", metrics=["absrel"])
 
 
-def test_options_do_not_flatten_a_users_dimension():
+def test_options_keep_a_users_dimension():
     rx.save(rx.from_records(OLD).expand_dims(seed=[1, 2]), "board.nc")
-    with pytest.raises(rx.RpxError, match="dimension 'seed'"):
-        rx.read("board.nc", metrics=["absrel"])
+    expected = rx.from_records(OLD, metrics=["absrel"]).expand_dims(seed=[1, 2])
+    xr.testing.assert_equal(rx.read("board.nc", metrics=["absrel"]), expected)
 
 
-# Outputs
+# Inherited options
 
 
-def check(paths, output, **options):
-    check_outputs(paths, ["elsewhere.html", output], rx.read(paths, **options))
+def published(model, step=500):
+    """As a harness writes it: labels inside a column, several steps, and -1 for a failure."""
+    rows = forecasts(model).assign(step=step)
+    rows = rows.assign(name=rows.dataset + "/" + rows.phase, score=rows.loss)
+    rows.loc[3, "score"] = -1
+    totals = rows[:3].assign(name="mean/" + rows.phase[:3])
+    rows = pd.concat([rows, totals, rows.assign(step=1, score=0.99)])
+    return csv(f"{model}/scores.csv", rows[["name", "step", "score"]])
 
 
-@pytest.mark.parametrize("paths", ["runs/a.csv", "runs", "*/*.csv", "link.csv"])
-@pytest.mark.parametrize("output", ["runs/../runs/a.csv", "link.csv", "link.nc", "hard.json"])
-def test_an_output_never_overwrites_records(paths, output):
-    csv("runs/a.csv", OLD)
-    for link in ("link.csv", "link.nc"):
-        Path(link).symlink_to("runs/a.csv")
-    Path("hard.json").hardlink_to("runs/a.csv")
-    with pytest.raises(rx.RpxError, match="would overwrite the records"):
-        check_outputs(paths, ["elsewhere.html", output], None)
-    check_outputs(paths, [csv("table.csv", NEW)], None)
+PUBLISHED = {
+    "split": {"name": "{scene}/{phase}"},
+    "columns": {"loss": "score"},
+    "where": {"step": 500},
+    "exclude": {"scene": "mean"},
+    "na": [-1],
+    "missing": "worst",
+    "bounds": {"loss": (0, 1)},
+    "log": ["loss"],
+    "relative_to": "naive",
+    "baseline": "day",
+}
 
 
-def test_an_input_archive_may_be_overwritten_with_all_that_it_holds():
-    check([board(), csv("new.csv", NEW)], "board.nc")
-    check("board.nc", "board.nc", bounds={"rmse": (0, 9)})
-    check([board(RECORDS), csv("new.csv", NEW[3:])], "board.nc", replace=True)
+@pytest.fixture
+def published_board():
+    for model in ("naive", "a"):
+        published(model)
+    rx.save(rx.read("{model}/scores.csv", **PUBLISHED), "board.nc")
+    Path("nightly").mkdir()
+    return lambda model, **options: Path(published(model, **options)).parent.rename(
+        f"nightly/{model}"
+    )
 
 
+def test_records_inherit_every_option_and_the_model_that_they_are_relative_to(published_board):
+    published_board("bb")
+    grown = rx.read(["board.nc", "nightly/{model}/scores.csv"])
+    expected = rx.read(["{model}/scores.csv", "nightly/{model}/scores.csv"], **PUBLISHED)
+    assert_same_cube(grown, expected)
+    assert grown.relative_to.item() == "naive"
+    xr.testing.assert_equal(rx.read("board.nc", **PUBLISHED), rx.read("board.nc"))
+
+
+def test_an_option_about_rows_concerns_only_the_records_beside_an_archive(published_board):
+    published_board("bb", step=900)
+    grown = rx.read(["board.nc", "nightly/{model}/scores.csv"], where={"step": 900})
+    assert grown.model.values.tolist() == ["a", "bb", "naive"]
+    np.testing.assert_array_equal(grown.sel(model="bb")[0, 0, :, 0], forecasts("bb").loss[:3])
+
+
+def test_a_template_cannot_name_an_archives_runs():
+    board(name="a.nc")
+    with pytest.raises(rx.RpxError, match="template"):
+        rx.read("{model}.nc")
+
+
+@pytest.mark.parametrize("phases", [("dusk", "night", "day"), ("day", "fog"), ("0", "1")])
+def test_a_format_1_archive_of_another_benchmark_grows_as_its_records_would(phases):
+    new = forecasts("dddd", phases)
+    grown = rx.read([FORMAT_1 / "forecasts.nc", csv("new.csv", new)])
+    rows = pd.concat([*map(forecasts, ("a", "bb", "ccc")), new])
+    expected = rx.from_records(rows, **FORECAST_OPTIONS)
+    xr.testing.assert_identical(grown.drop_attrs(), expected.drop_attrs())
+    assert rx.Protocol.from_dict(json.loads(grown.attrs["protocol"])).thresholds == {}
+
+
+def test_a_phase_stops_being_rare_when_half_of_the_models_have_it():
+    board(pd.concat([*map(forecasts, "ab"), forecasts("c", ("day", "fog"))]), **FORECAST_OPTIONS)
+    assert rx.read("board.nc").phase_rare.values.tolist() == [[False, False, False, True]]
+    assert not rx.read(["board.nc", csv("d.csv", forecasts("d", ["fog"]))]).phase_rare.any()
+    replaced = rx.read(["board.nc", csv("c.csv", forecasts("c"))], replace=True)
+    assert_same_cube(
+        replaced, rx.from_records(pd.concat(map(forecasts, "abc")), **FORECAST_OPTIONS)
+    )
+
+
+def test_a_number_is_one_label_however_spelled_and_letter_case_is_a_doubt():
+    numbered = RECORDS.assign(scene=RECORDS.scene.str[-2:].astype(int))
+    paths = [board(numbered[~IS_NEW]), csv("new.csv", numbered[IS_NEW].astype({"scene": float}))]
+    assert_same_cube(rx.read(paths), rx.from_records(numbered))
+    csv("new.csv", numbered[IS_NEW].assign(model="MODEL-01"))
+    with pytest.raises(rx.RpxError, match="--accept spelling"):
+        rx.read(paths)
+    assert rx.read(paths, accept=["spelling"]).sizes["model"] == 3
+
+
+# Tasks with scenes of their own
+
+
+def subjects(models, n_tasks=12):
+    index = pd.MultiIndex.from_product(
+        [models, range(n_tasks * 1500), ["en", "de"]], names=["model", "scene", "phase"]
+    )
+    rows = index.to_frame(index=False)
+    accuracy = (rows.scene * 7 + rows.phase.eq("en") + rows.model.str.len()) % 3 / 2
+    return rows.assign(task=rows.scene % n_tasks, acc=accuracy)
+
+
+def test_the_per_task_form_grows_narrows_and_is_checked_without_becoming_dense():
+    models = ["a" * n for n in range(1, 8)]
+    old = rx.read_tasks(csv("old.csv", subjects(models)), bounds={"acc": (1, 0)})
+    assert len(old.cubes) > 1
+    rx.save(old, "board.nc")
+    grown = rx.read_tasks(["board.nc", csv("new.csv", subjects(["b"], 13))], replace=True)
+    expected = rx.read_tasks(["old.csv", "new.csv"], bounds={"acc": (1, 0)})
+    assert len(grown.cubes) == len(expected.cubes)
+    for found, cube in zip(grown.cubes, expected.cubes, strict=True):
+        xr.testing.assert_identical(found, cube)
+    assert lost_by_replacing(Path("board.nc"), grown) == {}
+    narrowed = rx.read_tasks("board.nc", where={"task": 3}, exclude={"model": "a"})
+    np.testing.assert_array_equal(narrowed["3"], old["3"][1:])
+    _, reference = read_for_check("new.csv", "board.nc", reference="aa")
+    assert (reference.models.tolist(), list(reference)) == (["aa"], list(old))
+
+
+# Reading for a check
+
+
+def test_new_runs_are_read_under_the_old_options_beside_only_the_runs_needed(published_board):
+    published("other")
+    whole = rx.read("{model}/scores.csv", **PUBLISHED)
+    rx.save(rx.analyze(whole, n_resamples=50), "board.nc")
+    published_board("a")
+    new, old = read_for_check("nightly/{model}/scores.csv", "board.nc")
+    xr.testing.assert_equal(new.to_cube(), whole.sel(model=["a"]))
+    xr.testing.assert_identical(old.to_cube(), whole.sel(model=["a", "naive"]))
+
+
+@pytest.mark.parametrize("against", ["board.nc", "board.csv"])
+def test_new_runs_may_lack_a_phase_and_a_task_and_the_options_reach_both(against):
+    board(pd.concat([FOREIGN, FOREIGN.assign(task="second")]), **FOREIGN_OPTIONS)
+    csv("new.csv", FOREIGN[IS_NEW & (FOREIGN.phase == "day")])
+    options = FOREIGN_OPTIONS | {"log": ["loss"], "exclude": {"dataset": "scene-001"}}
+    new, old = read_for_check("new.csv", against, **options)
+    assert (list(new), list(old)) == (["forecast"], ["forecast", "second"])
+    assert old["forecast"].sizes["phase"] == 3
+    expected = old["forecast"].sel(model=["model-02"], phase="day")
+    xr.testing.assert_equal(new["forecast"].sel(phase="day").variable, expected.variable)
+    assert new["forecast"]["log"].values.tolist() == expected["log"].values.tolist() == [[1, 0]]
+
+
+def test_a_check_with_nothing_to_compare_names_the_old_models():
+    with pytest.raises(rx.RpxError, match=r"no model 'model-02', only 'model-01', 'model-03'"):
+        read_for_check(csv("new.csv", NEW), board())
+
+
+# What replacing an archive would lose
+
+RAGGED = pd.concat([RECORDS, NEW.assign(task="T2x")])
+
+
+@pytest.mark.parametrize("wrap", [lambda c: c, lambda c: rx.analyze(c, n_resamples=50)])
 @pytest.mark.parametrize(
-    ("keep", "message"),
+    ("keep", "lost"),
     [
-        (lambda cube: cube.isel(model=0), "its runs 'model-03 on T1'"),
-        (lambda cube: cube.drop_sel(metric="rmse"), "its metrics 'rmse on T1'"),
-        (lambda cube: cube.drop_sel(phase="clean"), "its phases 'clean on T1'"),
-        (lambda cube: None, "all its runs"),
+        (lambda cube: cube, {}),
+        (lambda cube: cube.isel(scene=slice(3)), {}),
+        (lambda cube: cube.drop_sel(model="model-03"), {"runs": [("model-03", "T1")]}),
+        (lambda cube: cube.where(cube.task == "T1"), {"runs": [("model-02", "T2x")]}),
+        (lambda cube: cube.drop_sel(metric="rmse"), {"metrics": [("rmse", "T1"), ("rmse", "T2x")]}),
+        (
+            lambda cube: cube.drop_sel(phase="clean"),
+            {"phases": [("clean", "T1"), ("clean", "T2x")]},
+        ),
     ],
 )
-def test_an_input_archive_is_not_overwritten_with_less(keep, message):
-    cube = keep(rx.read(board()))
-    with pytest.raises(rx.RpxError, match=rf"input archive board\.nc, and lose {message}"):
-        check_outputs("*.nc", ["./board.nc"], cube)
-    check_outputs("board.nc", ["other.nc"], cube)
+def test_what_a_new_cube_lacks_of_an_archive_is_named(wrap, keep, lost):
+    cube = rx.from_records(RAGGED)
+    rx.save(wrap(cube), "board.nc")
+    assert lost_by_replacing(Path("board.nc"), keep(cube)) == lost
 
 
-def test_a_report_does_not_overwrite_an_input_archive_through_a_link():
-    Path("report.html").symlink_to(board())
-    with pytest.raises(rx.RpxError, match="lose all its runs"):
-        check("board.nc", "report.html")
-
-
-def test_a_leaderboard_that_was_left_out_of_the_inputs_is_not_overwritten():
-    paths = [board(), csv("new.csv", NEW)]
-    for _ in ("before", "and after it has grown"):
-        with pytest.raises(rx.RpxError, match=r"not among the inputs.*'model-01 on T1'"):
-            check("new.csv", "board.nc")
-        rx.save(rx.read(paths, replace=True), "board.nc")
-    with pytest.raises(rx.RpxError, match="lose all its runs"):
-        check_outputs("board.csv", ["board.nc"], None)
-
-
-def test_the_command_that_made_an_archive_can_be_run_again():
-    rx.save(rx.read([board(), csv("new.csv", NEW)]), "board.nc")
-    for make in (
-        lambda: check("board.csv", "board.nc", metrics=["rmse"]),
-        lambda: check(csv("moved.csv", OLD), "board.nc"),
-        lambda: check(csv("board.csv", OLD[OLD.model == "model-01"]), "board.nc"),
-    ):
-        with pytest.warns(UserWarning, match="loses its runs .*'model-02 on T1'"):
-            make()
-
-
-def test_anything_else_at_the_output_is_replaced_like_any_file():
-    check(csv("more.csv", RECORDS), board())
-    check(csv("other.csv", NEW.assign(scene="other " + NEW.scene)), "board.nc")
-    rx.save(rx.summarize(rx.read("board.nc")), "summary.nc")
-    Path("damaged.nc").write_bytes(Path("board.nc").read_bytes()[:999])
-    check_outputs("other.csv", ["summary.nc", "damaged.nc"], None)
+def test_results_without_a_cube_lose_every_run_and_have_none_to_lose():
+    lost = lost_by_replacing(FORMAT_1 / "forecasts.nc", None)
+    assert lost["runs"] == [(model, "forecast") for model in ("a", "bb", "ccc")]
+    assert lost_by_replacing(FORMAT_1 / "sensitivity.nc", None) == {}

@@ -41,7 +41,8 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
         refused.
     lazy
         By default the large variables of an archive with over 32 MiB of values are dask arrays.
-        False reads everything now, and True defers every numeric variable.
+        False reads everything now, and True defers every numeric variable. A `Tasks` is
+        always in memory.
 
     Examples
     --------
@@ -56,6 +57,8 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
     if not isinstance(lazy, bool | None):
         raise RpxError(f"lazy must be True, False or None, not {lazy!r}.")
     with Archive(as_path(path)) as archive:
+        if archive.contents["kind"] == "Tasks":
+            return Tasks.of(archive.load(lazy=False))
         return archive.load(lazy)
 
 
@@ -81,7 +84,7 @@ class Archive:
             self._file = netCDF4.Dataset("archive", memory=self._image)
             self._closing = weakref.finalize(self, netcdf.close_when_free, self._file)
             self._closing.atexit = False
-            self.contents, self.checksum = self._header(is_summed)
+            self.version, self.contents, self.checksum = self._header(is_summed)
 
     def __enter__(self) -> "Archive":
         return self
@@ -113,8 +116,7 @@ class Archive:
             (array,) = datasets["/"].data_vars.values()
             array.name = name
             return array
-        tree = xr.DataTree.from_dict(datasets, name=name)
-        return Tasks.of(tree) if kind == "Tasks" else tree
+        return xr.DataTree.from_dict(datasets, name=name)
 
     def values(self, group: str, name: str) -> Any:
         """One variable's values, as they were saved."""
@@ -213,7 +215,7 @@ class Archive:
             raise self._damaged("its bytes do not match their checksum")
         return stored is not None
 
-    def _header(self, is_summed: bool) -> tuple[dict[str, Any], str]:
+    def _header(self, is_summed: bool) -> tuple[int, dict[str, Any], str]:
         attributes = self._file.__dict__
         version = attributes.get(netcdf.VERSION)
         if version is None and netcdf.CONTENTS not in attributes:
@@ -224,7 +226,7 @@ class Archive:
         text, checksum = attributes[netcdf.CONTENTS], attributes[netcdf.CHECKSUM]
         if not (self._format_1_checksum(text) == checksum if version == 1 else is_summed):
             raise self._damaged("its attributes do not match their checksum")
-        return json.loads(text), str(checksum)
+        return int(version), json.loads(text), str(checksum)
 
     def _format_1_checksum(self, contents: str) -> int:
         """The CRC-32 of the contents and of every attribute that they list."""

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.threaded
+from dask.callbacks import Callback
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 
-from rpx_xr.analysis.schedule import active_client, scheduler_is_set
+from rpx_xr.analysis.schedule import active_client, cluster_errors, scheduler_is_set
 from rpx_xr.progress import progress
 
 
@@ -33,7 +34,9 @@ def stream(arrays: Sequence[Any], sink: Callable[[int, int, Any], None]) -> None
         client = active_client()
         if client is None:
             get = dask.base.get_scheduler() if scheduler_is_set() else dask.threaded.get
-            boxes = get(graph, keys, callbacks=[(None, None, None, deliver, None)])
+            boxes = get(
+                graph, keys, callbacks=[*Callback.active, (None, None, None, deliver, None)]
+            )
             # A scheduler need not call back.
             for key, box in zip(keys, boxes, strict=True):
                 deliver(key, box)
@@ -41,13 +44,14 @@ def stream(arrays: Sequence[Any], sink: Callable[[int, int, Any], None]) -> None
 
         from distributed import as_completed
 
-        futures = client.get(graph, keys, sync=False)
-        try:
-            for future in as_completed(futures):
-                deliver(future.key, list(future.result()))
-                future.release()
-        finally:
-            client.cancel([future for future in futures if future.key in waiting])
+        with cluster_errors(client):
+            futures = client.get(graph, keys, sync=False)
+            try:
+                for future in as_completed(futures):
+                    deliver(future.key, list(future.result()))
+                    future.release()
+            finally:
+                client.cancel([future for future in futures if future.key in waiting])
 
 
 def _boxed(block: Any) -> list[Any]:

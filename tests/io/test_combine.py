@@ -123,6 +123,28 @@ def test_numeric_phases_are_merged_in_numeric_order():
     assert_same_cube(combined, rx.from_records(rows))
 
 
+@pytest.mark.parametrize("first", ["clean", "night"])
+def test_a_file_for_each_phase_combines_to_the_one_read(first):
+    rows = [{"scene": s, "phase": p, "mota": 0.5} for p in (first, "fog", "rain") for s in "ab"]
+    combined = rx.combine(rx.from_records(rows[at : at + 2]) for at in (0, 2, 4))
+    xr.testing.assert_identical(combined.drop_attrs(), rx.from_records(rows).drop_attrs())
+
+
+def test_a_phase_that_one_model_brings_is_rare_as_in_one_read():
+    odd = RECORDS.query("model == 'c' and task == 'own' and phase == 'day'").assign(phase="fog")
+    combined = rx.combine([WHOLE, rx.from_records(odd)])
+    assert combined.phase_rare.sel(task="own", phase="fog")
+    assert_same_cube(combined, rx.from_records(pd.concat([RECORDS, odd])))
+
+
+def test_the_per_task_form_combines_to_one():
+    combined = rx.combine(
+        [rx.Tasks(rx.Tasks.of(cube_of("model != 'c'")).values()), cube_of("model == 'c'")]
+    )
+    assert isinstance(combined, rx.Tasks)
+    assert_same_cube(combined.to_cube(), WHOLE)
+
+
 def test_a_second_read_can_add_a_metric_to_every_run():
     halves = [cube_of("task == 'T1'", metrics=names) for names in (["rmse"], ["absrel", "silog"])]
     combined = rx.combine(halves)
@@ -268,8 +290,9 @@ CONFLICTS = {
     r"'worst' for task 'T1', metric 'rmse': cubes\[0\] has 2.0 and cubes\[1\] has 3.0": lambda: (
         cube_of(T1_OF_B, bounds={"rmse": (0, 3)})
     ),
-    r"'best' .* has none": lambda: under().assign_coords(best=np.nan),
+    r"'best' .* has none": lambda: under().assign_coords(best=np.nan, worst=np.nan),
     "'weight'": lambda: under(metrics={m: {"weight": 2} for m in TASKS["T1"][1]}),
+    "'log'": lambda: cube_of(T1_OF_B, log=["rmse"]),
     "'jedi_floor'": lambda: under(floor=0.1),
     "'condition_limit'": lambda: under(condition_limit=50),
     "thresholds": lambda: under(thresholds={"phi": 0.5}),
@@ -303,12 +326,12 @@ def test_one_shared_cell_is_refused_even_if_equal():
         (WHOLE, "must be a list of cubes"),
         ([], "is empty"),
         (["board.nc"], r"cubes\[0\] is a str"),
-        ([WHOLE.astype(str)], "A cube holds numbers"),
+        ([WHOLE.astype(str)], "must hold real numbers"),
         ([WHOLE.drop_vars("scene")], "no 'scene' labels"),
         ([WHOLE.expand_dims(seed=[1]), WHOLE], r"cubes\[1\] has no 'seed' labels"),
         ([WHOLE.assign_coords(seed=1), WHOLE.assign_coords(seed=2)], r"expand_dims\('seed'\)"),
         ([WHOLE.isel(model=[0, 0])], "model 'a' more than once"),
-        ([WHOLE.assign_coords(worst=("model", [1, 2, 3]))], "'worst' varies along 'model'"),
+        ([WHOLE.assign_coords(worst=("model", [1, 2, 3]))], "'worst' varies by model"),
         ([WHOLE.assign_attrs(inputs="my files")], "attribute 'inputs'"),
     ],
 )
@@ -322,11 +345,11 @@ def test_too_large_a_result_is_refused_before_any_value_is_computed():
         raise AssertionError("computed")
 
     def piece(prefix):
-        names = [f"{prefix}{number}" for number in range(4000)]
-        values = da.ones((4000, 4000, 2, 1)).map_blocks(never, meta=np.zeros((0,) * 4))
+        names = [f"{prefix}{number}" for number in range(6000)]
+        values = da.ones((6000, 6000, 2, 1)).map_blocks(never, meta=np.zeros((0,) * 4))
         return xr.DataArray(
             values, {"model": names, "scene": names, "phase": ["a", "b"], "metric": ["rmse"]}
         )
 
-    with pytest.raises(rx.RpxError, match=r"128,000,000 values.*above the limit"):
+    with pytest.raises(rx.RpxError, match=r"288,000,000 values.*above the limit"):
         rx.combine([piece("x"), piece("y")])
