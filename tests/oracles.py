@@ -3,7 +3,6 @@
 `x` is one run's (scenes, phases, metrics) array of complete scenes.
 """
 
-
 import mpmath
 import numpy as np
 from scipy import linalg, optimize, special, stats

@@ -10,9 +10,10 @@ import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
-from benchmarks.calibration import ALPHA, SEEDS, TRIALS, percent
+from benchmarks.calibration import ALPHA, SEEDS, percent
 from benchmarks.timing import print_table
 
+TRIALS = 1000
 DIMS = ("task", "scene", "phase", "metric")
 
 
@@ -48,7 +49,7 @@ def unchanged(rng, shape, design):
 def false_alarms():
     designs = ("normal", "0/1", "ragged", "unequal clusters")
     shapes = {(1, 5, 1, 1): TRIALS, (1, 30, 1, 1): TRIALS, (1, 10, 3, 4): TRIALS}
-    shapes |= {(1, 30, 19, 4): TRIALS, (57, 12, 19, 4): TRIALS // 4, (57, 30, 19, 4): TRIALS // 4}
+    shapes |= {(1, 30, 19, 4): TRIALS, (57, 30, 19, 4): TRIALS // 4}
 
     def rows():
         for shape, n_trials in shapes.items():
@@ -66,6 +67,9 @@ def false_passes():
     def normal(rng, n, loss):
         return rng.normal(-loss, 0.1, n), np.zeros(n)
 
+    def skewed(rng, n, loss):
+        return 0.1 - loss - rng.exponential(0.1, n), np.zeros(n)
+
     def right_or_wrong(gained):
         def runs(rng, n, loss):
             draw = rng.random(n)
@@ -73,14 +77,14 @@ def false_passes():
 
         return runs
 
-    designs = {"normal": normal, "0/1, none gained": right_or_wrong(0.0)}
+    designs = {"normal": normal, "skewed": skewed, "0/1, none gained": right_or_wrong(0.0)}
     designs["0/1, 3% gained"] = right_or_wrong(0.03)
 
     def rows():
         for n, margin in ((30, 0.05), (30, 0.12), (100, 0.05)):
             rng, cells = np.random.default_rng(next(SEEDS)), []
             for runs in designs.values():
-                pairs = (runs(rng, n, 1.001 * margin) for _ in range(TRIALS // 2))
+                pairs = (runs(rng, n, 1.001 * margin) for _ in range(TRIALS))
                 found = [check(*np.reshape(pair, (2, 1, n, 1, 1)), margin=margin) for pair in pairs]
                 cells.append(percent(np.equal(found, "no worse")))
             yield n, margin, *cells
@@ -98,7 +102,7 @@ def power():
     def rows():
         for n, correlation in itertools.product((5, 8, 12, 30), (0.0, 0.9)):
             rng, found = np.random.default_rng(next(SEEDS)), []
-            for _ in range(TRIALS // 2):
+            for _ in range(TRIALS):
                 losses = np.sqrt(1 - correlation) * rng.normal(size=(n, 3, 4))
                 losses += np.sqrt(correlation) * rng.normal(size=(n, 3, 1))
                 losses[:, 0, 0] += stats.t.isf(ALPHA / 16, n - 1) / np.sqrt(n)

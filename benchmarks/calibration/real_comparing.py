@@ -15,7 +15,7 @@ from benchmarks.calibration import ALPHA, SEEDS, in_batches, percent
 from benchmarks.timing import print_table
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
-SAMPLES = 400
+SAMPLES = 200
 SIZES = (21, 33, 100)
 
 
@@ -83,21 +83,24 @@ def rows():
             drawn, cells, coverages = samples(board, n_scenes), [], []
             for statistic in ("jedi", "j_min", "win_rate[jedi]", "phi_rank"):
                 gaps = rx.compare(board, statistic=statistic, rng=0)["difference"].values
-                found = in_batches(rx.compare, drawn, "trial", statistic=statistic, n_resamples=999)
+                found = in_batches(rx.compare, drawn, "trial", statistic=statistic, n_resamples=599)
                 low = found["ci_low"].transpose("trial", "model", "other").values
                 cells.append(judged(low > 0, gaps))
-                coverages.append(percent(~(low > gaps).any(axis=(1, 2))))
+                missed = low > gaps
+                each = 1 - 2 * missed[:, ~np.eye(len(gaps), dtype=bool)].mean()
+                coverages.append(f"{percent(~missed.any(axis=(1, 2)))} / {percent(each)}")
             means, scores = scene_jedi(board).mean(axis=1), scene_jedi(drawn)
             for claims in (np.array([wilcoxon_holm(each) for each in scores]), nemenyi(scores)):
                 cells.append(judged(claims, means[:, None] - means))
-            yield name, board.sizes["model"], n_scenes, *cells, coverages[0]
+            yield name, board.sizes["model"], n_scenes, *cells, coverages[0], coverages[2]
 
 
 def main():
     print("Pairs separated / samples with a claim in the wrong direction (%).")
     print("The rank tests take each scene's JEDI, and are judged by the order of `jedi`.\n")
     tests = ["`jedi`", "`j_min`", "`win_rate[jedi]`", "`phi_rank`", "Wilcoxon–Holm", "Nemenyi"]
-    print_table(["board", "models", "scenes", *tests, "joint coverage, `jedi`"], rows())
+    covered = [f"{test} covers: all pairs / each" for test in (tests[0], tests[2])]
+    print_table(["board", "models", "scenes", *tests, *covered], rows())
 
 
 if __name__ == "__main__":

@@ -16,11 +16,11 @@ from rpx_xr.analysis.resampling import MAX_RESAMPLES, MIN_RESAMPLES, N_RESAMPLES
 from rpx_xr.analysis.schedule import worker_count
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.schema import labels_of
-from rpx_xr.cube.task_data import JEDI, Layout, TaskData
+from rpx_xr.cube.task_data import Layout, TaskData
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.kernels.comparison import Board, Tally, count_wins, rank
 from rpx_xr.kernels.flips import Flips, full_marks
-from rpx_xr.kernels.means import ChangeTerms
+from rpx_xr.kernels.means import ChangeTerms, MeanTerms
 from rpx_xr.kernels.terms import Parts, jackknife_parts
 from rpx_xr.notes import Note, Notes
 from rpx_xr.provenance import Rng, stamp
@@ -275,7 +275,13 @@ class _Comparison:
                 chosen &= ~failing
                 continue
             n_units = np.full(len(data), entrants.n_units)
-            diagnosis.explain_units(notes, data, chosen & (chosen.sum() > 1), n_units, self.plan.by)
+            diagnosis.explain_units(
+                notes,
+                data,
+                chosen & (min(chosen.sum(), entrants.n_units) > 1),
+                n_units,
+                self.plan.by,
+            )
             found |= self._ranking(entrants, chosen, notes)
             found |= {"compared": chosen, "n_cells": shared.sum()}
             found["n_shared"] = shared.any(axis=1).sum()
@@ -327,13 +333,13 @@ class _Comparison:
             else:
                 notes.add(chosen, "no_p_best", n_success=n_success, n_resamples=n_draws)
         columns = [place for place, model in enumerate(models) if model in self.others]
-        for pair, values in pairs.items():
+        for pair, between in pairs.items():
             own[pair] = np.full((len(models), len(self.others)), np.nan)
-            own[pair][:, [self.others[models[place]] for place in columns]] = values[:, columns]
+            own[pair][:, [self.others[models[place]] for place in columns]] = between[:, columns]
         twins = (board.pairs.squares == 0).sum(axis=1) > 1
         notes.add(_among(chosen, twins, False), "same_scores", statistic=name)
         notes.add(chosen & (len(models) == 1), "only_model")
-        notes.add(chosen & (entrants.n_units == 1), "one_unit")
+        notes.add(chosen & entrants.rests_on_one_unit, "one_unit")
         notes.add(chosen & (not columns), "reference_left_out")
         return found | {key: _among(chosen, own[key], OUTPUTS[key].fill) for key in own}
 
@@ -368,8 +374,10 @@ class _Entrants:
         parts, freedom, full = statistic.parts(data, units), np.inf, np.nan
         if parts.jackknifed:
             freedom = float(np.count_nonzero(parts.weights[0, 0]) - 1)
-        elif not (statistic.metric in layout.metric.places and (scale.log or layout.relative_to)):
-            full = full_marks(data.measure(statistic.metric or JEDI))
+        elif statistic.metric not in layout.metric.places:
+            full = 1.0 if isinstance(terms, MeanTerms) and terms.binary.all() else np.nan
+        elif not (scale.log or layout.relative_to):
+            full = full_marks(data.measure(statistic.metric))
             full = full if statistic.definition.own_units else np.minimum(full, 1)
         if isinstance(terms, ChangeTerms) and np.any(terms.unpaired):
             # Each phase is centred on its own mean, so a small one shows too little of its error.
@@ -388,6 +396,10 @@ class _Entrants:
     @property
     def n_units(self) -> int:
         return int(self.parts.weights.any(axis=(0, 1)).sum())
+
+    @property
+    def rests_on_one_unit(self) -> bool:
+        return self.freedom == 0 or 1 in np.count_nonzero(self.parts.weights[:, 0], axis=1)
 
     @property
     def failing(self) -> np.ndarray:

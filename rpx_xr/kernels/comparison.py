@@ -92,20 +92,24 @@ class _Split(NamedTuple):
 
 def _between(left: _Split, right: _Split, weights: np.ndarray) -> Differences:
     """Every difference left − right, from products that never build the pairs' parts."""
-    sizes = np.add.outer(*(np.vecdot(side.residuals, side.residuals) for side in (left, right)))
-    scatter = sizes - 2 * left.residuals @ right.residuals.T
-    # That subtraction leaves no digits for two models that are nearly the same.
+    a, b = left.residuals, right.residuals
+    a2, b2 = a**2, b**2
+    sizes = np.add.outer(a2.sum(axis=1), b2.sum(axis=1))
+    scatter = sizes - 2 * (a @ b.T)
+    cubes = np.subtract.outer(np.vecdot(a2, a), np.vecdot(b2, b)) + 3 * (a @ b2.T - a2 @ b.T)
+    # Those subtractions leave no digits for two models that are nearly the same.
     close = scatter < 1e-5 * sizes
     for row in np.flatnonzero(close.any(axis=1)):
-        apart = right.residuals[close[row]] - left.residuals[row]
+        apart = a[row] - b[close[row]]
         scatter[row, close[row]] = np.vecdot(apart, apart)
-    lean = np.subtract.outer(left.residuals @ weights, right.residuals @ weights)
+        cubes[row, close[row]] = np.vecdot(apart**2, apart)
+    lean = np.subtract.outer(a @ weights, b @ weights)
     total, concentration = np.subtract.outer(left.total, right.total), weights @ weights
     rounding = TIE * np.maximum.outer(np.abs(left.total), np.abs(right.total))
     total[np.abs(total) <= rounding] = 0
     flat = scatter <= TIE**2 * sizes + concentration * rounding**2
-    scatter[flat] = lean[flat] = 0
-    return Differences(total, scatter, lean, concentration, (weights > 0).sum())
+    scatter[flat] = cubes[flat] = lean[flat] = 0
+    return Differences(total, scatter, cubes, lean, concentration, (weights > 0).sum())
 
 
 class _Contest(NamedTuple):
@@ -243,15 +247,19 @@ class Board:
         return Tally.join(self._tallies(flips, which, reference))
 
     def _tallies(self, flips: Flips, which: range, reference: int | None) -> Iterable[Tally]:
-        parts = self.lowest.parts(self.weights)
-        pairs = _FlippedPairs(parts, self.pairs.squares, flips.exact)
-        centred_pairs = _FlippedPairs(self.lowest.residuals, self.pairs.scatter, flips.exact)
+        # What all models have in common would only cost digits.
+        distinct = _Split(*(each - np.median(each, axis=0) for each in self.lowest))
+        pairs = _FlippedPairs(distinct.parts(self.weights), self.pairs.squares, flips.exact)
+        centred_pairs = _FlippedPairs(distinct.residuals, self.pairs.scatter, flips.exact)
+        rows = np.vstack([distinct.residuals, self.weights])
         either_lead = np.maximum(self.lead, self.lead.T)
         for signs in flips.blocks(which):
-            own = normal_score(pairs.largest_of_each(signs), self.n_units)
+            sums = rows @ signs.T
+            own = pairs.largest_of_each(sums[:-1] + distinct.total[:, None] * sums[-1])
+            own = normal_score(own, self.n_units)
             every_pair = own.max(axis=0)
             reported = every_pair if reference is None else own[reference].copy()
-            largest = centred_pairs.largest(signs, reference)
+            largest = centred_pairs.largest(sums[:-1], reference)
             own.sort(axis=1)
             below = [np.searchsorted(*each) for each in zip(own, either_lead, strict=True)]
             hits = own.shape[1] - np.array(below)
@@ -315,20 +323,19 @@ class Board:
 
 
 class _FlippedPairs:
-    """|T| of the pairs of models under flips, from (M, U) parts and the pairs' (M, M) Σ d_u²."""
+    """|T| of pairs, from (M, B) flipped sums of (M, U) parts whose pairs have these Σ d_u²."""
 
     def __init__(self, parts: np.ndarray, squares: np.ndarray, exact: bool) -> None:
-        parts = parts - np.median(parts, axis=0)
         sizes = np.sqrt(np.vecdot(parts, parts))
-        unit = sizes.max() or 1.0
-        self._parts, self._inverse = parts / unit, inverse_norm(squares) * unit
+        self._unit = unit = sizes.max() or 1.0
+        self._inverse = inverse_norm(squares) * unit
         # Single precision halves the time. It will do unless two models are nearly the same or
         # differ vastly in size, and it errs on the side of a larger p.
         if not exact and (self._inverse * sizes).max() < 200 * unit and self._inverse.max() < 1e30:
             self._inverse = (self._inverse * (1 + 1e-4)).astype(np.float32)
 
-    def _sums(self, signs: np.ndarray) -> np.ndarray:
-        return (self._parts @ signs.T).astype(self._inverse.dtype, copy=False)
+    def _scaled(self, sums: np.ndarray) -> np.ndarray:
+        return (sums / self._unit).astype(self._inverse.dtype, copy=False)
 
     def _tiles(self, sums: np.ndarray) -> Iterable[tuple[int, slice, np.ndarray]]:
         """Each model with a tile of later ones, and |T| of their pairs."""
@@ -341,9 +348,9 @@ class _FlippedPairs:
                 out *= self._inverse[model, others, None]
                 yield model, others, np.abs(out, out=out)
 
-    def largest(self, signs: np.ndarray, reference: int | None) -> np.ndarray:
+    def largest(self, sums: np.ndarray, reference: int | None) -> np.ndarray:
         """(B,) over all pairs, or over those with the reference."""
-        sums = self._sums(signs)
+        sums = self._scaled(sums)
         if reference is not None:
             each = np.abs(sums - sums[reference]) * self._inverse[reference, :, None]
             return each.max(axis=0).astype(float)
@@ -352,9 +359,9 @@ class _FlippedPairs:
             np.maximum(largest, statistic.max(axis=0), out=largest)
         return largest.astype(float)
 
-    def largest_of_each(self, signs: np.ndarray) -> np.ndarray:
+    def largest_of_each(self, sums: np.ndarray) -> np.ndarray:
         """(M, B) over each model's own pairs."""
-        sums = self._sums(signs)
+        sums = self._scaled(sums)
         largest = np.zeros_like(sums)
         for model, others, statistic in self._tiles(sums):
             np.maximum(largest[model], statistic.max(axis=0), out=largest[model])

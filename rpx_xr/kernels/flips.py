@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from rpx_xr.kernels.draws import all_signs, draw_signs
+from rpx_xr.kernels.draws import FEW_UNITS, all_signs, draw_signs
 
 # Numbers closer than this share of their size are equal.
 TIE = 1e-13
@@ -76,6 +76,7 @@ class Differences(NamedTuple):
 
     total: np.ndarray  # Σ d_u
     scatter: np.ndarray  # Σ e_u², of the residuals e_u = d_u − total·w_u
+    cubes: np.ndarray  # Σ e_u³
     lean: np.ndarray  # Σ e_u·w_u, which is 0 for equal weights
     concentration: np.ndarray  # Σ w_u², one over the effective number of units
     n_units: np.ndarray  # those with weight
@@ -89,6 +90,7 @@ class Differences(NamedTuple):
         return cls(
             total,
             np.vecdot(residuals, residuals),
+            np.vecdot(residuals**2, residuals),
             np.vecdot(residuals, weights),
             np.vecdot(weights, weights),
             np.count_nonzero(weights, axis=-1),
@@ -100,7 +102,7 @@ class Differences(NamedTuple):
         return self.scatter + self.total * (2 * self.lean + self.total * self.concentration)
 
     def negated(self) -> Self:
-        return self._replace(total=-self.total, lean=-self.lean)
+        return self._replace(total=-self.total, cubes=-self.cubes, lean=-self.lean)
 
     def score(self) -> np.ndarray:
         """The normal score of the observed T."""
@@ -120,12 +122,23 @@ class Differences(NamedTuple):
         # Very unequal weights leave that unbounded: a stricter t on the effective units cuts it.
         effective = np.minimum(1 / self.concentration - 1, freedom)
         t = -special.stdtrit(effective, np.divide(level, 2 * n_tests))
-        by_t = t * np.sqrt(self.scatter / (1 - self.concentration))
-        low = np.where(self.n_units > 1, self.total - np.fmin(by_flips, by_t), -np.inf)
+        error = np.sqrt(self.scatter / (1 - self.concentration))
+        width = np.fmin(by_flips, t * error)
+        low = np.where(self.n_units > 1, self.total - width * self._stretch(width / error), -np.inf)
         if np.isnan(self.absolute).all():
             return low
         # Flips of sparse differences can give a critical value below that of one test alone.
         return np.fmin(low, -self.negated()._tango(np.maximum(critical, -special.ndtri(level))))
+
+    def _stretch(self, t: np.ndarray) -> np.ndarray:
+        """From 1 to 2: how much further out a lower limit at `t` standard errors belongs.
+
+        A sample understates a long lower tail. This is Johnson's (1978) term for the skewness that
+        exceeds its own standard error. Cells of 0 or 1 have Tango's limit instead.
+        """
+        skew = -self.cubes / self.scatter**1.5 - np.sqrt(6) * self.concentration
+        applies = (skew > 0) & (self.n_units >= FEW_UNITS) & np.isnan(self.absolute)
+        return np.where(applies, 1 + np.fmin(skew * (2 * t + 1 / t) / 6, 1), 1)
 
     def _tango(self, critical: np.ndarray) -> np.ndarray:
         """Tango's upper score limit, which allows for disagreements that the sample lacks.

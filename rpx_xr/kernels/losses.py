@@ -62,7 +62,7 @@ def judge(losses: Losses, level: float, n_runs: int, seed: int, n_flips: int) ->
     excess = own._replace(total=_at_margin(own.total, margin) - margin)
 
     # Equal differences have no spread to judge them by: where that can be chance, only signs count.
-    by_signs = losses.coarse & excess.is_steady()
+    by_signs = losses.coarse & excess.is_steady() & (excess.total > 0)
     p = n_tests * np.maximum(t_tail(excess.score(), own.n_units), by_signs * 0.5**own.n_units)
     critical = t_critical(share / n_tests, own.n_units)
     # Real losses on other units take up patterns of signs, so each set of units needs its share.
@@ -86,7 +86,7 @@ def judge(losses: Losses, level: float, n_runs: int, seed: int, n_flips: int) ->
     low, high = np.where(identical, 0, [low, _at_margin(high, margin)])
     # However small their spread, it takes this many lost cells, and none gained, to beat chance.
     fewest = zero_one * math.ceil(math.log2(1 / share)) / losses.n_cells
-    detectable = np.maximum(margin + below, fewest)
+    detectable = np.maximum(margin + below, np.where(fewest > 1, np.inf, fewest))
     outcome = np.select([p <= level, high <= margin], ["worse", "no worse"], "inconclusive")
     return Judged(outcome, p, *(each * unit for each in (own.total, low, high, detectable)))
 

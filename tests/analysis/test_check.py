@@ -106,7 +106,7 @@ def test_right_or_wrong_scores_need_tangos_limit(lost, gained):
     ours = row(check(run(new), run(old), margin=0.05))
     theirs = optimize.brentq(lambda d: oracles.tango(lost, gained, 30, d) + 1.959964, 0.05, 0.9)
     close(ours["loss_high"], theirs)
-    assert ours["verdict"] == "inconclusive" and ours["detectable_loss"] >= 5 / 30
+    assert ours["verdict"] == "inconclusive" and 5 / 30 <= ours["detectable_loss"] < 0.25
 
 
 def test_three_lost_items_of_three_can_be_chance():

@@ -87,6 +87,16 @@ def test_many_scenes_get_the_paired_t_interval():
     close(ours["p_adjusted"], theirs.pvalue, atol=0.01)
 
 
+def test_a_long_tail_stretches_the_interval_on_its_side_alone():
+    gaps = stats.lognorm.ppf(np.arange(0.5, 200) / 200, 1)
+    ours = rx.compare(scoring([gaps, 0 * gaps]), n_resamples=20_000, rng=0).isel(model=0, other=1)
+    theirs = stats.bootstrap([gaps], np.mean, method="BCa", rng=0).confidence_interval
+    plain = stats.ttest_1samp(gaps, 0).confidence_interval()
+    close(ours["ci_low"], plain.low, atol=0.01)
+    close(ours["ci_high"], theirs.high, atol=0.03)
+    assert ours["ci_high"] > plain.high + 0.03
+
+
 @pytest.mark.parametrize("direction", [1.0, -1.0])
 def test_p_values_and_ranks_agree_with_an_enumeration_of_signs(direction):
     scores = ladder(6, 11, top=3.5)
