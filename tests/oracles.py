@@ -104,7 +104,6 @@ def exact(x, digits=150):
         found = {
             "phi": pooled**root,
             "phi_paired": paired**root,
-            "p_blocked": tail(*rao(paired, k, p - 1, (n - 1) * (p - 1), mpmath.sqrt)),
         }
         changes = (x[:, 1:] - x[:, :1]).reshape(n, -1)
         if n > changes.shape[1]:
@@ -149,13 +148,6 @@ def crossing(share_at, share):
         middle = (low + high) / 2
         low, high = (middle, high) if share_at(middle) < share else (low, middle)
     return high
-
-
-def lowest_phase_interval(phase_scores, level):
-    """j_min's interval from (resamples, phases) scores."""
-    tail = (1 - level) / 2
-    shares = [tail, 1 - tail / phase_scores.shape[1]]
-    return np.quantile(phase_scores, shares, axis=0).min(axis=1)
 
 
 def tango(up, down, n, delta):

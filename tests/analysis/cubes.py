@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 import rpx_xr as rx
+from rpx_xr.notes import parse
 from tests import oracles
 
 CORE = ("scene", "phase", "metric")
@@ -26,7 +27,7 @@ def cube_of(x, *, tiers=None, clusters=None, **coords):
     n, p, k = x.shape[-3:]
     labels = {
         "scene": [f"s{i:03}" for i in range(n)],
-        "phase": list("abcdefgh"[:p]),
+        "phase": list("abcdefgh"[:p]) if p <= 8 else [f"p{i}" for i in range(p)],
         "metric": [f"m{i}" for i in range(k)],
         "best": ("metric", np.full(k, BEST)),
         "worst": ("metric", np.full(k, WORST)),
@@ -103,4 +104,12 @@ def coarse(n, p, k, *, models, seed=0):
 
 
 def notes(result):
-    return result["notes"].item()
+    """One run's notes, as each code's arguments."""
+    found = parse(result["notes"].item(), result["note_codes"].item())
+    return {note.code: note.arguments for note in found}
+
+
+def codes(result):
+    """Each run's codes, as a set."""
+    lines = result["note_codes"].values.ravel()
+    return [{line.split()[0] for line in run.splitlines()} for run in lines]

@@ -76,10 +76,11 @@ BAD_OPTIONS = {
     rx.bootstrap_distribution: RESAMPLING,
     rx.compare: INTERVALS
     | {
-        "statistic": ["p_value", ["phi", "jedi"], None],
+        "statistic": ["p_value", ["phi", "jedi"], "mean[nothing]"],
         "reference": ["nobody", 0, ["model0"], np.array(["model0", "model1"])],
         "min_coverage": [90, None],
     },
+    rx.means: {"by": RESAMPLING["by"], "baseline": ["z"], "confidence_level": [95, None]},
     rx.permutation_test: RESAMPLING,
     rx.influence: {"top": [0, 1.5, None], "statistics": ["p_value"]},
     rx.scenes_needed: {
@@ -109,8 +110,6 @@ def test_a_bad_option(analysis, option, values):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: rx.summarize(CUBE.sel(phase="a")), "two phases"),
-        (lambda: rx.bootstrap(CUBE.sel(phase=["a"])), "two phases"),
         (lambda: rx.mixed_design(CUBE), "tier"),
         (lambda: rx.compare(CUBE.rename(model="system")), "'model'"),
         (lambda: rx.compare(CUBE[[0, 0]]), "'model0' twice"),

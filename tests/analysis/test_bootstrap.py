@@ -144,26 +144,6 @@ def test_bca_takes_its_jackknife_over_what_is_resampled(by):
     close(limits(ours), theirs.confidence_interval)
 
 
-def test_jedis_interval_agrees_with_scipys_own_resampling():
-    run = cubes.cube(40)
-    scores = [cubes.plain("jedi", run, scene[None]) for scene in run.values]
-    theirs = stats.bootstrap((scores,), np.mean, n_resamples=40_000, method="percentile", rng=0)
-    ours = rx.bootstrap(run, statistics="jedi", n_resamples=40_000, rng=0)
-    close(limits(ours), theirs.confidence_interval, atol=0.06 * theirs.standard_error)
-
-
-@pytest.mark.parametrize(("p", "level"), [(2, 0.95), (3, 0.95), (5, 0.8)])
-def test_the_default_intervals_of_jedi_and_j_min(p, level):
-    run = cubes.cube(30, p, 2, effect=0.1)
-    bounds = run["best"].values, run["worst"].values
-    drawn = [oracles.resample(run.values, each) for each in cubes.drawn_counts(run, **DRAWS)]
-    phases = np.array([oracles.jedi_phases(x, *bounds) for x in drawn])
-    ours = rx.bootstrap(run, confidence_level=level, **DRAWS)
-    close(limits(ours.sel(statistic="j_min")), oracles.lowest_phase_interval(phases, level))
-    tails = [(1 - level) / 2, (1 + level) / 2]
-    close(limits(ours.sel(statistic="jedi")), np.quantile(phases.mean(axis=1), tails))
-
-
 @pytest.mark.parametrize("shape", [(4, 2, 2), (5, 3, 3), (8, 3, 2)])
 def test_a_singular_resample_is_skipped_and_counted(shape):
     cube = cubes.cube_of(cubes.coarse(*shape, models=40))
@@ -196,7 +176,7 @@ def test_too_few_successes_give_no_interval_and_a_reason():
     assert ours["n_success"].values.tolist() == [all_distinct, 400]
     assert ours["estimate"].notnull().all()
     assert ours["ci_low"].isnull().values.tolist() == [True, False]
-    assert "'phi_paired'" in cubes.notes(ours)
+    assert cubes.notes(ours)["resamples_failed"]["statistics"] == ["phi_paired"]
     assert rx.bootstrap(run, min_success=0.01, **options)["ci_low"].notnull().all()
 
 
@@ -209,7 +189,7 @@ def test_coarse_scores_give_ordered_limits_or_a_true_reason(shape, method):
     assert (((low >= 0) & (low <= high) & (high <= 1)) == (ours["n_success"] >= 200)).all()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS[1:])
 def test_a_run_that_scores_zero_everywhere_has_limits_of_zero(method):
     ours = rx.bootstrap(cubes.cube_of(cubes.values() - 99), method=method, **DRAWS)
     assert limits(ours.sel(statistic="j_min")) == [0, 0]
@@ -227,19 +207,20 @@ def test_a_run_that_scores_zero_everywhere_has_limits_of_zero(method):
 def test_nothing_to_resample_gives_no_interval(run, by):
     ours = rx.bootstrap(run, by=by, **DRAWS)
     assert ours["ci_low"].isnull().all() and ours["standard_error"].isnull().all()
-    assert "only one" in cubes.notes(ours)
+    assert "one_unit" in cubes.notes(ours)
 
 
 def test_a_run_without_an_estimate_has_its_reason():
-    assert "at least 4" in cubes.notes(rx.bootstrap(cubes.cube(3), **DRAWS))
-    assert "bounds" in cubes.notes(rx.bootstrap(cubes.cube().drop_vars(["best", "worst"]), **DRAWS))
+    assert "too_few_scenes" in cubes.notes(rx.bootstrap(cubes.cube(3), **DRAWS))
+    assert "no_window" in cubes.notes(
+        rx.bootstrap(cubes.cube().drop_vars(["best", "worst"]), **DRAWS)
+    )
 
 
 def test_intervals_from_a_handful_of_clusters_carry_a_warning():
     """With three units, a nominal 95% percentile interval covers about 75% of the time."""
-    assert "3 clusters" in cubes.notes(
-        rx.bootstrap(cubes.cube(clusters=np.arange(30) % 3), **DRAWS)
-    )
+    ours = rx.bootstrap(cubes.cube(clusters=np.arange(30) % 3), **DRAWS)
+    assert cubes.notes(ours)["few_units"] == {"n": 3, "unit": "cluster"}
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -274,16 +255,6 @@ def test_defaults():
     expected = {"method": "inversion", "confidence_level": 0.95, "by": "scene"}
     assert expected.items() <= json.loads(ours.attrs["options"]).items()
     assert "draw" in rx.bootstrap_distribution(cubes.cube(), rng=0).chunksizes
-
-
-@pytest.mark.parametrize("n", [3, 9])
-def test_under_ten_scenes_jedis_interval_is_stretched_to_students_t(n):
-    run, options = cubes.cube(n), {"statistics": "jedi", **DRAWS}
-    plain = rx.bootstrap(run, method="percentile", **options)
-    stretch = stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975) * np.sqrt(n / (n - 1))
-    estimate = plain["estimate"].item()
-    expected = np.clip(estimate + (np.array(limits(plain)) - estimate) * stretch, 0, 1)
-    np.testing.assert_allclose(limits(rx.bootstrap(run, **options)), expected)
 
 
 def test_intervals_from_three_clusters_cover():

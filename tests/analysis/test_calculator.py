@@ -95,7 +95,6 @@ def test_paired_phi_is_that_of_the_papers_analysis(n):
     theirs = paper_depth_analysis._repeated_phase_test(x)
     ours = rx.phi(cubes.cube_of(x))
     close(ours["phi_paired"], theirs["phi_wilks"])
-    close(ours["p_blocked"], theirs["p_value"], rtol=1e-9)
 
 
 @pytest.mark.parametrize("value", [0, 0.5, 0.86, 0.8601, 0.94, 0.9401, 0.99, 0.9901, 1])

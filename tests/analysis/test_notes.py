@@ -3,6 +3,7 @@
 import pytest
 
 import rpx_xr as rx
+from tests.analysis import cubes
 
 
 def cube_of(**options):
@@ -10,35 +11,20 @@ def cube_of(**options):
 
 
 def notes(analysis, cube, **options):
-    return analysis(cube, n_resamples=200, rng=0, **options)["notes"].values.ravel().tolist()
+    return cubes.codes(analysis(cube, n_resamples=200, rng=0, **options))
 
 
 @pytest.mark.parametrize("analysis", [rx.bootstrap, rx.compare])
 def test_few_clusters(analysis):
-    assert all("only 2 clusters are rough" in n for n in notes(analysis, cube_of(n_clusters=2)))
-    assert notes(analysis, cube_of(n_clusters=10)) == ["", ""]
+    assert all("few_units" in n for n in notes(analysis, cube_of(n_clusters=2)))
+    assert notes(analysis, cube_of(n_clusters=10)) == [set(), set()]
 
 
 @pytest.mark.parametrize("analysis", [rx.bootstrap, rx.compare])
 def test_tiers_that_ignore_clusters(analysis):
     clustered = cube_of(tiers=True, n_clusters=20)
-    assert all("ignores the clusters" in n for n in notes(analysis, clustered, by="tier"))
-    assert notes(analysis, cube_of(tiers=True), by="tier") == ["", ""]
-
-
-def test_the_scene_behind_an_upper_limit_of_1():
-    cube = cube_of()
-    cube.loc["model-01", "T1", "scene-007", "interaction", "rmse"] = 10
-    extreme, plain = notes(rx.bootstrap, cube)
-    assert "upper limit of 1" in extreme and "'scene-007'" in extreme
-    assert plain == ""
-
-
-def test_an_upper_limit_of_1_without_an_effect_blames_no_scene():
-    cube = rx.from_records(rx.simulate(n_models=20, phi=1, rng=0))
-    found = rx.bootstrap(cube, statistics="phi", n_resamples=200, rng=0)
-    assert (found["ci_high"] == 1).any()
-    assert (found["notes"] == "").all()
+    assert all("tiers_ignore_clusters" in n for n in notes(analysis, clustered, by="tier"))
+    assert notes(analysis, cube_of(tiers=True), by="tier") == [set(), set()]
 
 
 def test_repeated_scenes_are_named_and_the_advice_undoes_them():

@@ -82,8 +82,8 @@ def test_a_width_for_jedi_needs_only_one_phase():
 
 
 def test_an_interval_without_width_gives_no_number():
-    ours = rx.scenes_needed(cubes.cube_of(cubes.values() - 99), width=0.1, rng=0)
-    assert ours["n_needed"].isnull() and cubes.notes(ours) != ""
+    ours = rx.scenes_needed(cubes.cube_of(cubes.values() * 0), width=0.1, rng=0)
+    assert ours["n_needed"].isnull() and "no_width" in cubes.notes(ours)
 
 
 def test_the_answer_is_enough_scenes_for_phi_to_be_available():

@@ -1,0 +1,83 @@
+"""The default intervals of the statistics that are made of means."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import stats
+from statsmodels.stats.proportion import proportion_confint
+
+import rpx_xr as rx
+from tests import oracles
+from tests.analysis import cubes
+
+close = partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-13)
+DRAWS = {"n_resamples": 400, "rng": 3}
+
+
+def limits(result):
+    return [result["ci_low"].item(), result["ci_high"].item()]
+
+
+def expanded(share, n):
+    """Hesterberg's level, at which a percentile is a t interval's limit for normal data."""
+    return stats.norm.cdf(stats.t.ppf(share, n - 1) * np.sqrt(n / (n - 1)))
+
+
+def right_or_wrong(x):
+    return cubes.cube_of(np.asarray(x, float), best=("metric", [1.0]), worst=("metric", [0.0]))
+
+
+@pytest.mark.parametrize(("p", "level"), [(2, 0.95), (3, 0.95), (5, 0.8)])
+def test_jedi_and_j_min_take_expanded_percentiles(p, level):
+    run = cubes.cube(30, p, 2, effect=0.1)
+    bounds, tail = (run["best"].values, run["worst"].values), (1 - level) / 2
+    drawn = [oracles.resample(run.values, each) for each in cubes.drawn_counts(run, **DRAWS)]
+    phases = np.array([oracles.jedi_phases(x, *bounds) for x in drawn])
+    ours = rx.bootstrap(run, confidence_level=level, **DRAWS)
+    overall = np.quantile(phases.mean(axis=1), expanded([tail, 1 - tail], 30))
+    close(limits(ours.sel(statistic="jedi")), overall)
+    lowest = np.quantile(phases, expanded([tail, 1 - tail / p], 30), axis=0).min(axis=1)
+    close(limits(ours.sel(statistic="j_min")), lowest)
+
+
+@pytest.mark.parametrize("n", [8, 10, 40])
+def test_on_normal_data_a_mean_has_nearly_the_t_interval(n):
+    x = stats.norm.ppf((np.arange(n) + 0.5) / n)
+    run = cubes.cube_of(x[:, None, None])
+    ours = rx.bootstrap(run, statistics="mean[m0]", n_resamples=40_000, rng=0)
+    close(limits(ours), stats.ttest_1samp(x, 0).confidence_interval(), rtol=0.04)
+
+
+def test_the_worst_phase_of_an_error_mirrors_that_of_a_score():
+    run = cubes.cube(30, 4, 1, effect=0.1)
+    mirrored = (-run).assign_coords(best=-run["best"], worst=-run["worst"])
+    score, error = (rx.bootstrap(each, statistics="worst[m0]", **DRAWS) for each in (run, mirrored))
+    close(score["estimate"], run.mean("scene").min())
+    close(error["estimate"], -score["estimate"])
+    close(limits(error), -np.array(limits(score))[::-1])
+
+
+@pytest.mark.parametrize("statistic", ["jedi", "j_min", "mean[m0]", "worst[m0]", "mean[jedi]"])
+def test_fifty_right_answers_out_of_fifty_leave_room(statistic):
+    ours = rx.bootstrap(right_or_wrong(np.ones((50, 1, 1))), statistics=statistic, **DRAWS)
+    alpha = 2 * stats.norm.sf(stats.t.ppf(0.975, 49))
+    close(limits(ours), proportion_confint(50, 50, alpha, "wilson"))
+
+
+def test_right_or_wrong_cells_have_the_intervals_of_means():
+    run = right_or_wrong(np.random.default_rng(0).random((30, 3, 1)) < 0.9)
+    names = {"mean[m0]": "overall_mean", "jedi": "overall_mean", "change[m0]": "overall_change"}
+    names |= {"mean[m0,b]": "phase_mean", "change[m0,b]": "change"}
+    ours = rx.bootstrap(run, statistics=list(names), baseline="a", **DRAWS)
+    means = rx.means(run, baseline="a").sel(phase="b")
+    for name, variable in names.items():
+        expected = [means[f"{variable}_{end}"].item() for end in ("low", "high")]
+        close(limits(ours.sel(statistic=name)), expected, err_msg=name)
+
+
+@pytest.mark.parametrize(("n", "rate"), [(30, 0.97), (30, 0.5)])
+def test_intervals_of_right_or_wrong_cells_cover(n, rate):
+    run = right_or_wrong(np.random.default_rng(0).random((500, n, 3, 1)) < rate)
+    ours = rx.bootstrap(run, statistics=["jedi", "j_min"], n_resamples=50, rng=0)
+    assert (((ours["ci_low"] <= rate) & (rate <= ours["ci_high"])).mean("model") >= 0.92).all()
