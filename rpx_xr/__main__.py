@@ -1,8 +1,9 @@
 """The command as a process of its own."""
 
 import gc
+import os
 
-from rpx_xr.cli import main
+from rpx_xr.cli.command import INTERRUPTED, main
 
 
 def run() -> int:
@@ -10,6 +11,8 @@ def run() -> int:
     # of a short command's time.
     gc.set_threshold(200_000)
     status = main()
+    if status == INTERRUPTED:
+        os._exit(status)  # A normal exit would wait for the tasks that threads are working on.
     gc.freeze()
     return status
 

@@ -3,23 +3,52 @@
 import argparse
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, nearest
 from rpx_xr.files import as_path
+from rpx_xr.protocol.options import OPTIONS
 
 EXAMPLES = """\
 examples:
-  rpx-xr summarize runs/*.jsonl --output report.html
-  rpx-xr summarize records.csv --protocol protocol.toml --output board.nc
-  rpx-xr compare board.nc new-model.csv --output board.nc
-  rpx-xr sensitivity board.nc
+  rpx-xr summarize --synthetic
+  rpx-xr means 'results/{model}/{phase}.csv' --column scene=id --maximize acc -o board.nc
+  rpx-xr compare board.nc new-model.csv -o board.nc -o report.html
+  rpx-xr check nightly.csv --against board.nc --margin 0.02
 """
-REPORTS = (".nc", ".json", ".csv", ".md", ".tex", ".html")
-FORMATS = {"summarize": REPORTS, "compare": REPORTS, "sensitivity": (".nc", ".json", ".csv")}
+
+
+@dataclass(frozen=True)
+class Command:
+    purpose: str
+    suffixes: tuple[str, ...]
+    settings: tuple[str, ...]  # keys of SETTINGS
+
+
+_REPORTS = (".nc", ".json", ".csv", ".md", ".tex", ".html")
+_RESAMPLING = ("n_resamples", "confidence_level", "by", "reference")
+_ANALYSIS = (*_RESAMPLING, "method", "statistic", "min_coverage", "floor", "condition_limit")
+COMMANDS = {
+    "summarize": Command("each run's robustness (Φ) and quality", _REPORTS, _ANALYSIS),
+    "means": Command(
+        "each phase's mean and its change from the baseline", _REPORTS, ("confidence_level", "by")
+    ),
+    "compare": Command("a leaderboard for each task, with rank intervals", _REPORTS, _ANALYSIS),
+    "check": Command(
+        "whether a model got worse; if so, the exit status is 1",
+        (".md", ".json", ".xml", ".csv"),
+        ("margin", *_RESAMPLING),
+    ),
+    "sensitivity": Command(
+        "what the scores and ranks hang on",
+        (".nc", ".json", ".csv", ".md", ".tex"),
+        ("statistic", "spread", "windows", "n_samples", "min_coverage"),
+    ),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,68 +56,146 @@ class _Parser(argparse.ArgumentParser):
         raise RpxError(f"{message}. See `{self.prog} --help`.")
 
 
-class _Assignments(argparse.Action):
-    """Collects NAME=VALUE words into a dict. A word without `=` after them is an input."""
+class _Pairs(argparse.Action):
+    """Collects NAME=VALUE words. A word without `=` after them is an input."""
 
     def __call__(
         self,
         parser: argparse.ArgumentParser,
         options: argparse.Namespace,
         words: Any,
-        flag: Any = None,
+        flag: str | None = None,
     ) -> None:
-        found = dict(getattr(options, self.dest, None) or {})
-        for place, word in enumerate(words):
-            if place and "=" not in word:
-                options.inputs = [*options.inputs, word]
-                continue
-            try:
-                name, value = self.split(word)
-            except ValueError:
-                parser.error(f"{flag} takes {self.metavar}, not {word!r}")
-            if name in found:
-                parser.error(f"{flag} names {name!r} twice")
-            found[name] = value
-        setattr(options, self.dest, found)
-
-    def split(self, word: str) -> tuple[str, Any]:
-        name, value = word.split("=", 1)
-        return name, value
+        first, *rest = words
+        pairs = [first, *(word for word in rest if "=" in word)]
+        setattr(options, self.dest, [*getattr(options, self.dest, []), *pairs])
+        options.inputs = [*options.inputs, *(word for word in rest if "=" not in word)]
 
 
-class _Windows(_Assignments):
-    def split(self, word: str) -> tuple[str, Any]:
-        name, window = word.rsplit("=", 1)
-        best, worst = window.split(":")
-        return name, (float(best), float(worst))
+def _flag(*flags: str, **arguments: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
+    return flags, arguments
+
+
+_WINDOWS = replace(OPTIONS["bounds"], flags=("--windows", "--window"))
+_MARGINS = replace(OPTIONS["bounds"], flags=("--margin",), metavar="METRIC=LOSS", parse=float)
+# By the analyses' keywords. A flag that is not given is not passed, so the defaults are theirs.
+SETTINGS = {
+    "n_resamples": _flag(
+        "--n-resamples", "--resamples", type=int, metavar="N", help="default: 2000"
+    ),
+    "confidence_level": _flag(
+        "--confidence-level", type=float, metavar="LEVEL", help="default: 0.95"
+    ),
+    "method": _flag(
+        "--method",
+        type=str.lower,
+        choices=("inversion", "percentile", "basic", "bca"),
+        help="of the intervals (default: inversion)",
+    ),
+    "by": _flag(
+        "--by",
+        choices=("scene", "tier", "cluster"),
+        help="the independent unit (default: clusters if there are any, else scenes)",
+    ),
+    "statistic": _flag(
+        "--statistic",
+        metavar="NAME",
+        help="to rank by, such as jedi, phi, phi_rank, mean[acc] or change[acc] (default: j_min, "
+        "or without windows the first metric's mean)",
+    ),
+    "reference": _flag("--reference", metavar="MODEL", help="set each model beside this one alone"),
+    "min_coverage": _flag(
+        "--min-coverage",
+        type=float,
+        metavar="SHARE",
+        help="of the best-covered model's scenes that a ranked model needs (default: 0.9)",
+    ),
+    "floor": _flag(
+        "--floor",
+        type=float,
+        metavar="NUMBER",
+        help="the least desirability in JEDI (default: the protocol's)",
+    ),
+    "condition_limit": _flag(
+        "--condition-limit",
+        type=float,
+        metavar="NUMBER",
+        help="above which metrics are collinear (default: the protocol's)",
+    ),
+    "margin": _flag(
+        *_MARGINS.flags,
+        nargs="+",
+        action=_Pairs,
+        metavar="[METRIC=]LOSS",
+        help="the loss that is tolerated, in the metric's units; a share for a --log metric "
+        "(default: 0)",
+    ),
+    "spread": _flag(
+        "--spread",
+        type=float,
+        metavar="SHARE",
+        help="of its window by which each bound varies (default: 0.2)",
+    ),
+    "windows": _flag(
+        *_WINDOWS.flags,
+        nargs="+",
+        action=_Pairs,
+        metavar=_WINDOWS.metavar,
+        help="also show the leaderboard under these windows",
+    ),
+    "n_samples": _flag(
+        "--n-samples", "--samples", type=int, metavar="N", help="other protocols (default: 1024)"
+    ),
+}
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The arguments. `reading` and `settings` hold the keywords of the read and the analysis."""
     parser = _Parser(
         prog="rpx-xr",
-        description="Each model's robustness to the phase (Φ) and quality (JEDI), with error bars.",
+        description="How good is each model, how much does it lose under other conditions,\n"
+        "is the order real, and did a change make it worse?",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, purpose in {
-        "summarize": "Φ, paired Φ and j_min for each run, with intervals",
-        "compare": "a leaderboard for each task, with rank intervals",
-        "sensitivity": "what the scores and ranks hang on",
-    }.items():
-        command = commands.add_parser(name, help=purpose, description=purpose)
-        _add_reading(command)
-        if name == "sensitivity":
-            _add_sensitivity(command)
-        else:
-            _add_statistics(command)
-        _add_running(command)
-        _add_writing(command, FORMATS[name])
+    parsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        inputs = "NEW... --against OLD..." if name == "check" else "INPUT..."
+        usage = f"%(prog)s {inputs} [OPTIONS]"
+        own = parsers.add_parser(
+            name, help=command.purpose, description=command.purpose, usage=usage
+        )
+        _add_inputs(own, name)
+        _add_reading(own)
+        statistics = own.add_argument_group("statistics", argument_default=argparse.SUPPRESS)
+        for flags, arguments in map(SETTINGS.__getitem__, command.settings):
+            statistics.add_argument(*flags, **arguments)
+        _add_running(own)
+        _add_writing(own, name)
 
     options, rest = parser.parse_known_args(argv)
-    _take_inputs(commands.choices[options.command], options, rest)
+    _take_inputs(parsers.choices[options.command], options, rest)
+    given = vars(options)
+    options.reading = {
+        name: option.from_words(given[name]) for name, option in OPTIONS.items() if name in given
+    } | {name: given[name] for name in ("protocol", "replace") if name in given}
+    options.settings = {name: given[name] for name in SETTINGS if name in given}
+    for name, from_words in (("windows", _WINDOWS.from_words), ("margin", _margin)):
+        if name in given:
+            options.settings[name] = from_words(given[name])
     return options
+
+
+def _margin(words: list[str]) -> float | dict[str, float]:
+    if len(words) > 1 or "=" in words[0]:
+        return _MARGINS.from_words(words)
+    try:
+        return float(words[0])
+    except ValueError:
+        raise RpxError(
+            f"--margin takes a number, such as 0.02, or METRIC=LOSS, not {words[0]!r}."
+        ) from None
 
 
 def _take_inputs(
@@ -101,127 +208,70 @@ def _take_inputs(
             flag = word.partition("=")[0]
             hint = nearest(flag, re.findall(r"--[a-z-]+", command.format_help()))
             raise RpxError(f"there is no option {flag}.{hint} See `{command.prog} --help`.")
-        if options.outputs and _is_new_file(word, FORMATS[options.command]):
+        if options.outputs and _is_new_file(word, COMMANDS[options.command].suffixes):
             command.error(f"there is no input {word}. If it is an output, give it its own --output")
     options.inputs = [*options.inputs, *words[:end], *words[end + 1 :]]
-    if not options.inputs:
+    if options.synthetic and (options.inputs or "replace" in options):
+        command.error("--synthetic takes the place of the inputs; give one or the other")
+    if not options.synthetic and not options.inputs:
         command.error("name at least one input, before the options")
 
 
 def _is_new_file(word: str, suffixes: Sequence[str]) -> bool:
-    """Whether it has one of these suffixes, and is neither a file nor a glob."""
-    if Path(word).suffix.lower() not in suffixes or re.search(r"[*?[]", word):
+    """Whether it has one of these suffixes, and is neither a file nor a pattern."""
+    if Path(word).suffix.lower() not in suffixes or re.search(r"[*?[{]", word):
         return False
     return not os.path.exists(as_path(word))  # noqa: PTH110 (Path's raises in a closed folder)
 
 
-def _add_reading(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("reading").add_argument
-    files = "records files, folders, globs or archives; - is standard input"
-    add("inputs", nargs="*", action="extend", default=[], metavar="INPUT", help=files)
+def _add_inputs(command: argparse.ArgumentParser, name: str) -> None:
+    add = command.add_argument_group("inputs").add_argument
+    add(
+        "inputs",
+        nargs="*",
+        action="extend",
+        default=[],
+        metavar="INPUT",
+        help="files of records, folders, globs, archives, or quoted templates such as "
+        "'results/{model}/{phase}.csv'; - is standard input",
+    )
     add("--input", dest="inputs", nargs="+", action="extend", metavar="INPUT", help="the same")
-    add("--protocol", metavar="TOML", help="phases, metrics and windows (default: RPX's)")
-    add("--metrics", nargs="+", action="extend", metavar="NAME", help="the metric columns to use")
-    add("--phases", nargs="+", action="extend", metavar="NAME", help="the phases, in order")
-    add(
-        "--column",
-        "--columns",
-        dest="columns",
-        nargs="+",
-        action=_Assignments,
-        metavar="ROLE=NAME",
-        help="the column of the scene, phase, model, task, tier or cluster, as scene=dataset",
-    )
-    add(
-        "--bounds",
-        nargs="+",
-        action=_Windows,
-        metavar="METRIC=BEST:WORST",
-        help="a metric's window for JEDI, as smape=0:200",
-    )
-    add(
-        "--missing",
-        choices=("raise", "drop"),
-        default="raise",
-        help="stop at an empty or non-finite value (default), or drop and count its row",
-    )
-    add("--shards", action="store_true", help="the files are parts of the same runs")
-    add("--replace", action="store_true", help="a new run replaces the same run in an archive")
+    if name == "check":
+        command.set_defaults(synthetic=False)
+        old = "the archive or records to check against; the inputs are read as they were"
+        add("--against", nargs="+", action="extend", required=True, metavar="OLD", help=old)
+        add("--require", choices=["no-worse"], help="fail an inconclusive check too")
+    else:
+        add("--synthetic", action="store_true", help="try the command on synthetic records")
+        new = "a new run replaces the same run in an archive"
+        add("--replace", action="store_true", default=argparse.SUPPRESS, help=new)
 
 
-def _add_statistics(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("statistics", argument_default=argparse.SUPPRESS).add_argument
-    add("--n-resamples", "--resamples", type=int, metavar="N", help="default: 2000")
-    add("--confidence-level", type=float, metavar="LEVEL", help="default: 0.95")
-    add(
-        "--method",
-        type=str.lower,
-        choices=("inversion", "percentile", "basic", "bca"),
-        help="of the intervals (default: inversion)",
-    )
-    add(
-        "--by",
-        choices=("scene", "tier", "cluster"),
-        help="what to resample (default: clusters if there are any, else scenes)",
-    )
-    add("--statistic", metavar="NAME", help="to rank by: j_min (default), jedi, phi, phi_paired")
-    add("--reference", metavar="MODEL", help="take differences from this model alone")
-    _add_coverage(add)
-    add(
-        "--floor",
-        type=float,
-        metavar="NUMBER",
-        help="the least desirability in JEDI (default: the protocol's)",
-    )
-    add(
-        "--condition-limit",
-        type=float,
-        metavar="NUMBER",
-        help="above which metrics are collinear (default: the protocol's)",
-    )
-
-
-def _add_sensitivity(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("statistics", argument_default=argparse.SUPPRESS).add_argument
-    add("--statistic", metavar="NAME", help="j_min (default), jedi, phi or phi_paired")
-    add(
-        "--spread",
-        type=float,
-        metavar="SHARE",
-        help="of its window by which each bound varies (default: 0.2)",
-    )
-    add(
-        "--windows",
-        "--window",
-        nargs="+",
-        action=_Windows,
-        metavar="METRIC=BEST:WORST",
-        help="also show the leaderboard under these windows",
-    )
-    add("--n-samples", "--samples", type=int, metavar="N", help="other protocols (default: 1024)")
-    _add_coverage(add)
-
-
-def _add_coverage(add: Callable[..., object]) -> None:
-    add(
-        "--min-coverage",
-        type=float,
-        metavar="SHARE",
-        help="of the best-covered model's scenes that a ranked model needs (default: 0.9)",
-    )
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("reading", argument_default=argparse.SUPPRESS).add_argument
+    add("--protocol", metavar="TOML", help="A file with these options and a benchmark's rules.")
+    for name, option in OPTIONS.items():
+        words: dict[str, Any] = {
+            "switch": {"action": "store_const", "const": []},
+            "one": {"action": "append"},
+            "list": {"action": "extend", "nargs": "+"},
+            "pairs": {"action": _Pairs, "nargs": "+"},
+        }
+        described = {"metavar": option.metavar, "help": option.help.replace("%", "%%")}
+        add(*option.flags, dest=name, **described, **words[option.takes])
 
 
 def _add_running(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("running")
-    group.add_argument(
-        "--seed", "--rng", dest="rng", type=int, default=0, metavar="N", help="default: 0"
-    )
+    seed = "of any random draws (default: 0)"
+    group.add_argument("--seed", "--rng", dest="rng", type=int, default=0, metavar="N", help=seed)
     add = group.add_mutually_exclusive_group().add_argument
     add("--workers", type=int, metavar="N", help="threads to use (default: one a core)")
     add("--scheduler", metavar="ADDRESS", help="a running dask scheduler, as tcp://host:8786")
 
 
-def _add_writing(command: argparse.ArgumentParser, formats: Sequence[str]) -> None:
+def _add_writing(command: argparse.ArgumentParser, name: str) -> None:
+    command.set_defaults(figures=None, layout=None)
     add = command.add_argument_group("writing").add_argument
     add(
         "-o",
@@ -230,7 +280,14 @@ def _add_writing(command: argparse.ArgumentParser, formats: Sequence[str]) -> No
         action="append",
         default=[],
         metavar="FILE",
-        help=f"{', '.join(formats)}; may be given more than once",
+        help=f"{', '.join(COMMANDS[name].suffixes)}; may be given more than once",
     )
-    add("--figures", metavar="DIR", help="write the figures into this folder")
-    add("--figure-format", choices=("pdf", "png"), default="pdf", help="default: pdf")
+    add("--overwrite", action="store_true", help="even if records, or an archive's runs, are lost")
+    if name in ("summarize", "compare", "means"):
+        layouts = (
+            ("means", "tasks") if name == "means" else ("scores", "comparison", "means", "tasks")
+        )
+        add("--layout", choices=layouts, help="of the tables; tasks is models × tasks")
+    if name != "check":
+        add("--figures", metavar="DIR", help="write the figures into this folder")
+        add("--figure-format", choices=("pdf", "png"), default="pdf", help="default: pdf")

@@ -1,81 +1,169 @@
 """The `rpx-xr` command: arguments in, calls out. Heavy modules load where they are used."""
 
+import importlib
 import io
 import os
 import sys
+import threading
+import traceback
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
 
-from rpx_xr.cli.arguments import FORMATS, parse
+from rpx_xr.cli.arguments import parse
+from rpx_xr.cli.outputs import Outputs
 from rpx_xr.display import visible
 from rpx_xr.errors import RpxError, check_count
-from rpx_xr.files import check_writable
 
-BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
-READING = ("metrics", "protocol", "phases", "columns", "bounds", "missing", "shards", "replace")
-OWN = ("command", "inputs", "workers", "scheduler", "outputs", "figures", "figure_format")
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from rpx_xr.cube.tasks import Tasks
+
+DONE, CHECK_FAILED, BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 70, 130, 141
+DEFAULT_LAYOUTS = {"summarize": "scores", "compare": "comparison", "means": "means"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *where, **more: _say("note", message)
-            _run(parse(argv))
-        sys.stdout.flush()
+            warnings.showwarning = lambda message, *where, **more: _say(f"note: {message}")
+            return _run(parse(argv))
     except RpxError as error:
-        _say("rpx-xr", error)
+        _say(f"rpx-xr: {error}")
         return BAD_INPUT
     except KeyboardInterrupt:
-        _say("rpx-xr", "interrupted.")
+        _say("rpx-xr: interrupted.")
         return INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes standard output again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
-    return 0
+    except SystemExit:
+        raise
+    except BaseException:  # A panic in polars is no Exception, and Python's status 1 means "worse".
+        _say(f"{traceback.format_exc()}rpx-xr: this is a fault in rpx-xr. Please report it.")
+        return INTERNAL_FAULT
 
 
-def _say(prefix: str, message: object) -> None:
-    print(f"{prefix}:", "\n".join(map(visible, str(message).split("\n"))), file=sys.stderr)
+def _say(message: str) -> None:
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print("\n".join(map(visible, message.split("\n"))), file=sys.stderr)
 
 
-def _run(options: Namespace) -> None:
+def _run(options: Namespace) -> int:
     check_count("--seed", options.rng, 0)
-    _check_destinations(options)
-    from rpx_xr.cli.outputs import check_outputs
-    from rpx_xr.io.read import read
-
-    given = vars(options)
-    settings = {name: value for name, value in given.items() if name not in (*READING, *OWN)}
+    outputs = Outputs(options)
+    command = {"check": _check, "sensitivity": _sensitivity}.get(options.command, _analyze)
     with _scheduler(options):
-        cube = read(options.inputs, **{name: given[name] for name in READING})
-        if options.command == "sensitivity":
-            check_outputs(options.inputs, options.outputs, None)  # its results hold no cube
-            _sensitivity(cube, settings, options)
-        else:
-            check_outputs(options.inputs, options.outputs, cube)
-            _analyze(cube, settings, options)
+        return command(options, outputs)
 
 
-def _check_destinations(options: Namespace) -> None:
-    """Fail before the work, not after it."""
-    formats = FORMATS[options.command]
-    for output in options.outputs:
-        if Path(output).suffix.lower() not in formats:
-            raise RpxError(
-                f"--output {output}: the suffix picks the format, and must be one of "
-                f"{', '.join(formats)}."
-            )
-        check_writable(output)
-    if options.figures is not None:
-        check_writable(Path(options.figures, f"figure.{options.figure_format}"))
+def _analyze(options: Namespace, outputs: Outputs) -> int:
+    tasks = _read(options)
+    outputs.refuse_losses(tasks, archived=tasks)
+    from rpx_xr.analysis.analyze import GROUPS, analyze
+
+    layout = options.layout or DEFAULT_LAYOUTS[options.command]
+    is_ranked = options.command == "compare" or layout == "comparison"
+    groups = list(GROUPS)
+    if options.command == "means":
+        groups = ["cube", "means"]
+    elif not outputs:
+        if layout in ("comparison", "means"):
+            groups.remove("bootstrap")
+        if not is_ranked and not options.settings.keys() & {"statistic", "reference"}:
+            groups.remove("comparison")
+    results = analyze(tasks.compact(), groups=groups, rng=options.rng, **options.settings)
+    if is_ranked:
+        _refuse_unranked(results)
+    outputs.write(results, options.layout)
+    return _print(results, layout)
+
+
+def _refuse_unranked(results: "xr.DataTree") -> None:
+    comparisons = [group for name, group in results.children.items() if "comparison" in name]
+    if not any("compared" in group and group["compared"].any() for group in comparisons):
+        first = comparisons[0]
+        notes = first["notes"].values.flat if "notes" in first else [first.attrs["notes"]]
+        reasons = dict.fromkeys(line for text in notes for line in text.splitlines())
+        raise RpxError(" ".join(["There is nothing to rank.", *list(reasons)[:3]]))
+
+
+def _check(options: Namespace, outputs: Outputs) -> int:
+    from rpx_xr.io.read import read_for_check
+
+    reference = options.settings.get("reference")
+    with _importing_xarray():
+        new, old = read_for_check(
+            options.inputs, options.against, reference=reference, **options.reading
+        )
+    outputs.refuse_losses(new, old)
+    from rpx_xr.analysis.check import check
+
+    result = check(new.compact(), old.compact(), rng=options.rng, **options.settings)
+    passed = result["passed"].item()
+    if options.require:
+        result = result.assign_attrs(require=options.require)
+        passed = result["overall"].item() == "no worse"
+    outputs.write(result)
+    status = _print(result)
+    return status if passed else CHECK_FAILED
+
+
+def _sensitivity(options: Namespace, outputs: Outputs) -> int:
+    tasks = _read(options)
+    outputs.refuse_losses(tasks)
+    from rpx_xr.sensitivity import of_scores
+
+    result = of_scores(tasks.compact(), rng=options.rng, **options.settings)
+    outputs.write(result)
+    return _print(result)
+
+
+def _read(options: Namespace) -> "Tasks":
+    if options.synthetic:
+        from rpx_xr import Tasks, from_records, simulate
+
+        _say("note: These records are synthetic, from rpx_xr.simulate.")
+        return Tasks.of(from_records(simulate(rng=0), **options.reading))
+    from rpx_xr.io.read import read_tasks
+
+    with _importing_xarray():
+        return read_tasks(options.inputs, **options.reading)
+
+
+@contextmanager
+def _importing_xarray() -> Iterator[None]:
+    """Import it while polars, which needs no interpreter lock, parses the records."""
+    thread = threading.Thread(target=importlib.import_module, args=["xarray"], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
+def _print(results: Any, layout: str | None = None) -> int:
+    from rpx_xr.report import print_report
+
+    if sys.stdout is None:
+        return PIPE_CLOSED
+    try:
+        print_report(results, layout)
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes standard output again as it exits.
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return PIPE_CLOSED
+        raise RpxError(f"Cannot write to standard output: {error.strerror or error}.") from None
+    return DONE
 
 
 def _scheduler(options: Namespace) -> AbstractContextManager[Any]:
@@ -89,38 +177,3 @@ def _scheduler(options: Namespace) -> AbstractContextManager[Any]:
         check_count("--workers", options.workers, 1)
         return dask.config.set(num_workers=options.workers)
     return nullcontext()
-
-
-def _analyze(cube: Any, settings: dict[str, Any], options: Namespace) -> None:
-    from rpx_xr.analysis.analyze import analyze
-    from rpx_xr.report import print_report
-
-    results = analyze(cube, **settings)
-    _write(results, options)
-    print_report(results, "comparison" if options.command == "compare" else "scores")
-
-
-def _sensitivity(cube: Any, settings: dict[str, Any], options: Namespace) -> None:
-    from rpx_xr.sensitivity import of_scores, report
-
-    result = of_scores(cube, **settings)
-    _write(result, options)
-    print(report(result))
-
-
-def _write(results: Any, options: Namespace) -> None:
-    """Archives come first, because they can remake the rest."""
-    from rpx_xr.report import write_report
-
-    archives = [output for output in options.outputs if Path(output).suffix.lower() == ".nc"]
-    for archive in archives:
-        from rpx_xr.io.archive import save
-
-        save(results, archive)
-    for output in options.outputs:
-        if output not in archives:
-            write_report(results, output)
-    if options.figures is not None:
-        from rpx_xr.report.figures import write_figures
-
-        write_figures(results, options.figures, format=options.figure_format)

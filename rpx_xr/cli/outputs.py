@@ -1,94 +1,98 @@
-"""Refusing an output that would destroy records, or runs that an archive holds."""
+"""The files that a command writes, and what they may replace."""
 
+import hashlib
 import json
-import warnings
-from collections.abc import Iterable
+from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import xarray as xr
-
+from rpx_xr.cli.arguments import COMMANDS
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.files import PathLike, as_path, is_archive
-from rpx_xr.io.archived import StoredBoard
-from rpx_xr.io.combine import combine
-from rpx_xr.io.paths import expand_paths
+from rpx_xr.files import HDF5_SIGNATURE, as_path, check_writable, fingerprint
+
+if TYPE_CHECKING:
+    from rpx_xr.cube.tasks import Tasks
+
+_REMEDY = "choose another name, or pass --overwrite."
 
 
-def check_outputs(
-    paths: PathLike | Iterable[PathLike], outputs: Iterable[PathLike], cube: xr.DataArray | None
-) -> None:
-    """Refuse outputs that would destroy the inputs in `paths`, or a leaderboard left out of them.
+class Outputs:
+    """Made before anything is read, so that a long job fails before its work and not after it."""
 
-    `cube` is what an archive among the outputs will hold: None if it will hold results alone.
-    """
-    existing = [path for path in map(as_path, outputs) if path.is_file()]
-    files = [file for file in expand_paths(paths) if file.is_file()] if existing else []
-    for output in existing:
-        same = next(filter(output.samefile, files), None)
-        if same is None:
-            if is_archive(output):
-                _check_bystander(output, cube)
-        elif not is_archive(same):
-            raise RpxError(
-                f"The output {output} would overwrite the records in {same}, which is an input. "
-                "Choose another name."
-            )
-        elif lost := _lost(StoredBoard(same).whole().to_cube(), cube if is_archive(output) else None):
-            raise RpxError(
-                f"The output {output} would overwrite the input archive {same}, and lose {lost}. "
-                "Choose another name."
-            )
-
-
-def _check_bystander(output: Path, cube: xr.DataArray | None) -> None:
-    """An archive that is not an input is replaced, unless it looks meant to be one."""
-    try:
-        old = _whole(StoredBoard(output).whole().to_cube())
-    except RpxError:
-        # Whatever it is, it is no leaderboard that could have been an input.
-        return
-    if cube is not None:
-        cube = _whole(cube)
-        if not set(old["scene"].values) & set(cube["scene"].values):
-            return  # Another benchmark's.
-        if set(_sources(old)[:2]) & set(_sources(cube)):
-            # The command that made it is run again, perhaps after the leaderboard has grown.
-            if lost := _lost(old, cube):
-                warnings.warn(
-                    f"The output {output} replaces an archive, and loses {lost}.", stacklevel=2
+    def __init__(self, options: Namespace) -> None:
+        self._options = options
+        suffixes = COMMANDS[options.command].suffixes
+        for output in options.outputs:
+            if Path(output).suffix.lower() not in suffixes:
+                raise RpxError(
+                    f"--output {output}: the suffix picks the format, and must be one of "
+                    f"{', '.join(suffixes)}."
                 )
-            return
-    if lost := _lost(old, cube):
+            check_writable(output)
+        if options.figures is not None:
+            check_writable(Path(options.figures, f"figure.{options.figure_format}"))
+        paths = list({as_path(name).resolve(): as_path(name) for name in options.outputs}.values())
+        # An archive that another command writes from now on has runs that this one never saw.
+        self._archives = {path: fingerprint(path) for path in paths if path.suffix.lower() == ".nc"}
+        self._reports = [path for path in paths if path not in self._archives]
+
+    def __bool__(self) -> bool:
+        return bool(self._archives or self._reports) or self._options.figures is not None
+
+    def refuse_losses(self, *read: "Tasks", archived: "Tasks | None" = None) -> None:
+        """No output replaces records, nor an archive unless it holds all that the archive does.
+
+        `read` is all that the command has read, and `archived` what its archives will hold.
+        """
+        for path in (*self._archives, *self._reports):
+            if self._options.overwrite or not path.is_file():
+                continue
+            with path.open("rb") as file:
+                is_archive = file.read(len(HDF5_SIGNATURE)) == HDF5_SIGNATURE
+            if is_archive:
+                _refuse_lost_runs(path, archived if path in self._archives else None)
+            elif any(_is_records(path, tasks) for tasks in read):
+                raise RpxError(f"The output {path} would overwrite records: {_REMEDY}")
+
+    def write(self, results: Any, layout: str | None = None) -> None:
+        """Archives come first, because they can remake the rest."""
+        for path, seen in self._archives.items():
+            from rpx_xr.io.archive import save_over
+
+            save_over(results, path, seen)
+        for path in self._reports:
+            from rpx_xr.report import write_report
+
+            write_report(results, path, layout=layout)
+        if self._options.figures is not None:
+            from rpx_xr.report.figures import write_figures
+
+            write_figures(results, self._options.figures, format=self._options.figure_format)
+
+
+def _is_records(path: Path, tasks: "Tasks") -> bool:
+    """Whether `tasks` came from its bytes, by any name or pipe, or it has a column of scenes."""
+    from rpx_xr.io.records import holds_records
+    from rpx_xr.protocol import Protocol
+
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if any(entry["sha256"] == digest for entry in json.loads(tasks.attrs.get("inputs", "[]"))):
+        return True
+    protocol = Protocol.from_dict(json.loads(tasks.attrs.get("protocol", "{}")))
+    return holds_records(path, protocol)
+
+
+def _refuse_lost_runs(path: Path, new: "Tasks | None") -> None:
+    from rpx_xr.io.archived import lost_by_replacing
+
+    try:
+        lost = lost_by_replacing(path, new)
+    except RpxError as error:
+        raise RpxError(f"{error} So what writing it would lose is not known: {_REMEDY}") from None
+    for kind, labels in lost.items():
+        names = listing((f"{label} on {task}" for label, task in labels), 5)
+        cause = "These results hold no cube:" if new is None else "Name it as an input too,"
         raise RpxError(
-            f"The output {output} is an archive that is not among the inputs, and writing it would "
-            f"lose {lost}. Name it as an input too, delete it first, or choose another name."
+            f"The output {path} would lose the archive's {kind} {names}. {cause} {_REMEDY}"
         )
-
-
-def _whole(cube: xr.DataArray) -> xr.DataArray:
-    """A selection or a hand-built cube, with every dimension and coordinate."""
-    return combine([cube])
-
-
-def _sources(cube: xr.DataArray) -> list[str]:
-    """The path and the digest of each file that the cube was read from, in turn."""
-    inputs = json.loads(cube.attrs["inputs"])
-    return [entry[key] for entry in inputs if entry["path"] for key in ("path", "sha256")]
-
-
-def _lost(old: xr.DataArray, new: xr.DataArray | None) -> str:
-    """What `old` holds and `new` does not, in words; "" if there is nothing."""
-    if new is None:
-        return "all its runs, since these results hold no cube"
-    before, after = _whole(old), _whole(new)
-    for kind, dim in (("runs", "model"), ("metrics", "metric"), ("phases", "phase")):
-        if lost := _pairs(before, dim) - _pairs(after, dim):
-            return f"its {kind} {listing((f'{x} on {task}' for x, task in sorted(lost)), 5)}"
-    return ""
-
-
-def _pairs(cube: xr.DataArray, dim: str) -> set[tuple[str, str]]:
-    """Each label along `dim` that has a value in a task, with that task."""
-    present = cube.notnull().any([other for other in cube.dims if other not in (dim, "task")])
-    labels, tasks = present.transpose(dim, "task").values.nonzero()
-    return set(zip(cube[dim].values[labels], cube["task"].values[tasks], strict=True))

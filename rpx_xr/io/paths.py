@@ -68,10 +68,6 @@ def find_files(
     return list(files.values())
 
 
-def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    return [file.path for file in find_files(paths)]
-
-
 def record_suffix(path: Path) -> str:
     """The suffix that tells a file's format, in lower case and under any ".gz"."""
     return os.path.splitext(path.name.lower().removesuffix(".gz"))[1]  # noqa: PTH122 (faster)

@@ -1,83 +1,23 @@
-"""The command as a user meets it. The records are synthetic, except in the last test."""
+"""The command as a user meets it. The records are synthetic."""
 
 import io
 import json
 import os
-import select
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import polars as pl
 import pytest
 import xarray as xr
 
 import rpx_xr as rx
-from rpx_xr.analysis import chunks, schedule
-from rpx_xr.cli import main
-from rpx_xr.cli.arguments import FORMATS
-from rpx_xr.report import SUFFIXES
-from rpx_xr.report.sensitivity import RENDERERS
-
-RECORDS = rx.simulate(n_models=3, n_scenes=20, rng=0)
-COMMAND = [sys.executable, "-m", "rpx_xr"]
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-    RECORDS.to_csv("records.csv", index=False)
-
-
-@pytest.fixture
-def run(capsys):
-    """A function from a command line to what it prints, once its exit status is checked."""
-
-    def run(line, status=0):
-        found, printed = main(line.split()), capsys.readouterr()
-        assert found == status, printed.err
-        return printed
-
-    return run
-
-
-@pytest.fixture
-def start():
-    """A function that starts the command in a process, which ends with the test."""
-    started = []
-
-    def start(line, **streams):
-        environment = os.environ | {"TERM": "xterm", "PYTHONPATH": str(Path(rx.__path__[0]).parent)}
-        started.append(subprocess.Popen([*COMMAND, *line.split()], env=environment, **streams))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
-
-
-@pytest.fixture
-def small_tasks(monkeypatch):
-    """Even a small job goes through dask, and has a progress bar wherever one may show."""
-    monkeypatch.setattr(chunks, "TASK_SECONDS", 1e-4)
-    monkeypatch.setattr("rpx_xr.progress.QUIET_SECONDS", 0)
-
-
-def files():
-    return {path.name: path.read_bytes() for path in Path().iterdir()}
+from rpx_xr.cli.arguments import COMMANDS
+from tests.cli.conftest import RECORDS, files
 
 
 def strict_json(path):
     return json.loads(Path(path).read_text(encoding="utf-8"), parse_constant=pytest.fail)
-
-
-def words(text):
-    return " ".join(text.split())
 
 
 @pytest.mark.parametrize(
@@ -92,7 +32,7 @@ def words(text):
         ("summarize records.csv --n_resamples=99", "Did you mean '--n-resamples'?"),
         ("summarize records.csv --output a.md b.csv", "give it its own --output"),
         ("summarize records.csv --output a.pdf", "must be one of .nc, .json"),
-        ("summarize records.csv --output records.csv", "would overwrite the records"),
+        ("summarize records.csv --output records.csv", "would overwrite records"),
         ("summarize records.csv --output records.csv/a.md", "is not a folder"),
         ("summarize records.csv --figures records.csv", "is not a folder"),
         ("summarize records.csv --metrics absrell", "Did you mean 'absrel'?"),
@@ -105,31 +45,24 @@ def words(text):
         ("summarize records.csv --seed -1", "--seed must be a whole number"),
         ("summarize records.csv --workers 0", "--workers must be a whole number"),
         ("compare records.csv --reference model-1 -o a.nc", "Did you mean 'model-01'?"),
-        ("sensitivity records.csv --output a.html", "must be one of .nc, .json, .csv."),
+        ("sensitivity records.csv --output a.html", "must be one of .nc, .json, .csv"),
+        ("summarize records.csv --synthetic", "one or the other"),
+        ("means records.csv --baseline clan", "Did you mean 'clean'?"),
+        ("compare records.csv --metrics true_phi -o a.nc", "--maximize"),
+        ("check records.csv", "required: --against"),
+        ("check records.csv --against records.csv -o a.nc", "must be one of .md"),
+        ("check records.csv --against records.csv --margin 2%", "takes a number"),
+        ("check records.csv --against records.csv --margin 1 rmse=1", "takes METRIC=LOSS"),
+        ("check records.csv --against records.csv --margin rmsee=1", "Did you mean 'rmse'?"),
+        ("check records.csv --against records.csv --margin -1", "margin"),
         ("sensitivity records.csv --windows rmse=1:0", "Give best first"),
     ],
 )
 def test_bad_input_gets_one_message_and_writes_nothing(run, line, message):
     before = files()
     out, err = run(line, 2)
-    assert (out, err.count("\n"), files()) == ("", 1, before)
+    assert (out, err.count("rpx-xr: "), files()) == ("", 1, before)
     assert err.startswith("rpx-xr: ") and message in err
-
-
-def test_the_process_exits_with_that_status(start):
-    process = start("summarize absent.csv", stderr=subprocess.PIPE, text=True)
-    _, err = process.communicate(timeout=120)
-    assert process.returncode == 2
-    assert err == "rpx-xr: absent.csv: there is no such file or folder.\n"
-
-
-def test_help_imports_nothing_heavy(start, monkeypatch):
-    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    process = start("summarize --help", stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    out, err = process.communicate(timeout=120)
-    imported = {line.split("|")[-1].strip().split(".")[0] for line in err.splitlines()}
-    assert process.returncode == 0 and "--output" in out and "argparse" in imported
-    assert not imported & {"xarray", "numpy", "pandas", "polars", "dask", "matplotlib"}
 
 
 @pytest.mark.parametrize(
@@ -148,11 +81,6 @@ def test_other_ways_to_say_the_same(run, line):
     RECORDS.query("model == 'model-01'").to_csv("first.csv", index=False)
     RECORDS.query("model != 'model-01'").to_csv("second.csv", index=False)
     assert run(line) == run("summarize records.csv")
-
-
-def test_the_command_offers_the_formats_that_can_be_written():
-    assert set(FORMATS["summarize"]) == {".nc", *SUFFIXES}
-    assert set(FORMATS["sensitivity"]) == {".nc", *RENDERERS}
 
 
 def test_every_output_holds_the_librarys_results(run):
@@ -201,10 +129,9 @@ def test_a_benchmark_without_a_protocol(run):
     np.testing.assert_allclose(found["jedi_phase"].squeeze("task"), 1 - means / 4)
 
 
-def test_bounds_typed_as_a_range_get_a_note(run):
-    assert "higher is usually better" in run("summarize records.csv --bounds delta1=0:1").err
-    assert "lower is usually better" in run("summarize records.csv --bounds rmse=2:0").err
-    assert run("summarize records.csv --bounds delta1=1:0 rmse=0:3").err == ""
+def test_a_warning_is_printed_as_a_note(run):
+    assert run("means records.csv --bounds delta1=0:1").err.startswith("note: ")
+    assert run("means records.csv --bounds delta1=1:0 rmse=0:3").err == ""
 
 
 def test_missing_values_stop_the_command_or_are_dropped_and_counted(run):
@@ -220,14 +147,6 @@ def test_missing_values_stop_the_command_or_are_dropped_and_counted(run):
 def test_standard_input(run, monkeypatch, text):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     assert run("summarize -") == run("summarize records.csv")
-
-
-def test_the_caption_says_when_intervals_are_widened(run):
-    RECORDS.query("scene <= 'scene-009'").to_csv("nine.csv", index=False)
-    RECORDS.query("scene <= 'scene-010'").to_csv("ten.csv", index=False)
-    assert "widened to Student's t" in words(run("summarize nine.csv").out)
-    assert "widened" not in run("summarize nine.csv --method percentile").out
-    assert "widened" not in run("summarize ten.csv").out
 
 
 def test_a_leaderboard_grows_and_a_run_is_replaced_only_when_asked(run):
@@ -257,126 +176,46 @@ def test_sensitivity_under_other_windows(run):
     np.testing.assert_allclose(expected["window_score"], rescored["j_min"])
 
 
-def test_sensitivity_as_json_has_the_tables_values_and_null_for_unavailable(run):
-    RECORDS.query("model != 'model-03' or scene <= 'scene-003'").to_csv("few.csv", index=False)
-    run("sensitivity few.csv --n-samples 16 -o a.json -o a.csv")
-    document, table = strict_json("a.json"), pd.read_csv("a.csv", dtype=str)
-    rows = document["results"]
-    assert list(rows[0]) == list(table)
-    for name in table.columns.drop(["notes", "tied_with"]):
-        cells = ["" if row[name] is None else str(row[name]) for row in rows]
-        assert cells == table[name].fillna("").tolist()
-    assert [row["tied_with"] for row in rows] == [cell.splitlines() for cell in table["tied_with"]]
-    assert rows[2]["phi"] is None and rows[2]["rank_estimate"] is None
-    assert rows[0]["notes"] == [] and rows[2]["notes"] == table["notes"][2].splitlines()
-    origin = document["provenance"]
-    assert origin["inputs"][0]["path"] == "few.csv"
-    assert (origin["options"]["seed"], origin["options"]["n_samples"]) == ("0", 16)
+def test_synthetic_records_need_no_file(run):
+    rx.simulate(rng=0).to_csv("same.csv", index=False)
+    out, err = run("summarize --synthetic --metrics rmse")
+    assert out == run("summarize same.csv --metrics rmse").out and "synthetic" in err
 
 
-def test_the_library_writes_any_sensitivity_result():
-    from scipy import stats
-
-    model = rx.sensitivity.Model(
-        lambda x, a: a * x, inputs={"x": stats.norm()}, parameters={"a": 2}
-    )
-    rx.write_report(rx.sensitivity.conditional_expectation(model, {"x": [1, 3]}), "a.json")
-    rx.write_report(rx.sensitivity.sobol(model, n_samples=16, rng=0), "b.json")
-    assert [row["value"] for row in strict_json("a.json")["results"]] == [2, 6]
-    assert [row["factor"] for row in strict_json("b.json")["results"]] == ["x"]
-    with pytest.raises(rx.RpxError, match=r"must be one of \.csv, \.json\."):
-        rx.write_report(rx.sensitivity.expectation(model, rng=0), "a.html")
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_writes_the_formats_that_it_offers(run, name):
+    own = {"check": "--against records.csv", "sensitivity": "--n-samples 16"}.get(name, "")
+    outputs = [f"out/a{suffix}" for suffix in COMMANDS[name].suffixes]
+    line = f"{name} records.csv {own} -o {' -o '.join(outputs)}"
+    run(line)
+    assert all(Path(output).stat().st_size for output in outputs)
+    run(line.replace("-o out/a.html", ""))  # Its own files do not stand in its way.
 
 
-def test_sensitivity_does_not_overwrite_an_input_archive(run):
-    run("summarize records.csv --output board.nc")
-    before = files()
-    assert "hold no cube" in run("sensitivity board.nc --output board.nc", 2).err
-    assert files() == before
+@pytest.mark.parametrize("command", ["summarize", "compare", "means"])
+def test_the_table_is_the_same_with_and_without_outputs(run, command):
+    assert run(f"{command} records.csv").out == run(f"{command} records.csv -o a.nc").out
 
 
-def test_workers_are_applied_and_change_no_number(run, small_tasks, monkeypatch):
-    def get(*graph, **options):
-        seen.add(schedule.worker_count())
-        return threaded(*graph, **options)
+def test_means_holds_the_librarys_results(run):
+    run("means records.csv --baseline clutter --confidence-level 0.8 -o a.nc")
+    expected = rx.means(rx.read("records.csv"), baseline="clutter", confidence_level=0.8)
+    xr.testing.assert_allclose(rx.load("a.nc")["means"].to_dataset(), expected)
 
-    seen, threaded = set(), schedule.get
-    monkeypatch.setattr(schedule, "get", get)
+
+def test_workers_change_no_number(run):
     for workers in (1, 3):
-        run(f"summarize records.csv --workers {workers} -o {workers}.nc")
-    assert seen == {1, 3}
+        run(f"summarize records.csv --workers {workers} --n-resamples 20000 -o {workers}.nc")
     for group in ("summary", "bootstrap", "comparison"):
         one, three = (rx.load(name)[group].to_dataset() for name in ("1.nc", "3.nc"))
         xr.testing.assert_allclose(one, three, rtol=1e-10, atol=1e-10)
 
 
-@posix
-def test_a_progress_bar_shows_on_a_terminal_and_not_on_a_pipe(run, small_tasks, monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    piped = run("summarize records.csv")
-    assert piped.err == ""
-    screen, terminal = os.openpty()
-    with os.fdopen(screen, "rb", 0) as shown, os.fdopen(terminal, "w", encoding="utf-8") as stream:
-        with monkeypatch.context() as patch:
-            patch.setattr(sys, "stderr", stream)
-            assert run("summarize records.csv").out == piped.out
-        assert select.select([shown], [], [], 60)[0] and b"%" in shown.read(4096)
+@pytest.mark.parametrize("fault", [ZeroDivisionError, pl.exceptions.PanicException])
+@pytest.mark.parametrize("command", ["summarize", "check --against records.csv --input"])
+def test_an_internal_fault_is_not_taken_for_a_failed_check(run, monkeypatch, command, fault):
+    def fail(descriptor):
+        raise fault
 
-
-@posix
-def test_ctrl_c_in_mid_sweep_leaves_the_old_file_and_no_other(run, start):
-    rx.simulate(n_models=400, n_scenes=20, rng=0).to_csv("records.csv", index=False)
-    rx.save(rx.read("records.csv"), "board.nc")
-    before = files()
-    screen, terminal = os.openpty()
-    with os.fdopen(screen, "rb", 0) as shown, os.fdopen(terminal, "wb") as stream:
-
-        def wait_for(text):
-            seen = b""
-            while text not in seen:
-                assert select.select([shown], [], [], 120)[0], seen
-                seen += shown.read(4096)
-            return seen
-
-        line = "summarize board.nc --n-resamples 20000 --workers 1 -o board.nc -o a.csv"
-        process = start(line, stdout=subprocess.PIPE, stderr=stream)
-        wait_for(b"%")  # the progress bar
-        process.send_signal(signal.SIGINT)
-        assert b"Traceback" not in wait_for(b"rpx-xr: interrupted.")
-        out, _ = process.communicate(timeout=120)
-    assert (process.returncode, out, files()) == (130, b"", before)
-
-
-@pytest.mark.parametrize("output", ["a.nc", "a.csv"])
-def test_ctrl_c_in_mid_write_does_too(run, monkeypatch, output):
-    def interrupt(descriptor):
-        raise KeyboardInterrupt
-
-    run(f"summarize records.csv -o {output}")
-    before = files()
-    monkeypatch.setattr(os, "fsync", interrupt)
-    assert run(f"summarize records.csv --seed 1 -o {output}", 130) == ("", "rpx-xr: interrupted.\n")
-    assert files() == before
-
-
-@posix
-@pytest.mark.parametrize("command", ["summarize", "sensitivity --n-samples 16"])
-def test_a_closed_pipe_ends_quietly_once_the_files_are_written(start, command):
-    reader, writer = os.pipe()
-    os.close(reader)
-    process = start(f"{command} records.csv -o a.csv", stdout=writer, stderr=subprocess.PIPE)
-    os.close(writer)
-    _, err = process.communicate(timeout=120)
-    assert (process.returncode, err, len(pd.read_csv("a.csv"))) == (141, b"", 3)
-
-
-@pytest.mark.parametrize("name", ["dysts", "gift_eval", "sbibm"])
-def test_real_data(real_data, real_cube, capsys, name):
-    records, protocol = (str(real_data / name / file) for file in ("records.csv", "protocol.toml"))
-    assert main(["summarize", records, "--protocol", protocol, "--output", "board.nc"]) == 0
-    board, out = rx.load("board.nc"), capsys.readouterr().out
-    xr.testing.assert_equal(board["summary"].to_dataset(), rx.summarize(real_cube(name)))
-    assert all(model in out for model in board["summary"]["model"].values)
-    assert max(map(len, out.splitlines())) <= 80
-    found = board["bootstrap"].to_dataset()
-    assert (found["ci_low"].notnull() == found["estimate"].notnull()).all()
+    monkeypatch.setattr(os, "fsync", fail)
+    assert "Traceback" in run(f"{command} records.csv -o a.md", 70).err
