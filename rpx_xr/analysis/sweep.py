@@ -1,7 +1,7 @@
 """The one validation of an analysis's input, and its division into each task's data."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -127,6 +127,8 @@ class Sweep:
         for cube in cubes:
             _check_labels(cube)
         tables = [_with_rules(tables_of(cube), rules) for cube in cubes]
+        if len(cubes) == 1:
+            outline = _with_directions(outline, tables[0])
         tiers = _number_tiers(tables)
         swept = [_swept(*each) for each in zip(cubes, tables, strict=True)]
         sweep = cls(swept, outline, tiers, attrs, not isinstance(source, xr.DataArray))
@@ -180,14 +182,14 @@ class Sweep:
         clustered = any(layout.clusters is not None for layout in self.layouts)
         return by or ("cluster" if clustered else "scene")
 
-    def by_task(self, of_layout: Any, *dims: str) -> xr.Variable:
-        """A function of each task's layout, along `task` if there is one, and any `dims`."""
+    def by_task(self, of_layout: Callable[[Layout], Any]) -> xr.Variable:
+        """A function of each task's layout, along `task` if there is one."""
         values = [
             of_layout(each.divider.layouts[number])
             for each in self.cubes
             for number in np.ravel(each.arrays.layout.values)
         ]
-        variable = xr.Variable(("task", *dims), np.array(values))
+        variable = xr.Variable("task", np.array(values))
         return variable if "task" in self.run_sizes else variable.isel(task=0)
 
     def places(self, swept: SweptCube, dim: Hashable) -> np.ndarray:
@@ -227,6 +229,13 @@ def _with_loaded_schema(cube: xr.DataArray) -> xr.DataArray:
     loaded = dask.compute(*(each.data for each in lazy.values()), scheduler=scheduler)
     pairs = zip(lazy.items(), loaded, strict=True)
     return cube.assign_coords({name: each.copy(data=data) for (name, each), data in pairs})
+
+
+def _with_directions(outline: xr.Dataset, tables: Tables) -> xr.Dataset:
+    """Results say which way is better, also where the cube leaves that to a window or a name."""
+    dims, tasks = (("task", "metric"), ...) if "task" in outline.dims else (("metric",), 0)
+    known = {name: (dims, tables[name][tasks].copy()) for name in ("direction", "log")}
+    return outline.assign_coords(known)
 
 
 def _check_labels(cube: xr.DataArray) -> None:

@@ -155,6 +155,7 @@ class Tasks(Mapping[Any, xr.DataArray]):
         if len(self.cubes) == 1:
             return self.cubes[0].assign_attrs(self.attrs)
         labels = {dim: self.labels(dim) for dim in DIMS} | {"model": self.models}
+        labels["scene"].sort()
         check_size({dim: len(along) for dim, along in labels.items()})
         coords = self._joined(labels)
         values = np.full([len(along) for along in labels.values()], np.nan)

@@ -87,11 +87,15 @@ class Note:
 
     def coded(self) -> str:
         """Its line of `note_codes`."""
-        arguments = {
-            name: value[:NAMES_RECORDED] if isinstance(value, list) else value
-            for name, value in self.arguments.items()
-        }
+        arguments = {name: _recorded(value) for name, value in self.arguments.items()}
         return f"{self.code} {json.dumps(arguments, default=str)}"
+
+
+def _recorded(value: Any) -> Any:
+    """Long lists are cut, and digits that only rounding error sets."""
+    if isinstance(value, float):
+        return value if value.is_integer() and abs(value) < 1e9 else float(f"{value:.4g}")
+    return value[:NAMES_RECORDED] if isinstance(value, list) else value
 
 
 def parse(text: str, codes: str | None = None) -> list[Note]:

@@ -32,7 +32,7 @@ def test_against_a_plain_implementation():
         top = np.argsort(-np.abs(change))[:4]
         assert own["top_scene"].values.tolist() == run["scene"].values[top].tolist()
         np.testing.assert_allclose(own["top_influence"], change[top])
-    assert not ours["diverged"].any() and cubes.notes(ours) == ""
+    assert not ours["diverged"].any() and not cubes.notes(ours)
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 1), (4, 2, 2), (5, 3, 3), (8, 3, 2), (12, 4, 3)])
@@ -54,7 +54,8 @@ def test_a_diverged_scene_that_makes_a_run_collinear_comes_first(size):
     ours = rx.influence(cubes.cube_of(x)).sel(statistic="phi")
     assert ours["estimate"].isnull() and ours["top_scene"][0] == "s011"
     np.testing.assert_allclose(ours["left_out"][11], oracles.phi(np.delete(x, 11, axis=0)))
-    assert np.flatnonzero(ours["diverged"]).tolist() == [11] and "'s011'" in cubes.notes(ours)
+    assert np.flatnonzero(ours["diverged"]).tolist() == [11]
+    assert cubes.notes(ours)["decisive_scene"]["scenes"] == ["s011"]
 
 
 @pytest.mark.parametrize("name", ["dysts", "gift_eval"])
@@ -68,7 +69,7 @@ def test_it_finds_the_diverged_forecasts(real_cube, name):
     assert not (ours["diverged"] & (largest < 1e3)).any()
     for model, task in np.argwhere((largest > 1e9).any("scene").values):
         run, worst = ours.isel(model=model, task=task), largest[model, task].idxmax().item()
-        assert repr(worst) in cubes.notes(run)
+        assert worst in cubes.notes(run)["diverged"]["scenes"]
 
 
 def test_more_places_than_kept_scenes():
@@ -79,4 +80,4 @@ def test_more_places_than_kept_scenes():
 
 
 def test_a_run_without_phi_has_its_reason():
-    assert "at least 4" in cubes.notes(rx.influence(cubes.cube(3)))
+    assert "too_few_scenes" in cubes.notes(rx.influence(cubes.cube(3)))

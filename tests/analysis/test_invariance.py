@@ -21,6 +21,7 @@ PER_RUN = {
     "bootstrap": partial(rx.bootstrap, statistics=[*PHIS, "jedi", "j_min"], **DRAWS),
     "distribution": lambda cube: rx.bootstrap_distribution(cube, **DRAWS).compute().to_dataset(),
     "permutation_test": partial(rx.permutation_test, **DRAWS),
+    "means": rx.means,
     "influence": rx.influence,
     "scenes_needed": rx.scenes_needed,
     "standardise": lambda cube: rx.standardise(cube).to_dataset(name="z"),
@@ -139,15 +140,11 @@ def test_what_a_task_lacks_is_unavailable(ragged):
     assert pose["transition_phi"].dropna("transition")["transition"].item() == "clutter->clean"
     assert pose["transition_p_holm"].max() == pose["transition_p"].max()
     assert pose["jedi_phase"].sel(phase="interaction").isnull()
-    assert (pose["n_eff"], pose["n_dropped"], pose["n_metrics"], cubes.notes(pose)) == (
-        20,
-        0,
-        3,
-        "",
-    )
+    assert (pose["n_eff"], pose["n_dropped"], pose["n_metrics"]) == (20, 0, 3)
     names = ["jedi_phase[interaction]", "transition_phi[clutter->interaction]"]
     intervals = rx.bootstrap(ragged, statistics=names, **DRAWS).sel(model="model-01")
     assert intervals["ci_low"].notnull().sum("statistic").values.tolist() == [2, 2, 0]
+    assert cubes.codes(intervals) == [set(), set(), {"not_in_task"}]
 
 
 @each_per_run
@@ -254,14 +251,18 @@ def test_each_part_is_that_part_of_the_summary(part, ragged):
     ours = part(ragged, floor=0.1, by="scene")
     whole = rx.summarize(ragged, floor=0.1, by="scene")
     assert 5 < len(ours.data_vars) < len(whole.data_vars)
-    xr.testing.assert_equal(ours, whole[list(ours.data_vars)])
+    numbers = [name for name in ours.data_vars if name not in ("notes", "note_codes")]
+    xr.testing.assert_equal(ours[numbers], whole[numbers])
 
 
 def test_standardising_keeps_phi_and_claims_no_jedi(ragged):
     z = rx.standardise(ragged)
     ours = rx.summarize(z)
     cubes.assert_same(
-        rx.summarize(ragged), ours, 1e-8, skip=[*QUALITY, "notes", "dropped", "n_dropped"]
+        rx.summarize(ragged),
+        ours,
+        1e-8,
+        skip=[*QUALITY, "notes", "note_codes", "dropped", "n_dropped"],
     )
     assert z.dims == ragged.dims and ours["jedi"].isnull().all()
 
@@ -271,12 +272,13 @@ def test_standardising_keeps_phi_and_claims_no_jedi(ragged):
 )
 def test_analyze_holds_each_analysis_and_reproduces_from_its_attributes(ragged, options):
     tree = rx.analyze(ragged, n_resamples=50, **options)
-    assert list(tree.children) == ["cube", "summary", "bootstrap", "comparison"]
+    assert list(tree.children) == ["cube", "summary", "means", "bootstrap", "comparison"]
     xr.testing.assert_identical(tree["cube"]["value"], ragged)
     shared = {name: options.get(name) for name in ("by", "floor")}
     drawn = shared | {"rng": tree.attrs["seed"], "n_resamples": 50}
     expected = {
         "summary": rx.summarize(ragged, **shared),
+        "means": rx.means(ragged, by=options.get("by")),
         "comparison": rx.compare(ragged, reference=options.get("reference"), **drawn),
         "bootstrap": rx.bootstrap(
             ragged,
@@ -302,3 +304,31 @@ def test_stacked_scenes_and_models():
     np.testing.assert_allclose(rx.phi(scenes)["phi"], rx.phi(scenes.reset_index("scene"))["phi"])
     models = cube.rename(model="family").stack(model=["seed", "family"])
     assert sorted(rx.compare(models, **DRAWS)["rank_estimate"].values) == [1, 2, 3, 4]
+
+
+@each_analysis
+@pytest.mark.parametrize("hand_built", [False, True])
+def test_a_chunked_cube_is_not_computed_early(analysis, hand_built, ragged):
+    if analysis is PER_RUN["distribution"]:
+        analysis = partial(rx.bootstrap_distribution, **DRAWS)
+    cube = ragged.reset_coords(drop=True) if hand_built else ragged
+    blocks = []
+    lazy = cube.chunk(model=1, task=2)
+    lazy.data = lazy.data.map_blocks(lambda x: blocks.append(1) or x, meta=np.empty((0,) * 5))
+    result = analysis(lazy)
+    assert not blocks
+    xr.testing.assert_allclose(result.compute(), analysis(cube).compute())
+
+
+def test_a_rare_phase_is_left_out_of_phi_and_jedi_alone():
+    records = rx.simulate(n_models=3, n_scenes=20, rng=0).drop(columns="task")
+    records["phase"] = records["phase"].str.upper() + "!"
+    odd = records.query("model == 'model-01' and phase == 'CLEAN!'").assign(phase="odd")
+    options = {"bounds": {"rmse": (0, 2)}}
+    cube, plain = (
+        rx.from_records(each, **options) for each in (pd.concat([records, odd]), records)
+    )
+    ours = rx.summarize(cube)
+    cubes.assert_same(rx.summarize(plain), ours, skip=["notes", "note_codes"])
+    assert ["rare_phase" in run for run in cubes.codes(ours)] == [True, False, False]
+    assert rx.means(cube)["phase_mean"].sel(phase="odd").notnull().any("metric").sum() == 1
