@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -262,7 +263,9 @@ class _Comparison:
         available = ~np.isnan(statistic.estimate(data))
         notes.add(data.present & ~available, "not_scored", statistic=statistic.name)
         statistic.explain(notes, data, data.present & ~available)
-        chosen = self._well_covered(cells, available, statistic, notes)
+        # A phase that only one odd entry has must not make all the others partial.
+        usual = cells & data.layout.scored
+        chosen = self._well_covered(usual if usual.any() else cells, available, statistic, notes)
         # Leaving a model out widens the shared cells, so the others are scored again.
         while chosen.any() and (shared := cells[chosen].all(axis=0)).any():
             alike = chosen.all() and (cells == shared).all()
@@ -285,7 +288,7 @@ class _Comparison:
             found |= self._ranking(entrants, chosen, notes)
             found |= {"compared": chosen, "n_cells": shared.sum()}
             found["n_shared"] = shared.any(axis=1).sum()
-            found["n_scenes"] = (~np.isnan(data.cells).all(axis=(2, 3)))[chosen].any(axis=0).sum()
+            found["n_scenes"] = (~np.isnan(data.cells))[chosen].any(axis=(0, 2, 3)).sum()
             break
         else:
             notes.add(chosen, "nothing_shared")
@@ -296,7 +299,7 @@ class _Comparison:
     ) -> np.ndarray:
         """The models with enough of the (M, N, P) cells."""
         noun = "scene" if statistic.needs("complete scenes") else "cell"
-        has = cells.any(axis=2) if noun == "scene" else cells.reshape(len(cells), -1)
+        has = cells.sum(axis=2) > 0 if noun == "scene" else cells.reshape(len(cells), -1)
         chosen = available.copy()
         # As many cells, but other ones than most models have, would shrink the data just the same.
         for code in ("low_coverage", "unusual_coverage"):
@@ -413,9 +416,9 @@ class _Entrants:
 
     def board(self, level: float) -> Board:
         weights = self.parts.weights[:, 0]
-        phases = weights.any(axis=1)
-        oriented = self.scale.direction * self.parts.values[phases].swapaxes(0, 1)
-        return Board.of(oriented, weights[phases], level, self.full)
+        phases = weights.sum(axis=1) > 0
+        parts = list(compress(self.parts.values, phases))
+        return Board.of(parts, weights[phases], self.scale.direction, level, self.full)
 
 
 def _count_wins(plan: Resampling, statistic: Statistic, data: TaskData, draws: range) -> np.ndarray:

@@ -4,7 +4,7 @@ A score is the lowest of P values, one for each phase; most statistics have P = 
 array is about the claim that the row's model is better than the column's.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -83,8 +83,10 @@ class _Split(NamedTuple):
     total: np.ndarray
     residuals: np.ndarray
 
-    def rows(self, which: np.ndarray) -> "_Split":
-        return _Split(self.total[which], self.residuals[which])
+    @classmethod
+    def of(cls, parts: np.ndarray, weights: np.ndarray) -> Self:
+        total = parts.sum(axis=1)
+        return cls(total, parts - total[:, None] * weights)
 
     def parts(self, weights: np.ndarray) -> np.ndarray:
         return self.residuals + self.total[:, None] * weights
@@ -132,23 +134,25 @@ class _Contest(NamedTuple):
 
 
 class _Phases:
-    """Models' values in every phase, from (M, P, U) parts and (P, U) weights."""
+    """Models' values in every phase, in multiples of `unit`, from each phase's (M, U) parts."""
 
-    def __init__(self, parts: np.ndarray, weights: np.ndarray, zero_one: bool) -> None:
-        self._weights, self._zero_one = weights, zero_one
-        self._splits = []
-        for own, weight in zip(parts.swapaxes(0, 1), weights, strict=True):
-            total = own.sum(axis=1)
-            self._splits.append(_Split(total, own - total[:, None] * weight))
-        self.worst = np.argmin([split.total for split in self._splits], axis=0)
-        own = parts[np.arange(len(parts)), self.worst]
-        total = own.sum(axis=1)
-        self.lowest = _Split(total, own - total[:, None] * weights[self.worst])
+    def __init__(
+        self, parts: Sequence[np.ndarray], weights: np.ndarray, unit: float, zero_one: bool
+    ) -> None:
+        self._parts, self._weights, self._unit, self._zero_one = parts, weights, unit, zero_one
+        self.worst = np.argmin([own.sum(axis=1) / unit for own in parts], axis=0)
+        lowest = np.array([parts[phase][model] for model, phase in enumerate(self.worst)])
+        self.lowest = _Split.of(lowest / unit, weights[self.worst])
         self._counts = np.count_nonzero(weights, axis=1), np.vecdot(weights, weights)
+        kinds: dict[bytes, int] = {}
+        self._kind = np.array([kinds.setdefault(each.tobytes(), len(kinds)) for each in weights])
         self.could_be_worst = np.array([self._could_be_worst(p) for p in range(len(weights))])
 
+    def _split(self, phase: int) -> _Split:
+        return _Split.of(self._parts[phase] / self._unit, self._weights[phase])
+
     def _could_be_worst(self, phase: int) -> np.ndarray:
-        split = self._splits[phase]
+        split = self._split(phase)
         gaps = _Split(split.total - self.lowest.total, split.residuals - self.lowest.residuals)
         gap = Differences.of(gaps.parts(self._weights[phase]), self._weights[phase])
         return self._on_fewer_units(gap, phase).score() < SURELY_ABOVE
@@ -156,7 +160,7 @@ class _Phases:
     def _on_fewer_units(self, differences: Differences, phase: int) -> Differences:
         """Differences from models' worst phases. Where units differ, it is Welch's t at its
         safest: on the degrees of freedom of the phase that has fewer."""
-        paired = (self._weights == self._weights[phase]).all(axis=1)[self.worst]
+        paired = self._kind[self.worst] == self._kind[phase]
         if paired.all():
             return differences
         n_units, concentration = self._counts
@@ -168,14 +172,15 @@ class _Phases:
 
     def contests(self, phase: int, rows: np.ndarray) -> list[_Contest]:
         """These models' phase against every model's same phase, and against its worst."""
-        contests = [_Contest(rows, self._against(phase, rows, self._splits[phase]))]
+        split, weights = self._split(phase), self._weights[phase]
+        own = _Split(split.total[rows], split.residuals[rows])
+        contests = [_Contest(rows, self._against(own, split, weights))]
         if (self.worst != phase).any():
-            crossed = self._on_fewer_units(self._against(phase, rows, self.lowest), phase)
+            crossed = self._on_fewer_units(self._against(own, self.lowest, weights), phase)
             contests.append(_Contest(rows, crossed, self.could_be_worst.sum(axis=0)))
         return contests
 
-    def _against(self, phase: int, rows: np.ndarray, right: _Split) -> Differences:
-        left, weights = self._splits[phase].rows(rows), self._weights[phase]
+    def _against(self, left: _Split, right: _Split, weights: np.ndarray) -> Differences:
         differences = _between(left, right, weights)
         if not self._zero_one:
             return differences
@@ -205,15 +210,22 @@ class Board:
     level: float
 
     @classmethod
-    def of(cls, parts: np.ndarray, weights: np.ndarray, level: float, full: float) -> Self:
-        """From (M, P, U) parts that sum to the phases' values, and their (P, U) weights.
+    def of(
+        cls,
+        parts: Sequence[np.ndarray],
+        weights: np.ndarray,
+        direction: float,
+        level: float,
+        full: float,
+    ) -> Self:
+        """From each phase's (M, U) parts, which sum to its values, and the (P, U) weights.
 
-        `full` is the cells' `full_marks`.
+        `direction` is −1 where lower is better, and `full` is the cells' `full_marks`.
         """
         zero_one = not np.isnan(full)
-        unit = full if zero_one else float(safe_unit(np.abs(parts).max()))
-        phases = _Phases(parts / unit, weights, zero_one)
-        shape = (len(parts), len(parts))
+        unit = full if zero_one else float(safe_unit(np.max([np.abs(own).max() for own in parts])))
+        phases = _Phases(parts, weights, direction * unit, zero_one)
+        shape = (len(parts[0]),) * 2
         leads, lead = [], np.zeros(shape)
         rest_p, rest_low = np.zeros(shape), np.full(shape, np.inf)
         for phase, could_be_worst in enumerate(phases.could_be_worst):
@@ -244,9 +256,9 @@ class Board:
 
     def tally(self, flips: Flips, reference: int | None, which: range) -> Tally:
         """The largest statistics in the flips numbered `which`."""
-        return Tally.join(self._tallies(flips, which, reference))
+        return Tally.join(self._tallies(flips, reference, which))
 
-    def _tallies(self, flips: Flips, which: range, reference: int | None) -> Iterable[Tally]:
+    def _tallies(self, flips: Flips, reference: int | None, which: range) -> Iterable[Tally]:
         # What all models have in common would only cost digits.
         distinct = _Split(*(each - np.median(each, axis=0) for each in self.lowest))
         pairs = _FlippedPairs(distinct.parts(self.weights), self.pairs.squares, flips.exact)

@@ -149,7 +149,7 @@ class Differences(NamedTuple):
         n = np.where(squares > 0, self.absolute / squares, 1 / self.concentration)
         down = (np.minimum(self.absolute, 1) - total) / 2
         low, step = total, 1 - total
-        for _ in range(32):
+        for _ in range(26):
             step = step / 2
             limit = low + step
             # The likeliest share of negative differences, if the limit were the truth.

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy import optimize, stats
@@ -209,6 +210,19 @@ def published(real_data):
         log=["crps"],
         relative_to="seasonal_naive",
     )
+
+
+def test_published_results_rank_as_the_benchmark_ranks_them(published, real_data):
+    files = {path.parent.name: path for path in real_data.glob("gift_eval/published/*/*.csv")}
+    column = "eval_metrics/mean_weighted_sum_quantile_loss"
+    crps = pd.DataFrame(
+        {m: pd.read_csv(at, index_col="dataset")[column] for m, at in files.items()}
+    )
+    theirs = crps.div(crps["seasonal_naive"], axis=0).apply(stats.gmean)
+    ours = rx.compare(published, rng=0).sel(model=list(files)).squeeze("task")
+    close(ours["estimate"], theirs)
+    close(ours["rank_estimate"], theirs.rank())
+    assert ours["n_cells"] == 97
 
 
 def test_published_results(published):

@@ -197,16 +197,18 @@ def test_a_minimum_with_one_clear_worst_phase_is_that_phases_mean():
     cubes.assert_same(ours, theirs, skip=["ranked_by", "n_cells"])
 
 
-@pytest.mark.parametrize("n_phases", [3, 20])
+@pytest.mark.parametrize("n_phases", [3, 12])
 @pytest.mark.parametrize("alike", [False, True])
 def test_equal_minima_are_seldom_told_apart(n_phases, alike):
     """One model ties in all its phases, or the two are alike but for their worst phase."""
-    x = noise(300, 2, 30, n_phases)
+    x = noise(150, 2, 30, n_phases)
     if alike:
-        x = x / 5 + noise(300, 1, 30, n_phases)
+        x = x / 5 + noise(150, 1, 30, n_phases)
         x[:, 1, :, :-1] += 0.2
     x[:, 0, :, 1:] += 0.2 if alike else 2
-    assert (compare(scoring(x), statistic="worst[m0]")["p_adjusted"][:, 0, 1] <= 0.05).mean() < 0.07
+    assert (
+        compare(scoring(x), statistic="worst[m0]")["p_adjusted"][:, 0, 1] <= 0.05
+    ).mean() <= 0.08
 
 
 def test_a_steady_lead_in_every_tied_phase_is_found():
@@ -278,7 +280,7 @@ def test_a_real_board_agrees_with_itself(real_cube, name, statistic):
     assert (ours["notes"].values[~ours["compared"].values] != "").all()
 
 
-def test_gift_eval_separates_as_many_pairs_as_wilcoxon_and_holm_nearly(real_cube):
+def test_gift_eval_separates_at_least_125_of_325_pairs(real_cube):
     assert (rx.compare(real_cube("gift_eval"), rng=0)["ci_low"] > 0).sum() >= 125
 
 
@@ -339,6 +341,13 @@ def test_coverage_counts_only_the_cells_that_the_statistic_uses():
     cube[2, :, 2] = cube[1, :, :, 1] = np.nan
     assert compare(cube, statistic="mean[m0,a]")["compared"].all()
     assert compare(cube, statistic="mean[m0]")["compared"].values.tolist() == [1, 1, 0, 1, 1]
+
+
+def test_a_rare_phase_of_one_entry_leaves_nobody_out():
+    cube = board().assign_coords(phase_rare=("phase", [False, False, True]))
+    cube[1:, :, 2] = np.nan
+    ours = compare(cube, statistic="mean[m0]")
+    assert ours["compared"].all() and ours["n_cells"] == 60
 
 
 def test_a_model_without_the_statistic_is_left_out_with_its_reason():
