@@ -7,11 +7,13 @@ def _amount(name: str, is_share: bool) -> str:
     return f"{{{name}:.2%}}" if is_share else f"{{{name}:.3g}}"
 
 
-def _worse(is_share: bool, **_: object) -> str:
-    loss, low, margin = (_amount(name, is_share) for name in ("loss", "low", "margin"))
+def _worse(is_share: bool, loss: float, low: float, margin: float, **_: object) -> str:
+    lost, least, tolerated = (_amount(name, is_share) for name in ("loss", "low", "margin"))
+    # A limit that was cut at the margin has nothing to add.
+    surely = f"{least}, against a" if low - margin > 1e-6 * loss else "more than the"
     return (
-        f"{{statistic}} lost {loss}, and surely {low}, against a margin of {margin}. It lost most "
-        "in scene {scenes:names}."
+        f"{{statistic}} lost {lost}, and surely {surely} margin of {tolerated}. It lost most in "
+        "scene {scenes:names}."
     )
 
 
