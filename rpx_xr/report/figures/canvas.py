@@ -10,6 +10,7 @@ from matplotlib import rc_context, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -25,6 +26,7 @@ from rpx_xr.report.figures.text import (
     width,
     wrapped,
 )
+from rpx_xr.report.formatting import listed
 
 # All lengths are in points.
 COLUMN_WIDTH, PAGE_WIDTH = 3.4 * 72, 7.2 * 72
@@ -38,7 +40,7 @@ DIVERGING = "PuOr"  # orange below the middle, purple above
 VECTOR_CELLS = 150  # more go into a PDF or SVG as one image
 NUMBERED_CELLS = 2500
 # How many interquartile ranges an axis follows a value beyond the quartiles.
-AXIS_FENCE = 20
+FENCE = 20
 
 
 class Estimates(NamedTuple):
@@ -99,12 +101,13 @@ def fenced(values: np.ndarray, fence: float, least: float = 0.0) -> np.ndarray:
         return known
     quarter = (len(ordered) + 1) // 4
     first, third = ordered[quarter], ordered[-1 - quarter]
-    reach = fence * max(third - first, least) or np.inf
+    spread = max(third - first, least)
+    reach = fence * spread if spread else np.inf
     return known & (values >= first - reach) & (values <= third + reach)
 
 
 def colour_scale(
-    values: np.ndarray, *, log: bool = False, centred: bool = False, fence: float = AXIS_FENCE
+    values: np.ndarray, *, log: bool = False, centred: bool = False, fence: float = FENCE
 ) -> Normalize:
     """A scale over the `fenced` values; if `centred`, evenly about 0, or about 1 if `log`."""
     values = np.log(values) if log else values
@@ -120,9 +123,9 @@ def colour_scale(
 
 def _plain_ticks(axis: Axis, low: float, high: float, log: bool) -> None:
     decades = math.log10(high / low) if log else 0
-    steps = [1, 2, 5] if decades < 2 else [1]
+    steps = [1, 2, 5] if decades < 1.7 else [1, 3] if decades < 3 else [1]
     axis.set_major_locator(
-        round_ticks() if decades < 0.8 else ticker.LogLocator(subs=steps, numticks=6)
+        round_ticks() if decades < 0.8 else ticker.LogLocator(subs=steps, numticks=5)
     )
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter("{x:g}" if log else ticker.ScalarFormatter(useOffset=False))
@@ -160,17 +163,19 @@ class Canvas:
         ends = np.log(also) if log else np.array(also)
         lengths = (high - low)[np.isfinite(high - low)]
         typical = np.nanquantile(np.abs(value), 0.5, method="lower")
-        least = max(np.quantile(lengths, 0.5, method="lower") if len(lengths) else 0, typical)
-        inside = fenced(value, AXIS_FENCE, least)
+        usual = np.quantile(lengths, 0.5, method="lower") if len(lengths) else 0
+        fence, least = (5, 0.5) if log else (FENCE, max(usual, typical))
+        inside = fenced(value, fence, least)
         every = np.concatenate([value[inside], low[inside], high[inside]])
-        every = np.append(every[fenced(every, AXIS_FENCE, least)], [*ends, *value[inside]])
+        every = np.append(every[fenced(every, fence, least)], [*ends, *value[inside]])
         margin = 0.05 * (np.ptp(every) or typical or 1)
         limits = np.array([every.min() - margin, every.max() + margin])
         limits = np.exp(limits) if log else limits
         self.ax.set(**{f"{axis}scale": "log" if log else "linear", f"{axis}lim": limits})
         _plain_ticks(getattr(self.ax, f"{axis}axis"), limits[0], limits[1], log)
-        if n_beyond := np.count_nonzero(np.isfinite(value) & ~inside):
-            self.notes.append(f"Values off the scale: {n_beyond:,}.")
+        beyond = found.value[(found.value < limits[0]) | (found.value > limits[1])]
+        if len(beyond):
+            self.notes.append(f"Off the scale: {listed([f'{each:.3g}' for each in beyond], 4)}.")
 
     def rows(
         self, names: Sequence[str], groups: Sequence[str] = (), pitch: float = ROW_HEIGHT
@@ -209,9 +214,11 @@ class Canvas:
         return np.array(places)
 
     def guides(self, y: np.ndarray) -> None:
-        """A faint line along each named row."""
-        y, along = np.intersect1d(y, self.named_rows), self.ax.get_yaxis_transform()
-        self.ax.hlines(y, 0, 1, transform=along, color=FAINT, linewidth=0.5, zorder=0)
+        """A faint band along every other row, or along each named one if not all are."""
+        y = y[::2] if set(y) <= set(self.named_rows) else np.intersect1d(y, self.named_rows)
+        bands = [[(0, at - 0.5), (1, at - 0.5), (1, at + 0.5), (0, at + 0.5)] for at in y]
+        style = {"transform": self.ax.get_yaxis_transform(), "linewidth": 0, "zorder": 0}
+        self.ax.add_collection(PolyCollection(bands, color="#F2F2F2", **style), autolim=False)
         self.ax.spines["left"].set_visible(False)
 
     def remark(self, y: np.ndarray, texts: Sequence[str], x: float = 0.02) -> None:
@@ -272,8 +279,9 @@ class Canvas:
         )
         if self.column:
             spare = PAGE_WIDTH - self.width + self.room
-            wanted = len(columns) * (needed if len(columns) * needed <= spare else 1.2 * SMALLEST)
-            grown = float(np.clip(wanted, self.room, spare)) - self.room if numbered else 0
+            least = 0 if all(map(str.isdecimal, columns)) else 1.2 * SMALLEST
+            wanted = len(columns) * (needed if len(columns) * needed <= spare else least)
+            grown = float(np.clip(wanted, self.room, spare)) - self.room
             self.width, self.room = self.width + grown, self.room + grown
         grid = np.full((y[-1] + 1, len(columns)), np.nan)
         grid[y] = values
@@ -305,7 +313,7 @@ class Canvas:
                     **style,
                 )
             return "Bold"
-        size = min(2.0, 0.4 * self.room / len(columns))
+        size = float(np.clip(0.25 * self.room / len(columns), 0.8, 2))
         for own, colour in () if sure is None else ((sure & dark, "white"), (sure & ~dark, INK)):
             row, column = np.nonzero(own)
             dots = series_style(0, size, color=colour, markeredgewidth=0)
@@ -405,7 +413,7 @@ def _numbers(values: np.ndarray, scale: Any) -> np.ndarray:
     plain = decimals <= 4 and not (isinstance(scale, LogNorm) and scale.vmax > 5 * scale.vmin)
 
     def number(value: float) -> str:
-        form = f"z.{decimals}f" if plain and abs(value) < 1e5 else ".3g" if decimals < 5 else ".1e"
-        return f"{value:{sign}{form}}".replace("-", "−")
+        form = f"z.{decimals}f" if plain and abs(value) < 1e5 else "#.3g" if decimals < 5 else ".1e"
+        return f"{value:{sign}{form}}".replace("-", "−").rstrip(".")
 
     return np.vectorize(number, otypes=[object])(np.nan_to_num(values))

@@ -25,6 +25,7 @@ from rpx_xr.report.figures.canvas import (
 from rpx_xr.report.figures.rows import TOP, Labels, Rows, better, board, level_of, required
 from rpx_xr.report.figures.text import LITERAL, short, shortened
 from rpx_xr.report.results import Results
+from rpx_xr.report.scenes import of_runs
 
 MOST_SERIES = len(COLOURS)
 MOST_MARKS = 600  # with intervals; more would not fit on two pages
@@ -214,14 +215,14 @@ def transitions(
 
 
 def _by_phase(
-    results: Results, rows: Rows, variables: Sequence[xr.DataArray], without: str = ""
+    results: Results, rows: Rows, variables: Sequence[xr.DataArray]
 ) -> tuple[list[str], np.ndarray]:
     """The phases where the first variable has a value, in order, and (variable, run, phase)."""
     index = variables[0].get_index("phase")
     in_order = [phase for task in rows.tasks for phase in results.rules(task).phases]
     places = index.get_indexer(list(dict.fromkeys([*in_order, *index])))
     values = np.array([results.flat(each, "phase")[rows.runs.index] for each in variables])
-    shown = np.isfinite(values[0]).any(axis=0) & (index.astype(str) != without)
+    shown = np.isfinite(values[0]).any(axis=0)
     places = places[(places >= 0) & shown[places]]
     return list(map(str, index[places])), values[..., places]
 
@@ -254,8 +255,13 @@ def _of_metric(
     if is_change:
         title = (f"Ratio of {name} to " if log else f"Change in {name} from ") + short(baseline)
     if variable == "overall_change":
-        fields, title = [each.expand_dims(phase=["all"]) for each in fields], f"{title}, overall"
-    phases, values = _by_phase(results, rows, fields, baseline * (variable == "change"))
+        fields = [each.expand_dims(phase=["mean over the phases"]) for each in fields]
+    phases, values = _by_phase(results, rows, fields)
+    numbers = pd.to_numeric(np.array(phases, dtype=object), errors="coerce").astype(float)
+    others = (np.array(phases) != baseline) | (variable != "change")
+    is_line = len(rows.tasks) == 1 and others.sum() > 1 and np.isfinite(numbers[others]).all()
+    shown = np.isfinite(numbers) if is_line else others
+    phases, values = np.array(phases)[shown].tolist(), values[..., shown]
     if not phases:
         what = "a change from a baseline phase, which baseline= names" if is_change else "a value"
         return canvas.nothing(f"No run has {what}, for {name}.")
@@ -273,9 +279,8 @@ def _of_metric(
         interval=interval,
         remark=f"Each cell is divided by that of {short(relative_to)}." if relative_to else "",
     )
-    numbers = pd.to_numeric(np.array(phases, dtype=object), errors="coerce").astype(float)
-    if len(phases) > 1 and np.isfinite(numbers).all() and len(rows.tasks) == 1:
-        return grid.lines(canvas, numbers)
+    if is_line:
+        return grid.lines(canvas, numbers[shown])
     if min(found.value.shape) > MOST_SERIES or found.value.size > MOST_MARKS:
         return grid.map(canvas)
     return grid.marks(canvas)
@@ -352,8 +357,7 @@ class _Grid:
                     name,
                 )
             )
-        if n_series > 1 or turned or markers is not None:
-            canvas.legend(entries)
+        canvas.legend(entries)
         self._explain(canvas, "Bars", "Filled")
         return canvas.finish(self.title)
 
@@ -383,6 +387,7 @@ class _Grid:
         ):
             ax.set_xticks(x, [f"{each:g}" for each in x], **LITERAL)
         self._span(canvas, "y")
+        faintness = max(0.25 / len(found.value), 0.07)
         for run, name in enumerate(self.rows.names()):
             known = np.isfinite(found.value[run])
             value, low, high = found.at(run, known)
@@ -390,7 +395,7 @@ class _Grid:
                 ax.plot(x[known], value, color=GREY, linewidth=0.4, alpha=0.4, zorder=1)
                 continue
             style = series_style(run, 2.5 * (len(x) < 30), linestyle="-", linewidth=0.9)
-            ax.fill_between(x[known], low, high, color=style["color"], alpha=0.12, linewidth=0)
+            ax.fill_between(x[known], low, high, color=style["color"], alpha=faintness, linewidth=0)
             entries.append((ax.plot(x[known], value, **style)[0], name))
         canvas.height += 150
         canvas.legend(entries)
@@ -401,17 +406,27 @@ class _Grid:
 
 
 def _scores(results: Results, rows: Rows) -> tuple[list[str], np.ndarray, str]:
-    """The phases, a (run, phase) score that gives a transition its sign, and the score's name."""
-    summary = required(results, "summary", "transition_phi", "transitions")
-    if "jedi_phase" not in summary:
-        return [], np.empty(0), ""
-    phases, (scores,) = _by_phase(results, rows, [summary["jedi_phase"]])
-    if phases:
+    """The phases, a (run, phase) score that gives a transition its sign, and the score's name.
+
+    Like Φ, the score is of the complete scenes.
+    """
+    summary, rules = results.groups["summary"], results.rules(rows.tasks[0])
+    if "jedi_phase" in summary and rules.has_windows:
+        phases, (scores,) = _by_phase(results, rows, [summary["jedi_phase"]])
         return phases, scores, "JEDI"
-    metric = results.rules(rows.tasks[0]).metrics[0].name
-    place = summary["metric"].values.astype(str).tolist().index(metric)
+    if "metric_mean" not in summary:
+        return [], np.empty(0), ""
+    spec = rules.metrics[0]
+    place = summary["metric"].values.astype(str).tolist().index(spec.name)
     phases, (scores,) = _by_phase(results, rows, [summary["metric_mean"].isel(metric=place)])
-    return phases, scores, short(metric)
+    if spec.log or rules.relative_to:  # those means are of the values as read
+        cube = results.cube_of(rows.tasks[0])
+        if cube is None or len(rows.tasks) > 1:
+            return phases, scores, ""
+        for run, own in enumerate(of_runs(cube, rows.runs.to_dict("records"), spec.name, None)):
+            cells = pd.DataFrame(own.values, columns=own.phases.astype(str))[phases].dropna()
+            scores[run] = (np.log(cells) if spec.log else cells).mean()
+    return phases, scores, short(spec.name)
 
 
 def _pair(label: str, phases: Sequence[str]) -> tuple[str, str]:

@@ -179,7 +179,7 @@ def differences(
             [str(number + 1) for number in range(grid.value.shape[1])],
             f"{score}: row {minus} column{hint}",
             DIVERGING + "_r" * (not higher),
-            colour_scale(grid.value, log=log, centred=True, fence=5),
+            colour_scale(grid.value, log=log, centred=True, fence=1.5),
             numbered=False,
             sure=grid.exclude(int(log)),
         )
@@ -289,7 +289,9 @@ def robustness(
     for axis, own, threshold in zip("xy", (x, y), marked.values(), strict=True):
         canvas.span(axis, own, log and axis == "x", *([] if threshold is None else [threshold]))
     ax = canvas.ax
-    x, y = Estimates(*np.clip(x, *ax.get_xlim())), Estimates(*np.clip(y, *ax.get_ylim()))
+    low, high = ax.get_xlim()
+    shapes = np.select([x.value < low, x.value > high], ["<", ">"], "")
+    x = Estimates(*np.clip(x, low, high))
 
     entries = list[tuple[Artist, str]]()
     faint = {"linewidth": 0.6, "alpha": float(np.clip(5 / len(names), 0.1, 0.6)), "zorder": 1}
@@ -298,7 +300,10 @@ def robustness(
         style = series_style(number, 3.5 if len(names) <= MOST_NAMED else 2)
         ax.hlines(up, left, right, color=style["color"], **faint)
         ax.vlines(across, bottom, top, color=style["color"], **faint)
-        entries.append((ax.plot(across, up, zorder=3, clip_on=False, **style)[0], str(name)))
+        for shape in np.unique(shapes[tasks == number]):
+            own, marker = shapes[tasks == number] == shape, {"marker": shape or style["marker"]}
+            ax.plot(across[own], up[own], zorder=3, clip_on=not shape, **style | marker)
+        entries.append((key(**style), str(name)))
     entries = entries if 1 < len(entries) <= len(COLOURS) else []
     if np.isfinite([x.low, y.low]).any():
         canvas.notes.append(f"Bars are {level_of(found, 'bootstrap')}intervals.")
@@ -332,8 +337,9 @@ def quality_of(results: Results, task: Any) -> tuple[str, str, str | None, bool]
     if rules.has_windows or not rules.metrics:
         return "j_min", "Quality: j_min, the JEDI of the worst phase", "higher", False
     spec = rules.metrics[0]
-    label = f"Quality: {'geometric ' * spec.log}mean {short(spec.name)}{better(spec.direction)}"
-    return f"mean[{spec.name}]", label, spec.direction, spec.log
+    label = f"Quality: {'geometric ' * spec.log}mean {short(spec.name)}"
+    label += f" relative to {short(rules.relative_to)}" * bool(rules.relative_to)
+    return f"mean[{spec.name}]", label + better(spec.direction), spec.direction, spec.log
 
 
 def _wanted(rows: Rows, named: Labels) -> np.ndarray:

@@ -65,7 +65,8 @@ def scene_map(
     fence = np.inf if scores.name == "JEDI" else 3
     scale = colour_scale(scores.values, log=scores.is_log, fence=fence)
     colours = "viridis" if scores.higher_is_better else "viridis_r"
-    canvas.cells(values, y, shortened(scores.phases, 70), short(scores.name), colours, scale)
+    phases = shortened(scores.phases, 70)
+    canvas.cells(values, y, phases, short(scores.name), colours, scale, numbered=False)
     if len(values) < len(order):
         canvas.notes.append(f"Showing {len(values):,} of {len(order):,} scenes.")
     worst = "lowest" if scores.higher_is_better else "highest"

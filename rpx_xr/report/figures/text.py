@@ -42,12 +42,13 @@ def _advance(character: str, families: tuple[str, ...]) -> float:
 
 
 def wrapped(text: str, room: float, size: float) -> str:
-    """`text` in lines that are at most `room` wide."""
+    """`text` in lines that are at most `room` wide. A short bracket stays on one."""
+    glued = re.sub(r"\([^()]{,20}\)", lambda found: found[0].replace(" ", "\0"), text)
     for length in range(int(2.2 * room / size), 0, -2):
-        lines = textwrap.wrap(text, length, break_on_hyphens=False)
+        lines = textwrap.fill(glued, length, break_on_hyphens=False).replace("\0", " ")
         # Hinting widens small text on a coarse screen.
-        if all(1.06 * width(line, size) <= room for line in lines):
-            return "\n".join(lines)
+        if all(1.06 * width(line, size) <= room for line in lines.split("\n")):
+            return lines
     return text
 
 
