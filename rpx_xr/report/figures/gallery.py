@@ -18,6 +18,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
+from rpx_xr.progress import progress
 from rpx_xr.report.figures import phases, rankings
 from rpx_xr.report.figures.canvas import PAGE_ROWS, Column
 from rpx_xr.report.figures.rows import TOP, Rows, chosen
@@ -28,6 +29,8 @@ from rpx_xr.report.results import UNNAMED_TASK, Results, is_sensitivity
 from rpx_xr.report.sensitivity import as_result
 
 LARGE_BOARD = 30
+# Rows take most of the time, so beyond this many tasks only `rank-ranges` shows a large board whole.
+MANY_TASKS = 12
 _SETTINGS: Any = {
     "pdf.fonttype": 42,
     "svg.fonttype": "none",  # the browser draws the text, in whatever script
@@ -127,14 +130,18 @@ def write_figures(results: object, folder: PathLike, *, format: str = "pdf") -> 
         pictures = list(of_sensitivity(results))
     else:
         found = Results.of(results)
-        pictures = [each for task in found.tasks for each in of_results(found, task)]
+        top = LARGE_BOARD if len(found.tasks) > MANY_TASKS else TOP
+        pictures = [each for task in found.tasks for each in of_results(found, task, top)]
     endings = _endings(dict.fromkeys(picture.task for picture in pictures))
     paths = [folder / f"{picture.name}{endings[picture.task]}.{format}" for picture in pictures]
     for path in paths:
         check_writable(path)
     # All are drawn first, so that a failure cannot leave new figures among old ones.
-    with one_glyph_warning():
-        contents = [picture.render(format) for picture in pictures]
+    contents = []
+    with one_glyph_warning(), progress("Drawing figures") as report:
+        for picture in pictures:
+            contents.append(picture.render(format))
+            report(len(contents) / len(pictures))
     for path, content in zip(paths, contents, strict=True):
         with replacing(path) as file:
             file.write_bytes(content)

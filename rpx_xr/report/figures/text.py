@@ -33,7 +33,9 @@ def width(text: str, size: float = FONT_SIZE) -> float:
 @lru_cache(maxsize=10_000)
 def _advance(character: str, families: tuple[str, ...]) -> float:
     """A character's width in ems. One that the font lacks is taken to be square, as CJK is."""
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(families)))
+    font = font_manager.get_font(
+        font_manager.findfont(font_manager.FontProperties(family=families))
+    )
     index = font.get_char_index(ord(character))
     font.set_size(100, 72)
     return (
