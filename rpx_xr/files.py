@@ -110,15 +110,12 @@ def replacing(path: PathLike, seen: Fingerprint | None = None) -> Iterator[Path]
 def _unchanged(target: Path, seen: Fingerprint) -> Iterator[None]:
     """Test the fingerprint, and keep others from doing so until the file has been renamed."""
     lock = target.with_name(f".{target.name[:40]}.lock")
-    for _ in range(200):
+    # It is held for an instant, so one that lasts ten seconds was left by a killed process.
+    for _ in range(1000):
         with suppress(FileExistsError):
             lock.touch(exist_ok=False)
             break
         time.sleep(0.01)
-    else:
-        raise RpxError(
-            f"Cannot write {target}: it is locked. If no command is at work, delete {lock}."
-        )
     try:
         if fingerprint(target) != seen:
             raise ChangedError(
@@ -127,7 +124,7 @@ def _unchanged(target: Path, seen: Fingerprint) -> Iterator[None]:
             )
         yield
     finally:
-        lock.unlink()
+        lock.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -57,7 +57,7 @@ class StoredBoard:
             own = [name for name in groups if re.fullmatch(rf"{top}(/?\d+)?", name)]
             loaded = archive.load(lazy, own)
         self._archive = archive
-        self._models = None
+        self._models: Any = None
         if isinstance(loaded, xr.DataArray):
             self.cubes = [loaded]
         else:
@@ -196,7 +196,7 @@ def under_options(
 
 def _check_row_options(asked: Protocol, own: Protocol) -> None:
     """With no records to read, refuse any way of reading but the one that was used."""
-    used = ROLES | {key: spec.names for key, spec in by_name(own.declared).items()}
+    used: dict[str, Any] = ROLES | {key: spec.names for key, spec in by_name(own.declared).items()}
     used |= {fold(key): np.atleast_1d(column) for key, column in own.columns.items()}
     for key, column in asked.columns.items():
         if set(map(fold, np.atleast_1d(column))).isdisjoint(map(fold, used.get(fold(key), ()))):

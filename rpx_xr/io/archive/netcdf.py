@@ -38,13 +38,14 @@ def library() -> Iterator[None]:
     signal waits for the end of the call, and no call handles more than a block of numbers.
     """
     with _lock, ExitStack() as stack:
-        waiting: list[int] = []
-        stack.callback(lambda: [signal.raise_signal(number) for number in waiting])
+        waiting = stack.enter_context(ExitStack())
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 if callable(handler := signal.getsignal(number)):
                     stack.callback(signal.signal, number, handler)
-                    signal.signal(number, lambda number, _: waiting.append(number))
+                    signal.signal(
+                        number, lambda number, _: waiting.callback(signal.raise_signal, number)
+                    )
         # Blocks are read and written whole, so a cache would only hold a copy of each variable.
         stack.callback(netCDF4.set_chunk_cache, *netCDF4.get_chunk_cache())
         netCDF4.set_chunk_cache(1)

@@ -5,11 +5,12 @@ import json
 import math
 import mmap
 import os
+import pickle
 import re
 import weakref
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,6 +28,7 @@ from rpx_xr.io.archive import netcdf
 
 LAZY_ARCHIVE_BYTES = 32 * 2**20
 LAZY_VARIABLE_BYTES = 2**20
+_DECODERS: dict[str, Any] = {"json": json.loads, "number": np.generic.item, "array": np.atleast_1d}
 # In HDF5 an attribute's name is followed by its type (0x10: an integer), its shape and its value.
 _VERSION_BYTE = re.compile(netcdf.VERSION.encode() + rb"\0\x10.{31}(.)", re.DOTALL)
 
@@ -68,10 +70,10 @@ class Archive:
     A copy sent to another process opens the path anew, and refuses any other archive found there.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lock: Any = None) -> None:
         self.path, self._absolute = path, path.absolute()
         self._variables: dict[str, Any] = {}
-        self._is_needed_later = False
+        self._is_needed_later, self._lock = False, lock or nullcontext()
         try:
             with path.open("rb") as raw:
                 self._fingerprint = fingerprint(raw.fileno())
@@ -85,6 +87,9 @@ class Archive:
             self._closing = weakref.finalize(self, netcdf.close_when_free, self._file)
             self._closing.atexit = False
             self.version, self.contents, self.checksum = self._header(is_summed)
+            # A worker must read under the lock that `to_netcdf` sends it for its writes.
+            shared = lock or NetCDF4DataStore(self._file, mode="r").lock
+        self._lock = shared
 
     def __enter__(self) -> "Archive":
         return self
@@ -96,7 +101,7 @@ class Archive:
                 self._closing()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._absolute, self.checksum)
+        return _reopened, (self._absolute, self.checksum, pickle.dumps(self._lock))
 
     def load(self, lazy: bool | None, groups: Collection[str] | None = None) -> Any:
         """The saved object; of a tree, only `groups` if they are given."""
@@ -135,7 +140,9 @@ class Archive:
 
     def _dataset(self, group: str, lazy_from: float) -> xr.Dataset:
         listed = self.contents["groups"][group]
-        variables, coords, indexes = {}, {}, {}
+        variables: dict[str, xr.Variable] = {}
+        coords: dict[str, xr.Variable] = {}
+        indexes = {}
         for name, entry in listed["variables"].items():
             stored, is_data = self._stored(group)[name], entry["role"] == "data"
             is_lazy = is_data and stored.dtype.kind != "S" and _size(stored) >= lazy_from
@@ -170,18 +177,26 @@ class Archive:
 
     def _block(self, group: str, name: str, number: int, region: netcdf.Region, dtype: Any) -> Any:
         stored, entry = self._stored(group)[name], self._entry(group, name)
+        if isinstance(self._image, mmap.mmap):
+            self._check_not_overwritten()
+            self._image.madvise(mmap.MADV_DONTNEED)
         with self._reading():
-            # A map shows what is written into the file itself, as by `cp`, and not only over it.
-            if isinstance(self._image, mmap.mmap):
-                now = fingerprint(self._absolute)
-                if now[:1] == self._fingerprint[:1] and now != self._fingerprint:
-                    raise _replaced(self.path)
-                self._image.madvise(mmap.MADV_DONTNEED)
             block = (stored[region] if math.prod(entry["block"]) < stored.size else stored).values
         crcs = entry.get("crc32")  # format 1
-        if crcs and crcs[number] != zlib.crc32(block.astype(block.dtype.newbyteorder("<"), "C")):
+        if crcs and crcs[number] != zlib.crc32(
+            block.astype(block.dtype.newbyteorder("<"), "C").data
+        ):
             raise self._damaged(f"the values of {name!r} do not match their checksum")
         return block.astype(dtype, copy=False)
+
+    def _check_not_overwritten(self) -> None:
+        """A map shows what is written into the file itself, as by `cp`, and may then crash."""
+        now = fingerprint(self._absolute)
+        if now[:1] == self._fingerprint[:1] and now != self._fingerprint:
+            with Archive(self._absolute, self._lock) as found:
+                if found.checksum != self.checksum:
+                    raise _replaced(self.path)
+            self._fingerprint = now
 
     def _entry(self, group: str, name: str) -> dict[str, Any]:
         return self.contents["groups"][group]["variables"][name]
@@ -196,7 +211,7 @@ class Archive:
         """The group's variables as they are in the file, not yet read."""
         if group not in self._variables:
             with self._reading():
-                found = NetCDF4DataStore(self._group(group), mode="r").get_variables()
+                found = NetCDF4DataStore(self._group(group), mode="r", lock=False).get_variables()
                 names = self.contents["groups"][group]["variables"]
                 self._variables[group] = {name: found[name] for name in names}
         return self._variables[group]
@@ -220,7 +235,7 @@ class Archive:
         version = attributes.get(netcdf.VERSION)
         if version is None and netcdf.CONTENTS not in attributes:
             raise self._foreign("it is a NetCDF file from another program")
-        self._refuse_newer(int(version) if str(version).isdecimal() else 0)
+        self._refuse_newer(int(str(version)) if str(version).isdecimal() else 0)
         if not isinstance(version, Integral) or version < 1:
             raise self._damaged("it has no valid format version")
         text, checksum = attributes[netcdf.CONTENTS], attributes[netcdf.CHECKSUM]
@@ -242,7 +257,7 @@ class Archive:
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            with netcdf.library():
+            with netcdf.library(), self._lock:
                 yield
         except RpxError:
             raise
@@ -295,11 +310,11 @@ def _breaks_format_1_seal(raw: BinaryIO) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _reopened(path: Path, checksum: str) -> Archive:
+def _reopened(path: Path, checksum: str, lock: bytes) -> Archive:
     """One copy for each worker, so that its tasks do not each open the file."""
     if not path.exists():
         raise RpxError(f"A worker cannot see {path}. Open it with load(path, lazy=False).")
-    archive = Archive(path)
+    archive = Archive(path, pickle.loads(lock))
     if archive.checksum != checksum:
         raise _replaced(path)
     return archive
@@ -321,8 +336,7 @@ def _dtype(name: str) -> Any:
 
 def _attributes(stored: dict[str, Any], listed: dict[str, Any]) -> dict[str, Any]:
     """Those that the object had, with their types. The others are for other programs."""
-    decoders = {"json": json.loads, "number": lambda number: number.item(), "array": np.atleast_1d}
     return {
-        name: decoders[kind](stored[name]) if kind in decoders else stored[name]
+        name: _DECODERS[kind](stored[name]) if kind in _DECODERS else stored[name]
         for name, kind in listed["attrs"].items()
     }

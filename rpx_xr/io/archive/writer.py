@@ -265,7 +265,8 @@ def _write_groups(file: netCDF4.Dataset, groups: Mapping[str, xr.Dataset]) -> di
 
 def _encoded(dataset: xr.Dataset, attributes: Any, entries: dict[str, Any]) -> xr.Dataset:
     """The group as xarray should store it. This fills in each variable's entry in the contents."""
-    variables, coords = {}, {}
+    variables: dict[Hashable, xr.Variable] = {}
+    coords: dict[Hashable, xr.Variable] = {}
     for name, variable in dataset.variables.items():
         is_data = name not in dataset.coords
         role = "data" if is_data else "index" if name in dataset.xindexes else "coordinate"

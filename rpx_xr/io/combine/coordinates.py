@@ -158,7 +158,8 @@ def _statements(
         padded[tuple(map(slice, values.shape))] = np.where(speaks, values, gap)
         return xr.Variable(variable.dims, padded[np.ix_(*(places[d] for d in variable.dims))])
 
-    firm, weak = {}, {}
+    firm: dict[Any, xr.Variable] = {}
+    weak: dict[Any, xr.Variable] = {}
     for name in filter(coords.__contains__, names):
         variable = coords[name].to_base_variable()
         if name in of_models:

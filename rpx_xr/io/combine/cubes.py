@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,11 @@ from rpx_xr.protocol.phases import number_in
 from rpx_xr.protocol.values import fold, switch, whole_number, within
 
 # What two spellings of one label have in common, as "5" and "5.0" or the tiers "Easy" and "easy".
-_IDENTITIES = dict.fromkeys(("model", "task", "scene", "scene_cluster"), whole_number)
-_IDENTITIES |= {"phase": lambda label: str(number_in(label) or fold(label)), "scene_tier": fold}
+_IDENTITIES: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("model", "task", "scene", "scene_cluster"), whole_number),
+    "phase": lambda label: fold(label) if number_in(label) is None else number_in(label),
+    "scene_tier": fold,
+}
 
 
 def combine(cubes: Iterable[xr.DataArray | Tasks], *, replace: bool = False) -> Any:

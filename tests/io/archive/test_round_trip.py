@@ -218,6 +218,14 @@ def test_workers_read_a_lazy_archive_that_is_being_saved_over(path, cluster):
     xr.testing.assert_equal(rx.load(path), dataset().phi + 1)
 
 
+def test_workers_read_a_lazy_archive_while_they_write_with_to_netcdf(tmp_path, cluster):
+    noise = xr.DataArray(np.random.default_rng(0).random((40, 20_000)), name="noise")
+    loaded = round_trip(noise.chunk(dim_0=1), tmp_path / "a.nc", lazy=True)
+    with cluster.get_client():
+        loaded.to_netcdf(tmp_path / "b.nc")
+    xr.testing.assert_identical(xr.load_dataarray(tmp_path / "b.nc"), noise)
+
+
 def test_a_large_result_is_never_whole_in_memory(path):
     size = 128 * 2**20
     ramp = xr.DataArray(da.arange(size // 8, dtype=float, chunks=2**18), dims="draw")
@@ -254,6 +262,7 @@ def test_a_lazy_archive_that_is_copied_over_is_refused(path):
     noise = xr.DataArray(np.random.default_rng(0).integers(2**63, size=4_500_000))
     loaded = round_trip(noise, path)
     rx.save(noise[:9], path.with_name("other.nc"))
+    path.touch()
     assert loaded[-1] == noise[-1]
     shutil.copyfile(path.with_name("other.nc"), path)
     with pytest.raises(rx.RpxError, match="has been replaced"):
