@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpx_xr.kernels.quantiles import tail_quantiles
-
 # An output whose standard deviation is below this share of its mean holds only rounding error.
 ROUNDING = 1e-13
 
-_RESAMPLED_VALUES = 2**22
+_RESAMPLED_VALUES = 2**18
 
 
 class Indices(NamedTuple):
@@ -71,15 +69,20 @@ def intervals(
 
     `sums` is (group, term, output) and `counts` is (resample, group).
     """
-    _, n_terms, n_outputs = sums.shape
+    n_terms, n_outputs = sums.shape[1:]
     step = max(1, _RESAMPLED_VALUES // (len(counts) * n_terms))
     tails = np.array([1 - confidence_level, 1 + confidence_level]) / 2
-    ends = []
-    for start in range(0, n_outputs, step):
-        part = slice(start, start + step)
-        resampled = np.tensordot(counts, sums[..., part], axes=1).swapaxes(0, 1)
-        indices = np.moveaxis(estimate(resampled, offset[part]).indices, 2, -1)
-        rows = indices.reshape(-1, len(counts))
-        found = tail_quantiles(rows, np.count_nonzero(~np.isnan(rows), axis=1), tails)
-        ends.append(found.T.reshape(2, *indices.shape[:-1]))
-    return np.concatenate(ends, axis=-1)
+    ends = np.full((3, n_terms // 3 - 1, n_outputs, 2), np.nan)
+    varying = np.flatnonzero(estimate(sums.sum(axis=0), offset).variance > 0)
+    for start in range(0, len(varying), step):
+        own = varying[start : start + step]
+        resampled = np.tensordot(sums[..., own], counts, axes=(0, 1))
+        ordered = estimate(resampled, offset[own, None]).indices
+        ordered.sort(axis=-1)
+        # A resample without variance has no index at all, and sorts last.
+        last = np.maximum(np.count_nonzero(~np.isnan(ordered[:1, :1]), axis=-1) - 1, 0)[..., None]
+        below, beyond = np.divmod(last * tails, 1)
+        places = below.astype(int), np.minimum(below + 1, last).astype(int)
+        lower, upper = (np.take_along_axis(ordered, each, axis=-1) for each in places)
+        ends[:, :, own] = lower + (upper - lower) * beyond
+    return np.moveaxis(ends, -1, 0)

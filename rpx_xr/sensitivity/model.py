@@ -2,33 +2,81 @@
 
 import copy
 import inspect
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.notes import Notes
 from rpx_xr.provenance import stamp
-from rpx_xr.sensitivity import outputs
-from rpx_xr.sensitivity.distributions import as_factor
-from rpx_xr.sensitivity.parameters import Parameter, element_labels
+from rpx_xr.sensitivity.inputs import Samples, as_factor, as_numbers
 
 Dims = str | Sequence[Hashable]
-Values = Mapping[str, np.ndarray]
+
+UNNAMED = "value"
+RESULT_DIMS = ("factor", "parameter", "scenario", "at", "position")
+# In a batch this large, an unnamed axis as long as the batch is no coincidence.
+_SUSPICIOUS_LENGTH = 16
 
 
-class Traced(Protocol):
-    """One call of a model: `array` (sample, ...) and the `labels` of one sample."""
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A number or array that is declared to be positive or bounded.
 
-    array: np.ndarray
-    labels: xr.DataArray
+    Parameters
+    ----------
+    value : float or array_like
+        What the function receives. Every result refers to this value.
+    positive : bool
+        Whether it must be above 0.
+    bounds : (float, float)
+        The lowest and highest values that it may take.
 
-    def gradient(self, weights: np.ndarray) -> np.ndarray:
-        """(..., element) for each element of the output, of Σ `weights` × `array` over samples."""
+    Examples
+    --------
+    >>> from rpx_xr.sensitivity import Model, Parameter
+    >>> model = Model(lambda rate: 1 / rate, parameters={"rate": Parameter(2, positive=True)})
+    >>> model.with_parameters({"rate": 0})
+    Traceback (most recent call last):
+    rpx_xr.errors.RpxError: Parameter 'rate' must be positive, but it holds 0.0.
+    """
+
+    value: Any
+    _: KW_ONLY
+    positive: bool = False
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    def __post_init__(self) -> None:
+        ends = self.bounds
+        is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+        if not (is_pair and all(isinstance(end, Real) for end in ends) and ends[0] < ends[1]):
+            raise RpxError(f"bounds must be two numbers (low, high) with low < high, not {ends!r}.")
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and highest values that meet both constraints."""
+        low, high = self.bounds
+        return max(low, math.ulp(0)) if self.positive else low, high
+
+    def checked(self, name: str, value: Any) -> Any:
+        """`value` as the function will receive it, if it meets the constraints."""
+        array = as_numbers(value, f"Parameter {name!r}")
+        low, high = self.limits
+        outside = array[(array < low) | (array > high)]
+        if outside.size:
+            low, high = self.bounds
+            needed = "positive" if self.positive and outside[0] <= 0 else f"from {low} to {high}"
+            raise RpxError(f"Parameter {name!r} must be {needed}, but it holds {outside[0]}.")
+        if array.ndim:
+            return array
+        return value if isinstance(value, int) else float(array)
 
 
 class Model:
@@ -36,22 +84,27 @@ class Model:
 
     Parameters
     ----------
-    function
+    function : callable
         Receives n values of each input. Returns an array (n,) or (n, ...), or a dict of such
         arrays for named outputs. Without inputs there is no axis of samples.
-    inputs
+    inputs : dict, optional
         Maps a name to a scipy distribution, or a tuple of names to a joint one.
-    parameters
+    parameters : dict, optional
         Maps a name to a number, an array or a `Parameter`.
-    noise
+    noise : float or str, optional
         The standard deviation of normal noise added to the output: a number or a parameter's name.
-    dims, coords
-        The names of the output's axes after the first (for named outputs, a dict of them), and
-        their labels.
-    """
+    dims : str, sequence of str or dict, optional
+        The names of the output's axes after the first; for named outputs, a dict of them.
+    coords : dict, optional
+        The labels along those axes.
 
-    # Why an element of the output is unavailable, for a model that allows it.
-    notes: Any = ""
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from rpx_xr.sensitivity import Model
+    >>> Model(lambda x, gain: gain * x, inputs={"x": stats.norm(1, 1)}, parameters={"gain": 2})
+    Model(inputs=['x'], parameters=['gain'], noise=None)
+    """
 
     def __init__(
         self,
@@ -112,45 +165,125 @@ class Model:
             raise RpxError("Sobol indices need inputs. Give a parameter a distribution in inputs.")
         return self
 
-    def call(self, values: Values, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    def call(self, samples: Samples, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """One call of the function, with what it returned by name and unchecked."""
-        given = {**(self.parameters if parameters is None else parameters), **values}
+        given = {**(self.parameters if parameters is None else parameters), **samples}
         # Copies, since a function may work in place.
-        arguments = {
-            name: value.copy() if isinstance(value, np.ndarray) else value
-            for name, value in given.items()
-            if name != self._withheld
-        }
-        return outputs.by_name(self.function(**arguments))
+        returned = self.function(
+            **{
+                name: value.copy() if isinstance(value, np.ndarray) else value
+                for name, value in given.items()
+                if name != self._withheld
+            }
+        )
+        if not isinstance(returned, Mapping):
+            return {UNNAMED: returned}
+        if not returned or not all(isinstance(name, str) for name in returned):
+            raise RpxError(f"Named outputs need text for names, not {list(returned)!r:.60}.")
+        return dict(returned)
 
-    def checked(self, name: str, returned: Any, values: Values) -> np.ndarray:
-        """What the function returned for `values`, as finite floats (sample, ...)."""
-        size = len(next(iter(values.values()))) if values else None
-        array = outputs.as_array(name, returned, size)
-        outputs.check_finite(name, array, values)
-        return array
+    def first_call(
+        self, samples: Samples, output: str | None, *, every: bool = False
+    ) -> tuple[dict[str, np.ndarray], dict[str, xr.DataArray]]:
+        """The chosen output, or `every` one if none is chosen, and the labels of one sample."""
+        returned = self.call(samples)
+        names = list(returned) if every and output is None else [choose_output(returned, output)]
+        arrays = {name: self.checked(name, returned[name], samples) for name in names}
+        return arrays, {name: self.labels(name, returned[name], arrays[name]) for name in names}
 
-    def template(self, name: str, returned: Any, array: np.ndarray) -> xr.DataArray:
-        """Zeros with the labels of one sample of an output."""
-        dims = self.dims
+    def evaluate(
+        self, samples: Samples, shapes: Mapping[str, tuple[int, ...]]
+    ) -> dict[str, np.ndarray]:
+        """The outputs in `shapes`, which the first call fixed."""
+        returned, arrays = self.call(samples), {}
+        for name, shape in shapes.items():
+            arrays[name] = self.checked(name, returned[choose_output(returned, name)], samples)
+            if arrays[name].shape[1:] != shape:
+                raise RpxError(
+                    f"One sample of output {name!r} has shape {arrays[name].shape[1:]}, but had "
+                    f"{shape} before. Only the first axis may depend on the number of samples."
+                )
+        return arrays
+
+    def evaluate_swaps(
+        self, a: Samples, b: Samples, labels: xr.DataArray, at_a: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(2 + factor, sample, ...) an output at A, at B, and at A with each factor from B."""
+        name = str(labels.name)
+        swaps = [(), self.input_names, *(factor.names for factor in self.factors)]
+        values = np.empty((len(swaps), len(a[self.input_names[0]]), *labels.shape))
+        for row, swapped in enumerate(swaps):
+            if at_a is not None and not swapped:
+                values[row] = at_a
+            else:
+                mixed = a | {key: b[key] for key in swapped}
+                values[row] = self.evaluate(mixed, {name: labels.shape})[name]
+        return values
+
+    def checked(self, name: str, returned: Any, samples: Samples) -> np.ndarray:
+        """What the function returned for `samples`, as finite floats (sample, ...)."""
+        size = len(next(iter(samples.values()))) if samples else None
+        try:
+            values = np.asarray(returned)
+        except ValueError:
+            values = np.asarray(None)
+        if values.dtype.kind not in "biuf" or values.size == 0:
+            raise RpxError(
+                f"Output {name!r} must be an array of real numbers, not {returned!r:.60}. "
+                "For several outputs, return a dict of arrays."
+            )
+        if size is not None and values.shape[:1] != (size,):
+            raise RpxError(
+                f"Output {name!r} has shape {values.shape} for {size} samples. The function must be "
+                f"vectorised, with the samples first: ({size},) or ({size}, ...). "
+                "For several outputs, return a dict of arrays."
+            )
+        values = (values if samples else values[None]).astype(float, copy=False)
+        check_finite(name, values, samples)
+        return values
+
+    def labels(self, name: str, returned: Any, array: np.ndarray) -> xr.DataArray:
+        """Zeros with the dimensions and labels of one sample of an output."""
+        (size, *shape), coords = array.shape, self.coords
+        dims: Any = self.dims
         if isinstance(dims, Mapping):
             dims = dims.get(name)
-        elif name != outputs.UNNAMED and array.ndim == 1:
+        elif name != UNNAMED and not shape:
             dims = None
         dims = (dims,) if isinstance(dims, str) else dims
-        return outputs.template(name, returned, array, dims, self.coords)
+        if dims is None and isinstance(returned, xr.DataArray):
+            dims = returned.dims[returned.ndim - len(shape) :]
+            coords = {dim: returned[dim].values for dim in dims if dim in returned.coords} | coords
+        if dims is None:
+            if size >= _SUSPICIOUS_LENGTH and size in shape:
+                raise RpxError(
+                    f"Output {name!r} has shape {array.shape} for {size} samples, as when (n,) is "
+                    "broadcast against (n, 1). If the further axes are meant, name them with "
+                    "Model(..., dims=...)."
+                )
+            dims = [f"{name}_dim_{axis}" for axis in range(len(shape))]
+        check_dims(dims, "output")
+        try:
+            labels = {dim: coords[dim] for dim in dims if dim in coords}
+            return xr.DataArray(np.zeros(shape), dims=dims, coords=labels, name=name)
+        except ValueError as error:
+            raise RpxError(
+                f"One sample of output {name!r} has shape {tuple(shape)}, which does not fit dims "
+                f"{tuple(dims)} and their coords: {error}"
+            ) from error
+
+    def notes(self, size: int) -> Notes:
+        """New notes for a result's `size` elements. Only a cube's scores start with any."""
+        return Notes(size)
 
     def elements(self) -> tuple[list[str], np.ndarray]:
         """The label and the value of every element of every parameter, along one axis."""
-        items = self.parameters.items()
-        labels = [label for name, value in items for label in element_labels(name, np.shape(value))]
-        return labels, np.concatenate([np.ravel(value) for _, value in items], dtype=float)
-
-    def trace(self, values: Values, output: str | None) -> Traced:
-        """Call the function so that it can be differentiated."""
-        from rpx_xr.sensitivity.tracing import Trace
-
-        return Trace(self, values, output)
+        labels = [
+            f"{name}[{','.join(map(str, index))}]" if index else name
+            for name, value in self.parameters.items()
+            for index in itertools.product(*map(range, np.shape(value)))
+        ]
+        return labels, np.concatenate([*self.parameters.values()], axis=None, dtype=float)
 
     def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
         """The attributes of a result."""
@@ -214,6 +347,45 @@ def check_model(model: object) -> None:
             f"model must be a sensitivity.Model, not a {type(model).__name__}. Wrap a function "
             "with Model(function, inputs=...), or a cube with from_cube(cube)."
         )
+
+
+def choose_output(outputs: Mapping[str, Any], output: str | None) -> str:
+    """The name of the one output to analyse."""
+    if output is None and len(outputs) == 1:
+        return next(iter(outputs))
+    if not isinstance(output, str) or output not in outputs:
+        problem = "The model has several outputs" if output is None else f"No output {output!r}"
+        raise RpxError(
+            f"{problem}: set output to one of {listing(outputs)}.{nearest(output, outputs)}"
+        )
+    return output
+
+
+def check_finite(name: str, values: np.ndarray, samples: Samples) -> None:
+    finite = np.isfinite(values)
+    if finite.all():
+        return
+    row = np.argwhere(~finite)[0][0]
+    where = ", ".join(
+        f"{key}={np.array2string(column[row], precision=6, threshold=6)}"
+        for key, column in list(samples.items())[:8]
+    )
+    raise RpxError(
+        f"Output {name!r} is {'NaN' if np.isnan(values[row]).any() else 'infinite'} at "
+        f"{where or 'these parameters'}. The function must be finite wherever its inputs can fall."
+    )
+
+
+def check_dims(dims: Sequence[Hashable], owner: str) -> None:
+    if taken := [dim for dim in dims if dim in RESULT_DIMS]:
+        raise RpxError(f"Results use the dimension {listing(taken)}. Rename it in the {owner}.")
+
+
+def note_variables(notes: Notes, labels: xr.DataArray) -> dict[str, xr.Variable]:
+    return {
+        name: xr.Variable(labels.dims, lines.reshape(labels.shape))
+        for name, lines in notes.variables().items()
+    }
 
 
 def check_known(kind: str, name: object, known: Sequence[str]) -> None:

@@ -1,109 +1,153 @@
-"""Every run of a cube under one statistic: in blocks if it is available, else with a reason."""
+"""Every run of a cube under one statistic: with a scorer if it is available, else with a reason."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.old import diagnosis
-from rpx_xr.analysis.old.part import Part
-from rpx_xr.analysis.old.statistics import Named
-from rpx_xr.analysis.old.view import View
+from rpx_xr.analysis.chunks import slices, working
+from rpx_xr.analysis.sweep import Cubes, RunArrays, Sweep
+from rpx_xr.cube.task_data import JEDI, Layout, TaskData
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.kernels.runs import by_phase
-from rpx_xr.kernels.scores import QUALITY, Scores
-from rpx_xr.sensitivity import outputs
-from rpx_xr.sensitivity.blocks import TILE, Block, Settings
+from rpx_xr.notes import Notes
+from rpx_xr.sensitivity.model import check_dims
+from rpx_xr.sensitivity.scorers import Scorer, scorer_of
+from rpx_xr.statistics import DEFINITIONS, Statistic
 
-ABSENT = "The model has no rows for this task."
-SINGULAR = "Unavailable: the changes between phases are too few, constant or collinear."
+_BATCH_VALUES = 2**17
 
 
+class Board(NamedTuple):
+    """The models of one task."""
+
+    task: int
+    runs: np.ndarray  # their places among the results' flattened runs
+    data: TaskData
+    cells: tuple[np.ndarray, np.ndarray]  # the places of its phases and metrics in the results
+
+
+class Batch(NamedTuple):
+    """Some of a board's runs, whose statistic is available."""
+
+    board: Board
+    runs: np.ndarray
+    scorer: Scorer
+    estimate: np.ndarray
+
+
+@dataclass(frozen=True)
 class ScoredRuns:
-    """`labels` has the runs' dimensions, and `reasons` says why a run is in none of `blocks`."""
+    sweep: Sweep
+    statistic: Statistic
+    boards: list[Board]
 
-    def __init__(self, cube: xr.DataArray, statistic: str) -> None:
-        if not isinstance(statistic, str):
-            raise RpxError(f"statistic must be one name, such as 'j_min', not {statistic!r:.60}.")
-        view = View.of(cube.compute() if isinstance(cube, xr.DataArray) else cube)
-        outputs.check_dims(list(view.run_sizes), "cube")
-        self.view, self.statistic = view, statistic
-        self.parts: list[Part] = list(view.parts.values.ravel())
-        self.labels = xr.DataArray(
-            np.zeros(tuple(view.run_sizes.values())),
-            dims=list(view.run_sizes),
-            coords=view.result_coords(set(view.run_sizes)),
-            name=statistic,
-        )
-        self.blocks, reasons = _divide(view, Named.of(view, statistic, "statistic"))
-        self.reasons = reasons.reshape(self.labels.shape)
+    @classmethod
+    def of(cls, cube: Cubes, name: str) -> Self:
+        if not isinstance(name, str):
+            raise RpxError(f"statistic must be one name, such as 'j_min', not {name!r:.60}.")
+        sweep = Sweep.of(cube.compute() if isinstance(cube, xr.DataArray) else cube)
+        check_dims(list(sweep.run_sizes), "cube")
+        statistic = sweep.statistic(name)
+        if statistic.definition.gradient is None:
+            kinds = dict.fromkeys(each.kind for each in DEFINITIONS if each.gradient)
+            raise RpxError(
+                f"statistic: {name!r} has no gradient, so it has no sensitivity. Choose from "
+                f"{listing(kinds)}."
+            )
+        return cls(sweep, statistic, list(_boards(sweep)))
+
+    @cached_property
+    def labels(self) -> xr.DataArray:
+        """Zeros with the runs' dimensions."""
+        sizes = self.sweep.run_sizes
+        coords = self.sweep.result_coords(set(sizes))
+        return xr.DataArray(np.zeros([*sizes.values()]), coords, [*sizes], self.statistic.name)
+
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        """Each task's."""
+        return list(self.sweep.by_task(lambda layout: layout).values.flat)
 
     @property
-    def cube(self) -> xr.DataArray:
-        """In memory, with the runs' dimensions first."""
-        return xr.DataArray(self.view.values, self.view.coordinates.variables)
+    def uses_windows(self) -> bool:
+        statistic = self.statistic
+        if statistic.metric is None:
+            return not statistic.needs("two phases")
+        return statistic.metric == JEDI and JEDI not in self.sweep.metrics
 
-    def score(
-        self,
-        settings_of: Callable[[Block], Settings] = lambda block: Settings.of(block.part),
-        n_samples: int = 1,
-    ) -> np.ndarray:
-        """(sample, ...) the statistic of every run."""
-        scores = np.full((n_samples, self.labels.size), np.nan)
-        for block in self.blocks:
-            settings = settings_of(block)
-            if block.is_quality:
-                _check_settings(block.part, settings)
-            scores[:, block.runs] = block.scores(settings)
-        return scores.reshape(n_samples, *self.labels.shape)
+    @cached_property
+    def _scored(self) -> tuple[list[Batch], Notes]:
+        notes = Notes(self.labels.size)
+        with working():
+            return list(self.score(notes)), notes
+
+    @property
+    def batches(self) -> list[Batch]:
+        return self._scored[0]
+
+    @cached_property
+    def by_task(self) -> dict[int, list[Batch]]:
+        found: dict[int, list[Batch]] = {}
+        for batch in self.batches:
+            found.setdefault(batch.board.task, []).append(batch)
+        return found
+
+    @cached_property
+    def estimate(self) -> np.ndarray:
+        """Of the flattened runs."""
+        estimate = np.full(self.labels.size, np.nan)
+        for batch in self.batches:
+            estimate[batch.runs] = batch.estimate
+        return estimate
+
+    def notes(self) -> Notes:
+        """New notes that say why runs have no estimate."""
+        notes = Notes(self.labels.size)
+        add_notes(notes, np.arange(self.labels.size), self._scored[1])
+        return notes
+
+    def score(self, notes: Notes) -> Iterator[Batch]:
+        """The available runs, few enough at a time for the cache. The others get `notes`."""
+        statistic, absent = self.statistic, np.ones(self.labels.size, dtype=bool)
+        for board in self.boards:
+            present = np.flatnonzero(~np.isnan(board.data.cells).all(axis=(1, 2, 3)))
+            absent[board.runs[present]] = False
+            for some in slices(len(present), _BATCH_VALUES // board.data.cells[0].size):
+                runs, data = board.runs[present[some]], board.data.only(present[some])
+                estimate = np.full(len(runs), np.nan)
+                if statistic.obstacle(data.layout) is None:
+                    estimate = statistic.scale(data.layout).reported(statistic.estimate(data))
+                available, reasons = ~np.isnan(estimate), Notes(len(runs))
+                statistic.explain(reasons, data, ~available)
+                add_notes(notes, runs, reasons)
+                if available.any():
+                    scorer = scorer_of(statistic, data if available.all() else data.only(available))
+                    yield Batch(board, runs[available], scorer, estimate[available])
+        notes.add(absent, "absent_run")
 
 
-def _check_settings(part: Part, settings: Settings) -> None:
-    direction = np.sign(part.windows.best - part.windows.worst)[:, None]
-    faults = {
-        "best meets or passes worst": np.sign(settings.best - settings.worst) != direction,
-        "the weight is negative": settings.weight < 0,
-    }
-    for fault, where in faults.items():
-        if where.any():
-            raise RpxError(
-                f"For metric {listing(part.metric.labels[where.any(axis=1)])}, {fault}. Give "
-                "values or bounded distributions that keep windows open and weights at least 0."
-            )
+def add_notes(notes: Notes, runs: np.ndarray, added: Notes) -> None:
+    for run, own in zip(runs.tolist(), added.of_run, strict=True):
+        notes.of_run[run] |= own
 
 
-@np.errstate(all="ignore")
-def _divide(view: View, named: Named) -> tuple[list[Block], np.ndarray]:
-    """The blocks, and for each of the flattened runs the reason why it is in none, or ""."""
-    tasks = view.parts.copy(data=np.arange(view.parts.size).reshape(view.parts.shape))
-    task_of_run = tasks.set_dims(view.run_sizes).values.ravel()
-    flat = view.values.values.reshape(len(task_of_run), *view.values.shape[-3:])
-    reasons = np.full(len(flat), ABSENT, dtype=object)
-    blocks = []
-    for task, part in enumerate(view.parts.values.flat):
-        runs = np.flatnonzero(task_of_run == task)
-        cells = part.cells(flat[runs])
-        present = np.flatnonzero(~np.isnan(cells).all(axis=(1, 2, 3)))
-        _, job = named.job(part)
-        if not job.statistics or not present.size:
-            reasons[runs[present]] = f"The task lacks the phases that {named.names[0]} needs."
-            continue
-        (statistic,) = job.statistics
-        step = max(1, TILE // cells[0].size)
-        for start in range(0, len(present), step):
-            own = present[start : start + step]
-            scores = Scores(by_phase(cells[own]), job)
-            available = ~np.isnan(scores.estimates()[:, 0])
-            reasons[runs[own[available]]] = ""
-            if (lacking := own[~available]).size:
-                robustness = statistic.source != QUALITY
-                notes = diagnosis.reasons(cells[lacking], part, robustness=robustness)
-                if robustness:
-                    # Where the pooled fit passed its guards, the paired one alone has failed.
-                    notes[scores.checked.ok[~available, 0]] = SINGULAR
-                reasons[runs[lacking]] = notes
-            if available.any():
-                scenes = scores.kept[available].any(axis=0)
-                values = np.ascontiguousarray(scores.values[:, :, available][..., scenes])
-                blocks.append(Block(task, runs[own[available]], part, statistic, values))
-    return blocks, reasons
+def _boards(sweep: Sweep) -> Iterator[Board]:
+    sizes = sweep.run_sizes
+    flat = np.arange(np.prod([*sizes.values()], dtype=int)).reshape([*sizes.values()])
+    tasks = np.zeros(flat.size, dtype=int)
+    if "task" in sizes:
+        tasks = np.indices(flat.shape)[list(sizes).index("task")].ravel()
+    for swept in sweep.cubes:
+        places = np.ravel(flat[np.ix_(*(sweep.places(swept, dim) for dim in sizes))])
+        # As `apply_ufunc` would give them: an axis for each dimension of the runs, then their own.
+        arrays = RunArrays._make(
+            each.set_dims([*sizes, *own]).values
+            for each, own in zip(swept.arrays, swept.core_dims, strict=True)
+        )
+        for runs, data in swept.divider(arrays, by_board=True):
+            phases = sweep.places(swept, "phase")[data.layout.phase.positions]
+            metrics = sweep.places(swept, "metric")[data.layout.metric.positions]
+            yield Board(tasks[places[runs[0]]], places[runs], data, (phases, metrics))

@@ -1,26 +1,34 @@
 """How far a leaderboard rests on its protocol, and what would raise each score."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.old.statistics import QUALITY
-from rpx_xr.errors import RpxError, check_fraction, listing
+from rpx_xr.analysis.chunks import working
+from rpx_xr.analysis.compare import contest
+from rpx_xr.analysis.sweep import Cubes
+from rpx_xr.cube.with_protocol import with_protocol
+from rpx_xr.errors import RpxError, check_fraction, listing, nearest
+from rpx_xr.kernels.comparison import rank
+from rpx_xr.notes import Notes
+from rpx_xr.protocol import MetricSpec
 from rpx_xr.provenance import Rng, resolve_seed, stamp
-from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, OtherProtocols, ScoreModel
-from rpx_xr.sensitivity.gradients import local
-from rpx_xr.sensitivity.indices import ZERO_VARIANCE, sobol
-from rpx_xr.sensitivity.leaderboard import Leaderboard, checked_windows, with_windows
-from rpx_xr.sensitivity.scored_runs import ScoredRuns
+from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols
+from rpx_xr.sensitivity.inputs import Samples, as_numbers
+from rpx_xr.sensitivity.local import local
+from rpx_xr.sensitivity.model import as_dict, note_variables
+from rpx_xr.sensitivity.scored_runs import Batch, ScoredRuns, add_notes
+from rpx_xr.sensitivity.sobol import check_sampling, share_variance
+from rpx_xr.statistics import PHI, named
 
 IMPROVEMENT = 0.01
-UNMOVED = "No window or weight moves this score, so it has zero variance."
 
 
 def of_scores(
-    cube: xr.DataArray,
+    cube: Cubes,
     *,
     statistic: str = "j_min",
     spread: float = DEFAULT_SPREAD,
@@ -31,23 +39,38 @@ def of_scores(
     min_coverage: float = 0.9,
     rng: Rng = None,
 ) -> xr.Dataset:
-    """The sensitivity of every run's `statistic`. `report` prints it and `table` flattens it.
+    """What every run's score and rank hang on. `report` prints it and `table` flattens it.
 
-    Scores are those of `summarize`. Ranks are those of `compare`: within a task, on the scenes
-    that its ranked models share.
+    Scores are those of `summarize` and `means`. Ranks are those of `compare`: within a task, on
+    the scenes that its ranked models share.
 
-    Args:
-        cube: A chunked cube is loaded.
-        statistic: "j_min", "jedi", "phi", "phi_paired", or another of `bootstrap`'s.
-        spread: In the other protocols, each bound that is not theoretical moves by up to this
-            share of its window, and each weight by up to this share of itself. Below 0.5.
-        windows: Maps metrics to (best, worst), for a leaderboard under those windows.
-        n_samples: How many protocols to rank under, and the n of the Sobol' indices.
-        n_resamples: As in `sobol`, like `confidence_level` and `rng`.
-        min_coverage: As in `compare`.
+    Parameters
+    ----------
+    cube : xarray.DataArray or Tasks
+        A chunked cube is loaded.
+    statistic : str
+        Any of `bootstrap`'s that has a gradient, which those made of ranks do not.
+    spread : float
+        In the other protocols, each bound that is a choice moves by up to this share of its window,
+        and each weight by up to this share of itself. Below 0.5. A bound that is a fact stays, such
+        as an error's best of 0, and none moves to a value that its metric cannot take.
+    windows : dict, optional
+        Maps metrics to (best, worst), for a leaderboard under those windows.
+    n_samples : int
+        How many protocols to rank under, and the n of the Sobol' indices.
+    n_resamples : int
+        As in `sobol`.
+    confidence_level : float
+        As in `sobol`.
+    min_coverage : float
+        As in `compare`.
+    rng : int, numpy Generator or SeedSequence, optional
+        The seed, which the result records.
 
-    Returns:
-        For each run, `score`, `rank_estimate` and `notes`, and:
+    Returns
+    -------
+    xarray.Dataset
+        For each run, `score`, `higher_is_better`, `rank_estimate`, `notes` and `note_codes`, and:
 
         - `gain` (phase, metric): the change in the score when those values move towards better by
           1% of their size. Beside a JEDI statistic there are `phi` and `phi_gain` too.
@@ -57,78 +80,186 @@ def of_scores(
         - `keeps_rank`: the share of the other protocols under which the rank is the same; and the
           extremes under them, `rank_low`, `rank_high`, `score_low` and `score_high`.
         - With `windows`, `window_score` and `window_rank`.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> cube = rx.from_records(rx.simulate(n_models=2, n_scenes=20, rng=0))
+    >>> result = rx.sensitivity.of_scores(cube, rng=0)
+    >>> result.factor.values.tolist()
+    ['worst[absrel]', 'worst[rmse]', 'worst[silog]', 'weights']
     """
     check_fraction("spread", spread)
     if spread >= 0.5:
         raise RpxError(f"spread must be below 0.5, or best could pass worst; it is {spread}.")
-    seed, runs = resolve_seed(rng), ScoredRuns(cube, statistic)
-    given = checked_windows(runs, windows)
-    if given and not is_quality(statistic):
-        raise RpxError(f"windows have no effect on {statistic}. Use them with {listing(QUALITY)}.")
-    board, model = Leaderboard(runs, min_coverage, seed), ScoreModel(runs)
-    options: dict[str, Any] = {
-        "n_samples": n_samples,
-        "n_resamples": n_resamples,
-        "confidence_level": confidence_level,
+    check_sampling(n_samples, n_resamples, confidence_level)
+    check_fraction("min_coverage", min_coverage, zero=True, one=True)
+    seed, runs = resolve_seed(rng), ScoredRuns.of(cube, statistic)
+    given, notes = _checked_windows(runs, windows), runs.notes()
+
+    model, board = CubeModel(runs), _Leaderboard(runs, min_coverage, notes)
+    protocols, tally = OtherProtocols(model, spread), _Stability(board, spread)
+    n_protocols = int(n_samples) if protocols.can_move else 2
+    shares = share_variance(
+        protocols, None, n_protocols, int(n_resamples), confidence_level, seed, tally
+    )
+    notes.add(shares.constant & runs.uses_windows, "score_unmoved")
+    by_run = {
+        "score": runs.estimate,
+        "higher_is_better": ~(board.direction < 0),
+        "rank_estimate": board.rank,
+        **tally.combine(shares.tallies, n_protocols),
     }
-    indices = sobol(OtherProtocols(model, spread), rng=seed, **options)
-    slopes = local(model, rng=seed)
-    by_run = {"score": slopes["value"].values, "rank_estimate": board.rank}
-    by_run |= board.stability(spread, int(n_samples), seed)
-    gains, gain_notes = _gains(runs)
-    by_cell = {"gain": gains}
-    notes = [np.where(indices["notes"] == ZERO_VARIANCE, UNMOVED, runs.reasons)]
-    notes += [board.notes, gain_notes]
-    if is_quality(statistic) and any(len(part.phase) > 1 for part in runs.parts):
-        robustness = ScoredRuns(runs.cube, "phi")
-        by_run["phi"] = robustness.score()[0]
-        by_cell["phi_gain"], gain_notes = _gains(robustness)
-        notes += [robustness.reasons, gain_notes]
+    by_cell = {"gain": _gains(runs, runs.batches, notes)[1]}
+    if runs.uses_windows and any(len(layout.phase) > 1 for layout in runs.layouts):
+        phi = replace(runs, statistic=named(PHI))
+        by_run["phi"], by_cell["phi_gain"] = _gains(phi, phi.score(notes), notes)
     if given:
-        other = Leaderboard(with_windows(runs, given), min_coverage, seed)
-        by_run |= {"window_score": other.runs.score()[0], "window_rank": other.rank}
-        notes += [other.runs.reasons, other.notes]
-    by_run["notes"] = _joined(notes)
+        other = ScoredRuns.of(with_protocol(cube, bounds=given), statistic)
+        add_notes(notes, np.arange(runs.labels.size), other.notes())
+        by_run["window_score"] = other.estimate
+        by_run["window_rank"] = _Leaderboard(other, min_coverage, notes).rank
 
-    dims, view = runs.labels.dims, runs.view
-    variables: dict[Any, Any] = {name: (dims, values) for name, values in by_run.items()}
-    variables |= {name: ((*dims, "phase", "metric"), values) for name, values in by_cell.items()}
-    variables |= slopes.drop_vars(["value", "notes"]).data_vars
-    variables |= indices.drop_vars(["expectation", "notes"]).data_vars
-    options |= {"spread": spread, "windows": given or None, "min_coverage": min_coverage}
-    attrs = stamp(view.attrs, seed=seed, statistic=statistic, **options) | {"analysis": "scores"}
-    return xr.Dataset(variables, view.result_coords({*dims, "phase", "metric"}), attrs)
+    dims, shape = runs.labels.dims, runs.labels.shape
+    variables: dict[Any, Any] = {name: (dims, each.reshape(shape)) for name, each in by_run.items()}
+    variables |= note_variables(notes, runs.labels)
+    for name, gains in by_cell.items():
+        variables[name] = ((*dims, "phase", "metric"), gains.reshape(shape + gains.shape[1:]))
+    slopes = local(model, rng=seed)
+    variables |= {name: slopes.variables[name] for name in ("gradient", "elasticity", "parameter_value")}
+    variables |= {name: each for name, each in shares.variables.items() if name != "expectation"}
+    coords = runs.sweep.result_coords({*dims, "phase", "metric"}) | {
+        "parameter": slopes.variables["parameter"],
+        "factor": xr.Variable("factor", protocols.input_names),
+    }
+    attrs = stamp(
+        runs.sweep.attrs,
+        seed=seed,
+        statistic=statistic,
+        uses_windows=runs.uses_windows,
+        n_samples=n_samples,
+        n_resamples=n_resamples,
+        confidence_level=confidence_level,
+        spread=spread,
+        windows=given or None,
+        min_coverage=min_coverage,
+    )
+    return xr.Dataset(variables, coords, attrs | {"analysis": "scores"})
 
 
-def is_quality(statistic: str) -> bool:
-    """Whether it is a JEDI statistic, and so depends on windows and weights."""
-    return statistic.startswith(QUALITY)
+class _Leaderboard:
+    """The models that `compare` ranks, on the cells that they share. Arrays are by flat run."""
+
+    def __init__(self, runs: ScoredRuns, min_coverage: float, notes: Notes) -> None:
+        self.runs, self.ranked, narrowed = runs, [], []
+        self.direction = np.ones(runs.labels.size)
+        for board in runs.boards:
+            statistic, own = runs.statistic, Notes(len(board.runs))
+            self.direction[board.runs] = direction = statistic.scale(board.data.layout).direction
+            available = ~np.isnan(runs.estimate[board.runs])
+            if np.isnan(direction):
+                own.add(available, "no_direction", statistic="A rank", metric=statistic.metric)
+            elif available.any():
+                data = board.data.only(slice(None))
+                with working():
+                    chosen, shared = contest(data, statistic, min_coverage, own)
+                    cells, kept = statistic.cells(data)[chosen], statistic.cells(shared)
+                self.ranked.append(board.runs[chosen])
+                if (cells != kept).any():
+                    narrowed.append(board._replace(runs=board.runs[chosen], data=shared.only(slice(None))))
+                    chosen[chosen] = (cells != kept).any(axis=(1, 2))
+                    own.add(chosen, "ranked_on_shared", n=int(kept[0].any(axis=-1).sum()))
+            # A run without a score has its reason already.
+            own.of_run = [each if has else {} for each, has in zip(own.of_run, available, strict=True)]
+            add_notes(notes, board.runs, own)
+        self.shared = replace(runs, boards=narrowed)
+        self.rank = self.ranks(runs.estimate, self.shared.estimate)
+
+    def ranks(self, own: np.ndarray, shared: np.ndarray) -> np.ndarray:
+        """From (..., run) scores on their own cells, and on the shared ones where those differ."""
+        scores, ranks = np.where(np.isnan(shared), own, shared), np.full(own.shape, np.nan)
+        for runs in self.ranked:
+            ranks[..., runs] = rank(scores[..., runs] * self.direction[runs])
+        return ranks
 
 
-def _gains(runs: ScoredRuns) -> tuple[np.ndarray, np.ndarray]:
-    """(..., phase, metric) what an improvement adds to each score, and the runs' notes."""
-    labels, sizes = runs.labels, runs.view.values.sizes
-    gains = np.full((labels.size, sizes["phase"], sizes["metric"]), np.nan)
-    notes = np.full(labels.size, "", dtype=object)
-    for block in runs.blocks:
-        part, own = block.part, block.gains(IMPROVEMENT)
-        gains[np.ix_(block.runs, part.phase.positions, part.metric.positions)] = own
-        unbounded = np.isnan(part.windows.best)
-        for run, failed in zip(block.runs, np.isnan(own).any(axis=1), strict=True):
-            reasons = {
-                "without bounds, it is unknown which way is better": unbounded,
-                "the change would make Φ unavailable": failed & ~unbounded,
-            }
-            notes[run] = "\n".join(
-                f"No gain for {part.metric.names(metrics)}: {reason}."
-                for reason, metrics in reasons.items()
-                if metrics.any()
+class _Stability:
+    """How the ranks and the scores fare under other protocols, tallied a batch at a time."""
+
+    def __init__(self, board: _Leaderboard, spread: float) -> None:
+        self.board = board
+        self.shared = OtherProtocols(CubeModel(board.shared), spread) if board.shared.boards else None
+
+    def __call__(self, samples: Samples, scores: np.ndarray) -> tuple[np.ndarray, ...]:
+        shared = scores if self.shared is None else self.shared.function(**samples)
+        scores, shared = (each.reshape(len(each), -1) for each in (scores, shared))
+        both = np.array([scores, self.board.ranks(scores, shared)])
+        return (both[1] == self.board.rank).sum(axis=0), both.min(axis=1), both.max(axis=1)
+
+    def combine(self, tallies: list[Any], n_samples: int) -> dict[str, np.ndarray]:
+        kept, lowest, highest = zip(*tallies, strict=True)
+        own = [self.board.runs.estimate, self.board.rank]
+        low, high = np.min([own, *lowest], axis=0), np.max([own, *highest], axis=0)
+        return {
+            "keeps_rank": np.where(np.isnan(own[1]), np.nan, sum(kept) / n_samples),
+            "rank_low": low[1],
+            "rank_high": high[1],
+            "score_low": low[0],
+            "score_high": high[0],
+        }
+
+
+def _gains(runs: ScoredRuns, batches: Iterable[Batch], notes: Notes) -> tuple[np.ndarray, np.ndarray]:
+    """Each flat run's score, and (run, phase, metric) what an improvement adds to it.
+
+    The runs are scored again, since a slope would miss clipping, a change of the worst phase and
+    the curvature of Φ, which can matter within 1%.
+    """
+    sizes = runs.sweep.cubes[0].cube.sizes | runs.sweep.outline.sizes
+    scores = np.full(runs.labels.size, np.nan)
+    gains = np.full((runs.labels.size, sizes["phase"], sizes["metric"]), np.nan)
+    with working():
+        for board, places, scorer, estimate in batches:
+            layout, cells, own = scorer.layout, scorer.data.cells, Notes(len(places))
+            direction = np.nan_to_num(layout.direction)
+            room = np.where(layout.theoretical, direction * (layout.windows.best - cells), np.inf)
+            found = scorer.gains(cells + direction * np.clip(room, 0, IMPROVEMENT * np.abs(cells)))
+            failed = np.isnan(found).any(axis=1)
+            own.add(failed.any(axis=1), "no_gain_phi", metrics=lambda run, names=layout.metric.names, failed=failed: names(failed[run]))
+            unknown = direction == 0
+            if runs.statistic.metric in layout.metric.places:
+                unknown &= np.array(layout.metric.names()) == runs.statistic.metric
+            own.add(unknown.any(), "no_gain_direction", metrics=layout.metric.names(unknown))
+            add_notes(notes, places, own)
+            scores[places] = estimate
+            gains[np.ix_(places, *board.cells)] = np.where(unknown, np.nan, found)
+    return scores, gains
+
+
+def _checked_windows(runs: ScoredRuns, windows: Any) -> dict[str, tuple[float, float]]:
+    checked, metrics = {}, runs.sweep.metrics
+    for metric, window in as_dict("windows", windows).items():
+        if not runs.uses_windows:
+            raise RpxError(
+                f"windows have no effect on {runs.statistic.name}. Use them with a statistic of "
+                "JEDI, such as 'j_min' or 'mean[jedi]'."
             )
-    return gains.reshape(*labels.shape, *gains.shape[1:]), notes.reshape(labels.shape)
-
-
-def _joined(notes: list[np.ndarray]) -> np.ndarray:
-    """Each run's distinct notes, one a line."""
-    rows = np.stack(notes, axis=-1, dtype=object).reshape(-1, len(notes))
-    lines = (dict.fromkeys(filter(None, "\n".join(row).split("\n"))) for row in rows)
-    return np.array(["\n".join(each) for each in lines], dtype=object).reshape(notes[0].shape)
+        if metric not in metrics:
+            raise RpxError(
+                f"windows: the cube has no metric {metric!r}, only {listing(metrics)}."
+                + nearest(metric, metrics)
+            )
+        pair = (window.best, window.worst) if isinstance(window, MetricSpec) else window
+        ends = as_numbers(pair, f"The window of {metric!r}")
+        if ends.shape != (2,) or ends[0] == ends[1]:
+            raise RpxError(
+                f"The window of {metric!r} must be two different numbers (best, worst), not {pair}."
+            )
+        for layout in runs.layouts:
+            place = layout.metric.places.get(metric)
+            if place is not None and layout.direction[place] == np.sign(ends[1] - ends[0]):
+                raise RpxError(
+                    f"The window {pair} reverses the direction of {metric!r}. Give best first."
+                )
+        checked[metric] = (float(ends[0]), float(ends[1]))
+    return checked

@@ -1,120 +1,113 @@
-"""Reverse-mode differentiation of a model's function, with a guard against false zeros."""
+"""Reverse-mode differentiation of a model's function, checked against differences.
 
-import warnings
-from collections.abc import Callable
-from typing import Any
+autograd gives a wrong gradient, and no error, where a parameter also reaches the output by a path
+that it cannot see. Axes: Q weightings, S samples, E elements of the output, V of the parameters.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple, NoReturn
 
 import autograd.numpy as anp
 import numpy as np
 import xarray as xr
-from autograd import make_vjp
-from autograd.core import primitive_vjps
-from autograd.extend import defvjp
-from autograd.numpy.numpy_vjps import unbroadcast_f
-from autograd.tracer import getval
+from autograd.core import VJPNode, backward_pass
+from autograd.extend import vspace
+from autograd.numpy.numpy_vjps import unbroadcast
+from autograd.tracer import getval, isbox, new_box, notrace_primitives, toposort, trace_stack
 
 from rpx_xr.errors import RpxError
-from rpx_xr.sensitivity import outputs
-from rpx_xr.sensitivity.model import Model, Values
+from rpx_xr.sensitivity.inputs import Samples
+from rpx_xr.sensitivity.model import Model, choose_output
 
 REMEDY = (
     "Write it with `import autograd.numpy as np` (and autograd.scipy) in place of numpy, math and "
-    "scipy; do not pass a parameter through float() or np.asarray(), or assign into an array."
+    "scipy; do not pass a parameter through float(), np.asarray() or np.full_like(), or assign "
+    "into an array."
 )
 
-# autograd's own rule for `where` forgets to undo broadcasting, which silently multiplies the
-# gradient of a scalar that is used both there and elsewhere.
-defvjp(
-    next(rule for rule in primitive_vjps if getattr(rule, "fun", None) is np.where),
-    None,
-    lambda _, chosen, x, y: unbroadcast_f(x, lambda g: anp.where(chosen, g, 0.0)),
-    lambda _, chosen, x, y: unbroadcast_f(y, lambda g: anp.where(chosen, 0.0, g)),
-)
+# The first step is long enough for a threshold on an input to pass a sample. Shorter ones are
+# taken only until the gradient and the difference agree to within the tolerance.
+_STEPS = np.geomspace(1e-2, 1e-14, 9)
+_TOLERANCE = 1e-4
+_NEIGHBOURS = 8
+
+
+class _Operation(VJPNode):
+    """autograd's record of an operation, extended here so that its own rules stay untouched."""
+
+    def __init__(self, value: Any, primitive: Any, args: Any, *rest: Any) -> None:
+        super().__init__(value, primitive, args, *rest)
+        self.value = value
+        if getattr(primitive, "fun", None) is np.where:
+            # autograd's rule forgets to undo broadcasting, which multiplies the gradient of a
+            # scalar that is used both there and elsewhere.
+            rule, shapes = self.vjp, [anp.metadata(args[place]) for place in rest[1]]
+            self.vjp = lambda slope: map(unbroadcast, rule(slope), shapes)
+
+
+notrace_primitives[_Operation] = notrace_primitives[VJPNode]
 
 
 class Trace:
-    """One recorded call of a model. Parameters' elements lie along one flat axis."""
+    """One recorded call: `array` (S, ...) and the `labels` of one sample of it."""
 
-    def __init__(self, model: Model, values: Values, output: str | None) -> None:
-        self.model, self.values = model, values
-        self.elements, self.flat = model.elements()
-
-        def function(flat: Any) -> Any:
-            returned = model.call(values, self._unflatten(flat))
-            self.name = outputs.choose(returned, output)
-            chosen = self._returned = returned[self.name]
-            if isinstance(chosen, xr.DataArray):
-                return chosen.data
-            return anp.array(chosen) if isinstance(chosen, list | tuple) else chosen
-
-        self._backward, returned = self._guarded(lambda: make_vjp(function)(self.flat))
+    def __init__(
+        self, model: Model, samples: Samples, output: str | None, at: np.ndarray | None = None
+    ) -> None:
+        self.model, self.samples = model, samples
+        self.at = model.elements()[1] if at is None else at
+        with trace_stack.new_trace() as level:
+            traced = self.unflatten(new_box(self.at, level, _Operation.new_root()))
+            outputs = self._guarded(model.call, samples, traced)
+            self.name = choose_output(outputs, output)
+            returned = outputs[self.name]
+            if isinstance(returned, xr.DataArray):
+                returned = returned.data
+            elif isinstance(returned, list | tuple):
+                returned = self._guarded(anp.array, returned)
+        self._last = returned._node if isbox(returned) and returned._trace == level else None
         returned = getval(returned)
         if np.asarray(returned).dtype == object:
             self._refuse("its output left autograd's arrays", None)
-        self.array = model.checked(self.name, returned, values)
-        self.labels = model.template(self.name, self._returned, self.array)
+        self.array = model.checked(self.name, returned, samples)
+        self.labels = model.labels(self.name, outputs[self.name], self.array)
         self._shape = np.shape(returned)
 
     def gradient(self, weights: np.ndarray) -> np.ndarray:
-        """(..., element), from one backward pass for each element of the output."""
-        gradient = np.empty((*self.labels.shape, len(self.flat)))
-        for index in np.ndindex(self.labels.shape):
-            own = np.zeros_like(weights)
-            own[:, *index] = weights[:, *index]
-            gradient[index] = self._pull_back(own)
-        self._check_zeros((gradient == 0).reshape(-1, len(self.flat)).all(axis=0))
-        return gradient
-
-    def _pull_back(self, weights: np.ndarray) -> np.ndarray:
-        """The gradient of sum(weights × output), from one backward pass."""
+        """(Q, E, V) of Σ weights × output over the samples, for (Q, S, E) weights."""
         with np.errstate(all="ignore"):
-            return self._guarded(lambda: self._backward(weights.reshape(self._shape)))
+            check = _GradientCheck(self, weights)
+            check.run()
+        return check.gradient
 
-    def _check_zeros(self, is_zero: np.ndarray) -> None:
-        """Refuse parameters that move the output along a path that autograd did not see.
+    def pull_back(self, weights: np.ndarray, element: int) -> np.ndarray:
+        """(V,) from one backward pass, for (S,) weights on one element of the output."""
+        if self._last is None:
+            return vspace(self.at).zeros()
+        seed = np.zeros((len(weights), self.labels.size))
+        seed[:, element] = weights
+        return self._guarded(backward_pass, seed.reshape(self._shape), self._last)
 
-        A zero is true if the parameter is on the recorded path, or if the output ignores it.
-        """
-        if not is_zero.any():
-            return
-        # NaN spreads to every parameter on the path, whatever the slope.
-        unseen = np.flatnonzero(is_zero & (self._pull_back(np.full(self._shape, np.nan)) == 0))
-        if unseen.size == 0 or not self._moves(unseen):
-            return
-        while unseen.size > 1:
-            half, rest = np.array_split(unseen, 2)
-            unseen = half if self._moves(half) else rest
-        raise RpxError(
-            f"The output depends on {self.elements[unseen[0]]!r} in a way that autograd cannot "
-            "differentiate, such as a comparison, rounding or a conversion to a plain number. "
-            f"{REMEDY} Replace a step by a smooth function, or make the parameter an input and "
-            "use sobol()."
-        )
+    def rounding(self, weights: np.ndarray, element: int) -> float:
+        """A bound on the rounding error of that sum: Σ ε·|value × slope| over the operations."""
+        errors = [0.0]
 
-    def _moves(self, elements: np.ndarray) -> bool:
-        """Whether the output changes at all when these elements do."""
-        # A threshold on an input must move far enough to pass a sample.
-        reach = 1e-2 if self.values else 1e-6
-        step = np.zeros_like(self.flat)
-        # Unequal steps, so that they cannot cancel.
-        step[elements] = reach * (2 + np.sin(elements)) / 3
-        step *= np.maximum(np.abs(self.flat), 1)
-        for moved in (self.flat + step, self.flat - step):
-            here = self._unflatten(self.flat)
-            parameters = {
-                name: np.where(self.model.constraints[name].admits(value), value, here[name])[()]
-                for name, value in self._unflatten(moved).items()
-            }
-            try:
-                with np.errstate(all="ignore"):
-                    returned = self.model.call(self.values, parameters)[self.name]
-            except Exception:
-                return True
-            if not np.array_equal(np.reshape(returned, self.array.shape), self.array):
-                return True
-        return False
+        def counted(rule: Callable[[Any], Any], value: Any, slope: Any) -> Any:
+            if isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "fc":
+                errors.append(np.finfo(value.dtype).eps * np.nansum(np.abs(value * slope)))
+            return rule(slope)
 
-    def _unflatten(self, flat: Any) -> dict[str, Any]:
+        operations = [] if self._last is None else toposort(self._last)
+        rules = {each: each.vjp for each in operations if each.parents}
+        for operation, rule in rules.items():
+            operation.vjp = partial(counted, rule, operation.value)
+        self.pull_back(weights, element)
+        for operation, rule in rules.items():
+            operation.vjp = rule
+        return sum(errors)
+
+    def unflatten(self, flat: Any) -> dict[str, Any]:
         parameters, start = {}, 0
         for name, value in self.model.parameters.items():
             if isinstance(value, np.ndarray):
@@ -125,21 +118,188 @@ class Trace:
                 start += 1
         return parameters
 
-    def _guarded(self, step: Callable[[], Any]) -> Any:
+    def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Output seems independent of input")
-                return step()
+            return function(*args)
         except (RpxError, MemoryError):
             raise
         except Exception as error:
             self._refuse(f"{type(error).__name__}: {error!s:.200}", error)
 
-    def _refuse(self, reason: str, cause: Exception | None) -> None:
+    def _refuse(self, reason: str, cause: Exception | None) -> NoReturn:
         # A fault that has nothing to do with tracing is raised as itself.
-        for name, returned in self.model.call(self.values).items():
-            self.model.checked(name, returned, self.values)
+        for name, returned in self.model.call(self.samples).items():
+            self.model.checked(name, returned, self.samples)
         raise RpxError(
             f"The function cannot be differentiated ({reason}). {REMEDY} Bind a whole-number "
             "setting with functools.partial, not as a parameter."
         ) from cause
+
+
+class _Disagreement(NamedTuple):
+    """Along one direction; (Q, E) each."""
+
+    excess: np.ndarray  # the slope by differences less the gradient's; 0 unless that is certain
+    jumps: bool  # the output has a step, here or where a threshold passes a sample
+
+
+class _GradientCheck:
+    """A trace's gradient beside central differences along one direction through all parameters."""
+
+    def __init__(self, trace: Trace, weights: np.ndarray) -> None:
+        self.trace, self.weights = trace, weights
+        self.outputs = trace.array.reshape(weights.shape[1:])
+        self.gradient = self._each(trace.pull_back)
+        self.slopes = np.where(np.isfinite(self.gradient), self.gradient, 0.0)
+        self.magnitude = abs(weights * self.outputs).sum(axis=1)
+        # A unit step changes neither a parameter nor an output by more than its own size.
+        own, sizes = abs(trace.at), np.where(self.magnitude > 0, self.magnitude, 1)[..., None]
+        self.longest = np.maximum((sizes / abs(self.slopes)).min(axis=(0, 1)), 1e-9 * own)
+        self.longest[~np.isfinite(self.gradient).all(axis=(0, 1))] = 0
+        self.units = np.minimum(self.longest, np.where(own > 0, own, 1))
+
+    def run(self) -> None:
+        for units in self._units():
+            direction = self._direction(units, 0)
+            found = self._compare(direction, _STEPS)
+            if found.jumps or (found.excess.any() and not self._is_corner(direction, found.excess)):
+                self._refuse(direction, _STEPS)
+
+    def _units(self) -> Iterator[np.ndarray]:
+        """(V,) for each direction. There is one, unless some parameters would go unseen in it."""
+        own, units = abs(self.trace.at), self.units
+        # An effect that is a thousandth of another would hide behind it.
+        effects = abs(self.slopes * units)
+        shares = np.nan_to_num(effects / effects.max(axis=-1, keepdims=True)).max(axis=(0, 1))
+        tiers = np.digitize(shares, [1e-3, 1e-6, 1e-9])
+        yield from (units * (tiers == tier) for tier in np.unique(tiers))
+        # A parameter may be small by chance, beside a threshold or an output of ordinary size.
+        wider = np.minimum(self.longest, np.minimum(1e9 * own, 1))
+        if (is_small := wider > 10 * units).any():
+            yield wider * is_small
+
+    def _compare(self, direction: np.ndarray, steps: np.ndarray) -> _Disagreement:
+        rounding = np.finfo(float).eps * (self.magnitude + abs(self.slopes) @ abs(self.trace.at))
+        ladder = np.full((len(steps), *rounding.shape), np.nan)
+        undecided, jump = np.ones(rounding.shape, dtype=bool), np.zeros(())
+        for rung, step in enumerate(steps):
+            (up, above), (down, below) = self._move(step * direction), self._move(-step * direction)
+            if (up == down).all():
+                continue
+            effects = self.slopes * (up - down)
+            error = np.einsum("qse,se->qe", self.weights, above - below) - effects.sum(axis=-1)
+            allowed = _TOLERANCE * np.hypot.reduce(effects, axis=-1, initial=0)
+            if step == _STEPS[0] and (abs(error) > 10 * (allowed + rounding)).any():
+                jump = self._lone_jump(step * direction)
+            # An error that has only shrunk into the rounding is no agreement.
+            fading = abs(ladder[rung - 1]) < 1e3 * rounding
+            ladder[rung] = error
+            small = abs(error) <= np.maximum(allowed, 10 * rounding)
+            ladder[:, undecided & small & ~fading] = 0
+            undecided &= ~small
+            if not undecided.any():
+                break
+        if np.nan_to_num(ladder).any() or jump.any():
+            # Cancellation or float32 inside the function may explain it, which is dearer to know.
+            rounding = rounding + self._each(self.trace.rounding)
+        found = _settled(ladder, steps, rounding)
+        crosses = bool((jump > 10 * rounding / len(self.outputs)).any())
+        return _Disagreement(found.excess, found.jumps or crosses)
+
+    def _lone_jump(self, reach: np.ndarray) -> np.ndarray:
+        """(Q, E) how far one sample jumps within ±`reach`, found by narrowing in on it; or 0.
+
+        The mean then has a slope that no sample's own slope shows. A jump that the samples share
+        lies in the parameters alone, away from their values, and does no harm.
+        """
+        low, high, first = -1.0, 1.0, 0.0
+        for _ in range(26):
+            places = np.linspace(low, high, 5)
+            rises = np.diff([self._move(place * reach)[1] for place in places], axis=0)
+            gaps = abs((rises - np.median(rises, axis=0))[:, None] * self.weights)
+            sizes = (gaps / np.where(self.magnitude > 0, self.magnitude, 1)[:, None]).max((1, 3))
+            first = first or sizes.max()
+            if len(self.outputs) < 2 or not sizes.max() > first / 3:
+                return np.zeros(())
+            quarter = sizes.max(axis=1).argmax()
+            low, high = places[quarter : quarter + 2]
+        is_lone = np.count_nonzero(sizes[quarter] > 1e-3 * sizes.max()) == 1
+        return gaps[quarter].max(axis=1) * is_lone
+
+    def _is_corner(self, direction: np.ndarray, excess: np.ndarray) -> bool:
+        """Whether the differences disagree only because the function has no one slope here.
+
+        Close by, the gradient is then right, and is neither always this one nor always theirs.
+        """
+        own = self.slopes @ direction
+        leaves = np.zeros((2, *excess.shape), dtype=bool)
+        for attempt in range(1, 1 + _NEIGHBOURS):
+            at, _ = self._move(self._direction(self.units, attempt) / 10 ** (3 + attempt))
+            trace = Trace(self.trace.model, self.trace.samples, self.trace.name, at)
+            close_by = _GradientCheck(trace, self.weights)
+            if attempt == 1 and close_by._compare(direction, _STEPS[2:]).excess.any():
+                close_by._refuse(direction, _STEPS[2:])
+            leaves |= np.abs(close_by.slopes @ direction - [own, own + excess]) > abs(excess) / 100
+            if leaves[:, excess != 0].all():
+                return True
+        return False
+
+    def _refuse(self, direction: np.ndarray, steps: np.ndarray) -> NoReturn:
+        suspects = np.flatnonzero(direction)
+        while suspects.size > 1:
+            half, rest = np.array_split(suspects, 2)
+            found = self._compare(direction * np.isin(np.arange(len(direction)), half), steps)
+            suspects = half if found.jumps or found.excess.any() else rest
+        raise RpxError(
+            f"The output depends on {self.trace.model.elements()[0][suspects[0]]!r} in a way that "
+            "autograd cannot differentiate, such as a comparison, rounding or a conversion to a "
+            f"plain number: its gradient disagrees with a finite difference. {REMEDY} Replace a "
+            "step by a smooth function, or make the parameter an input and use sobol()."
+        )
+
+    def _direction(self, units: np.ndarray, index: int) -> np.ndarray:
+        """Irregular, so that errors cannot cancel. In the first a zero rises: it may be a limit."""
+        sizes, sides = np.random.default_rng(index).uniform(0.5, 1, (2, len(units)))
+        falls = (sides < 0.75) & ((self.trace.at != 0) | (index > 0))
+        return units * np.where(falls, -sizes, sizes)
+
+    def _move(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters and (S, E) outputs after a step; as they were where it is not allowed."""
+        trace, (low, high) = self.trace, self._limits
+        at = trace.at + step
+        at = np.where((at >= low) & (at <= high), at, trace.at)
+        if (at == trace.at).all():
+            return at, self.outputs
+        try:
+            returned = trace.model.call(trace.samples, trace.unflatten(at))[trace.name]
+            outputs = np.asarray(returned, dtype=float).reshape(self.outputs.shape)
+        except Exception:  # the step left the function's domain
+            return trace.at, self.outputs
+        return (at, outputs) if np.isfinite(outputs).all() else (trace.at, self.outputs)
+
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        model = self.trace.model
+        sizes = [np.size(value) for value in model.parameters.values()]
+        return np.repeat([each.limits for each in model.constraints.values()], sizes, axis=0).T
+
+    def _each(self, backward: Callable[[np.ndarray, int], Any]) -> np.ndarray:
+        """(Q, E, ...) from a backward pass for each weighting and element."""
+        return np.array(
+            [[backward(own, e) for e, own in enumerate(each.T)] for each in self.weights]
+        )
+
+
+def _settled(errors: np.ndarray, steps: np.ndarray, rounding: np.ndarray) -> _Disagreement:
+    """From the (step, Q, E) errors of differences. Only the last two above rounding count.
+
+    An error that is proportional to the step is the gradient's, and a constant one is a jump. One
+    that falls faster belongs to the difference.
+    """
+    usable = np.logical_and.accumulate(~(abs(errors) <= 30 * rounding), axis=0).sum(axis=0)
+    last = np.maximum(usable - 1, 0)[None]
+    fine, coarse = (np.take_along_axis(errors, at, axis=0)[0] for at in (last, last - 1))
+    ratio = np.where(usable > 1, coarse / fine, np.nan)
+    is_slope = np.abs(ratio * steps[1] / steps[0] - 1) < 0.2
+    excess = np.where(is_slope, coarse / (2 * steps[last[0] - 1]), 0.0)
+    return _Disagreement(excess, bool((np.abs(ratio - 1) < 0.01).any()))

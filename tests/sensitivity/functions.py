@@ -9,6 +9,11 @@ from scipy import stats
 from rpx_xr import sensitivity
 
 
+def codes(result):
+    """The codes of the notes on each element of a result."""
+    return [[line.split()[0] for line in each.splitlines()] for each in result.note_codes.values.flat]
+
+
 class Case(NamedTuple):
     """`on_rows` takes (sample, factor) values, uniform between `bounds`."""
 

@@ -9,31 +9,50 @@ import xarray as xr
 
 from rpx_xr.errors import RpxError, check_count, listing
 from rpx_xr.provenance import Rng, resolve_seed
-from rpx_xr.sensitivity import sampling
+from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, Samples, SampleStream, as_numbers
 from rpx_xr.sensitivity.model import Model, check_known, check_model
-from rpx_xr.sensitivity.parameters import as_numbers
 
 
 def expectation(
     model: Model, *, output: str | None = None, n_samples: int = 4096, rng: Rng = None
 ) -> xr.DataArray | xr.Dataset:
-    """The mean output over `n_samples` draws of the inputs.
+    """The mean output over draws of the inputs, Σ f(xᵢ)/n.
 
-    A DataArray with the output's own dimensions, or a Dataset if the model has several outputs
-    and `output` chooses none.
+    Parameters
+    ----------
+    model : Model
+    output : str, optional
+        Which of several named outputs to average; all by default.
+    n_samples : int
+        How many draws to take.
+    rng : int, numpy Generator or SeedSequence, optional
+        The seed, which the result records.
+
+    Returns
+    -------
+    xarray.DataArray or xarray.Dataset
+        With the output's own dimensions; a Dataset for several outputs.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from rpx_xr.sensitivity import Model, expectation
+    >>> model = Model(lambda x: x**2, inputs={"x": stats.uniform(0, 3)})
+    >>> round(float(expectation(model, rng=0)), 3)
+    3.0
     """
     check_model(model)
-    check_count("n_samples", n_samples, 1, sampling.MAX_SAMPLES)
+    check_count("n_samples", n_samples, 1, MAX_SAMPLES)
     seed = resolve_seed(rng)
-    stream = sampling.Stream.open(model, seed, int(n_samples))
+    stream = SampleStream(model.factors, seed, int(n_samples))
     size = stream.size
-    (values,) = stream.take(sampling.PILOT_SAMPLES)
-    pilot, templates = sampling.first_call(model, values, output, every=True)
-    task = partial(_totals, {name: labels.shape for name, labels in templates.items()})
-    width = sum(labels.size for labels in templates.values())
-    parts = sampling.sweep(stream, task, width, "Averaging")
+    (samples,) = stream.take(PILOT_SAMPLES)
+    pilot, templates = model.first_call(samples, output, every=True)
+    task = partial(_totals, model, {name: labels.shape for name, labels in templates.items()})
+    width = max(model.values_per_sample, sum(labels.size for labels in templates.values()))
+    totals = stream.share_out(task, width, "Averaging")
     means = {
-        name: labels.copy(data=sum((part[name] for part in parts), pilot[name].sum(axis=0)) / size)
+        name: labels.copy(data=sum((each[name] for each in totals), pilot[name].sum(axis=0)) / size)
         for name, labels in templates.items()
     }
     return _result(means, model.stamp("expectation", seed=seed, output=output, n_samples=size))
@@ -44,12 +63,30 @@ def conditional_expectation(
 ) -> xr.DataArray | xr.Dataset:
     """The output in each scenario, from one call of the function.
 
-    `values` is a dict, DataFrame or Dataset with n values for every input; a single number holds
-    in all scenarios. The result is as `expectation`'s, along `scenario`.
+    Parameters
+    ----------
+    model : Model
+    values : dict, DataFrame or Dataset
+        n values for every input. A single number holds in all scenarios.
+    output : str, optional
+        Which of several named outputs to give; all by default.
+
+    Returns
+    -------
+    xarray.DataArray or xarray.Dataset
+        As from `expectation`, along `scenario`.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from rpx_xr.sensitivity import Model, conditional_expectation
+    >>> model = Model(lambda x, y: x * y, inputs={"x": stats.norm(), "y": stats.norm()})
+    >>> conditional_expectation(model, {"x": [1, 2, 3], "y": 10}).values
+    array([10., 20., 30.])
     """
     check_model(model)
     scenarios = _scenarios(model, values)
-    arrays, templates = sampling.first_call(model, scenarios, output, every=True)
+    arrays, templates = model.first_call(scenarios, output, every=True)
     results = {}
     for name, labels in templates.items():
         index = np.arange(len(arrays[name]))
@@ -67,11 +104,11 @@ def conditional_expectation(
 
 
 def _totals(
-    shapes: Mapping[str, tuple[int, ...]], stream: sampling.Stream, batch_size: int
+    model: Model, shapes: Mapping[str, tuple[int, ...]], stream: SampleStream, batch_size: int
 ) -> dict[str, np.ndarray]:
     totals = {name: np.zeros(shape) for name, shape in shapes.items()}
-    for (values,) in stream.batches(batch_size):
-        for name, array in sampling.evaluate(stream.model, values, shapes).items():
+    for (samples,) in stream.batches(batch_size):
+        for name, array in model.evaluate(samples, shapes).items():
             totals[name] += array.sum(axis=0)
     return totals
 
@@ -81,7 +118,7 @@ def _result(arrays: dict[str, xr.DataArray], attrs: dict[str, str]) -> xr.DataAr
     return result.assign_attrs(attrs)
 
 
-def _scenarios(model: Model, values: Any) -> dict[str, np.ndarray]:
+def _scenarios(model: Model, values: Any) -> Samples:
     """Every input's values, checked and of one length."""
     if not hasattr(values, "keys") and not hasattr(values, "columns"):
         raise RpxError(

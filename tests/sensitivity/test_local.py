@@ -1,14 +1,17 @@
 import math
+import subprocess
+import sys
 
 import autograd.numpy as anp
 import numpy as np
 import pytest
 import xarray as xr
-from autograd.tracer import getval
+from autograd.tracer import getval, isbox
 from scipy import special, stats
 
 import rpx_xr as rx
 from rpx_xr.sensitivity import Model, Parameter, expectation, local, ranked
+from tests.sensitivity.functions import codes
 
 X = {"x": stats.norm(1, 1)}
 
@@ -37,15 +40,15 @@ def test_equals_central_differences_of_the_expectation():
     assert local(model, rng=0).gradient.item() == pytest.approx(float(up - down) / 2e-6, rel=1e-7)
 
 
-def test_a_thousand_parameters_take_one_call():
+def test_a_thousand_parameters_take_one_traced_call_and_one_difference():
     calls, basis = [], np.linspace(1, 2, 1000)
 
     def function(x, w):
-        calls.append(len(x))
+        calls.append(isbox(w))
         return x * anp.sum(basis * w**2)
 
     result = local(Model(function, inputs=X, parameters={"w": np.full(1000, 3)}), rng=0)
-    assert len(calls) == 1
+    assert calls == [True, False, False]
     np.testing.assert_allclose(result.gradient, 6 * basis, rtol=1e-3)
     assert result.parameter[999] == "w[999]"
 
@@ -124,6 +127,111 @@ def test_the_refusal_names_the_element():
         local(model, rng=0)
 
 
+def hidden(x, a):
+    """a·x + a, of which autograd sees the second term alone."""
+    return np.full_like(x, getval(a)) * x + a
+
+
+WRONG = {
+    "full_like": (lambda x, a: anp.full_like(x, a) * x + a, {"a": 1.5}),
+    "at zero": (hidden, {"a": 0.0}),
+    "tiny": (hidden, {"a": 1e-200}),
+    "huge": (hidden, {"a": 1e200}),
+    "tiny beside an offset": (lambda x, a: 1 + hidden(x, a), {"a": 1e-16}),
+    "a large offset": (lambda x, a: 1e9 + hidden(x, a), {"a": 1.5}),
+    "unseen beside an offset": (lambda x, a: 1e6 + getval(a) + 0 * x, {"a": 0.0}),
+    "beside a cancellation": (lambda x, b, a: (hidden(x, a) + b) - b, {"b": 1.0, "a": 0.0}),
+    "a small part": (lambda x, a: a * x + 1e-3 * getval(a), {"a": 1.5}),
+    "at a bound": (hidden, {"a": Parameter(1.0, bounds=(0, 1))}),
+    "at the domain's edge": (lambda x, a: hidden(x, a) + a**1.5, {"a": 0.0}),
+    "beside a strong one": (lambda x, b, a: 1e7 * b + hidden(x, a), {"b": 2.0, "a": 1.5}),
+    "beside a kink": (lambda x, b, a: 9 * anp.clip(b, 1, 2) + hidden(x, a), {"b": 1.0, "a": 1.5}),
+    "beside an infinite slope": (lambda x, b, a: anp.sqrt(b) + hidden(x, a), {"b": 0.0, "a": 1.5}),
+    "beside many": (lambda x, w, a: anp.sum(w**2) + hidden(x, a), {"w": np.ones(5000), "a": 1.0}),
+    "curved": (lambda x, a: anp.sin(300 * hidden(x / 300, a)), {"a": 1.5}),
+    "one element": (lambda x, a: anp.stack([1e9 * a * x, hidden(x, a)], axis=1), {"a": 1.5}),
+    "a special case": (lambda x, a: x if a == 0 else anp.expm1(a * x) / a, {"a": 0.0}),
+    "a threshold": (lambda x, a: anp.where(x > a, x, 0.0) + a, {"a": 1.5}),
+    "a threshold near zero": (lambda x, a: (x > a) + a, {"a": 1e-4}),
+    "a fine threshold": (lambda x, a: (x * 1e-6 > a) + a, {"a": 1.5e-6}),
+    "a step": (lambda x, a: anp.floor(a) * x + a, {"a": 2.0}),
+}
+
+
+@pytest.mark.parametrize(("function", "parameters"), WRONG.values(), ids=WRONG)
+def test_a_wrong_gradient_is_refused_by_name(function, parameters):
+    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+        local(Model(function, inputs=X, parameters=parameters), n_samples=1024, rng=0)
+
+
+def test_a_wrong_gradient_is_refused_in_a_cdf_and_without_inputs():
+    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+        local(Model(hidden, inputs=X, parameters={"a": 1}, noise=1), statistic="cdf", at=[0, 2])
+    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+        local(Model(lambda a: hidden(np.ones(2), a), parameters={"a": 1}))
+
+
+RIGHT = {
+    "abs": (lambda x, a: anp.abs(a) * x, 0.0, 0),
+    "a ramp": (lambda x, a: anp.where(a > 0, a, 0.0) * x, 0.0, 0),
+    "clip": (lambda x, a: anp.clip(a, 1, 2) * x + a, 1.0, 1),
+    "opposed kinks": (lambda x, a: anp.clip(a, 1, 2) @ np.r_[1, -1, 2, -3] * x, [1.0] * 4, [0] * 4),
+    "a tied maximum": (lambda x, a: anp.max(a) * x, [1.0] * 100, [0.01] * 100),
+    "nested ties": (
+        lambda x, a: anp.minimum(anp.maximum(a[0], a[1]), a[2]) * x,
+        [1.0] * 3,
+        [0.25, 0.25, 0.5],
+    ),
+    "a tied median": (lambda x, a: anp.sort(a)[1] * x, [1.0] * 3, [0, 1, 0]),
+    "a kink in every sample": (lambda x, a: anp.maximum(x - a, 0), 1.0, -0.5),
+    "a kink close by": (lambda x, a: anp.abs(a - 1) * x, 1 + 1e-9, 1),
+    "a step close by": (lambda x, a: anp.floor(a) * x + a, 1.999, 1),
+    "steep": (lambda x, a: anp.tanh(1e30 * a) * x, 0.0, 1e30),
+    "a steep kink": (lambda x, a: anp.tanh(anp.clip(1e8 * a, 0, 9)) * x, 0.0, 0),
+    "oscillating": (lambda x, a: 1e6 + anp.sin(1e6 * (a - 1)) * x, 1.0, 1e6),
+    "tiny": (lambda x, a: anp.log(a) * x, 1e-200, 1e200),
+    "tiny and saturated": (lambda x, a: anp.clip(1e100 * a, 0, 1) * x, 2e-100, 0),
+    "huge": (lambda x, a: anp.log(a) * x, 1e200, 1e-200),
+    "a far location": (lambda x, a: anp.sin(a - 1e12) * x, 1e12, 1),
+    "below rounding": (lambda x, a: 1e18 + a * x, 1.0, 1),
+    "cancellation": (lambda x, a: (1e15 + a * x) - 1e15, 1.0, 1),
+    "nothing but rounding": (lambda x, a: anp.sin(a * x) ** 2 + anp.cos(a * x) ** 2 - 1, 0.7, 0),
+    "float32": (lambda x, a: (1e6 + a * x).astype(np.float32), 1.0, 1),
+    "stationary": (lambda x, a: (a - 1) ** 3 * x, 1.0, 0),
+    "the domain's edge": (lambda x, a: a**1.5 * x, 0.0, 0),
+    "overflow close by": (lambda x, a: anp.exp(a) * (x / 1e6), 709.0, math.exp(709) / 1e6),
+}
+
+
+@pytest.mark.parametrize(("function", "value", "slope"), RIGHT.values(), ids=RIGHT)
+def test_a_right_gradient_is_kept(function, value, slope):
+    result = local(Model(function, inputs=X, parameters={"a": value}), n_samples=1024, rng=0)
+    np.testing.assert_allclose(result.gradient, slope, rtol=2e-3, atol=0 if np.any(slope) else 1e-15)
+
+
+def test_the_check_keeps_to_a_parameters_constraints():
+    seen = []
+
+    def function(a, b):
+        seen.append((getval(a), getval(b)))
+        return anp.exp(9 * a) + b
+
+    local(Model(function, parameters={"a": Parameter(1, bounds=(0, 1)), "b": Parameter(1e-9, positive=True)}))
+    assert len(seen) > 1 and all(a <= 1 and b > 0 for a, b in seen)
+
+
+def test_autograds_own_rules_are_left_as_they_were():
+    program = """
+import autograd.numpy as anp
+from autograd.core import primitive_vjps
+before = dict(primitive_vjps)
+from rpx_xr.sensitivity import Model, local
+local(Model(lambda a: anp.where([True, False], a, 0.0) + a, parameters={"a": 1.0}))
+assert primitive_vjps == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_true_zeros_are_kept():
     model = Model(lambda x, a, b: (a - 1) ** 2 * x, inputs=X, parameters={"a": 1.0, "b": 2.0})
     result = local(model, rng=0)
@@ -133,7 +241,7 @@ def test_true_zeros_are_kept():
 
 def test_an_infinite_slope_has_a_note():
     result = local(Model(lambda a, b: anp.sqrt(a) + b, parameters={"a": 0.0, "b": 1.0}))
-    assert result.gradient.sel(parameter="b") == 1 and "no finite slope" in result.notes.item()
+    assert result.gradient.sel(parameter="b") == 1 and codes(result) == [["no_finite_slope"]]
 
 
 def test_the_functions_own_fault_is_raised_as_itself():

@@ -13,7 +13,7 @@ from scipy import stats
 
 import rpx_xr as rx
 from rpx_xr.sensitivity import GaussianCopula, Model, sobol
-from tests.sensitivity.functions import g_function, ishigami
+from tests.sensitivity.functions import codes, g_function, ishigami
 
 NORMALS = {"x": stats.norm(), "y": stats.norm()}
 
@@ -88,7 +88,7 @@ def test_intervals_cover(normal):
 def test_location_and_units_change_nothing(offset, unit):
     plain = sobol(ishigami().model(), n_samples=256, rng=0)
     moved = sobol(ishigami().model(lambda y: (y + offset) * unit), n_samples=256, rng=0)
-    rest = ["variance", "expectation", "notes"]
+    rest = ["variance", "expectation", "notes", "note_codes"]
     xr.testing.assert_allclose(moved.drop_vars(rest), plain.drop_vars(rest), atol=1e-8, rtol=0)
     assert moved.notes == ""
 
@@ -143,7 +143,7 @@ def test_zero_variance_is_nan_with_a_reason(constant):
     model = Model(lambda x, y: np.stack([constant(x), y], axis=1), inputs=NORMALS, dims="part")
     result = sobol(model, n_samples=256, rng=0)
     flat, varying = result.isel(part=0), result.isel(part=1)
-    assert flat.variance == 0 and "zero variance" in flat.notes.item()
+    assert flat.variance == 0 and codes(result) == [["zero_variance"], []]
     assert flat[["first_order", "total_order_low", "unexplained"]].isnull().to_dataarray().all()
     np.testing.assert_allclose(varying.total_order, [0, 1], atol=0.02)
 

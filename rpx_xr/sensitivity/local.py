@@ -8,11 +8,10 @@ import xarray as xr
 
 from rpx_xr.errors import RpxError, check_choice, check_count
 from rpx_xr.provenance import Rng, resolve_seed
-from rpx_xr.sensitivity import sampling
-from rpx_xr.sensitivity.model import Model, Traced, check_model
-from rpx_xr.sensitivity.parameters import as_numbers
-
-NOT_FINITE = "The function has no finite slope in some parameters at these values."
+from rpx_xr.sensitivity.cube_model import CubeModel, CubeTrace
+from rpx_xr.sensitivity.inputs import MAX_SAMPLES, SampleStream, as_numbers
+from rpx_xr.sensitivity.model import Model, check_model, note_variables
+from rpx_xr.sensitivity.tracing import Trace
 
 _NOT_SMOOTH = ("quantile", "percentile", "median", "cvar", "var")
 _USE_SOBOL = "For what drives the output's spread, use Sobol indices: sensitivity.sobol(model)."
@@ -32,21 +31,49 @@ def local(
 ) -> xr.Dataset:
     """The gradient of a statistic of the output, from one backward pass for all parameters.
 
-    `statistic` is "mean", or "cdf" for P(output + noise ≤ `at`). The result has its `value`, and
-    along `parameter` the `gradient`, the `parameter_value` and the `elasticity`: gradient ×
-    parameter / value, NaN where the parameter or the value is zero.
+    The elasticity of a statistic s in a parameter θ is (∂s/∂θ)·θ/s: its change in percent for 1%
+    of θ. The function must be written with `autograd.numpy`. Its gradient is checked against a
+    central difference along one direction, and refused where they disagree.
 
-    The function must be written with `autograd.numpy`.
+    Parameters
+    ----------
+    model : Model
+    statistic : {"mean", "cdf"}
+        The mean output, or P(output + noise ≤ `at`) for a model that declares `noise`.
+    at : float or array_like, optional
+        The points of the CDF.
+    output : str, optional
+        Which of several named outputs to take.
+    n_samples : int
+        How many draws of the inputs to average over.
+    rng : int, numpy Generator or SeedSequence, optional
+        The seed, which the result records.
+
+    Returns
+    -------
+    xarray.Dataset
+        The statistic's `value`, `notes` and `note_codes`, and along `parameter` the `gradient`,
+        the `parameter_value` and the `elasticity`, which is NaN where θ or s is zero.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from rpx_xr.sensitivity import Model, local
+    >>> model = Model(
+    ...     lambda x, a, b: a * b**2 * x, inputs={"x": stats.expon()}, parameters={"a": 2, "b": 3}
+    ... )
+    >>> local(model, rng=0).elasticity.values.round(6)
+    array([1., 2.])
     """
     check_model(model)
     points = _check_statistic(model, statistic, at)
-    check_count("n_samples", n_samples, 1, sampling.MAX_SAMPLES)
+    check_count("n_samples", n_samples, 1, MAX_SAMPLES)
     if not model.parameters:
         raise RpxError(f"The model has no parameters to differentiate by. {_USE_SOBOL}")
     seed = resolve_seed(rng)
-    stream = sampling.Stream.open(model, seed, int(n_samples))
+    stream = SampleStream(model.factors, seed, int(n_samples))
     size = stream.size
-    labels, value, gradient = _differentiate(stream, output, points)
+    labels, value, gradient = _differentiate(model, stream, output, points)
     if points is not None:
         labels = labels.expand_dims(at=points) if points.ndim else labels.assign_coords(at=points)
     names, parameter_value = model.elements()
@@ -55,7 +82,8 @@ def local(
     with np.errstate(all="ignore"):
         elasticity = gradient * (parameter_value / value[..., None])
     elasticity[(parameter_value == 0) | (value[..., None] == 0)] = np.nan
-    is_broken = np.isfinite(value) & ~np.isfinite(gradient).all(axis=-1)
+    notes = model.notes(labels.size)
+    notes.add((np.isfinite(value) & ~np.isfinite(gradient).all(axis=-1)).ravel(), "no_finite_slope")
     dims = (*labels.dims, "parameter")
     return xr.Dataset(
         {
@@ -63,7 +91,7 @@ def local(
             "gradient": (dims, gradient),
             "elasticity": (dims, elasticity),
             "parameter_value": (dims[-parameter_value.ndim :], parameter_value),
-            "notes": (labels.dims, np.where(is_broken, NOT_FINITE, model.notes)),
+            **note_variables(notes, labels),
         },
         {**labels.coords, "parameter": names},
         model.stamp(
@@ -95,33 +123,37 @@ def _check_statistic(model: Model, statistic: str, at: Any) -> np.ndarray | None
 
 
 def _differentiate(
-    stream: sampling.Stream, output: str | None, points: np.ndarray | None
+    model: Model, stream: SampleStream, output: str | None, points: np.ndarray | None
 ) -> tuple[xr.DataArray, np.ndarray, np.ndarray]:
-    """The output's labels, the statistic (point, ...) and its gradient (point, ..., element)."""
-    model, size = stream.model, stream.size
+    """The output's labels, the statistic (point, output) and its gradient (point, output, ·)."""
+    size = stream.size
     batch_size = min(_TRACED_SAMPLES, max(_TRACED_VALUES // max(model.values_per_sample, 1), 1))
     value = gradient = np.zeros(())
-    for (values,) in stream.batches(batch_size):
-        trace = model.trace(values, output)
+    for (samples,) in stream.batches(batch_size):
+        trace: Trace | CubeTrace = (
+            CubeTrace(model, samples, output)
+            if isinstance(model, CubeModel)
+            else Trace(model, samples, output)
+        )
+        terms = trace.array.reshape(1, len(trace.array), -1)
         if points is None:
-            parts = [(trace.array.sum(axis=0), trace.gradient(np.ones_like(trace.array)))]
+            slopes = trace.gradient(np.ones_like(terms))
         else:
-            parts = [_cdf_sums(model, trace, point) for point in points.flat]
-        value = value + np.array([total for total, _ in parts]) / size
-        gradient = gradient + np.array([slopes for _, slopes in parts]) / size
+            terms, slopes = _cdf(model, trace, points.reshape(-1, 1, 1) - terms)
+        value, gradient = value + terms.sum(axis=1) / size, gradient + slopes / size
     return trace.labels, value, gradient
 
 
-def _cdf_sums(model: Model, trace: Traced, point: float) -> tuple[np.ndarray, np.ndarray]:
-    """The sum over samples of P(output + noise ≤ point), and its gradient."""
+def _cdf(model: Model, trace: Trace | CubeTrace, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """P(noise ≤ gap) for (point, sample, output) gaps, and the gradient of its sum over samples."""
     from scipy.special import ndtr
 
     noise = model.noise
     deviation: Any = model.parameters[noise] if isinstance(noise, str) else noise
     # Beyond 40 deviations the density is 0 in floating point, and the square might overflow.
-    z = ((point - trace.array) / deviation).clip(-40, 40)
+    z = (gaps / deviation).clip(-40, 40)
     density = np.exp(-z * z / 2) / (deviation * math.sqrt(2 * math.pi))
     gradient = trace.gradient(-density)
     if isinstance(noise, str):
-        gradient[..., model.elements()[0].index(noise)] -= (density * z).sum(axis=0)
-    return ndtr(z).sum(axis=0), gradient
+        gradient[..., model.elements()[0].index(noise)] -= (density * z).sum(axis=1)
+    return ndtr(z), gradient
