@@ -10,7 +10,7 @@ import numpy as np
 from rpx_xr import diagnosis
 from rpx_xr.cube.task_data import JEDI, Layout, TaskData
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.kernels import intervals, means, phi_terms
+from rpx_xr.kernels import derivatives, intervals, means, phi_terms
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.means import ChangeTerms, MeanTerms
 from rpx_xr.kernels.phi import Contrasts
@@ -40,7 +40,7 @@ class Definition:
     # The default interval, how a difference is split among units, and the derivative.
     interval: Callable[[intervals.Resampled], intervals.Limits] = intervals.expanded_limits
     parts: Callable[[Any, Any, Units], Parts] = jackknife_parts
-    gradient: Callable[[Any], np.ndarray] | None = None
+    gradient: Callable[[Any, np.ndarray], np.ndarray] | None = None  # by columns or contrasts
     # With `own_units`, a metric gives it its direction and takes the range away.
     range: tuple[float, float] = (0.0, 1.0)
     direction: float = 1.0
@@ -182,10 +182,11 @@ PHI = Definition(
     terms=_pooled,
     value=phi_terms.wilks,
     interval=phi_terms.inverted_limits,
+    gradient=derivatives.wilks_slopes,
     needs=("complete scenes", "two phases"),
     explain=_explain_phi,
 )
-PHI_PILLAI = replace(PHI, kind="phi_pillai", title="Pillai's Φ", value=phi_terms.pillai)
+PHI_PILLAI = replace(PHI, kind="phi_pillai", title="Pillai's Φ", value=phi_terms.pillai, gradient=derivatives.pillai_slopes)
 PHI_PAIRED = replace(PHI, kind="phi_paired", title="paired Φ", terms=_paired)
 PHI_RANK = replace(PHI, kind="phi_rank", title="rank Φ", terms=_ranked, gradient=None)
 TRANSITION_PHI = replace(
@@ -212,7 +213,7 @@ MEAN_JEDI = Definition(
     value=means.average,
     interval=intervals.average_limits,
     parts=means.average_parts,
-    gradient=means.average_shares,
+    gradient=means.average_slopes,
     needs=("complete scenes",),
     explain=lambda _, notes, data: diagnosis.explain_jedi(notes, data),
 )
@@ -224,7 +225,7 @@ J_MIN = replace(
     value=means.worst,
     interval=intervals.worst_limits,
     parts=means.worst_parts,
-    gradient=means.worst_shares,
+    gradient=means.worst_slopes,
 )
 
 

@@ -5,16 +5,32 @@ from dataclasses import dataclass
 import numpy as np
 
 
-def position(values: np.ndarray, best: np.ndarray, worst: np.ndarray) -> np.ndarray:
+def position(
+    values: np.ndarray, best: np.ndarray, worst: np.ndarray, out: np.ndarray | None = None
+) -> np.ndarray:
     """Where values lie in their window: 0 at `worst` and 1 at `best`."""
-    return (values - worst) / (best - worst)
+    return np.divide(np.subtract(values, worst, out=out), best - worst, out=out)
+
+
+def desirability(
+    values: np.ndarray,
+    best: np.ndarray,
+    worst: np.ndarray,
+    floor: np.ndarray | float,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    places = position(values, best, worst, out)
+    return places.clip(floor, 1, out=places)
 
 
 def log_desirability(
-    values: np.ndarray, best: np.ndarray, worst: np.ndarray, floor: np.ndarray | float
+    values: np.ndarray,
+    best: np.ndarray,
+    worst: np.ndarray,
+    floor: np.ndarray | float,
+    out: np.ndarray | None = None,
 ) -> np.ndarray:
-    logs = position(values, best, worst)
-    logs.clip(floor, 1, out=logs)
+    logs = desirability(values, best, worst, floor, out)
     with np.errstate(divide="ignore"):
         return np.log(logs, out=logs)
 

@@ -313,16 +313,21 @@ def worst(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
     return state.min(axis=1) if terms.direction > 0 else state.max(axis=1)
 
 
-def average_shares(terms: MeanTerms) -> np.ndarray:
-    """(C, R) the derivative of `average` by each column's mean."""
-    return terms.weights
+def average_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
+    """The derivative of `average` by the state."""
+    return np.broadcast_to(terms.weights.T[..., None], state.shape)
+
+
+def worst_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
+    """The derivative of `worst` by the state. Tied columns share it."""
+    lowest = worst(terms, state)[:, None]
+    tied = (np.abs(state - lowest) <= CONSTANT * np.abs(lowest)) & (terms.weights.T[..., None] != 0)
+    return tied / tied.sum(axis=1, keepdims=True)
 
 
 def worst_shares(terms: MeanTerms) -> np.ndarray:
-    """(C, R) the derivative of `worst` by each column's mean. Tied columns share it."""
-    lowest = worst(terms, terms.observed)[:, 0]
-    tied = np.abs(terms.means - lowest) <= CONSTANT * np.abs(lowest)
-    return tied / tied.sum(axis=0)
+    """(C, R) `worst_slopes` as observed."""
+    return worst_slopes(terms, terms.observed)[..., 0].T
 
 
 def average_parts(terms: MeanTerms, _: object, units: Units) -> Parts:

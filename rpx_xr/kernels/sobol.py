@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpx_xr.kernels.intervals import quantiles
+
 # An output whose standard deviation is below this share of its mean holds only rounding error.
 ROUNDING = 1e-13
 
@@ -77,12 +79,5 @@ def intervals(
     for start in range(0, len(varying), step):
         own = varying[start : start + step]
         resampled = np.tensordot(sums[..., own], counts, axes=(0, 1))
-        ordered = estimate(resampled, offset[own, None]).indices
-        ordered.sort(axis=-1)
-        # A resample without variance has no index at all, and sorts last.
-        last = np.maximum(np.count_nonzero(~np.isnan(ordered[:1, :1]), axis=-1) - 1, 0)[..., None]
-        below, beyond = np.divmod(last * tails, 1)
-        places = below.astype(int), np.minimum(below + 1, last).astype(int)
-        lower, upper = (np.take_along_axis(ordered, each, axis=-1) for each in places)
-        ends[:, :, own] = lower + (upper - lower) * beyond
+        ends[:, :, own] = quantiles(estimate(resampled, offset[own, None]).indices, tails)
     return np.moveaxis(ends, -1, 0)

@@ -113,7 +113,7 @@ class ScoredRuns:
         """The available runs, few enough at a time for the cache. The others get `notes`."""
         statistic, absent = self.statistic, np.ones(self.labels.size, dtype=bool)
         for board in self.boards:
-            present = np.flatnonzero(~np.isnan(board.data.cells).all(axis=(1, 2, 3)))
+            present = np.flatnonzero(board.data.present)
             absent[board.runs[present]] = False
             for some in slices(len(present), _BATCH_VALUES // board.data.cells[0].size):
                 runs, data = board.runs[present[some]], board.data.only(present[some])

@@ -55,12 +55,15 @@ def plain_j_min(cube, best, worst, weight):
 
 
 def other_protocols(cube, n_samples, spread, rng):
-    """Random (3, sample, metric) bests, worsts and weights about those of a cube of one task."""
+    """Random (3, sample, metric) bests, worsts and weights for one task of the catalogue's metrics.
+
+    Their bests are facts, and so are the worsts of the fractions.
+    """
     own = cube.squeeze("task")
     reach = (abs(own.best - own.worst) * ~own.theoretical).values
     steps = rng.uniform(-spread, spread, (3, n_samples, len(reach)))
     centre = np.array([own.best, own.worst, own.weight])
-    return centre[:, None] + steps * np.array([reach, reach, own.weight])[:, None]
+    return centre[:, None] + steps * np.array([0 * reach, reach, own.weight])[:, None]
 
 
 def ranks(scores):

@@ -147,9 +147,7 @@ def test_default_indices_equal_scipys_of_a_plain_j_min():
     a, b = (other_protocols(cube, n, 0.2, rng) for _ in range(2))
     absrel, rmse = (list(cube.metric).index(name) for name in ("absrel", "rmse"))
     factors = {
-        "best[absrel]": np.s_[0, :, absrel],
         "worst[absrel]": np.s_[1, :, absrel],
-        "best[rmse]": np.s_[0, :, rmse],
         "worst[rmse]": np.s_[1, :, rmse],
         "weights": np.s_[2],
     }

@@ -15,7 +15,9 @@ from tests.sensitivity.cubes import (
     small_cube,
     two_tasks,
 )
+from tests.sensitivity.functions import codes
 
+NOT_NUMBERS = ["notes", "note_codes", "parameter_value", "higher_is_better"]
 INDICES = ["first_order", "total_order", "unexplained"]
 
 
@@ -52,9 +54,9 @@ def test_gains_that_are_unavailable_have_a_reason():
     constant = of_scores(rx.from_records(records().assign(rmse=0.5)))
     unbounded = of_scores(rx.from_records(records().assign(x=lambda r: r.rmse), metrics=["x"]))
     assert constant.phi_gain.sel(metric="rmse").isnull().all()
-    assert constant.notes.str.contains("No gain for 'rmse'").all()
+    assert codes(constant) == [["no_gain_phi"]] * 3
     assert unbounded.phi.notnull().all() and unbounded.phi_gain.isnull().all()
-    assert unbounded.notes.str.contains("no bounds for 'x'[^|]*which way is better").all()
+    assert codes(unbounded) == [["no_bounds", "no_gain_direction"]] * 3
 
 
 @pytest.mark.parametrize("spread", [0.2, 0.45])
@@ -95,7 +97,7 @@ def test_ranks_are_those_of_compare():
     for name in ("rank_estimate", "rank_low", "rank_high", "window_rank"):
         np.testing.assert_array_equal(result[name], [1, 2, np.nan, 3])
     np.testing.assert_array_equal(result.keeps_rank, [1, 1, np.nan, 1])
-    assert "19 scenes" in result.notes[0].item() and "Left out" in result.notes[2].item()
+    assert result.note_codes[0].item().endswith('ranked_on_shared {"n": 19}') and codes(result)[2]
     assert of_scores(cube, min_coverage=0).rank_estimate[2] == 1
 
 
@@ -134,8 +136,8 @@ def test_unavailable_runs_are_nan_with_a_reason_and_stop_no_other():
     broken = cube.where((cube.model != "model-02") | (cube.phase != "clean"))
     result = of_scores(broken)
     lost = result.sel(model="model-02")
-    assert "no values for phase 'clean'" in lost.notes.item()
-    assert all(lost[name].isnull().all() for name in lost.drop_vars(["notes", "parameter_value"]))
+    assert codes(lost) == [["no_values"]]
+    assert all(lost[name].isnull().all() for name in lost.drop_vars(NOT_NUMBERS))
     others = ["model-01", "model-03"]
     xr.testing.assert_allclose(result.sel(model=others), of_scores(cube.sel(model=others)))
 
@@ -143,7 +145,7 @@ def test_unavailable_runs_are_nan_with_a_reason_and_stop_no_other():
 def test_a_collinear_run_keeps_its_jedi(real_cube):
     cube = real_cube("dysts").sel(task="fine", model=["TCNModel", "FFT"])
     result = of_scores(cube)
-    assert list(result.phi.isnull()) == [True, False] and "collinear" in result.notes[0].item()
+    assert list(result.phi.isnull()) == [True, False] and "collinear" in codes(result)[0]
     assert result[["gain", "keeps_rank", *INDICES]].notnull().to_dataarray().all()
 
 
@@ -152,14 +154,14 @@ def test_no_protocol_moves_phi(statistic):
     cube = small_cube()
     result = of_scores(cube, statistic=statistic)
     np.testing.assert_allclose(result.score, rx.summarize(cube)[statistic])
-    assert (result.keeps_rank == 1).all() and result.notes.str.contains("zero variance").all()
+    assert (result.keeps_rank == 1).all() and (result.variance == 0).all()
     assert result[INDICES].isnull().to_dataarray().all()
 
 
 def test_a_paired_phi_that_fails_alone_has_a_reason():
     scenes = np.random.default_rng(0).uniform(size=(1, 9, 1, 2))
     result = of_scores(by_hand(scenes + np.array([[0], [0.1]])), statistic="phi_paired")
-    assert result.score.isnull() and "changes between phases" in result.notes.item()
+    assert result.score.isnull() and codes(result) == [["no_paired_phi"]]
 
 
 def test_any_layout_of_a_cube_gives_the_same_answers():
