@@ -186,7 +186,13 @@ PHI = Definition(
     needs=("complete scenes", "two phases"),
     explain=_explain_phi,
 )
-PHI_PILLAI = replace(PHI, kind="phi_pillai", title="Pillai's Φ", value=phi_terms.pillai, gradient=derivatives.pillai_slopes)
+PHI_PILLAI = replace(
+    PHI,
+    kind="phi_pillai",
+    title="Pillai's Φ",
+    value=phi_terms.pillai,
+    gradient=derivatives.pillai_slopes,
+)
 PHI_PAIRED = replace(PHI, kind="phi_paired", title="paired Φ", terms=_paired)
 PHI_RANK = replace(PHI, kind="phi_rank", title="rank Φ", terms=_ranked, gradient=None)
 TRANSITION_PHI = replace(

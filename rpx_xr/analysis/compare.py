@@ -263,53 +263,18 @@ class _Comparison:
         available = ~np.isnan(statistic.estimate(data))
         notes.add(data.present & ~available, "not_scored", statistic=statistic.name)
         statistic.explain(notes, data, data.present & ~available)
-        # A phase that only one odd entry has must not make all the others partial.
-        usual = cells & data.layout.scored
-        chosen = self._well_covered(usual if usual.any() else cells, available, statistic, notes)
-        # Leaving a model out widens the shared cells, so the others are scored again.
-        while chosen.any() and (shared := cells[chosen].all(axis=0)).any():
-            alike = chosen.all() and (cells == shared).all()
-            entrants = _Entrants.of(
-                statistic, data if alike else data.only(chosen, shared[..., None]), self.plan.by
-            )
-            if entrants.failing.any():
-                failing = _among(chosen, entrants.failing, False)
-                notes.add(failing, "not_scored_on_shared", statistic=statistic.name)
-                chosen &= ~failing
-                continue
-            n_units = np.full(len(data), entrants.n_units)
-            diagnosis.explain_units(
-                notes,
-                data,
-                chosen & (min(chosen.sum(), entrants.n_units) > 1),
-                n_units,
-                self.plan.by,
-            )
+        chosen, entrants = line_up(
+            statistic, data, available, self.min_coverage, self.plan.by, notes
+        )
+        if entrants:
+            shared, n_units = cells[chosen].all(axis=0), np.full(len(data), entrants.n_units)
+            tested = chosen & (min(chosen.sum(), entrants.n_units) > 1)
+            diagnosis.explain_units(notes, data, tested, n_units, self.plan.by)
             found |= self._ranking(entrants, chosen, notes)
             found |= {"compared": chosen, "n_cells": shared.sum()}
             found["n_shared"] = shared.any(axis=1).sum()
-            found["n_scenes"] = (~np.isnan(data.cells))[chosen].any(axis=(0, 2, 3)).sum()
-            break
-        else:
-            notes.add(chosen, "nothing_shared")
+            found["n_scenes"] = (~np.isnan(data.cells).all(axis=(2, 3)))[chosen].any(axis=0).sum()
         return found | notes.variables()
-
-    def _well_covered(
-        self, cells: np.ndarray, available: np.ndarray, statistic: Statistic, notes: Notes
-    ) -> np.ndarray:
-        """The models with enough of the (M, N, P) cells."""
-        noun = "scene" if statistic.needs("complete scenes") else "cell"
-        has = cells.sum(axis=2) > 0 if noun == "scene" else cells.reshape(len(cells), -1)
-        chosen = available.copy()
-        # As many cells, but other ones than most models have, would shrink the data just the same.
-        for code in ("low_coverage", "unusual_coverage"):
-            n = has.sum(axis=1)
-            most = n[chosen].max(initial=0)
-            short = chosen & (n < self.min_coverage * most - 1e-9)
-            notes.add(short, code, n=n.__getitem__, most=most, noun=noun, share=self.min_coverage)
-            chosen &= ~short
-            has = has[:, 2 * has[chosen].sum(axis=0) > chosen.sum()]
-        return chosen
 
     def _ranking(self, entrants: "_Entrants", chosen: np.ndarray, notes: Notes) -> dict[str, Any]:
         """The outputs for all the task's models, of which the entrants are the `chosen`."""
@@ -419,6 +384,56 @@ class _Entrants:
         phases = weights.sum(axis=1) > 0
         parts = list(compress(self.parts.values, phases))
         return Board.of(parts, weights[phases], self.scale.direction, level, self.full)
+
+
+def line_up(
+    statistic: Statistic,
+    data: TaskData,
+    available: np.ndarray,
+    min_coverage: float,
+    by: str | None,
+    notes: Notes,
+) -> tuple[np.ndarray, _Entrants | None]:
+    """Which of a task's `available` models are ranked, and those on the cells that they share."""
+    cells = statistic.cells(data)
+    # A phase that only one odd entry has must not make all the others partial.
+    usual = cells & data.layout.scored
+    chosen = _well_covered(usual if usual.any() else cells, available, statistic, min_coverage, notes)
+    # Leaving a model out widens the shared cells, so the others are scored again.
+    while chosen.any() and (shared := cells[chosen].all(axis=0)).any():
+        alike = chosen.all() and (cells == shared).all()
+        entrants = _Entrants.of(
+            statistic, data if alike else data.only(chosen, shared[..., None]), by
+        )
+        if not entrants.failing.any():
+            return chosen, entrants
+        failing = _among(chosen, entrants.failing, False)
+        notes.add(failing, "not_scored_on_shared", statistic=statistic.name)
+        chosen &= ~failing
+    notes.add(chosen, "nothing_shared")
+    return chosen, None
+
+
+def _well_covered(
+    cells: np.ndarray,
+    available: np.ndarray,
+    statistic: Statistic,
+    min_coverage: float,
+    notes: Notes,
+) -> np.ndarray:
+    """The models with enough of the (M, N, P) cells."""
+    noun = "scene" if statistic.needs("complete scenes") else "cell"
+    has = cells.any(axis=2) if noun == "scene" else cells.reshape(len(cells), -1)
+    chosen = available.copy()
+    # As many cells, but other ones than most models have, would shrink the data just the same.
+    for code in ("low_coverage", "unusual_coverage"):
+        n = has.sum(axis=1)
+        most = n[chosen].max(initial=0)
+        short = chosen & (n < min_coverage * most - 1e-9)
+        notes.add(short, code, n=n.__getitem__, most=most, noun=noun, share=min_coverage)
+        chosen &= ~short
+        has = has[:, 2 * has[chosen].sum(axis=0) > chosen.sum()]
+    return chosen
 
 
 def _count_wins(plan: Resampling, statistic: Statistic, data: TaskData, draws: range) -> np.ndarray:

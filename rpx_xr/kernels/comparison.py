@@ -31,8 +31,14 @@ TILE = 48
 
 
 def rank(scores: np.ndarray) -> np.ndarray:
-    """1 for the highest of (M,) scores; ties share the better rank."""
-    return 1 + (scores > (scores + TIE * np.abs(scores))[:, None]).sum(axis=1)
+    """1 for the highest of (..., M) scores; ties share the better rank."""
+    order = np.argsort(-scores, axis=-1)
+    ordered = np.take_along_axis(scores, order, axis=-1)
+    is_lower = np.roll(ordered, 1, axis=-1) > ordered + TIE * np.abs(ordered)
+    places = np.maximum.accumulate(is_lower * np.arange(scores.shape[-1]), axis=-1)
+    ranks = np.empty_like(order)
+    np.put_along_axis(ranks, order, 1 + places, axis=-1)
+    return ranks
 
 
 def count_wins(resampled: np.ndarray) -> np.ndarray:

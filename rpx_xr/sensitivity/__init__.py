@@ -1,14 +1,14 @@
 """Sensitivity analysis, of any vectorised model and of a cube's own scores."""
 
-from rpx_xr.sensitivity.expectation import conditional_expectation, expectation
-from rpx_xr.sensitivity.cube_model import from_cube
-from rpx_xr.sensitivity.inputs import GaussianCopula
-from rpx_xr.sensitivity.local import local
-from rpx_xr.sensitivity.sobol import sobol
-from rpx_xr.sensitivity.model import Model, Parameter
-from rpx_xr.sensitivity.scores import of_scores
 from rpx_xr.report.sensitivity import ranked, table
 from rpx_xr.report.sensitivity_tables import report
+from rpx_xr.sensitivity.cube_model import from_cube
+from rpx_xr.sensitivity.expectation import conditional_expectation, expectation
+from rpx_xr.sensitivity.inputs import GaussianCopula
+from rpx_xr.sensitivity.local import local
+from rpx_xr.sensitivity.model import Model, Parameter
+from rpx_xr.sensitivity.scores import of_scores
+from rpx_xr.sensitivity.sobol import sobol
 
 __all__ = [
     "GaussianCopula",

@@ -206,10 +206,14 @@ class CubeTrace:
         with working():
             for task, batches in model.runs.by_task.items():
                 settings = model.settings(task, model.parameters | self.samples)
-                columns = [places.get(name, -1) for names in model.names[task] for name in names.flat]
+                columns = [
+                    places.get(name, -1) for names in model.names[task] for name in names.flat
+                ]
                 for batch in batches:
                     slopes = batch.scorer.slopes(settings)
-                    flat = np.concatenate([each.reshape(*each.shape[:2], -1) for each in slopes], -1)
+                    flat = np.concatenate(
+                        [each.reshape(*each.shape[:2], -1) for each in slopes], -1
+                    )
                     found = np.einsum("qsr,srv->qrv", weights[..., batch.runs], flat)
                     gradient[:, batch.runs] = 0
                     gradient[:, batch.runs[:, None], columns] = found
@@ -278,10 +282,14 @@ class OtherProtocols(_RunsModel):
         inputs["weights"] = _StandardUniform((len(metrics),))
         super().__init__(runs, self._scores, inputs=inputs)
 
-        self._own = np.ravel(centre.function(**centre.parameters)) if centre.changes else runs.estimate
+        self._own = (
+            np.ravel(centre.function(**centre.parameters)) if centre.changes else runs.estimate
+        )
         self._sweeps = []
         rng = np.random.default_rng(0)
-        trials = [{name: rng.random((3, *each.shape)) for name, each in inputs.items()} for _ in "ab"]
+        trials = [
+            {name: rng.random((3, *each.shape)) for name, each in inputs.items()} for _ in "ab"
+        ]
         for batch in runs.batches:
             choices = self._tasks[batch.board.task]
             if isinstance(batch.scorer, JediScorer) and choices.can_matter:
@@ -289,7 +297,9 @@ class OtherProtocols(_RunsModel):
                 gaps[batch.runs[:, None] == batch.board.runs] = np.nan
                 sweep = ProtocolSweep(batch.scorer, choices.swaps, choices.own.scale[0])
                 with working():
-                    sweep.economise(*map(choices.at, trials), np.fmin.reduce(gaps, 1, initial=np.inf))
+                    sweep.economise(
+                        *map(choices.at, trials), np.fmin.reduce(gaps, 1, initial=np.inf)
+                    )
                 self._sweeps.append((batch.runs, choices, sweep))
 
     @property

@@ -87,7 +87,9 @@ class PhiScorer(Scorer):
     """Any Φ, which only the scales move."""
 
     def scores(self, settings: Settings) -> np.ndarray:
-        scale = settings.scale[:1] if (settings.scale == settings.scale[0]).all() else settings.scale
+        scale = (
+            settings.scale[:1] if (settings.scale == settings.scale[0]).all() else settings.scale
+        )
         found = [self.statistic.estimate(data) for _, data in self._scaled(scale)]
         return np.concatenate(found).reshape(-1, len(self.data))
 
@@ -95,7 +97,9 @@ class PhiScorer(Scorer):
         slopes = self._no_slopes(settings)
         for samples, data in self._scaled(settings.scale):
             terms: Any = self.statistic.terms(data)
-            by_value = combine_phases(derivatives.contrast_basis(terms.contrasts).T, self.gradient(terms, terms.observed))
+            by_value = combine_phases(
+                derivatives.contrast_basis(terms.contrasts).T, self.gradient(terms, terms.observed)
+            )
             # A scale multiplies a value, and so adds to its logarithm.
             rates = np.where(self.layout.log[:, None, None], 1.0, self._in_phases(data.scaled))
             rates = np.where(data.kept, rates * _kernel_units(data), 0.0)
@@ -109,7 +113,9 @@ class PhiScorer(Scorer):
         terms: Any = self.statistic.terms(data)
         shifts = self._in_phases(self._with_cells(improved).scaled - data.scaled)
         shifts = np.where(data.kept, shifts * _kernel_units(data), 0.0)
-        ratios = rescoring.shifted_ratios(terms.contrasts, data.kept, derivatives.contrast_basis(terms.contrasts), shifts)
+        ratios = rescoring.shifted_ratios(
+            terms.contrasts, data.kept, derivatives.contrast_basis(terms.contrasts), shifts
+        )
         after = self.statistic.value(data, ratios.reshape(*ratios.shape[:2], -1).swapaxes(0, 1))
         after, before = after.reshape(ratios.shape[1:]), self.statistic.estimate(data)
         moves = shifts.any(axis=-1).transpose(2, 0, 1)
@@ -140,7 +146,8 @@ class PhiScorer(Scorer):
 def _kernel_units(data: TaskData) -> np.ndarray:
     """(K, R, 1) the power of two by which Φ's kernels have multiplied each metric."""
     after, before = (
-        np.fmax.reduce(np.abs(each), axis=(0, 3)) for each in (data.runs.values, data.complete_scaled)
+        np.fmax.reduce(np.abs(each), axis=(0, 3))
+        for each in (data.runs.values, data.complete_scaled)
     )
     return np.where(before > 0, after / before, 1.0)[..., None]
 
@@ -162,7 +169,8 @@ class MeanScorer(Scorer):
             paired[terms.baseline] = False
             self.phases = np.concatenate([phases, np.full_like(phases, baseline)])
             signs = np.concatenate([np.ones(paired.shape), -1.0 * paired])
-            self.counts = np.concatenate([np.broadcast_to(terms.counts, terms.totals.shape)] * 2)
+            self.counts = terms.counts & (signs != 0).reshape(2, *paired.shape, 1)
+            self.counts = self.counts.reshape(*signs.shape, -1)
         else:
             self.counts = statistic.cells(data).transpose(2, 0, 1)[phases]
         # (G, R) what a group's total adds to its column's mean.
@@ -195,7 +203,9 @@ class MeanScorer(Scorer):
 
     def _gains(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """(R, P) from (G, R) totals, when one phase at a time has those from `after`."""
-        found = self.value(np.concatenate([[before], np.where(self._in_phase[..., None], after, before)]))
+        found = self.value(
+            np.concatenate([[before], np.where(self._in_phase[..., None], after, before)])
+        )
         return (found[1:] - found[0]).T
 
 
@@ -276,9 +286,9 @@ class JediScorer(MeanScorer):
             for values in (self.values, self._groups(improved, best))
         )
         total = (old * shares).sum(axis=0)
-        before = np.vecdot(np.exp(total), self.counts)
-        after = np.vecdot(np.exp(rescoring.swap_metrics(total, old, new, shares, new)), self.counts)
-        return np.stack([self._gains(before, each) for each in after], axis=-1)
+        cells, swapped = np.exp(total), np.exp(rescoring.swap_metrics(total, old, new, shares, new))
+        before, changes = np.vecdot(cells, self.counts), np.vecdot(swapped - cells, self.counts)
+        return np.stack([self._gains(before, before + each) for each in changes], axis=-1)
 
 
 class ProtocolSweep:
@@ -305,7 +315,9 @@ class ProtocolSweep:
         kinds = [(self.is_exact, np.float64), (~self.is_exact, np.float32)]
         self._places = [self._in_windows(runs, dtype) for runs, dtype in kinds if runs.any()]
 
-    def _in_windows(self, runs: np.ndarray, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _in_windows(
+        self, runs: np.ndarray, dtype: type
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Positions in the task's own windows keep their digits whatever the metric's units."""
         scorer, windows = self.scorer, self.scorer.windows
         best, worst = (bound[:, None, None, None] for bound in (windows.best, windows.worst))

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.chunks import working
-from rpx_xr.analysis.compare import contest
+from rpx_xr.analysis.compare import line_up
 from rpx_xr.analysis.sweep import Cubes
 from rpx_xr.cube.with_protocol import with_protocol
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
@@ -126,7 +126,9 @@ def of_scores(
     for name, gains in by_cell.items():
         variables[name] = ((*dims, "phase", "metric"), gains.reshape(shape + gains.shape[1:]))
     slopes = local(model, rng=seed)
-    variables |= {name: slopes.variables[name] for name in ("gradient", "elasticity", "parameter_value")}
+    variables |= {
+        name: slopes.variables[name] for name in ("gradient", "elasticity", "parameter_value")
+    }
     variables |= {name: each for name, each in shares.variables.items() if name != "expectation"}
     coords = runs.sweep.result_coords({*dims, "phase", "metric"}) | {
         "parameter": slopes.variables["parameter"],
@@ -151,26 +153,26 @@ class _Leaderboard:
     """The models that `compare` ranks, on the cells that they share. Arrays are by flat run."""
 
     def __init__(self, runs: ScoredRuns, min_coverage: float, notes: Notes) -> None:
-        self.runs, self.ranked, narrowed = runs, [], []
+        self.runs, self.ranked, narrowed, statistic = runs, [], [], runs.statistic
         self.direction = np.ones(runs.labels.size)
         for board in runs.boards:
-            statistic, own = runs.statistic, Notes(len(board.runs))
+            own, available = Notes(len(board.runs)), ~np.isnan(runs.estimate[board.runs])
             self.direction[board.runs] = direction = statistic.scale(board.data.layout).direction
-            available = ~np.isnan(runs.estimate[board.runs])
             if np.isnan(direction):
                 own.add(available, "no_direction", statistic="A rank", metric=statistic.metric)
             elif available.any():
-                data = board.data.only(slice(None))
+                data = board.data.only(slice(None))  # what is derived from a copy is freed with it
                 with working():
-                    chosen, shared = contest(data, statistic, min_coverage, own)
-                    cells, kept = statistic.cells(data)[chosen], statistic.cells(shared)
-                self.ranked.append(board.runs[chosen])
-                if (cells != kept).any():
-                    narrowed.append(board._replace(runs=board.runs[chosen], data=shared.only(slice(None))))
-                    chosen[chosen] = (cells != kept).any(axis=(1, 2))
-                    own.add(chosen, "ranked_on_shared", n=int(kept[0].any(axis=-1).sum()))
-            # A run without a score has its reason already.
-            own.of_run = [each if has else {} for each, has in zip(own.of_run, available, strict=True)]
+                    chosen, entrants = line_up(statistic, data, available, min_coverage, None, own)
+                    cells = statistic.cells(data)
+                if entrants:
+                    self.ranked.append(board.runs[chosen])
+                    shared = cells[chosen].all(axis=0)
+                    loses = chosen & (cells != shared).any(axis=(1, 2))
+                    own.add(loses, "ranked_on_shared", n=shared.any(axis=1).sum())
+                    if loses.any():
+                        data = entrants.data.only(slice(None))
+                        narrowed.append(board._replace(runs=board.runs[chosen], data=data))
             add_notes(notes, board.runs, own)
         self.shared = replace(runs, boards=narrowed)
         self.rank = self.ranks(runs.estimate, self.shared.estimate)
@@ -188,7 +190,9 @@ class _Stability:
 
     def __init__(self, board: _Leaderboard, spread: float) -> None:
         self.board = board
-        self.shared = OtherProtocols(CubeModel(board.shared), spread) if board.shared.boards else None
+        self.shared = (
+            OtherProtocols(CubeModel(board.shared), spread) if board.shared.boards else None
+        )
 
     def __call__(self, samples: Samples, scores: np.ndarray) -> tuple[np.ndarray, ...]:
         shared = scores if self.shared is None else self.shared.function(**samples)
@@ -209,13 +213,15 @@ class _Stability:
         }
 
 
-def _gains(runs: ScoredRuns, batches: Iterable[Batch], notes: Notes) -> tuple[np.ndarray, np.ndarray]:
+def _gains(
+    runs: ScoredRuns, batches: Iterable[Batch], notes: Notes
+) -> tuple[np.ndarray, np.ndarray]:
     """Each flat run's score, and (run, phase, metric) what an improvement adds to it.
 
     The runs are scored again, since a slope would miss clipping, a change of the worst phase and
     the curvature of Φ, which can matter within 1%.
     """
-    sizes = runs.sweep.cubes[0].cube.sizes | runs.sweep.outline.sizes
+    sizes = {**runs.sweep.cubes[0].cube.sizes, **runs.sweep.outline.sizes}
     scores = np.full(runs.labels.size, np.nan)
     gains = np.full((runs.labels.size, sizes["phase"], sizes["metric"]), np.nan)
     with working():
@@ -224,8 +230,8 @@ def _gains(runs: ScoredRuns, batches: Iterable[Batch], notes: Notes) -> tuple[np
             direction = np.nan_to_num(layout.direction)
             room = np.where(layout.theoretical, direction * (layout.windows.best - cells), np.inf)
             found = scorer.gains(cells + direction * np.clip(room, 0, IMPROVEMENT * np.abs(cells)))
-            failed = np.isnan(found).any(axis=1)
-            own.add(failed.any(axis=1), "no_gain_phi", metrics=lambda run, names=layout.metric.names, failed=failed: names(failed[run]))
+            failed = [layout.metric.names(each) for each in np.isnan(found).any(axis=1)]
+            own.add([bool(each) for each in failed], "no_gain_phi", metrics=failed.__getitem__)
             unknown = direction == 0
             if runs.statistic.metric in layout.metric.places:
                 unknown &= np.array(layout.metric.names()) == runs.statistic.metric

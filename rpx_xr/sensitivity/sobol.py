@@ -12,7 +12,7 @@ from rpx_xr.errors import check_count, check_fraction
 from rpx_xr.kernels import sobol as kernel
 from rpx_xr.kernels.draws import draw_counts
 from rpx_xr.provenance import Rng, resolve_seed
-from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, SampleStream, Samples
+from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, Samples, SampleStream
 from rpx_xr.sensitivity.model import Model, check_model, note_variables
 
 INDEX_NAMES = ("first_order", "total_order", "interaction")

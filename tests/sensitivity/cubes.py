@@ -36,6 +36,27 @@ def by_hand(values, best=1.0, worst=0.0, **coords):
     return xr.DataArray(values, dims=("model", "scene", "phase", "metric"), coords=coords)
 
 
+def ragged(cube, share):
+    """Without about this share of its cells."""
+    cells = cube.isel(metric=0, drop=True)
+    return cube.where(cells.copy(data=np.random.default_rng(1).random(cells.shape) > share))
+
+
+def means_cube(unpaired=True):
+    """Ragged, with `b` logged. Phase `z` may share no scene with the baseline."""
+    values = np.random.default_rng(0).uniform(1, 4, (3, 24, 3, 2))
+    if unpaired:
+        values[:, :12, 0], values[:, 12:, 2] = np.nan, np.nan
+    cube = by_hand(values, 0.5, 5, model=list("lmn"), phase=["clean", "x", "z"])
+    return ragged(cube, 0.1).assign_coords(log=("metric", [False, True]))
+
+
+def estimates(cube, names):
+    """(statistic, ...) as `bootstrap` reports them."""
+    found = rx.bootstrap(cube, statistics=names, n_resamples=50, rng=0)
+    return found.estimate.transpose("statistic", ...).values
+
+
 def moved(cube, parameter, step):
     """The cube with `step` added to a parameter of `from_cube`, in every task."""
     kind, _, label = parameter.removesuffix("]").partition("[")

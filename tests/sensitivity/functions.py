@@ -11,7 +11,9 @@ from rpx_xr import sensitivity
 
 def codes(result):
     """The codes of the notes on each element of a result."""
-    return [[line.split()[0] for line in each.splitlines()] for each in result.note_codes.values.flat]
+    return [
+        [line.split()[0] for line in each.splitlines()] for each in result.note_codes.values.flat
+    ]
 
 
 class Case(NamedTuple):

@@ -7,12 +7,14 @@ import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
-from rpx_xr.sensitivity import conditional_expectation, expectation, from_cube, local, sobol
+from rpx_xr.sensitivity import Model, conditional_expectation, expectation, from_cube, local, sobol
 from tests.sensitivity.cubes import (
     by_hand,
+    estimates,
+    means_cube,
     moved,
-    other_protocols,
     plain_j_min,
+    ragged,
     records,
     small_cube,
     two_tasks,
@@ -141,30 +143,150 @@ def test_changed_parameters_are_recorded():
         assert result.attrs["protocol"] == cube.attrs["protocol"]
 
 
-def test_default_indices_equal_scipys_of_a_plain_j_min():
-    cube = rx.from_records(records(n_models=2, n_scenes=5), metrics=["absrel", "rmse", "delta1"])
-    rng, n = np.random.default_rng(0), 2**14
-    a, b = (other_protocols(cube, n, 0.2, rng) for _ in range(2))
-    absrel, rmse = (list(cube.metric).index(name) for name in ("absrel", "rmse"))
-    factors = {
-        "worst[absrel]": np.s_[1, :, absrel],
-        "worst[rmse]": np.s_[1, :, rmse],
-        "weights": np.s_[2],
-    }
-    mixed = []
-    for where in factors.values():
-        settings = a.copy()
-        settings[where] = b[where]
-        mixed.append(plain_j_min(cube, *settings).T)
-    f_a, f_b = plain_j_min(cube, *a).T, plain_j_min(cube, *b).T
-    variance = f_a.var(axis=1)
-    expected = stats.sobol_indices(func={"f_A": f_a, "f_B": f_b, "f_AB": np.array(mixed)}, n=n)
+def scipys_indices(cube, ranges, spread=0.2):
+    """Of a plain j_min, with each factor in `ranges` uniform in its own, and the weights last."""
+    own, n = cube.squeeze("task"), 2**12
+    metrics = own.metric.values.tolist()
+    points = stats.qmc.Sobol(2 * (len(ranges) + len(metrics)), rng=1).random(n)
+    a, b = np.split(points, 2, axis=1)
 
+    def j_min(unit):
+        bounds = {kind: np.tile(own[kind].values * 1.0, (n, 1)) for kind in ("best", "worst")}
+        for (name, (low, high)), levels in zip(ranges.items(), unit.T, strict=False):
+            kind, _, metric = name[:-1].partition("[")
+            bounds[kind][:, metrics.index(metric)] = low + (high - low) * levels
+        weight = own.weight.values * (1 + spread * (2 * unit[:, len(ranges) :] - 1))
+        return plain_j_min(cube, **bounds, weight=weight).T
+
+    factors = np.arange(a.shape[1]).clip(max=len(ranges))
+    mixed = [j_min(np.where(factors == each, b, a)) for each in range(len(ranges) + 1)]
+    outputs = {"f_A": j_min(a), "f_B": j_min(b), "f_AB": np.array(mixed)}
+    return stats.sobol_indices(func=outputs, n=n), outputs["f_A"].var(axis=1)
+
+
+def uniform_cube(n_metrics, low, high, best, worst, **coords):
+    values = np.random.default_rng(0).uniform(low, high, (2, 5, 2, n_metrics))
+    return (
+        by_hand(values, best, worst, **coords)
+        .expand_dims("task")
+        .assign_coords(weight=("metric", np.arange(1.0, n_metrics + 1)))
+    )
+
+
+def catalogue_cube(**bounds):
+    return rx.from_records(records(n_models=2, n_scenes=5), metrics=[*bounds], bounds=bounds)
+
+
+FREE = {"best[a]": (4, 6), "worst[a]": (9, 11)}
+DEFAULT_RANGES = {
+    "errors and a fraction": (
+        lambda: catalogue_cube(absrel=(0, 0.5), delta1=(1, 0), rmse=(0, 2)),
+        {"worst[absrel]": (0.4, 0.6), "worst[rmse]": (1.6, 2.4)},
+    ),
+    "bounds near their limits": (
+        lambda: catalogue_cube(rmse=(0.1, 2.1), delta1=(0.95, 0.05)),
+        {
+            "best[rmse]": (0, 0.5),
+            "worst[rmse]": (1.7, 2.5),
+            "best[delta1]": (0.77, 1),
+            "worst[delta1]": (0, 0.23),
+        },
+    ),
+    "a perfect score": (
+        lambda: uniform_cube(2, -1, 1, 1, -2),
+        {"worst[a]": (-2.6, -1.4), "worst[b]": (-2.6, -1.4)},
+    ),
+    "one metric": (lambda: uniform_cube(1, 4, 11, 5, 10), FREE),
+    "values that are clipped or score zero": (
+        lambda: uniform_cube(2, 4, 11, 5, 10),
+        FREE | {"best[b]": (4, 6), "worst[b]": (9, 11)},
+    ),
+    "changes too small for float32": (
+        lambda: uniform_cube(2, 0, 1e-7, 0, 1),
+        {"worst[a]": (0.8, 1.2), "worst[b]": (0.8, 1.2)},
+    ),
+    "a window far from zero": (
+        lambda: uniform_cube(1, 1e9, 1e9 + 5, 1e9, 1e9 + 5),
+        {"best[a]": (1e9 - 1, 1e9 + 1), "worst[a]": (1e9 + 4, 1e9 + 6)},
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "ranges"), DEFAULT_RANGES.values(), ids=DEFAULT_RANGES)
+def test_default_indices_equal_scipys_of_a_plain_j_min(make, ranges):
+    cube = make()
+    expected, variance = scipys_indices(cube, ranges)
     result = sobol(from_cube(cube), rng=0).squeeze("task")
-    assert list(result.factor) == list(factors)
-    np.testing.assert_allclose(result.variance, variance, rtol=0.03)
-    np.testing.assert_allclose(result.total_order, expected.total_order, rtol=0.05)
-    np.testing.assert_allclose(result.first_order, expected.first_order, atol=0.02)
+    assert list(result.factor) == [*ranges, "weights"]
+    np.testing.assert_allclose(result.variance, variance, rtol=0.01)
+    np.testing.assert_allclose(result.total_order, expected.total_order, atol=0.005)
+    np.testing.assert_allclose(result.first_order, expected.first_order, atol=0.005)
+
+
+@pytest.mark.parametrize("statistic", ["j_min", "change[jedi]"])
+def test_default_indices_equal_those_of_scoring_every_protocol_whole(statistic):
+    """The same points, so that only the shortcuts and float32 can make a difference."""
+    cube = ragged(uniform_cube(3, 4, 10.5, 5, 10, phase=["clean", "other"]), 0.1)
+    cube = cube.assign_coords(best=("metric", [5, 0, 5]), jedi_floor=0.0)
+    quick = from_cube(cube, statistic=statistic).uncertain()
+    whole = Model(quick.function, inputs=quick.inputs, dims=("model", "task"))
+    found, expected = (sobol(model, n_samples=256, rng=0) for model in (quick, whole))
+    for name in ("first_order", "total_order", "total_order_high"):
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("metric", "window", "factors"),
+    [
+        ("loss", (0, 3), ["worst[loss]"]),
+        ("accuracy", (1, 0), []),
+        ("accuracy", (100, 25), ["worst[accuracy]"]),
+        ("reward", (0, -5), ["worst[reward]"]),
+        ("psnr", (40, 20), ["best[psnr]", "worst[psnr]"]),
+        ("bbox_mean_giou", (0.9, -1), ["best[bbox_mean_giou]"]),
+    ],
+)
+def test_a_bound_that_is_a_fact_is_no_factor(metric, window, factors):
+    cube = by_hand(np.full((1, 2, 1, 1), np.mean(window)), *window, metric=[metric])
+    assert list(sobol(from_cube(cube), n_samples=2).factor) == [*factors, "weights"]
+
+
+MEANS = ["mean[{}]", "mean[{},z]", "change[{}]", "change[{},x]", "change[{},z]", "worst[{}]"]
+
+
+@pytest.mark.parametrize("metric", ["a", "b", "jedi"])
+def test_gradients_of_means_equal_central_differences(metric):
+    cube, step = means_cube(), 1e-6
+    names = [form.format(metric) for form in MEANS]
+    results = [local(from_cube(cube, statistic=name)) for name in names]
+    np.testing.assert_allclose([each.value for each in results], estimates(cube, names))
+    for parameter in (
+        "best[a]",
+        "worst[b]",
+        "weight[a]",
+        "scale[clean,a]",
+        "scale[x,b]",
+        "scale[z,a]",
+    ):
+        up, down = (estimates(moved(cube, parameter, h), names) for h in (step, -step))
+        found = [each.gradient.sel(parameter=parameter) for each in results]
+        np.testing.assert_allclose(found, (up - down) / (2 * step), atol=1e-8, err_msg=parameter)
+
+
+@pytest.mark.parametrize("statistic", ["j_min", "phi", "worst[b]", "change[a]", "change[jedi]"])
+def test_scenarios_of_scales_equal_scoring_the_scaled_cube(statistic):
+    cube = means_cube(unpaired=False)
+    inputs = dict.fromkeys(["scale[x,a]", "scale[x,b]"], stats.uniform(0.5, 1))
+    model = from_cube(cube, statistic=statistic, inputs=inputs)
+    found = conditional_expectation(model, {"scale[x,a]": [0.7, 1], "scale[x,b]": [1, 1.5]})
+    scaled = [moved(cube, "scale[x,a]", -0.3), moved(cube, "scale[x,b]", 0.5)]
+    np.testing.assert_allclose(found, [estimates(each, [statistic])[0] for each in scaled])
+    slopes = local(model, n_samples=16, rng=0).gradient.sel(parameter="scale[clean,b]")
+    up, down = (
+        expectation(model.with_parameters({"scale[clean,b]": 1 + h}), n_samples=16, rng=0)
+        for h in (1e-6, -1e-6)
+    )
+    np.testing.assert_allclose(slopes, (up - down) / 2e-6, atol=1e-8)
 
 
 def test_a_moved_worst_of_a_theoretical_metric_is_a_choice():
@@ -211,6 +333,9 @@ def test_results_go_into_archives(tmp_path):
     ("options", "message"),
     [
         ({"statistic": "jmin"}, "Did you mean 'j_min'"),
+        ({"statistic": "phi_rank"}, "no gradient"),
+        ({"statistic": "win_rate[rmse]"}, "no gradient"),
+        ({"statistic": "jedi_typo"}, "no statistic"),
         ({"statistic": ["phi"]}, "one name"),
         ({"inputs": {"worst[rsme]": stats.uniform()}}, r"Did you mean 'worst\[rmse\]'"),
         ({"inputs": {"worst[rmse]": 3}}, "scipy distribution"),

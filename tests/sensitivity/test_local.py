@@ -206,7 +206,9 @@ RIGHT = {
 @pytest.mark.parametrize(("function", "value", "slope"), RIGHT.values(), ids=RIGHT)
 def test_a_right_gradient_is_kept(function, value, slope):
     result = local(Model(function, inputs=X, parameters={"a": value}), n_samples=1024, rng=0)
-    np.testing.assert_allclose(result.gradient, slope, rtol=2e-3, atol=0 if np.any(slope) else 1e-15)
+    np.testing.assert_allclose(
+        result.gradient, slope, rtol=2e-3, atol=0 if np.any(slope) else 1e-15
+    )
 
 
 def test_the_check_keeps_to_a_parameters_constraints():
@@ -216,7 +218,12 @@ def test_the_check_keeps_to_a_parameters_constraints():
         seen.append((getval(a), getval(b)))
         return anp.exp(9 * a) + b
 
-    local(Model(function, parameters={"a": Parameter(1, bounds=(0, 1)), "b": Parameter(1e-9, positive=True)}))
+    local(
+        Model(
+            function,
+            parameters={"a": Parameter(1, bounds=(0, 1)), "b": Parameter(1e-9, positive=True)},
+        )
+    )
     assert len(seen) > 1 and all(a <= 1 and b > 0 for a, b in seen)
 
 

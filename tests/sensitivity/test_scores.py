@@ -7,6 +7,8 @@ import rpx_xr as rx
 from rpx_xr import sensitivity
 from tests.sensitivity.cubes import (
     by_hand,
+    estimates,
+    means_cube,
     moved,
     other_protocols,
     plain_j_min,
@@ -39,6 +41,79 @@ def test_gains_equal_summarizing_the_improved_cube():
     assert (result.gain.notnull() == in_use).all()
 
 
+def improved(cube, model, phase, metric):
+    """With one model's errors 1% lower there."""
+    elsewhere = (cube.model != model) | (cube.phase != phase) | (cube.metric != metric)
+    return cube.where(elsewhere, cube * 0.99)
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, {"relative_to": "n"}, {"phase_rare": ("phase", [False, True, False])}]
+)
+def test_every_statistic_and_its_gains_are_those_of_bootstrap(rules):
+    cube = means_cube(unpaired=False).assign_coords(rules)
+    names = ["phi", "phi_paired", "phi_pillai", "transition_phi[z->clean]", "jedi", "jedi_phase[z]"]
+    names += ["j_min", "mean[b]", "worst[a]", "change[b,z]", "change[jedi]", "mean[jedi,x]"]
+    results = [of_scores(cube, statistic=name, n_samples=2) for name in names]
+    before = estimates(cube, names)
+    np.testing.assert_allclose([each.score for each in results], before, rtol=1e-12)
+    np.testing.assert_allclose(results[4].phi, before[0], rtol=1e-12)
+    for phase, metric in [("clean", "a"), ("x", "b"), ("z", "b")]:
+        where = {"model": "m", "phase": phase, "metric": metric}
+        expected = (estimates(improved(cube, **where), names) - before)[:, 1]
+        np.testing.assert_allclose([each.gain.sel(where) for each in results], expected, atol=1e-13)
+        assert results[4].phi_gain.sel(where) == pytest.approx(expected[0], abs=1e-13)
+
+
+def test_the_gain_of_a_metric_that_no_phase_had_changed():
+    values = np.random.default_rng(0).uniform(1, 4, (1, 12, 3, 2))
+    values[..., 1] = values[:, :, :1, 1]
+    cube = by_hand(values, 0, 5, model=["m"], phase=list("xyz"))
+    after, before = (
+        rx.summarize(each).phi_paired for each in (improved(cube, "m", "y", "b"), cube)
+    )
+    gain = of_scores(cube, statistic="phi_paired").gain.sel(phase="y", metric="b")
+    np.testing.assert_allclose(gain, after - before, rtol=1e-9)
+
+
+@pytest.mark.parametrize("statistic", ["mean[a]", "change[b]", "mean[jedi]"])
+def test_ranks_by_a_mean_are_those_of_compare(statistic):
+    cube = means_cube()
+    result = of_scores(cube, statistic=statistic, min_coverage=0.5)
+    board = rx.compare(cube, statistic=statistic, min_coverage=0.5, n_resamples=50, rng=0)
+    np.testing.assert_array_equal(result.rank_estimate, board.rank_estimate)
+    assert (result.higher_is_better == board.higher_is_better).all()
+
+
+def test_a_metric_without_a_direction_has_a_score_and_no_rank():
+    cube = by_hand(np.ones((2, 3, 1, 1))).drop_vars(["best", "worst"])
+    result = of_scores(cube, statistic="mean[a]")
+    assert (result.score == 1).all() and result.rank_estimate.isnull().all()
+    assert codes(result) == [["no_direction", "no_gain_direction"]] * 2
+
+
+def test_tasks_give_the_answers_of_their_dense_cube():
+    dense = two_tasks()
+    tasks = rx.Tasks(
+        [rx.Tasks.of(dense)[task].dropna("model", how="all") for task in ("depth", "pose")]
+    )
+    found, expected = (of_scores(each, windows={"absrel": (0, 1)}) for each in (tasks, dense))
+    assert len(tasks.cubes) == 2 and codes(found.sel(model="model-03", task="pose")) == [
+        ["absent_run"]
+    ]
+    xr.testing.assert_allclose(
+        found.reindex_like(expected).reset_coords(drop=True), expected.reset_coords(drop=True)
+    )
+
+
+def test_ranks_that_float32_could_not_tell_apart_hold():
+    """With one metric, equal means tie under every window. A lead of 1e-10 holds in all."""
+    values = np.random.default_rng(0).uniform(1, 2, (3, 50, 1, 1))
+    values += np.reshape([2, 2, 2 - 1e-10], (3, 1, 1, 1)) - values.mean(axis=1, keepdims=True)
+    result = of_scores(by_hand(values, 0, 5))
+    assert list(result.rank_low) == list(result.rank_high) == [2, 2, 1]
+
+
 def test_a_negative_value_improves_towards_its_best():
     result = of_scores(by_hand(np.full((1, 2, 1, 1), -1), best=1, worst=-3))
     assert result.gain.item() == pytest.approx(0.01 / 4)
@@ -56,7 +131,7 @@ def test_gains_that_are_unavailable_have_a_reason():
     assert constant.phi_gain.sel(metric="rmse").isnull().all()
     assert codes(constant) == [["no_gain_phi"]] * 3
     assert unbounded.phi.notnull().all() and unbounded.phi_gain.isnull().all()
-    assert codes(unbounded) == [["no_bounds", "no_gain_direction"]] * 3
+    assert codes(unbounded) == [["no_window", "no_gain_direction"]] * 3
 
 
 @pytest.mark.parametrize("spread", [0.2, 0.45])
@@ -212,6 +287,7 @@ def test_the_recorded_seed_repeats_a_result_from_an_archive(tmp_path):
         ({"windows": {"rmse": (2, 0)}}, "Give best first"),
         ({"windows": [("rmse", 0, 1)]}, "dict"),
         ({"windows": {"rmse": (0, 1)}, "statistic": "phi"}, "no effect on phi"),
+        ({"min_coverage": 2}, "min_coverage"),
     ],
 )
 def test_bad_input(options, message):
