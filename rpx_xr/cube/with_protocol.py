@@ -75,7 +75,7 @@ def protocol_of(cube: xr.DataArray | Tasks, base: Protocol | None = None) -> Pro
     base = base or recorded_protocol(board.attrs)
     rules = {}
     for part in board.cubes:
-        tables = {str(name): each.values for name, each in part.coords.variables.items()}
+        tables = {str(name): part[name].values for name in {*part.coords, *part.dims}}
         for number, label in enumerate(map(str, tables["task"])):
             rules[label] = _rules(tables, number, base.for_task(label))
     return with_rules(base, rules)

@@ -234,8 +234,8 @@ class Model:
             )
         if size is not None and values.shape[:1] != (size,):
             raise RpxError(
-                f"Output {name!r} has shape {values.shape} for {size} samples. The function must be "
-                f"vectorised, with the samples first: ({size},) or ({size}, ...). "
+                f"Output {name!r} has shape {values.shape} for {size} samples. The function must "
+                f"be vectorised, with the samples first: ({size},) or ({size}, ...). "
                 "For several outputs, return a dict of arrays."
             )
         values = (values if samples else values[None]).astype(float, copy=False)

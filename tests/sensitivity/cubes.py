@@ -48,7 +48,9 @@ def means_cube(unpaired=True):
     if unpaired:
         values[:, :12, 0], values[:, 12:, 2] = np.nan, np.nan
     cube = by_hand(values, 0.5, 5, model=list("lmn"), phase=["clean", "x", "z"])
-    return ragged(cube, 0.1).assign_coords(log=("metric", [False, True]))
+    return ragged(cube, 0.1).assign_coords(
+        log=("metric", [False, True]), weight=("metric", [1.0, 2.0])
+    )
 
 
 def estimates(cube, names):

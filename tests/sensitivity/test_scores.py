@@ -172,7 +172,8 @@ def test_ranks_are_those_of_compare():
     for name in ("rank_estimate", "rank_low", "rank_high", "window_rank"):
         np.testing.assert_array_equal(result[name], [1, 2, np.nan, 3])
     np.testing.assert_array_equal(result.keeps_rank, [1, 1, np.nan, 1])
-    assert result.note_codes[0].item().endswith('ranked_on_shared {"n": 19}') and codes(result)[2]
+    assert 'ranked_on_shared {"n": 19}' in result.note_codes[0].item()
+    assert "low_coverage" in codes(result)[2]
     assert of_scores(cube, min_coverage=0).rank_estimate[2] == 1
 
 
