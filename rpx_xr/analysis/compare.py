@@ -273,7 +273,7 @@ class _Comparison:
             found |= self._ranking(entrants, chosen, notes)
             found |= {"compared": chosen, "n_cells": shared.sum()}
             found["n_shared"] = shared.any(axis=1).sum()
-            found["n_scenes"] = (~np.isnan(data.cells).all(axis=(2, 3)))[chosen].any(axis=0).sum()
+            found["n_scenes"] = (~np.isnan(data.cells))[chosen].any(axis=(0, 2, 3)).sum()
         return found | notes.variables()
 
     def _ranking(self, entrants: "_Entrants", chosen: np.ndarray, notes: Notes) -> dict[str, Any]:
@@ -398,7 +398,9 @@ def line_up(
     cells = statistic.cells(data)
     # A phase that only one odd entry has must not make all the others partial.
     usual = cells & data.layout.scored
-    chosen = _well_covered(usual if usual.any() else cells, available, statistic, min_coverage, notes)
+    chosen = _well_covered(
+        usual if usual.any() else cells, available, statistic, min_coverage, notes
+    )
     # Leaving a model out widens the shared cells, so the others are scored again.
     while chosen.any() and (shared := cells[chosen].all(axis=0)).any():
         alike = chosen.all() and (cells == shared).all()
@@ -423,7 +425,7 @@ def _well_covered(
 ) -> np.ndarray:
     """The models with enough of the (M, N, P) cells."""
     noun = "scene" if statistic.needs("complete scenes") else "cell"
-    has = cells.any(axis=2) if noun == "scene" else cells.reshape(len(cells), -1)
+    has = cells.sum(axis=2) > 0 if noun == "scene" else cells.reshape(len(cells), -1)
     chosen = available.copy()
     # As many cells, but other ones than most models have, would shrink the data just the same.
     for code in ("low_coverage", "unusual_coverage"):
