@@ -257,8 +257,8 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
             "list": {"action": "extend", "nargs": "+"},
             "pairs": {"action": _Pairs, "nargs": "+"},
         }
-        described = {"metavar": option.metavar, "help": option.help.replace("%", "%%")}
-        add(*option.flags, dest=name, **described, **words[option.takes])
+        described = option.help.replace("%", "%%")
+        add(*option.flags, dest=name, metavar=option.metavar, help=described, **words[option.takes])
 
 
 def _add_running(command: argparse.ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """The `rpx-xr` command: arguments in, calls out. Heavy modules load where they are used."""
 
-import importlib
 import io
 import os
 import sys
@@ -10,7 +9,10 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+import wrapt
 
 from rpx_xr.cli.arguments import parse
 from rpx_xr.cli.outputs import Outputs
@@ -86,7 +88,7 @@ def _analyze(options: Namespace, outputs: Outputs) -> int:
 
 
 def _refuse_unranked(results: "xr.DataTree") -> None:
-    comparisons = [group for name, group in results.children.items() if "comparison" in name]
+    comparisons = [results[name].to_dataset() for name in results.children if "comparison" in name]
     if not any("compared" in group and group["compared"].any() for group in comparisons):
         first = comparisons[0]
         notes = first["notes"].values.flat if "notes" in first else [first.attrs["notes"]]
@@ -140,7 +142,11 @@ def _read(options: Namespace) -> "Tasks":
 @contextmanager
 def _importing_xarray() -> Iterator[None]:
     """Import it while polars, which needs no interpreter lock, parses the records."""
-    thread = threading.Thread(target=importlib.import_module, args=["xarray"], daemon=True)
+    # What both threads need comes first, since two that import one package can see it half made.
+    import_module("rpx_xr.io.records.reading")
+    # xarray imports this for its first array. As part of its own import, the reader waits for it.
+    wrapt.register_post_import_hook(lambda _: import_module("dask.array"), "xarray")
+    thread = threading.Thread(target=import_module, args=["xarray"], daemon=True)
     thread.start()
     try:
         yield

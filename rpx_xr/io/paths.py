@@ -161,7 +161,7 @@ def _folder_fields(file: Path) -> dict[str, str]:
 
 
 def _expand(pattern: Path, metrics: Collection[str]) -> list[InputFile]:
-    matches = {pattern: {}} if os.path.isdir(pattern) else _matches(pattern)  # noqa: PTH112
+    matches = _matches(pattern)
     files: dict[Path, InputFile] = {}
     for match, fields in matches.items():
         in_folder = match.is_dir()
@@ -179,6 +179,8 @@ def _expand(pattern: Path, metrics: Collection[str]) -> list[InputFile]:
 
 def _matches(pattern: Path) -> dict[Path, dict[str, str]]:
     """The files and folders that fit a glob or template, each with its fields."""
+    if os.path.isdir(pattern):  # noqa: PTH112 (Path's raises in a closed folder)
+        return {pattern: {}}
     # Folders that exist are literal too, so "runs [v2]/*.csv" works.
     root = next(folder for folder in pattern.parents if os.path.isdir(folder))  # noqa: PTH112
     template = Template.parse(pattern.relative_to(root).as_posix())
@@ -190,7 +192,7 @@ def _matches(pattern: Path) -> dict[Path, dict[str, str]]:
     # A "*" beside a field must not become "**". No path holds a NUL.
     wildcard = re.sub(r"\**\0[*\0]*", "?*", "\0".join(template.literals))
     regex = template.pattern(lambda name: "[^/]+", _glob_regex)
-    matches = {}
+    matches: dict[Path, dict[str, str]] = {}
     for name in sorted(glob.glob(wildcard, root_dir=root, recursive=True)):  # noqa: PTH207
         path = root / name
         if path.name.startswith("~$"):

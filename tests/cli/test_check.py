@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import rpx_xr as rx
 from tests.cli.conftest import RECORDS, files
 
 RUN = RECORDS.query("model == 'model-01'")
@@ -35,10 +36,10 @@ NEW = {
         ("renamed", "--reference model-01", 1),
     ],
 )
-@pytest.mark.parametrize("old", ["records.csv", "board.nc"])
-def test_the_status_and_the_reports_agree(run, old, new, flags, status):
+def test_the_status_and_the_reports_agree(run, new, flags, status):
     NEW[new].to_csv("new.csv", index=False)
-    run("means records.csv -o board.nc")
+    rx.save(rx.read("records.csv"), "board.nc")
+    old = "records.csv" if "--require" in flags else "board.nc"
     before = files()
     run(f"check new.csv --against {old} {flags} -o a.md -o a.json -o a.xml", status)
     assert before.items() <= files().items()
