@@ -1,7 +1,7 @@
 """An archive as an input: its board, under other options, and its rules for new records."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.cube.schema import CORE, present
+from rpx_xr.cube.schema import CORE, DIMS, labels_of, present
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.cube.with_protocol import (
     CELL_OPTIONS,
@@ -30,7 +30,7 @@ from rpx_xr.io.combine import combine_named, spelled_alike
 from rpx_xr.io.paths import InputFile
 from rpx_xr.io.records.doubts import CellValues, check_values
 from rpx_xr.protocol import Protocol, load_protocol
-from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.labels import DEFAULT_LABELS, RPX_PHASES
 from rpx_xr.protocol.options import OPTIONS, spelled
 from rpx_xr.protocol.overrides import with_options
 from rpx_xr.protocol.protocol import ROLES
@@ -47,15 +47,20 @@ class NoCubeError(RpxError):
 
 
 class StoredBoard:
-    """The cubes in an archive. Unless `lazy` is False, no value is read until it is asked for."""
+    """The cubes in an archive. Unless `lazy` is False, no value is read until it is asked for.
 
-    def __init__(self, path: Path, lazy: bool = True) -> None:
+    If `coords` are given, they have no others.
+    """
+
+    def __init__(
+        self, path: Path, lazy: bool = True, coords: Collection[str] | None = None
+    ) -> None:
         self.name = str(path)
         with Archive(path) as archive:
             groups = archive.contents["groups"]
             top = "/cube" if "/cube" in groups else "/"
             own = [name for name in groups if re.fullmatch(rf"{top}(/?\d+)?", name)]
-            loaded = archive.load(lazy, own)
+            loaded = archive.load(lazy, own, coords)
         self._archive = archive
         self._models: Any = None
         if isinstance(loaded, xr.DataArray):
@@ -329,25 +334,39 @@ def lost_by_replacing(
     there, the cells of the models that `new` may lose are read.
     """
     try:
-        stored = StoredBoard(path)
+        stored = StoredBoard(path, coords={*DIMS, "phase_order", "metric_order"})
     except NoCubeError:
         return {}
-    old, kept = stored.labels().cubes, [] if new is None else Tasks.of(new).cubes
-    runs = _pairs(old, "model") - _pairs(kept, "model")
+    old, kept = stored.cubes, [] if new is None else Tasks.of(new).cubes
+    runs = _labels_by_task(old, "model") - _runs(kept)
     if runs and (absent := stored.absent_runs()) is not None:
         runs -= absent
     elif runs:
-        runs &= _pairs(stored.of_models({model for model, _ in runs}).cubes, "model")
-    lost = {"runs": runs} | {f"{d}s": _pairs(old, d) - _pairs(kept, d) for d in ("metric", "phase")}
+        runs &= _runs(stored.of_models({model for model, _ in runs}).cubes)
+    lost = {"runs": runs}
+    for dim in ("metric", "phase"):
+        lost[f"{dim}s"] = _labels_by_task(old, dim) - _labels_by_task(kept, dim)
     return {kind: sorted(pairs) for kind, pairs in lost.items() if pairs}
 
 
-def _pairs(cubes: Sequence[xr.DataArray], dim: str) -> set[tuple[str, str]]:
-    """Each model, metric or phase that a task has, with that task."""
+def _runs(cubes: Sequence[xr.DataArray]) -> set[tuple[str, str]]:
+    return {pair for c in cubes for pair in _pairs(c, "model", present(c.variable, "model"))}
+
+
+def _labels_by_task(cubes: Sequence[xr.DataArray], dim: str) -> set[tuple[str, str]]:
+    """Each model, metric or phase with each task that may have cells of it."""
     pairs: set[tuple[str, str]] = set()
     for cube in cubes:
-        has = present(cube.variable, dim) if dim == "model" else cube[f"{dim}_order"].notnull()
-        labels, tasks = has.transpose(dim, "task").values.nonzero()
-        names = (cube[dim].values[labels], cube["task"].values[tasks])
-        pairs.update(zip(*(own.astype(str).tolist() for own in names), strict=True))
+        order = cube.coords.variables.get(f"{dim}_order", xr.Variable((), 0))
+        pairs.update(_pairs(cube, dim, order.notnull()))
     return pairs
+
+
+def _pairs(cube: xr.DataArray, dim: str, where: xr.Variable) -> Iterator[tuple[str, str]]:
+    """The (label, task) at which a mask is set. A selection may have lost either dimension."""
+    names = {
+        own: labels_of(cube, own) if own in (*cube.coords, *cube.dims) else [DEFAULT_LABELS[own]]
+        for own in (dim, "task")
+    }
+    mask = where.set_dims({own: len(labels) for own, labels in names.items()}).values
+    return ((str(names[dim][at]), str(names["task"][task])) for at, task in np.argwhere(mask))

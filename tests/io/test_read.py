@@ -501,6 +501,14 @@ def test_what_a_new_cube_lacks_of_an_archive_is_named(wrap, keep, lost):
     assert lost_by_replacing(Path("board.nc"), keep(cube)) == lost
 
 
+def test_a_selection_or_a_hand_built_cube_is_not_lost_to_itself():
+    cube = rx.from_records(OLD)
+    for old in (cube.isel(model=0, phase=1), cube[0, 0].reset_coords(drop=True).drop_attrs()):
+        rx.save(old, "board.nc")
+        assert lost_by_replacing(Path("board.nc"), old) == {}
+    assert lost_by_replacing(Path("board.nc"), cube)["runs"] == [("custom", "unspecified")]
+
+
 def test_results_without_a_cube_lose_every_run_and_have_none_to_lose():
     lost = lost_by_replacing(FORMAT_1 / "forecasts.nc", None)
     assert lost["runs"] == [(model, "forecast") for model in ("a", "bb", "ccc")]
