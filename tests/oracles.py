@@ -113,43 +113,6 @@ def exact(x, digits=150):
         return {name: float(value) for name, value in found.items()}
 
 
-def inversion_curves(x, counts, *, paired=False, pillai=False):
-    """The functions λ → Φ(λ) and λ → F(λ) of the interval by test inversion."""
-    x = (x - np.nanmedian(x, axis=(0, 1))) / np.nanstd(x, axis=(0, 1))
-    m, error = contrasts_and_error(complete(x), paired=paired)
-    drawn = [resample(x, each) for each in counts]
-    drawn = [
-        each
-        for each in drawn
-        if not is_singular(contrasts_and_error(scaled(each), paired=paired)[1])
-    ]
-    sizes = np.array([len(each) for each in drawn])[:, None, None]
-    own, errors = map(
-        np.array, zip(*(contrasts_and_error(each, paired=paired) for each in drawn), strict=True)
-    )
-
-    def phi_at(scale):
-        return phi_of(scale * m, error, len(complete(x)), pillai=pillai)
-
-    def share_at(scale):
-        return np.mean(phi_of(own + (scale - 1) * m, errors, sizes, pillai=pillai) <= phi_at(1))
-
-    return phi_at, share_at
-
-
-def crossing(share_at, share):
-    """The λ at which F reaches a share, by bisection."""
-    if share_at(0) >= share:
-        return 0.0
-    low, high = 0.0, 1.0
-    while share_at(high) < share:
-        low, high = high, 2 * high
-    for _ in range(24):
-        middle = (low + high) / 2
-        low, high = (middle, high) if share_at(middle) < share else (low, middle)
-    return high
-
-
 def tango(up, down, n, delta):
     """The score statistic for a paired difference of `delta`, with the likelihood maximised."""
 

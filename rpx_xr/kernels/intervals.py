@@ -9,6 +9,7 @@ from scipy import special
 
 from rpx_xr.kernels.draws import FEW_UNITS, Units
 from rpx_xr.kernels.runs import group_sums
+from rpx_xr.kernels.scratch import scratch
 from rpx_xr.kernels.terms import Value
 
 
@@ -46,7 +47,8 @@ class Resampled:
         # Dividing by the estimate keeps the squares of 1e200 and 1e-200 in range.
         size = np.abs(self.estimate)
         scale = np.where((size > 1e100) | ((size > 0) & (size < 1e-100)), size, 1.0)
-        errors = self.values - self.estimate[:, None]
+        errors = scratch("copy", self.values.shape)
+        np.subtract(self.values, self.estimate[:, None], out=errors)
         if (scale != 1).any():
             errors /= scale[:, None]
         total, n_valid = errors.sum(axis=-1), np.full(len(errors), errors.shape[-1])
@@ -67,10 +69,9 @@ class Resampled:
         return self.units.freedom(self.terms.kept)
 
     @property
-    def few_units_widening(self) -> np.ndarray:
-        """(R,) from the normal's interval to Student's, where units are few; else 1."""
-        student = _student(self.tails[1], self.n_units, self.freedom)
-        return np.where(self.n_units < FEW_UNITS, student / special.ndtri(self.tails[1]), 1.0)
+    def widening(self) -> np.ndarray:
+        """(R,) from the normal's interval to Student's."""
+        return _student(self.tails[1], self.n_units, self.freedom) / special.ndtri(self.tails[1])
 
 
 def tail_shares(confidence_level: float) -> np.ndarray:
@@ -79,7 +80,9 @@ def tail_shares(confidence_level: float) -> np.ndarray:
 
 def quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """As `np.nanquantile` along the last axis, where each row may have its own (..., S) shares."""
-    ordered = np.sort(values, axis=-1)
+    ordered = scratch("copy", values.shape)
+    ordered[...] = values
+    ordered.sort()
     last = np.full((*values.shape[:-1], 1), values.shape[-1] - 1)
     if np.isnan(ordered[..., -1]).any():
         last = np.maximum(last - np.isnan(ordered).sum(axis=-1, keepdims=True), 0)

@@ -25,6 +25,8 @@ from rpx_xr.kernels.whitened import Whitened
 # A smaller effect is rounding error, and a parabola can be no flatter than this.
 LEAST_SIZE = 1e-6
 LEAST_CURVATURE = 1e-3
+# Normal data need no stretch, yet 100 scenes of them ask for about this much by chance.
+CHANCE_STRETCH = 0.05
 
 
 class Inversion:
@@ -76,7 +78,7 @@ class Inversion:
             state[runs] = found[:3].swapaxes(0, 1)
 
     def _evaluate(self, whitened: Whitened, changes: np.ndarray, found: np.ndarray) -> np.ndarray:
-        """Find the plain Φ, then Φ*(λ) at the three scales. Returns where the first lacks digits."""
+        """Find the plain Φ, then Φ*(λ) at three λ. Returns where the first lacks digits."""
         plain, damped = whitened.moments(changes)
         matrix, pivot = whitened.factored(damped, plain)
         for out, ratio in zip(found[1:], whitened.ratios(matrix, whitened.scales), strict=True):
@@ -113,7 +115,8 @@ class Inversion:
         small, middle, large = _crossings(state[:, 1], state[:, 2], (tail, 0.5, 1 - tail))
         skewness = np.zeros((2, len(state)))
         skewness[:, self._available] = self._skewness
-        up, down = widening * (1 - special.ndtri(tail) / 2 * np.clip(skewness, 0, 1))
+        stretch = widening * (1 - special.ndtri(tail) / 2 * np.clip(skewness, 0, 1))
+        up, down = np.maximum(stretch - CHANCE_STRETCH, 1)
         sizes = [
             middle + (large - middle) * up,
             middle,
@@ -125,8 +128,8 @@ class Inversion:
 def _to_roots(values: np.ndarray, observed: np.ndarray) -> None:
     """Replace the first two of (3, R, B) Φ*(λ) by the larger and the smaller root.
 
-    `observed` is (R, 2): Φ(λ) at the last two. A parabola that stays above the observed 1/Φ gets its
-    vertex for both, and so counts at every size.
+    `observed` is (R, 2): Φ(λ) at the last two. A parabola that stays above the observed 1/Φ
+    gets its vertex for both, and so counts at every size.
     """
     one, two = np.sqrt(np.maximum(1 / observed.T[..., None] - 1, 0))
     one = np.maximum(one, LEAST_SIZE)
@@ -153,7 +156,7 @@ def _to_roots(values: np.ndarray, observed: np.ndarray) -> None:
 def _crossings(
     rising: np.ndarray, falling: np.ndarray, shares: tuple[float, ...]
 ) -> Iterator[np.ndarray]:
-    """For each share, the (R,) size at which F reaches it, from the (R, B) larger and smaller roots.
+    """For each share, the (R,) size at which F reaches it, from (R, B) larger and smaller roots.
 
     Where F is not monotone, this is the total length of the sizes at which F is below the share,
     which moves with the data and never jumps between crossings. It is 0 if F starts at the share.

@@ -84,7 +84,7 @@ def factor(matrix: np.ndarray, floor: float | None = None, triangular: int = 0) 
 
     Only S's upper triangle is read. Returns the pivots, which are the squares of U's
     diagonal, in a scratch array. `floor` is a known lower bound on them, which rounding may not
-    undercut. The last `triangular` columns of B are zero above the diagonal that ends in its corner.
+    undercut. B's last `triangular` columns are zero but for a lower triangle at their foot.
     """
     order, width, *batch = matrix.shape
     pivots = scratch("pivots", (order, *batch), matrix.dtype)

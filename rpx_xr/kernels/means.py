@@ -74,7 +74,7 @@ class MeanTerms(Terms):
 
     def state(self, sums: np.ndarray) -> np.ndarray:
         n_columns = len(self.totals)
-        means = sums[:n_columns] / sums[n_columns:]
+        means = np.divide(sums[:n_columns], sums[n_columns:], out=sums[:n_columns])
         means[self.weights == 0] = 0
         return means.swapaxes(0, 1)
 

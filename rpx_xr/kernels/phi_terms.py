@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.guards import Fit, leverage
-from rpx_xr.kernels.intervals import Limits, Resampled, _student as student
+from rpx_xr.kernels.intervals import Limits, Resampled
 from rpx_xr.kernels.inversion import Inversion
 from rpx_xr.kernels.phi import Contrasts, Formula, phi_pillai, phi_wilks
 from rpx_xr.kernels.terms import Terms, Value, sums_without_each
@@ -67,9 +66,6 @@ def pillai(terms: PhiTerms, state: np.ndarray) -> np.ndarray:
 
 def inverted_limits(resampled: Resampled) -> Limits:
     """The interval by test inversion, and the estimate without its bias."""
-    widening = student(resampled.tails[1], resampled.n_units, resampled.freedom) / special.ndtri(
-        resampled.tails[1]
-    )
-    found = resampled.terms.limits(resampled.state, resampled.tails[0], widening)
+    found = resampled.terms.limits(resampled.state, resampled.tails[0], resampled.widening)
     held = np.column_stack([found, resampled.estimate])
     return Limits(np.column_stack([held.min(axis=1), held.max(axis=1)]), found[:, 1])

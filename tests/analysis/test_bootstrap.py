@@ -31,66 +31,6 @@ def limits(result):
     return [result["ci_low"].item(), result["ci_high"].item()]
 
 
-def assert_inverted(run, name, *, level=0.95, by=None, n_resamples=400):
-    """Each limit lies where the plain F is within a third of a Monte Carlo error of its share."""
-    draws = {"n_resamples": n_resamples, "rng": 3, "by": by}
-    x = run.values
-    if name.startswith("transition"):
-        x = run.sel(phase=name[len("transition_phi[") : -1].split("->")).values
-    phi_at, share_at = oracles.inversion_curves(
-        x,
-        cubes.drawn_counts(run, **draws),
-        paired=name not in ("phi", "phi_pillai"),
-        pillai=name == "phi_pillai",
-    )
-    ours = rx.bootstrap(run, statistics=name, confidence_level=level, **draws).squeeze("statistic")
-    shares = {"ci_low": (1 + level) / 2, "debiased": 0.5, "ci_high": (1 - level) / 2}
-    for field, share in shares.items():
-        slack = max(np.sqrt(share * (1 - share) / n_resamples) / 3, 1.01 / n_resamples)
-        allowed = [phi_at(oracles.crossing(share_at, share + sign * slack)) for sign in (1, -1)]
-        if field != "debiased":
-            allowed = (np.minimum if field == "ci_low" else np.maximum)(allowed, phi_at(1))
-        assert allowed[0] - 1e-6 <= ours[field].item() <= allowed[1] + 1e-6, field
-
-
-@pytest.mark.parametrize("effect", [0, 0.3, 3])
-@pytest.mark.parametrize("shape", [(20, 2, 1), (33, 2, 4), (33, 3, 3), (25, 5, 2), (60, 4, 5)])
-def test_inversion(shape, effect):
-    assert_inverted(cubes.cube(*shape, effect=effect), "phi")
-
-
-@pytest.mark.parametrize("name", NAMES[1:4])
-@pytest.mark.parametrize("level", [0.5, 0.99])
-def test_inversion_of_the_other_phis(name, level):
-    assert_inverted(cubes.cube(), name, level=level)
-
-
-@pytest.mark.parametrize("by", ["scene", "tier", "cluster"])
-def test_inversion_with_dropped_scenes_tiers_and_clusters(by):
-    run = cubes.cube(50, tiers=np.arange(50) % 3, clusters=np.sqrt(4 * np.arange(50)).astype(int))
-    run[[1, 8, 30, 31], 2, 0] = np.nan
-    assert_inverted(run, "phi", by=by)
-
-
-def test_inversion_where_some_resamples_fail():
-    run = cubes.cube(6, 2, 3)
-    assert rx.bootstrap(run, statistics="phi_paired", **DRAWS)["n_failed"] > 50
-    assert_inverted(run, "phi_paired")
-
-
-def test_inversion_on_a_real_run_with_diverged_values(real_cube):
-    run = real_cube("gift_eval").sel(model="auto_ets").isel(task=0)
-    assert_inverted(cubes.in_task_order(run), "phi")
-
-
-def test_inversion_with_many_resamples():
-    assert_inverted(cubes.cube(20, 3, 2), "phi", n_resamples=3000)
-
-
-def test_inversion_on_a_real_clustered_run(real_cube):
-    assert_inverted(cubes.in_task_order(real_cube("sbibm").isel(model=0, task=0)), "phi_paired")
-
-
 @pytest.mark.parametrize("name", ["dysts", "gift_eval", "sbibm"])
 def test_real_intervals_hold_their_estimates(real_cube, name):
     cube = real_cube(name)

@@ -12,7 +12,7 @@ import xarray as xr
 import rpx_xr as rx
 from rpx_xr import progress
 from rpx_xr.analysis import schedule
-from rpx_xr.kernels import scores
+from rpx_xr.analysis.chunks import spread
 
 ANALYSES = {
     "summarize": rx.summarize,
@@ -92,22 +92,17 @@ def test_the_graph_carries_seeds_and_stays_small():
     assert len(cloudpickle.dumps(graph)) < cube.nbytes + 1_000_000
 
 
-def test_blas_has_one_thread_in_a_task_and_its_own_after(cube, monkeypatch):
-    def blas_threads():
+def test_blas_has_one_thread_in_a_task_and_its_own_after():
+    def blas_threads(*_):
         pools = threadpoolctl.threadpool_info()
         return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
 
     schedule._thread_pools.cache_clear()  # other tests have loaded further libraries
-    seen, resampled = [], scores.Scores.resampled
-    monkeypatch.setattr(
-        scores.Scores, "resampled", lambda *given: seen.append(blas_threads()) or resampled(*given)
-    )
-    before = blas_threads()
-    for chunks in ({"model": -1, "task": -1}, {"model": 1}, {"model": 1}):
-        rx.bootstrap(cube, n_resamples=100, chunks=chunks)
-        assert blas_threads() == before
-    assert seen
-    assert all(threads == {1} for threads in seen)
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = blas_threads()
+        for n_tasks in (1, 8, 8):
+            assert spread(blas_threads, range(n_tasks), "Counting") == [{1}] * n_tasks
+            assert blas_threads() == before
 
 
 @pytest.mark.parametrize("terminal", [True, False])
