@@ -22,7 +22,8 @@ SUPERBLOCK_BYTES = 48
 # The checksum is the first variable-length attribute, and so lies near the start, in a heap whose
 # bytes can be set and tested without the library. Damage to that heap can crash the library.
 BLANK_CHECKSUM = "CRC-32 of the file: 00000000"
-_STORED_CHECKSUM = re.compile(rb"CRC-32 of the file: ([0-9a-f]{8})")
+# There it follows its length, which tells it from any text that looks like it.
+_STORED_CHECKSUM = re.compile(rb"\x1c\0{7}CRC-32 of the file: ([0-9a-f]{8})")
 
 Region = tuple[slice, ...]
 

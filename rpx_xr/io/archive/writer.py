@@ -7,10 +7,10 @@ import re
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import netCDF4
 import numpy as np
@@ -102,7 +102,13 @@ def save_over(results: Archivable, path: PathLike, seen: Fingerprint | None) -> 
     contents, groups = _split(results)
     with replacing(path, seen) as temporary:
         with _plainly_named(temporary) as plain, _new_file(plain) as file:
-            contents["groups"] = _write_groups(file, groups)
+            # All are declared first, since NetCDF flushes at each turn from that to writing.
+            writers = {name: _GroupWriter(file, name, group) for name, group in groups.items()}
+            _write([write for each in writers.values() for write in each.writes])
+            for each in writers.values():
+                each.declare_lazy_text()
+                _write(each.writes)
+            contents["groups"] = {name: each.listed for name, each in writers.items()}
             with _writing():
                 file.setncattr(netcdf.CONTENTS, json.dumps(contents, separators=(",", ":")))
         with temporary.open("rb+") as raw:
@@ -178,7 +184,7 @@ def _new_file(path: Path) -> Iterator[netCDF4.Dataset]:
             file.setncattr_string(netcdf.CHECKSUM, netcdf.BLANK_CHECKSUM)
             file.setncatts({netcdf.VERSION: np.int32(netcdf.FORMAT_VERSION)})
             file.setncatts({"Conventions": "CF-1.11"})
-            file.sync()
+            file.sync()  # This puts the checksum near the start.
         yield file
         with _writing():
             file.close()
@@ -188,93 +194,97 @@ def _new_file(path: Path) -> Iterator[netCDF4.Dataset]:
                 file.close()
 
 
-class _Writes(list[tuple[Any, Any, list[int]]]):
-    """The values that xarray has declared, each with its place in the file and its block's shape.
+class _Write(NamedTuple):
+    values: Any
+    target: Any
+    block: Sequence[int]
 
-    `to_netcdf` would write them at once, uninterruptibly, and lazy ones from dask's workers.
+
+class _GroupWriter:
+    """A group on its way into the file. `listed` is its part of the contents.
+
+    This is `to_netcdf` in two steps: xarray's store encodes and declares the variables, and their
+    values wait in `writes`. `to_netcdf` would write them in calls too long to hold a signal for,
+    and lazy ones from dask's workers.
     """
 
-    def declare(self, group: Any, dataset: xr.Dataset, entries: dict[str, Any]) -> None:
-        """Have xarray encode a group's variables and make them, but for those that it has."""
+    def __init__(self, file: netCDF4.Dataset, path: str, dataset: xr.Dataset) -> None:
+        _check_group(path, dataset)
+        kinds, attributes = _attributes(dataset.attrs, f"the group {path!r}")
+        self.listed: dict[str, Any] = {
+            "attrs": kinds,
+            "variables": dict.fromkeys(dataset.variables),
+        }
+        self.writes: list[_Write] = []
+        self._roles = dict.fromkeys(dataset.coords, "coordinate")
+        self._roles |= dict.fromkeys(dataset.xindexes, "index")
+        # CF lists coordinates with spaces between them, so such a name cannot be listed.
+        self._auxiliary = {
+            str(name): set(dataset.variables[name].dims)
+            for name in self._roles
+            if name not in dataset.dims and len(str(name).split()) == 1
+        }
+        listed = {name for v in dataset.data_vars.variables.values() for name in self._beside(v)}
+        if unlisted := [name for name in self._auxiliary if name not in listed]:
+            attributes["coordinates"] = " ".join(unlisted)
+        # The longest string sets the stored width, so lazy text is declared once it is whole.
+        self._late: dict[Any, tuple[xr.Variable, np.ndarray]] = {}
+        for name, variable in dataset.variables.items():
+            if _is_text(variable.dtype) and _is_lazy(variable.data):
+                self._late[name] = variable, np.empty(variable.shape, variable.dtype)
+                self.writes.append(
+                    _Write(variable.data, self._late[name][1], variable.data.chunksize)
+                )
         with _writing():
-            self._made = set(group.variables)
-            self._entries = entries
-            dataset.dump_to_store(NetCDF4DataStore(group, mode="w"), writer=self)
+            self._store = NetCDF4DataStore(
+                file if path == "/" else file.createGroup(path), mode="w"
+            )
+        self._declare(
+            {k: v for k, v in dataset.variables.items() if k not in self._late}, attributes
+        )
+
+    def declare_lazy_text(self) -> None:
+        """Follows the first `writes`, which have gathered it."""
+        self.writes = []
+        if self._late:
+            self._declare({k: v.copy(data=whole) for k, (v, whole) in self._late.items()}, {})
 
     def add(self, values: Any, target: Any) -> None:
-        if target.variable_name not in self._made:
-            self.append((values, target, self._entries[target.variable_name]["block"]))
+        """The store calls this for each variable that it has declared."""
+        block = self.listed["variables"][target.variable_name]["block"]
+        self.writes.append(_Write(values, target, block))
 
-    def write(self, *unwritten: Any) -> list[np.ndarray]:
-        """Write them all. Lazy ones share a graph with `unwritten`, whose values are returned."""
-        gathered = [np.empty(array.shape, array.dtype) for array in unwritten]
-        lazy = [(a, whole, a.chunksize) for a, whole in zip(unwritten, gathered, strict=True)]
-        while self:
-            values, target, block = self.pop(0)
-            if _is_lazy(values):
-                lazy.append((values, target, block))
-            else:
-                for region in netcdf.regions(values.shape, block):
-                    _write_block(target, region, values[region])
-        if lazy:
-            from rpx_xr.io.archive.stream import stream
-
-            arrays = [values.rechunk(tuple(block), method="tasks") for values, _, block in lazy]
-            places = [netcdf.regions(values.shape, block) for values, _, block in lazy]
-            stream(arrays, lambda a, b, block: _write_block(lazy[a][1], places[a][b], block))
-        return gathered
-
-
-def _write_block(target: Any, region: netcdf.Region, block: Any) -> None:
-    block = np.asarray(block)
-    with _writing():
-        target[... if block.shape == target.shape else region] = block
-
-
-def _write_groups(file: netCDF4.Dataset, groups: Mapping[str, xr.Dataset]) -> dict[str, Any]:
-    """Write the groups, and return their entries in the contents."""
-    listed: dict[str, Any] = {}
-    writes = _Writes()
-    # The longest string sets the stored width, so lazy text is declared once it is whole.
-    late: dict[str, dict[str, xr.Variable]] = {}
-    for path, dataset in groups.items():
-        _check_group(path, dataset)
-        late[path] = {
-            str(name): variable
-            for name, variable in dataset.variables.items()
-            if _is_text(variable.dtype) and _is_lazy(variable.data)
-        }
-        kinds, attributes = _attributes(dataset.attrs, f"the group {path!r}")
-        listed[path] = {"attrs": kinds, "variables": {name: {} for name in dataset.variables}}
-        early = dataset.drop_vars(late[path]) if late[path] else dataset
+    def _declare(self, variables: Mapping[Any, xr.Variable], attributes: Mapping[str, Any]) -> None:
+        stored = {}
+        for name, variable in variables.items():
+            stored[name], entry = _encoded_variable(name, variable)
+            self.listed["variables"][name] = entry | {"role": self._roles.get(name, "data")}
+            if name not in self._roles and (beside := self._beside(variable)):
+                stored[name].attrs["coordinates"] = " ".join(beside)
         with _writing():
-            group = file if path == "/" else file.createGroup(path)
-        entries = listed[path]["variables"]
-        writes.declare(group, _encoded(early, attributes, entries), entries)
-    texts = iter(writes.write(*(text.data for own in late.values() for text in own.values())))
-    for path, own in late.items():
-        if own:
-            dataset, entries = groups[path].copy(), listed[path]["variables"]
-            for name in own:
-                dataset.variables[name].data = next(texts)
-            group = file if path == "/" else file[path]
-            writes.declare(group, _encoded(dataset, {}, entries), entries)
-    writes.write()
-    return listed
+            self._store.store(stored, attributes, writer=self)
+
+    def _beside(self, variable: xr.Variable) -> list[str]:
+        return [name for name, dims in self._auxiliary.items() if dims.issubset(variable.dims)]
 
 
-def _encoded(dataset: xr.Dataset, attributes: Any, entries: dict[str, Any]) -> xr.Dataset:
-    """The group as xarray should store it. This fills in each variable's entry in the contents."""
-    variables: dict[Hashable, xr.Variable] = {}
-    coords: dict[Hashable, xr.Variable] = {}
-    for name, variable in dataset.variables.items():
-        is_data = name not in dataset.coords
-        role = "data" if is_data else "index" if name in dataset.xindexes else "coordinate"
-        stored, entry = _encoded_variable(str(name), variable)
-        entries[str(name)] = entries[str(name)] or entry | {"role": role}
-        # CF lists coordinates with spaces between them, so such a name cannot be listed.
-        (variables if is_data or " " in str(name) else coords)[name] = stored
-    return xr.Dataset(variables, xr.Coordinates(coords, indexes={}), attributes)
+def _write(writes: Sequence[_Write]) -> None:
+    """Write block by block. The lazy values are computed in one graph."""
+
+    def put(target: Any, region: netcdf.Region, block: Any) -> None:
+        with _writing():
+            target[... if np.shape(block) == target.shape else region] = np.asarray(block)
+
+    lazy = [write for write in writes if _is_lazy(write.values)]
+    for values, target, block in writes:
+        for region in () if _is_lazy(values) else netcdf.regions(values.shape, block):
+            put(target, region, values[region])
+    if lazy:
+        from rpx_xr.io.archive.stream import stream
+
+        arrays = [values.rechunk(tuple(block), method="tasks") for values, _, block in lazy]
+        places = [netcdf.regions(values.shape, block) for values, _, block in lazy]
+        stream(arrays, lambda array, at, block: put(lazy[array].target, places[array][at], block))
 
 
 def _encoded_variable(name: str, variable: xr.Variable) -> tuple[xr.Variable, dict[str, Any]]:

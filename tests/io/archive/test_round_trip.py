@@ -52,6 +52,12 @@ def test_pandas_strings_come_back(path, dtype):
     assert_same(round_trip(original, path), original)
 
 
+def test_many_variables_and_text_like_the_checksum_do_not_hide_it(path):
+    many = xr.Dataset({f"v{n}": (f"d{n}", ["é"]) for n in range(150)})
+    many.attrs["copied"] = "CRC-32 of the file: 00000000"
+    assert_same(round_trip(many, path), many)
+
+
 def test_values_keep_every_bit(path):
     assert round_trip(dataset(), path).phi.values.tobytes() == dataset().phi.values.tobytes()
 
