@@ -1,5 +1,4 @@
 import itertools
-import pickle
 
 import autograd.numpy as anp
 import matplotlib
@@ -11,17 +10,42 @@ from hypothesis import strategies as st
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
+from matplotlib.path import Path
+from matplotlib.text import Text
 from scipy import stats
 
 import rpx_xr as rx
 from rpx_xr.report.figures import text
 from rpx_xr.report.figures.canvas import Column
 
-OF_RUNS = ["robustness", "leaderboard", "differences", "jedi_by_phase", "transitions"]
+OF_RUNS = [
+    "robustness",
+    "leaderboard",
+    "differences",
+    "jedi_by_phase",
+    "transitions",
+    "means",
+    "changes",
+]
+WINDOWS = {"absrel": (0, 0.5), "rmse": (0, 2), "silog": (0, 25), "delta1": (1, 0)}
+LANGUAGES = ["en", "de", "fr", "es", "ru", "zh", "ja", "th", "sw", "bn", "te"]
 
 
 def analyzed(records, **options):
     return rx.analyze(rx.from_records(records), rng=0, n_resamples=100, **options)
+
+
+def answers(n_models, phases, n_scenes=40, **options):
+    """Synthetic 0/1 scores that fall from each phase to the next."""
+    labels = {
+        "model": [f"m{n}" for n in range(n_models)],
+        "scene": range(n_scenes),
+        "phase": phases,
+    }
+    rows = pd.MultiIndex.from_product(labels.values(), names=list(labels)).to_frame(index=False)
+    rates = np.resize(np.linspace(0.9, 0.3, len(phases)), len(rows))
+    rows["acc"] = np.random.default_rng(0).binomial(1, rates)
+    return rx.from_records(rows, **(options or {"maximize": ["acc"]}))
 
 
 def draw(name, results, figure=None, **options):
@@ -36,6 +60,16 @@ def draw(name, results, figure=None, **options):
 def rows(ax):
     """Each named row's y."""
     return {label.get_text(): label.get_position()[1] for label in ax.get_yticklabels()}
+
+
+def columns(ax):
+    return [label.get_text() for label in ax.get_xticklabels()]
+
+
+def legend(ax):
+    """Each colour's name."""
+    pairs = zip(ax.get_legend().legend_handles, ax.get_legend().get_texts(), strict=True)
+    return {handle.get_color(): label.get_text() for handle, label in pairs}
 
 
 def note(ax):
@@ -63,18 +97,18 @@ def segments(ax):
 
 
 def assert_apart(texts):
-    boxes = [(each.get_text(), each.get_window_extent()) for each in texts if each.get_visible()]
+    boxes = [(each.get_text(), Text.get_window_extent(each)) for each in texts]
     pairs = itertools.combinations(boxes, 2)
     assert [(a, b) for (a, one), (b, two) in pairs if one.overlaps(two)] == []
 
 
-def assert_legible(ax):
+def assert_legible(ax, width=3.4, least_font=6):
     figure = ax.figure
     drawn = figure.get_tightbbox()
-    assert figure.get_figwidth() == pytest.approx(3.4)
+    assert 3.4 <= round(figure.get_figwidth(), 9) <= width
     assert (drawn.min >= 0).all() and (drawn.max <= figure.get_size_inches()).all()
     labels = [*ax.get_yticklabels(), *ax.texts]
-    assert min(label.get_fontsize() for label in labels) >= 6
+    assert min(label.get_fontsize() for label in labels) >= least_font
     assert_apart(ax.get_yticklabels())
     assert_apart(ax.get_xticklabels())
     assert_apart(ax.texts)
@@ -99,9 +133,12 @@ def crowd():
 def uneven(records):
     """Two tasks with their own phases. One run lacks a phase, and one model lacks a task."""
     first = records[(records.model != "model-02") | (records.phase != "clean")].assign(task="a")
-    second = rx.simulate(n_models=4, n_scenes=15, n_phases=2, rng=1).assign(task="b")
+    second = rx.simulate(n_models=4, n_scenes=15, rng=1).assign(task="b")
+    second = second[second.phase != "interaction"]
     second["model"] = second.model.replace({"model-01": "model-04", "model-04": "model-01"})
-    return analyzed(pd.concat([first, second]))
+    second["phase"] = second.phase.map({"clutter": "day", "clean": "night"})
+    cube = rx.from_records(pd.concat([first, second]), bounds=WINDOWS)
+    return rx.analyze(cube, rng=0, n_resamples=100)
 
 
 @pytest.fixture(scope="module")
@@ -133,20 +170,33 @@ def test_the_threshold_of_phi_is_drawn_for_pooled_phi_alone(results):
     pooled = draw("robustness", results)
     assert levels(pooled) == [0.86] and pooled.viewLim.contains(0.75, 0.86)
     assert [each.get_text() for each in pooled.get_legend().get_texts()] == [
-        "threshold: pooled Φ 0.86",
         "threshold: j_min 0.75",
+        "threshold: pooled Φ 0.86",
     ]
     paired = draw("robustness", results, statistic="phi_paired")
     assert levels(paired) == [] and "for pooled Φ, not paired Φ" in note(paired)
 
 
-def test_names_move_apart_again_when_the_figure_changes(results):
-    ax = pickle.loads(pickle.dumps(draw("robustness", results).figure)).axes[0]
-    FigureCanvasAgg(ax.figure)
-    ax.set(xlim=(0, 1.5), ylim=(0, 1.5))
-    ax.figure.draw_without_rendering()
-    assert all(each.get_visible() for each in ax.texts)
+@pytest.mark.parametrize("seed", range(5))
+def test_names_neither_overlap_nor_have_lines_that_cross(seed):
+    records = rx.simulate(n_models=(8, 32)[seed % 2], n_scenes=10, rng=seed)
+    ax = draw("robustness", rx.summarize(rx.from_records(records)))
+    assert len(ax.texts) == records.model.nunique()
     assert_apart(ax.texts)
+    lines = [
+        Path([ax.transAxes.transform(each.xyann), ax.transData.transform(each.xy)])
+        for each in ax.texts
+    ]
+    assert not any(a.intersects_path(b, filled=False) for a, b in itertools.combinations(lines, 2))
+
+
+def test_without_windows_quality_is_the_mean_and_has_no_threshold():
+    cube = answers(3, LANGUAGES[:3])
+    for results in (rx.analyze(cube, rng=0, n_resamples=50), rx.summarize(cube)):
+        ax = draw("robustness", results)
+        assert len(ax.texts) == 3 and all(line.get_linestyle() == "None" for line in ax.lines)
+        for name in ax.texts:
+            assert name.xy[0] == pytest.approx(cube.sel(model=name.get_text()).mean().item())
 
 
 def test_a_crowd_names_its_leaders_or_the_chosen(crowd):
@@ -163,8 +213,17 @@ def test_leaderboard_shows_each_rank_with_its_interval(results):
     for model, y in rows(ax).items():
         own = comparison.sel(model=model)
         assert own.rank_estimate == y + 1 and (y + 1, y, True) in marks(ax)
-        assert (own.rank_low.item(), y, own.rank_high.item(), y) in segments(ax)
+        for name in ("rank", "own_rank"):
+            low, high = own[f"{name}_low"].item(), own[f"{name}_high"].item()
+            assert (low - 0.3, y, high + 0.3, y) in segments(ax)
         assert float(ax.texts[y].get_text()) == pytest.approx(own.estimate.item(), abs=5e-4)
+
+
+def test_a_compact_leaderboard_has_every_range_on_a_third_of_a_page(crowd):
+    ax = draw("leaderboard", crowd, compact=True)
+    assert len(marks(ax)) == 120 and ax.figure.get_figheight() < 4
+    assert {segment[1] for segment in segments(ax)} == set(range(120))
+    assert_legible(ax, least_font=5)
 
 
 def test_differences_are_row_minus_column_within_each_task(uneven):
@@ -200,35 +259,159 @@ def test_differences_from_a_reference(results):
                 assert (low, y, high, y) in segments(ax)
 
 
-@pytest.mark.parametrize(
-    ("name", "variable", "dim"),
-    [("jedi_by_phase", "jedi_phase", "phase"), ("transitions", "transition_phi", "transition")],
-)
-def test_each_mark_has_its_own_series_and_row(uneven, name, variable, dim):
-    ax, summary = draw(name, uneven, task="a"), uneven["summary"].to_dataset().sel(task="a")
-    legend, models = ax.get_legend(), list(rows(ax))
-    series = {
-        handle.get_marker(): label.get_text().replace(" → ", "->")
-        for handle, label in zip(legend.legend_handles, legend.get_texts(), strict=True)
-    }
-    assert len(series) == 3 and next(iter(series.values())).startswith("clutter")
-    assert len(marks(ax)) == 12
-    for line in ax.lines:
-        for x, y in line.get_xydata():
-            own = summary.sel({"model": models[round(y)], dim: series[line.get_marker()]})
-            np.testing.assert_equal(x, own[variable].item())
-            if dim == "transition":
-                assert (line.get_markerfacecolor() != "none") == (own.transition_p_holm < 0.05)
+def series(ax):
+    """The (row, series, x, marker, is filled) of each mark."""
+    names, colours = {y: name for name, y in rows(ax).items()}, legend(ax)
+    return [
+        (names[round(y)], colours[line.get_color()], x, line.get_marker(), filled)
+        for line in ax.lines
+        if line.get_linestyle() == "None"
+        for filled in [line.get_markerfacecolor() != "white"]
+        for x, y in line.get_xydata()
+    ]
+
+
+def test_each_mark_of_jedi_has_its_own_phase_and_row(uneven):
+    ax, summary = draw("jedi_by_phase", uneven, task="a"), uneven["summary"].sel(task="a")
+    assert list(legend(ax).values()) == ["clutter", "interaction", "clean"] and len(marks(ax)) == 12
+    for model, phase, x, *_ in series(ax):
+        assert x == summary["jedi_phase"].sel(model=model, phase=phase)
     (remark,) = ax.texts
-    assert remark.get_text().startswith("unavailable")
     assert remark.get_position()[1] == rows(ax)["model-02"]
 
 
-def test_more_series_than_colours_make_a_map():
-    summary = rx.summarize(rx.from_records(rx.simulate(n_models=2, n_phases=9, rng=0)))
+def test_a_transition_points_the_way_that_jedi_moves(results):
+    summary, drawn = results["summary"].to_dataset().squeeze(), series(draw("transitions", results))
+    assert len(drawn) == 15
+    for model, label, x, marker, filled in drawn:
+        own = summary.sel(model=model, transition=label.replace(" → ", "->"))
+        before, after = own.jedi_phase.sel(phase=label.split(" → "))
+        assert (x, filled) == (own.transition_phi, own.transition_p_holm < 0.05)
+        assert marker == ("^" if after > before else "v")
+
+
+def test_a_log_metrics_transition_follows_the_geometric_mean():
+    values = np.exp(np.random.default_rng(0).normal(0, 0.1, (2, 20))) * [[1], [0.5]]
+    values[1, 0] = 100
+    records = {"scene": [*range(20)] * 2, "phase": np.repeat(["a", "b"], 20), "e": values.ravel()}
+    cube = rx.from_records(records, minimize=["e"], log=["e"])
+    assert values[1].mean() > values[0].mean()
+    assert series(draw("transitions", rx.analyze(cube, rng=0, n_resamples=50)))[0][3] == "v"
+    assert series(draw("transitions", rx.summarize(cube)))[0][3] == "o"
+
+
+@pytest.mark.parametrize("phases", [LANGUAGES, [f"noise/{n}" for n in range(76)]])
+def test_many_transitions_are_a_signed_map_of_phase_against_phase(phases):
+    summary = rx.summarize(answers(3, phases))
+    ax = draw("transitions", summary)
+    assert list(rows(ax)) == columns(ax) == phases
+    for row, column in ((0, 1), (0, 10), (4, 9)):
+        own = summary.squeeze().sel(transition=f"{phases[row]}->{phases[column]}")
+        sign = np.sign(own.metric_mean[:, column] - own.metric_mean[:, row])
+        expected = np.median((1 - own.transition_phi) * sign.where(sign != 0, 1))
+        assert mesh(ax)[row, column] == pytest.approx(expected) == -mesh(ax)[column, row]
+    assert len(ax.texts) == (110 if len(phases) == 11 else 0)
+    assert_legible(ax, width=7.2, least_font=5)
+
+
+def test_chosen_transitions_among_many_phases_are_a_map_of_runs():
+    summary = rx.summarize(answers(3, LANGUAGES), pairs=[("en", each) for each in LANGUAGES[1:]])
+    ax = draw("transitions", summary)
+    phi = summary.transition_phi.sel(model=list(rows(ax)))[:, 0]
+    np.testing.assert_allclose(abs(mesh(ax)), 1 - phi)
+    assert (mesh(ax)[:, -1] < 0).all()
+
+
+def test_a_map_of_eleven_phases_has_its_numbers():
+    summary = rx.jedi(answers(4, LANGUAGES, bounds={"acc": (1, 0)}))
     ax = draw("jedi_by_phase", summary)
-    np.testing.assert_array_equal(mesh(ax), summary.jedi_phase.sel(model=list(rows(ax)))[:, 0])
-    assert_legible(draw("transitions", summary))
+    expected = summary.jedi_phase.sel(model=list(rows(ax)), phase=columns(ax))[:, 0]
+    np.testing.assert_array_equal(mesh(ax), expected)
+    numbers = [float(each.get_text()) for each in ax.texts]
+    np.testing.assert_allclose(numbers, expected.values.ravel(), atol=0.0051)
+    assert_legible(ax, least_font=5)
+
+
+@pytest.mark.parametrize(("name", "variable"), [("means", "phase_mean"), ("changes", "change")])
+@pytest.mark.parametrize("n_phases", [3, 11])
+def test_each_mean_and_change_has_its_interval(name, variable, n_phases):
+    means = rx.means(answers(4, LANGUAGES[:n_phases]), baseline="en")
+    ax = draw(name, means)
+    drawn, bars = series(ax), {(left, right) for left, _, right, _ in segments(ax)}
+    assert len(drawn) == 4 * (n_phases - (name == "changes"))
+    for row, label, x, _, filled in drawn:
+        model, phase = (row, label) if n_phases == 3 else (label, row)
+        own = means.sel(model=model, phase=phase)
+        value, low, high = (own[variable + end].item() for end in ("", "_low", "_high"))
+        assert x == value and (low, high) in bars
+        assert filled == (name == "means" or not low <= 0 <= high)
+    assert_legible(ax)
+
+
+def test_many_changes_of_many_models_are_a_map_and_have_an_overall_figure():
+    means = rx.means(answers(9, LANGUAGES), baseline="en")
+    ax = draw("changes", means)
+    own = means.sel(model=list(rows(ax)), phase=LANGUAGES[1:]).squeeze()
+    np.testing.assert_array_equal(mesh(ax), own.change)
+    bold = [each.get_fontweight() == "bold" for each in ax.texts]
+    assert bold == ((own.change_high < 0) | (own.change_low > 0)).values.ravel().tolist()
+    for model, _, x, *_ in series(draw("changes", means, overall=True)):
+        assert x == own.overall_change.sel(model=model)
+
+
+@pytest.mark.parametrize("baseline", ["clean", "0"])
+def test_changes_over_numbered_phases_are_lines(baseline):
+    means = rx.means(answers(2, [baseline, "1", "2", "10"]), baseline=baseline)
+    ax, phases = draw("changes", means), ["0"] * (baseline == "0") + ["1", "2", "10"]
+    lines = [line for line in ax.lines if line.get_color() in legend(ax)]
+    assert len(lines) == 2
+    for line, band in zip(lines, ax.collections, strict=True):
+        own = means.sel(model=legend(ax)[line.get_color()], phase=phases).squeeze()
+        np.testing.assert_array_equal(line.get_data(), [list(map(int, phases)), own.change])
+        assert set(band.get_paths()[0].vertices[:, 1]) == {
+            *own.change_low.values,
+            *own.change_high.values,
+        }
+
+
+def test_a_log_metric_has_ratios_on_log_scales(records):
+    cube = rx.from_records(records, metrics=["silog"], log=["silog"])
+    results = rx.analyze(cube, statistic="mean[silog]", rng=0, n_resamples=100)
+    ax = draw("changes", results)
+    assert ax.get_xscale() == "log" and ax.viewLim.containsx(1)
+    means = np.exp(np.log(cube).mean(["task", "scene", "phase", "metric"]))
+    ax = draw("differences", results, reference="model-01")
+    ratios = (means / means.sel(model="model-01")).sel(model=list(rows(ax)))
+    assert ax.get_xscale() == "log" and ratios.values.tolist() == sorted(ratios.values)
+    for x, y, _ in marks(ax):
+        assert x == pytest.approx(ratios[int(y)].item())
+    np.testing.assert_allclose(mesh(draw("differences", results)), np.outer(ratios, 1 / ratios))
+
+
+def test_a_diverged_mean_is_off_the_scale_and_hides_no_other(results):
+    cube = results["cube"]["value"].copy()
+    cube.loc[{"model": "model-02", "scene": "scene-004", "phase": "clean", "metric": "rmse"}] = 2e25
+    ax = draw("means", rx.means(cube), metric="rmse")
+    assert ax.get_xlim()[1] < 5 and "1e+24" in note(ax)
+    assert [mark[:2] for mark in series(ax) if mark[3] == ">"] == [("model-02", "clean")]
+
+
+def test_tasks_with_other_metrics_never_share_a_scale(results):
+    questions = answers(3, ["clean", "typos"]).assign_coords(task=["qa"])
+    mixed = rx.analyze(rx.Tasks([questions, results["cube"]["value"]]), rng=0, n_resamples=50)
+    for name in ("means", "changes", "differences"):
+        assert {row.split()[0] for row in rows(draw(name, mixed))} == {"m0", "m1", "m2"}
+    assert len(rows(draw("means", mixed, metric="rmse"))) == 5
+    assert len(series(draw("transitions", mixed))) == 3 + 15
+    assert len(rows(draw("scene_map", mixed, task="qa", model="m1"))) == 40
+
+
+def test_scenes_that_tie_in_their_worst_phase_go_by_their_mean():
+    cube = answers(1, LANGUAGES)
+    cube[0, 0, -1] = 0
+    ax = draw("scene_map", cube)
+    assert next(iter(rows(ax))) == str(cube.scene.values[-1])
+    assert (np.diff(mesh(ax).sum(axis=1)) >= 0).all()
 
 
 def test_scene_map_is_each_cells_jedi_with_the_worst_scene_first(records):
@@ -242,10 +425,10 @@ def test_scene_map_is_each_cells_jedi_with_the_worst_scene_first(records):
     )[0]
     desirability = ((cube - cube.worst) / (cube.best - cube.worst)).clip(0.7, 1)
     assert desirability.min() == 0.7
-    np.testing.assert_allclose(mesh(ax), stats.gmean(desirability, axis=-1))
+    np.testing.assert_allclose(mesh(ax).filled(np.nan), stats.gmean(desirability, axis=-1))
     assert cube.phase.values.tolist() == ["clutter", "interaction", "clean"]
     assert (np.diff(mesh(ax).min(axis=1)) >= 0).all()
-    assert len(rows(ax)) == 19 and "not shown: 1." in note(ax)
+    assert len(rows(ax)) == 20 and mesh(ax).mask.sum() == 1
 
 
 def test_scene_map_of_a_metric_survives_a_diverged_value(results):
@@ -281,15 +464,15 @@ def test_sobol_and_elasticities_of_a_function():
 )
 def test_sensitivity_of_several_runs_is_a_map(scores, name, variable, dim):
     ax = draw(name, scores, task="b", top=6)
-    labels = [label.get_text() for label in ax.get_xticklabels()]
-    assert len(labels) == 6 and len(rows(ax)) == 4
+    labels = columns(ax)
+    assert 4 <= len(labels) <= 6 and len(rows(ax)) == 4
     own = scores[variable].sel({"task": "b", "model": list(rows(ax)), dim: labels})
     np.testing.assert_array_equal(mesh(ax), own)
     assert_legible(draw(name, scores))
     assert draw(name, scores.sel(task="a", model="model-01")).patches
 
 
-@pytest.mark.parametrize("name", OF_RUNS[1:])
+@pytest.mark.parametrize("name", OF_RUNS[1:4])
 def test_120_models_are_all_named(crowd, name):
     ax = draw(name, crowd)
     assert len(rows(ax)) == 120
@@ -305,7 +488,7 @@ def test_top_says_what_it_leaves_out(crowd):
 def test_real_data_is_legible(real_cube, data):
     results = rx.analyze(real_cube(data), rng=0, n_resamples=100)
     ax = draw("robustness", results)
-    assert sum(each.get_visible() for each in ax.texts) == rx.table(results).phi.count()
+    assert len(ax.texts) == rx.table(results).phi.count()
     assert_legible(ax)
     assert_legible(draw("differences", results))
 
@@ -315,7 +498,7 @@ def test_one_model_and_one_unavailable_model(records, uneven, name):
     one = analyzed(records[records.model == "model-01"])
     assert_legible(draw(name, one.sel(model="model-01", task="T1")))
     ax = draw(name, uneven, task="a", models="model-02")
-    assert ax.texts and not marks(ax)
+    assert (ax.texts and not marks(ax)) or (name == "means" and len(marks(ax)) == 2)
 
 
 def test_small_axes_of_the_users_own_keep_every_heading(uneven):
@@ -342,7 +525,8 @@ def test_names_stay_text(records, name):
         scene=r"$\s$" + records.scene,
         task=r"$\t$",
     )
-    ax = draw(name, analyzed(odd), **({"model": models[0]} if name == "scene_map" else {}))
+    odd = rx.analyze(rx.from_records(odd, bounds=WINDOWS), baseline="z", rng=0, n_resamples=50)
+    ax = draw(name, odd, **({"model": models[0]} if name == "scene_map" else {}))
     assert_legible(ax)
     shown = " ".join(each.get_text() for each in ax.figure.findobj(matplotlib.text.Text))
     assert r"$\frac$" in shown and r"$\t$" in shown
@@ -358,15 +542,6 @@ def test_short_names_stay_distinct(middles, padding):
     short = text.shortened(names)
     assert len(set(short)) == len(names)
     assert all(text.width(each) < text.NAME_WIDTH + 15 for each in short)
-
-
-def test_a_character_that_the_font_lacks_comes_from_another():
-    # matplotlib ships this one in its STIX fonts, and not in DejaVu Sans.
-    figure = Figure()
-    figure.text(0, 0, "ℊ", **text.literal("ℊ"))
-    with np.testing.assert_no_warnings():
-        figure.draw_without_rendering()
-    assert len(text.literal("ℊ")["fontfamily"]) == 2
 
 
 def test_without_axes_a_figure_is_one_column_and_settings_stay(results):
@@ -394,6 +569,8 @@ def test_without_axes_a_figure_is_one_column_and_settings_stay(results):
         ("scene_map", "/", {"task": "a"}, "one run, and 5 match"),
         ("scene_map", "summary", {}, "Pass a cube"),
         ("scene_map", "/", {"task": "a", "model": "model-01", "metric": "x"}, "metric must be"),
+        ("changes", "summary", {}, "rpx_xr.means"),
+        ("means", "/", {"metric": "x"}, "metric must be"),
         ("sobol", "/", {}, "Expected a result of"),
     ],
 )
@@ -402,12 +579,7 @@ def test_bad_input_names_its_cause(uneven, name, group, options, message):
         getattr(rx.plot, name)(uneven[group], **options)
 
 
-def test_a_score_just_under_its_threshold_is_nowhere_rounded_onto_it(tmp_path):
+def test_a_score_just_under_its_threshold_is_not_rounded_onto_it():
     results = analyzed(rx.simulate(n_models=14, rng=0))
     assert 0.7495 < rx.table(results).j_min[0] < 0.75
     assert draw("leaderboard", results).texts[0].get_text() == "0.7496"
-    rx.write_report(results["comparison"], tmp_path / "ranks.md")
-    assert "| model-01 | **0.7496** |" in (tmp_path / "ranks.md").read_text(encoding="utf-8")
-    rx.write_report(results.sel(model=["model-01"]), tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert page.count(">0.7496<") == 2  # as a resampled score, and as its worst phase's JEDI

@@ -28,6 +28,8 @@ def test_pdfs_are_fit_for_a_journal_and_repeat(cube, tmp_path):
     assert [path.name.removesuffix("_T1.pdf") for path in paths] == [
         "robustness",
         "leaderboard",
+        "changes",
+        "means",
         "differences",
         "jedi-by-phase",
         "robustness-paired",
@@ -52,11 +54,37 @@ def test_a_figure_saved_from_python_is_fit_for_a_journal_too(cube, tmp_path):
 
 def test_task_labels_give_safe_distinct_names(records, tmp_path):
     tasks = ["../up", "UP", "up", "///", "é" * 300]
-    cube = rx.from_records(pd.concat([records.assign(task=task) for task in tasks]))
+    cube = rx.from_records(
+        pd.concat([records.assign(task=task) for task in tasks]),
+        bounds={"rmse": (0, 2)},
+        accept=["spelling"],
+    )
     paths = write_figures(rx.jedi(cube), tmp_path, format="png")
     assert sorted(paths) == sorted(tmp_path.iterdir())
     assert len({path.name.casefold() for path in paths}) == len(tasks)
     assert imread(paths[0]).shape[1] == 1020
+
+
+def test_one_phase_without_windows_has_no_empty_figure(records, tmp_path):
+    cube = rx.from_records(
+        records[records.phase == "clean"].drop(columns=["phase", "task"]), minimize=["silog"]
+    )
+    paths = write_figures(rx.analyze(cube, rng=0, n_resamples=50), tmp_path, format="png")
+    assert [path.stem for path in paths] == ["leaderboard", "means", "differences", "scene-map"]
+
+
+def test_missing_glyphs_give_one_note(records, tmp_path):
+    named = records.assign(model=records.model.map({"model-01": "模型", "model-02": "मॉडल"}))
+    means = rx.means(rx.from_records(named))
+    figure = rx.plot.means(means).figure
+    for write in (
+        lambda: write_figures(means, tmp_path),
+        lambda: figure.savefig(tmp_path / "a.png"),
+    ):
+        with pytest.warns(UserWarning) as caught:
+            write()
+        assert [each.message.note.code for each in caught] == ["missing_glyphs"]
+    pyplot.close(figure)
 
 
 def test_sensitivity_figures(cube, tmp_path):

@@ -109,14 +109,16 @@ def fenced(values: np.ndarray, fence: float, least: float = 0.0) -> np.ndarray:
 def colour_scale(
     values: np.ndarray, *, log: bool = False, centred: bool = False, fence: float = FENCE
 ) -> Normalize:
-    """A scale over the `fenced` values; if `centred`, evenly about 0, or about 1 if `log`."""
+    """A scale over the `fenced` values; or if `centred` on "no change", `fence` typical sizes."""
     values = np.log(values) if log else values
-    inside = values[fenced(values, fence, np.nanmedian(np.abs(values)) * centred)]
-    low, high = inside.min(), inside.max()
     if centred:
-        high = max(-low, high) or 0.01
+        sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+        high = min(sizes.max(), fence * np.median(sizes)) if len(sizes) else 0.01
         low = -high
-    elif low == high:
+    else:
+        inside = values[fenced(values, fence)]
+        low, high = inside.min(), inside.max()
+    if low == high:
         low, high = (0, 1) if 0 <= low <= 1 else sorted((0, 2 * low))
     return LogNorm(np.exp(low), np.exp(high)) if log else Normalize(low, high)
 
@@ -128,7 +130,8 @@ def _plain_ticks(axis: Axis, low: float, high: float, log: bool) -> None:
         round_ticks() if decades < 0.8 else ticker.LogLocator(subs=steps, numticks=5)
     )
     axis.set_minor_locator(ticker.NullLocator())
-    axis.set_major_formatter("{x:g}" if log else ticker.ScalarFormatter(useOffset=False))
+    narrow = bool(high - low < 1e-5 * abs(high))
+    axis.set_major_formatter("{x:g}" if log else ticker.ScalarFormatter(useOffset=narrow))
     axis.get_offset_text().set_fontsize(SMALL)
 
 
@@ -217,7 +220,7 @@ class Canvas:
         """A faint band along every other row, or along each named one if not all are."""
         y = y[::2] if set(y) <= set(self.named_rows) else np.intersect1d(y, self.named_rows)
         bands = [[(0, at - 0.5), (1, at - 0.5), (1, at + 0.5), (0, at + 0.5)] for at in y]
-        style = {"transform": self.ax.get_yaxis_transform(), "linewidth": 0, "zorder": 0}
+        style: Any = {"transform": self.ax.get_yaxis_transform(), "linewidth": 0, "zorder": 0}
         self.ax.add_collection(PolyCollection(bands, color="#F2F2F2", **style), autolim=False)
         self.ax.spines["left"].set_visible(False)
 
@@ -410,7 +413,7 @@ def _numbers(values: np.ndarray, scale: Any) -> np.ndarray:
     """The values as text, with the decimals that tell twenty steps of the scale apart."""
     decimals = max(math.ceil(-math.log10((scale.vmax - scale.vmin) / 20.5)), 0)
     sign = "+" if scale.vmin == -scale.vmax else ""
-    plain = decimals <= 4 and not (isinstance(scale, LogNorm) and scale.vmax > 5 * scale.vmin)
+    plain = decimals <= 4 and not (scale.vmax > 5 * scale.vmin and isinstance(scale, LogNorm))
 
     def number(value: float) -> str:
         form = f"z.{decimals}f" if plain and abs(value) < 1e5 else "#.3g" if decimals < 5 else ".1e"

@@ -12,7 +12,6 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
-import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -21,7 +20,7 @@ from rpx_xr.files import PathLike, as_path, check_writable, replacing
 from rpx_xr.progress import progress
 from rpx_xr.report.figures import phases, rankings
 from rpx_xr.report.figures.canvas import PAGE_ROWS, Column
-from rpx_xr.report.figures.rows import TOP, Rows, chosen
+from rpx_xr.report.figures.rows import TOP, Rows, chosen, has
 from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
 from rpx_xr.report.figures.text import MISSING_GLYPH, one_glyph_warning
@@ -29,7 +28,7 @@ from rpx_xr.report.results import UNNAMED_TASK, Results, is_sensitivity
 from rpx_xr.report.sensitivity import as_result
 
 LARGE_BOARD = 30
-# Rows take most of the time, so beyond this many tasks only `rank-ranges` shows a large board whole.
+# Rows take most of the time, so beyond this many tasks only `rank-ranges` has all of them.
 MANY_TASKS = 12
 _SETTINGS: Any = {
     "pdf.fonttype": 42,
@@ -72,10 +71,9 @@ def of_results(results: Results, task: Any, top: int = TOP) -> Iterator[Picture]
     """One task's figures, the most useful first, leaving out those that would be empty."""
     rows = Rows(chosen(results.runs, {"task": task}), results.run_dims)
 
-    def has(group: str, variable: str, *dims: str) -> bool:
-        dataset = results.groups.get(group, xr.Dataset())
-        return variable in dataset and bool(
-            np.isfinite(results.flat(dataset[variable], *dims)[rows.runs.index]).any()
+    def any_value(group: str, variable: str, *dims: str) -> bool:
+        return has(results, group, variable, *dims) and bool(
+            np.isfinite(results.flat(results.groups[group][variable], *dims)[rows.runs.index]).any()
         )
 
     def picture(name: str, plot: Callable[..., object], **options: Any) -> Picture:
@@ -83,25 +81,27 @@ def of_results(results: Results, task: Any, top: int = TOP) -> Iterator[Picture]
 
     quality = rows.column(rankings.quality_of(results, task)[0])
     n_ranked = np.isfinite(rows.column("rank_estimate")).sum()
+    has_means = any_value("means", "phase_mean", "phase", "metric")
+    changed = has_means and any_value("means", "overall_change", "metric")
     if np.isfinite(quality + rows.column("phi")).any():
         yield picture("robustness", rankings.robustness)
     if n_ranked > 1:
         yield picture("leaderboard", rankings.leaderboard, top=top)
-    if changed := has("means", "overall_change", "metric"):
+    if changed:
         yield picture("changes", phases.changes, top=top)
-    if has("means", "phase_mean", "phase", "metric"):
+    if has_means:
         yield picture("means", phases.means, top=top)
     if n_ranked > LARGE_BOARD:
         yield picture("rank-ranges", rankings.leaderboard, compact=True, top=None)
     if n_ranked > 1:
         yield picture("differences", rankings.differences, top=top)
-    if has("summary", "jedi_phase", "phase"):
+    if any_value("summary", "jedi_phase", "phase"):
         yield picture("jedi-by-phase", phases.jedi_by_phase, top=top)
     if changed and len(results.rules(task).phases) - 1 > phases.MOST_SERIES:
         yield picture("overall-change", phases.changes, overall=True, top=top)
     if np.isfinite(quality + rows.column("phi_paired")).any():
         yield picture("robustness-paired", rankings.robustness, statistic="phi_paired")
-    if has("summary", "transition_phi", "transition"):
+    if any_value("summary", "transition_phi", "transition"):
         yield picture("transitions", phases.transitions, top=top)
     if results.cube is not None:
         best = results.select(**{dim: rows.runs[dim].iloc[0] for dim in results.run_dims})

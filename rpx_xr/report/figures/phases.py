@@ -22,13 +22,21 @@ from rpx_xr.report.figures.canvas import (
     key,
     series_style,
 )
-from rpx_xr.report.figures.rows import TOP, Labels, Rows, better, board, level_of, required
+from rpx_xr.report.figures.rows import (
+    TOP,
+    Labels,
+    Rows,
+    better,
+    board,
+    level_of,
+    phase_scores,
+    required,
+    some,
+)
 from rpx_xr.report.figures.text import LITERAL, short, shortened
 from rpx_xr.report.results import Results
-from rpx_xr.report.scenes import of_runs
 
 MOST_SERIES = len(COLOURS)
-MOST_MARKS = 600  # with intervals; more would not fit on two pages
 MOST_NUMBERED_COLUMNS = 24  # across a page
 
 
@@ -61,7 +69,7 @@ def jedi_by_phase(
     'JEDI'
     """
     found, rows = board(results, task, models)
-    jedi = required(found, "summary", "jedi_phase", "jedi_by_phase")["jedi_phase"]
+    jedi = required(found, "summary", "jedi_phase", "phase")["jedi_phase"]
     rows = rows.first(top)
     phases, (values,) = _by_phase(found, rows, [jedi])
     canvas = Canvas(ax)
@@ -171,8 +179,8 @@ def transitions(
     Returns
     -------
     Axes
-        With a row of marks for each run. More than seven transitions make a map of phase against
-        phase, of one run or the median of a task's runs.
+        With a row of marks for each run. More than seven transitions make a map: if they are
+        most pairs, of phase against phase, for one run or the median of a task's runs.
 
     Examples
     --------
@@ -182,36 +190,39 @@ def transitions(
     """
     check_fraction("alpha", alpha)
     found, rows = board(results, task, models)
-    summary = required(found, "summary", "transition_phi", "transitions")
+    summary = required(found, "summary", "transition_phi", "transition")
     every_phi = found.flat(summary["transition_phi"], "transition")
-    many = np.isfinite(every_phi[rows.runs.index]).any(axis=0).sum() > MOST_SERIES
-    rows = rows.alike(str, "a map is of one task")[0] if many else rows.first(top)
+    n_pairs = np.isfinite(every_phi[rows.runs.index]).any(axis=0).sum()
+    most_phases = max(len(found.rules(task).phases) for task in rows.tasks)
+    is_square = n_pairs > MOST_SERIES and 4 * n_pairs >= most_phases**2 - most_phases
+    rows = rows.alike(str, "this map is of one task")[0] if is_square else rows.first(top)
     used = np.isfinite(every_phi[rows.runs.index]).any(axis=0)
     canvas = Canvas(ax)
     if not used.any():
         return canvas.nothing("No run has a Φ for any transition: see the runs' notes.")
     own = np.ix_(rows.runs.index, used)
     phi, sure = every_phi[own], found.flat(summary["transition_p_holm"], "transition")[own] < alpha
-    phases, scores, score = _scores(found, rows)
+    phases = [str(phase) for task in rows.tasks for phase in found.rules(task).phases]
     pairs = [_pair(str(label), phases) for label in summary["transition"].values[used]]
-    phases = list(dict.fromkeys([*phases, *(phase for pair in pairs for phase in pair)]))
-    start, end = pd.Index(phases).get_indexer(np.ravel(pairs)).reshape(-1, 2).T
-    signs = np.sign(scores[:, end] - scores[:, start]) if score else np.zeros_like(phi)
+    starts, ends = np.transpose(pairs)
+    signs, names = np.zeros_like(phi), []
+    for number, task in enumerate(rows.tasks):
+        runs = rows.task_numbers == number
+        scores, name = phase_scores(found, rows.runs[runs], task)
+        before, after = (scores.reindex(columns=at).to_numpy(float) for at in (starts, ends))
+        signs[runs] = np.nan_to_num(np.sign(after - before))
+        names += [name] if name else []
+    score = some(names, 3) if names else ""
     test = f"Holm-adjusted p < {alpha:g}"
-    if many:
-        effects = (1 - phi) * np.where(signs == 0, 1, signs)
-        return _pair_map(canvas, rows, phases, (start, end), effects, sure, score, test)
-    unknown = np.full_like(phi, np.nan)
-    grid = _Grid(
-        rows,
-        [" → ".join(pair) for pair in pairs],
-        Estimates(phi, unknown, unknown),
-        "Paired Φ of the transition",
-        sure=sure,
-        test=test,
-        remark=f"▼ {score} falls, ▲ it rises." if score else "",
-    )
-    return grid.marks(canvas, np.select([signs < 0, signs > 0], ["v", "^"], "o"))
+    labels, unknown = [" → ".join(pair) for pair in pairs], np.full_like(phi, np.nan)
+    if n_pairs <= MOST_SERIES:
+        title, remark = "Paired Φ of the transition", f"▼ {score} falls, ▲ it rises." * bool(score)
+        grid = _Grid(rows, labels, Estimates(phi, unknown, unknown), title, sure, test, remark)
+        return grid.marks(canvas, np.select([signs < 0, signs > 0], ["v", "^"], "o"))
+    title = "1 − paired Φ of the transition" + f"; negative where {score} falls" * bool(score)
+    effects = Estimates((1 - phi) * np.where(signs < 0, -1, 1), unknown, unknown)
+    grid = _Grid(rows, labels, effects, title, sure, test, origin=0 if score else None)
+    return grid.square(canvas, phases, starts, ends) if is_square else grid.map(canvas)
 
 
 def _by_phase(
@@ -235,7 +246,9 @@ def _of_metric(
     top: int | None,
     ax: Axes | None,
 ) -> Axes:
-    group = required(results, "means", variable, "This figure")
+    group = required(
+        results, "means", "change" if variable != "phase_mean" else variable, "phase", "metric"
+    )
     metrics, is_change = list(map(str, group["metric"].values)), variable != "phase_mean"
     metric = results.rules(rows.tasks[0]).metrics[0].name if metric is None else str(metric)
     check_choice("metric", metric, metrics)
@@ -244,7 +257,7 @@ def _of_metric(
         rules = results.rules(task)
         spec = next((spec for spec in rules.metrics if spec.name == metric), None)
         baseline = str(rules.baseline) * is_change
-        return spec and (spec.log, spec.direction, baseline, rules.relative_to)
+        return (spec.log, spec.direction, baseline, rules.relative_to) if spec else None
 
     name, canvas = short(metric), Canvas(ax)
     rows, kind = rows.alike(kind_of, f"they lack {name}, or measure it otherwise")
@@ -281,26 +294,26 @@ def _of_metric(
     )
     if is_line:
         return grid.lines(canvas, numbers[shown])
-    if min(found.value.shape) > MOST_SERIES or found.value.size > MOST_MARKS:
+    if min(found.value.shape) > MOST_SERIES or len(phases) > TOP:
         return grid.map(canvas)
     return grid.marks(canvas)
 
 
 @dataclass(frozen=True)
 class _Grid:
-    """A number for each (run, column), and the three ways to draw them."""
+    """A number for each (run, column), and the ways to draw them."""
 
     rows: Rows
     columns: Sequence[str]
     found: Estimates
     title: str
+    sure: np.ndarray | None = None  # which pass the `test`
+    test: str = ""
+    remark: str = ""
+    interval: str = ""
     log: bool = False
     lower_is_better: bool = False
     origin: float | None = None  # the value that means "no change"
-    sure: np.ndarray | None = None  # which pass the `test`
-    test: str = ""
-    interval: str = ""
-    remark: str = ""
 
     def _named_rows(
         self, canvas: Canvas, turned: bool, pitch: float = ROW_HEIGHT
@@ -363,17 +376,40 @@ class _Grid:
 
     def map(self, canvas: Canvas) -> Axes:
         n_runs, n_columns = self.found.value.shape
-        y, names, found, sure = self._named_rows(
-            canvas, n_runs <= MOST_NUMBERED_COLUMNS < n_columns
+        turned = n_runs <= MOST_NUMBERED_COLUMNS < n_columns <= TOP
+        y, names, found, sure = self._named_rows(canvas, turned)
+        self._explain(canvas, "", self._cells(canvas, found.value, y, names, sure))
+        return canvas.finish()
+
+    def square(
+        self, canvas: Canvas, phases: Sequence[str], starts: np.ndarray, ends: np.ndarray
+    ) -> Axes:
+        """Columns that lead from one phase to another, as the median over the runs."""
+        order = pd.Index([*phases, *starts, *ends]).unique()
+        pairs, size = (order.get_indexer(starts), order.get_indexer(ends)), len(order)
+        known, median = np.isfinite(self.found.value), np.nanmedian(self.found.value, axis=0)
+        values, sure = np.full((size, size), np.nan), np.zeros((size, size), dtype=bool)
+        values[pairs[::-1]], values[pairs] = median if self.origin is None else -median, median
+        sure[pairs] = sure[pairs[::-1]] = 2 * np.asarray(self.sure).sum(axis=0) > known.sum(axis=0)
+        self.rows.introduce(canvas)
+        names, runs = shortened(order, 70), np.array(self.rows.names(200))[known.any(axis=1)]
+        y = canvas.rows(names, pitch=min(max(150 / size, ROW_HEIGHT), 600 / size))
+        stand_out = self._cells(canvas, values, y, names, sure)
+        canvas.notes.append(
+            f"The median of {len(runs):,} runs. {stand_out}: {self.test} in most of them."
+            if len(runs) > 1
+            else f"Run: {runs[0]}. {stand_out}: {self.test}."
         )
+        return canvas.finish("To", "From")
+
+    def _cells(
+        self, canvas: Canvas, values: np.ndarray, y: np.ndarray, names: list[str], sure: np.ndarray
+    ) -> str:
         centred = self.origin is not None
-        scale = colour_scale(found.value, log=self.log, centred=centred)
+        scale = colour_scale(values, log=self.log, centred=centred)
         colours = (DIVERGING if centred else "viridis") + "_r" * self.lower_is_better
         marked = None if self.sure is None else sure
-        self._explain(
-            canvas, "", canvas.cells(found.value, y, names, self.title, colours, scale, sure=marked)
-        )
-        return canvas.finish()
+        return canvas.cells(values, y, names, self.title, colours, scale, sure=marked)
 
     def lines(self, canvas: Canvas, phases: np.ndarray) -> Axes:
         ax, order, entries = canvas.ax, np.argsort(phases), list[tuple[Artist, str]]()
@@ -400,33 +436,9 @@ class _Grid:
         canvas.height += 150
         canvas.legend(entries)
         if len(found.value) > MOST_SERIES:
-            canvas.notes.append(f"The best {MOST_SERIES} runs are in colour; models= picks others.")
+            canvas.notes.append(f"The best {MOST_SERIES} runs are in colour.")
         self._explain(canvas, "Bands", "")
         return canvas.finish("Phase", self.title)
-
-
-def _scores(results: Results, rows: Rows) -> tuple[list[str], np.ndarray, str]:
-    """The phases, a (run, phase) score that gives a transition its sign, and the score's name.
-
-    Like Φ, the score is of the complete scenes.
-    """
-    summary, rules = results.groups["summary"], results.rules(rows.tasks[0])
-    if "jedi_phase" in summary and rules.has_windows:
-        phases, (scores,) = _by_phase(results, rows, [summary["jedi_phase"]])
-        return phases, scores, "JEDI"
-    if "metric_mean" not in summary:
-        return [], np.empty(0), ""
-    spec = rules.metrics[0]
-    place = summary["metric"].values.astype(str).tolist().index(spec.name)
-    phases, (scores,) = _by_phase(results, rows, [summary["metric_mean"].isel(metric=place)])
-    if spec.log or rules.relative_to:  # those means are of the values as read
-        cube = results.cube_of(rows.tasks[0])
-        if cube is None or len(rows.tasks) > 1:
-            return phases, scores, ""
-        for run, own in enumerate(of_runs(cube, rows.runs.to_dict("records"), spec.name, None)):
-            cells = pd.DataFrame(own.values, columns=own.phases.astype(str))[phases].dropna()
-            scores[run] = (np.log(cells) if spec.log else cells).mean()
-    return phases, scores, short(spec.name)
 
 
 def _pair(label: str, phases: Sequence[str]) -> tuple[str, str]:
@@ -434,34 +446,3 @@ def _pair(label: str, phases: Sequence[str]) -> tuple[str, str]:
     parts = label.split("->")
     cuts = [("->".join(parts[:at]), "->".join(parts[at:])) for at in range(1, len(parts))]
     return max(cuts, key=lambda cut: len(cuts) > 1 and cut[0] in phases and cut[1] in phases)
-
-
-def _pair_map(
-    canvas: Canvas,
-    rows: Rows,
-    phases: Sequence[str],
-    pairs: tuple[np.ndarray, np.ndarray],
-    effects: np.ndarray,
-    sure: np.ndarray,
-    score: str,
-    test: str,
-) -> Axes:
-    """The (run, transition) `effects`, as the median over runs, from each row to each column."""
-    known = np.isfinite(effects)
-    grid, marked = np.full((len(phases),) * 2, np.nan), np.zeros((len(phases),) * 2, dtype=bool)
-    grid[pairs[::-1]] = np.nanmedian(effects, axis=0) * (-1 if score else 1)
-    grid[pairs] = np.nanmedian(effects, axis=0)
-    marked[pairs] = marked[pairs[::-1]] = 2 * sure.sum(axis=0) > known.sum(axis=0)
-    n_runs, names = known.any(axis=1).sum(), shortened(phases, 70)
-    rows.introduce(canvas)
-    y = canvas.rows(names, pitch=min(max(150 / len(names), ROW_HEIGHT), 600 / len(names)))
-    title = "1 − paired Φ of the transition" + f"; negative where {score} falls" * bool(score)
-    scale = colour_scale(grid, centred=bool(score))
-    colours = DIVERGING if score else "Blues"
-    stand_out = canvas.cells(grid, y, names, title, colours, scale, sure=marked)
-    if n_runs > 1:
-        canvas.notes.append(f"The median of {n_runs:,} runs; models= picks one.")
-    else:
-        canvas.notes.append(f"Run: {rows.names(200)[known.any(axis=1).argmax()]}.")
-    canvas.notes.append(f"{stand_out}: {test}{' in most runs' * int(n_runs > 1)}.")
-    return canvas.finish("To", "From")

@@ -33,6 +33,7 @@ from rpx_xr.report.figures.rows import (
     board,
     chosen,
     level_of,
+    phase_scores,
     required,
     some,
 )
@@ -83,7 +84,7 @@ def leaderboard(
     >>> rx.plot.leaderboard(ranks).get_xlabel()
     'Rank by j_min (1 is best)'
     """
-    found, rows = _ranked(results, task, models, "leaderboard")
+    found, rows = _ranked(results, task, models)
     rows, canvas = rows.first(top), Canvas(ax)
     pitch = min(ROW_HEIGHT, COMPACT_HEIGHT / len(rows.runs)) if compact else ROW_HEIGHT
     ax, y, rank = canvas.ax, rows.draw(canvas, pitch=pitch), rows.column("rank_estimate")
@@ -150,8 +151,8 @@ def differences(
     >>> rx.plot.differences(ranks, reference="model-01").get_xlabel()
     'j_min minus that of model-01 (higher is better)'
     """
-    found, rows = _ranked(results, task, models, "differences")
-    comparison = required(found, "comparison", "difference", "differences")
+    found, rows = _ranked(results, task, models)
+    comparison = required(found, "comparison", "difference", "other")
 
     def kind_of(task: Any) -> tuple[str, bool, bool] | None:
         higher, log = (
@@ -179,7 +180,7 @@ def differences(
             [str(number + 1) for number in range(grid.value.shape[1])],
             f"{score}: row {minus} column{hint}",
             DIVERGING + "_r" * (not higher),
-            colour_scale(grid.value, log=log, centred=True, fence=1.5),
+            colour_scale(grid.value, log=log, centred=True, fence=5),
             numbered=False,
             sure=grid.exclude(int(log)),
         )
@@ -201,9 +202,9 @@ def differences(
     return canvas.finish(f"{score} {minus} that of {short(reference)}{hint}")
 
 
-def _ranked(results: object, task: Labels, models: Labels, figure: str) -> tuple[Results, Rows]:
+def _ranked(results: object, task: Labels, models: Labels) -> tuple[Results, Rows]:
     found, rows = board(results, task, models)
-    required(found, "comparison", "rank_estimate", figure)
+    required(found, "comparison", "rank_estimate")
     order = np.lexsort([rows.column("rank_estimate"), rows.task_numbers])
     return found, replace(rows, runs=rows.runs.iloc[order])
 
@@ -269,10 +270,13 @@ def robustness(
     rows, (quality, label, direction, log) = rows.alike(
         partial(quality_of, found), "their quality has another measure"
     )
+    if quality not in rows.runs and quality != "j_min" and not log:
+        means = phase_scores(found, rows.runs, rows.tasks[0])[0].mean(axis=1)
+        rows = replace(rows, runs=rows.runs.assign(**{quality: means}))
     if lacking := [name for name in (statistic, quality) if name not in rows.runs]:
         raise RpxError(
             f"robustness needs {' and '.join(lacking)}, which these results lack. Pass the result "
-            "of rpx_xr.analyze."
+            "of rpx_xr.analyze or rpx_xr.summarize."
         )
     canvas, phi = Canvas(ax), PHI_TITLES[statistic]
     rows.introduce(canvas)
@@ -294,7 +298,7 @@ def robustness(
     x = Estimates(*np.clip(x, low, high))
 
     entries = list[tuple[Artist, str]]()
-    faint = {"linewidth": 0.6, "alpha": float(np.clip(5 / len(names), 0.1, 0.6)), "zorder": 1}
+    faint: Any = {"linewidth": 0.6, "alpha": float(np.clip(5 / len(names), 0.1, 0.6)), "zorder": 1}
     for number, name in enumerate(rows.tasks):
         (across, left, right), (up, bottom, top) = x.at(tasks == number), y.at(tasks == number)
         style = series_style(number, 3.5 if len(names) <= MOST_NAMED else 2)
@@ -352,7 +356,7 @@ def _leaders(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     beaten = [
         np.count_nonzero((x > own_x) & (y > own_y)) for own_x, own_y in zip(x, y, strict=True)
     ]
-    return np.isin(np.arange(len(x)), np.lexsort([-x, beaten])[:LEADERS])
+    return np.isin(np.arange(len(x)), np.lexsort([-x, np.array(beaten)])[:LEADERS])
 
 
 def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:

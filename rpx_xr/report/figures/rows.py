@@ -14,6 +14,7 @@ from rpx_xr.report.figures.canvas import ROW_HEIGHT, Canvas, Estimates
 from rpx_xr.report.figures.text import NAME_WIDTH, short, shortened
 from rpx_xr.report.formatting import level, listed
 from rpx_xr.report.results import UNNAMED_TASK, Results, name_of
+from rpx_xr.report.scenes import of_runs
 
 TOP = 150
 SHARED_ROWS = 400  # among many tasks
@@ -130,15 +131,47 @@ def board(results: object, task: Labels, models: Labels) -> tuple[Results, Rows]
     return found, Rows(chosen(found.runs, {"task": task, "model": models}), found.run_dims)
 
 
-def required(results: Results, group: str, variable: str, figure: str) -> xr.Dataset:
-    dataset = results.groups.get(group)
-    if dataset is None or variable not in dataset:
+def required(results: Results, group: str, variable: str, *dims: str) -> xr.Dataset:
+    """A group that has the variable along `dims`."""
+    if not has(results, group, variable, *dims):
         source = {"summary": "summarize", "comparison": "compare"}.get(group, group)
+        along = f" along {' and '.join(dims)}" if dims else ""
         raise RpxError(
-            f"{figure} needs {variable!r}, which these results lack. Pass the result of "
-            f"rpx_xr.{source} or rpx_xr.analyze."
+            f"This figure needs {variable!r}{along}, which these results lack. Pass the result of "
+            f"rpx_xr.{source} or rpx_xr.analyze, and select from it with lists."
         )
-    return dataset
+    return results.groups[group]
+
+
+def has(results: Results, group: str, variable: str, *dims: str) -> bool:
+    dataset = results.groups.get(group, xr.Dataset())
+    return variable in dataset and set(dims) <= set(dataset[variable].dims)
+
+
+def phase_scores(results: Results, runs: pd.DataFrame, task: Any) -> tuple[pd.DataFrame, str]:
+    """A task's (run, phase) JEDI or first metric on Φ's scenes, with its name; else it is empty."""
+    rules, summary = results.rules(task), results.groups.get("summary", xr.Dataset())
+    if not has(results, "summary", "metric_mean", "phase", "metric"):
+        return pd.DataFrame(index=runs.index), ""
+    spec, phases = rules.metrics[0], summary["phase"].values.astype(str)
+    if rules.has_windows or not (spec.log or rules.relative_to):
+        first = summary["metric"].values.astype(str).tolist().index(spec.name)
+        means = (
+            summary["jedi_phase"]
+            if rules.has_windows
+            else summary["metric_mean"].isel(metric=first)
+        )
+        scores = pd.DataFrame(results.flat(means, "phase")[runs.index], runs.index, phases)
+        return scores, "JEDI" if rules.has_windows else spec.name
+    cube = results.cube_of(task)  # since `metric_mean` is of the values as read
+    if cube is None:
+        return pd.DataFrame(index=runs.index), ""
+    cells = (
+        pd.DataFrame(own.values, columns=own.phases.astype(str)).dropna(axis=1, how="all").dropna()
+        for own in of_runs(cube, runs.to_dict("records"), spec.name, None)
+    )
+    rows = [np.exp(np.log(each).mean()) if spec.log else each.mean() for each in cells]
+    return pd.DataFrame(rows, runs.index), spec.name
 
 
 def level_of(results: Results, group: str) -> str:

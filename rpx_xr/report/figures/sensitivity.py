@@ -203,7 +203,9 @@ class _Influences:
     def map(
         self, canvas: Canvas, values: np.ndarray, label: str, colours: str, scale: Normalize
     ) -> Axes:
-        canvas.cells(values, self.rows.draw(canvas), self.labels, label, colours, scale)
+        canvas.cells(
+            values, self.rows.draw(canvas), self.labels, label, colours, scale, numbered=False
+        )
         canvas.notes += self.notes + (["Hatched: unavailable."] if np.isnan(values).any() else [])
         return canvas.finish()
 
