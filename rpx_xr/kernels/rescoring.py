@@ -3,9 +3,8 @@
 Axes: S protocols, K metrics, G groups of cells, N scenes, P phases, R runs.
 """
 
-import itertools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from rpx_xr.kernels.phi import Contrasts, combine_phases, ratio_of
 
 # The values worked on at once: few enough for the cache, and enough to hide Python's overhead.
 TILE = 2**17
-ROW = 2**12
+ROW = 2**13
 
 
 class Protocols(NamedTuple):
@@ -45,6 +44,46 @@ def swap_metrics(
     return out
 
 
+class _Windows(NamedTuple):
+    """The V distinct windows that some protocols give the metrics, each a row of a table.
+
+    Those of `a` come first, with the fixed ones at their head, and those of the swaps last.
+    """
+
+    metric: np.ndarray  # (V,)
+    best: np.ndarray  # (S, V, 1), like the next
+    worst: np.ndarray
+    n_fixed: int
+    mixing: np.ndarray  # (S, whole protocol, V) the shares with which rows make a cell's JEDI
+    swapped: np.ndarray  # the row that each swap replaces
+
+    @classmethod
+    def of(
+        cls, a: Protocols, b: Protocols | None, swaps: np.ndarray, scaled: bool, dtype: np.dtype
+    ) -> Self:
+        n_samples, n_metrics = a.best.shape
+        n_swaps, own = np.bincount(swaps[:, 0], minlength=n_metrics), np.array(a[:2])
+        moves = (n_swaps > 0) | (own != own[:, :1]).any(axis=(0, 1)) | scaled
+        # Where one bound varies, its swap has `b`'s window already.
+        doubles = np.flatnonzero(n_swaps == 2)
+        metric = np.concatenate([np.argsort(moves, kind="stable"), doubles, swaps[:, 0]])
+        of_doubles, of_swaps = np.split(np.arange(n_metrics, len(metric)), [len(doubles)])
+        bounds, of_a = own[..., metric], np.argsort(metric[:n_metrics])
+        wholes = [(a.shares, of_a)]
+        if b is not None:
+            other, of_b = np.array(b[:2]), of_a.copy()
+            of_b[swaps[:, 0]], of_b[doubles] = of_swaps, of_doubles
+            bounds[..., of_doubles] = other[..., doubles]
+            bounds[swaps[:, 1], :, of_swaps] = other[swaps[:, 1], :, swaps[:, 0]]
+            wholes += [(b.shares, of_b), (b.shares, of_a)]
+        mixing = np.zeros((n_samples, len(wholes), len(metric)), dtype)
+        for place, (shares, rows) in enumerate(wholes):
+            mixing[:, place, rows] = shares
+        best, worst = bounds.astype(dtype)[..., None]
+        return cls(metric, best, worst, int((~moves).sum()), mixing, of_a[swaps[:, 0]])
+
+
+@np.errstate(all="ignore")
 def jedi_sums(
     values: np.ndarray,
     counts: np.ndarray,
@@ -60,81 +99,64 @@ def jedi_sums(
     of `b`'s bounds in `swaps`: rows of (metric, 0 for best or 1 for worst). `b` has no other bound
     of its own. `scale` (S, K, G) multiplies the values. The work is in their dtype.
     """
-    dtype, (n_metrics, n_groups, n_scenes), n_samples = values.dtype, values.shape, len(a.best)
+    # numpy copies rows that are shorter than its buffer before it broadcasts along them.
+    np.setbufsize(256)
     swaps = np.empty((0, 2), dtype=int) if swaps is None else swaps
-    n_swaps = np.bincount(swaps[:, 0], minlength=n_metrics)
-    moves = (n_swaps > 0) | (a.best != a.best[0]).any(axis=0) | (a.worst != a.worst[0]).any(axis=0)
-    if scale is not None:
-        moves[:] = True
-
-    # A table has a row of log desirabilities for each window of each metric: those of `a`, with the
-    # fixed ones first; those of `b` that no swap gives; and the swaps'.
-    doubles, n_fixed = np.flatnonzero(n_swaps == 2), int((~moves).sum())
-    metric = np.concatenate([np.argsort(moves, kind="stable"), doubles, swaps[:, 0]])
-    rows, first_swap = np.arange(len(metric)), len(metric) - len(swaps)
-    of_a = np.argsort(metric[:n_metrics])
-    of_b = of_a.copy()
-    of_b[swaps[:, 0]], of_b[doubles] = rows[first_swap:], rows[n_metrics:first_swap]
-    bounds = np.array(a[:2])[..., metric]
-    weighted = [(a.shares, of_a)]
-    if b is not None:
-        bounds[..., n_metrics:first_swap] = np.array(b[:2])[..., doubles]
-        bounds[swaps[:, 1], :, rows[first_swap:]] = np.array(b[:2])[swaps[:, 1], :, swaps[:, 0]]
-        weighted += [(b.shares, of_b), (b.shares, of_a)][: 2 if len(swaps) else 1]
-    mixing = np.zeros((n_samples, len(weighted), len(metric)), dtype)
-    for place, (shares, own) in enumerate(weighted):
-        mixing[:, place, own] = shares
-    best, worst = bounds.astype(dtype)[..., None]
-    swapped, lowest = of_a[swaps[:, 0]], log_of_zero(mixing, dtype)
-
-    # One metric's desirability is the JEDI, so then the table holds the cells themselves.
-    is_single = n_metrics == 1
-    n_kinds = len(metric) if is_single else len(weighted) + len(swaps)
-    sums = np.zeros((n_samples, n_kinds, n_groups))
-    n_chunks = -(-n_scenes // ROW)
-    scene_step, group_step = -(-n_scenes // n_chunks), max(1, ROW // n_scenes)
-    group_step = -(-n_groups // -(-n_groups // group_step))
-    step = min(n_samples, max(1, TILE // (len(metric) * scene_step * group_step)))
-
-    for group, scene in itertools.product(
-        range(0, n_groups, group_step), range(0, n_scenes, scene_step)
-    ):
-        groups, scenes = slice(group, group + group_step), slice(scene, scene + scene_step)
-        tile, counted = values[metric, groups, scenes], counts[groups, scenes].astype(dtype)
-        flat = tile.reshape(len(metric), -1)
-        table, cells = (np.empty((step, n, flat.shape[1]), dtype) for n in (len(metric), n_kinds))
-        ends = np.array([flat.min(axis=1), flat.max(axis=1)]).T
-        has_zeros = scale is not None or not desirability(ends, best, worst, floor).all()
-        for first in range(0, n_samples, step):
-            some, size = slice(first, first + step), min(step, n_samples - first)
-            fresh = slice(n_fixed if first else 0, None)
-            logs, found = table[:size], cells[:size]
-            if scale is not None:
-                flat = (tile * scale[some][:, metric, groups, None]).reshape(logs.shape)
-            window = flat[..., fresh, :], best[some, fresh], worst[some, fresh], floor
-            if is_single:
-                desirability(*window, out=logs[:, fresh])
-                found = logs
-            else:
-                new = log_desirability(*window, out=logs[:, fresh])
-                if has_zeros:
-                    new.clip(lowest, 0, out=new)
-                np.matmul(mixing[some], logs, out=found[:, : len(weighted)])
-                swap_metrics(
-                    found[:, :1],
-                    logs.take(swapped, axis=1),
-                    logs[:, first_swap:],
-                    mixing[some, 0, swapped, None],
-                    out=found[:, len(weighted) :],
-                )
-                np.exp(found, out=found)
-            sums[some, :, groups] += np.vecdot(found.reshape(size, -1, *counted.shape), counted)
-
-    if b is not None and is_single:
-        sums = sums[:, [0, of_b[0], 0, *rows[first_swap:]]]
-    elif b is not None and not len(swaps):
-        sums = sums[:, [0, 1, 1]]
+    windows = _Windows.of(a, b, swaps, scale is not None, values.dtype)
+    n_groups, n_scenes = counts.shape
+    sums = np.zeros((len(a.best), windows.mixing.shape[1] + len(swaps), n_groups))
+    for groups in _spans(n_groups, ROW // n_scenes):
+        for scenes in _spans(n_scenes, ROW):
+            tile = values[windows.metric, groups, scenes]
+            scales = None if scale is None else scale[:, windows.metric, groups, None]
+            sums[..., groups] += _tile_sums(tile, counts[groups, scenes], floor, windows, scales)
     return sums.swapaxes(0, 1)
+
+
+def _spans(length: int, most: int) -> list[slice]:
+    return [slice(start, start + max(most, 1)) for start in range(0, length, max(most, 1))]
+
+
+def _tile_sums(
+    tile: np.ndarray, counts: np.ndarray, floor: float, windows: _Windows, scale: np.ndarray | None
+) -> np.ndarray:
+    """(S, ·, G) from (V, G, N) values, a few protocols at a time."""
+    (n_samples, n_wholes, n_rows), n_swaps = windows.mixing.shape, len(windows.swapped)
+    flat, step = tile.reshape(n_rows, -1), min(n_samples, max(1, TILE // tile.size))
+    table, cells = (
+        np.empty((step, n, counts.size), tile.dtype) for n in (n_rows, n_wholes + n_swaps)
+    )
+    ends, gaps = np.array([flat.min(axis=1), flat.max(axis=1)]).T, np.flatnonzero(~counts)
+    has_zeros = (
+        scale is not None or not desirability(ends, windows.best, windows.worst, floor).all()
+    )
+    lowest, ones = log_of_zero(windows.mixing, tile.dtype), np.ones(counts.shape[1], tile.dtype)
+    # One metric's desirability is the JEDI itself, so then the rows of the table are summed.
+    is_single = not windows.metric.any()
+    sums = np.empty((n_samples, n_rows if is_single else n_wholes + n_swaps, len(counts)))
+    for some in _spans(n_samples, step):
+        mixing, fresh = windows.mixing[some], slice(windows.n_fixed if some.start else 0, None)
+        rows, found = table[: len(mixing)], cells[: len(mixing)]
+        own = flat if scale is None else (tile * scale[some]).reshape(rows.shape)
+        window = own[..., fresh, :], windows.best[some, fresh], windows.worst[some, fresh], floor
+        if is_single:
+            desirability(*window, out=rows[:, fresh])
+            found = rows
+        else:
+            logs = log_desirability(*window, out=rows[:, fresh])
+            if has_zeros:
+                logs.clip(lowest, 0, out=logs)
+            # A vector at a time, which with many metrics is twice as fast as one product.
+            np.matmul(mixing[:, :, None], rows[:, None], out=found[:, :n_wholes, None])
+            old, new = rows.take(windows.swapped, axis=1), rows[:, n_rows - n_swaps :]
+            shares = mixing[:, 0, windows.swapped, None]
+            swap_metrics(found[:, :1], old, new, shares, out=found[:, n_wholes:])
+            np.exp(found, out=found)
+        found[..., gaps] = 0
+        sums[some] = (found.reshape(-1, len(ones)) @ ones).reshape(len(found), -1, len(counts))
+    if is_single:
+        return sums[:, [*windows.mixing[0].argmax(axis=1), *range(n_rows - n_swaps, n_rows)]]
+    return sums
 
 
 def shifted_ratios(

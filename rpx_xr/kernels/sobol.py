@@ -34,17 +34,28 @@ def location_and_scale(pilot: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centre, np.where(scale > 0, scale, 1.0)
 
 
-def sums_by_group(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+def sums_by_group(values: np.ndarray, places: np.ndarray, n_groups: int) -> np.ndarray:
     """The sums that the estimators need, within each group of samples: (group, term, output).
 
     `values` is (2 + factor, sample, output): f(A), f(B), then each f(AB_i), all about one centre.
-    `groups` gives each sample's group.
+    The samples are dealt to the groups in turn, each at its own one of the `places`.
     """
-    a, b = values[:1], values[1:2]
-    change = values[2:] - a
-    terms = np.concatenate([np.ones_like(a), a + b, a * a + b * b, change, b * change, change**2])
-    members = (groups == np.arange(n_groups)[:, None]).astype(float)
-    return np.tensordot(members, terms, axes=(1, 1))
+    n_rounds, n_outputs = places.max() // n_groups + 1, values.shape[-1]
+    dealt = np.zeros((len(values), n_rounds * n_groups, n_outputs))
+    dealt[:, places] = values
+    dealt = dealt.reshape(len(values), n_rounds, n_groups, n_outputs)
+    both, change = dealt[:2], dealt[2:]
+    change -= dealt[0]
+    sizes = np.bincount(places % n_groups, minlength=n_groups)
+    terms = [
+        np.broadcast_to(sizes[:, None], (1, n_groups, n_outputs)),
+        both.sum(axis=(0, 1))[None],
+        np.einsum("frgo,frgo->go", both, both)[None],
+        change.sum(axis=1),
+        np.einsum("frgo,rgo->fgo", change, dealt[1]),
+        np.einsum("frgo,frgo->fgo", change, change),
+    ]
+    return np.concatenate(terms).swapaxes(0, 1)
 
 
 def estimate(sums: np.ndarray, offset: np.ndarray) -> Indices:

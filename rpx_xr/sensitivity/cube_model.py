@@ -30,6 +30,7 @@ from rpx_xr.sensitivity.scored_runs import ScoredRuns
 from rpx_xr.sensitivity.scorers import JediScorer, ProtocolSweep, Settings
 
 DEFAULT_SPREAD = 0.2
+_TRIALS = 32
 # Where higher is better, these are perfect: no loss, all right, and all right in percent.
 _PERFECT_SCORES = (0, 1, 100)
 
@@ -88,7 +89,8 @@ class _RunsModel(Model):
         # Scorers bound their own memory, so the cells only keep batches short enough to share out.
         cells = [batch.scorer.data.cells for batch in self.runs.batches]
         widest = max((each[:, 0].size for each in cells), default=0)
-        work = min(sum(each.size for each in cells) // 32, 2**12)
+        total = sum(each.size for each in cells)
+        work = min(total // 64, 2**11 + total // max(16 * len(cells), 1), 2**13)
         return super().values_per_sample + max(widest, work)
 
     def call(self, samples: Samples, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -286,20 +288,18 @@ class OtherProtocols(_RunsModel):
             np.ravel(centre.function(**centre.parameters)) if centre.changes else runs.estimate
         )
         self._sweeps = []
-        rng = np.random.default_rng(0)
-        trials = [
-            {name: rng.random((3, *each.shape)) for name, each in inputs.items()} for _ in "ab"
-        ]
+        # A Latin hypercube, in which every bound and weight reaches both of its extremes.
+        rng, levels = np.random.default_rng(0), np.linspace(0, 1, _TRIALS)
+        trials = {
+            name: rng.permuted(np.multiply.outer(levels, np.ones(each.shape)), axis=0)
+            for name, each in inputs.items()
+        }
         for batch in runs.batches:
             choices = self._tasks[batch.board.task]
             if isinstance(batch.scorer, JediScorer) and choices.can_matter:
-                gaps = np.abs(self._own[batch.runs, None] - self._own[batch.board.runs])
-                gaps[batch.runs[:, None] == batch.board.runs] = np.nan
-                sweep = ProtocolSweep(batch.scorer, choices.swaps, choices.own.scale[0])
                 with working():
-                    sweep.economise(
-                        *map(choices.at, trials), np.fmin.reduce(gaps, 1, initial=np.inf)
-                    )
+                    scale, protocols = choices.own.scale[0], choices.at(trials)
+                    sweep = ProtocolSweep(batch.scorer, choices.swaps, scale, protocols)
                 self._sweeps.append((batch.runs, choices, sweep))
 
     @property
@@ -316,6 +316,14 @@ class OtherProtocols(_RunsModel):
             for runs, choices, sweep in self._sweeps:
                 (scores[:, runs],) = sweep.scores(choices.at(samples))
         return scores.reshape(-1, *self.runs.labels.shape)
+
+    def refine(self, samples: Samples, scores: np.ndarray, doubtful: np.ndarray) -> None:
+        """Give (sample, flat run) `scores` all their digits where they are `doubtful`."""
+        with working():
+            for runs, choices, sweep in self._sweeps:
+                if doubtful[:, runs].any():
+                    protocols = choices.at(samples)
+                    scores[:, runs] = sweep.refined(protocols, scores[:, runs], doubtful[:, runs])
 
     def evaluate_swaps(
         self, a: Samples, b: Samples, labels: xr.DataArray, at_a: np.ndarray | None = None

@@ -14,13 +14,16 @@ import numpy as np
 
 from rpx_xr.analysis.chunks import slices
 from rpx_xr.cube.task_data import Layout, TaskData
-from rpx_xr.kernels import derivatives, rescoring
+from rpx_xr.kernels import derivatives, means, rescoring
 from rpx_xr.kernels.jedi import log_desirability, position
 from rpx_xr.kernels.means import ChangeTerms
 from rpx_xr.kernels.phi import combine_phases
 from rpx_xr.kernels.phi_terms import PhiTerms
 from rpx_xr.kernels.rescoring import TILE, Protocols
 from rpx_xr.statistics import Statistic
+
+# Scores from float32 that lie closer than this may be tied, or in the other order.
+TOO_CLOSE = 1e-6
 
 
 class Settings(NamedTuple):
@@ -292,53 +295,72 @@ class JediScorer(MeanScorer):
 
 
 class ProtocolSweep:
-    """A `JediScorer`'s runs under many protocols: in float32, which is twice as fast, where safe.
+    """A `JediScorer`'s runs under many protocols, with the shortcuts that some `trials` allow.
 
     `swaps` are the bounds that vary, as `rescoring.jedi_sums` takes them, and `scale` is (P, K).
     """
 
-    def __init__(self, scorer: JediScorer, swaps: np.ndarray, scale: np.ndarray) -> None:
-        self.scorer, self.swaps, self.scale = scorer, swaps, scale[scorer.phases]
-        self.is_exact = np.ones(len(scorer.data), dtype=bool)
-        self._places = [self._in_windows(self.is_exact, np.float64)]
-
-    def economise(self, a: Protocols, b: Protocols, gaps: np.ndarray) -> None:
-        """Use float32 for each run whose error with it, under these protocols, is negligible.
-
-        That is beside its spread, and beside the (R,) `gaps` to the nearest other run's score.
-        """
-        exact = self.scores(a, b)
-        self._places = [self._in_windows(self.is_exact, np.float32)]
-        error = np.abs(self.scores(a, b) - exact).max(axis=(0, 1))
-        error = np.maximum(error, np.finfo(np.float32).eps * np.abs(exact).max(axis=(0, 1)))
-        self.is_exact = ~(error < np.minimum(1e-3 * exact[:2].std(axis=(0, 1)), gaps / 10))
-        kinds = [(self.is_exact, np.float64), (~self.is_exact, np.float32)]
-        self._places = [self._in_windows(runs, dtype) for runs, dtype in kinds if runs.any()]
-
-    def _in_windows(
-        self, runs: np.ndarray, dtype: type
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Positions in the task's own windows keep their digits whatever the metric's units."""
-        scorer, windows = self.scorer, self.scorer.windows
+    def __init__(
+        self, scorer: JediScorer, swaps: np.ndarray, scale: np.ndarray, trials: Protocols
+    ) -> None:
+        self.scorer, self.swaps, windows = scorer, swaps, scorer.windows
+        # Positions in the task's own windows keep their digits whatever the metric's units.
         best, worst = (bound[:, None, None, None] for bound in (windows.best, windows.worst))
-        places = position(scorer.values[:, :, runs] * self.scale.T[..., None, None], best, worst)
-        places = places.clip(-1e9, 1e9).astype(dtype, order="C")
-        n_metrics, *_, n_scenes = places.shape
-        counts = scorer.counts[:, runs].reshape(-1, n_scenes)
-        return runs, places.reshape(n_metrics, -1, n_scenes), counts
+        scaled = scorer.values * scale[scorer.phases].T[..., None, None]
+        self._places = position(scaled, best, worst).clip(-1e9, 1e9)
+
+        self._needed, every = scorer.factors != 0, np.ones(len(scorer.data), dtype=bool)
+        if scorer.statistic.definition.value is means.worst and len(self._needed) > 1:
+            # A phase is never the worst if its least lead over the worst is more than all that the
+            # lead varies by: six standard deviations, which uniform changes do not add up to.
+            totals = self._totals(trials, None, {np.float32: every})
+            lead = totals * scorer.factors - scorer.value(totals)[:, None]
+            self._needed &= lead.min(axis=0) <= np.ptp(lead, axis=0) + TOO_CLOSE
+
+        # float32 takes half the time. Its error must be negligible beside the score's spread.
+        a, b = (Protocols._make(each[some] for each in trials) for some in (slice(3), slice(3, 6)))
+        exact, rough = (self._scores(a, b, {dtype: every}) for dtype in (np.float64, np.float32))
+        error = (np.abs(rough - exact) + np.finfo(np.float32).eps * np.abs(exact)).max(axis=1)
+        self._is_rough = error.max(axis=0) < exact[:2].std(axis=(0, 1)) / 1000
+        self._is_rough &= error[0] < TOO_CLOSE / 3
 
     def scores(self, a: Protocols, b: Protocols | None = None) -> np.ndarray:
         """(·, S, R) the statistic, in the order of `rescoring.jedi_sums`."""
-        scorer, windows = self.scorer, self.scorer.windows
+        return self._scores(a, b, {np.float32: self._is_rough, np.float64: ~self._is_rough})
+
+    def refined(self, a: Protocols, scores: np.ndarray, doubtful: np.ndarray) -> np.ndarray:
+        """(S, R) `scores` under `a`, with all their digits where they are `doubtful`."""
+        doubtful = doubtful & self._is_rough
+        if (samples := doubtful.any(axis=1)).any():
+            some = Protocols._make(each[samples] for each in a)
+            (exact,) = self._scores(some, None, {np.float64: doubtful.any(axis=0)})
+            scores[doubtful] = exact[doubtful[samples]]
+        return scores
+
+    def _scores(
+        self, a: Protocols, b: Protocols | None, runs: dict[type, np.ndarray]
+    ) -> np.ndarray:
+        totals = self._totals(a, b, runs)
+        return self.scorer.value(totals).reshape(-1, len(a.best), totals.shape[-1])
+
+    def _totals(
+        self, a: Protocols, b: Protocols | None, runs: dict[type, np.ndarray]
+    ) -> np.ndarray:
+        """(·, G, R) for the `runs` of each dtype. Any other group is given perfect scores."""
+        windows, counts = self.scorer.windows, self.scorer.counts
 
         def placed(own: Protocols) -> Protocols:
             best, worst = (position(bound, windows.best, windows.worst) for bound in own[:2])
             return Protocols(best, worst, own.weight)
 
-        others = () if b is None else (placed(b), self.swaps)
-        shape = (1 if b is None else 3 + len(self.swaps), len(a.best))
-        totals = np.empty((math.prod(shape), *scorer.factors.shape))
-        for runs, places, counts in self._places:
-            sums = rescoring.jedi_sums(places, counts, windows.floor, placed(a), *others)
-            totals[..., runs] = sums.reshape(*totals.shape[:2], -1)
-        return scorer.value(totals).reshape(*shape, -1)
+        others = (placed(b), self.swaps) if b else ()
+        n_protocols = len(a.best) * (3 + len(self.swaps) if b else 1)
+        totals = np.tile(counts.sum(axis=-1, dtype=float), (n_protocols, 1, 1))
+        for dtype, own in runs.items():
+            if (groups := self._needed & own).any():
+                places = self._places[:, groups].astype(dtype, copy=False)
+                sums = rescoring.jedi_sums(
+                    places, counts[groups], windows.floor, placed(a), *others
+                )
+                totals[:, groups] = sums.reshape(n_protocols, -1)
+        return totals

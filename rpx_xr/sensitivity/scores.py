@@ -21,6 +21,7 @@ from rpx_xr.sensitivity.inputs import Samples, as_numbers
 from rpx_xr.sensitivity.local import local
 from rpx_xr.sensitivity.model import as_dict, note_variables
 from rpx_xr.sensitivity.scored_runs import Batch, ScoredRuns, add_notes
+from rpx_xr.sensitivity.scorers import TOO_CLOSE
 from rpx_xr.sensitivity.sobol import check_sampling, share_variance
 from rpx_xr.statistics import PHI, named
 
@@ -98,7 +99,8 @@ def of_scores(
     given, notes = _checked_windows(runs, windows), runs.notes()
 
     model, board = CubeModel(runs), _Leaderboard(runs, min_coverage, notes)
-    protocols, tally = OtherProtocols(model, spread), _Stability(board, spread)
+    protocols = OtherProtocols(model, spread)
+    tally = _Stability(board, protocols, spread)
     n_protocols = int(n_samples) if protocols.can_move else 2
     shares = share_variance(
         protocols, None, n_protocols, int(n_resamples), confidence_level, seed, tally
@@ -175,30 +177,46 @@ class _Leaderboard:
                         narrowed.append(board._replace(runs=board.runs[chosen], data=data))
             add_notes(notes, board.runs, own)
         self.shared = replace(runs, boards=narrowed)
-        self.rank = self.ranks(runs.estimate, self.shared.estimate)
+        self.is_narrowed = ~np.isnan(self.shared.estimate)
+        self.rank = self.ranks(np.where(self.is_narrowed, self.shared.estimate, runs.estimate))
 
-    def ranks(self, own: np.ndarray, shared: np.ndarray) -> np.ndarray:
-        """From (..., run) scores on their own cells, and on the shared ones where those differ."""
-        scores, ranks = np.where(np.isnan(shared), own, shared), np.full(own.shape, np.nan)
+    def ranks(self, scores: np.ndarray) -> np.ndarray:
+        """From (..., run) scores on the shared cells."""
+        ranks = np.full(scores.shape, np.nan)
         for runs in self.ranked:
             ranks[..., runs] = rank(scores[..., runs] * self.direction[runs])
         return ranks
+
+    def close_calls(self, scores: np.ndarray) -> np.ndarray:
+        """Which of (sample, run) scores are too close to a rival's to be ranked as they are."""
+        close = np.zeros(scores.shape, dtype=bool)
+        for runs in self.ranked:
+            order = runs[np.argsort(scores[:, runs], axis=1)]
+            sample, place = np.nonzero(np.diff(np.take_along_axis(scores, order, 1)) < TOO_CLOSE)
+            close[sample, order[sample, place]] = close[sample, order[sample, place + 1]] = True
+        return close
 
 
 class _Stability:
     """How the ranks and the scores fare under other protocols, tallied a batch at a time."""
 
-    def __init__(self, board: _Leaderboard, spread: float) -> None:
-        self.board = board
-        self.shared = (
-            OtherProtocols(CubeModel(board.shared), spread) if board.shared.boards else None
-        )
+    def __init__(self, board: _Leaderboard, protocols: OtherProtocols, spread: float) -> None:
+        self.board, self.own, self.shared = board, protocols, None
+        if board.shared.boards:
+            self.shared = OtherProtocols(CubeModel(board.shared), spread)
 
     def __call__(self, samples: Samples, scores: np.ndarray) -> tuple[np.ndarray, ...]:
-        shared = scores if self.shared is None else self.shared.function(**samples)
-        scores, shared = (each.reshape(len(each), -1) for each in (scores, shared))
-        both = np.array([scores, self.board.ranks(scores, shared)])
-        return (both[1] == self.board.rank).sum(axis=0), both.min(axis=1), both.max(axis=1)
+        board, scores = self.board, scores.reshape(len(scores), -1)
+        ranked = scores.copy()
+        if self.shared:
+            shared = self.shared.function(**samples).reshape(scores.shape)
+            np.copyto(ranked, shared, where=board.is_narrowed)
+        close = board.close_calls(ranked)
+        self.own.refine(samples, ranked, close & ~board.is_narrowed)
+        if self.shared:
+            self.shared.refine(samples, ranked, close)
+        both = np.array([scores, board.ranks(ranked)])
+        return (both[1] == board.rank).sum(axis=0), both.min(axis=1), both.max(axis=1)
 
     def combine(self, tallies: list[Any], n_samples: int) -> dict[str, np.ndarray]:
         kept, lowest, highest = zip(*tallies, strict=True)

@@ -181,5 +181,5 @@ class _GroupSums:
         # Neighbours in a Sobol' sequence balance each other, so groups of them would vary less
         # than the estimate does.
         order = np.random.default_rng([start, 2, seed]).permutation(values.shape[1])
-        groups = (start + order) % n_groups
-        return kernel.sums_by_group((values - self.centre) / self.scale, groups, n_groups)
+        places = start % n_groups + order
+        return kernel.sums_by_group((values - self.centre) / self.scale, places, n_groups)

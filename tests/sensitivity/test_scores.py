@@ -114,6 +114,21 @@ def test_ranks_that_float32_could_not_tell_apart_hold():
     assert list(result.rank_low) == list(result.rank_high) == [2, 2, 1]
 
 
+def test_models_tie_under_just_the_windows_that_clip_them_alike():
+    """The first's 4.5 is clipped under a worst below it, and then its mean is the second's."""
+    values = np.reshape([[4.5, 0.3, 0.7], [9.0, 0.1, 0.9]], (2, 3, 1, 1))
+    result = of_scores(by_hand(values, 0, 5), n_samples=1024)
+    np.testing.assert_allclose(result.keeps_rank, [1, 0.75], atol=1 / 1024)
+    assert list(result.rank_low) == [1, 1] and list(result.rank_high) == [1, 2]
+
+
+def test_a_phase_that_is_the_worst_only_at_the_edge_of_the_spread_counts():
+    values = np.full((1, 1, 2, 6), 0.1)
+    values[..., 0, 0], values[..., 1, :] = 0.81, 0.4
+    result = of_scores(by_hand(values, 0, 1), n_samples=1024)
+    assert result.score == pytest.approx(0.6) and result.score_low == 0
+
+
 def test_a_negative_value_improves_towards_its_best():
     result = of_scores(by_hand(np.full((1, 2, 1, 1), -1), best=1, worst=-3))
     assert result.gain.item() == pytest.approx(0.01 / 4)
