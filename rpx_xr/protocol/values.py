@@ -5,12 +5,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from numbers import Real
 from typing import Any, cast
 
 from rpx_xr.errors import RpxError, listing, nearest
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """`name` without letter case and stray spaces, and with `2.0` as `2`."""
     text = " ".join(unicodedata.normalize("NFC", name).casefold().split())
@@ -18,6 +20,7 @@ def fold(name: str) -> str:
 
 
 def whole_number(text: str) -> str:
+    """What two spellings of one label share: 5.0 is 5, but 007 is not 7."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 

@@ -7,10 +7,10 @@ field, so a block that it cannot vouch for goes to Python's `csv`, which reads i
 import csv
 import io
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import polars as pl
 
@@ -25,8 +25,8 @@ from rpx_xr.io.readers.header import (
 )
 from rpx_xr.io.readers.layout import Layout
 from rpx_xr.io.readers.memory import read_dicts
-from rpx_xr.io.readers.table import Batch, RowFinder, Unreadable, empty_file
-from rpx_xr.io.readers.text import MAX_LINE_BYTES, Span, Text, count_byte, decode, too_long
+from rpx_xr.io.readers.table import Batch, RowFinder, Unreadable, empty_file, split_rows
+from rpx_xr.io.readers.text import MAX_LINE_BYTES, Span, Text, decode, span_of, too_long
 from rpx_xr.protocol.options import spelled
 
 _SEPARATORS = ",;\t|"
@@ -54,7 +54,9 @@ class _Dialect:
 
 def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
     blocks = text.blocks()
-    data, span = next(blocks, (b"", Span(0, 0, 1, 0)))
+    if (first := next(blocks, None)) is None:
+        raise empty_file()
+    data, span = first
     top = _TopLines(data)
     (start, end, separator), header = find_header(top.candidates(layout), layout)
     dialect = _dialect(top, start, end, separator, header, layout)
@@ -64,8 +66,7 @@ def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
         rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, separator)]
         yield from read_dicts(rows or [dict.fromkeys(names)], layout)
         return
-    skipped = sum(map(len, top.lines(0, end)))
-    data, span = data[skipped:], Span(span.start + skipped, span.stop, end + 1, span.n_lines - end)
+    data, span = _below(data, span, top.lines(0, end))
     # Polars reads numbers sooner than text, until a block shows that they need more care.
     numeric = dialect.numeric
     while True:
@@ -83,14 +84,42 @@ def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
             if len(data) > MAX_LINE_BYTES:
                 raise too_long(span.line) from None
             data += more[0]
-            span = span._replace(stop=more[1].stop, n_lines=span.n_lines + more[1].n_lines)
+            span = span_of(data, span.start, span.line)
             continue
-        take = partial(_take, text, span, dialect, is_regular)
-        finder = RowFinder(take, partial(_place, text, span, dialect))
+        finder = _finder(text, span, dialect, is_regular)
         yield Batch(without_headers(frame), dialect.header, finder, text.share(), separator == ";")
         if (more := next(blocks, None)) is None:
             return
         data, span = more
+
+
+def read_delimited_together(texts: Sequence[Text], layout: Layout) -> list[Batch] | None:
+    """A batch for each small file from one parse, if all are regular under one first line."""
+    blocks = [block for text in texts for block in text.blocks()]
+    top = _TopLines(blocks[0][0])
+    (start, end, separator), header = find_header(top.candidates(layout), layout)
+    dialect = _dialect(top, start, end, separator, header, layout)
+    if len(blocks) != len(texts) or end != 1 or layout.lacking(header):
+        return None
+    bodies = [_below(data, span, top.lines(0, 1)) for data, span in blocks]
+    data = b"".join(body if body.endswith(b"\n") else body + b"\n" for body, _ in bodies)
+    spans = [span for _, span in bodies]
+    for numeric in (dialect.numeric, ()):
+        frame = _parse_regular(data, sum(span.n_lines for span in spans), dialect, numeric)
+        if frame is not None:
+            frames = split_rows(without_headers(frame), [span.n_lines for span in spans])
+            return [
+                Batch(own, dialect.header, _finder(text, span, dialect, True), 1, separator == ";")
+                for text, span, own in zip(texts, spans, frames, strict=True)
+            ]
+    return None
+
+
+def _below(data: bytes, span: Span, top: Sequence[bytes]) -> tuple[bytes, Span]:
+    """A block without the lines at its top."""
+    n_bytes = sum(map(len, top))
+    body = data[n_bytes:]
+    return body, span_of(body, span.start + n_bytes, span.line + len(top))
 
 
 class _TopLines:
@@ -206,7 +235,7 @@ def _parse_regular(
         return None
     if columns[-1].has_nulls():
         # A short row leaves its last field null too. No row is long, so the total tells.
-        separators = count_byte(data, separator.encode())
+        separators = data.count(separator.encode())
         if quoted:
             inside = pl.col(pl.String).str.count_matches(separator, literal=True).sum()
             separators -= sum(frame.select(inside, none=0).row(0))
@@ -293,21 +322,21 @@ def _rows(
         csv.field_size_limit(previous_limit)
 
 
-def _place(text: Text, span: Span, dialect: _Dialect, row: int) -> str:
-    with closing(_rows(text.lines(span), span, dialect)) as rows:
-        return f"line {next(itertools.islice(rows, row, None))[0]}"
+def _finder(text: Text, span: Span, dialect: _Dialect, is_regular: bool) -> RowFinder:
+    """In a regular block, each line is a row."""
 
+    def place(row: int) -> str:
+        with closing(_rows(text.again(span), span, dialect)) as rows:
+            return f"line {next(itertools.islice(rows, row, None))[0]}"
 
-def _take(
-    text: Text, span: Span, dialect: _Dialect, is_regular: bool, rows: Sequence[int]
-) -> pl.DataFrame:
-    data = text.lines(span)
-    if is_regular:
-        lines = pl.read_lines(data).to_series().gather(rows)
-        chosen = [fields for _, _, fields in _rows("\n".join([*lines, ""]).encode(), span, dialect)]
-    else:
-        every = [fields for _, _, fields in _rows(data, span, dialect)]
-        chosen = [every[row] for row in rows]
-    names = distinct_names(dialect.header)
-    columns = itertools.zip_longest(names, *chosen, fillvalue="")
-    return pl.DataFrame([pl.Series(name, texts, pl.String) for name, *texts in columns if name])
+    def take(rows: Sequence[int], without: Collection[str]) -> pl.DataFrame:
+        data = b"\n".join([*text.some_lines(span, rows), b""]) if is_regular else text.again(span)
+        found = [fields for _, _, fields in _rows(data, span, dialect)]
+        names = distinct_names(dialect.header)
+        chosen = found if is_regular else [found[row] for row in rows]
+        columns = itertools.islice(itertools.zip_longest(names, *chosen, fillvalue=""), len(names))
+        return pl.DataFrame(
+            [pl.Series(c[0], c[1:], pl.String) for c in columns if c[0] not in without]
+        )
+
+    return RowFinder(take, place)

@@ -2,13 +2,16 @@
 
 import codecs
 import hashlib
+import itertools
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 from rpx_xr.errors import RpxError
 from rpx_xr.io.paths import (
@@ -18,8 +21,13 @@ from rpx_xr.io.paths import (
     InputFile,
     record_suffix,
 )
-from rpx_xr.io.readers.delimited import read_delimited
-from rpx_xr.io.readers.json_records import ROWS_KEY, read_json_document, read_json_lines
+from rpx_xr.io.readers.delimited import read_delimited, read_delimited_together
+from rpx_xr.io.readers.json_records import (
+    ROWS_KEY,
+    read_json_document,
+    read_json_lines,
+    read_json_lines_together,
+)
 from rpx_xr.io.readers.layout import Layout
 from rpx_xr.io.readers.memory import read_parquet
 from rpx_xr.io.readers.table import Batch, Table, empty_file
@@ -28,9 +36,63 @@ from rpx_xr.io.readers.values import encodable
 from rpx_xr.io.readers.workbook import read_workbook
 
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
+_SMALL_BYTES, _FILES_TOGETHER = 2**18, 64
 
 
-def on_disk(path: Path, stack: ExitStack) -> Path:
+class Files(ExitStack):
+    """The tables of some files. While it is open they can be read again, and are being hashed."""
+
+    def __init__(self, files: Sequence[InputFile]) -> None:
+        super().__init__()
+        self._files = files
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            opened = stack.enter_context(TextFiles())
+            contents = [_on_disk(file.path, stack) for file in self._files]
+            self._texts = [Text(path, path.stat().st_size, opened) for path in contents]
+            self.tables = list(map(_table, self._files, self._texts))
+            hashing = ThreadPoolExecutor(1)
+            stack.callback(hashing.shutdown, cancel_futures=True)
+            self._digests = {
+                id(table): partial(_sha256, text)
+                if text.size < _SMALL_BYTES
+                else hashing.submit(_sha256, text).result
+                for table, text in zip(self.tables, self._texts, strict=True)
+            }
+            self.enter_context(stack.pop_all())
+        return self
+
+    def sha256(self, table: Table) -> str:
+        return self._digests[id(table)]()
+
+    def batches(self, layout: Layout) -> Iterator[tuple[Table, Iterable[Batch]]]:
+        """Each table with its batches. Small files that are alike are parsed as one."""
+        pairs = zip(self.tables, self._texts, strict=True)
+        for kind, alike in itertools.groupby(pairs, lambda pair: _kind(*pair)):
+            while few := list(itertools.islice(alike, _FILES_TOGETHER)):
+                batches = None
+                if kind and len(few) > 1:
+                    # Alone, a file that is at fault gets its error.
+                    with suppress(RpxError, OSError):
+                        batches = kind[0]([text for _, text in few], layout.beside(kind[2]))
+                for at, (table, _) in enumerate(few):
+                    yield table, [batches[at]] if batches else table.batches(layout)
+
+
+def _kind(table: Table, text: Text) -> tuple[Callable[..., Any], bytes, frozenset[str]] | None:
+    """What small files must share to be parsed as one: their reader, header and fields."""
+    suffix = text.path.suffix.lower() if 0 < text.size < _SMALL_BYTES else ""
+    if suffix in LINES_SUFFIXES:
+        return read_json_lines_together, b"", frozenset(table.fields)
+    if suffix in DELIMITED_SUFFIXES:
+        with suppress(RpxError, OSError):
+            header = text.read(0, 0, whole_lines=True)
+            return read_delimited_together, header, frozenset(table.fields)
+    return None
+
+
+def _on_disk(path: Path, stack: ExitStack) -> Path:
     """A regular file with the content of `path`. A pipe is copied, since it reads only once."""
     if path != STANDARD_INPUT and path.is_file():
         return path
@@ -51,19 +113,17 @@ def on_disk(path: Path, stack: ExitStack) -> Path:
     return copy
 
 
-def sha256(file: Path, size: int) -> str:
+def _sha256(text: Text) -> str:
     digest = hashlib.sha256()
-    with file.open("rb", buffering=0) as stream:
+    with text.path.open("rb", buffering=0) as stream:
         # Large pieces, because this thread waits for the interpreter lock after each.
-        while piece := stream.read(min(size + 1, 2**22)):
+        while piece := stream.read(min(text.size + 1, 2**22)):
             digest.update(piece)
     return digest.hexdigest()
 
 
-def file_table(file: InputFile, content: Path, texts: TextFiles) -> Table:
-    """The table of a file whose bytes are in `content`."""
+def _table(file: InputFile, text: Text) -> Table:
     name = "standard input" if file.path == STANDARD_INPUT else str(file.path)
-    text = Text(content, content.stat().st_size, texts)
     fields = {encodable(key): encodable(value) for key, value in file.fields.items()}
     return Table(name, partial(_read, text, record_suffix(file.path)), file, text.size, fields)
 

@@ -8,10 +8,12 @@ the line.
 
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing
@@ -24,16 +26,17 @@ from rpx_xr.io.readers.memory import (
     read_dicts,
     unnested,
 )
-from rpx_xr.io.readers.table import Batch, NoRecords, RowFinder, Unreadable
-from rpx_xr.io.readers.text import Span, Text, decode
+from rpx_xr.io.readers.table import Batch, NoRecords, RowFinder, Unreadable, split_rows
+from rpx_xr.io.readers.text import Span, Text, decode, find_byte
 
 ROWS_KEY = "per_sample"
 MAX_JSON_DEPTH = 100
 _CONTAINERS = frozenset({list, dict})
 
 _MAX_SHAPES = 16
-# Below this many lines, Python reads them before polars has started.
-_FEW_LINES = 100
+# Prompts and responses are cut out of lines that are this long on average, before any parsing.
+_LONG_LINE, _LONG_TEXT = 512, 128
+_STUB = rb"\ud83d\ude00"
 _GAP = r"[ \t\r]*"
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _SCALAR = rf"(?:{_STRING}|[-+.0-9A-Za-z]+)"
@@ -51,41 +54,81 @@ _LABEL = (
 def read_json_lines(text: Text, layout: Layout) -> Iterator[Batch]:
     parser = _Parser(layout)
     for data, span in text.blocks():
-        is_short = span.n_lines < _FEW_LINES and len(data) < 2**16
-        parsed = None if is_short else _parse_regular(data, parser, layout)
+        parsed = _parse_regular(data, span.n_lines, parser, _MAX_SHAPES)
         if parsed is None:
             parsed = dicts_to_frame([parser.record(*line) for line in _lines(data, span)], layout)
-        finder = RowFinder(partial(_take, text, span), partial(_place, text, span))
-        yield Batch(*parsed, finder, text.share())
+        yield Batch(*parsed, _finder(text, span, parsed[0].height), text.share())
+
+
+def read_json_lines_together(texts: Sequence[Text], layout: Layout) -> list[Batch] | None:
+    """A batch for each small file from one parse, if all their lines are records of one shape."""
+    blocks = [block for text in texts for block in text.blocks()]
+    data = b"".join(own if own.endswith(b"\n") else own + b"\n" for own, _ in blocks)
+    heights = [span.n_lines for _, span in blocks]
+    parsed = _parse_regular(data, sum(heights), _Parser(layout), 1)
+    if parsed is None or len(blocks) != len(texts) or parsed[0].height != sum(heights):
+        return None
+    return [
+        Batch(frame, parsed[1], _finder(text, span, frame.height))
+        for text, (_, span), frame in zip(
+            texts, blocks, split_rows(parsed[0], heights), strict=True
+        )
+    ]
 
 
 def _parse_regular(
-    data: bytes, parser: "_Parser", layout: Layout
+    data: bytes, n_lines: int, parser: "_Parser", n_shapes: int
 ) -> tuple[pl.DataFrame, tuple[str, ...]] | None:
     """The block's columns and keys, if its lines have few shapes and plain values."""
-    try:
-        lines = unmatched = _filled_lines(data).select("line")
-        kinds: dict[str, Any] = {}
-        header: dict[str, Any] = {}
-        for _ in range(_MAX_SHAPES):
-            entry = parser.record(unmatched.item(0, 0), 1)
-            header |= flattened(entry, layout.opens)
-            shape = f"^{_GAP}{_shape(entry, '', layout, kinds)}{_GAP}$"
-            # `select` runs on all cores, where `filter` would use one.
-            alike = unmatched.select(pl.col("line").str.contains(shape)).to_series()
-            if alike.all() or not alike[0]:
-                break
-            unmatched = unmatched.filter(~alike)
-        if not alike.all() or not kinds:
-            return None
-        if lines.select(pl.col("line").str.contains("NaN|Infinity").any()).item():
-            for word in _NOT_FINITE:
-                data = data.replace(b'": ' + word, b'":null').replace(b'":' + word, b'":null')
-        frame = pl.read_ndjson(data, schema=_schema(kinds))
-    except (pl.exceptions.PolarsError, RpxError, UnicodeEncodeError, IndexError):
-        return None
+    is_wordy = len(data) > _LONG_LINE * n_lines
+    for version in [_without_long_texts(data), data] if is_wordy else [data]:
+        with suppress(pl.exceptions.PolarsError, RpxError, UnicodeEncodeError, IndexError):
+            return _parse_shapes(version, n_lines, parser, n_shapes)
+    return None
+
+
+def _without_long_texts(data: bytes) -> bytes:
+    """The lines with a stub for each long string, which no label or number can match."""
+    array, quotes = np.frombuffer(data, dtype=np.uint8), find_byte(data, b'"')
+    # A quote is escaped by an odd number of backslashes.
+    is_escaped, behind, step = np.zeros(len(quotes), dtype=bool), np.arange(len(quotes)), 1
+    while step < _LONG_LINE and len(behind := behind[array[quotes[behind] - step] == ord("\\")]):
+        is_escaped[behind], step = ~is_escaped[behind], step + 1
+    quotes = quotes[~is_escaped]
+    opens, closes = quotes[: len(quotes) - 1 : 2] + 1, quotes[1::2]
+    is_long = closes - opens > _LONG_TEXT
+    kept = zip([0, *closes[is_long].tolist()], [*opens[is_long].tolist(), None], strict=True)
+    return _STUB.join([data[start:stop] for start, stop in kept])
+
+
+def _parse_shapes(
+    data: bytes, n_lines: int, parser: "_Parser", n_shapes: int
+) -> tuple[pl.DataFrame, tuple[str, ...]]:
+    layout, lines = parser.layout, pl.read_lines(data, name="line")
+    kinds: dict[str, Any] = {}
+    header: dict[str, Any] = {}
+    unmatched, n_records = lines, 0
+    for _ in range(n_shapes):
+        entry = parser.record(next(filter(str.strip, unmatched["line"]), ""), 1)
+        header |= flattened(entry, layout.opens)
+        shape = f"^{_GAP}{_shape(entry, '', layout, kinds)}{_GAP}$"
+        # `select` runs on all cores, where `filter` would use one.
+        alike = unmatched.select(pl.col("line").str.contains(shape)).to_series()
+        n_records += int(alike.sum())
+        unmatched = unmatched.clear() if alike.all() else unmatched.filter(~alike)
+        unmatched = unmatched.filter(unmatched["line"].str.contains(r"\S"))
+        if unmatched.is_empty() or not alike.any():
+            break
+    if unmatched.height or lines.height != n_lines or not kinds:
+        raise RpxError("the lines are irregular.")
+    if lines.select(pl.col("line").str.contains("NaN|Infinity").any()).item():
+        for word in _NOT_FINITE:
+            data = data.replace(b'": ' + word, b'":null').replace(b'":' + word, b'":null')
+    frame = pl.read_ndjson(data, schema=_schema(kinds))
+    if frame.height != n_records:
+        raise RpxError("the lines are irregular.")
     wanted = [each for each in unnested(frame.get_columns(), layout.opens) if each.name in header]
-    return (pl.DataFrame(wanted), tuple(header)) if frame.height == lines.height else None
+    return pl.DataFrame(wanted), tuple(header)
 
 
 def _shape(entry: dict[str, Any], outer: str, layout: Layout, kinds: dict[str, Any]) -> str:
@@ -124,24 +167,25 @@ def _schema(kinds: dict[str, Any]) -> dict[str, Any]:
     return {k: pl.Struct(_schema(v)) if type(v) is dict else v for k, v in kinds.items() if v}
 
 
-def _filled_lines(data: bytes) -> pl.DataFrame:
-    lines = pl.read_lines(data, name="line", row_index_name="number")
-    is_filled = lines["line"].str.contains(r"\S")
-    return lines if is_filled.all() else lines.filter(is_filled)
-
-
 def _lines(data: bytes, span: Span) -> Iterator[tuple[str, int]]:
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
     return ((text.rstrip("\n"), at) for at, text in enumerate(lines, span.line) if text.strip())
 
 
-def _take(text: Text, span: Span, rows: Sequence[int]) -> pl.DataFrame:
-    lines = _filled_lines(text.lines(span))["line"].gather(rows)
-    return dicts_as_text(list(map(json.loads, lines)))
+def _finder(text: Text, span: Span, n_rows: int) -> RowFinder:
+    def numbers(rows: Sequence[int]) -> Sequence[int]:
+        """The rows' lines, counted in the span."""
+        if n_rows == span.n_lines:
+            return rows
+        filled = [at - span.line for _, at in _lines(text.again(span), span)]
+        return [filled[row] for row in rows]
 
+    def take(rows: Sequence[int], without: Collection[str]) -> pl.DataFrame:
+        return dicts_as_text(
+            json.loads(b"[%b]" % b",".join(text.some_lines(span, numbers(rows)))), without
+        )
 
-def _place(text: Text, span: Span, row: int) -> str:
-    return f"line {span.line + _filled_lines(text.lines(span))['number'][row]}"
+    return RowFinder(take, lambda row: f"line {span.line + numbers([row])[0]}")
 
 
 def read_json_document(text: Text, layout: Layout) -> Iterator[Batch]:
@@ -205,7 +249,7 @@ class _Parser:
     """Python's parser, with our messages and a check that no key we read is repeated."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self.layout = layout
         self._decode = json.JSONDecoder(object_pairs_hook=self._object).decode
 
     def record(self, text: str, line: int) -> dict[str, Any]:
@@ -239,5 +283,5 @@ class _Parser:
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries = dict(pairs)
         if len(entries) < len(pairs):
-            self._layout.select([name for name, _ in pairs])
+            self.layout.select([name for name, _ in pairs])
         return entries

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -55,10 +55,10 @@ def _allow_offsets() -> None:
     os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
-def _finder(start: int, take: Callable[[list[int]], pl.DataFrame]) -> RowFinder:
+def _finder(start: int, take: Callable[[list[int], Collection[str]], pl.DataFrame]) -> RowFinder:
     """Rows count from 1, as lines do; the position is what indexes a table."""
     return RowFinder(
-        lambda rows: take([start + row for row in rows]),
+        lambda rows, without: take([start + row for row in rows], without),
         lambda row: f"row {start + row + 1} (position {start + row})",
     )
 
@@ -83,8 +83,11 @@ def read_parquet(file: Path, size: int, layout: Layout) -> Iterator[Batch]:
 def _read_polars(
     table: pl.DataFrame | pl.LazyFrame, again: Callable[[], pl.LazyFrame], layout: Layout
 ) -> Iterator[Batch]:
-    def take(rows: list[int]) -> pl.DataFrame:
-        span = again().slice(rows[0], rows[-1] - rows[0] + 1).with_row_index("\0", rows[0])
+    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
+        wanted = again().select(
+            pl.nth([at for at, n in enumerate(names) if n not in without] or [0])
+        )
+        span = wanted.slice(rows[0], rows[-1] - rows[0] + 1).with_row_index("\0", rows[0])
         chosen = span.filter(pl.nth(0).is_in(rows)).drop("\0").collect(engine="streaming")
         return pl.DataFrame(list(map(as_strings, unnested(chosen.get_columns(), _is_shallow))))
 
@@ -149,8 +152,10 @@ def read_dicts(
         yield Batch(*dicts_to_frame(chunk, layout), _finder(start, take), share)
 
 
-def _take_dicts(again: Callable[[], Sequence[Any]], rows: list[int]) -> pl.DataFrame:
-    return dicts_as_text(list(map(again().__getitem__, rows)))
+def _take_dicts(
+    again: Callable[[], Sequence[Any]], rows: list[int], without: Collection[str]
+) -> pl.DataFrame:
+    return dicts_as_text(list(map(again().__getitem__, rows)), without)
 
 
 def not_a_record(place: str, entry: object) -> Unreadable:
@@ -174,8 +179,9 @@ def dicts_to_frame(
     return pl.DataFrame(columns or None, height=len(rows)), tuple(names.values())
 
 
-def dicts_as_text(rows: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
-    flat = [flattened(row, _is_shallow) for row in rows]
+def dicts_as_text(rows: Sequence[Mapping[Any, Any]], without: Collection[str]) -> pl.DataFrame:
+    kept = ({name: value for name, value in row.items() if name not in without} for row in rows)
+    flat = [flattened(row, _is_shallow) for row in kept]
     columns = [to_text_column(name, (row.get(name) for row in flat)) for name in _keys(flat)]
     return pl.DataFrame(columns or None, height=len(rows))
 
@@ -220,9 +226,9 @@ def _read_pandas(table: Any, layout: Layout) -> Iterator[Batch]:
         table = table.reset_index(level=levels)
     names = list(map(str, table.columns))
 
-    def take(rows: list[int]) -> pl.DataFrame:
+    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
         chosen = table.iloc[rows].astype(object).set_axis(distinct_names(names), axis=1)
-        return dicts_as_text(chosen.to_dict("records"))
+        return dicts_as_text(chosen.to_dict("records"), without)
 
     positions = layout.select(names)
     for start in range(0, len(table), BATCH_ROWS):

@@ -1,6 +1,7 @@
 """What every reader delivers: batches of the columns that matter, and a way back to each row."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,10 +16,11 @@ from rpx_xr.io.readers.layout import Layout
 class RowFinder(NamedTuple):
     """The way back to the rows of a batch. It outlives the batch, so it holds none of a big file.
 
-    `take` gives every column of some rows, as text. `place` words where one is, as "line 12".
+    `take` gives some rows as text, without the columns named. `place` words where one is, as
+    "line 12".
     """
 
-    take: Callable[[Sequence[int]], pl.DataFrame]
+    take: Callable[[Sequence[int], Collection[str]], pl.DataFrame]
     place: Callable[[int], str]
 
 
@@ -35,6 +37,11 @@ class Batch(NamedTuple):
     finder: RowFinder
     share: float = 1.0
     comma_is_decimal: bool = False
+
+
+def split_rows(frame: pl.DataFrame, heights: Sequence[int]) -> list[pl.DataFrame]:
+    starts = itertools.accumulate(heights, initial=0)
+    return [frame.slice(*rows) for rows in zip(starts, heights, strict=False)]
 
 
 class Unreadable(RpxError):

@@ -2,8 +2,9 @@
 
 import codecs
 import gzip
+import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,17 +14,22 @@ import numpy as np
 from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.table import Unreadable
 
-BLOCK_BYTES = 16 * 2**20
+BLOCK_BYTES = 8 * 2**20
 MAX_LINE_BYTES = 64 * 2**20
+_MARK_LINES = 32
 
 
 class Span(NamedTuple):
-    """Whole lines of a file: where their bytes are, the number of the first, and how many."""
+    """Whole lines of a file: where their bytes are, the number of the first, and how many.
+
+    `marks` is where every `_MARK_LINES`-th of them starts, so that a few can be read again alone.
+    """
 
     start: int
     stop: int
     line: int
     n_lines: int
+    marks: np.ndarray
 
 
 class TextFiles(ExitStack):
@@ -67,22 +73,37 @@ class Text(NamedTuple):
     def share(self) -> float:
         return self.files.open(self.path)[0].tell() / self.size
 
-    def lines(self, span: Span) -> bytes:
-        """The bytes of a block again."""
+    def again(self, span: Span) -> bytes:
         return _with_line_feeds(self.read(span.start, span.stop - span.start))
+
+    def some_lines(self, span: Span, numbers: Sequence[int]) -> list[bytes]:
+        """The lines with these sorted numbers, which count from the span's first mark."""
+        edges, found = [*span.marks.tolist(), span.stop], []
+        for mark, members in itertools.groupby(numbers, lambda number: number // _MARK_LINES):
+            data = self.read(edges[mark], edges[mark + 1] - edges[mark])
+            lines = _with_line_feeds(data).split(b"\n")
+            found += (lines[number % _MARK_LINES] for number in members)
+        return found
 
     def blocks(self) -> Iterator[tuple[bytes, Span]]:
         start, line = 3 * (self.read(0, 3) == codecs.BOM_UTF8), 1
         # Asking for more than a small file has would allocate it all.
-        n_bytes = min(BLOCK_BYTES, 64 * self.size)
+        n_bytes = min(BLOCK_BYTES, 2**18 + 64 * self.size)
         while data := _with_line_feeds(self.read(start, n_bytes, whole_lines=True)):
-            n_lines = count_byte(data, b"\n") + (not data.endswith(b"\n"))
+            span = span_of(data, start, line)
             if len(data) == n_bytes + MAX_LINE_BYTES:
-                raise too_long(line + n_lines - 1)
+                raise too_long(line + span.n_lines - 1)
             if not data.isascii() or b"\0" in data:
                 decode(data, line)
-            yield data, Span(start, start + len(data), line, n_lines)
-            start, line = start + len(data), line + n_lines
+            yield data, span
+            start, line = span.stop, line + span.n_lines
+
+
+def span_of(data: bytes, start: int, line: int) -> Span:
+    ends = find_byte(data, b"\n")
+    n_lines = len(ends) + (bool(data) and not data.endswith(b"\n"))
+    marks = start + np.concatenate([[0], ends[_MARK_LINES - 1 :: _MARK_LINES] + 1])
+    return Span(start, start + len(data), line, n_lines, marks)
 
 
 def _with_line_feeds(data: bytes) -> bytes:
@@ -97,12 +118,11 @@ def too_long(line: int) -> Unreadable:
     )
 
 
-def count_byte(data: bytes, byte: bytes) -> int:
-    """As `bytes.count`, but several times faster and without holding the interpreter lock."""
-    array, step = np.frombuffer(data, dtype=np.uint8), 2**20
-    return sum(
-        int(np.count_nonzero(array[at : at + step] == byte[0])) for at in range(0, len(data), step)
-    )
+def find_byte(data: bytes, byte: bytes) -> np.ndarray:
+    """Its positions. Pieces that fit the processor's cache are searched several times faster."""
+    array, step = np.frombuffer(data, dtype=np.uint8), 2**18
+    starts = range(0, max(len(data), 1), step)
+    return np.concatenate([(array[at : at + step] == byte[0]).nonzero()[0] + at for at in starts])
 
 
 def decode(data: bytes, line: int = 1) -> str:

@@ -10,8 +10,6 @@ from numbers import Integral, Real
 
 import polars as pl
 
-from rpx_xr.protocol.values import whole_number
-
 MIDNIGHT = " 00:00:00"
 # numpy drops a trailing NUL, which would leave the cube with one label twice.
 _PADDING = r"[\s\x00\u200b\ufeff]+"
@@ -31,7 +29,9 @@ def as_strings(column: pl.Series) -> pl.Series:
         return _mapped(column.ext.storage(), lambda n: str(pd.Period(ordinal=n, freq=frequency)))
     if kind.is_float():
         # Polars and Python spell small numbers differently. Going by text keeps a float32 short.
-        return _mapped(column.cast(pl.String), lambda text: as_text(float(text)))
+        text = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        odd = text.filter(text.str.contains(r"e|0\.0000")).unique()
+        return text.replace(odd, [as_text(float(each)) for each in odd]) if len(odd) else text
     if isinstance(kind, pl.Datetime):
         if kind.time_zone and kind.time_zone[0] in "+-":
             column = column.to_physical().cast(pl.Datetime(kind.time_unit, "UTC"))
@@ -105,6 +105,8 @@ def as_text(entry: object) -> str | None:
         return entry
     if type(entry) is int:
         return str(entry)
+    if type(entry) is float:
+        return repr(entry).removesuffix(".0") if entry == entry else None
     if isinstance(entry, enum.Enum):
         return as_text(entry.value)
     if getattr(entry, "ndim", None) == 0:
@@ -112,7 +114,7 @@ def as_text(entry: object) -> str | None:
     if isinstance(entry, bool):
         return str(entry).lower()
     if isinstance(entry, float | Real) and not isinstance(entry, Integral):
-        return whole_number(repr(float(entry))) if entry == entry else None
+        return as_text(float(entry))
     if isinstance(entry, bytes):
         text = entry.decode(errors="surrogateescape")
         if text.isprintable():

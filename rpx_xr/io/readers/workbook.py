@@ -47,7 +47,10 @@ def read_workbook(file: Path, layout: Layout) -> Iterator[Batch]:
     positions = header_positions(header, above, below, layout, f"sheet {name!r}, row {at + 1}")
     columns = {header[k]: _exact(texts[:, k], numbers[:, k]) for k in positions}
     body = pl.DataFrame(dict(zip(distinct_names(header), texts.slice(at + 1), strict=True)))
-    finder = RowFinder(body.__getitem__, lambda row: f"sheet {name!r}, row {at + 2 + row}")
+    finder = RowFinder(
+        lambda rows, without: body[rows].drop(without, strict=False),
+        lambda row: f"sheet {name!r}, row {at + 2 + row}",
+    )
     frame = pl.DataFrame(columns or None, height=texts.height).slice(at + 1)
     yield Batch(without_headers(frame), tuple(header), finder)
 

@@ -38,7 +38,7 @@ def tutorial(
     layout = layout.beside(frozenset(table.fields))
     roles, lacking = layout.roles(header), layout.lacking(header)
     with table.named():
-        sample = batch.finder.take(range(min(batch.frame.height, _SAMPLE_ROWS)) or [0])
+        sample = batch.finder.take(range(min(batch.frame.height, _SAMPLE_ROWS)) or [0], ())
     used = {key for sources in roles.values() for source in sources for key in parts(source)}
     spare = [column for column in sample if column_key(column.name) not in used]
     options = {name: given[name] for name in given if name not in ("columns", "metrics")}

@@ -6,7 +6,7 @@ afterwards which phases, metrics and rows count.
 """
 
 import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -88,7 +88,9 @@ class Combinations:
         if pl.Object not in frame.dtypes:
             starts = np.flatnonzero(np.r_[True, frame.select(changes).to_series().to_numpy()[1:]])
             frame = frame[starts] if len(starts) < height else frame
-        frame = pl.DataFrame([as_strings(column).fill_null("") for column in frame])
+        frame = pl.DataFrame(
+            [c if c.name == "rest" else as_strings(c).fill_null("") for c in frame]
+        )
 
         names = tuple(columns)
         known = self._known.get(names, frame.clear().with_row_index("code"))
@@ -155,14 +157,25 @@ class GroupedRows:
         table, finder = self.finders[at]
         return f"{self.tables[table].name}, {finder.place(int(row) - self.first_rows[at])}"
 
-    def fetch(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, pl.DataFrame]]:
-        """Read sorted rows again: for each batch its table, those rows, and all their columns."""
+    def fetch(
+        self, rows: np.ndarray, without: Sequence[Collection[str]] = ()
+    ) -> Iterator[tuple[int, np.ndarray, pl.DataFrame]]:
+        """Read sorted rows again: for each batch its table, those rows, and their columns.
+
+        `without` has the columns of each table that are not needed.
+        """
         batch = np.searchsorted(self.first_rows, rows, side="right") - 1
         for at in np.unique(batch).tolist():
             (table, finder), own = self.finders[at], rows[batch == at]
             with self.tables[table].named():
                 try:
-                    yield table, own, finder.take((own - self.first_rows[at]).tolist())
+                    yield (
+                        table,
+                        own,
+                        finder.take(
+                            (own - self.first_rows[at]).tolist(), without[table] if without else ()
+                        ),
+                    )
                 except (pl.exceptions.PolarsError, LookupError, ValueError):
                     raise RpxError("it changed while it was being read. Try again.") from None
 
@@ -298,7 +311,7 @@ class Grouper:
             grouped.table = grouped.pattern = grouped.n_rows = np.zeros(0, dtype=int)
             return grouped
         contexts, items = self._contexts.table(), self._items.table()
-        grouped.table, grouped.pattern = np.divmod(contexts["rest"].cast(int).to_numpy(), 2**32)
+        grouped.table, grouped.pattern = np.divmod(contexts["rest"].to_numpy(), 2**32)
         if self._comma_tables and "phase" in contexts.columns:
             has_commas = pl.Series(np.isin(grouped.table, self._comma_tables))
             pointed = pl.col("phase").str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2")

@@ -4,8 +4,7 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +15,10 @@ from rpx_xr import notes
 from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.paths import InputFile
-from rpx_xr.io.readers.files import file_table, on_disk, sha256
+from rpx_xr.io.readers.files import Files
 from rpx_xr.io.readers.layout import Layout, column_key, parts
 from rpx_xr.io.readers.memory import memory_table
-from rpx_xr.io.readers.table import NoRecords, Table
-from rpx_xr.io.readers.text import TextFiles
+from rpx_xr.io.readers.table import Batch, NoRecords, Table
 from rpx_xr.io.readers.values import encodable
 from rpx_xr.io.records import advice, doubts
 from rpx_xr.io.records.cells import Cells, used_items
@@ -40,6 +38,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from rpx_xr.cube.tasks import Tasks
+
+Batches = Iterable[tuple[Table, Iterable[Batch]]]
 
 # The processes in which polars is known to run.
 _READ_IN: set[int] = set()
@@ -80,7 +80,10 @@ def from_records(
     """
     request = Request(options, protocol)
     _check_not_forked()
-    return _read([memory_table(records)], request, lambda table: None).to_cube()
+    table = memory_table(records)
+    return _read(
+        [table], [(table, table.batches(request.layout))], request, lambda table: None
+    ).to_cube()
 
 
 def read_files(
@@ -99,17 +102,8 @@ def read_files(
     """
     request = Request(options, protocol, inherited, open_phases)
     _check_not_forked()
-    with ExitStack() as stack:
-        texts = stack.enter_context(TextFiles())
-        contents = [on_disk(file.path, stack) for file in files]
-        tables = [file_table(*pair, texts) for pair in zip(files, contents, strict=True)]
-        hashing = ThreadPoolExecutor(1)
-        stack.callback(hashing.shutdown, cancel_futures=True)
-        digests = {
-            id(table): hashing.submit(sha256, content, table.size)
-            for table, content in zip(tables, contents, strict=True)
-        }
-        return _read(tables, request, lambda table: digests[id(table)].result())
+    with Files(files) as opened:
+        return _read(opened.tables, opened.batches(request.layout), request, opened.sha256)
 
 
 def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
@@ -118,14 +112,10 @@ def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
         return False
     for rules in filter(None, (protocol, Protocol.rpx())):
         layout = Layout(rules)
-        try:
-            with TextFiles() as texts:
-                table = file_table(InputFile(path, {}, in_folder=False), path, texts)
-                with closing(table.batches(layout)) as batches:
-                    if any("scene" in layout.roles(b.header) for b in [next(batches)]):
-                        return True
-        except (RpxError, StopIteration):
-            continue
+        with suppress(RpxError), Files([InputFile(path, {}, in_folder=False)]) as opened:
+            first = next(opened.tables[0].batches(layout), None)
+            if first and "scene" in layout.roles(first.header):
+                return True
     return False
 
 
@@ -149,10 +139,13 @@ def _check_not_forked() -> None:
 
 
 def _read(
-    tables: Sequence[Table], request: Request, digest_of: Callable[[Table], str | None]
+    tables: Sequence[Table],
+    batches: Batches,
+    request: Request,
+    digest_of: Callable[[Table], str | None],
 ) -> "Tasks":
     reshaper = Reshaper(request.layout, request.optional_filters)
-    grouped = _group(tables, request, reshaper)
+    grouped = _group(tables, batches, request, reshaper)
     settle_labels(grouped)
     tasks, fate = settle_tasks(grouped, request, reshaper.found)
     items = used_items(grouped, tasks)
@@ -178,16 +171,18 @@ def _read(
     return Tasks(cubes, models=models, attrs=attrs)
 
 
-def _group(tables: Sequence[Table], request: Request, reshaper: Reshaper) -> GroupedRows:
+def _group(
+    tables: Sequence[Table], batches: Batches, request: Request, reshaper: Reshaper
+) -> GroupedRows:
     grouper = Grouper(request.layout, reshaper)
-    skipped: dict[str, Callable[[], RpxError]] = {}
+    skipped: dict[str, RpxError] = {}
     lacking: dict[object, list[str]] = {}
     total, done, n_checked = max(sum(table.size for table in tables), 1), 0, 16 * MAX_PHASES
     with progress("Reading") as report:
-        for table in tables:
+        for table, own in batches:
             layout, n_rows = request.layout.beside(frozenset(table.fields)), 0
             try:
-                for batch in table.batches(request.layout):
+                for batch in own:
                     kind = (batch.header, layout.supplied)
                     if kind not in lacking:
                         lacking[kind] = layout.lacking(batch.header)
@@ -227,7 +222,7 @@ def _group(tables: Sequence[Table], request: Request, reshaper: Reshaper) -> Gro
     return grouped
 
 
-def _not_records(table: Table, batch: Any, tables: Sequence[Table], request: Request) -> RpxError:
+def _not_records(table: Table, batch: Batch, tables: Sequence[Table], request: Request) -> RpxError:
     """A table with a scene or a metric of its own was meant as records, so it is never skipped."""
     alike = [
         each

@@ -29,7 +29,7 @@ _REPEAT_WORDS |= {"rollout", "attempt", "draw", "shard", "part", "chunk"}
 # With one of these the name is of a setting, as in sample_size.
 _SETTING_WORDS = {"size", "rate", "count", "budget", "length", "max", "per", "type", "mode"}
 _ROLE_WORDS = {"model": "model|method|algorithm|algo", "task": "task", "cluster": "cluster"}
-_SAMPLE_CELLS, _LEAST_CELLS, _SAMPLE_ROWS = 300, 10, 10_000
+_SAMPLE_CELLS, _LEAST_CELLS, _SAMPLE_ROWS = 300, 12, 4000
 _SHOWN = 60
 # A column of the file that a field of its path replaces.
 _REPLACED = " (in the file)"
@@ -84,12 +84,25 @@ def check_repeats(cells: Cells) -> list[list[str]]:
     ]
     spare = {kind: _spare_columns(grouped, *kind) for kind in dict.fromkeys(kinds)}
     names = list(dict.fromkeys(name for own in spare.values() for name in own))
+    needless = {
+        kind: {
+            name
+            for name in kind[0]
+            if {name, name + _REPLACED}.isdisjoint(own)
+            and column_key(name) not in grouped.layout.splits
+        }
+        for kind, own in spare.items()
+    }
     averaged: list[str] = []
     if cells.has_repeats:
         if len(grouped.tables) > 1 and not grouped.layout.protocol.shards:
             _check_one_file(cells)
         is_plain = len(names) == 1 and _is_repeat(grouped, names[0]) and not is_seed(names[0])
-        averaged = names if is_plain or not names else _check_crossed(cells)
+        averaged = (
+            names
+            if is_plain or not names
+            else _check_crossed(cells, [needless[kind] for kind in kinds])
+        )
     for name in names:
         if (role := _meant_role(grouped, name)) and column_key(name) not in grouped.layout.labels:
             notes.warn(
@@ -132,11 +145,16 @@ def _check_one_file(cells: Cells) -> None:
             raise advice.two_files(grouped, context[order[at : at + 2]], item[order[at]], records)
 
 
-def _sample(cells: Cells) -> pl.DataFrame:
+def _sample(cells: Cells, needless: Sequence[set[str]]) -> pl.DataFrame:
     """The rows of some values that are means of several: their place, labels and spare columns."""
     grouped = cells.grouped
     several = np.flatnonzero(cells.n_rows > 1)
     chosen = np.random.default_rng(0).choice(several, min(len(several), _SAMPLE_CELLS), False)
+    # Where only some cells are crossed, they have more rows than the others.
+    typical = np.median(cells.n_rows[chosen])
+    if len(fuller := several[cells.n_rows[several] >= 2 * typical]):
+        extra = np.random.default_rng(0).choice(fuller, len(chosen) // 2)
+        chosen = np.insert(chosen, 2 * np.arange(len(extra)), extra)
     n_within = int((cells.n_rows[chosen].cumsum() <= _SAMPLE_ROWS).sum())
     is_chosen = np.zeros(len(cells.values), dtype=bool)
     is_chosen[chosen[: max(n_within, _LEAST_CELLS)]] = True
@@ -161,7 +179,7 @@ def _sample(cells: Cells) -> pl.DataFrame:
     sample = pl.concat(members, how="diagonal")
 
     fetched, spare = [], set()
-    for table, rows, frame in grouped.fetch(np.unique(sample["row"].to_numpy())):
+    for table, rows, frame in grouped.fetch(np.unique(sample["row"].to_numpy()), needless):
         fields = grouped.tables[table].fields
         replaced = set(map(column_key, fields))
         columns = {
@@ -170,7 +188,9 @@ def _sample(cells: Cells) -> pl.DataFrame:
         for name, text in fields.items():
             columns[column_key(name)] = pl.repeat(text, len(rows), eager=True)
         columns = with_splits(Rows(rows, columns), grouped.layout, grouped.place).columns
-        own = _spare_columns(grouped, frame.columns, list(fields))
+        own = _spare_columns(
+            grouped, [*grouped.headers[table] | dict.fromkeys(frame.columns)], list(fields)
+        )
         spare.update(own)
         texts = {
             f":{name}": columns[column_key(name)] for name in own if column_key(name) in columns
@@ -185,9 +205,9 @@ def _sample(cells: Cells) -> pl.DataFrame:
     return sample.drop(unused).join(pl.concat(fetched, how="diagonal"), "row").sort("row")
 
 
-def _check_crossed(cells: Cells) -> list[str]:
+def _check_crossed(cells: Cells, needless: Sequence[set[str]]) -> list[str]:
     """Refuse a crossed column, and return the repeats in which a cell's rows differ."""
-    grouped, sample = cells.grouped, _sample(cells)
+    grouped, sample = cells.grouped, _sample(cells, needless)
     keys = sample.select("place", "cell", "scene", "run")
     columns = {c.name[1:]: as_label(c) for c in sample if c.name[0] == ":"}
     varying = {

@@ -37,6 +37,7 @@ class Request:
         open_phases: Collection[str] = (),
     ) -> None:
         self.open_phases = set() if "phases" in options else set(map(whole_number, open_phases))
+        self._rpx = Protocol.rpx()
         self._joins_cube = inherited is not None
         chosen = load_protocol(protocol)
         self._is_chosen, self._base = protocol is not None, inherited or chosen
@@ -96,7 +97,7 @@ class Request:
         phases = set(map(fold, rules.phases or ()))
         has_phases = phases >= set(RPX_PHASES) or (len(phases) > 1 and phases <= set(RPX_PHASES))
         is_asked = self._is_chosen and self._base.name == "rpx"
-        return has_phases or is_asked or Protocol.rpx().task_name(task) is not None
+        return has_phases or is_asked or self._rpx.task_name(task) is not None
 
     def _without_borrowed_windows(
         self, vector: Sequence[MetricSpec], declared: Sequence[MetricSpec]
