@@ -100,6 +100,9 @@ def test_a_sum_that_overflows_is_refused(refused):
         (["Day", "day", "day", "night"], ["day", "night"]),
         ([10, 9, 0.5, -1], ["-1", "0.5", "9", "10"]),
         ([3, 2, 1, 0], ["0", "1", "2", "3"]),
+        (["0.00", "0.10", "0"], ["0.00", "0.10"]),
+        (["foggy"], ["foggy"]),
+        (["07", "7"], ["07", "7"]),
         ([10, "best", 9], ["10", "best", "9"]),
         (["blur1", "blur1", "blur1", "blur1", "blur2"], ["blur1", "blur2"]),
     ],
@@ -120,7 +123,7 @@ def test_a_mistyped_phase_gets_the_nearest_name(rows, refused):
     refused(in_phases("clutter", "interacton", "clean"), "Did you mean 'interaction'?")
     refused(in_phases(*["foggy", "sunny"] * 4, "fogy"), "Did you mean 'foggy'?")
     refused(in_phases("a", "b", "c"), "'c' is not one of", phases=["a", "b"])
-    refused(in_phases("foggy"), "at least two")
+    refused(in_phases("3.1", "3.10"), "'3.10'", "--phases")
 
 
 def test_ignored_views_and_ablations_are_counted(rows, same):
@@ -135,12 +138,12 @@ def test_ignored_views_and_ablations_are_counted(rows, same):
     ]
 
 
-def test_losing_all_rows_is_never_silent(rows, refused):
+def test_losing_all_rows_is_never_silent(rows, refused, noted):
     refused(in_phases("ego"), "ignored phase")
     refused(in_phases(0, frame_budget=4), "ablation")
     refused(in_phases(0, frame_budget="all"), "'frame_budget'", "not a number")
     refused([row | {"rmse": None} for row in rows], "every row", "'rmse'", missing="drop")
-    with pytest.warns(UserWarning, match="model 'c'"):
+    with noted("lost_runs"):
         rx.from_records([*rows, rows[0] | {"model": "c", "rmse": None}], missing="drop")
 
 
@@ -177,7 +180,7 @@ def test_columns_and_bounds_stand_in_for_a_protocol(refused):
     columns = {"scene": "dataset", "phase": "horizon", "rmse": "err"}
     cube = rx.from_records(records, columns=columns, bounds={"smape": (0, 200)})
     assert (cube.scene.item(), order(cube, "metric")) == ("d", ["smape", "rmse"])
-    assert cube.worst.values.tolist() == [[200, 2]]
+    np.testing.assert_array_equal(cube.worst, [[200, np.nan]])
     used = json.loads(cube.attrs["protocol"])
     assert used["tasks"]["unspecified"]["metrics"]["smape"]["worst"] == 200
     assert rx.from_records(records, protocol=rx.Protocol.from_dict(used)).equals(cube)
@@ -222,13 +225,72 @@ def test_rounding_other_windows_and_chosen_bests_are_no_wrong_unit():
     assert rx.from_records(in_phases(0, c2st=0.4), bounds={"c2st": (0.5, 1)}).min() == 0.4
 
 
-def test_likely_other_units_get_a_warning():
-    with pytest.warns(UserWarning, match="'rmse'.*another unit"):
-        rx.from_records(in_phases(0, rmse=550))
-    with pytest.warns(UserWarning, match="'rmse' of -1"):
-        rx.from_records(in_phases(0) * 9 + in_phases(0, rmse=-1))
-    with pytest.warns(UserWarning, match="like a fraction"):
-        rx.from_records(in_phases(0, delta1=0.84), bounds={"delta1": (100, 0)})
+def test_records_without_phases_have_one():
+    cube = rx.from_records([{"scene": n, "acc": n % 2} for n in range(10)], maximize=["acc"])
+    assert cube.phase.item() == "all"
+    assert rx.means(cube).overall_mean.item() == 0.5
+    assert rx.summarize(cube).phi.isnull().all()
+    assert rx.from_records([{"scene": 1, "rmse": 1}], phases=["test"]).phase.item() == "test"
+
+
+def test_a_phase_is_needed_where_others_have_one(write, refused):
+    paths = [write("a.csv", in_phases("wet")), write("b.csv", [{"scene": "t", "rmse": 1}])]
+    refused(paths, "b.csv", "the phase is empty")
+    refused([{"scene": "s", **POSE}], "no column 'phase'", "'clutter'")
+
+
+def test_one_models_own_phase_is_rare():
+    records = [row for model in "abc" for row in in_phases("wet", "dry", model=model)]
+    records += in_phases("icy", model="c")
+    assert rx.from_records(records).phase_rare.values.tolist() == [[False, False, True]]
+    assert not rx.from_records(records, phases=["wet", "dry", "icy"]).phase_rare.any()
+
+
+def test_the_ego_view_is_ignored_in_the_tracking_scripts_tables(rows, same):
+    ego = [row | {"dataset_protocol": "ego", "phase": 0, "rmse": 2} for row in rows[:5]]
+    cube = rx.from_records([row | {"dataset_protocol": "mos"} for row in rows] + ego)
+    same(cube)
+    assert counts(cube)["n_ignored"] == 5
+
+
+@pytest.mark.parametrize("options", [{}, {"metrics": ["rmse", "delta1"]}, {"minimize": ["rmse"]}])
+def test_rpxs_name_thresholds_and_metres_stay_with_its_records(options):
+    prices = rx.from_records(in_phases("short", "long", rmse=550, delta1=0.5), **options)
+    used = json.loads(prices.attrs["protocol"])
+    assert (used["name"], used.get("thresholds")) == ("custom", None)
+    np.testing.assert_array_equal(prices.worst, [[np.nan, 0]])
+    assert prices.direction.values.tolist() == [[-1, 1]]
+    again = rx.from_records(
+        in_phases("long", rmse=5, delta1=1), protocol=rx.Protocol.from_dict(used)
+    )
+    np.testing.assert_array_equal(again.worst, prices.worst)
+    depths = rx.from_records(in_phases("clutter", "clean", delta1=0.5), **options)
+    assert json.loads(depths.attrs["protocol"])["name"] == "rpx"
+    assert depths.worst.values.tolist() == [[2, 0]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"protocol": "rpx"},
+        {"protocol": rx.Protocol.rpx()},
+        {"protocol": rx.Protocol(metrics=["rmse"])},
+        {"bounds": {"rmse": (0, 2)}},
+    ],
+)
+def test_the_window_in_metres_can_be_asked_for(options):
+    assert rx.from_records(in_phases("wet", "dry"), **options).worst.item() == 2
+
+
+def test_tasks_with_scenes_of_their_own_cost_their_cells(write):
+    table = pd.DataFrame(
+        {"scene": np.tile(np.arange(20_000), 2), "phase": np.repeat([0, 5], 20_000)}
+    )
+    table = table.assign(task=table.scene // 200, acc=table.scene % 7 / 7)
+    tasks = rx.read_tasks(write("a.csv", table.to_csv(index=False)), maximize=["acc"])
+    assert sum(cube.size for cube in tasks.cubes) < 20 * len(table)
+    own = tasks["42"].squeeze(drop=True).sel(phase="5").to_series()
+    assert own.to_dict() == pytest.approx({str(n): n % 7 / 7 for n in range(8400, 8600)})
 
 
 @pytest.mark.parametrize(
@@ -240,7 +302,7 @@ def test_likely_other_units_get_a_warning():
         ({"metrics": ["rmse", "RMSE"]}, "twice"),
         ({"metrics": {"rmse", "absrel"}}, "must be a list"),
         ({"metrics": ["scene"]}, "scene"),
-        ({"phases": ["clean"]}, "at least two"),
+        ({"phases": []}, "phases is empty"),
         ({"bounds": {"rmse": (1, 1)}}, "must differ"),
         ({"bounds": {"rmse": 2}}, "pair"),
         ({"columns": ["scene"]}, "columns must be"),
@@ -253,35 +315,33 @@ def test_bad_options_are_named(options, cause, rows, refused):
     refused(rows, cause, **options)
 
 
-@pytest.mark.parametrize("n_frames", [1000 + 1, 100_000])
+@pytest.mark.parametrize("n_frames", [1001, 100_000])
 @pytest.mark.parametrize("task", ["T1", "other"])
 def test_a_frame_index_is_not_taken_for_the_phase(n_frames, task):
     table = pl.DataFrame({"phase": range(n_frames), "scene": "s", "task": task, "rmse": 1})
-    with pytest.raises(rx.RpxError, match=f"limit of {1000} phases"):
+    with pytest.raises(rx.RpxError, match="limit of 1,000 phases"):
         rx.from_records(table)
 
 
 def test_a_cube_past_the_limit_is_refused_before_it_is_allocated():
-    table = pl.DataFrame({"model": range(8000), "scene": range(8000), "phase": 0, "rmse": 1})
+    table = pl.DataFrame({"model": range(9000), "scene": range(9000), "phase": 0, "rmse": 1})
     tracemalloc.start()
     try:
-        with pytest.raises(rx.RpxError, match="8,000 models × 1 task × 8,000 scenes"):
+        with pytest.raises(rx.RpxError, match="9,000 models × 1 task × 9,000 scenes"):
             rx.from_records(table)
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
 
 
-def test_other_limits(refused, write, monkeypatch):
-    wide = {f"m{k}": 1 for k in range(128 + 1)}
+def test_other_limits(refused, write):
+    wide = {f"m{k}": 1 for k in range(129)}
     refused(in_phases(0, **wide), "limit of 128", metrics=list(wide))
     assert rx.from_records(in_phases(0, **wide), metrics=list(wide)[1:]).count() == 128
-    assert rx.from_records(in_phases(*range(1000))).count() == 64
-    refused([in_phases(0, task=n)[0] for n in range(10_000 + 1)], "limit of 10,000")
+    assert rx.from_records(in_phases(*range(1000))).count() == 1000
+    refused([in_phases(0, task=n)[0] for n in range(10_001)], "limit of 10,000")
     refused(in_phases(0, scene="x" * 1001), "limit of 1,000")
-    monkeypatch.setattr("rpx_xr.io.readers.text.BLOCK_BYTES", 100)
-    monkeypatch.setattr("rpx_xr.io.readers.text.MAX_LINE_BYTES", 1000)
-    refused(write("a.csv", in_phases(0, note="x" * 2000)), "line 2", "longer than the limit")
+    refused(write("a.csv", "scene,rmse\n" + "x" * 80_000_000), "line 2", "longer than the limit")
 
 
 @pytest.mark.parametrize("name", ["dysts", "gift_eval", "sbibm"])
@@ -303,3 +363,41 @@ def test_real_gaps_are_refused_or_dropped_and_counted(real_data, refused):
     assert counts(cube)["n_missing"] == bad.sum() > 0
     assert cube.count() == 2 * (~bad).sum()
     assert cube.sel(metric="c2st").sum() == pytest.approx(table["c2st"][~bad].sum())
+
+
+def test_the_published_forecasts_equal_pandas(real_data):
+    folder, column = (
+        real_data / "gift_eval" / "published",
+        "eval_metrics/mean_weighted_sum_quantile_loss",
+    )
+    cube = rx.read(
+        folder / "{model}" / "all_results.csv",
+        split={"dataset": "{scene}/{phase}"},
+        columns={"crps": column},
+        minimize=["crps"],
+    )
+    expected = {
+        (path.parent.name, *name.rsplit("/", 1)): value
+        for path in folder.glob("*/all_results.csv")
+        for name, value in pd.read_csv(path, index_col="dataset")[column].items()
+    }
+    assert cube.squeeze(drop=True).to_series().dropna().to_dict() == pytest.approx(expected, 1e-12)
+
+
+def test_the_published_codecs_equal_pandas(real_data):
+    folder = real_data / "coolchic" / "results"
+    cube = rx.read(
+        folder / "{model}" / "image-{task}.tsv",
+        columns={"scene": ["seq_name", "seq"], "phase": ["lmbda", "lambda"]},
+        maximize=["psnr_db"],
+        minimize=["rate_bpp"],
+    )
+    expected = {}
+    for path in folder.glob("*/image-*.tsv"):
+        table = pd.read_csv(path, sep="\t").rename(columns={"seq": "seq_name", "lambda": "lmbda"})
+        cells = table.groupby(["seq_name", "lmbda"])[["psnr_db", "rate_bpp"]].mean().stack()
+        expected |= {(path.parent.name, path.stem[6:], *key): x for key, x in cells.items()}
+    found = cube.assign_coords(phase=cube.phase.astype(float)).to_series().dropna()
+    assert found.to_dict() == pytest.approx(expected, 1e-12)
+    status = rx.summarize(cube).status.sel(task="kodak")
+    assert (status.drop_sel(model="v1.0") == "ok").all()

@@ -112,5 +112,4 @@ def test_tracking_and_pose_list_the_metrics_that_are_there(name, smoke, refused)
 
 @pytest.mark.parametrize("task", ["T5", "T6"])
 def test_question_answering_has_no_rows(task, smoke, refused):
-    with pytest.warns(UserWarning, match="result.json"):
-        refused(smoke / task, "result.json", "no rows")
+    refused(smoke / task, "result.json", "no rows")

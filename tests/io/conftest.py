@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import gzip
 import json
@@ -84,8 +85,32 @@ def refused():
     return refused
 
 
+@pytest.fixture(params=["csv", "jsonl", "json", "parquet", "xlsx", "pandas"])
+def read_any(request, write):
+    """A function that reads dicts by way of each format in turn."""
+
+    def read_any(records, **options):
+        if request.param == "pandas":
+            return rx.from_records(pd.DataFrame(records), **options)
+        return rx.read(write(f"records.{request.param}", records), **options)
+
+    return read_any
+
+
 @pytest.fixture
-def small_blocks(monkeypatch):
-    """Make small files span many blocks and batches, as large ones do."""
-    monkeypatch.setattr("rpx_xr.io.readers.text.BLOCK_BYTES", 700)
-    monkeypatch.setattr("rpx_xr.io.readers.memory.BATCH_ROWS", 7)
+def origin():
+    """A function that gives what a cube records of its first input."""
+    return lambda cube: json.loads(cube.attrs["inputs"])[0]
+
+
+@pytest.fixture
+def noted():
+    """A context in which one note with this code must be raised as a warning."""
+
+    @contextlib.contextmanager
+    def noted(code):
+        with pytest.warns(UserWarning) as caught:
+            yield caught
+        assert [warning.message.note.code for warning in caught] == [code]
+
+    return noted

@@ -28,8 +28,7 @@ def test_lines_are_read_as_pythons_parser_reads_them(write, same, records, escap
     same(rx.read(write("records.jsonl", "\n".join(lines))), records)
 
 
-def test_ordinary_lines_stay_clear_of_the_slow_parser(rows, write, same, monkeypatch):
-    monkeypatch.delattr("rpx_xr.io.readers.json_lines.dicts_to_frame")
+def test_lines_of_several_shapes(rows, write, same):
     extras = [{"tae": float("nan"), "box": [1, {"a": "]"}]}, {"ms": float("-inf"), "ok": True}]
     records = [row | extras[at % 2] for at, row in enumerate(rows)]
     same(rx.read(write("a.jsonl", write("b.jsonl", records).read_text() + "\n \n")))
@@ -107,10 +106,34 @@ def test_pandas_default_json_gets_its_remedy(indent, rows, write, refused):
 
 
 @pytest.mark.parametrize("name", ["log.jsonl", "log.json"])
-def test_rows_with_none_of_our_keys_are_refused(name, rows, write, refused, small_blocks):
+def test_rows_with_none_of_our_keys_are_refused(name, rows, write, refused):
     log = [{"step": step, "loss": 0.5} for step in range(60)]
-    refused(write(name, log), name, "no column 'scene' among 'step', 'loss'")
+    refused(write(name, log), name, "no column 'scene'", "'step', 'loss'")
 
 
-def test_a_row_with_none_of_our_keys_counts_as_empty(rows, write, same, small_blocks):
+def test_a_row_with_none_of_our_keys_counts_as_empty(rows, write, same):
     same(rx.read(write("records.jsonl", [{"started": "noon" * 200}, *rows, {}])))
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.text('"\\\né{', max_size=4), min_size=3, max_size=3), st.sampled_from([1, 200]))
+def test_long_texts_hide_no_field(write, same, pieces, label_length):
+    records = [
+        {"prompt": "x" * 900 + piece, "scene": f"{n}{'s' * label_length}", "log": [piece * 99]}
+        | {"phase": 0, "rmse": n / 4}
+        for n, piece in enumerate(pieces)
+    ]
+    same(rx.read(write("records.jsonl", records)), records)
+
+
+def test_a_line_that_breaks_off_in_a_long_text_is_refused(write, refused):
+    line = json.dumps({"scene": "a", "phase": 0, "prompt": "x" * 2000, "rmse": 1})
+    refused(write("a.jsonl", f"{line}\n{line[:999]}\n{line[999:]}\n"), "line 2", "not valid JSON")
+
+
+def test_a_file_may_be_one_record_or_hold_them_under_any_key(rows, write, same, tmp_path):
+    same(rx.read(write("a.json", json.dumps({"errors": [{"code": 1}], "samples": rows}))))
+    for row in rows[::2]:
+        scores = {name: row[name] for name in ("difficulty", "absrel", "rmse", "silog", "delta1")}
+        write(f"T1/{row['model']}/{row['scene']}/{row['phase']}.json", json.dumps(scores))
+    same(rx.read(f"{tmp_path}/{{task}}/{{model}}/{{scene}}/{{phase}}.json"), rows[::2])

@@ -56,6 +56,16 @@ def test_errors_uncomputed_formulas_and_dates_are_no_values(value, book, lines, 
     refused(book(data=lines), "row 4, column 'absrel'")
 
 
+def test_an_error_is_never_dropped_and_matters_only_where_it_is_read(book, lines, refused, same):
+    path = book(data=lines, other=[["#REF!"]])
+    workbook = openpyxl.load_workbook(path)
+    workbook["other"]["A1"].value, workbook["other"]["A1"].data_type = "#SPILL!", "e"
+    workbook.save(path)
+    same(rx.read(path))
+    lines[3][5] = "#DIV/0!"
+    refused(book(data=lines), "'#DIV/0!' is not a number", missing="drop")
+
+
 def test_two_sheets_of_records_are_not_averaged(book, lines, refused):
     refused(book(one=lines, two=lines), "'one', 'two'")
 

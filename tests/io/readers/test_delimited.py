@@ -66,10 +66,8 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("change", SAVED_AS.values(), ids=SAVED_AS)
-def test_a_file_as_people_save_it(change, text, write, same, monkeypatch):
+def test_a_file_as_people_save_it(change, text, write, same):
     path = write("records.csv", change(text))
-    same(rx.read(path))
-    monkeypatch.setattr("rpx_xr.io.readers.text.BLOCK_BYTES", 1500)
     same(rx.read(path))
 
 
@@ -120,7 +118,7 @@ def test_a_repeated_column_is_refused(text, write, refused):
     refused(write("records.csv", with_column(text, "RMSE ", "1")), "line 1", "'rmse' is repeated")
 
 
-def test_an_open_quote_is_refused(text, write, refused, small_blocks):
+def test_an_open_quote_is_refused(text, write, refused):
     refused(write("records.csv", text.replace("\nb,", '\n"b,', 1)), "line 26", "not closed")
 
 
@@ -140,5 +138,57 @@ def test_thousands_separators_are_never_guessed(body, write, refused):
 
 
 def test_a_semicolon_makes_the_comma_decimal(write):
-    cube = rx.read(write("records.csv", "scene;phase;rmse\na;0,0;1,234\na;1,0;−1,5e-3\n"))
+    cube = rx.read(
+        write("records.csv", "scene;phase;x\na;0,0;1,234\na;1,0;−1,5e-3\n"), metrics=["x"]
+    )
     assert cube.values.ravel()[:2].tolist() == [1.234, -0.0015]
+
+
+def as_r_writes(text, quote, separator, note):
+    header, *lines = (
+        line.split(",") + note[at > 0 :][:1] for at, line in enumerate(text.splitlines())
+    )
+    named = ([f"{quote}{at}{quote}", *line] for at, line in enumerate(lines, 1))
+    return "\n".join(map(separator.join, [header, *named]))
+
+
+@pytest.mark.parametrize("note", [[], ["note", ""]])
+@pytest.mark.parametrize("quote, separator", [('"', "\t"), ("", "\t"), ('"', ",")])
+def test_rs_row_names_shift_no_column(quote, separator, note, text, write, same):
+    same(rx.read(write("records.tsv", as_r_writes(text, quote, separator, note))))
+
+
+def test_a_field_too_many_is_no_row_name_without_evidence(write, refused):
+    refused(write("a.csv", "scene,phase,rmse\n1,clean,0,5\n2,clean,0,25\n"), "line 2", "ragged")
+    refused(write("a.tsv", "scene\trmse\tx\n1\t7\t0.5\t\n2\t8\t0.5\t\n"), "as in R")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("is_indexed", [True, False])
+def test_a_header_of_several_rows_is_named(suffix, is_indexed, rows, tmp_path, refused):
+    table = pd.DataFrame(rows).groupby(["model", "scene", "phase"])[["absrel", "rmse"]]
+    table, path = table.agg(["mean", "std"]), tmp_path / f"records.{suffix}"
+    table = table if is_indexed else table.reset_index()
+    (table.to_csv if suffix == "csv" else table.to_excel)(path)
+    refused(path, "header has several rows")
+
+
+@pytest.mark.parametrize("n_between", [0, 40])
+@pytest.mark.parametrize("is_last", [True, False])
+def test_two_stray_quotes_swallow_no_rows(n_between, is_last, text, write, refused, origin):
+    notes = ["note", "x", '"open', *["x"] * n_between, 'shut"', *["x"] * 48]
+    pairs = zip(text.splitlines(), notes, strict=False)
+    path = write("a.csv", "\n".join(",".join(pair if is_last else pair[::-1]) for pair in pairs))
+    refused(path, "line 3, column 'note'", "--accept multiline")
+    assert origin(rx.read(path, accept=["multiline"]))["n_rows"] == 47 - n_between
+
+
+def test_a_first_row_that_looks_like_a_zlib_stream(write):
+    path = write("a.csv", "scene,phase,rmse\nx^2,clean,1\nx^2,clean,2\n")
+    assert rx.read(path).sel(scene="x^2").max() == 1.5
+
+
+def test_a_quoted_field_may_span_blocks(write, refused):
+    text = "scene,note,phase,rmse\n" + ('a,"' + "words\n" * 1_000_000 + '",clean,1\n') * 2
+    assert rx.read(write("a.csv", text + "b,,clean,2\n")).sum() == 3
+    refused(write("a.csv", text + "b,,clean,oops\n"), "line 2000004,")

@@ -6,7 +6,9 @@ import io
 import json
 import sys
 
+import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import rpx_xr as rx
@@ -20,7 +22,7 @@ PLACE["xlsx"] = "sheet 'Sheet1', row 32"
 
 
 @every_format
-def test_cells_are_the_means_that_pandas_gives(suffix, rows, write, small_blocks):
+def test_cells_are_the_means_that_pandas_gives(suffix, rows, write):
     path = write(f"résumé [v2] (1).{suffix}", rows)
     cube = rx.read(path)
     means = pd.DataFrame(rows).groupby(["model", "task", "scene", "phase"]).mean(numeric_only=True)
@@ -83,7 +85,7 @@ def test_unused_columns_may_hold_anything(suffix, rows, write, same):
 
 
 @main_formats
-def test_another_tasks_metrics_may_be_empty(suffix, rows, write, small_blocks):
+def test_another_tasks_metrics_may_be_empty(suffix, rows, write):
     tracking = [
         {"model": "c", "task": "T3", "scene": "x", "phase": phase, "hota": 1, "mota": -3, "idsw": 4}
         for phase in ("clutter", "interaction", "clean")
@@ -100,7 +102,7 @@ def test_another_tasks_metrics_may_be_empty(suffix, rows, write, small_blocks):
 @main_formats
 @pytest.mark.parametrize("value", [None, float("nan"), float("inf")])
 def test_a_missing_value_is_located_or_dropped_and_counted(
-    suffix, value, rows, write, same, refused, small_blocks
+    suffix, value, rows, write, same, refused
 ):
     rows[30]["rmse"] = value
     path = write(f"records.{suffix}", rows)
@@ -118,12 +120,22 @@ def test_a_value_that_is_no_number_is_never_dropped(suffix, value, rows, write, 
     refused(path, PLACE[suffix], "'rmse'", "not a number", missing="drop")
 
 
-def test_a_boolean_column_is_refused(rows, write, refused):
-    refused(write("records.parquet", [row | {"rmse": True} for row in rows]), "boolean")
+def test_a_column_of_booleans_is_one_and_zero(read_any, rows, same):
+    right = [row | {"delta1": row["delta1"] > 0.5} for row in rows]
+    same(read_any(right), [row | {"delta1": float(row["delta1"])} for row in right])
+
+
+@pytest.mark.parametrize("role", ["model", "task", "scene", "phase", "cluster"])
+@pytest.mark.parametrize("spellings", [("5", "5.0"), ("5.00", "5")])
+def test_a_whole_number_is_one_label_as_first_spelled(role, spellings, read_any):
+    row = {"model": "m", "task": "t", "scene": "s", "phase": "p", "cluster": "c"}
+    cube = read_any([row | {role: label, "rmse": x} for x, label in enumerate(spellings)])
+    assert cube.item() == 0.5
+    assert cube["scene_cluster" if role == "cluster" else role].item() == spellings[0]
 
 
 @main_formats
-def test_percent_is_refused_at_its_row(suffix, rows, write, refused, small_blocks):
+def test_percent_is_refused_at_its_row(suffix, rows, write, refused):
     rows[31]["delta1"] = 84.0
     place = PLACE[suffix][:-1] + str(int(PLACE[suffix][-1]) + 1)
     refused(write(f"records.{suffix}", rows), place, "'delta1'", "84", "percent")
@@ -176,7 +188,7 @@ def test_other_encodings_are_refused(suffix, encoding, rows, write, refused):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "json"])
-def test_byte_order_mark_crlf_and_empty_lines(suffix, rows, write, same, small_blocks):
+def test_byte_order_mark_crlf_and_empty_lines(suffix, rows, write, same):
     text = write(f"clean.{suffix}", rows).read_text("utf-8")
     same(rx.read(write(f"records.{suffix}", "\ufeff" + text.replace("\n", "\r\n\r\n"))))
 
@@ -189,12 +201,28 @@ def test_a_column_may_start_with_thousands_of_whole_numbers(suffix, write):
     assert cube.sel(phase="clean").item() == 4999.5 / 5000
 
 
-def test_long_reads_report_their_progress(rows, write, small_blocks, monkeypatch):
-    from contextlib import nullcontext
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "jsonl", "parquet"])
+def test_a_file_of_several_blocks(suffix, tmp_path, refused):
+    n_rows, path = 300_000, tmp_path / f"records.{suffix}"
+    generator = np.random.default_rng(0)
+    table = pl.DataFrame(
+        {
+            "scene": generator.integers(0, 50, n_rows),
+            "phase": generator.choice(["wet weather", "dry weather"], n_rows),
+            "step": 500,
+            "delta1": generator.random(n_rows),
+        }
+    )
 
-    shares = []
-    monkeypatch.setattr("rpx_xr.io.records.reading.progress", lambda _: nullcontext(shares.append))
-    rx.read([write("a.parquet", rows[:24]), write("b.jsonl", rows[24:])])
-    assert len(shares) > 4
-    assert shares == sorted(shares)
-    assert shares[-1] == 1
+    def write(table):
+        getattr(table, f"write_{suffix.replace('jsonl', 'ndjson').removesuffix('.gz')}")(path)
+        if suffix.endswith("gz"):
+            path.write_bytes(gzip.compress(path.read_bytes(), 1))
+        return path
+
+    means = table.to_pandas().astype({"scene": str}).groupby(["scene", "phase"])["delta1"].mean()
+    found = rx.read(write(table)).squeeze(drop=True).to_series()
+    np.testing.assert_allclose(found[means.index], means, rtol=1e-13)
+    refused(write(pl.concat([table, table.with_columns(step=pl.col("step") * 2)])), "'step'")
+    table[299_000, "delta1"] = 84
+    refused(write(table), f" {299_002 if 'csv' in suffix else 299_001}", "percent")

@@ -1,6 +1,7 @@
 import collections
 import copy
 import datetime
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("make", TABLES.values(), ids=TABLES)
-def test_any_table_gives_the_same_cube(make, rows, same, small_blocks):
+def test_any_table_gives_the_same_cube(make, rows, same):
     same(rx.from_records(make(rows)))
     rows[30]["rmse"] = float("nan")
     with pytest.raises(rx.RpxError, match=r"row 31 \(position 30\), column 'rmse'"):
@@ -98,3 +99,22 @@ def test_inputs_are_not_modified(rows):
 def test_what_is_no_table_of_records_is_refused(records, cause):
     with pytest.raises(rx.RpxError, match=cause):
         rx.from_records(records)
+
+
+UUIDS = [uuid.UUID(bytes=end * 2 + b"\xff" * 14) for end in (b" ", b"\t")]
+TWO_LABELS = {
+    "nanoseconds": (pd.to_datetime([1, 2]), "1970-01-01 00:00:00.000000001"),
+    "durations": (pd.to_timedelta([1, 2]), "0:00:00 1 ns"),
+    "periods": (pd.period_range("2024-01", periods=2, freq="M"), "2024-01"),
+    "offsets": (pd.date_range("2024-01-01T12:00+05:30", periods=2), "2024-01-01 06:30:00+00:00"),
+    "uuids": (pd.arrays.ArrowExtensionArray(pa.array([u.bytes for u in UUIDS])), str(UUIDS[1])),
+}
+
+
+@pytest.mark.parametrize("labels, first", TWO_LABELS.values(), ids=TWO_LABELS)
+def test_parquet_labels_of_any_type_stay_apart(labels, first, tmp_path):
+    table = pd.DataFrame({"scene": labels, "spare": labels, "rmse": [1, 2]})
+    pd.concat([table, table]).to_parquet(tmp_path / "records.parquet")
+    cube = rx.read(tmp_path / "records.parquet")
+    assert (cube.scene[0], cube.sum()) == (first, 3)
+    assert rx.from_records(table).sizes["scene"] == 2

@@ -1,0 +1,55 @@
+"""The first error is the tutorial: the command that it shows must run."""
+
+import shlex
+
+import pytest
+
+import rpx_xr as rx
+from rpx_xr.cli import main
+
+
+def first_error(*arguments, **options):
+    with pytest.raises(rx.RpxError) as caught:
+        rx.read(*arguments, **options)
+    return str(caught.value)
+
+
+def suggested(message):
+    return shlex.split(message.rpartition("Try: rpx-xr ")[2])
+
+
+def test_a_folder_gets_all_that_is_missing_and_a_command(write, tmp_path):
+    for model in ("small net", "large"):
+        for language in ("en", "de"):
+            rows = [{"doc_id": n, "prompt": "Why? " * 50, "score": n % 3 / 2} for n in range(9)]
+            write(f"logs/{model}/samples_{language}.jsonl", rows)
+    write("logs/config.json", '{"seed": 1}')
+    message = first_error(tmp_path / "logs")
+    for part in ("'scene'", "'phase'", "metric", "'doc_id'", "'small net'", "'de'"):
+        assert part in message
+    assert "averages" not in message
+    assert main([*suggested(message), "-o", str(tmp_path / "board.nc")]) == 0
+    sizes = rx.read(tmp_path / "board.nc").sizes
+    assert dict(sizes) == {"model": 2, "task": 1, "scene": 9, "phase": 2, "metric": 1}
+
+
+@pytest.mark.parametrize(
+    "row, flags",
+    [
+        (
+            lambda n, h: {"run_id": f"{n}{h}", "p.scene": n, "p.horizon": h, "m.loss": 0.5},
+            "--column scene=p.scene phase=p.horizon --metrics m.loss",
+        ),
+        (lambda n, h: {"name": f"set{n}/{h}", "absrel": 0.5}, "--split name={scene}/{phase}"),
+        (lambda n, h: {"seq": n, "phase": h, "IDSW": n * 7}, "--column scene=seq"),
+    ],
+)
+def test_the_guesses(row, flags, write):
+    path = write("a.csv", [row(n, horizon) for n in range(5) for horizon in ("short", "long")])
+    assert suggested(first_error(path)) == ["summarize", str(path), *flags.split()]
+
+
+def test_the_command_keeps_the_options_that_were_given(write):
+    path = write("a.csv", [{"image": n, "phase": "a", "step": 1, "x": 0.5} for n in range(5)])
+    command = suggested(first_error(path, where={"step": 1}, bounds={"x": (1, 0)}))
+    assert command[2:] == ["--column", "scene=image", "--where", "step=1", "--bounds", "x=1:0"]

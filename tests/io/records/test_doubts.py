@@ -1,0 +1,199 @@
+"""Records that could be read without a word, and wrongly."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rpx_xr as rx
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def refusal(read, *arguments, **options):
+    with pytest.raises(rx.RpxError) as caught:
+        read(*arguments, **options)
+    return str(caught.value)
+
+
+def crossed(rows, name, values):
+    return [row | {name: value, "rmse": at / 2} for at, value in enumerate(values) for row in rows]
+
+
+@pytest.mark.parametrize(
+    "name, values",
+    [("filter", ["strict", "loose"]), ("step", [500, 1000, 1500]), ("ema", [True, False])],
+)
+def test_a_crossed_column_is_refused_until_it_is_settled(name, values, read_any, rows, same):
+    records = crossed(rows, name, values)
+    message = refusal(read_any, records)
+    assert f"--where {name}=" in message
+    assert f"--average {name}" in message
+    same(read_any(records, where={name: values[0]}), records[:48])
+    averaged = read_any(records, average=[name]).sel(metric="rmse")
+    assert (averaged == (len(values) - 1) / 4).all()
+    assert name in refusal(read_any, records, where={name: values[:2]})
+    assert read_any(records, columns={"model": f"{{model}}-{{{name}}}"}).sizes["model"] == 2 * len(
+        values
+    )
+
+
+@pytest.mark.parametrize("name", ["seed", "frame_idx", "params.randomSeed", "Trial No", "fold"])
+def test_repeats_are_averaged_and_recorded(name, rows, origin):
+    found = origin(rx.from_records(crossed(rows[::2], name, [1, 2, 3])))
+    assert (found["averaged"], found["seeded"]) == ([name], "frame" not in name)
+    assert [run["rows_per_cell"] for run in found["runs"]] == [[3, 3], [3, 3]]
+
+
+@pytest.mark.parametrize("name", ["sample_size", "framework", "runtime", "n_samples"])
+def test_only_a_whole_word_names_a_repeat(name, rows, refused):
+    refused(crossed(rows, name, [1, 2]), name)
+
+
+def test_neither_seeds_nor_ids_hide_a_crossed_column(rows, refused):
+    records = crossed(crossed(rows[::2], "seed", [1, 2]), "step", [5, 10])
+    refused([row | {"run_id": at} for at, row in enumerate(records)], "'step'")
+
+
+def test_a_crossed_field_may_be_nested(rows, write, refused, same):
+    records = crossed(rows, "config", [{"lr": 0.1}, {"lr": 0.2}])
+    for suffix in ("jsonl", "parquet"):
+        refused(write(f"a.{suffix}", records), "--where config.lr=0.1")
+        same(rx.read(write(f"a.{suffix}", records), where={"config.lr": 0.1}), records[:48])
+
+
+def frames(n_models, n_frames):
+    cells = itertools.product(range(n_models), range(20), ["wet", "dry"], range(n_frames))
+    table = pd.DataFrame(cells, columns=["model", "scene", "phase", "frame"])
+    return table.assign(rmse=np.random.default_rng(0).random(len(table)))
+
+
+def test_one_model_among_many_with_two_checkpoints():
+    table = frames(40, 100).assign(checkpoint="last")
+    both = pd.concat([table, table[table.model == 7].assign(checkpoint="best")])
+    assert "'checkpoint'" in refusal(rx.from_records, both)
+
+
+def test_each_model_may_have_its_own_checkpoints():
+    table = frames(15, 1)
+    both = pd.concat([table.assign(step=table.model * 100 + step) for step in (1, 2)])
+    assert "'step'" in refusal(rx.from_records, both)
+
+
+@pytest.mark.parametrize("n_frames", [2, 3, 30])
+@pytest.mark.parametrize("has_index", [True, False])
+def test_spare_columns_of_frames_need_no_option(n_frames, has_index):
+    table, generator = frames(2, n_frames), np.random.default_rng(1)
+    spare = table.assign(
+        file=[f"{row.scene}/{row.frame}.png" for row in table.itertuples()],
+        id=range(len(table)),
+        seconds=generator.random(len(table)),
+        milliseconds=generator.integers(20, 40, len(table)),
+        is_blurred=generator.random(len(table)) < 0.1,
+        device="cuda",
+    )
+    assert rx.from_records(spare if has_index else spare.drop(columns="frame")).equals(
+        rx.from_records(table)
+    )
+
+
+@pytest.mark.parametrize("name", ["method", "Model Name", "params.model"])
+def test_an_unused_column_of_models_is_refused_however_uneven(name, read_any, rows, same):
+    renamed = [{name if key == "model" else key: x for key, x in row.items()} for row in rows]
+    assert "--column " in refusal(read_any, renamed[:24] + renamed[24::2])
+    same(read_any(renamed, columns={"model": name}))
+
+
+def test_a_column_that_looks_meant_for_a_role_is_pointed_out(rows, noted):
+    with noted("unused_column"):
+        rx.from_records([row | {"cluster_id": row["difficulty"]} for row in rows])
+
+
+@pytest.mark.parametrize("name", ["mean", "Average", "OVERALL", "total", "COMBINED_SEQ", "all"])
+def test_a_row_of_totals(name, rows, refused, same):
+    records = [*rows, rows[0] | {"scene": name}]
+    refused(records, "row 49", f"--exclude scene={name}", "--accept totals")
+    same(rx.from_records(records, exclude={"scene": name}))
+    assert name in rx.from_records(records, accept=["totals"]).scene
+
+
+@pytest.mark.parametrize("role", ["model", "task", "scene", "cluster"])
+def test_labels_that_differ_only_in_case(role, refused):
+    records = [{"scene": n, "rmse": 1} | {role: label} for n, label in enumerate(["Été", "éTÉ"])]
+    refused(records, "row 1", "row 2", "--accept spelling")
+    assert rx.from_records(records, accept=["spelling"]).count() == 2
+
+
+@pytest.mark.parametrize(
+    "name, value, options",
+    [
+        ("absrel", -0.001, {}),
+        ("rmse", -0.5, {"phases": ["clean"]}),
+        ("delta1", -1, {}),
+        ("hota", -1, {"bounds": {"hota": (100, 0)}}),
+        ("bbox_mean_giou", -2, {}),
+        ("seconds", -999, {"bounds": {"seconds": (0, 60)}}),
+    ],
+)
+def test_an_impossible_value(name, value, options, refused):
+    records = [
+        {"scene": "s", "phase": "clean", name: x} for x in (2 if name == "hota" else 0.5, value)
+    ]
+    refused(records, "row 2", f"--na={value}", "--accept impossible", **options)
+    assert rx.from_records(records, na=[value], missing="drop", **options).max() > 0
+    mean = (records[0][name] + value) / 2
+    assert rx.from_records(records, accept=["impossible", "unit"], **options).max() == mean
+
+
+def test_negative_values_that_are_possible():
+    record = {"scene": "s", "mota": -3, "mmd": -0.01, "bbox_mean_giou": -0.5, "reward": -1}
+    assert rx.from_records([record], bounds={"mmd": (0, 1)}, maximize=["reward"]).count() == 4
+
+
+def test_a_run_in_another_unit(rows, refused):
+    millimetres = rows[:24] + [row | {"rmse": row["rmse"] * 1000} for row in rows[24:]]
+    refused(millimetres, "model 'b'", "'rmse'", "--accept unit")
+    assert rx.from_records(millimetres, accept=["unit"]).max() > 100
+    assert rx.from_records(millimetres[:-1] + rows[-1:]).max() > 100
+    refused(rows, "like a fraction", bounds={"delta1": (100, 0)})
+
+
+def test_a_window_against_the_usual_direction(rows, noted):
+    with noted("reversed_bounds"):
+        rx.from_records(rows, bounds={"delta1": (0, 1)})
+
+
+def test_such_a_column_is_passed_over_when_the_role_has_its_own(rows, same):
+    same(rx.from_records([row | {"method": "stereo"} for row in rows]))
+
+
+@pytest.mark.parametrize("mark", ["#", "# "])
+@pytest.mark.parametrize("first", ["model", "scene", "rmse"])
+def test_a_header_may_be_a_comment(mark, first, rows, write, same):
+    text = write("a.csv", [{first: None} | row for row in rows]).read_text("utf-8")
+    same(rx.read(write("a.csv", mark + text)))
+
+
+def test_a_comment_that_is_taken_for_the_header_does_not_merge_models(rows, write, refused):
+    text = write("a.csv", rows).read_text("utf-8")
+    refused(write("a.csv", f"# columns: {text.splitlines()[0]}\n{text}"), "'columns: model'")
+
+
+@pytest.mark.parametrize("typed", ["a\u00a0b", "a b\0\0", "\ufeffa b\u200b"])
+def test_labels_that_look_the_same_are_the_same(typed, rows, write, same):
+    clean = [row | {"model": "a b"} for row in rows]
+    same(rx.read(write("a.jsonl", [clean[0] | {"model": typed}, *clean[1:]])), clean)
+
+
+def test_a_column_that_is_named_for_a_metric_must_exist(rows, refused):
+    records = [row | {"rmse_cm": 1} for row in rows]
+    refused(records, "no column 'rmse_mc'", "Did you mean", columns={"rmse": "rmse_mc"})
+
+
+def test_an_empty_budget_may_be_written_like_an_empty_value(rows, same):
+    same(rx.from_records([row | {"frame_budget": "#N/A"} for row in rows]))
+
+
+def test_a_numpy_record_array_is_a_table(rows, same):
+    same(rx.from_records(pd.DataFrame(rows).to_records()))
