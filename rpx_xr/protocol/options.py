@@ -6,6 +6,7 @@ a protocol file. A cube records it with its protocol, from which later records i
 
 import functools
 import inspect
+import json
 import re
 import shlex
 import textwrap
@@ -233,7 +234,7 @@ class ReadOptions:
     )
 
 
-DEFAULTS = {entry.name: entry.default for entry in fields(ReadOptions)}
+DEFAULTS: dict[str, Any] = {entry.name: entry.default for entry in fields(ReadOptions)}
 OPTIONS = {
     entry.name: Option(*arguments, **{"flags": (f"--{entry.name.replace('_', '-')}",)} | keywords)
     for entry in fields(ReadOptions)
@@ -244,8 +245,12 @@ OPTIONS = {
 def spelled(name: str, value: Any = None) -> str:
     """An option for a message, as both Python and the command take it."""
     blank = {"pairs": "{...}", "list": "[...]"}.get(OPTIONS[name].takes, "...")
-    python = blank if value is None else repr(value).replace("'", '"')
+    python = blank if value is None else _literal(value)
     return f"{name}={python} / {flag_words(name, value)}"
+
+
+def _literal(value: Any) -> str:
+    return repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
 
 
 def flag_words(name: str, value: Any = None) -> str:

@@ -46,10 +46,12 @@ def with_options(
             changes[name] = value
 
     tasks = dict(protocol.tasks)
-    overridden = {key: None for key in ("baseline", "relative_to", "phases") if key in given}
+    overridden: dict[str, Any] = {
+        key: None for key in ("baseline", "relative_to", "phases") if key in given
+    }
     if "phases" in given:
         changes["aliases"] = _aliases_for(protocol, given["phases"])
-        overridden["full_phases"] = None
+        overridden |= {"full_phases": None, "phases_inferred": None}
     metrics = protocol.metrics
     if "metrics" in options:
         metrics = _chosen(options["metrics"], protocol.metrics)
@@ -60,7 +62,7 @@ def with_options(
     merged = {name: changes.get(name, getattr(protocol, name)) for name in OPTIONS}
     fresh = ReadOptions(**(given if inherited else merged))
     tasks = {
-        name: replace(task, metrics=_amended(task.metrics, fresh), **overridden)  # type: ignore[arg-type]
+        name: replace(task, metrics=_amended(task.metrics, fresh), **overridden)
         for name, task in tasks.items()
     }
     return replace(protocol, **changes, metrics=_amended(metrics, fresh), tasks=tasks)

@@ -35,11 +35,13 @@ class Task:
 
     `aliases` are other names of the task. `full_phases` replace `phases` where the task has no
     vector of its own, as when the caller names the metrics, and the records have them all.
+    `phases_inferred` says that nobody declared the `phases`, so a rare one is left out of Φ.
     """
 
     aliases: tuple[str, ...] = ()
     metrics: Vector = ()
     phases: tuple[str, ...] | None = None
+    phases_inferred: bool | None = field(default=None, compare=False)
     full_phases: tuple[str, ...] | None = None
     ignore_phases: tuple[str, ...] | None = None
     floor: float | None = None
@@ -51,6 +53,8 @@ class Task:
     def __post_init__(self) -> None:
         _check_shared(self)
         _set(self, aliases=values.labels("aliases", self.aliases))
+        if self.phases_inferred is not None:
+            _set(self, phases_inferred=values.switch("phases_inferred", self.phases_inferred))
         if self.full_phases is not None:
             _set(self, full_phases=values.labels("full_phases", self.full_phases))
 

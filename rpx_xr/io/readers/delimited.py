@@ -228,7 +228,7 @@ def _parse_regular(
     schema = _schema(dialect.width, numeric)
     try:
         frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
-    except pl.exceptions.PolarsError:
+    except (pl.exceptions.PolarsError, OSError):  # It takes a leading "x^" for a zlib stream.
         return None
     columns = frame.get_columns()
     if frame.height != n_lines or any(column.count() for column in columns[len(dialect.header) :]):

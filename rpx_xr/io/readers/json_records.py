@@ -82,7 +82,7 @@ def _parse_regular(
     """The block's columns and keys, if its lines have few shapes and plain values."""
     is_wordy = len(data) > _LONG_LINE * n_lines
     for version in [_without_long_texts(data), data] if is_wordy else [data]:
-        with suppress(pl.exceptions.PolarsError, RpxError, UnicodeEncodeError, IndexError):
+        with suppress(pl.exceptions.PolarsError, OSError, ValueError, IndexError):
             return _parse_shapes(version, n_lines, parser, n_shapes)
     return None
 

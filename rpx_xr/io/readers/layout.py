@@ -1,6 +1,7 @@
 """Which columns of a table matter, and what each is for."""
 
 import copy
+import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, lru_cache
 
@@ -16,6 +17,8 @@ ABLATION, VIEW = "ablation", "view"
 _RUNNER_VIEW = "dataset_protocol"
 # The runner's table of cells may call the tier "split". Anywhere else that means train or test.
 _RUNNER_TIER = "split"
+# Columns that number the rows or the repeats. They hold no scores, whatever template they match.
+_COUNTERS = re.compile(r"unnamed: \d+|index|row name|(seed|frame|run|trial|fold)(_id|_idx|_index)?")
 
 
 @lru_cache(maxsize=2**16)
@@ -65,11 +68,10 @@ class Layout:
         self.labels.update(map(column_key, (*protocol.where, *protocol.exclude, *protocol.average)))
         for role in usual:
             self.labels.update(key for choice in self.named.get(role, ()) for key in parts(choice))
-        keys = self.labels | self._numbers
-        self.openings = {key[:at] for key in keys for at, sign in enumerate(key) if sign == "."}
-        self.is_metric, self.wants, self.beside = map(
-            cache, (self._is_metric, self._wants, self._beside)
-        )
+        wanted = self.labels | self._numbers
+        self.openings = {key[:at] for key in wanted for at, sign in enumerate(key) if sign == "."}
+        self.is_metric, self.wants = cache(self._is_metric), cache(self._wants)
+        self.beside = cache(self._beside)
 
     def _beside(self, fields: frozenset[str]) -> "Layout":
         """The layout of a table whose path has these fields."""
@@ -88,7 +90,8 @@ class Layout:
         return column_key(name) in self.openings
 
     def wide_fields(self, name: str) -> dict[str, str] | None:
-        if self.wide is None or column_key(name) in self.labels:
+        key = column_key(name)
+        if self.wide is None or key in self.labels or _COUNTERS.fullmatch(key):
             return None
         return self.wide.match(name.strip().removeprefix(METRIC_PREFIX))
 

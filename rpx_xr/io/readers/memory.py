@@ -128,7 +128,7 @@ def unnested(columns: list[pl.Series], opens: Callable[[str], bool]) -> list[pl.
 
 def flattened(row: Mapping[Any, Any], opens: Callable[[str], bool]) -> dict[str, Any]:
     """A record with the fields of its objects as `outer.inner`. A key of that very name wins."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict) and opens(str(name)):
             inner = flattened({f"{name}.{key}": entry for key, entry in value.items()}, opens)

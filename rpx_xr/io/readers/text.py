@@ -78,7 +78,8 @@ class Text(NamedTuple):
 
     def some_lines(self, span: Span, numbers: Sequence[int]) -> list[bytes]:
         """The lines with these sorted numbers, which count from the span's first mark."""
-        edges, found = [*span.marks.tolist(), span.stop], []
+        edges = [*span.marks.tolist(), span.stop]
+        found: list[bytes] = []
         for mark, members in itertools.groupby(numbers, lambda number: number // _MARK_LINES):
             data = self.read(edges[mark], edges[mark + 1] - edges[mark])
             lines = _with_line_feeds(data).split(b"\n")

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
@@ -25,6 +25,8 @@ from rpx_xr.io.readers.table import Batch, RowFinder
 from rpx_xr.io.readers.values import MIDNIGHT
 
 MAX_SHEET_CELLS = 50_000_000
+# A cell's type, as its XML states it.
+_ERROR, _TEXT = b' t="e"', b' t="str"'
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 
 
@@ -57,16 +59,24 @@ def read_workbook(file: Path, layout: Layout) -> Iterator[Batch]:
 
 def _with_errors_as_text(file: Path) -> bytes:
     """The parser takes #DIV/0! for an empty cell, and gives up at an error as new as #SPILL!."""
-    copy = io.BytesIO()
-    with zipfile.ZipFile(file) as archive, zipfile.ZipFile(copy, "w") as stored:
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                start = member.read(4096)
-                _check_size(start)
-                content = start + member.read()
-            is_sheet = "worksheets/" in name
-            stored.writestr(name, content.replace(b' t="e"', b' t="str"') if is_sheet else content)
+    with zipfile.ZipFile(file) as archive:
+        sheets = [name for name in archive.namelist() if "worksheets/" in name]
+        with_errors = [name for name in sheets if _has_errors(archive.open(name))]
+        if not with_errors:
+            return file.read_bytes()
+        with zipfile.ZipFile(copy := io.BytesIO(), "w") as stored:
+            for name in archive.namelist():
+                data = archive.read(name)
+                stored.writestr(name, data.replace(_ERROR, _TEXT) if name in with_errors else data)
     return copy.getvalue()
+
+
+def _has_errors(sheet: IO[bytes]) -> bool:
+    with sheet:
+        _check_size(piece := sheet.read(4096))
+        while _ERROR not in piece and (more := sheet.read(2**20)):
+            piece = piece[-len(_ERROR) :] + more
+    return _ERROR in piece
 
 
 def _check_size(start: bytes) -> None:

@@ -3,25 +3,26 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.paths import template_for
 from rpx_xr.io.readers.header import is_number
-from rpx_xr.io.readers.layout import Layout, column_key, parts
+from rpx_xr.io.readers.layout import column_key, parts
 from rpx_xr.io.readers.table import Batch, Table
 from rpx_xr.io.readers.values import excerpt
-from rpx_xr.io.records.groups import GroupedRows, Record
+from rpx_xr.io.records.groups import GroupedRows
 from rpx_xr.io.records.numbers import CLASH, NOT_A_NUMBER
+from rpx_xr.io.records.request import Request
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.options import flag_words, spelled
 from rpx_xr.protocol.overrides import METRIC_PREFIX
 from rpx_xr.protocol.values import fold
 
-_SAMPLE_ROWS = 500
+SAMPLE_ROWS = 500
 # What the column of each role is often called, the likeliest first.
 _ROLE_WORDS = {
     "scene": r"scene doc_id seq image img file item question dataset example utt video (\b|_)id$",
@@ -30,15 +31,13 @@ _ROLE_WORDS = {
 }
 
 
-def tutorial(
-    table: Table, batch: Batch, tables: Sequence[Table], layout: Layout, given: Mapping[str, Any]
-) -> RpxError:
+def tutorial(table: Table, batch: Batch, tables: Sequence[Table], request: Request) -> RpxError:
     """Everything that a table lacks, and a command with our best guess at each."""
-    header, protocol = batch.header, layout.protocol
-    layout = layout.beside(frozenset(table.fields))
+    header, protocol, given = batch.header, request.protocol, request.given
+    layout = request.layout.beside(frozenset(table.fields))
     roles, lacking = layout.roles(header), layout.lacking(header)
     with table.named():
-        sample = batch.finder.take(range(min(batch.frame.height, _SAMPLE_ROWS)) or [0], ())
+        sample = batch.finder.take(range(batch.frame.height), ())
     used = {key for sources in roles.values() for source in sources for key in parts(source)}
     spare = [column for column in sample if column_key(column.name) not in used]
     options = {name: given[name] for name in given if name not in ("columns", "metrics")}
@@ -101,7 +100,8 @@ def tutorial(
 
     taken = {*roles, *columns, *(("scene", "phase") if "split" in options else ())}
     free = [role for role in ("model", "phase", "task") if role not in taken]
-    paths = [each.file.path for each in tables if each.file]
+    suffix = Path(table.name).suffix
+    paths = [each.file.path for each in tables if each.file and each.file.path.suffix == suffix]
     models = [column[0] for column in sample if [column_key(column.name)] == roles.get("model")]
     if models and _plain(models[0]) in _plain(table.name):
         free.insert(0, "model")
@@ -239,17 +239,16 @@ def _number_advice(text: str) -> str:
     return f"Correct it, or if it marks a failure, pass {spelled('na', [text[:60]])}."
 
 
-def two_files(
-    grouped: GroupedRows, contexts: np.ndarray, item: int, records: Sequence[Record]
-) -> RpxError:
-    """The same cell is in the tables of two contexts."""
-    labels, tables = grouped.contexts, [grouped.tables[at] for at in grouped.table[contexts]]
+def two_files(grouped: GroupedRows, pair: pl.DataFrame, repeats: Sequence[str]) -> RpxError:
+    """Two rows of one cell are in two tables. They differ in the columns `repeats`."""
+    labels, tables = grouped.contexts, [grouped.tables[at] for at in pair["table"]]
+    context, scene = pair["context"][0], grouped.items["scene"].names[pair["scene"][0]]
     first, second = (table.fields for table in tables)
     free = [role for role in ("model", "phase", "task") if not labels[role].is_given.any()]
     paths = [table.file.path for table in grouped.tables if table.file]
-    pair = [table.file.path for table in tables if table.file]
+    both = [table.file.path for table in tables if table.file]
     names = free or ["model"]
-    template = template_for(paths, names) or template_for(pair, names)
+    template = template_for(paths, names) or template_for(both, names)
     if differing := [name for name in first if first[name] != second.get(name)]:
         name = differing[0]
         remedy = (
@@ -260,13 +259,15 @@ def two_files(
     elif template and not first:
         remedy = (
             "If they are different models, phases or tasks, name the part of the path that "
-            f"differs, as in {shlex.quote(template[0])}; repeats are {{seed}}."
+            f"differs, as in {shlex.quote(template[0])}. A part named {{seed}} is averaged."
         )
     else:
         remedy = "If they are different models, name each in its path by {model}, or in a column."
+    if repeats and not differing:
+        remedy += f" If they are repeats, pass {spelled('average', repeats[:1])}."
     return RpxError(
-        f"The cell of {grouped.run_name(contexts[0])}, scene {grouped.items['scene'].of(item)!r}, "
-        f"phase {labels['phase'].of(contexts[0])!r} is in two files: {records[0].place} and "
-        f"{records[1].place}. {remedy} If they are the same run, give one. Only if they are parts "
-        f"of one run, to be averaged, pass {spelled('shards', True)}."
+        f"The cell of {grouped.run_name(context)}, scene {scene!r}, phase "
+        f"{labels['phase'].of(context)!r} is in two files: "
+        f"{' and '.join(map(grouped.place, pair['row']))}. {remedy} If they are the same run, give "
+        f"one. Only if they are parts of one run, to be averaged, pass {spelled('shards', True)}."
     )

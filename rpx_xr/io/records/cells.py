@@ -27,7 +27,7 @@ class Entries(NamedTuple):
     groups: Groups
     which: np.ndarray
     place: np.ndarray
-    count: np.ndarray
+    n_rows: np.ndarray
     summary: Summary
 
     def narrowed(self, keep: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ class Cells:
         self.values, self.n_rows = np.full(size, np.nan), np.zeros(size, dtype=np.uint32)
         for entries in self.entries():
             self.values[entries.place] = entries.summary.low
-            np.add.at(self.n_rows, entries.place, entries.count)
+            np.add.at(self.n_rows, entries.place, entries.n_rows)
         self.has_repeats = bool(self.n_rows.max() > 1)
         if self.has_repeats:
             self._average()

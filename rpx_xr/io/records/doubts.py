@@ -1,5 +1,6 @@
 """Labels and values that are probably a mistake, and would change a number."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
@@ -49,6 +50,14 @@ def check_labels(
             f"{spelled('exclude', {column_of(grouped, record, 'scene'): names})}. If it is a "
             f"scene, pass {_accept('totals')}."
         )
+    if grouped.layout.wide and "totals" not in accepted:
+        phases = [name for t in tasks if t.rules.phases_inferred for name in t.rules.phases or ()]
+        if len(phases) > 1 and (totals := [name for name in phases if re.match(_TOTALS, name)]):
+            raise RpxError(
+                f"The phase {totals[0]!r} looks like a column of totals, which would count as one "
+                f"more phase. Leave it out with {spelled('exclude', {'phase': totals[0]})}. If it "
+                f"is a phase, pass {_accept('totals')}."
+            )
     if "spelling" not in accepted:
         contexts = np.concatenate([task.contexts for task in tasks])
         for role in ("model", "task"):
@@ -123,7 +132,7 @@ class CellValues(NamedTuple):
 
     def first_run(self, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> str | None:
         passes = test(np.fmin.reduce(self.cells, axis=1), np.fmax.reduce(self.cells, axis=1))
-        return self.runs[passes.argmax()] if passes.any() else None
+        return self.runs[int(passes.argmax())] if passes.any() else None
 
 
 class _RowValues:

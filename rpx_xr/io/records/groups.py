@@ -6,6 +6,7 @@ afterwards which phases, metrics and rows count.
 """
 
 import bisect
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,7 +20,9 @@ from rpx_xr.io.readers.table import Batch, RowFinder, Table
 from rpx_xr.io.readers.values import as_label, as_strings, label_identity
 from rpx_xr.io.records.numbers import ABSENT, FINITE, DecimalMark, read_metric
 from rpx_xr.io.records.reshape import Columns, LabelledRows, Reshaper, Rows
+from rpx_xr.protocol.options import spelled
 
+MAX_PHASES = 1000
 CONTEXT_ROLES = ("model", "task", "phase", ABLATION, VIEW)
 ITEM_ROLES = ("task", "scene", "tier", "cluster")
 # Small tables are joined up to this many rows, since each step has a cost that does not shrink.
@@ -130,9 +133,13 @@ class GroupedRows:
     first_rows: list[int] = field(default_factory=list)
     finders: list[tuple[int, RowFinder]] = field(default_factory=list)
 
-    def states(self, metric: str) -> np.ndarray:
-        """A metric's state in each pattern."""
-        return np.array([dict(own).get(metric, ABSENT) for _, own in self.patterns], np.uint8)
+    def states(self) -> dict[str, np.ndarray]:
+        """Each metric's state in each pattern."""
+        states: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self.patterns), ABSENT))
+        for pattern, (_, own) in enumerate(self.patterns):
+            for metric, state in own:
+                states[metric][pattern] = state
+        return dict(states)
 
     def find(self, test: Callable[[Groups], np.ndarray]) -> tuple[Groups, np.ndarray] | None:
         """The first group that passes a test: its batch, and a mask of it alone."""
@@ -158,11 +165,11 @@ class GroupedRows:
         return f"{self.tables[table].name}, {finder.place(int(row) - self.first_rows[at])}"
 
     def fetch(
-        self, rows: np.ndarray, without: Sequence[Collection[str]] = ()
+        self, rows: np.ndarray, without: Callable[[int], Collection[str]] = lambda table: ()
     ) -> Iterator[tuple[int, np.ndarray, pl.DataFrame]]:
         """Read sorted rows again: for each batch its table, those rows, and their columns.
 
-        `without` has the columns of each table that are not needed.
+        `without` gives the columns of a table that are not needed.
         """
         batch = np.searchsorted(self.first_rows, rows, side="right") - 1
         for at in np.unique(batch).tolist():
@@ -172,9 +179,7 @@ class GroupedRows:
                     yield (
                         table,
                         own,
-                        finder.take(
-                            (own - self.first_rows[at]).tolist(), without[table] if without else ()
-                        ),
+                        finder.take((own - self.first_rows[at]).tolist(), without(table)),
                     )
                 except (pl.exceptions.PolarsError, LookupError, ValueError):
                     raise RpxError("it changed while it was being read. Try again.") from None
@@ -207,12 +212,9 @@ class Grouper:
         self._contexts, self._items = Combinations(), Combinations()
         self._waiting: list[_Waiting] = []
         self._n_read = self._n_grouped = 0
+        self._n_checked = 16 * MAX_PHASES
         self._mark = DecimalMark()
         self._comma_tables: list[int] = []
-
-    @property
-    def n_contexts(self) -> int:
-        return self._contexts.size
 
     def add(self, table: Table, batch: Batch) -> None:
         grouped = self.grouped
@@ -261,6 +263,8 @@ class Grouper:
         layout = grouped.layout.beside(frozenset(fields))
         for labelled in self._reshaper.apply(rows, header, layout, place, exclude):
             grouped.batches.append(self._group(labelled, table[labelled.positions], first_row))
+        if self._contexts.size > self._n_checked:
+            self._check_phases()
 
     def _group(self, rows: LabelledRows, table: np.ndarray, first_row: int) -> Groups:
         na, patterns = self.grouped.layout.protocol.na, self.grouped.patterns
@@ -296,13 +300,14 @@ class Grouper:
         kept_order = None if is_in_order else positions
         return Groups(context, item, count, metrics, rows.constants, first_row, kept_order)
 
-    def phase_counts(self) -> int:
-        """The most labels of phases that a task has so far."""
-        table = self._contexts.table()
-        by = ["task"] if "task" in table.columns else [pl.lit(0)]
-        return (
-            table.group_by(by).agg(pl.n_unique("phase"))["phase"].max() if "phase" in table else 1
-        )  # type: ignore[return-value]
+    def _check_phases(self) -> None:
+        """Stop a long read early. Before spellings are resolved, only a far larger count is sure."""
+        table, self._n_checked = self._contexts.table(), 2 * self._contexts.size
+        if "phase" in table.columns:
+            by = "task" if "task" in table.columns else pl.lit(0)
+            most = max(table.group_by(by).agg(pl.n_unique("phase"))["phase"])
+            if most > 16 * MAX_PHASES:
+                raise too_many_phases(self.grouped.tables[-1].name, f"at least {most:,}")
 
     def finish(self) -> GroupedRows:
         self.flush()
@@ -324,6 +329,14 @@ class Grouper:
         for groups in grouped.batches:
             np.add.at(grouped.n_rows, groups.context, groups.count.astype(np.int64))
         return grouped
+
+
+def too_many_phases(place: str, number: str) -> RpxError:
+    return RpxError(
+        f"{place}: the phase column has {number} different labels, above the limit of "
+        f"{MAX_PHASES:,} phases. If it holds a frame index or a time, name the column of phases "
+        f"with {spelled('columns', {'phase': 'NAME'})}."
+    )
 
 
 def _numbered(arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:

@@ -55,11 +55,13 @@ def read_metric(
     """
     values, states = _read(columns[0], na, table)
     for column in columns[1:]:
-        more, their = _read(column, na, table)
-        states, their = (np.uint8(FINITE) if each is None else each for each in (states, their))
-        clash = (states == FINITE) & (their == FINITE) & (values != more)
-        values = np.where(states == EMPTY, more, values)
-        states = np.where(clash, CLASH, np.where(states == EMPTY, their, states)).astype(np.uint8)
+        more, more_states = _read(column, na, table)
+        own, their = (
+            np.full(len(table), FINITE) if s is None else s for s in (states, more_states)
+        )
+        clash = (own == FINITE) & (their == FINITE) & (values != more)
+        values = np.where(own == EMPTY, more, values)
+        states = np.where(clash, CLASH, np.where(own == EMPTY, their, own))
     return values, states
 
 

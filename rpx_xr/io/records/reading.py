@@ -1,10 +1,12 @@
 """The one path from any tables to the cubes."""
 
+import itertools
 import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +29,7 @@ from rpx_xr.io.records.labels import settle_labels
 from rpx_xr.io.records.repeats import check_repeats, is_seed
 from rpx_xr.io.records.request import Request
 from rpx_xr.io.records.reshape import Reshaper
-from rpx_xr.io.records.tasks import FATES, MAX_PHASES, USED, TaskRows, settle_tasks, too_many_phases
+from rpx_xr.io.records.tasks import FATES, USED, TaskRows, settle_tasks
 from rpx_xr.progress import progress
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.options import spelled, takes_read_options
@@ -43,7 +45,7 @@ Batches = Iterable[tuple[Table, Iterable[Batch]]]
 
 # The processes in which polars is known to run.
 _READ_IN: set[int] = set()
-_PROBE_SECONDS = 10
+_PROBE_SECONDS = 5
 
 
 @takes_read_options
@@ -175,37 +177,34 @@ def _group(
     tables: Sequence[Table], batches: Batches, request: Request, reshaper: Reshaper
 ) -> GroupedRows:
     grouper = Grouper(request.layout, reshaper)
-    skipped: dict[str, RpxError] = {}
-    lacking: dict[object, list[str]] = {}
-    total, done, n_checked = max(sum(table.size for table in tables), 1), 0, 16 * MAX_PHASES
+    skipped: dict[str, Callable[[], RpxError]] = {}
+    total, done = max(sum(table.size for table in tables), 1), 0
     with progress("Reading") as report:
         for table, own in batches:
-            layout, n_rows = request.layout.beside(frozenset(table.fields)), 0
             try:
-                for batch in own:
-                    kind = (batch.header, layout.supplied)
-                    if kind not in lacking:
-                        lacking[kind] = layout.lacking(batch.header)
-                    if not n_rows and batch.frame.height and lacking[kind]:
-                        raise _not_records(table, batch, tables, request)
-                    grouper.add(table, batch)
-                    n_rows += batch.frame.height
-                    report((done + batch.share * table.size) / total)
-                    if grouper.n_contexts > n_checked:
-                        n_checked = 2 * grouper.n_contexts
-                        if (n_phases := grouper.phase_counts()) > 16 * MAX_PHASES:
-                            raise too_many_phases(table.name, f"at least {n_phases:,}")
-                if not n_rows:
+                filled = (batch for batch in own if batch.frame.height)
+                if (first := next(filled, None)) is None:
                     raise _no_rows(table)
             except NoRecords as error:
-                if not (table.file and table.file.in_folder):
-                    raise RpxError(str(error)) from None
-                skipped[table.name] = error
+                skipped[table.name] = partial(RpxError, str(error))
+            else:
+                if request.lacking(first.header, frozenset(table.fields)):
+                    sample = first._replace(frame=first.frame.head(advice.SAMPLE_ROWS))
+                    skipped[table.name] = partial(advice.tutorial, table, sample, tables, request)
+                    # With a scene or a metric of its own it was meant as records.
+                    if len(request.lacking(first.header, frozenset())) == 1:
+                        raise skipped[table.name]()
+                else:
+                    for batch in itertools.chain([first], filled):
+                        grouper.add(table, batch)
+                        report((done + batch.share * table.size) / total)
+            if table.name in skipped and not (table.file and table.file.in_folder):
+                raise skipped[table.name]()
             done += table.size
     grouped = grouper.finish()
     if not grouped.tables:
         # The largest file is the likeliest to have been meant.
-        raise RpxError(str(skipped[max(tables, key=lambda table: table.size).name]))
+        raise skipped[max(tables, key=lambda table: table.size).name]()
     if skipped:
         notes.warn("skipped_files", paths=list(skipped))
     header = list(dict.fromkeys(name for names in grouped.headers for name in names))
@@ -220,19 +219,6 @@ def _group(
         options += [f"metrics other than {listing(reshaper.unused)}"] * bool(reshaper.unused)
         raise RpxError(f"No row is left of the records under {' and '.join(options)}.")
     return grouped
-
-
-def _not_records(table: Table, batch: Batch, tables: Sequence[Table], request: Request) -> RpxError:
-    """A table with a scene or a metric of its own was meant as records, so it is never skipped."""
-    alike = [
-        each
-        for each in tables
-        if each.file
-        and table.file
-        and each.file.path.suffixes[-1:] == table.file.path.suffixes[-1:]
-    ]
-    error = advice.tutorial(table, batch, alike, request.layout, request.given)
-    return NoRecords(str(error)) if len(request.layout.lacking(batch.header)) == 2 else error
 
 
 def _no_rows(table: Table) -> RpxError:

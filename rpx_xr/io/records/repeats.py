@@ -6,7 +6,7 @@ cells that have several rows.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ import polars as pl
 from rpx_xr import notes
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.readers.layout import column_key, parts
-from rpx_xr.io.readers.values import as_label
+from rpx_xr.io.readers.values import as_label, label_identity
 from rpx_xr.io.records import advice
 from rpx_xr.io.records.cells import Cells
 from rpx_xr.io.records.groups import GroupedRows
@@ -82,159 +82,154 @@ def check_repeats(cells: Cells) -> list[list[str]]:
         (tuple(header), tuple(table.fields))
         for header, table in zip(grouped.headers, grouped.tables, strict=True)
     ]
-    spare = {kind: _spare_columns(grouped, *kind) for kind in dict.fromkeys(kinds)}
-    names = list(dict.fromkeys(name for own in spare.values() for name in own))
-    needless = {
-        kind: {
-            name
-            for name in kind[0]
-            if {name, name + _REPLACED}.isdisjoint(own)
-            and column_key(name) not in grouped.layout.splits
-        }
-        for kind, own in spare.items()
-    }
+    by_kind = {kind: _spare_columns(grouped, *kind) for kind in dict.fromkeys(kinds)}
+    spare = [by_kind[kind] for kind in kinds]
+    names = list(dict.fromkeys(name for own in by_kind.values() for name in own))
     averaged: list[str] = []
     if cells.has_repeats:
         if len(grouped.tables) > 1 and not grouped.layout.protocol.shards:
-            _check_one_file(cells)
+            _check_one_file(cells, spare)
         is_plain = len(names) == 1 and _is_repeat(grouped, names[0]) and not is_seed(names[0])
+        is_settled = is_plain or not names
         averaged = (
-            names
-            if is_plain or not names
-            else _check_crossed(cells, [needless[kind] for kind in kinds])
+            names if is_settled else _check_crossed(grouped, _rows(cells, _sample(cells), spare))
         )
     for name in names:
         if (role := _meant_role(grouped, name)) and column_key(name) not in grouped.layout.labels:
-            notes.warn(
-                "unused_column", column=name, role=role, option=spelled("columns", {role: name})
-            )
-    keys = {kind: set(map(column_key, own)) for kind, own in spare.items()}
-    return [[name for name in averaged if column_key(name) in keys[kind]] for kind in kinds]
+            option = spelled("columns", {role: name})
+            notes.warn("unused_column", column=name, role=role, option=option)
+    return [[name for name in averaged if {name, name.split(".")[0]} & set(own)] for own in spare]
 
 
-def _check_one_file(cells: Cells) -> None:
-    """Two files may share a cell only if they differ in a field or column of repeats."""
+def _check_one_file(cells: Cells, spare: Sequence[list[str]]) -> None:
+    """Files may share a cell only if they differ in a field of repeats or a column of `average`."""
     grouped = cells.grouped
-    places, contexts, items = [], [], []
+    places, tables = [], []
     for entries in cells.entries():
-        groups = entries.groups
-        is_shared = cells.n_rows[entries.place] > entries.count
+        is_shared = cells.n_rows[entries.place] > entries.n_rows
         places.append(entries.place[is_shared])
-        contexts.append(groups.context[entries.which][is_shared])
-        items.append(groups.item[entries.which][is_shared])
-    place, context, item = map(np.concatenate, (places, contexts, items))
+        tables.append(grouped.table[entries.groups.context[entries.narrowed(is_shared)]])
     repeats = [
         str(sorted(field for field in table.fields.items() if _is_repeat(grouped, field[0])))
         for table in grouped.tables
     ]
-    table = grouped.table[context]
-    repeat = np.unique(repeats, return_inverse=True)[1][table]
-    order = np.lexsort((table, repeat, place))
-    place, repeat, table = place[order], repeat[order], table[order]
-    clashes = np.flatnonzero((np.diff(place) == 0) & (np.diff(repeat) == 0) & (np.diff(table) != 0))
-    _, firsts = np.unique(table[clashes] * len(repeats) + table[clashes + 1], return_index=True)
-    for at in clashes[np.sort(firsts)]:
-        pair = [
-            grouped.find(lambda g, k=k: (g.context == context[k]) & (g.item == item[k]))  # type: ignore[misc]
-            for k in order[at : at + 2]
+    repeat = pl.lit(pl.Series(repeats).rank("dense")).gather("table").alias("repeat")
+    is_clash = pl.min("table") != pl.max("table")
+    shared = pl.DataFrame({"place": np.concatenate(places), "table": np.concatenate(tables)})
+    clashes = shared.with_columns(repeat).filter(is_clash.over("place", "repeat"))
+    if clashes.is_empty():
+        return
+    # One cell of each file shows whether its rows are other repeats than the others'.
+    averaged = set(map(column_key, grouped.layout.protocol.average))
+    chosen = clashes.unique("table", keep="first", maintain_order=True)["place"]
+    rows = _rows(cells, chosen[: None if averaged else 1].to_numpy(), spare).with_columns(repeat)
+    by = [name for name in rows.columns if name[0] == ":" and column_key(name[1:]) in averaged]
+    rows = rows.filter(is_clash.over("place", "repeat", *by))
+    if not rows.is_empty():
+        pair = rows.filter(place=rows["place"][0]).unique(
+            "table", keep="first", maintain_order=True
+        )
+        columns = [
+            each.name[1:] for each in pair[:2] if each.name[0] == ":" and each.n_unique() > 1
         ]
-        records = [grouped.record(found[0].rows(found[1])[0]) for found in pair if found]
-        keys = set(map(column_key, grouped.layout.protocol.average))
-        first, second = ({v for k, v in r.fields.items() if column_key(k) in keys} for r in records)
-        if first == second:
-            raise advice.two_files(grouped, context[order[at : at + 2]], item[order[at]], records)
+        differing = [name for name in columns if _is_repeat(grouped, name)]
+        raise advice.two_files(grouped, pair[:2], differing)
 
 
-def _sample(cells: Cells, needless: Sequence[set[str]]) -> pl.DataFrame:
-    """The rows of some values that are means of several: their place, labels and spare columns."""
-    grouped = cells.grouped
-    several = np.flatnonzero(cells.n_rows > 1)
-    chosen = np.random.default_rng(0).choice(several, min(len(several), _SAMPLE_CELLS), False)
+def _sample(cells: Cells) -> np.ndarray:
+    """The places of some values that are means of several rows."""
+    generator, several = np.random.default_rng(0), np.flatnonzero(cells.n_rows > 1)
+    chosen = generator.choice(several, min(len(several), _SAMPLE_CELLS), replace=False)
     # Where only some cells are crossed, they have more rows than the others.
-    typical = np.median(cells.n_rows[chosen])
-    if len(fuller := several[cells.n_rows[several] >= 2 * typical]):
-        extra = np.random.default_rng(0).choice(fuller, len(chosen) // 2)
+    fuller = several[cells.n_rows[several] >= 2 * np.median(cells.n_rows[chosen])]
+    if len(fuller):
+        extra = generator.choice(fuller, len(chosen) // 2)
         chosen = np.insert(chosen, 2 * np.arange(len(extra)), extra)
-    n_within = int((cells.n_rows[chosen].cumsum() <= _SAMPLE_ROWS).sum())
-    is_chosen = np.zeros(len(cells.values), dtype=bool)
-    is_chosen[chosen[: max(n_within, _LEAST_CELLS)]] = True
+    return chosen[: max(int((cells.n_rows[chosen].cumsum() <= _SAMPLE_ROWS).sum()), _LEAST_CELLS)]
 
+
+def _rows(cells: Cells, places: np.ndarray, spare: Sequence[list[str]]) -> pl.DataFrame:
+    """The rows of the values at these places, with their codes and each spare column as `:name`."""
+    grouped, runs = cells.grouped, cells.grouped.runs
+    is_chosen = np.zeros(len(cells.values), dtype=bool)
+    is_chosen[places] = True
     members = []
-    runs = grouped.runs
     for entries in cells.entries():
         if (hits := is_chosen[entries.place]).any():
             groups, which = entries.groups, entries.narrowed(hits)
-            context, item = groups.context[which], groups.item[which]
-            labels = {
+            context, item = groups.context[which].astype(int), groups.item[which]
+            codes = {
                 "place": entries.place[hits],
                 "cell": cells.cell_of[context] + cells.item_part[item],
-                "scene": grouped.items["scene"].codes[item],
+                "context": context,
+                "table": grouped.table[context],
                 "run": runs[context],
+                "scene": grouped.items["scene"].codes[item],
             }
-            rows = {name: np.repeat(codes, groups.count[which]) for name, codes in labels.items()}
-            constants = {f":{key}": pl.lit(text) for key, text in groups.constants.items()}
-            members.append(
-                pl.DataFrame(rows | {"row": groups.rows(which)}).with_columns(**constants)
-            )
-    sample = pl.concat(members, how="diagonal")
+            rows = {name: np.repeat(each, entries.n_rows[hits]) for name, each in codes.items()}
+            own = spare[codes["table"][0]]
+            wide = {f":{key}": pl.lit(text) for key, text in groups.constants.items() if key in own}
+            members.append(pl.DataFrame(rows | {"row": groups.rows(which)}).with_columns(**wide))
+    coded = pl.concat(members, how="diagonal")
+    texts = pl.concat(_spare_texts(grouped, np.unique(coded["row"]), spare), how="diagonal")
+    return coded.join(texts, "row").sort("row", "place")
 
-    fetched, spare = [], set()
-    for table, rows, frame in grouped.fetch(np.unique(sample["row"].to_numpy()), needless):
-        fields = grouped.tables[table].fields
-        replaced = set(map(column_key, fields))
+
+def _spare_texts(
+    grouped: GroupedRows, rows: np.ndarray, spare: Sequence[list[str]]
+) -> Iterator[pl.DataFrame]:
+    def needless(table: int) -> set[str]:
+        own = {name.removesuffix(_REPLACED) for name in spare[table]}
+        splits = grouped.layout.splits
+        return {
+            name for name in grouped.headers[table].keys() - own if column_key(name) not in splits
+        }
+
+    # A long text is told from others by its hash, so that memory does not follow it.
+    text = pl.col(pl.String)
+    ending = pl.when(text.str.len_chars() > _SHOWN).then("…" + text.hash().cast(pl.String))
+    shortened = (text.str.slice(0, _SHOWN) + ending.fill_null("")).name.keep()
+    for table, own_rows, frame in grouped.fetch(rows, needless):
+        fields = {column_key(name): label for name, label in grouped.tables[table].fields.items()}
         columns = {
-            column_key(c.name) + _REPLACED * (column_key(c.name) in replaced): c for c in frame
+            column_key(c.name) + _REPLACED * (column_key(c.name) in fields): c for c in frame
         }
-        for name, text in fields.items():
-            columns[column_key(name)] = pl.repeat(text, len(rows), eager=True)
-        columns = with_splits(Rows(rows, columns), grouped.layout, grouped.place).columns
-        own = _spare_columns(
-            grouped, [*grouped.headers[table] | dict.fromkeys(frame.columns)], list(fields)
-        )
-        spare.update(own)
-        texts = {
-            f":{name}": columns[column_key(name)] for name in own if column_key(name) in columns
+        columns |= {
+            key: pl.repeat(label, len(own_rows), eager=True) for key, label in fields.items()
         }
-        # A long text is told from others by its hash, so that memory does not follow it.
-        text = pl.col(pl.String)
-        short = text.str.slice(0, _SHOWN) + pl.when(text.str.len_bytes() > _SHOWN).then(
-            "…" + text.hash().cast(pl.String)
-        ).otherwise(pl.lit(""))
-        fetched.append(pl.DataFrame(texts | {"row": rows}).with_columns(short.name.keep()))
-    unused = [name for name in sample.columns if name[0] == ":" and name[1:] not in spare]
-    return sample.drop(unused).join(pl.concat(fetched, how="diagonal"), "row").sort("row")
+        columns = with_splits(Rows(own_rows, columns), grouped.layout, grouped.place).columns
+        # Nested fields show only now.
+        header = list(grouped.headers[table] | dict.fromkeys(frame.columns))
+        names = [
+            name
+            for name in _spare_columns(grouped, header, list(fields))
+            if column_key(name) in columns
+        ]
+        texts = {f":{name}": columns[column_key(name)] for name in names}
+        yield pl.DataFrame(texts | {"row": own_rows}).with_columns(shortened)
 
 
-def _check_crossed(cells: Cells, needless: Sequence[set[str]]) -> list[str]:
+def _check_crossed(grouped: GroupedRows, rows: pl.DataFrame) -> list[str]:
     """Refuse a crossed column, and return the repeats in which a cell's rows differ."""
-    grouped, sample = cells.grouped, _sample(cells, needless)
-    keys = sample.select("place", "cell", "scene", "run")
-    columns = {c.name[1:]: as_label(c) for c in sample if c.name[0] == ":"}
-    varying = {
-        name: frame
-        for name, column in columns.items()
-        if (frame := keys.with_columns(value=column.str.replace(r"^(-?\d+)\.0+$", "$1")))
-        .select("place", "value")
-        .n_unique()
-        > keys["place"].n_unique()
-    }
-    recurring = {name: frame for name, frame in varying.items() if _recurs(frame)}
+    codes = rows.select("place", "cell", "scene", "run")
+    columns = {c.name[1:]: label_identity(as_label(c)) for c in rows if c.name[0] == ":"}
+    frames = {name: codes.with_columns(value=column) for name, column in columns.items()}
+    n_places = codes["place"].n_unique()
+    varying = [name for name, own in frames.items() if own.n_unique(["place", "value"]) > n_places]
+    recurring = [name for name in varying if _recurs(frames[name])]
     repeats = [name for name in varying if _is_repeat(grouped, name)]
-    by = [recurring[name]["value"].alias(f":{name}") for name in repeats if name in recurring]
-    group = keys.select("place").with_columns(by).hash_rows()
+    by = [columns[name] for name in repeats if name in recurring]
+    group = pl.DataFrame([codes["place"], *by]).hash_rows()
     crossed = [
         name
-        for name, frame in varying.items()
+        for name in varying
         if name not in repeats
-        and (
-            _meant_role(grouped, name) == "model"
-            or (name in recurring and _is_crossed(frame.with_columns(group=group)))
-        )
+        if _meant_role(grouped, name) == "model"
+        or (name in recurring and _is_crossed(frames[name].with_columns(group=group)))
     ]
     if crossed:
-        name = min(crossed, key=lambda n: (not _meant_role(grouped, n), columns[n].n_unique()))
-        others = [other for other in crossed if other != name]
-        raise _crossed(grouped, sample, columns[name], name, others)
+        crossed.sort(key=lambda name: (not _meant_role(grouped, name), columns[name].n_unique()))
+        raise _crossed(grouped, rows, columns[crossed[0]], crossed[0], crossed[1:])
     return repeats
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from rpx_xr import notes
@@ -19,8 +20,9 @@ from rpx_xr.protocol.values import fold, whole_number
 from rpx_xr.protocol.vector import by_name
 
 # `read_options` lists these even where they are not given, with these values.
-_ALWAYS_RECORDED = {"metrics": None, "phases": None, "columns": {}, "bounds": {}}
-_ALWAYS_RECORDED |= {"missing": "raise", "shards": False}
+_ALWAYS_RECORDED: dict[str, Any] = {"metrics": None, "phases": None} | {
+    name: DEFAULTS[name] for name in ("columns", "bounds", "missing", "shards")
+}
 
 
 class Request:
@@ -54,6 +56,7 @@ class Request:
             name: OPTIONS[name].check(name, options[name]) for name in options.keys() - {"metrics"}
         }
         self.layout = Layout(self.protocol)
+        self.lacking = cache(lambda header, fields: self.layout.beside(fields).lacking(header))
         self.candidates = candidate_metrics(self.protocol)
         keys = by_name(self.candidates)
         self.named = {fold(keys[fold(name)].name) for name in self.protocol.named_metrics}
@@ -131,7 +134,9 @@ class Request:
                         f"{listing(used)}.{nearest(name, used)} Correct it, or choose the metrics "
                         f"with {spelled('metrics')}."
                     )
-        baseline = self.given.get("baseline")
+        baseline = (
+            self.given.get("baseline") if self._base.name == "rpx" else self.protocol.baseline
+        )
         if baseline is not None and all(task.baseline is None for task in tasks):
             phases = list(dict.fromkeys(name for task in tasks for name in task.phases or ()))
             raise RpxError(

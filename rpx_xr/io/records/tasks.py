@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.readers.layout import ABLATION, VIEW
 from rpx_xr.io.readers.values import excerpt
 from rpx_xr.io.records import advice
-from rpx_xr.io.records.groups import GroupedRows, first_of_each
+from rpx_xr.io.records.groups import MAX_PHASES, GroupedRows, first_of_each, too_many_phases
 from rpx_xr.io.records.numbers import (
     ABSENT,
     CLASH,
@@ -28,7 +29,6 @@ from rpx_xr.protocol.phases import IGNORED, find_slip, infer_phases, number_in, 
 from rpx_xr.protocol.values import fold, whole_number
 from rpx_xr.protocol.vector import Vector
 
-MAX_PHASES = 1000
 MAX_TASKS = 10_000
 # What became of a row; `inputs` counts the rows of each fate under these names.
 FATES = ("n_used", "n_missing", "n_ignored", "n_ablation", "n_excluded")
@@ -67,10 +67,9 @@ def settle_tasks(
             f"{spelled('columns', {'task': 'NAME'})}."
         )
     fate = np.where(_is_ablation(grouped), ABLATED, USED)
-    states = {key: grouped.states(key) for _, own in grouped.patterns for key, _ in own}
     specs = {fold(spec.name): spec for spec in request.candidates}
     specs |= {key: MetricSpec(name) for key, name in found.items()}
-    settler = _Settler(grouped, request, fate, states, specs, found)
+    settler = _Settler(grouped, request, fate, grouped.states(), specs, found)
     by_task = np.split(np.argsort(labels.codes, kind="stable"), np.bincount(labels.codes).cumsum())
     tasks = [
         settler.task(name, contexts[fate[contexts] == USED])
@@ -90,14 +89,6 @@ def settle_tasks(
             "keeps these."
         )
     return tasks, fate
-
-
-def too_many_phases(place: str, number: str) -> RpxError:
-    return RpxError(
-        f"{place}: the phase column has {number} different labels, above the limit of "
-        f"{MAX_PHASES:,} phases. If it holds a frame index or a time, name the column of phases "
-        f"with {spelled('columns', {'phase': 'NAME'})}."
-    )
 
 
 def _is_ablation(grouped: GroupedRows) -> np.ndarray:
@@ -134,7 +125,7 @@ class _Settler:
         views = self.grouped.contexts[VIEW]
         in_view = ~np.array([fold(view) in ignored for view in views.names])[views.codes[contexts]]
         phase = np.full(len(contexts), IGNORED)
-        names, is_inferred, phase[in_view] = self._phases(name, rules, contexts[in_view])
+        names, phase[in_view] = self._phases(name, rules, contexts[in_view])
         wanted = phase != IGNORED
         self.fate[contexts[~wanted]] = IGNORED_PHASE
 
@@ -142,26 +133,30 @@ class _Settler:
         kept = tuple(
             label for label in rules.ignore_phases or () if fold(label) not in map(fold, names)
         )
+        is_open = whole_number(name) in self.request.open_phases
+        if not rules.phases or is_open:
+            rules = replace(rules, phases_inferred=True)
         rules = replace(rules, metrics=vector, phases=names, full_phases=None, ignore_phases=kept)
         rules = self.request.settled(name, rules)
         contexts, phase = contexts[wanted], phase[wanted]
         gives, fails = self._usable(name, rules.metrics, contexts)
         used = (gives | fails).any(axis=1)
+        # RPX's three phases stay a whole where nobody has one of them.
+        has_all = len(set(phase.tolist())) == len(names)
+        is_inferred = is_open or (has_all and bool(rules.phases_inferred))
         return TaskRows(
             name, rules, is_inferred, contexts[used], phase[used], gives[used], fails[used]
         )
 
     def _phases(
         self, task: str, rules: Task, contexts: np.ndarray
-    ) -> tuple[tuple[str, ...], bool, np.ndarray]:
-        """The phases in order, whether they were inferred, and each context's position in them."""
+    ) -> tuple[tuple[str, ...], np.ndarray]:
+        """The phases in order, and each context's position in them."""
         grouped, protocol = self.grouped, self.request.protocol
         labels = grouped.contexts["phase"]
         codes = labels.codes[contexts]
         firsts = {labels.of(context): context for context in contexts[first_of_each(codes)]}
         ignored, names = rules.ignore_phases or (), rules.phases or ()
-        if len(firsts) > 16 * MAX_PHASES or len(names) > MAX_PHASES:
-            raise too_many_phases(f"Task {task!r}", f"{max(len(firsts), len(names)):,}")
 
         def positions(among: tuple[str, ...]) -> dict[str, int | None]:
             if len(among) == 1 and not labels.is_given[contexts].any():
@@ -172,27 +167,25 @@ class _Settler:
         has_own_vector = full and protocol.tasks[protocol.task_name(task) or task].metrics
         if full and not has_own_vector and set(positions(full).values()) >= set(range(len(full))):
             names = full
-        is_inferred = not names
-        if is_inferred:
+        if not names:
             rows = np.bincount(codes, grouped.n_rows[contexts], len(labels.names))
             wanted = [label for label, position in positions(()).items() if position != IGNORED]
             counts = {label: int(rows[labels.codes[firsts[label]]]) for label in wanted}
             phases = infer_phases(counts, protocol.aliases)
-            # RPX's three stay a whole, even where nobody has one of them.
-            names, is_inferred = tuple(phases), all(phases.values())
+            names = tuple(phases)
             self._check_inferred(task, phases, contexts, firsts)
         elif whole_number(task) in self.request.open_phases:
             added = [label for label, position in positions(names).items() if position is None]
-            names, is_inferred = (*names, *{fold(label): label for label in added}.values()), True
-            if len(names) > MAX_PHASES:
-                raise too_many_phases(f"Task {task!r}", f"{len(names):,}")
+            names = (*names, *{fold(label): label for label in added}.values())
+        if len(names) > MAX_PHASES:
+            raise too_many_phases(f"Task {task!r}", f"{len(names):,}")
 
         by_code = np.zeros(len(labels.names), dtype=np.intp)
         for label, position in positions(names).items():
             if position is None:
                 raise self._unknown_phase(task, names, firsts[label], len(firsts))
             by_code[labels.codes[firsts[label]]] = position
-        return names, is_inferred, by_code[codes]
+        return names, by_code[codes]
 
     def _unknown_phase(
         self, task: str, names: tuple[str, ...], context: int, n_labels: int
@@ -281,14 +274,14 @@ class _Settler:
             ~np.isin(states, (EMPTY, ABSENT)),
         )
 
-        def anywhere(scope: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        def anywhere(scope: np.ndarray, mask: Any) -> np.ndarray:
             """Whether the mask holds for any context of the same table or model."""
             seen = np.zeros((scope.max(initial=0) + 1, *mask.shape[1:]), dtype=bool)
             np.logical_or.at(seen, scope, mask)
             return seen[scope]
 
         # Where no row has all the metrics, each row gives those that it has.
-        is_whole = filled.all(axis=1)
+        is_whole = np.all(filled, axis=1)
         is_sparse = ~anywhere(table, is_whole) & anywhere(table, filled).all(axis=1)
         is_partial = (is_long | is_sparse | ~is_whole.any())[:, None]
         lacking = (~anywhere(table, ~absent) & ~is_partial) | absent.all(axis=0)

@@ -215,9 +215,10 @@ def test_a_file_of_several_blocks(suffix, tmp_path, refused):
     )
 
     def write(table):
-        getattr(table, f"write_{suffix.replace('jsonl', 'ndjson').removesuffix('.gz')}")(path)
-        if suffix.endswith("gz"):
-            path.write_bytes(gzip.compress(path.read_bytes(), 1))
+        if suffix == "csv.gz":
+            path.write_bytes(gzip.compress(table.write_csv().encode(), 1))
+        else:
+            getattr(table, f"write_{suffix.replace('jsonl', 'ndjson')}")(path)
         return path
 
     means = table.to_pandas().astype({"scene": str}).groupby(["scene", "phase"])["delta1"].mean()

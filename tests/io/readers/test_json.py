@@ -30,7 +30,7 @@ def test_lines_are_read_as_pythons_parser_reads_them(write, same, records, escap
 
 def test_lines_of_several_shapes(rows, write, same):
     extras = [{"tae": float("nan"), "box": [1, {"a": "]"}]}, {"ms": float("-inf"), "ok": True}]
-    records = [row | extras[at % 2] for at, row in enumerate(rows)]
+    records = [row | extras[at // 2 % 2] for at, row in enumerate(rows)]
     same(rx.read(write("a.jsonl", write("b.jsonl", records).read_text() + "\n \n")))
 
 

@@ -21,7 +21,7 @@ def in_phases(*phases, **fields):
 
 
 def order(cube, dimension="phase"):
-    positions = cube[f"{dimension}_order"].squeeze(drop=True).to_series()
+    positions = pd.Series(cube[f"{dimension}_order"].values.ravel(), cube[dimension].values)
     return positions.dropna().sort_values().index.tolist()
 
 

@@ -125,7 +125,8 @@ def test_two_unnamed_models_get_the_template_that_names_them(rows, write, same, 
         write(f"{model}/scores.csv", without(own, "model"))
     with pytest.raises(rx.RpxError, match="two files") as caught:
         rx.read(tmp_path)
-    assert (template := f"{tmp_path}/{{model}}/scores.csv") in str(caught.value)
+    template = f"{tmp_path}/{{model}}/scores.csv"
+    assert template in str(caught.value)
     same(rx.read(template))
 
 
@@ -140,7 +141,8 @@ def test_files_that_differ_in_a_seed_are_repeats(rows, write, same, refused, tmp
     refused(tmp_path / "{step}.csv", "two files", "--where step=0", "--average step")
     refused(tmp_path / "{step}.csv", "'step'", shards=True)
     same(rx.read(tmp_path / "{step}.csv", where={"step": 1}), rows[1::2])
-    write("copy.csv", (tmp_path / "1.csv").read_bytes())
+    refused(tmp_path, "two files")
+    write("copy.csv", (tmp_path / "0.csv").read_bytes())
     refused(tmp_path, "two files", "copy.csv", average=["camera"])
 
 

@@ -84,7 +84,7 @@ def test_nested_fields(way, rows, write, same):
 
 
 def test_a_long_table(read_any, rows, same, origin):
-    other = {"task": "T1", "metric": "epoch", "value": 3}
+    other = long(rows)[0] | {"metric": "epoch", "value": 3}
     cube = read_any([*long(rows), other])
     same(cube)
     assert (origin(cube)["n_used"], origin(cube)["n_excluded"]) == (192, 1)
@@ -134,6 +134,13 @@ def test_a_wide_table_gives_only_the_named_metrics():
     record = {"scene": 1, "acc_en": 1, "acc_zh_cn": 2, "acc_norm_en": 3, "file_name": "a.png"}
     cube = rx.from_records([record], wide="{metric}_{phase}", maximize=["acc"])
     assert cube.squeeze(drop=True).to_series().to_dict() == {"en": 1, "zh_cn": 2}
+
+
+def test_a_spreadsheets_index_and_average_are_no_phases(refused):
+    records = [{"Unnamed: 0": 0, "scene": "s", "en": 1, "de": 0, "Average": 0.5}]
+    refused(records, "--exclude phase=Average", "--accept totals", wide="{phase}")
+    cube = rx.from_records(records, wide="{phase}", exclude={"phase": "Average"})
+    assert cube.phase.values.tolist() == ["en", "de"]
 
 
 def test_a_wide_tables_other_fields_are_columns(refused):
