@@ -301,7 +301,7 @@ class Grouper:
         return Groups(context, item, count, metrics, rows.constants, first_row, kept_order)
 
     def _check_phases(self) -> None:
-        """Stop a long read early. Before spellings are resolved, only a far larger count is sure."""
+        """Stop a long read early. Before spellings are resolved, only a huge count is sure."""
         table, self._n_checked = self._contexts.table(), 2 * self._contexts.size
         if "phase" in table.columns:
             by = "task" if "task" in table.columns else pl.lit(0)

@@ -45,7 +45,8 @@ class Request:
         self._is_chosen, self._base = protocol is not None, inherited or chosen
         own = {
             name: getattr(chosen, name)
-            for name in OPTIONS.keys() - {"metrics", "phases", "baseline"}
+            for name in OPTIONS
+            if name not in ("metrics", "phases", "baseline")
             if getattr(chosen, name) != DEFAULTS[name]
         }
         if inherited is not None:
@@ -53,7 +54,7 @@ class Request:
         self.protocol = with_options(self._base, options, inherited=inherited is not None)
         self.options = options
         self.given = {
-            name: OPTIONS[name].check(name, options[name]) for name in options.keys() - {"metrics"}
+            k: OPTIONS[k].check(k, value) for k, value in options.items() if k != "metrics"
         }
         self.layout = Layout(self.protocol)
         self.lacking = cache(lambda header, fields: self.layout.beside(fields).lacking(header))

@@ -260,8 +260,9 @@ def with_splits(rows: Rows, layout: Layout, place: Callable[[int], str]) -> Rows
         fields = distinct.str.extract_groups(f"(?s)^{regex}$").struct.unnest()
         if fields[:, 0].has_nulls():
             text = distinct.filter(fields[:, 0].is_null())[0]
+            position = int(rows.positions[(texts == text).arg_true()[0]])
             raise RpxError(
-                f"{place(rows.positions[(texts == text).arg_true()[0]])}, column {key!r}: {excerpt(text)} "
+                f"{place(position)}, column {key!r}: {excerpt(text)} "
                 f"does not match {template.text!r}. Correct the template, or leave out such rows "
                 f"with {spelled('exclude', {key: text})}."
             )
