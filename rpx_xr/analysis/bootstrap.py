@@ -172,25 +172,20 @@ class Intervals:
     def __call__(self, data: TaskData) -> dict[str, np.ndarray]:
         places = [at for at, each in enumerate(self.statistics) if not each.obstacle(data.layout)]
         if not places:
-            return self._batch(data, {})
-        own = [self.statistics[place] for place in places]
-        found = [
-            self._batch(batch, dict(zip(places, states, strict=True)))
-            for batch, states in self.plan.states(
-                data, own, for_interval=self.method == "inversion"
-            )
-        ]
-        return concatenated(found)
+            return self._batch(places, data, [])
+        own, inverted = [self.statistics[place] for place in places], self.method == "inversion"
+        batch = partial(self._batch, places)
+        return concatenated(self.plan.in_batches(batch, data, own, for_interval=inverted))
 
     def _batch(
-        self, data: TaskData, states: Mapping[int, tuple[Resamplable, np.ndarray]]
+        self, places: list[int], data: TaskData, states: list[tuple[Resamplable, np.ndarray]]
     ) -> dict[str, np.ndarray]:
         units, notes = data.layout.units(self.plan.by), Notes(len(data))
         table = np.full((len(FIELDS), len(data), len(self.statistics)), np.nan)
         found = dict(zip(FIELDS, table, strict=True))
         found["n_success"][:] = 0
         alone = np.zeros(table.shape[1:], dtype=bool)
-        for place, (terms, state) in states.items():
+        for place, (terms, state) in zip(places, states, strict=True):
             statistic = self.statistics[place]
             value = statistic.definition.value
             resampled = Resampled(terms, value, state, units, float(self.confidence_level))

@@ -1,17 +1,18 @@
 """What the analyses that resample share: their options, and statistics under every resample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from rpx_xr.analysis.chunks import slices, spread
+from rpx_xr.analysis.chunks import Found, slices, spread
 from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
 from rpx_xr.kernels.draws import Counts
+from rpx_xr.kernels.linalg import packed_size
 from rpx_xr.kernels.scratch import KEEP_BYTES
 from rpx_xr.kernels.terms import TILE, Resamplable, resample
 from rpx_xr.provenance import Rng, resolve_seed
@@ -40,26 +41,27 @@ class Resampling:
         """The options for provenance."""
         return {"seed": self.seed, "n_resamples": self.n_resamples, "by": sweep.applied(self.by)}
 
-    def states(
+    def in_batches(
         self,
+        function: Callable[[TaskData, list[tuple[Resamplable, np.ndarray]]], Found],
         data: TaskData,
         statistics: Sequence[Statistic],
         *,
         draws: range | None = None,
         for_interval: bool = False,
-    ) -> Iterator[tuple[TaskData, list[tuple[Resamplable, np.ndarray]]]]:
-        """Each batch of the runs, with each statistic's terms and state under the `draws`, or all.
+    ) -> list[Found]:
+        """The function of each batch of the runs, and of each statistic's terms and state in it.
 
-        A batch's states last until the next is asked for.
+        The states are under the `draws`, or under all, and last only until the function returns.
         """
         draws, units = draws or range(self.n_resamples), data.layout.units(self.by)
         pieces = [draws[some] for some in slices(len(draws), self.draw_chunk)]
         counts = [Counts(self.seed, units, at.start, at.stop) for at in pieces]
-        all_runs = batches(data, len(statistics), len(draws))
+        all_runs = _batches(data, statistics, len(draws))
         for each in counts:
             each.reused = len(all_runs) > 1
-        for runs in all_runs:
-            batch = data.batch(runs)
+
+        def of_batch(batch: TaskData) -> Found:
             terms = [
                 at.terms(batch).for_interval(at.definition.value, units)
                 if for_interval
@@ -72,30 +74,30 @@ class Resampling:
             else:
                 found = spread(partial(resample, distinct), counts, "Resampling")
                 states = [np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)]
-            yield batch, [(each, states[distinct.index(each)]) for each in terms]
+            return function(batch, [(each, states[distinct.index(each)]) for each in terms])
+
+        return [of_batch(data.batch(runs)) for runs in all_runs]
 
     def values(
         self, data: TaskData, statistics: Sequence[Statistic], draws: range | None = None
     ) -> np.ndarray:
         """(R, statistics, draws) on the kernels' scale; NaN where a resample fails."""
-        return np.concatenate(
-            [
-                np.stack(
-                    [
-                        at.value(batch, state)
-                        for at, (_, state) in zip(statistics, states, strict=True)
-                    ],
-                    1,
-                )
-                for batch, states in self.states(data, statistics, draws=draws)
-            ]
-        )
+
+        def of_batch(batch: TaskData, states: list[tuple[Resamplable, np.ndarray]]) -> np.ndarray:
+            pairs = zip(statistics, states, strict=True)
+            return np.stack([statistic.value(batch, state) for statistic, (_, state) in pairs], 1)
+
+        return np.concatenate(self.in_batches(of_batch, data, statistics, draws=draws))
 
 
-def batches(data: TaskData, n_statistics: int, n_weightings: int) -> list[slice]:
+def _batches(data: TaskData, statistics: Sequence[Statistic], n_draws: int) -> list[slice]:
     """The runs in batches whose terms and states stay small."""
     _, n_scenes, n_phases, n_metrics = data.cells.shape
-    n_terms = n_phases * n_metrics + n_metrics**2 // 2
-    n_rows = max(3, n_phases, min(n_phases - 1, n_metrics) ** 2 // 2)
-    room = KEEP_BYTES // (8 * n_statistics * max(n_terms * n_scenes, n_rows * n_weightings))
-    return slices(len(data), min(room, max(MAX_BATCH, 2 * TILE // n_weightings)))
+    n_terms = n_rows = 0
+    for each in {(at.definition.terms, at.labels): at for at in statistics}.values():
+        phases = len(each.phases) or n_phases
+        is_phi = each.needs("two phases")
+        n_terms += phases * n_metrics + packed_size(n_metrics) if is_phi else phases
+        n_rows += max(packed_size(min(phases - 1, n_metrics)), 3) if is_phi else phases
+    room = KEEP_BYTES // (8 * max(n_terms * n_scenes, n_rows * n_draws))
+    return slices(len(data), min(room, max(MAX_BATCH, 2 * TILE // n_draws)))

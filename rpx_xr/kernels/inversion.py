@@ -9,7 +9,6 @@ scaled effect, exactly so where s = 1. So it is computed at three λ, and the pa
 roots say at which sizes that resample counts towards F.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -112,7 +111,8 @@ class Inversion:
         the (R,) `widening`. The upper limit is stretched on the log scale, and so is 1 only if
         the test accepts no effect at all.
         """
-        small, middle, large = _crossings(state[:, 1], state[:, 2], (tail, 0.5, 1 - tail))
+        shares = (tail, 0.5, 1 - tail)
+        small, middle, large = np.transpose([_crossings(*run[1:], shares) for run in state])
         skewness = np.zeros((2, len(state)))
         skewness[:, self._available] = self._skewness
         stretch = widening * (1 - special.ndtri(tail) / 2 * np.clip(skewness, 0, 1))
@@ -134,49 +134,44 @@ def _to_roots(values: np.ndarray, observed: np.ndarray) -> None:
     one, two = np.sqrt(np.maximum(1 / observed.T[..., None] - 1, 0))
     one = np.maximum(one, LEAST_SIZE)
     two = np.maximum(two, one + LEAST_SIZE)
-    start, slope, curvature = np.reciprocal(values, out=values)
+    start, slope, curvature = np.divide(1, values, out=values)
     curvature -= slope
     slope -= start
     start -= 1 / observed[:, :1]
     slope *= (two - one) / one
     curvature -= slope
     curvature *= 1 / (two * (two - one))
-    np.maximum(curvature, LEAST_CURVATURE, out=curvature)
+    curvature.clip(LEAST_CURVATURE, np.inf, out=curvature)
     start /= curvature
     vertex = np.divide(slope, curvature, out=slope)
     vertex *= -0.5 / (two - one)
     vertex += one / 2
     reach = np.square(vertex, out=curvature)
     reach -= start
-    np.sqrt(np.maximum(reach, 0, out=reach), out=reach)
-    np.maximum(np.add(vertex, reach, out=start), 0, out=start)
+    np.sqrt(reach.clip(0, np.inf, out=reach), out=reach)
+    np.add(vertex, reach, out=start).clip(0, np.inf, out=start)
     vertex -= reach
 
 
-def _crossings(
-    rising: np.ndarray, falling: np.ndarray, shares: tuple[float, ...]
-) -> Iterator[np.ndarray]:
-    """For each share, the (R,) size at which F reaches it, from (R, B) larger and smaller roots.
+def _crossings(rising: np.ndarray, falling: np.ndarray, shares: tuple[float, ...]) -> list[float]:
+    """The size at which F reaches each share, from one run's larger and smaller roots.
 
     Where F is not monotone, this is the total length of the sizes at which F is below the share,
     which moves with the data and never jumps between crossings. It is 0 if F starts at the share.
     """
-    n_valid = rising.shape[1] - np.count_nonzero(np.isnan(rising), axis=1)
     rising.sort()
-    np.fmax(falling, 0, out=falling).sort()
-    n_falling = np.count_nonzero(falling, axis=1)
+    n_valid = int(rising.searchsorted(np.nan))
+    falling = np.sort(falling.compress(falling > 0))
+    at_once = len(falling) + int(rising.searchsorted(0, "right"))
+    sizes = []
     for share in shares:
-        needed = np.clip(np.rint(share * (n_valid + 1)), 1, np.maximum(n_valid, 1)).astype(int)
-        sizes = rising[np.arange(len(rising)), needed - 1]
-        for count in np.unique(needed[n_falling > 0]):
-            runs = np.flatnonzero((needed == count) & (n_falling > 0))
-            depth = min(count, n_falling[runs].max())
-            # Before the k-th resample has risen, F is at the share until count − k + 1 have fallen.
-            ends = rising[runs, count - depth : count]
-            reached = np.minimum(falling[runs, -depth:], ends)
-            reached[:, 1:] -= ends[:, :-1]
-            reached[:, 0] -= rising[runs, count - depth - 1] if count > depth else 0
-            sizes[runs] -= np.maximum(reached, 0, out=reached).sum(axis=1)
-        missing = np.maximum(needed - n_falling, 0)
-        at_once = (missing == 0) | (rising[np.arange(len(rising)), missing - 1] == 0)
-        yield np.where(at_once & (n_valid > 0), 0, np.maximum(sizes, 0))
+        needed = min(max(round(share * (n_valid + 1)), 1), n_valid)
+        size = rising[needed - 1]
+        if at_once >= needed:
+            size = 0.0
+        elif len(falling):
+            # Between two rises, F is at the share until one resample too many has fallen.
+            ends = rising[needed - len(falling) - 1 : needed]
+            size -= (np.minimum(falling, ends[1:]) - ends[:-1]).clip(0, np.inf).sum()
+        sizes.append(size)
+    return sizes

@@ -47,10 +47,24 @@ def unpack(packed: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     return matrix
 
 
-def weighted_sums(terms: np.ndarray, weights: np.ndarray, name: str = "sums") -> np.ndarray:
-    """(T, R, B) sums of (T, R, U) terms under (B, U) weights, in the scratch array `name`."""
+def varying(terms: np.ndarray) -> slice:
+    """Of (T, R, U) terms, all but a first or last that each run's units have alike."""
+    first, last = ((each == each[:, :1]).all() for each in (terms[0], terms[-1]))
+    return slice(int(first), max(len(terms) - int(last), int(first)))
+
+
+def weighted_sums(
+    terms: np.ndarray, weights: np.ndarray, rows: slice = slice(None), name: str = "sums"
+) -> np.ndarray:
+    """(T, R, B) sums of (T, R, U) terms under (B, U) weights, in the scratch array `name`.
+
+    If all weightings have the same total, only the `varying` rows need the matrix product.
+    """
     sums = scratch(name, (*terms.shape[:2], len(weights)), terms.dtype)
-    np.matmul(terms.reshape(-1, terms.shape[2]), weights.T, out=sums.reshape(-1, len(weights)))
+    for end in {0, len(terms) - 1}.difference(range(len(terms))[rows]):
+        sums[end] = terms[end, :, :1] * weights[0].sum()
+    product = sums[rows].reshape(-1, len(weights))
+    np.matmul(terms[rows].reshape(-1, terms.shape[2]), weights.T, out=product)
     return sums
 
 
@@ -97,7 +111,7 @@ def factor(matrix: np.ndarray, floor: float | None = None, triangular: int = 0) 
             row -= np.einsum("j...,ji...->i...", *earlier, out=work[columns])
         pivots[k] = row[0] if floor is None else np.maximum(row[0], floor, out=row[0])
         np.sqrt(row[0], out=row[0])
-        row[1:] *= np.reciprocal(row[0], out=work[0])
+        row[1:] *= np.divide(1, row[0], out=work[0])
     return pivots
 
 

@@ -30,7 +30,10 @@ class PhiTerms(Terms):
         return np.concatenate([self.kept[None], self.contrasts.terms()], dtype=float)
 
     def state(self, sums: np.ndarray) -> np.ndarray:
-        state = self.contrasts.ratio(sums[1:], sums[0]).swapaxes(0, 1)
+        n = sums[0]
+        # Without dropped scenes or uneven clusters, every weighting has as many.
+        n = n[:, :1] if (n == n[:, :1]).all() else n
+        state = self.contrasts.ratio(sums[1:], n).swapaxes(0, 1)
         state[~self.fit.ok[:, 0]] = np.nan
         return state
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from rpx_xr.kernels.draws import Counts, Units
-from rpx_xr.kernels.linalg import weighted_sums
+from rpx_xr.kernels.linalg import varying, weighted_sums
 from rpx_xr.kernels.scratch import KEEP_BYTES, scratch
 
 # Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
@@ -70,10 +70,11 @@ class Terms(ABC):
 
     def resampler(self, units: Units) -> Resampler:
         """How counts become a state."""
-        terms = units.sum(self.per_scene)
+        terms = np.ascontiguousarray(units.sum(self.per_scene))
+        rows = varying(terms)
 
         def fill(counts: np.ndarray, state: np.ndarray) -> None:
-            state[...] = self.state(weighted_sums(terms, counts))
+            state[...] = self.state(weighted_sums(terms, counts, rows))
 
         return Resampler(len(terms), self.observed.shape[1], fill)
 

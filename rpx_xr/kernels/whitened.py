@@ -100,16 +100,25 @@ class Whitened:
         ratio[linalg.packed_diagonal(len(self.effect))] = 1 + np.square(effect)
         return ratio
 
+    @cached_property
+    def _varying(self) -> slice:
+        return linalg.varying(self.terms)
+
+    @cached_property
+    def _ignored(self) -> tuple[np.ndarray, np.ndarray]:
+        """The units that any run damps, and the part of their terms that it ignores."""
+        heavy = np.flatnonzero(self.damping.any(axis=0))
+        return heavy, _rounded(self.terms.take(heavy, axis=-1) * self.damping[:, heavy])
+
     def moments(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(T − 1, R, B) sums of terms for each N scenes, from (B, U) counts less 1.
 
         The second are under the damped counts; they are the first if no unit is damped.
         """
-        plain = damped = linalg.weighted_sums(self.terms, changes, "plain sums")
-        heavy = np.flatnonzero(self.damping.any(axis=0))
+        plain = damped = linalg.weighted_sums(self.terms, changes, self._varying)
+        heavy, ignored = self._ignored
         if len(heavy):
-            ignored = _rounded(self.terms[..., heavy] * self.damping[:, heavy])
-            damped = linalg.weighted_sums(ignored, changes[:, heavy], "damped sums")
+            damped = linalg.weighted_sums(ignored, changes[:, heavy], name="damped sums")
             self._to_moments(np.subtract(plain, damped, out=damped))
         self._to_moments(plain)
         return (plain[1:], damped[1:]) if len(heavy) else (plain[1:],) * 2
@@ -240,4 +249,4 @@ def _rounded(terms: np.ndarray) -> np.ndarray:
     largest = HEADROOM * np.sqrt(np.vecdot(terms, terms))[..., None]
     step = np.ldexp(1.0, np.frexp(np.maximum(largest, 1e-9))[1] - 24)
     terms /= step
-    return np.multiply(np.rint(terms, out=terms), step, out=terms).astype(np.float32)
+    return np.multiply(np.rint(terms, out=terms), step, out=terms).astype(np.float32, order="C")

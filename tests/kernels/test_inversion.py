@@ -135,7 +135,7 @@ def test_dropped_scenes_and_uneven_tiers_and_clusters(by, n_metrics):
 
 def test_where_f_is_not_monotone_the_sizes_at_which_it_is_below_a_share_are_added_up():
     x = np.random.default_rng(0).uniform(size=(40, 2, 1))
-    x -= x.mean(axis=0) + [[0], [0.0445]]
+    x -= x.mean(axis=0) + np.array([[0], [0.0445]])
     run = cubes.cube_of(x)
     plain = PlainInversion(x, np.arange(40), paired=False, pillai=False)
     counts, scales = cubes.drawn_counts(run, **DRAWS), np.linspace(0, 2, 20_001)
