@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,12 +16,10 @@ from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.options import OPTIONS
 from rpx_xr.protocol.overrides import candidate_metrics, with_options
 from rpx_xr.protocol.phases import IGNORED, phase_positions
-from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, load_protocol, with_rules
+from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, with_rules
 from rpx_xr.protocol.values import fold, whole_number
 from rpx_xr.protocol.vector import amend, by_name
 from rpx_xr.provenance import to_json
-
-Board = TypeVar("Board", xr.DataArray, Tasks)
 
 # The options that say what cells mean. The others say how rows became cells.
 _OF_METRICS = ("bounds", "maximize", "minimize", "log")
@@ -97,14 +95,15 @@ def _rules(tables: Mapping[str, np.ndarray], task: int, base: Task) -> Task:
     phases = tuple(in_use("phase"))
     # A phase that a selection has dropped is not wanted from more records either.
     ignored = dict.fromkeys((*(base.ignore_phases or ()), *(base.phases or ())))
-    settings = {rule: tables[name][task].item() for name, rule in RULES.items()}
+    given = {rule: tables[name][task].item() for name, rule in RULES.items()}
+    settings: dict[str, Any] = {rule: None if v == "" else v for rule, v in given.items()}
     return replace(
         base,
         metrics=tuple(vector),
         phases=phases,
         full_phases=None,
         ignore_phases=tuple(phase for phase in ignored if phase not in phases),
-        **{rule: None if value == "" else value for rule, value in settings.items()},
+        **settings,
     )
 
 
@@ -118,16 +117,20 @@ def known_columns(columns: Mapping[str, Any], protocol: Protocol) -> dict[str, A
     }
 
 
-def with_protocol(cube: Board, protocol: Protocol | str | None = None, **options: Any) -> Board:
+def with_protocol(
+    cube: xr.DataArray | Tasks, protocol: Protocol | None = None, **options: Any
+) -> Any:
     """The cube that its records would give under `protocol` and these options of `read`.
 
     The options are CELL_OPTIONS, and `where` and `exclude` on the columns that became labels. What
-    would need the rows is refused. Values are copied only if some are left out or moved.
+    would need the rows is refused. A `Tasks` gives a `Tasks`.
+
+    Values are copied only if some are left out or moved.
     """
     for name in sorted(options.keys() - {*CELL_OPTIONS, *FILTERS}):
         raise TypeError(f"with_protocol() got an unexpected keyword argument {name!r}.")
     given = {name: value for name, value in options.items() if value is not None}
-    asked = with_options(Protocol() if protocol is None else load_protocol(protocol), given)
+    asked = with_options(protocol or Protocol(), given)
     board = _filtered(Tasks.of(cube), asked)
     own = protocol_of(board)
     wanted = with_options(own, given, inherited=True) if protocol is None else asked
@@ -141,7 +144,8 @@ def with_protocol(cube: Board, protocol: Protocol | str | None = None, **options
     _check_used(asked, given, rules.values())
     used = with_rules(replace(wanted, columns={}), rules)
     of_rows = {name: getattr(own, name) for name in OPTIONS if name not in CELL_OPTIONS}
-    used = replace(used, **of_rows | {"columns": known_columns(own.columns, used)})
+    of_rows["columns"] = known_columns(own.columns, used)
+    used = replace(used, **of_rows)
     applied = {name: getattr(asked, name) for name in given}
     if "metrics" in given:
         applied["metrics"] = [spec.name for spec in asked.metrics]

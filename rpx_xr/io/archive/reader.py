@@ -231,10 +231,15 @@ class Archive:
         if signature != HDF5_SIGNATURE:
             raise self._damaged("it is all but empty")
         stored = netcdf.find_checksum(raw)
-        if stored[1] != netcdf.checksum(raw, stored) if stored else _breaks_format_1_seal(raw):
-            # A newer format may sum its bytes otherwise.
-            self._refuse_newer(max(map(ord, _VERSION_BYTE.findall(self._image)), default=0))
-            raise self._damaged("its bytes do not match their checksum")
+        is_whole = (
+            stored[1] == netcdf.checksum(raw, stored) if stored else _format_1_seal_holds(raw)
+        )
+        if not is_whole:
+            # Only format 1 may have no checksum here, and a newer one may sum its bytes otherwise.
+            version = max(map(ord, _VERSION_BYTE.findall(self._image)), default=0)
+            self._refuse_newer(version)
+            if is_whole is not None or version > 1:
+                raise self._damaged("its bytes do not match their checksum")
         return stored is not None
 
     def _header(self, is_summed: bool) -> tuple[int, dict[str, Any], str]:
@@ -299,8 +304,8 @@ def _image(raw: BinaryIO) -> bytes | mmap.mmap:
     return raw.read()
 
 
-def _breaks_format_1_seal(raw: BinaryIO) -> bool:
-    """Format 1 ends with the CRC-32 of its first and last 16 MiB, unless a writer has opened it."""
+def _format_1_seal_holds(raw: BinaryIO) -> bool | None:
+    """Format 1 ends with the CRC-32 of its first and last 16 MiB. None if a writer has opened it."""
     mark, reach = b"\nrpx_xr seal ", 16 * 2**20
     raw.seek(11)
     is_open_for_writing = raw.read(1) == b"\1"
@@ -308,12 +313,12 @@ def _breaks_format_1_seal(raw: BinaryIO) -> bool:
     raw.seek(max(size - len(mark) - 8, 0))
     _, is_sealed, digits = raw.read().partition(mark)
     if is_open_for_writing or not is_sealed:
-        return False
+        return None
     size -= len(mark) + len(digits)
     raw.seek(0)
     crc = zlib.crc32(raw.read(min(size, reach)))
     tail = raw.seek(max(raw.tell(), size - reach))
-    return digits != b"%08x" % zlib.crc32(raw.read(size - tail), crc)
+    return digits == b"%08x" % zlib.crc32(raw.read(size - tail), crc)
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,5 +1,6 @@
 """Files that are damaged, edited, foreign or in use, in both formats."""
 
+import gc
 import json
 import shutil
 import subprocess
@@ -32,6 +33,17 @@ def test_every_flipped_byte_is_noticed(path):
         path.write_bytes(flipped)
         with pytest.raises(rx.RpxError, match=r"board\.nc is (damaged|not an rpx-xr)"):
             rx.load(path)
+
+
+def test_a_lost_sector_is_noticed_wherever_it_is(path):
+    whole = path.read_bytes()
+    for start in range(512, len(whole) - 512, 512):
+        lost = whole[:start] + b"\xff" * 512 + whole[start + 512 :]
+        if lost != whole:
+            path.write_bytes(lost)
+            with pytest.raises(rx.RpxError, match=r"board\.nc is damaged"):
+                rx.load(path)
+    gc.collect()  # The library crashes as it closes a file in which it has met some damage.
 
 
 @pytest.mark.parametrize("size", [0, 4, 8, 100, 5000, -1000, -30, -1])
