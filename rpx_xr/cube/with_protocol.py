@@ -12,13 +12,14 @@ from rpx_xr.cube.schema import RULES, SIGNS, describe, dims_of, mark_rare_phases
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import MetricSpec, Protocol, Task
+from rpx_xr.protocol.catalogue import IN_PHYSICAL_UNITS, TOOLKIT
 from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.options import OPTIONS
 from rpx_xr.protocol.overrides import candidate_metrics, with_options
 from rpx_xr.protocol.phases import IGNORED, phase_positions
 from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, with_rules
 from rpx_xr.protocol.values import fold, whole_number
-from rpx_xr.protocol.vector import amend, by_name
+from rpx_xr.protocol.vector import Vector, amend, by_name
 from rpx_xr.provenance import to_json
 
 # The options that say what cells mean. The others say how rows became cells.
@@ -142,7 +143,10 @@ def with_protocol(
     rules: dict[str, Task] = {}
     cubes = [_under(part, own, of_tasks, rules, sets_phases) for part in board.cubes]
     _check_used(asked, given, rules.values())
-    used = with_rules(replace(wanted, columns={}), rules)
+    shared = _unborrowed(
+        wanted.metrics, by_name(s for task in rules.values() for s in task.metrics)
+    )
+    used = with_rules(replace(wanted, columns={}, metrics=shared), rules)
     of_rows = {name: getattr(own, name) for name in OPTIONS if name not in CELL_OPTIONS}
     of_rows["columns"] = known_columns(own.columns, used)
     used = replace(used, **of_rows)
@@ -188,11 +192,11 @@ def _under(
     labels = {}
     for dim, by_task in sources.items():
         labels[dim] = list(dict.fromkeys(label for task in by_task for label in task))
-        cube = _relabelled(cube, dim, labels[dim], by_task)
+        if dim == "metric" or sets_phases:
+            cube = _relabelled(cube, dim, labels[dim], by_task)
     coords = describe([rules[label] for label in tasks], labels["phase"], labels["metric"])
     if not sets_phases:
-        del coords["phase_rare"]
-        return cube.assign_coords(coords)
+        return cube.assign_coords({k: v for k, v in coords.items() if "phase" not in v[0]})
     inferred = [not wanted.for_task(label).phases for label in tasks]
     return mark_rare_phases(cube.assign_coords({**coords, "phases_inferred": ("task", inferred)}))
 
@@ -201,7 +205,8 @@ def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[Me
     """A task's new vector, each with the metric that holds its values."""
     stored = by_name(before.metrics)
     vector = {}
-    for spec in after.metrics or candidate_metrics(wanted):
+    known = candidate_metrics(wanted) if not after.metrics else ()
+    for spec in after.metrics or (known if wanted.name == "rpx" else _unborrowed(known, stored)):
         if found := [stored[fold(name)] for name in spec.names if fold(name) in stored]:
             vector[spec] = found[0].name
         elif after.metrics:
@@ -213,6 +218,17 @@ def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[Me
     if not vector:
         raise RpxError(f"the protocol names no metric of task {label!r}. Name them with metrics.")
     return vector
+
+
+def _unborrowed(vector: Vector, stored: Mapping[str, MetricSpec]) -> Vector:
+    """Without the catalogue's windows, in RPX's units, for the metrics that were denied them."""
+    denied = {name for name, spec in stored.items() if spec.best is None}
+    return tuple(
+        replace(spec, best=None, worst=None, source="")
+        if spec.name in IN_PHYSICAL_UNITS & denied and spec.source == TOOLKIT
+        else spec
+        for spec in vector
+    )
 
 
 def _phases(
@@ -350,4 +366,5 @@ def _without_gaps(cube: xr.DataArray) -> xr.DataArray:
     tables["phase_order"] = np.where(is_kept, cube["phase_order"], np.nan)
     coords = {name: (dims_of(name), table) for name, table in tables.items()}
     used = {dim: has[dim].any("task") for dim in ("model", "scene")}
-    return cube.assign_coords(coords).isel(used | {"task": has["scene"].any("scene")})
+    used |= {"task": has["scene"].any("scene"), "phase": is_kept.any("task")}
+    return cube.assign_coords(coords).isel(used)

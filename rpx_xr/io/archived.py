@@ -35,7 +35,7 @@ from rpx_xr.protocol.options import OPTIONS, spelled
 from rpx_xr.protocol.overrides import with_options
 from rpx_xr.protocol.protocol import ROLES
 from rpx_xr.protocol.values import fold, within
-from rpx_xr.protocol.vector import Vector, by_name
+from rpx_xr.protocol.vector import by_name
 from rpx_xr.provenance import to_json
 
 # These say what to make of new rows, and nothing about the cells of an archive.
@@ -145,20 +145,21 @@ def read_beside(
         return board
 
     name = ", ".join(each.name for each in stored)
-    # What has matched in an archive need not match in the records too, which then inherit it.
-    for_records = dict(options)
-    for option in options.keys() & FILTERS:
-        given = OPTIONS[option].check(option, options[option]).items()
-        for_records[option] = {
-            column: values
-            for column, values in given
-            if len(_unmatched(wholes, column, values)) == len(values)
-        }
-    added = read_under(board, name, tables, protocol, for_records)
+    added = read_under(board, name, tables, protocol, for_records(wholes, options))
+    _check_filters_match([*wholes, added], options)
     if "spelling" not in recorded_protocol(added.attrs).accept:
         _check_spelling(board, added)
     source = str(tables[0].path) if len(tables) == 1 else "the records"
     return combine_named([(name, board), (source, added)], replace=replaces)
+
+
+def for_records(boards: Sequence[Tasks], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, less the filters that a board has matched: the records inherit those."""
+    left = dict(options)
+    for option in options.keys() & FILTERS:
+        given = OPTIONS[option].check(option, options[option]).items()
+        left[option] = {c: own for c, own in given if _unmatched(boards, c, own) == list(own)}
+    return left
 
 
 def read_under(
@@ -210,9 +211,8 @@ def _check_row_options(asked: Protocol, own: Protocol) -> None:
                 f"from. {NEEDS_RECORDS}"
             )
     for option in OPTIONS.keys() - {*CELL_OPTIONS, *FILTERS, *_FOR_NEW_ROWS, "columns"}:
-        if (value := getattr(asked, option)) and with_options(own, {option: value}) != with_options(
-            own, {}
-        ):
+        given = {option: value} if (value := getattr(asked, option)) else {}
+        if getattr(with_options(own, given, inherited=True), option) != getattr(own, option):
             raise RpxError(f"{spelled(option)} is about rows, and it has cells. {NEEDS_RECORDS}")
 
 
@@ -220,29 +220,29 @@ def _check_no_rows_needed(board: Tasks, result: Tasks) -> None:
     """Refuse what cell means cannot show: rows that were left out, or given another value."""
     own, wanted = protocol_of(board), protocol_of(result)
     inputs = recorded(board.attrs, "inputs", list)
-    vectors = [[p.for_task(str(task)).metrics for p in (own, wanted)] for task in result]
+    had = {key for entry in inputs for key, n_rows in entry.items() if n_rows}
+    worsts = [
+        [
+            {fold(spec.name): spec.worst for spec in p.for_task(str(task)).metrics}
+            for p in (own, wanted)
+        ]
+        for task in result
+    ]
     causes = {
-        "n_missing": (
-            any(len(after) < len(before) for before, after in vectors),
-            "some of its rows were dropped for missing values, perhaps of the metrics left out",
+        "some of its rows were dropped for missing values, perhaps of the metrics left out": (
+            "n_missing" in had and any(len(after) < len(before) for before, after in worsts)
         ),
-        "n_worst": (
-            any(_worsts(after).items() - _worsts(before).items() for before, after in vectors),
-            "its missing values were scored as a worst bound that they change",
+        "its missing values were scored as a worst bound that they change": (
+            "n_worst" in had and any(after.items() - before.items() for before, after in worsts)
         ),
-        "n_ablation": (
-            wanted.ablation_column != own.ablation_column,
-            "they mark ablations in another way",
+        "they mark ablations in another way": (
+            wanted.ablation_column != own.ablation_column
+            and (wanted.ablation_column or "n_ablation" in had)
         ),
     }
-    for count, (applies, cause) in causes.items():
-        has_rows = any(entry.get(count) for entry in inputs)
-        if applies and (has_rows or (count == "n_ablation" and wanted.ablation_column)):
+    for cause, applies in causes.items():
+        if applies:
             raise RpxError(f"{cause}. {NEEDS_RECORDS}")
-
-
-def _worsts(vector: Vector) -> dict[str, float | None]:
-    return {fold(spec.name): spec.worst for spec in vector}
 
 
 def _check_values(board: Tasks, result: Tasks, accepted: Sequence[str]) -> None:

@@ -119,8 +119,9 @@ def read_for_check(
         # The old records have taken the options, so the new ones need not match each of them.
         rules, given = None, {name: options[name] for name in options.keys() & {"shards"}}
     else:
-        old = archived.under_options(stored.name, stored.labels(), protocol, options, True)
-        rules, given = protocol, options
+        labels = stored.labels()
+        old = archived.under_options(stored.name, labels, protocol, options, has_records=True)
+        rules, given = protocol, archived.for_records([labels], options)
 
     archives, tables = _find(new, archived.recorded_protocol(old.attrs), given)
     if archives:
@@ -130,7 +131,7 @@ def read_for_check(
     fresh = archived.spelled_as(old, fresh)
     if stored is not None:
         needed = stored.of_models(archived.models_to_check(fresh, old, reference))
-        old = archived.under_options(stored.name, needed, protocol, options, True)
+        old = archived.under_options(stored.name, needed, protocol, options, has_records=True)
     return fresh, old
 
 

@@ -44,3 +44,15 @@ def test_the_per_task_form_stays_one():
     changed = with_protocol(tasks, metrics=["silog", "rmse"], log=["rmse"])
     assert [cube["log"].values.tolist() for cube in changed.cubes] == [[[False, True]]] * 2
     np.testing.assert_array_equal(changed["late"], CUBE[:, :, 5:, :, [2, 1]])
+
+
+def test_a_window_leaves_a_selection_its_rare_phases():
+    rows = [
+        {"model": model, "scene": scene, "phase": phase, "mota": 0.5}
+        for model, phases in {"a": "xy", "b": "xy", "c": "xyz"}.items()
+        for phase in phases
+        for scene in "st"
+    ]
+    selection = rx.from_records(rows).sel(model="c", phase=["z", "x", "y"])
+    changed = with_protocol(selection, bounds={"mota": (1, 0.2)})
+    assert changed.phase_rare.sel(phase=["x", "y", "z"]).values.tolist() == [[False, False, True]]

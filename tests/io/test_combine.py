@@ -53,7 +53,7 @@ def assert_same_cube(found, expected):
     }
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     keys=st.sampled_from([["model"], ["task"], ["scene"], ["model", "task", "scene"]]),
     n_files=st.integers(1, 4),

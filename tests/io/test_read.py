@@ -277,7 +277,6 @@ JOINED = rx.Protocol(phases=["clutter", "clean"], aliases={"interaction": "clutt
         ({"na": [-1]}, "--na"),
         ({"split": {"name": "{scene}/{phase}"}}, "--split"),
         ({"baseline": "rain"}, "'rain'"),
-        ({"maximize": ["rmse"]}, "window"),
         ({"bounds": {"silog": (0, 0.01)}}, "--accept unit"),
     ],
 )
@@ -298,6 +297,25 @@ def test_a_label_that_nothing_has_is_refused(option, beside):
     paths = [board(), *[csv("new.csv", NEW)] * beside]
     with pytest.raises(rx.RpxError, match=r"model-1|leave none"):
         rx.read(paths, **{option: {"model": "model-1"}})
+
+
+def test_a_mistyped_label_beside_a_right_one_is_refused():
+    with pytest.raises(rx.RpxError, match="'model-2'"):
+        rx.read(
+            [board(), csv("new.csv", NEW)], where={"model": ["model-01", "model-02", "model-2"]}
+        )
+
+
+@pytest.mark.parametrize("options", [{"metrics": ["rmse"]}, {"protocol": rx.Protocol(name="own")}])
+def test_an_rmse_of_prices_gets_no_window_in_metres_from_an_option(options):
+    prices = forecasts("a").rename(columns={"dataset": "scene", "RMS error": "rmse"})
+    paths = [board(prices), csv("new.csv", prices.assign(task="another"))]
+    assert rx.read(paths, **options).worst.isnull().all()
+
+
+def test_a_direction_against_an_archives_window_is_refused():
+    with pytest.raises(rx.RpxError, match="its window"):
+        rx.read(board(), maximize=["rmse"])
 
 
 def test_a_value_without_a_logarithm_is_refused():
@@ -468,6 +486,14 @@ def test_new_runs_may_lack_a_phase_and_a_task_and_the_options_reach_both(against
     expected = old["forecast"].sel(model=["model-02"], phase="day")
     xr.testing.assert_equal(new["forecast"].sel(phase="day").variable, expected.variable)
     assert new["forecast"]["log"].values.tolist() == expected["log"].values.tolist() == [[1, 0]]
+
+
+def test_new_runs_need_not_have_what_the_old_options_exclude(published_board):
+    published_board("a")
+    rows = pd.read_csv("nightly/a/scores.csv")
+    csv("nightly/a/scores.csv", rows[~rows.name.str.startswith("mean")])
+    new, old = read_for_check("nightly/{model}/scores.csv", "board.nc", **PUBLISHED)
+    np.testing.assert_array_equal(new.to_cube(), old.to_cube().sel(model=["a"]))
 
 
 def test_a_check_with_nothing_to_compare_names_the_old_models():

@@ -305,7 +305,7 @@ def _image(raw: BinaryIO) -> bytes | mmap.mmap:
 
 
 def _format_1_seal_holds(raw: BinaryIO) -> bool | None:
-    """Format 1 ends with the CRC-32 of its first and last 16 MiB. None if a writer has opened it."""
+    """Format 1 ends with the CRC-32 of its first and last 16 MiB. None if a writer opened it."""
     mark, reach = b"\nrpx_xr seal ", 16 * 2**20
     raw.seek(11)
     is_open_for_writing = raw.read(1) == b"\1"

@@ -71,6 +71,8 @@ def _protocol(boards: Sequence[tuple[str, Tasks]]) -> Protocol:
     """What the protocols share, and how any of them reads rows; a task's rules from its first."""
     protocols = [protocol_of(board) for _, board in boards]
     contents = [protocol.to_dict() for protocol in protocols]
+    names = dict.fromkeys(name for own in protocols for name in own.name.split(" + "))
+    names.pop(Protocol.name, None)
     merged: dict[str, Any] = {}
     for key, first in _first_of_each(contents).items():
         given = [content[key] for content in contents if key in content]
@@ -80,7 +82,8 @@ def _protocol(boards: Sequence[tuple[str, Tasks]]) -> Protocol:
             if isinstance(first, list):
                 first = list(dict.fromkeys(item for own in given for item in own))
             merged[key] = _first_of_each(given) if isinstance(first, dict) else first
-        elif given == [first] * len(given if key == "baseline" else contents):
+        # Records that were not RPX's alone are so beside RPX's, and then have its baseline.
+        elif given == [first] * len(contents) or (key, *names) == ("baseline", "rpx"):
             merged[key] = first
     for (name, _), protocol in zip(boards, protocols, strict=True):
         if not protocol.thresholds.items() <= merged.get("thresholds", {}).items():
@@ -88,8 +91,6 @@ def _protocol(boards: Sequence[tuple[str, Tasks]]) -> Protocol:
                 f"Conflicting protocols: {name} has the thresholds {dict(protocol.thresholds)}, "
                 f"and an earlier cube has {merged['thresholds']}. {SAME_PROTOCOL}"
             )
-    names = dict.fromkeys(name for own in protocols for name in own.name.split(" + "))
-    names.pop(Protocol.name, None)
     columns = merged.pop("columns", {})
     base = Protocol.from_dict(merged | {"name": " + ".join(names) or Protocol.name})
 
