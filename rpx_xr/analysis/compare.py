@@ -41,7 +41,7 @@ OUTPUTS = {
     "rank_high": Output("worst rank, in ranges that hold for all models at once"),
     "own_rank_low": Output("best rank, in a range that holds for this model alone"),
     "own_rank_high": Output("worst rank, in a range that holds for this model alone"),
-    "unbeaten": Output("whether no model is shown to be better", fill=False),
+    "unbeaten": Output("whether its own pairs show no model to be better", fill=False),
     "p_best": Output("share of resamples won"),
     "difference": Output("model minus other", PAIR),
     "ci_low": Output("lower simultaneous limit of the difference", PAIR),

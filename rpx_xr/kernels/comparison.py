@@ -323,9 +323,8 @@ class Board:
         ranks = _rank_range("rank", beats, beats.T)
         own = adjusted(own_p, n_others) <= self.level
         if reference is not None:
-            # The reference's pairs are as their reported p-values say, wherever they count.
+            # The reference's pairs count in every model's own range as their p-values say.
             own[:, reference] = p_adjusted[:, reference] <= self.level
-            beats[reference], beats[:, reference] = surely[reference], surely[:, reference]
 
         low = np.full_like(self.lead, -np.inf)
         for contest in self.leads:
@@ -336,7 +335,8 @@ class Board:
         low = agreeing(low, self.pairs.total, surely) * self.unit
         np.fill_diagonal(low, 0)
         ranks |= _rank_range("own_rank", own & ahead, own & ahead.T)
-        ranks["unbeaten"] = beats.sum(axis=0) == 0
+        # The best model is left out of this set only if its own pairs err.
+        ranks["unbeaten"] = ranks["own_rank_low"] == 1
         return Findings(p_adjusted, low, ranks)
 
 

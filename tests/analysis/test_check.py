@@ -223,6 +223,7 @@ def test_published_results_rank_as_the_benchmark_ranks_them(published, real_data
     close(ours["estimate"], theirs)
     close(ours["rank_estimate"], theirs.rank())
     assert ours["n_cells"] == 97
+    assert not ours["unbeaten"].sel(model="auto_ets"), "its extreme values hide its last place"
 
 
 def test_published_results(published):

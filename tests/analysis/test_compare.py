@@ -109,7 +109,7 @@ def test_p_values_and_ranks_agree_with_an_enumeration_of_signs(direction):
     close(ours["rank_estimate"], stats.rankdata(-direction * scores.mean(axis=1)))
     close([ours["rank_low"], ours["rank_high"]], plain_ranks(p, direction * difference))
     close([ours["own_rank_low"], ours["own_rank_high"]], plain_ranks(own, direction * difference))
-    assert (ours["unbeaten"] == (ours["rank_low"] == 1)).all()
+    assert (ours["unbeaten"] == (ours["own_rank_low"] == 1)).all()
     assert ours["higher_is_better"] == (direction > 0) and ours["ranked_by"] == "mean[m0]"
 
 
