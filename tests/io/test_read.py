@@ -413,6 +413,23 @@ def test_a_format_1_archive_of_another_benchmark_grows_as_its_records_would(phas
     assert rx.Protocol.from_dict(json.loads(grown.attrs["protocol"])).thresholds == {}
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_ragged_board_split_anywhere_grows_to_the_one_read(seed):
+    rng = np.random.default_rng(seed)
+    pools = {"words": ["en", "de", "fr"], "numbers": ["5", "10", "0.5"], "views": ["clean", "blur"]}
+    rows = pd.DataFrame(
+        {"model": model, "task": task, "scene": scene, "phase": phase, "acc": rng.random()}
+        for model in "abcd"
+        for task in rng.permutation(list(pools))[: rng.integers(2, 4)]
+        for phase in rng.permutation(pools[task])[: rng.integers(1, 3)]
+        for scene in rng.permutation(5)[:4]
+    )
+    is_old = rows.model <= "abc"[seed % 3]
+    grown = rx.read([board(rows[is_old], maximize=["acc"]), csv("new.csv", rows[~is_old])])
+    expected = rx.read(["board.csv", "new.csv"], maximize=["acc"])
+    xr.testing.assert_identical(grown.drop_attrs(), expected.drop_attrs())
+
+
 def test_a_phase_stops_being_rare_when_half_of_the_models_have_it():
     board(pd.concat([*map(forecasts, "ab"), forecasts("c", ("day", "fog"))]), **FORECAST_OPTIONS)
     assert rx.read("board.nc").phase_rare.values.tolist() == [[False, False, False, True]]

@@ -13,6 +13,7 @@ from rpx_xr.cube.schema import CORE, SCHEMA, UNUSED, dims_of, present
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.combine.attributes import SAME_PROTOCOL
 from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.phases import number_in
 
 # These follow from all the cells together.
 _DERIVED = {"phase_order", "metric_order", "phase_rare", "phases_inferred"}
@@ -67,15 +68,14 @@ def merged_order(
     labels = list(dict.fromkeys(label for own in (*stated, *orders.values()) for label in own))
     if with_cells and not with_cells <= set(RPX_PHASES):
         labels = [label for label in labels if label in with_cells]
-    if len(pairs) == len(dict(pairs)) == len({position for _, position in pairs}):
-        # The inputs agree, as the selections of one cube do.
-        if dict(pairs).keys() == set(labels):
-            return dict(sorted(pairs, key=lambda pair: pair[1]))
-    elif dim == "phase":
-        if any(each.fixes_order for each in orders):
-            raise _differing(task, orders, dim)
-        if not np.isnan(pd.to_numeric(labels, errors="coerce")).any():
-            labels.sort(key=float)
+    # They agree if they are selections of one cube.
+    agree = len(pairs) == len(dict(pairs)) == len({position for _, position in pairs})
+    if dim == "phase" and not agree and any(each.fixes_order for each in orders):
+        raise _differing(task, orders, dim)
+    if dim == "phase" and (with_cells or not agree) and None not in map(number_in, labels):
+        labels.sort(key=float)
+    elif agree and dict(pairs).keys() == set(labels):
+        return dict(sorted(pairs, key=lambda pair: pair[1]))
     return {label: position for position, label in enumerate(labels)}
 
 
