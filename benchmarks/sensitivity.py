@@ -1,6 +1,8 @@
-"""Sensitivity analysis: Sobol' indices beside SALib, a gradient's cost, the command, coverage."""
+"""Sensitivity analysis: `of_scores` and its command beside the released code, Sobol' indices
+beside SALib, and a gradient's cost."""
 
-import argparse
+import pickle
+import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -8,19 +10,82 @@ from pathlib import Path
 
 import autograd.numpy as anp
 import numpy as np
+import xarray as xr
 from SALib.analyze import sobol as salib_analyze
 from SALib.sample import sobol as salib_sample
 from scipy import stats
 
 import rpx_xr as rx
+from benchmarks.released import released_path, released_python
 from benchmarks.timing import COMMAND, best_time, print_table, run_process
-from rpx_xr.sensitivity import Model, local, sobol
+from rpx_xr.sensitivity import Model, local, of_scores, sobol
 from tests.sensitivity.functions import Case, g_function, ishigami
 
 N_SAMPLES, N_RESAMPLES = 2**14, 200
 N_PARAMETERS = 1000
 SEEDS = (1, 2, 3)  # SALib takes a seed of 0 for none
-INDICES = ("first_order", "total_order", "interaction")
+
+# Models, tasks, scenes, phases and metrics; the metrics' best; the statistic.
+BOARDS = [
+    ((10, 1, 1000, 3, 4), 0, "j_min"),
+    ((10, 1, 1000, 3, 4), 0, "jedi"),
+    ((10, 1, 1000, 3, 4), 0, "phi"),
+    ((10, 1, 1000, 3, 4), 0.5, "j_min"),
+    ((2, 1, 14_000, 3, 4), 0, "j_min"),
+    ((2, 1, 200, 3, 10), 0, "j_min"),
+    ((2, 1, 200, 3, 40), 0, "j_min"),
+    ((120, 1, 100, 3, 4), 0, "j_min"),
+    ((4, 1, 100, 76, 4), 0, "j_min"),
+    ((10, 57, 30, 3, 4), 0, "j_min"),
+]
+TIME_RELEASED = """
+import pickle, sys, time
+from rpx_xr.sensitivity import of_scores
+cube = pickle.load(open(sys.argv[1], "rb"))
+of_scores(cube[:1, :1, :9, :2, :2], n_samples=64)
+started = time.perf_counter()
+of_scores(cube, statistic=sys.argv[2], rng=0)
+print(time.perf_counter() - started)
+"""
+
+
+def error_cube(shape: tuple[int, ...], best: float) -> xr.DataArray:
+    """Synthetic errors above `best`, in which models and phases differ by up to 20% and 10%."""
+    rng, dims = np.random.default_rng(0), ("model", "task", "scene", "phase", "metric")
+    levels = rng.uniform(0.8, 1.2, (*shape[:2], 1, 1, shape[4])) * rng.uniform(
+        0.9, 1.1, (shape[3], 1)
+    )
+    coords = {
+        dim: [f"{dim}-{at}" for at in range(size)] for dim, size in zip(dims, shape, strict=True)
+    }
+    windows = {"best": best, "worst": best + 2.0}
+    return xr.DataArray(best + levels * rng.gamma(4, 0.1, shape), coords, dims).assign_coords(
+        {name: ("metric", np.full(shape[4], bound)) for name, bound in windows.items()}
+    )
+
+
+def score_rows(folder: Path) -> Iterator[list[object]]:
+    for shape, best, statistic in BOARDS:
+        cube, path = error_cube(shape, best), folder / "cube.pickle"
+        path.write_bytes(pickle.dumps(cube))
+        ours = best_time(partial(of_scores, cube, statistic=statistic, rng=0))
+        theirs = float(released_python(TIME_RELEASED, path, statistic))
+        size = " × ".join(f"{each:,}" for each in shape)
+        yield [size, best, statistic, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.0f}"]
+
+
+def command_rows(folder: Path) -> Iterator[list[object]]:
+    released = ["env", f"PYTHONPATH={released_path()}", sys.executable, "-P", "-m", "rpx_xr"]
+    for n_scenes in (1000, 14_000):
+        path = folder / "records.csv"
+        rx.simulate(n_models=10, n_scenes=n_scenes, rng=0).to_csv(path, index=False)
+        ours, summarize = (
+            run_process([*COMMAND, name, path], repeats=2).seconds
+            for name in ("sensitivity", "summarize")
+        )
+        theirs = run_process([*released, "sensitivity", path]).seconds
+        times = [f"{each:.2f}" for each in (summarize, ours, theirs)]
+        yield [f"{n_scenes:,}", *times, f"{theirs / ours:.1f}"]
 
 
 def our_indices(case: Case, seed: int) -> np.ndarray:
@@ -44,10 +109,10 @@ def time_and_error(indices, case: Case) -> tuple[float, float]:
 
 
 def sobol_rows() -> Iterator[list[object]]:
-    for name, case, target in [("Ishigami", ishigami(), 5), ("Sobol' g", g_function(20), 25)]:
+    for name, case in [("Ishigami", ishigami()), ("Sobol' g", g_function(20))]:
         ours, our_error = time_and_error(our_indices, case)
         theirs, their_error = time_and_error(salib_indices, case)
-        times = [f"{ours:.3f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", f"≥ {target}"]
+        times = [f"{ours:.3f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"]
         yield [name, len(case.bounds), *times, f"{our_error:.2e}", f"{their_error:.2e}"]
 
 
@@ -66,66 +131,22 @@ def gradient_rows() -> Iterator[list[object]]:
         model = Model(function, inputs={"x": stats.norm()}, parameters=parameters)
         once = best_time(partial(function, x, **parameters), 5)
         gradient = best_time(partial(local, model, n_samples=len(x), rng=0), 5)
-        yield [form, f"{once:.3f}", f"{gradient:.3f}", f"{gradient / once:.1f}", "< 10"]
-
-
-def command_row(name: str, inputs: list[object]) -> list[object]:
-    summarize, sensitivity = (
-        run_process([*COMMAND, command, *inputs], repeats=2).seconds
-        for command in ("summarize", "sensitivity")
-    )
-    return [
-        name,
-        f"{summarize:.2f}",
-        f"{sensitivity:.2f}",
-        f"{sensitivity / summarize:.1f}",
-        "< 10",
-    ]
-
-
-def command_rows(data: Path | None) -> Iterator[list[object]]:
-    with tempfile.TemporaryDirectory() as folder:
-        records = Path(folder, "records.csv")
-        rx.simulate(n_models=20, rng=0).to_csv(records, index=False)
-        yield command_row("synthetic: 20 models, 100 scenes", [records])
-    if data is not None:
-        yield command_row(data.name, [data / "records.csv", "--protocol", data / "protocol.toml"])
-
-
-def coverage_rows(n_trials: int) -> Iterator[list[object]]:
-    for name, case in [("Ishigami", ishigami()), ("Sobol' g, 8 factors", g_function(8))]:
-        truth = np.array([case.first_order, case.total_order, case.total_order - case.first_order])
-        for points, model in [("Sobol'", case.model()), ("random", case.model(quantiles=False))]:
-            for n_samples in (256, 4096):
-                covered = np.zeros(truth.shape)
-                for seed in range(n_trials):
-                    result = sobol(model, n_samples=n_samples, rng=seed)
-                    low, high = (
-                        np.array([result[f"{index}_{end}"] for index in INDICES])
-                        for end in ("low", "high")
-                    )
-                    covered += (low <= truth) & (truth <= high)
-                shares = [f"{row.mean():.1%} ({row.min():.0%})" for row in covered / n_trials]
-                yield [name, points, f"{n_samples:,}", *shares]
+        yield [form, f"{once:.3f}", f"{gradient:.3f}", f"{gradient / once:.1f}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder with records.csv and protocol.toml")
-    parser.add_argument("--trials", type=int, default=200, help="for each row of coverage")
-    options = parser.parse_args()
-
+    times = ["ours (s)", "released (s)", "times faster"]
+    with tempfile.TemporaryDirectory() as folder:
+        print("`of_scores` with its defaults. A best of 0 is fixed, and one of 0.5 varies.\n")
+        header = ["models × tasks × scenes × phases × metrics", "best", "statistic", *times]
+        print_table(header, score_rows(Path(folder)))
+        print("`rpx-xr sensitivity` on 10 models, 3 phases and 4 metrics.\n")
+        print_table(["scenes", "our `summarize` (s)", *times], command_rows(Path(folder)))
     print(f"Sobol indices: n = {N_SAMPLES:,}, {N_RESAMPLES} resamples, sampling included.\n")
-    header = ["function", "factors", "ours (s)", "SALib (s)", "times faster", "target"]
+    header = ["function", "factors", "ours (s)", "SALib (s)", "times faster"]
     print_table([*header, "our RMS error", "SALib's"], sobol_rows())
-    print(f"A gradient for {N_PARAMETERS:,} parameters.\n")
-    header = ["parameters", "one evaluation (s)", "local (s)", "evaluations", "target"]
-    print_table(header, gradient_rows())
-    print("The command with its defaults.\n")
-    header = ["records", "summarize (s)", "sensitivity (s)", "ratio", "target"]
-    print_table(header, command_rows(options.data))
-    print(f"Coverage of 95% intervals in {options.trials} trials: mean (lowest) over factors.\n")
-    print_table(["function", "points", "n", *INDICES], coverage_rows(options.trials))
+    print(f"A checked gradient for {N_PARAMETERS:,} parameters.\n")
+    print_table(["parameters", "one evaluation (s)", "local (s)", "evaluations"], gradient_rows())
 
 
 if __name__ == "__main__":

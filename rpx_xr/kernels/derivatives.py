@@ -24,19 +24,19 @@ def jedi_slopes(
     """
     cells = cell_jedi(values, best, worst, weight, floor, axis=1)[:, None]
     place = position(values, best, worst)
-    desirability = np.clip(place, floor, 1)
-    live = (cells > 0) & (desirability > 0)
+    sides = (place > floor).view(np.int8) - (place < floor) + (place < 1) - (place > 1)
+    desirability = place.clip(floor, 1, out=place)
     share = cells * counts / weight.sum(axis=1, keepdims=True)
-    by_weight = np.where(live, share * np.log(desirability / cells), 0.0)
-    unclipped = (np.sign(place - floor) + np.sign(1 - place)) / 2
-    by_value = np.where(live, share * weight * unclipped / desirability, 0.0) / (best - worst)
+    # Where a desirability is 0, so is the cell's share or the metric's weight.
+    cells[cells == 0] = 1
+    np.copyto(desirability, cells, where=desirability == 0)
+    by_value = share * sides / desirability
+    logs = np.log(desirability / cells)
+    rate = (weight / (best - worst) / 2)[..., 0]
     # Wherever there is a slope, the desirability is the place, and unlike the place it is bounded.
-    return [
-        -np.vecdot(by_value, desirability),
-        np.vecdot(by_value, desirability - 1),
-        by_weight.sum(axis=-1),
-        np.vecdot(by_value, values),
-    ]
+    by_best = -np.vecdot(by_value, desirability) * rate
+    by_worst = -by_best - by_value.sum(axis=-1) * rate
+    return [by_best, by_worst, np.vecdot(share, logs), np.vecdot(by_value, values) * rate]
 
 
 def wilks_slopes(terms: PhiTerms, state: np.ndarray) -> np.ndarray:

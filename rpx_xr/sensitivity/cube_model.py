@@ -149,13 +149,16 @@ class CubeModel(_RunsModel):
     def uncertain(self) -> Model:
         return self if self.factors else OtherProtocols(self, DEFAULT_SPREAD)
 
-    def elements(self) -> tuple[list[str], np.ndarray]:
+    def element_labels(self) -> list[str]:
+        return list(self.parameters)
+
+    def element_values(self) -> np.ndarray:
+        """With the runs' dimensions first, if tasks differ in one."""
         if not any(np.ndim(value) for value in self.parameters.values()):
-            return super().elements()
+            return super().element_values()
         columns = np.column_stack(np.broadcast_arrays(*self.parameters.values()))
         sizes = {**self.runs.labels.sizes, "parameter": len(self.parameters)}
-        by_run = xr.Variable(("task", "parameter"), columns).set_dims(sizes)
-        return list(self.parameters), by_run.values.copy()
+        return xr.Variable(("task", "parameter"), columns).set_dims(sizes).values.copy()
 
     def settings(self, task: int, given: Mapping[str, Any]) -> Settings:
         """A task's settings from the values of parameters and inputs."""
@@ -381,11 +384,11 @@ def _metric_limits(name: str, best: float, worst: float, theoretical: bool) -> t
     """The lowest and highest values that a metric with this window is taken to allow."""
     low, high = sorted([best, worst])
     known = find_metric(name)
-    natural = [known.best, known.worst] if known and known.theoretical else []
+    facts: list[Any] = [known.best, known.worst] if known and known.theoretical else []
     if theoretical:
         # Its worst is a fact too, unless the catalogue knows another.
-        natural = [best, natural[1] if natural else worst]
-    below = [limit for limit in (0, *natural) if limit is not None and limit <= low]
-    above = [*natural, *(_PERFECT_SCORES if best > worst else ())]
-    above = [limit for limit in above if limit is not None and limit >= high]
+        facts = [best, facts[1] if facts else worst]
+    perfect = _PERFECT_SCORES if best > worst else ()
+    below = [limit for limit in (0, *facts) if limit <= low]
+    above = [limit for limit in (*facts, *perfect) if limit >= high]
     return max(below, default=-math.inf), min(above, default=math.inf)

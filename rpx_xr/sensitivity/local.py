@@ -1,6 +1,8 @@
 """Local sensitivity: the gradient and elasticity of a statistic for every parameter."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.sensitivity.cube_model import CubeModel, CubeTrace
 from rpx_xr.sensitivity.inputs import MAX_SAMPLES, SampleStream, as_numbers
 from rpx_xr.sensitivity.model import Model, check_model, note_variables
-from rpx_xr.sensitivity.tracing import Trace
+from rpx_xr.sensitivity.tracing import Trace, checked_gradient
 
 _NOT_SMOOTH = ("quantile", "percentile", "median", "cvar", "var")
 _USE_SOBOL = "For what drives the output's spread, use Sobol indices: sensitivity.sobol(model)."
@@ -76,7 +78,7 @@ def local(
     labels, value, gradient = _differentiate(model, stream, output, points)
     if points is not None:
         labels = labels.expand_dims(at=points) if points.ndim else labels.assign_coords(at=points)
-    names, parameter_value = model.elements()
+    names, parameter_value = model.element_labels(), model.element_values()
     value = value.reshape(labels.shape)
     gradient = gradient.reshape(*labels.shape, -1)
     with np.errstate(all="ignore"):
@@ -130,21 +132,27 @@ def _differentiate(
     batch_size = min(_TRACED_SAMPLES, max(_TRACED_VALUES // max(model.values_per_sample, 1), 1))
     value = gradient = np.zeros(())
     for (samples,) in stream.batches(batch_size):
-        trace: Trace | CubeTrace = (
-            CubeTrace(model, samples, output)
-            if isinstance(model, CubeModel)
-            else Trace(model, samples, output)
-        )
+        trace: Trace | CubeTrace
+        if isinstance(model, CubeModel):
+            trace = CubeTrace(model, samples, output)
+        else:
+            trace = Trace(model, samples, output)
+        pull_back: Callable[[np.ndarray], np.ndarray] = trace.gradient
+        if isinstance(trace, Trace) and not gradient.ndim:
+            # The first batch is enough to show a path that autograd misses.
+            pull_back = partial(checked_gradient, trace)
         terms = trace.array.reshape(1, len(trace.array), -1)
         if points is None:
-            slopes = trace.gradient(np.ones_like(terms))
+            slopes = pull_back(np.ones_like(terms))
         else:
-            terms, slopes = _cdf(model, trace, points.reshape(-1, 1, 1) - terms)
+            terms, slopes = _cdf(model, pull_back, points.reshape(-1, 1, 1) - terms)
         value, gradient = value + terms.sum(axis=1) / size, gradient + slopes / size
     return trace.labels, value, gradient
 
 
-def _cdf(model: Model, trace: Trace | CubeTrace, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _cdf(
+    model: Model, pull_back: Callable[[np.ndarray], np.ndarray], gaps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """P(noise ≤ gap) for (point, sample, output) gaps, and the gradient of its sum over samples."""
     from scipy.special import ndtr
 
@@ -153,7 +161,7 @@ def _cdf(model: Model, trace: Trace | CubeTrace, gaps: np.ndarray) -> tuple[np.n
     # Beyond 40 deviations the density is 0 in floating point, and the square might overflow.
     z = (gaps / deviation).clip(-40, 40)
     density = np.exp(-z * z / 2) / (deviation * math.sqrt(2 * math.pi))
-    gradient = trace.gradient(-density)
+    gradient = pull_back(-density)
     if isinstance(noise, str):
-        gradient[..., model.elements()[0].index(noise)] -= (density * z).sum(axis=1)
+        gradient[..., model.element_labels().index(noise)] -= (density * z).sum(axis=1)
     return ndtr(z), gradient

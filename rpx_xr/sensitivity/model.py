@@ -276,14 +276,16 @@ class Model:
         """New notes for a result's `size` elements. Only a cube's scores start with any."""
         return Notes(size)
 
-    def elements(self) -> tuple[list[str], np.ndarray]:
-        """The label and the value of every element of every parameter, along one axis."""
-        labels = [
-            f"{name}[{','.join(map(str, index))}]" if index else name
+    def element_labels(self) -> list[str]:
+        """`name` for a number; `name[0]`, `name[1]`, … for the elements of an array."""
+        return [
+            f"{name}[{','.join(index)}]" if index else name
             for name, value in self.parameters.items()
-            for index in itertools.product(*map(range, np.shape(value)))
+            for index in itertools.product(*(map(str, range(size)) for size in np.shape(value)))
         ]
-        return labels, np.concatenate([*self.parameters.values()], axis=None, dtype=float)
+
+    def element_values(self) -> np.ndarray:
+        return np.concatenate([*self.parameters.values()], axis=None, dtype=float)
 
     def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
         """The attributes of a result."""

@@ -121,7 +121,7 @@ class PhiScorer(Scorer):
         )
         after = self.statistic.value(data, ratios.reshape(*ratios.shape[:2], -1).swapaxes(0, 1))
         after, before = after.reshape(ratios.shape[1:]), self.statistic.estimate(data)
-        moves = shifts.any(axis=-1).transpose(2, 0, 1)
+        moves = np.moveaxis(np.any(shifts, axis=-1), -1, 0)
         # Where a metric joins or leaves those that vary, more than its row of the sums changes.
         for run, p, k in np.argwhere(moves & (np.isnan(after) | ~terms.contrasts.used.T[:, None])):
             cells = data.cells[[run]]
@@ -164,7 +164,7 @@ class MeanScorer(Scorer):
     def __init__(self, statistic: Statistic, data: TaskData) -> None:
         super().__init__(statistic, data)
         self.terms: Any = statistic.terms(data)
-        terms, phases, signs = self.terms, self.phases, 1.0
+        terms, phases, signs = self.terms, self.phases, np.ones(())
         if isinstance(terms, ChangeTerms):
             baseline = self.layout.baseline_place or 0
             phases = np.insert(phases, 0, baseline) if statistic.phases else phases
@@ -172,12 +172,12 @@ class MeanScorer(Scorer):
             paired[terms.baseline] = False
             self.phases = np.concatenate([phases, np.full_like(phases, baseline)])
             signs = np.concatenate([np.ones(paired.shape), -1.0 * paired])
-            self.counts = terms.counts & (signs != 0).reshape(2, *paired.shape, 1)
-            self.counts = self.counts.reshape(*signs.shape, -1)
+            own = np.broadcast_to(terms.counts, terms.totals.shape)
+            self.counts = np.concatenate([own, own & paired[..., None]])
         else:
             self.counts = statistic.cells(data).transpose(2, 0, 1)[phases]
         # (G, R) what a group's total adds to its column's mean.
-        sizes = np.tile(terms.sizes, (len(self.phases) // len(terms.sizes), 1))
+        sizes = np.tile(self.terms.sizes, (len(self.phases) // len(self.terms.sizes), 1))
         self.factors = np.where(sizes > 0, signs / sizes, 0.0)
 
     def value(self, totals: np.ndarray) -> np.ndarray:
@@ -270,9 +270,11 @@ class JediScorer(MeanScorer):
         slopes, by_total = self._no_slopes(settings), self._by_total(self._totals(settings))
         for samples in slices(len(by_total), TILE // self.values.size):
             scale = settings.scale[samples, self.phases].swapaxes(1, 2)[..., None, None]
-            windows = (each[samples, :, None, None, None] for each in settings.protocols)
+            best, worst, weight = (
+                each[samples, :, None, None, None] for each in settings.protocols
+            )
             found = derivatives.jedi_slopes(
-                self.values * scale, self.counts, *windows, floor=self.windows.floor
+                self.values * scale, self.counts, best, worst, weight, self.windows.floor
             )
             *by_window, relative = (each * by_total[samples, None] for each in found)
             for target, own in zip(slopes, by_window, strict=False):
@@ -358,7 +360,7 @@ class ProtocolSweep:
         totals = np.tile(counts.sum(axis=-1, dtype=float), (n_protocols, 1, 1))
         for dtype, own in runs.items():
             if (groups := self._needed & own).any():
-                places = self._places[:, groups].astype(dtype, copy=False)
+                places: np.ndarray = self._places[:, groups].astype(dtype, copy=False)
                 sums = rescoring.jedi_sums(
                     places, counts[groups], windows.floor, placed(a), *others
                 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -117,7 +117,7 @@ def of_scores(
         phi = replace(runs, statistic=named(PHI))
         by_run["phi"], by_cell["phi_gain"] = _gains(phi, phi.score(notes), notes)
     if given:
-        other = ScoredRuns.of(with_protocol(cube, bounds=given), statistic)
+        other = ScoredRuns.of(with_protocol(cast(Any, cube), bounds=given), statistic)
         add_notes(notes, np.arange(runs.labels.size), other.notes())
         by_run["window_score"] = other.estimate
         by_run["window_rank"] = _Leaderboard(other, min_coverage, notes).rank

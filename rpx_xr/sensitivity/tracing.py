@@ -5,6 +5,7 @@ that it cannot see. Axes: Q weightings, S samples, E elements of the output, V o
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,7 +13,6 @@ import autograd.numpy as anp
 import numpy as np
 import xarray as xr
 from autograd.core import VJPNode, backward_pass
-from autograd.extend import vspace
 from autograd.numpy.numpy_vjps import unbroadcast
 from autograd.tracer import getval, isbox, new_box, notrace_primitives, toposort, trace_stack
 
@@ -36,9 +36,10 @@ _NEIGHBOURS = 8
 class _Operation(VJPNode):
     """autograd's record of an operation, extended here so that its own rules stay untouched."""
 
+    vjp: Callable[[Any], Any]
+
     def __init__(self, value: Any, primitive: Any, args: Any, *rest: Any) -> None:
         super().__init__(value, primitive, args, *rest)
-        self.value = value
         if getattr(primitive, "fun", None) is np.where:
             # autograd's rule forgets to undo broadcasting, which multiplies the gradient of a
             # scalar that is used both there and elsewhere.
@@ -46,19 +47,39 @@ class _Operation(VJPNode):
             self.vjp = lambda slope: map(unbroadcast, rule(slope), shapes)
 
 
-notrace_primitives[_Operation] = notrace_primitives[VJPNode]
+class _RoundedOperation(_Operation):
+    """One that a backward pass leaves with `error`: the most that its rounding adds to the sum."""
+
+    error = 0.0
+
+    def __init__(self, value: Any, *rest: Any) -> None:
+        super().__init__(value, *rest)
+        if isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "fc":
+            self.vjp = partial(self._count, self.vjp, value)
+
+    def _count(self, rule: Callable[[Any], Any], value: Any, slope: Any) -> Any:
+        self.error = np.finfo(value.dtype).eps * np.nansum(np.abs(value * slope))
+        return rule(slope)
+
+
+notrace_primitives[_Operation] = notrace_primitives[_RoundedOperation] = notrace_primitives[VJPNode]
 
 
 class Trace:
     """One recorded call: `array` (S, ...) and the `labels` of one sample of it."""
 
     def __init__(
-        self, model: Model, samples: Samples, output: str | None, at: np.ndarray | None = None
+        self,
+        model: Model,
+        samples: Samples,
+        output: str | None,
+        at: np.ndarray | None = None,
+        operation: type[_Operation] = _Operation,
     ) -> None:
         self.model, self.samples = model, samples
-        self.at = model.elements()[1] if at is None else at
+        self.at = model.element_values() if at is None else at
         with trace_stack.new_trace() as level:
-            traced = self.unflatten(new_box(self.at, level, _Operation.new_root()))
+            traced = self.unflatten(new_box(self.at, level, operation.new_root()))
             outputs = self._guarded(model.call, samples, traced)
             self.name = choose_output(outputs, output)
             returned = outputs[self.name]
@@ -75,37 +96,48 @@ class Trace:
         self._shape = np.shape(returned)
 
     def gradient(self, weights: np.ndarray) -> np.ndarray:
-        """(Q, E, V) of Σ weights × output over the samples, for (Q, S, E) weights."""
-        with np.errstate(all="ignore"):
-            check = _GradientCheck(self, weights)
-            check.run()
-        return check.gradient
-
-    def pull_back(self, weights: np.ndarray, element: int) -> np.ndarray:
-        """(V,) from one backward pass, for (S,) weights on one element of the output."""
+        """(Q, E, V) of Σ weights × output over the samples, for (Q, S, E) weights; unchecked."""
+        n_weightings, _, n_elements = weights.shape
         if self._last is None:
-            return vspace(self.at).zeros()
+            return np.zeros((n_weightings, n_elements, len(self.at)))
+        with np.errstate(all="ignore"):
+            if n_weightings * n_elements > 4 * len(self.at):
+                # Not every rule can be traced in turn, and an infinite slope would spread.
+                with suppress(Exception):
+                    if np.isfinite(gradient := self._by_parameter(weights)).all():
+                        return gradient
+            return np.array(
+                [[self._pull_back(own, e) for e, own in enumerate(each.T)] for each in weights]
+            )
+
+    def _pull_back(self, weights: np.ndarray, element: int) -> np.ndarray:
+        """(V,) from one backward pass, for (S,) weights on one element of the output."""
         seed = np.zeros((len(weights), self.labels.size))
         seed[:, element] = weights
         return self._guarded(backward_pass, seed.reshape(self._shape), self._last)
 
+    def _by_parameter(self, weights: np.ndarray) -> np.ndarray:
+        """The gradient in a pass for each parameter: the backward pass is itself traced back."""
+        with trace_stack.new_trace() as level:
+            seed = new_box(np.zeros(self._shape), level, _Operation.new_root())
+            pulled = backward_pass(seed, self._last)
+        slopes = (backward_pass(unit, pulled._node) for unit in np.eye(len(self.at)))
+        sums = [
+            np.einsum("qse,se->qe", weights, each.reshape(weights.shape[1:])) for each in slopes
+        ]
+        return np.stack(sums, axis=-1)
+
     def rounding(self, weights: np.ndarray, element: int) -> float:
         """A bound on the rounding error of that sum: Σ ε·|value × slope| over the operations."""
-        errors = [0.0]
+        twin = self._rounded
+        if twin._last is None:
+            return 0.0
+        twin._pull_back(weights, element)
+        return sum(operation.error for operation in toposort(twin._last))
 
-        def counted(rule: Callable[[Any], Any], value: Any, slope: Any) -> Any:
-            if isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "fc":
-                errors.append(np.finfo(value.dtype).eps * np.nansum(np.abs(value * slope)))
-            return rule(slope)
-
-        operations = [] if self._last is None else toposort(self._last)
-        rules = {each: each.vjp for each in operations if each.parents}
-        for operation, rule in rules.items():
-            operation.vjp = partial(counted, rule, operation.value)
-        self.pull_back(weights, element)
-        for operation, rule in rules.items():
-            operation.vjp = rule
-        return sum(errors)
+    @cached_property
+    def _rounded(self) -> "Trace":
+        return Trace(self.model, self.samples, self.name, self.at, _RoundedOperation)
 
     def unflatten(self, flat: Any) -> dict[str, Any]:
         parameters, start = {}, 0
@@ -136,6 +168,14 @@ class Trace:
         ) from cause
 
 
+def checked_gradient(trace: Trace, weights: np.ndarray) -> np.ndarray:
+    """`trace.gradient`, or an error if a difference shows it to be wrong."""
+    with np.errstate(all="ignore"):
+        check = _GradientCheck(trace, weights)
+        check.run()
+    return check.gradient
+
+
 class _Disagreement(NamedTuple):
     """Along one direction; (Q, E) each."""
 
@@ -149,7 +189,7 @@ class _GradientCheck:
     def __init__(self, trace: Trace, weights: np.ndarray) -> None:
         self.trace, self.weights = trace, weights
         self.outputs = trace.array.reshape(weights.shape[1:])
-        self.gradient = self._each(trace.pull_back)
+        self.gradient = trace.gradient(weights)
         self.slopes = np.where(np.isfinite(self.gradient), self.gradient, 0.0)
         self.magnitude = abs(weights * self.outputs).sum(axis=1)
         # A unit step changes neither a parameter nor an output by more than its own size.
@@ -199,9 +239,9 @@ class _GradientCheck:
             undecided &= ~small
             if not undecided.any():
                 break
-        if np.nan_to_num(ladder).any() or jump.any():
-            # Cancellation or float32 inside the function may explain it, which is dearer to know.
-            rounding = rounding + self._each(self.trace.rounding)
+        # Cancellation or float32 inside the function may explain an error, but is dearer to know.
+        for q, e in np.argwhere((np.nan_to_num(ladder) != 0).sum(axis=0) + 2 * (jump > 0) > 1):
+            rounding[q, e] += self.trace.rounding(self.weights[q, :, e], e)
         found = _settled(ladder, steps, rounding)
         crosses = bool((jump > 10 * rounding / len(self.outputs)).any())
         return _Disagreement(found.excess, found.jumps or crosses)
@@ -251,7 +291,7 @@ class _GradientCheck:
             found = self._compare(direction * np.isin(np.arange(len(direction)), half), steps)
             suspects = half if found.jumps or found.excess.any() else rest
         raise RpxError(
-            f"The output depends on {self.trace.model.elements()[0][suspects[0]]!r} in a way that "
+            f"The output depends on {self.trace.model.element_labels()[suspects[0]]!r} in a way that "
             "autograd cannot differentiate, such as a comparison, rounding or a conversion to a "
             f"plain number: its gradient disagrees with a finite difference. {REMEDY} Replace a "
             "step by a smooth function, or make the parameter an input and use sobol()."
@@ -282,12 +322,6 @@ class _GradientCheck:
         model = self.trace.model
         sizes = [np.size(value) for value in model.parameters.values()]
         return np.repeat([each.limits for each in model.constraints.values()], sizes, axis=0).T
-
-    def _each(self, backward: Callable[[np.ndarray, int], Any]) -> np.ndarray:
-        """(Q, E, ...) from a backward pass for each weighting and element."""
-        return np.array(
-            [[backward(own, e) for e, own in enumerate(each.T)] for each in self.weights]
-        )
 
 
 def _settled(errors: np.ndarray, steps: np.ndarray, rounding: np.ndarray) -> _Disagreement:

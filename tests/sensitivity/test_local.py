@@ -6,6 +6,7 @@ import autograd.numpy as anp
 import numpy as np
 import pytest
 import xarray as xr
+from autograd.extend import defvjp, primitive
 from autograd.tracer import getval, isbox
 from scipy import special, stats
 
@@ -91,6 +92,27 @@ def test_outputs_with_dimensions_are_ranked_one_by_one():
     np.testing.assert_allclose(result.elasticity, powers)
     assert list(ranked(result).parameter.sel(position=1)) == ["w[1]", "w[0]"]
     np.testing.assert_array_equal(local(model, output="z").gradient, [1, 0])
+
+
+@primitive
+def twice(a):
+    return 2 * a
+
+
+defvjp(twice, lambda *_: lambda slope: 2 * np.asarray(slope, dtype=float))
+
+
+@pytest.mark.parametrize("double", [lambda a: anp.where(True, a, 0.0) + a, twice])
+def test_an_output_with_more_elements_than_there_are_parameters(double):
+    time = np.linspace(0, 1, 30)
+    model = Model(
+        lambda x, a, b: x[:, None] * double(a) * anp.exp(-b * time),
+        inputs=X,
+        parameters={"a": 1.0, "b": 2.0},
+        coords={"time": time},
+    )
+    expected = np.column_stack([np.ones(30), -2 * time])
+    np.testing.assert_allclose(local(model, n_samples=64, rng=0).elasticity, expected, atol=1e-12)
 
 
 def assigns(x, a, b):
