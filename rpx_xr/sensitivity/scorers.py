@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rpx_xr.analysis.chunks import slices
 from rpx_xr.cube.task_data import Layout, TaskData
 from rpx_xr.kernels import derivatives, means, rescoring
 from rpx_xr.kernels.jedi import log_desirability, position
-from rpx_xr.kernels.means import ChangeTerms
+from rpx_xr.kernels.means import ChangeTerms, MeanTerms
 from rpx_xr.kernels.phi import combine_phases
 from rpx_xr.kernels.phi_terms import PhiTerms
 from rpx_xr.kernels.rescoring import TILE, Protocols
@@ -163,8 +163,8 @@ class MeanScorer(Scorer):
 
     def __init__(self, statistic: Statistic, data: TaskData) -> None:
         super().__init__(statistic, data)
-        self.terms: Any = statistic.terms(data)
-        terms, phases, signs = self.terms, self.phases, np.ones(())
+        self.terms = cast(MeanTerms, statistic.terms(data))
+        terms, phases, signs = statistic.terms(data), self.phases, np.ones(())
         if isinstance(terms, ChangeTerms):
             baseline = self.layout.baseline_place or 0
             phases = np.insert(phases, 0, baseline) if statistic.phases else phases

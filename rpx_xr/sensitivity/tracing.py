@@ -239,7 +239,7 @@ class _GradientCheck:
             undecided &= ~small
             if not undecided.any():
                 break
-        # Cancellation or float32 inside the function may explain an error, but is dearer to know.
+        # Cancellation or float32 inside the function may explain an error, at a further cost.
         for q, e in np.argwhere((np.nan_to_num(ladder) != 0).sum(axis=0) + 2 * (jump > 0) > 1):
             rounding[q, e] += self.trace.rounding(self.weights[q, :, e], e)
         found = _settled(ladder, steps, rounding)
