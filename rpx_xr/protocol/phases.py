@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -77,6 +78,7 @@ def find_slip(rows: Mapping[str, int]) -> tuple[str, str] | None:
     rpx = _rpx_aliases()
     words = {rpx.get(fold(name), fold(name)) for name in rows if number_in(name) is None}
     short = [alias for alias in rpx if alias in map(fold, rows) and alias.isalpha()]
+    folded = {fold(name): name for name in rows}
     # Labels that differ in their digits are a series.
     series = defaultdict(list)
     for name in rows:
@@ -84,6 +86,8 @@ def find_slip(rows: Mapping[str, int]) -> tuple[str, str] | None:
     for members in reversed(series.values()):
         for name in reversed(members):
             key, close = fold(name), []
+            if (plain := unicodedata.normalize("NFKC", key)) != key and plain in folded:
+                return name, folded[plain]
             if key in RPX_PHASES or key in short:
                 continue
             if len(words & set(RPX_PHASES)) >= 2:

@@ -170,6 +170,6 @@ def _choices(names: str | Sequence[str]) -> list[str | Template]:
 
 def _split(text: str) -> Template:
     template = Template.parse(text)
-    if template.fields != template.names:
-        raise RpxError(f"split: the template {text!r} has a field twice. Give each its own name.")
+    if not template.names or template.fields != template.names:
+        raise RpxError(f"split: the template {text!r} needs fields, each with its own name.")
     return template

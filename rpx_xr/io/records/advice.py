@@ -28,95 +28,131 @@ _ROLE_WORDS = {
     "scene": r"scene doc_id seq image img file item question dataset example utt video (\b|_)id$",
     "phase": "phase condition lang corruption severity horizon noise level la?mbda prompt",
     "model": "model method algo system",
+    "metric": "^metric$ ^key$ ^variable$ metric.?name ^measure$ ^name$",
+    "value": "^value$ ^score$",
 }
 
 
 def tutorial(table: Table, batch: Batch, tables: Sequence[Table], request: Request) -> RpxError:
     """Everything that a table lacks, and a command with our best guess at each."""
-    header, protocol, given = batch.header, request.protocol, request.given
-    layout = request.layout.beside(frozenset(table.fields))
-    roles, lacking = layout.roles(header), layout.lacking(header)
     with table.named():
         sample = batch.finder.take(range(batch.frame.height), ())
-    used = {key for sources in roles.values() for source in sources for key in parts(source)}
-    spare = [column for column in sample if column_key(column.name) not in used]
-    options = {name: given[name] for name in given if name not in ("columns", "metrics")}
-    columns = {role: name for role, name in given.get("columns", {}).items() if role not in lacking}
-    lines = [f"{table.name} cannot be read as records yet."]
-
-    if "scene" in lacking:
-        sought = str(protocol.columns.get("scene", "scene"))
-        if column_key(sought) in map(column_key, header):
-            lines.append(f"- The column {sought!r} is named for another use, so none is the scene.")
-        else:
-            lines.append(
-                f"- There is no column {sought!r} for the scene: the item that is scored in each "
-                f"phase.{nearest(sought, (column.name for column in spare))} Name it with "
-                f"{spelled('columns', {'scene': 'NAME'})}."
-            )
-        guess = _guess(spare, "scene")
-        if guess is not None and "phase" not in roles and _holds_phase(guess):
-            options["split"] = {guess.name: "{scene}/{phase}"}
-        else:
-            columns["scene"] = "NAME" if guess is None else guess.name
-        spare = [column for column in spare if column is not guess]
-        if guess is None:
-            lines[-1] += " A table of averages has none, and cannot be used."
-    if "phase" not in roles:
-        lines.append(
-            "- There is no column 'phase' for the condition. Without one there are means but no "
-            f"Φ. Name it with {spelled('columns', {'phase': 'NAME'})}."
-        )
-    for role in ("phase", "model"):
-        is_open = role not in roles and not (role == "phase" and "split" in options)
-        if is_open and (guess := _guess(spare, role)) is not None:
-            columns[role], spare = guess.name, [each for each in spare if each is not guess]
-    numeric = _numeric(spare)
-    if "metric" in lacking:
-        task = next((c[0] for c in sample if [column_key(c.name)] == roles.get("task")), None)
-        vector = protocol.for_task(task or "").metrics
-        sought_metrics = [spec.name for spec in vector] or protocol.named_metrics
-        hints = (nearest(name, header) for name in sought_metrics)
-        lines.append(
-            f"- There is no column for {listing(sought_metrics)}.{next(filter(None, hints), '')}"
-            if sought_metrics
-            else "- No column is a metric that the catalogue knows."
-        )
-        lines[-1] += (
-            f" {_on_offer(numeric)} Choose with {spelled('metrics')}, and say which way is better "
-            "with --maximize, --minimize or --bounds."
-        )
-        options = {
-            k: v for k, v in options.items() if k not in ("bounds", "maximize", "minimize", "log")
-        }
-        columns = {role: name for role, name in columns.items() if role in layout.usual}
-        measured = [c.alias(c.name.removeprefix(METRIC_PREFIX)) for c in spare]
-        measured = [c for c in measured if c.name in numeric and _guess([c], "scene") is None]
-        fractional = [c.name for c in measured if c.str.contains(".", literal=True).any()]
-        options["metrics"] = (fractional or [c.name for c in measured] or ["NAME"])[:1]
-    elif protocol.metrics:
-        options["metrics"] = [spec.name for spec in protocol.metrics]
-    lines.append(f"The columns are {listing([*header, *table.fields], 40)}.")
-
-    taken = {*roles, *columns, *(("scene", "phase") if "split" in options else ())}
-    free = [role for role in ("model", "phase", "task") if role not in taken]
+    lesson = _Tutorial(table, batch.header, sample, request)
+    if "scene" in lesson.lacking:
+        lesson.find_scene()
+    lesson.find_phase_and_model()
+    if "metric" in lesson.lacking:
+        lesson.find_metric()
+    lesson.lines.append(f"The columns are {listing([*batch.header, *table.fields], 40)}.")
     suffix = Path(table.name).suffix
     paths = [each.file.path for each in tables if each.file and each.file.path.suffix == suffix]
-    models = [column[0] for column in sample if [column_key(column.name)] == roles.get("model")]
-    if models and _plain(models[0]) in _plain(table.name):
-        free.insert(0, "model")
-    template = None if table.fields else template_for(paths, free or ["model"])
-    if template:
-        varying = (f"{{{name}}} is {listing(values, 4)}" for name, values in template[1].items())
-        lines.append(f"The paths differ: in {template[0]}, {'; '.join(varying)}.")
-    options = ({"columns": columns} if columns else {}) | options
-    if not paths:
-        keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
-        return RpxError("\n".join([*lines, f"Try: from_records(records, {keywords})"]))
-    source = template[0] if template else str(paths[0]) if len(paths) == 1 else "INPUT"
-    flags = (flag_words(name, value) for name, value in options.items() if value)
-    command = " ".join(["rpx-xr summarize", shlex.quote(source), *flags])
-    return RpxError("\n".join([*lines, f"Try: {command}"]))
+    command = lesson.command(paths)
+    return RpxError("\n".join([*lesson.lines, f"Try: {command}"]))
+
+
+class _Tutorial:
+    """Collects the `lines` of the message, and guesses `columns` and `options` from a sample."""
+
+    def __init__(
+        self, table: Table, header: Sequence[str], sample: pl.DataFrame, request: Request
+    ) -> None:
+        layout = request.layout.beside(frozenset(table.fields))
+        self.table, self.header, self.protocol = table, header, request.protocol
+        self.roles, self.lacking = layout.roles(header), layout.lacking(header)
+        used = {key for sources in self.roles.values() for each in sources for key in parts(each)}
+        self.spare = [column for column in sample if column_key(column.name) not in used]
+        self.first = {
+            role: column[0]
+            for role, sources in self.roles.items()
+            for column in sample
+            if column_key(column.name) == sources[0]
+        }
+        self.lines = [f"{table.name} cannot be read as records yet."]
+        self.options = {name: value for name, value in request.given.items() if name != "columns"}
+        if "metrics" in request.options:
+            self.options["metrics"] = [spec.name for spec in self.protocol.metrics]
+        self.columns = {
+            key: name
+            for key, name in request.required_columns.items()
+            if key in self.roles or (key not in layout.usual and "metric" not in self.lacking)
+        }
+
+    def _take(self, role: str) -> pl.Series | None:
+        guess = _guess(self.spare, role)
+        if guess is not None:
+            self.columns[role] = guess.name
+            self.spare = [column for column in self.spare if column is not guess]
+        return guess
+
+    def find_scene(self) -> None:
+        sought = str(self.protocol.columns.get("scene", "scene"))
+        problem = (
+            f"The column {sought!r} is named for another use, so none is the scene."
+            if column_key(sought) in map(column_key, self.header)
+            else f"There is no column {sought!r} for the scene: the item that is scored in each "
+            f"phase.{nearest(sought, (column.name for column in self.spare))}"
+        )
+        problem += f" Name it with {spelled('columns', {'scene': 'NAME'})}."
+        if (guess := self._take("scene")) is None:
+            self.columns["scene"] = "NAME"
+            problem += " A table of averages has none, and cannot be used."
+        elif "phase" not in self.roles and _holds_phase(guess):
+            self.options["split"] = {self.columns.pop("scene"): "{scene}/{phase}"}
+        self.lines.append(f"- {problem}")
+
+    def find_phase_and_model(self) -> None:
+        if "phase" not in self.roles:
+            self.lines.append(
+                "- There is no column 'phase' for the condition. Without one there are means but "
+                f"no Φ. Name it with {spelled('columns', {'phase': 'NAME'})}, or if the names of "
+                f"columns hold it, with {spelled('wide', '{metric}_{phase}')}."
+            )
+        for role in self._free(("phase", "model")):
+            self._take(role)
+
+    def _free(self, roles: Sequence[str]) -> list[str]:
+        splits = "".join(self.options.get("split", {}).values())
+        return [
+            r for r in roles if r not in (*self.roles, *self.columns) and f"{{{r}}}" not in splits
+        ]
+
+    def find_metric(self) -> None:
+        vector = self.protocol.for_task(self.first.get("task") or "").metrics
+        sought = [spec.name for spec in vector] or self.protocol.named_metrics
+        hint = next(filter(None, (nearest(name, self.header) for name in sought)), "")
+        problem = "No column is a metric that the catalogue knows."
+        if sought:
+            problem = f"There is no column for {listing(sought)}.{hint}"
+        numeric = _numeric(self.spare)
+        self.lines.append(
+            f"- {problem} {_on_offer(numeric)} Choose with {spelled('metrics')}, and say which way "
+            "is better with --maximize, --minimize or --bounds."
+        )
+        if _guess(self.spare, "metric") is not None and _guess(self.spare, "value") is not None:
+            self._take("metric")
+            self._take("value")
+            return
+        for name in ("bounds", "maximize", "minimize", "log"):
+            self.options.pop(name, None)
+        measured = [column.alias(column.name.removeprefix(METRIC_PREFIX)) for column in self.spare]
+        measured = [c for c in measured if c.name in numeric and _guess([c], "scene") is None]
+        fractional = [c.name for c in measured if c.str.contains(".", literal=True).any()]
+        self.options["metrics"] = (fractional or [c.name for c in measured] or ["NAME"])[:1]
+
+    def command(self, paths: Sequence[Path]) -> str:
+        options = {"columns": self.columns} | self.options
+        options = {name: value for name, value in options.items() if value}
+        if not paths:
+            return f"from_records(records, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+        free = self._free(("model", "phase", "task"))
+        if "model" in self.first and _plain(self.first["model"]) in _plain(self.table.name):
+            free.insert(0, "model")
+        source = shlex.quote(str(paths[0])) if len(paths) == 1 else "INPUT"
+        if not self.table.fields and (template := template_for(paths, free or ["model"])):
+            source = shlex.quote(template[0])
+            varying = (f"{{{name}}} is {listing(own, 4)}" for name, own in template[1].items())
+            self.lines.append(f"The paths differ: in {template[0]}, {'; '.join(varying)}.")
+        return " ".join(["rpx-xr summarize", source, *map(flag_words, options, options.values())])
 
 
 def _guess(columns: Sequence[pl.Series], role: str) -> pl.Series | None:

@@ -29,7 +29,7 @@ _REPEAT_WORDS |= {"rollout", "attempt", "draw", "shard", "part", "chunk"}
 # With one of these the name is of a setting, as in sample_size.
 _SETTING_WORDS = {"size", "rate", "count", "budget", "length", "max", "per", "type", "mode"}
 _ROLE_WORDS = {"model": "model|method|algorithm|algo", "task": "task", "cluster": "cluster"}
-_SAMPLE_CELLS, _LEAST_CELLS, _SAMPLE_ROWS = 300, 12, 4000
+_SAMPLE_CELLS, _LEAST_CELLS, _SAMPLE_ROWS = 300, 8, 4000
 _SHOWN = 60
 # A column of the file that a field of its path replaces.
 _REPLACED = " (in the file)"

@@ -9,17 +9,18 @@ import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.readers.layout import Layout, column_key, parts
-from rpx_xr.io.readers.values import as_label, excerpt, label_identity
+from rpx_xr.io.readers.values import as_label, as_strings, excerpt, label_identity
 from rpx_xr.io.template import Template
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.overrides import METRIC_PREFIX
-from rpx_xr.protocol.values import fold, whole_number
+from rpx_xr.protocol.values import fold
 
 MAX_METRICS = 128
 FILTERS = ("where", "exclude")
 # What a wide table's one metric is called, if neither its template nor an option says.
 _UNNAMED_METRIC = "value"
 _VALUES_SHOWN = 20
+_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 Columns = dict[str, pl.Series]
 
@@ -59,7 +60,9 @@ class Reshaper:
         self.layout, self.optional = layout, optional
         protocol = layout.protocol
         self.filters = {
-            (option, column_key(name)): {_comparable(value): value for value in values}
+            (option, column_key(name)): dict(
+                zip(_comparable(as_label(pl.Series(values, dtype=pl.String))), values, strict=True)
+            )
             for option in FILTERS
             for name, values in getattr(protocol, option).items()
         }
@@ -116,7 +119,7 @@ class Reshaper:
         for (option, key), column in columns.items():
             labels = as_label(column)
             distinct = labels.unique(maintain_order=True)
-            meant = label_identity(distinct).replace(_BOOLEANS)
+            meant = _comparable(distinct)
             hits = meant.is_in(list(self.filters[option, key]))
             self._matched[option, key].update(meant.filter(hits))
             self._seen.setdefault(key, {}).update(dict.fromkeys(distinct[:_VALUES_SHOWN]))
@@ -234,12 +237,11 @@ class Reshaper:
         exclude(rows.positions[~is_used])
 
 
-_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-
-
-def _comparable(value: str) -> str:
-    text = whole_number(as_label(pl.Series([value])).item())
-    return _BOOLEANS.get(text, text)
+def _comparable(labels: pl.Series) -> pl.Series:
+    """One spelling for True and true, and for 1e-4 and 0.00010. As versions, 3.1 is not 3.10."""
+    is_number = labels.str.contains(r"^-?(0?\.\d+|[\d.]+[eE][-+]?\d+)$")
+    numbers = as_strings(labels.cast(pl.Float64, strict=False)).fill_null(labels)
+    return label_identity(numbers.zip_with(is_number, labels)).replace(_BOOLEANS)
 
 
 def _no_column(place: str, option: str, key: str, header: Sequence[str]) -> RpxError:

@@ -41,6 +41,10 @@ def test_a_folder_gets_all_that_is_missing_and_a_command(write, tmp_path):
             "--column scene=p.scene phase=p.horizon --metrics m.loss",
         ),
         (lambda n, h: {"name": f"set{n}/{h}", "absrel": 0.5}, "--split name={scene}/{phase}"),
+        (
+            lambda n, h: {"scene": n, "phase": h, "key": "f1", "value": 0.5},
+            "--column metric=key value=value",
+        ),
         (lambda n, h: {"seq": n, "phase": h, "IDSW": n * 7}, "--column scene=seq"),
     ],
 )

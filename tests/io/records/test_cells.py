@@ -123,6 +123,7 @@ def test_a_mistyped_phase_gets_the_nearest_name(rows, refused):
     refused(in_phases("clutter", "interacton", "clean"), "Did you mean 'interaction'?")
     refused(in_phases(*["foggy", "sunny"] * 4, "fogy"), "Did you mean 'foggy'?")
     refused(in_phases("a", "b", "c"), "'c' is not one of", phases=["a", "b"])
+    refused(in_phases("wet", "dry", "ｗｅｔ"), "Did you mean 'wet'?")
     refused(in_phases("3.1", "3.10"), "'3.10'", "--phases")
 
 

@@ -158,6 +158,15 @@ def test_where_and_exclude(read_any, rows, same, origin):
     assert [origin(cube)[key] for key in ("n_rows", "n_used", "n_excluded")] == [50, 48, 2]
 
 
+@pytest.mark.parametrize(
+    "value, kept", [(1e-5, [0]), ("1E-5", [0]), (0.1, [1]), (3.1, [2]), ("3.10", [3]), (7, [4])]
+)
+def test_a_filter_knows_numbers_from_versions(value, kept):
+    labels = ["0.00001", "0.10", "3.1", "3.10", "7.0", "007"]
+    records = [{"scene": at, "x": label, "rmse": at} for at, label in enumerate(labels)]
+    assert rx.from_records(records, where={"x": value}).values.ravel().tolist() == kept
+
+
 def test_a_filter_may_name_a_role(rows, same):
     records = changed(rows, ["model"], lambda row: {"model_name": row["model"]})
     same(rx.from_records(records, where={"model": "b"}), rows[24:])
