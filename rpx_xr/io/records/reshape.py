@@ -194,15 +194,10 @@ class Reshaper:
     def _metric_keys(self, name: str) -> list[str]:
         """The metrics that a wide or long table means by a name."""
         known = list(self.layout.metric_columns([column_key(name)]))
-        if self.named and not self.layout.protocol.metrics:
-            # A wide or long table lists every metric that there is, so naming some is a choice.
-            chosen = [self.layout.metric_columns([column_key(each)]) for each in self.named]
-            declared = {fold(spec.name) for spec in self.layout.protocol.declared}
-            known = [
-                key
-                for key in known
-                if key in (*declared, *map(fold, self.named)) or any(key in c for c in chosen)
-            ]
+        if self.named and self.layout.wide:
+            # Any column may match the template, so the catalogue does not add to those named.
+            chosen = self.layout.metric_columns(list(map(column_key, self.named)))
+            known = [key for key in known if key in chosen or key in map(fold, self.named)]
         if known or self.named:
             self.unused |= {} if known else {name: None}
             return known
