@@ -42,6 +42,8 @@ NUMBERED_CELLS = 2500
 # How many interquartile ranges an axis follows a value beyond the quartiles.
 FENCE = 20
 
+Entry = tuple[Artist, str]  # of a legend
+
 
 class Estimates(NamedTuple):
     """Arrays of one shape, NaN where unavailable."""
@@ -348,7 +350,7 @@ class Canvas:
         self.ax.set_xticks(range(0, len(labels), step), labels[::step], **LITERAL)
         self.height += 0 if level else longest * size / FONT_SIZE
 
-    def legend(self, entries: Sequence[tuple[Artist, str]]) -> None:
+    def legend(self, entries: Sequence[Entry]) -> None:
         """A legend above the axes, where it hides nothing."""
         handles, labels = zip(*entries, strict=True)
         room = self.width - 12 * bool(self.column)

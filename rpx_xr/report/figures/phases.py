@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from rpx_xr.errors import check_choice, check_fraction
@@ -17,6 +16,7 @@ from rpx_xr.report.figures.canvas import (
     GREY,
     ROW_HEIGHT,
     Canvas,
+    Entry,
     Estimates,
     colour_scale,
     key,
@@ -205,14 +205,7 @@ def transitions(
     phases = [str(phase) for task in rows.tasks for phase in found.rules(task).phases]
     pairs = [_pair(str(label), phases) for label in summary["transition"].values[used]]
     starts, ends = np.transpose(pairs)
-    signs, names = np.zeros_like(phi), []
-    for number, task in enumerate(rows.tasks):
-        runs = rows.task_numbers == number
-        scores, name = phase_scores(found, rows.runs[runs], task)
-        before, after = (scores.reindex(columns=at).to_numpy(float) for at in (starts, ends))
-        signs[runs] = np.nan_to_num(np.sign(after - before))
-        names += [name] if name else []
-    score = some(names, 3) if names else ""
+    signs, score = _signs(found, rows, starts, ends)
     test = f"Holm-adjusted p < {alpha:g}"
     labels, unknown = [" → ".join(pair) for pair in pairs], np.full_like(phi, np.nan)
     if n_pairs <= MOST_SERIES:
@@ -223,6 +216,20 @@ def transitions(
     effects = Estimates((1 - phi) * np.where(signs < 0, -1, 1), unknown, unknown)
     grid = _Grid(rows, labels, effects, title, sure, test, origin=0 if score else None)
     return grid.square(canvas, phases, starts, ends) if is_square else grid.map(canvas)
+
+
+def _signs(
+    results: Results, rows: Rows, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, str]:
+    """(run, transition) which way each task's score moves, or 0; and the scores' names."""
+    signs, names = np.zeros((len(rows.runs), len(starts))), []
+    for number, task in enumerate(rows.tasks):
+        runs = rows.task_numbers == number
+        scores, name = phase_scores(results, rows.runs[runs], task)
+        before, after = (scores.reindex(columns=at).to_numpy(float) for at in (starts, ends))
+        signs[runs] = np.nan_to_num(np.sign(after - before))
+        names += [name] if name else []
+    return signs, some(names, 3) if names else ""
 
 
 def _by_phase(
@@ -246,9 +253,7 @@ def _of_metric(
     top: int | None,
     ax: Axes | None,
 ) -> Axes:
-    group = required(
-        results, "means", "change" if variable != "phase_mean" else variable, "phase", "metric"
-    )
+    group = required(results, "means", variable.removeprefix("overall_"), "phase", "metric")
     metrics, is_change = list(map(str, group["metric"].values)), variable != "phase_mean"
     metric = results.rules(rows.tasks[0]).metrics[0].name if metric is None else str(metric)
     check_choice("metric", metric, metrics)
@@ -352,7 +357,7 @@ class _Grid:
         self._span(canvas, "x")
         # Each series stands a step lower, so that equal values do not hide each other.
         steps = (np.arange(n_series) - (n_series - 1) / 2) * (0.75 if bounded else 0.5) / n_series
-        size, entries = min(3.3, 0.45 * canvas.pitch), list[tuple[Artist, str]]()
+        size, entries = min(3.3, 0.45 * canvas.pitch), list[Entry]()
         for number, (name, step) in enumerate(zip(names, steps, strict=True)):
             style = series_style(number, size)
             shapes = np.full(len(y), style["marker"]) if markers is None else markers[:, number]
@@ -412,7 +417,7 @@ class _Grid:
         return canvas.cells(values, y, names, self.title, colours, scale, sure=marked)
 
     def lines(self, canvas: Canvas, phases: np.ndarray) -> Axes:
-        ax, order, entries = canvas.ax, np.argsort(phases), list[tuple[Artist, str]]()
+        ax, order, entries = canvas.ax, np.argsort(phases), list[Entry]()
         self.rows.introduce(canvas)
         x, found = phases[order], self.found.at(slice(None), order)
         ends = np.array(x[[0, -1]])

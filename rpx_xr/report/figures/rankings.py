@@ -1,11 +1,11 @@
 """How the runs stand against each other: ranks, differences, and robustness against quality."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
@@ -19,6 +19,7 @@ from rpx_xr.report.figures.canvas import (
     LIGHT,
     ROW_HEIGHT,
     Canvas,
+    Entry,
     Estimates,
     colour_scale,
     key,
@@ -45,6 +46,7 @@ from rpx_xr.report.rules import of_task
 PHI_TITLES = {"phi": "pooled Φ", "phi_paired": "paired Φ", "phi_rank": "rank Φ"}
 # Beyond this many points a column has no room for all names, and only the leaders get theirs.
 MOST_NAMED, LEADERS = 32, 12
+MOST_IN_LEGEND = 15
 COMPACT_HEIGHT = 260
 
 
@@ -90,9 +92,9 @@ def leaderboard(
     ax, y, rank = canvas.ax, rows.draw(canvas, pitch=pitch), rows.column("rank_estimate")
     canvas.guides(y)
     ranges = {"rank": (LIGHT, "for all at once"), "own_rank": (COLOURS[0], "for one model")}
-    if found.reference is not None:  # only its own range agrees with a model's p-value
-        del ranges["rank"]
-    entries, worst = list[tuple[Artist, str]](), np.nanmax([1, *rank])
+    if found.reference is not None and "own_rank_low" in rows.runs:
+        del ranges["rank"]  # only a model's own range agrees with its p-value
+    entries, worst = list[Entry](), np.nanmax([1, *rank])
     for name, (colour, label) in ranges.items():
         _, low, high = rows.estimates(name)
         if (known := np.isfinite(low)).any():
@@ -284,55 +286,66 @@ def robustness(
     drawn, wanted = np.isfinite(x.value + y.value), _wanted(rows, named)
     if not drawn.any():
         return canvas.nothing(f"No run has both {phi} and {short(quality)}: see the runs' notes.")
-    names = np.array(rows.names(70), dtype=object)
+    names = np.array(rows.names(70), dtype=object)[drawn]
     if not drawn.all():
         absent = some(np.array(rows.names(with_task=True))[~drawn])
         canvas.notes.append(f"Not drawn, as {phi} or {short(quality)} is unavailable: {absent}.")
-    x, y, names, tasks = x.at(drawn), y.at(drawn), names[drawn], rows.task_numbers[drawn]
-    marked = {name: found.thresholds.get(name) for name in (quality, statistic)}
-    for axis, own, threshold in zip("xy", (x, y), marked.values(), strict=True):
-        canvas.span(axis, own, log and axis == "x", *([] if threshold is None else [threshold]))
-    ax = canvas.ax
-    low, high = ax.get_xlim()
-    shapes = np.select([x.value < low, x.value > high], ["<", ">"], "")
-    x = Estimates(*np.clip(x, low, high))
-
-    entries = list[tuple[Artist, str]]()
-    faint: Any = {"linewidth": 0.6, "alpha": float(np.clip(5 / len(names), 0.1, 0.6)), "zorder": 1}
-    for number, name in enumerate(rows.tasks):
-        (across, left, right), (up, bottom, top) = x.at(tasks == number), y.at(tasks == number)
-        style = series_style(number, 3.5 if len(names) <= MOST_NAMED else 2)
-        ax.hlines(up, left, right, color=style["color"], **faint)
-        ax.vlines(across, bottom, top, color=style["color"], **faint)
-        for shape in np.unique(shapes[tasks == number]):
-            own, marker = shapes[tasks == number] == shape, {"marker": shape or style["marker"]}
-            ax.plot(across[own], up[own], zorder=3, clip_on=not shape, **style | marker)
-        entries.append((key(**style), str(name)))
-    entries = entries if 1 < len(entries) <= len(COLOURS) else []
+    x, y, wanted = x.at(drawn), y.at(drawn), wanted[drawn]
+    thresholds = [
+        *_axis(canvas, "x", x, log, quality, found.thresholds),
+        *_axis(canvas, "y", y, False, statistic, found.thresholds),
+    ]
+    if entries := _points(canvas, x, y, rows.task_numbers[drawn], rows.tasks) + thresholds:
+        canvas.legend(entries)
     if np.isfinite([x.low, y.low]).any():
         canvas.notes.append(f"Bars are {level_of(found, 'bootstrap')}intervals.")
-    for (name, threshold), line, dashes in zip(
-        marked.items(), (ax.axvline, ax.axhline), (":", "--"), strict=True
-    ):
-        if threshold is not None:
-            style = {"color": INK, "linewidth": 0.6, "linestyle": dashes}
-            line(threshold, zorder=2, **style)
-            entries.append((key(**style), f"threshold: {PHI_TITLES.get(name, name)} {threshold:g}"))
     if statistic != "phi" and "phi" in found.thresholds:
         canvas.notes.append(f"The protocol's threshold for Φ is for pooled Φ, not {phi}.")
-
-    wanted = wanted[drawn]
     if named is None and len(names) > MOST_NAMED:
         wanted = _leaders(-x.value if direction == "lower" else x.value, y.value)
         canvas.notes.append(
             f"Of {len(names):,} runs, the {LEADERS} that the fewest others beat on both axes are "
             "named."
         )
-    canvas.height = max(150, 7.5 * wanted.sum())
-    _name_points(canvas, np.c_[x.value, y.value][wanted], names[wanted])
-    if entries:
-        canvas.legend(entries)
+    points = np.c_[np.clip(x.value, *canvas.ax.get_xlim()), y.value]
+    _name_points(canvas, points[wanted], names[wanted])
     return canvas.finish(label, f"Robustness: {phi}")
+
+
+def _axis(
+    canvas: Canvas,
+    axis: str,
+    found: Estimates,
+    log: bool,
+    name: str,
+    thresholds: Mapping[str, float],
+) -> list[Entry]:
+    """Fit an axis to a statistic, and draw its threshold if it has one."""
+    marked = [thresholds[name]] if name in thresholds else []
+    canvas.span(axis, found, log, *marked)
+    line, dashes = (canvas.ax.axvline, ":") if axis == "x" else (canvas.ax.axhline, "--")
+    style: Any = {"color": INK, "linewidth": 0.6, "linestyle": dashes, "zorder": 2}
+    return [(line(at, **style), f"threshold: {PHI_TITLES.get(name, name)} {at:g}") for at in marked]
+
+
+def _points(
+    canvas: Canvas, x: Estimates, y: Estimates, numbers: np.ndarray, tasks: Sequence[Any]
+) -> list[Entry]:
+    """Each task has its colour. A point off the scale is an arrow at its end."""
+    ax, (low, high), entries = canvas.ax, canvas.ax.get_xlim(), list[Entry]()
+    faint: Any = {"linewidth": 0.6, "alpha": np.clip(5 / len(numbers), 0.1, 0.6), "zorder": 1}
+    for number, task in enumerate(tasks):
+        style = series_style(number, 3.5 if len(numbers) <= MOST_NAMED else 2)
+        across, (up, bottom, top) = x.at(numbers == number), y.at(numbers == number)
+        shapes = np.select([across.value < low, across.value > high], ["<", ">"], style["marker"])
+        value, left, right = np.clip(across, low, high)
+        ax.hlines(up, left, right, color=style["color"], **faint)
+        ax.vlines(value, bottom, top, color=style["color"], **faint)
+        for shape in np.unique(shapes):
+            own = shapes == shape
+            ax.plot(value[own], up[own], zorder=3, clip_on=False, **style | {"marker": shape})
+        entries.append((key(**style), str(task)))
+    return entries if 1 < len(entries) <= MOST_IN_LEGEND else []
 
 
 def quality_of(results: Results, task: Any) -> tuple[str, str, str | None, bool]:
@@ -366,7 +379,8 @@ def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
     places then lie below that line, so no two lines cross.
     """
     ax, n = canvas.ax, len(points)
-    height = canvas.height if canvas.column else ax.bbox.height * 72 / ax.figure.dpi
+    height = max(150, 1.25 * SMALL * n) if canvas.column else ax.bbox.height * 72 / ax.figure.dpi
+    canvas.height += height
     step = min(1.25 * SMALL / height, 1 / max(n, 1))
     across, up = (ax.transScale + ax.transLimits).transform(points).T
     # Each place is level with a point, but for the room that the others need.
@@ -374,7 +388,13 @@ def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
     slack = np.sort(up) - stack
     slack = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
     waiting = np.ones(n, dtype=bool)
-    line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.3, "relpos": (0, 0.5), "patchA": None}
+    line = {
+        "arrowstyle": "-",
+        "color": "#999999",
+        "linewidth": 0.3,
+        "relpos": (0, 0.5),
+        "patchA": None,
+    }
     for place in (np.clip(slack, 0, 1 - n * step) + stack)[::-1]:
         point = np.where(waiting, (up - place) / (1.04 - across), -np.inf).argmax()
         waiting[point] = False
@@ -387,5 +407,6 @@ def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
             fontsize=step * height / 1.25,
             arrowprops=line | {"shrinkA": 1, "shrinkB": 2},
             annotation_clip=False,
+            zorder=0.5,  # under the bars
             **LITERAL,
         )

@@ -5,13 +5,21 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_count
-from rpx_xr.report.figures.canvas import COLOURS, DIVERGING, GREY, INK, LIGHT, ROW_HEIGHT, Canvas
+from rpx_xr.report.figures.canvas import (
+    COLOURS,
+    DIVERGING,
+    GREY,
+    INK,
+    LIGHT,
+    ROW_HEIGHT,
+    Canvas,
+    Entry,
+)
 from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, some
 from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.formatting import level, title
@@ -61,7 +69,7 @@ def sobol(
         scale = Normalize(0, max(1, np.nanmax(total)))
         return found.map(canvas, total, f"Total Sobol' index for {found.output}", "Blues", scale)
 
-    y, entries = found.bars(canvas, 1.5 * ROW_HEIGHT), list[tuple[Artist, str]]()
+    y, entries = found.bars(canvas, 1.5 * ROW_HEIGHT), list[Entry]()
     for name, label, colour, step in (
         ("first_order", "first order: alone", LIGHT, -0.2),
         ("total_order", "total: with interactions", COLOURS[0], 0.2),
@@ -162,25 +170,17 @@ class _Influences:
             if at_zero.any():
                 self.notes.append(f"Parameters at 0 have none: {some(labels[at_zero], 4)}.")
 
-    def _flat(self, name: str, *dims: str) -> np.ndarray:
-        variable: xr.Variable = self.data[name].variable
-        values = variable.set_dims(
-            {dim: self.data.sizes[dim] for dim in (*self.dims, *dims)}
-        ).values
+    def _flat(self, name: str, *dims: str, default: float = np.nan) -> np.ndarray:
+        sizes = {dim: self.data.sizes[dim] for dim in (*self.dims, *dims)}
+        values = self.data.variables.get(name, xr.Variable((), default)).set_dims(sizes).values
         return values.reshape(-1, *values.shape[len(self.dims) :])
 
     def _rows(self, task: Labels, models: Labels) -> Rows:
-        runs = runs_along(self.data, self.dims)
-        scores = self._flat("score") if "score" in self.data else np.zeros(len(runs))
-        signs = (
-            np.where(self._flat("higher_is_better"), 1, -1)
-            if "higher_is_better" in self.data
-            else 1
-        )
-        order = np.lexsort([-scores * signs, Rows(runs, self.dims).task_numbers])
+        runs, scores = runs_along(self.data, self.dims), self._flat("score", default=0)
+        losses = np.where(self._flat("higher_is_better", default=True), -scores, scores)
+        order = np.lexsort([losses, Rows(runs, self.dims).task_numbers])
         runs = runs.iloc[order[~never_read(runs.assign(score=scores), self.data.attrs)[order]]]
-        rows = Rows(chosen(runs, {"task": task, "model": models}), self.dims)
-        return rows.first(TOP)
+        return Rows(chosen(runs, {"task": task, "model": models}), self.dims).first(TOP)
 
     def values(self, name: str) -> np.ndarray:
         values = self._flat(name, self.dim)[self.rows.runs.index][:, self.places]
