@@ -107,8 +107,7 @@ class Contrasts:
         for k, run in zip(*np.nonzero(~self.used), strict=True):
             matrix[k, k, run] = squares[k, run] = 1
         effect = matrix[:, n_metrics:].swapaxes(0, 1)
-        np.multiply(self.offset[..., None], root, out=effect)
-        effect += means[-n_contrasts:]
+        np.add(self.offset[..., None] * root, means[-n_contrasts:], out=effect)
         return matrix, squares
 
     def ratio(self, sums: np.ndarray, n: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from rpx_xr.kernels.scratch import KEEP_BYTES, scratch
 
 # Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
 # few enough for the cache.
-TILE, TILE_SUMS = 2**14, 2**20
+TILE, TILE_SUMS = 2**15, 2**20
 
 
 class Resampler(NamedTuple):
