@@ -20,6 +20,8 @@ Found = TypeVar("Found")
 # the second takes about a second, which lets Ctrl-C through and loses little when a worker dies.
 LEAST_WORK, MOST_WORK = 10**8, 10**10
 MOST_VALUES = 2**23
+# A batch's arrays fit in the first. glibc takes a block above 128 KiB from outside the heap.
+HELD_BYTES, HEAP_BLOCK = 80 * 10**6, 10**5
 
 _thread = threading.local()
 
@@ -67,8 +69,22 @@ def checked_chunks(chunks: Mapping[str, int] | None, dims: Sequence[Hashable]) -
 @contextmanager
 def working() -> Iterator[None]:
     """The setting in which kernels run. They mark what is unavailable by letting NaN through."""
+    _hold_heap()
     with one_blas_thread(), np.errstate(all="ignore"):
         yield
+
+
+def _hold_heap() -> None:
+    """Give this thread free memory that its arrays use again and again.
+
+    dask's worker processes set glibc to hand freed memory straight back to the system, and fetching
+    it anew for each array costs more than the arithmetic. But glibc hands back only the top of a
+    heap, so the gap below one block that is kept stays, and is used first. Only what is used of it
+    takes real memory.
+    """
+    if not hasattr(_thread, "top_block"):
+        blocks = [np.empty(HEAP_BLOCK, np.uint8) for _ in range(HELD_BYTES // HEAP_BLOCK)]
+        _thread.top_block = blocks[-1]
 
 
 def on_worker(function: Callable[..., Found], *arguments: object, **options: object) -> Found:

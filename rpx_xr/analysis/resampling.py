@@ -13,8 +13,7 @@ from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
 from rpx_xr.kernels.draws import Counts
 from rpx_xr.kernels.linalg import packed_size
-from rpx_xr.kernels.scratch import KEEP_BYTES
-from rpx_xr.kernels.terms import TILE, Resamplable, resample
+from rpx_xr.kernels.terms import BATCH_BYTES, TILE, Resamplable, resample
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.statistics import Statistic
 
@@ -52,7 +51,7 @@ class Resampling:
     ) -> list[Found]:
         """The function of each batch of the runs, and of each statistic's terms and state in it.
 
-        The states are under the `draws`, or under all, and last only until the function returns.
+        The states are under the `draws`, or under all. A batch is freed before the next is made.
         """
         draws, units = draws or range(self.n_resamples), data.layout.units(self.by)
         pieces = [draws[some] for some in slices(len(draws), self.draw_chunk)]
@@ -70,7 +69,7 @@ class Resampling:
             ]
             distinct = list(dict.fromkeys(terms))
             if len(counts) == 1:
-                states = resample(distinct, counts[0], transient=True)
+                states = resample(distinct, counts[0])
             else:
                 found = spread(partial(resample, distinct), counts, "Resampling")
                 states = [np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)]
@@ -99,5 +98,5 @@ def _batches(data: TaskData, statistics: Sequence[Statistic], n_draws: int) -> l
         is_phi = each.needs("two phases")
         n_terms += phases * n_metrics + packed_size(n_metrics) if is_phi else phases
         n_rows += max(packed_size(min(phases - 1, n_metrics)), 3) if is_phi else phases
-    room = KEEP_BYTES // (8 * max(n_terms * n_scenes, n_rows * n_draws))
+    room = BATCH_BYTES // (8 * max(n_terms * n_scenes, n_rows * n_draws))
     return slices(len(data), min(room, max(MAX_BATCH, TILE // n_draws)))

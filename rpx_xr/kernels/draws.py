@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from rpx_xr.kernels.runs import group_sums
-from rpx_xr.kernels.scratch import scratch
 
 # Counts are drawn this many at a time, which keeps the work in the CPU's cache.
 BLOCK = 2**15
@@ -117,13 +116,11 @@ class Counts:
         return self._length
 
     def block(self, first: int, last: int) -> np.ndarray:
-        """(last − first, U) as floats in a scratch array, counted from `start`."""
+        """(last − first, U) as floats, counted from `start`."""
         if self.reused and self._kept is None and len(self) * len(self.units) <= self.KEEP_BYTES:
             self._kept = self._draw(0, len(self))
         counts = self._draw(first, last) if self._kept is None else self._kept[first:last]
-        block = scratch("counts", counts.shape)
-        block[...] = counts
-        return block
+        return counts.astype(float)
 
     def _draw(self, first: int, last: int) -> np.ndarray:
         return draw_counts(self._seed, self._start + first, self._start + last, self.units.strata)

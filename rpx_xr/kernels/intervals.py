@@ -9,7 +9,6 @@ from scipy import special
 
 from rpx_xr.kernels.draws import FEW_UNITS, Units
 from rpx_xr.kernels.runs import group_sums
-from rpx_xr.kernels.scratch import scratch
 from rpx_xr.kernels.terms import Value
 
 
@@ -47,8 +46,7 @@ class Resampled:
         # Dividing by the estimate keeps the squares of 1e200 and 1e-200 in range.
         size = np.abs(self.estimate)
         scale = np.where((size > 1e100) | ((size > 0) & (size < 1e-100)), size, 1.0)
-        errors = scratch("copy", self.values.shape)
-        np.subtract(self.values, self.estimate[:, None], out=errors)
+        errors = self.values - self.estimate[:, None]
         if (scale != 1).any():
             errors /= scale[:, None]
         total, n_valid = errors.sum(axis=-1), np.full(len(errors), errors.shape[-1])
@@ -80,9 +78,7 @@ def tail_shares(confidence_level: float) -> np.ndarray:
 
 def quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """As `np.nanquantile` along the last axis, where each row may have its own (..., S) shares."""
-    ordered = scratch("copy", values.shape)
-    ordered[...] = values
-    ordered.sort()
+    ordered = np.sort(values, axis=-1)
     last = np.full((*values.shape[:-1], 1), values.shape[-1] - 1)
     if np.isnan(ordered[..., -1]).any():
         last = np.maximum(last - np.isnan(ordered).sum(axis=-1, keepdims=True), 0)

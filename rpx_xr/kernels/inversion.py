@@ -17,7 +17,6 @@ from scipy import special
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.linalg import weighted_sums
 from rpx_xr.kernels.phi import Contrasts, Formula
-from rpx_xr.kernels.scratch import scratch
 from rpx_xr.kernels.terms import Resampler
 from rpx_xr.kernels.whitened import Whitened
 
@@ -61,34 +60,32 @@ class Inversion:
         return Resampler(self._n_terms, 3, self._fill)
 
     def _fill(self, counts: np.ndarray, state: np.ndarray) -> None:
-        changes = scratch("changes", counts.shape, np.float32)
-        changes[...] = counts
+        changes = counts.astype(np.float32)
         changes -= 1
         state[~self._available] = np.nan
         for runs, whitened in self._groups:
-            found = scratch("phi", (4, len(runs), len(counts)))
-            doubtful = self._evaluate(whitened, changes, found)
-            _to_roots(found[1:], self._formula(whitened.observed, whitened.rank))
+            plain, damped = whitened.moments(changes)
+            scaled, pivot = self._phis(whitened, damped, plain, whitened.scales)
+            values = scaled[1]
+            if damped is not plain:
+                (values,), pivot = self._phis(whitened, plain, plain, whitened.scales[1:2])
+            rising, falling = _roots(scaled, self._formula(whitened.observed, whitened.rank))
+
+            doubtful = ~(pivot > whitened.least_pivot[:, None])
             if doubtful.any():
                 rows, columns = doubtful.any(axis=1), doubtful.any(axis=0)
                 exact = self._exact(runs[rows], counts[columns])
-                found[0, doubtful] = exact[doubtful[rows][:, columns]]
-                np.copyto(found[1:3], np.nan, where=np.isnan(found[0]))
-            state[runs] = found[:3].swapaxes(0, 1)
+                values[doubtful] = exact[doubtful[rows][:, columns]]
+                rising[np.isnan(values)] = falling[np.isnan(values)] = np.nan
+            state[runs, 0], state[runs, 1], state[runs, 2] = values, rising, falling
 
-    def _evaluate(self, whitened: Whitened, changes: np.ndarray, found: np.ndarray) -> np.ndarray:
-        """Find the plain Φ, then Φ*(λ) at three λ. Returns where the first lacks digits."""
-        plain, damped = whitened.moments(changes)
-        matrix, pivot = whitened.factored(damped, plain)
-        for out, ratio in zip(found[1:], whitened.ratios(matrix, whitened.scales), strict=True):
-            self._formula(ratio, whitened.rank, out)
-        if damped is plain:
-            found[0] = found[2]
-        else:
-            matrix, pivot = whitened.factored(plain, plain)
-            (ratio,) = whitened.ratios(matrix, whitened.scales[1:2])
-            self._formula(ratio, whitened.rank, found[0])
-        return ~(pivot > whitened.least_pivot[:, None])
+    def _phis(
+        self, whitened: Whitened, error: np.ndarray, noise: np.ndarray, scales: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Φ*(λ) at each scale, and the least pivot of E*."""
+        matrix, pivot = whitened.factored(error, noise)
+        ratios = whitened.ratios(matrix, scales)
+        return [self._formula(ratio, whitened.rank) for ratio in ratios], pivot
 
     def _exact(self, runs: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The plain Φ of some runs from their data as they are, as for any other method."""
@@ -125,32 +122,23 @@ class Inversion:
         return 1 / (1 + np.square(np.column_stack(sizes)))
 
 
-def _to_roots(values: np.ndarray, observed: np.ndarray) -> None:
-    """Replace the first two of (3, R, B) Φ*(λ) by the larger and the smaller root.
+def _roots(scaled: list[np.ndarray], observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (R, B) larger and smaller size at which each resample's parabola is the observed 1/Φ.
 
-    `observed` is (R, 2): Φ(λ) at the last two. A parabola that stays above the observed 1/Φ
-    gets its vertex for both, and so counts at every size.
+    `scaled` is Φ*(λ) at three λ, and `observed` (R, 2) Φ(λ) at the last two. A parabola that stays
+    above gets its vertex for both, and so counts at every size.
     """
-    one, two = np.sqrt(np.maximum(1 / observed.T[..., None] - 1, 0))
-    one = np.maximum(one, LEAST_SIZE)
-    two = np.maximum(two, one + LEAST_SIZE)
-    start, slope, curvature = np.divide(1, values, out=values)
-    curvature -= slope
-    slope -= start
-    start -= 1 / observed[:, :1]
-    slope *= (two - one) / one
-    curvature -= slope
-    curvature *= 1 / (two * (two - one))
+    near, far = np.sqrt(np.maximum(1 / observed.T[..., None] - 1, 0))
+    near = np.maximum(near, LEAST_SIZE)
+    far = np.maximum(far, near + LEAST_SIZE)
+    start, middle, end = (1 / each for each in scaled)
+    slope = (middle - start) * (1 / near)
+    curvature = ((end - start) * (1 / far) - slope) * (1 / (far - near))
     curvature.clip(LEAST_CURVATURE, np.inf, out=curvature)
-    start /= curvature
-    vertex = np.divide(slope, curvature, out=slope)
-    vertex *= -0.5 / (two - one)
-    vertex += one / 2
-    reach = np.square(vertex, out=curvature)
-    reach -= start
+    vertex = (near - slope / curvature) * 0.5
+    reach = np.square(vertex) - (start - 1 / observed[:, :1]) / curvature
     np.sqrt(reach.clip(0, np.inf, out=reach), out=reach)
-    np.add(vertex, reach, out=start).clip(0, np.inf, out=start)
-    vertex -= reach
+    return (vertex + reach).clip(0, np.inf), vertex - reach
 
 
 def _crossings(rising: np.ndarray, falling: np.ndarray, shares: tuple[float, ...]) -> list[float]:

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rpx_xr.kernels.scratch import scratch
-
 SINGULAR_CONDITION = 1e10
 # A pivot this small beside the sum of squares that it came from is rounding error.
 ROUNDING = 1e-13
@@ -38,10 +36,10 @@ def packed_diagonal(order: int) -> list[int]:
     return [entries.start for _, entries in packed_rows(order)]
 
 
-def unpack(packed: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """(order, order, ...) with the upper triangle set. `out` may have further columns."""
+def unpack(packed: np.ndarray, extra: int = 0) -> np.ndarray:
+    """(order, order + extra, ...) with the upper triangle set and the rest undefined."""
     order = order_of(packed)
-    matrix = np.zeros((order, order, *packed.shape[1:])) if out is None else out
+    matrix = np.empty((order, order + extra, *packed.shape[1:]))
     for row, entries in packed_rows(order):
         matrix[row, row:order] = packed[entries]
     return matrix
@@ -53,14 +51,12 @@ def varying(terms: np.ndarray) -> slice:
     return slice(int(first), max(len(terms) - int(last), int(first)))
 
 
-def weighted_sums(
-    terms: np.ndarray, weights: np.ndarray, rows: slice = slice(None), name: str = "sums"
-) -> np.ndarray:
-    """(T, R, B) sums of (T, R, U) terms under (B, U) weights, in the scratch array `name`.
+def weighted_sums(terms: np.ndarray, weights: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+    """(T, R, B) sums of (T, R, U) terms under (B, U) weights.
 
     If all weightings have the same total, only the `varying` rows need the matrix product.
     """
-    sums = scratch(name, (*terms.shape[:2], len(weights)), terms.dtype)
+    sums = np.empty((*terms.shape[:2], len(weights)), terms.dtype)
     for end in {0, len(terms) - 1}.difference(range(len(terms))[rows]):
         sums[end] = terms[end, :, :1] * weights[0].sum()
     product = sums[rows].reshape(-1, len(weights))
@@ -72,7 +68,7 @@ def gram(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> 
     """The packed upper triangle of leftᵀ·right, for two (rows, order, ...) matrices."""
     order = left.shape[1]
     if out is None:
-        out = np.empty((packed_size(order), *left.shape[2:]))
+        out = np.empty((packed_size(order), *left.shape[2:]), left.dtype)
     for row, entries in packed_rows(order):
         np.einsum("k...,ki...->i...", left[:, row], right[:, row:], out=out[entries])
     return out
@@ -96,41 +92,38 @@ def centre(products: np.ndarray, means: np.ndarray, out: np.ndarray) -> None:
 def factor(matrix: np.ndarray, floor: float | None = None, triangular: int = 0) -> np.ndarray:
     """Turn [S | B], (order, order + extra, ...), into [U | U⁻ᵀB] in place, where UᵀU = S.
 
-    Only S's upper triangle is read. Returns the pivots, which are the squares of U's
-    diagonal, in a scratch array. `floor` is a known lower bound on them, which rounding may not
-    undercut. B's last `triangular` columns are zero but for a lower triangle at their foot.
+    Only S's upper triangle is read. Returns the pivots, the squares of U's diagonal. `floor` is a
+    known lower bound on them, which rounding may not undercut. B's last `triangular` columns are
+    zero but for a lower triangle at their foot.
     """
     order, width, *batch = matrix.shape
-    pivots = scratch("pivots", (order, *batch), matrix.dtype)
-    work = scratch("row", (width, *batch), matrix.dtype)
+    pivots = np.empty((order, *batch), matrix.dtype)
     for k in range(order):
         columns = slice(k, width - min(triangular, order - 1 - k))
         row = matrix[k, columns]
         if k:
-            earlier = matrix[:k, k], matrix[:k, columns]
-            row -= np.einsum("j...,ji...->i...", *earlier, out=work[columns])
-        pivots[k] = row[0] if floor is None else np.maximum(row[0], floor, out=row[0])
-        np.sqrt(row[0], out=row[0])
-        row[1:] *= np.divide(1, row[0], out=work[0])
+            row -= np.einsum("j...,ji...->i...", matrix[:k, k], matrix[:k, columns])
+        pivots[k] = row[0] if floor is None else np.fmax(row[0], floor)
+        np.sqrt(pivots[k], out=row[0])
+        row[1:] *= 1 / row[0]
     return pivots
 
 
-def determinant(packed: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+def determinant(packed: np.ndarray) -> np.ndarray:
     """The determinant of packed matrices whose eigenvalues are at least 1."""
-    order, batch = order_of(packed), packed.shape[1:]
-    if order == 2:
-        value = np.multiply(packed[0], packed[2], out=out)
-        value -= np.square(packed[1], out=scratch("row", batch))
-        return np.maximum(value, packed[0], out=value)
-    if order > 2:
-        packed = factor(unpack(packed, scratch("square", (order, order, *batch))), floor=1)
-    return packed.prod(axis=0, out=out)
+    if len(packed) == 1:
+        return packed[0]
+    if len(packed) == 3:
+        value = packed[0] * packed[2]
+        value -= np.square(packed[1])
+        return np.fmax(value, packed[0], out=value)
+    return factor(unpack(packed), floor=1).prod(axis=0) + 0 * packed[0]  # keeps NaN as NaN
 
 
 def inverse_trace(packed: np.ndarray, floor: float | None = None) -> np.ndarray:
     """The trace of the inverse of packed positive definite matrices."""
     order = order_of(packed)
-    matrix = unpack(packed, scratch("square", (order, 2 * order, *packed.shape[1:])))
+    matrix = unpack(packed, order)
     inverse_factor = matrix[:, order:]
     inverse_factor[...] = np.eye(order).reshape(order, order, *[1] * (packed.ndim - 1))
     factor(matrix, floor, triangular=order)

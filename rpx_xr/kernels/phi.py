@@ -14,9 +14,8 @@ import numpy as np
 
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.runs import CONSTANT, Runs
-from rpx_xr.kernels.scratch import scratch
 
-Formula = Callable[..., np.ndarray]  # `phi_wilks` or `phi_pillai`
+Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Φ from a packed ratio and the rank
 
 
 @functools.cache
@@ -81,22 +80,17 @@ class Contrasts:
         linalg.gram(self.deviations, self.deviations, out=terms[rows * n_metrics :])
         return terms
 
-    def error_and_effect(
-        self, sums: np.ndarray, n: np.ndarray, *, transient: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def error_and_effect(self, sums: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[E | √N·Mᵀ] from (T, R, B) sums of terms over (R, B) scenes.
 
         `n` may be (R, 1). Also returns the (K, R, B) sums of squares that `linalg.whiten` takes.
-        A `transient` matrix is a scratch array.
         """
         rows, n_metrics = self.deviations.shape[:2]
         n_contrasts = len(self.offset)
         root, batch = np.sqrt(n), sums.shape[1:]
-        means = scratch("means", (rows, n_metrics, *batch))
-        np.multiply(sums[: rows * n_metrics].reshape(means.shape), 1 / root, out=means)
+        means = sums[: rows * n_metrics].reshape(rows, n_metrics, *batch) * (1 / root)
         products = sums[rows * n_metrics :]
-        shape = (n_metrics, n_metrics + n_contrasts, *batch)
-        matrix = scratch("matrix", shape) if transient else np.empty(shape)
+        matrix = np.empty((n_metrics, n_metrics + n_contrasts, *batch))
         linalg.centre(products, means, matrix)
         squares = products[linalg.packed_diagonal(n_metrics)]
         if rows == n_contrasts:
@@ -112,7 +106,7 @@ class Contrasts:
 
     def ratio(self, sums: np.ndarray, n: np.ndarray) -> np.ndarray:
         """The packed (·, R, B) ratio; NaN where E is singular."""
-        return ratio_of(linalg.whiten(*self.error_and_effect(sums, n, transient=True)))
+        return ratio_of(linalg.whiten(*self.error_and_effect(sums, n)))
 
     def means(self, n: np.ndarray) -> np.ndarray:
         """(P − 1, K, R) contrasts of the phase means, over the (R,) kept scenes."""
@@ -149,11 +143,11 @@ def pillai_trace(ratio: np.ndarray) -> np.ndarray:
     )
 
 
-def phi_wilks(ratio: np.ndarray, rank: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+def phi_wilks(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """Λ^(1/s), which is 1 if no metric is in use."""
-    return np.power(linalg.determinant(ratio, out), -1 / np.maximum(rank, 1), out=out)
+    return linalg.determinant(ratio) ** (-1 / np.maximum(rank, 1))
 
 
-def phi_pillai(ratio: np.ndarray, rank: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+def phi_pillai(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """1 − V/s."""
-    return np.subtract(1, pillai_trace(ratio) / np.maximum(rank, 1), out=out)
+    return 1 - pillai_trace(ratio) / np.maximum(rank, 1)

@@ -13,11 +13,11 @@ import numpy as np
 
 from rpx_xr.kernels.draws import Counts, Units
 from rpx_xr.kernels.linalg import varying, weighted_sums
-from rpx_xr.kernels.scratch import KEEP_BYTES, scratch
 
 # Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
 # few enough for the cache.
 TILE, TILE_SUMS = 2**15, 2**20
+BATCH_BYTES = 2**25
 
 
 class Resampler(NamedTuple):
@@ -98,20 +98,13 @@ def sums_without_each(terms: np.ndarray) -> np.ndarray:
     return sums
 
 
-def resample(
-    all_terms: Sequence[Resamplable], counts: Counts, *, transient: bool = False
-) -> list[np.ndarray]:
-    """The state of each of one batch's terms under every resample.
-
-    `transient` states last only until this thread next asks for such.
-    """
+def resample(all_terms: Sequence[Resamplable], counts: Counts) -> list[np.ndarray]:
+    """The state of each of one batch's terms under every resample."""
     resamplers = [terms.resampler(counts.units) for terms in all_terms]
-    n_runs, rows = len(all_terms[0].kept), [each.n_rows for each in resamplers]
-    shape = (sum(rows), n_runs, len(counts))
-    whole = scratch("states", shape) if transient else np.empty(shape)
-    states = [own.swapaxes(0, 1) for own in np.split(whole, np.cumsum(rows)[:-1])]
+    n_runs = len(all_terms[0].kept)
+    states = [np.empty((each.n_rows, n_runs, len(counts))).swapaxes(0, 1) for each in resamplers]
     tile = min(TILE, TILE_SUMS // max(each.n_terms for each in resamplers))
-    step = max(1, min(max(tile // n_runs, 64), KEEP_BYTES // (8 * len(counts.units))))
+    step = max(1, min(max(tile // n_runs, 64), BATCH_BYTES // (8 * len(counts.units))))
     for first in range(0, len(counts), step):
         block = counts.block(first, min(first + step, len(counts)))
         for resampler, state in zip(resamplers, states, strict=True):

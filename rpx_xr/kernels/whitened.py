@@ -15,7 +15,6 @@ import numpy as np
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.phi import Contrasts
-from rpx_xr.kernels.scratch import scratch
 
 # A unit that carries no more than this share of E, in any direction, is not damped.
 ORDINARY_LEVERAGE = 0.2
@@ -118,7 +117,7 @@ class Whitened:
         plain = damped = linalg.weighted_sums(self.terms, changes, self._varying)
         heavy, ignored = self._ignored
         if len(heavy):
-            damped = linalg.weighted_sums(ignored, changes[:, heavy], name="damped sums")
+            damped = linalg.weighted_sums(ignored, changes[:, heavy])
             self._to_moments(np.subtract(plain, damped, out=damped))
         self._to_moments(plain)
         return (plain[1:], damped[1:]) if len(heavy) else (plain[1:],) * 2
@@ -135,35 +134,29 @@ class Whitened:
         """[U | U⁻ᵀD*ᵀ | U⁻ᵀMᵀ] and the (R, B) least pivot, for E* and D* from two `moments`."""
         rows, n_contrasts, n_metrics = self.shape
         split, s, batch = rows * n_metrics, len(self.effect), error.shape[1:]
-        matrix = scratch("matrix", (n_metrics, n_metrics + n_contrasts + s, *batch), error.dtype)
+        matrix = np.empty((n_metrics, n_metrics + n_contrasts + s, *batch), error.dtype)
         linalg.centre(error[split:], error[:split].reshape(rows, n_metrics, *batch), matrix)
         contrasts = noise[:split].reshape(rows, n_metrics, *batch)[-n_contrasts:]
         matrix[:, n_metrics:-s] = contrasts.swapaxes(0, 1)
         matrix[:-s, -s:] = 0
         matrix[-s:, -s:] = (np.eye(s)[..., None] * self.effect).astype(error.dtype)[..., None]
         pivots = linalg.factor(matrix, triangular=s)
-        return matrix, pivots.min(axis=0, out=scratch("least pivot", batch, error.dtype))
+        return matrix, pivots.min(axis=0)
 
     def ratios(self, matrix: np.ndarray, scales: np.ndarray) -> Iterator[np.ndarray]:
-        """The packed ratio at each (R, 1) λ, each replacing the last."""
+        """The packed ratio at each (R, 1) λ, from the result of `factored`."""
         _, n_contrasts, n_metrics = self.shape
         s = len(self.effect)
         noise, effect = matrix[:, n_metrics:-s], matrix[-s:, -s:]
         if n_metrics < n_contrasts:
             noise, effect = noise.swapaxes(0, 1), effect.swapaxes(0, 1)
-        packed = (linalg.packed_size(s), *matrix.shape[2:])
-        fixed, gram = scratch("grams", (2, *packed), matrix.dtype)
-        linalg.gram(noise[:-s], noise[:-s], out=fixed)
-        # In double precision from here, or adding the identity would round a small effect away.
-        ratio = scratch("ratio", packed)
+        fixed = linalg.gram(noise[:-s], noise[:-s])
         for scale in scales.astype(matrix.dtype):
-            moving = noise[-s:]
-            if scale.any():
-                moving = np.multiply(effect, scale, out=scratch("row", effect.shape, effect.dtype))
-                moving += noise[-s:]
-            linalg.gram(moving, moving, out=gram)
-            ratio[...] = np.add(gram, fixed, out=gram)
-            yield linalg.add_identity(ratio)
+            moving = effect * scale + noise[-s:] if scale.any() else noise[-s:]
+            gram = linalg.gram(moving, moving)
+            gram += fixed
+            # In double precision from here, or adding the identity would round a small effect away.
+            yield linalg.add_identity(gram.astype(float))
 
 
 def _whiten(contrasts: Contrasts, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
