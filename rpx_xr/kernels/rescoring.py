@@ -31,7 +31,8 @@ class Protocols(NamedTuple):
 
 def log_of_zero(shares: np.ndarray, dtype: np.dtype) -> float:
     """A stand-in for −∞ that can be subtracted, and still makes a cell 0 at the least share."""
-    return (math.log(np.finfo(dtype).smallest_subnormal) - 2) / float(shares[shares > 0].min())
+    least = float(shares.min(initial=1, where=shares > 0))
+    return (math.log(np.finfo(dtype).smallest_subnormal) - 2) / least
 
 
 def swap_metrics(
@@ -165,24 +166,34 @@ def shifted_ratios(
     """(·, R, P, K) Φ's packed ratio when one metric's values in one phase move by their `shifts`.
 
     `shifts` is (P, K, R, N), 0 on dropped scenes, and `basis` (J, P) makes the contrasts' rows from
-    phases. Only that metric's row of the error matrix and of the effect changes.
+    phases. Whitened, a metric's residual on the others is one direction, and the effect changes
+    along that alone. It is NaN where the residual all but vanishes, and digits with it.
     """
     n, n_metrics = kept.sum(axis=-1), shifts.shape[1]
-    matrix, squares = contrasts.error_and_effect(*contrasts.totals(n))
     means = shifts.sum(axis=-1) / n
     centred = (shifts - means[..., None]) * kept
+    own_squares = np.vecdot(centred, centred).T * np.square(basis).sum(axis=0)
+    own_effects = basis[-len(contrasts.offset) :].T[..., None, None] * means[:, None] * np.sqrt(n)
+    # (P, R, K, K moved); the deviations need no centring beside centred shifts.
     by_phase = combine_phases(basis.T, contrasts.deviations)
-    # (K moved, K, R, P); the deviations need no centring beside centred shifts.
-    products = (centred.swapaxes(1, 2) @ by_phase.transpose(0, 2, 3, 1)).transpose(2, 3, 1, 0)
-    own_squares = (np.vecdot(centred, centred).T * np.square(basis).sum(axis=0)).swapaxes(0, 1)
-    effects = basis[-len(contrasts.offset) :, None, None] * (means * np.sqrt(n)).transpose(1, 2, 0)
+    products = by_phase.swapaxes(1, 2) @ centred.transpose(0, 2, 3, 1)
+
+    matrix, squares = contrasts.error_and_effect(*contrasts.totals(n))
+    effect = np.moveaxis(linalg.whiten(matrix, squares)[..., 0], -1, 0)
+    whitener = np.linalg.inv(np.triu(np.moveaxis(matrix[:, :n_metrics, :, 0], -1, 0))).mT
+    lengths = 1 / np.hypot.reduce(whitener, axis=1, initial=0)
+    products = whitener @ products
     ratios = []
     for k in range(n_metrics):
-        moved, sizes = (each.repeat(len(shifts), axis=-1) for each in (matrix, squares))
-        moved[k, k:n_metrics] += products[k, k:]
-        moved[: k + 1, k] += products[k, : k + 1]
-        moved[k, k] += own_squares[k]
-        moved[k, n_metrics:] += effects[:, k]
-        sizes[k] += own_squares[k]
-        ratios.append(ratio_of(linalg.whiten(moved, sizes)))
+        direction, length = whitener[..., k] * lengths[:, [k]], lengths[:, k]
+        shift, squared = products[..., k], own_squares[:, k].T
+        along, before = np.vecdot(shift, direction), np.einsum("rk,rkj->rj", direction, effect)
+        residual = (length + along) ** 2 + squared - np.vecdot(shift, shift)
+        residual[residual < 1e-6 * (length**2 + squared)] = np.nan
+        after = (length + along)[..., None] * before + own_effects[:, :, k].swapaxes(1, 2)
+        after -= np.einsum("prk,rkj->prj", shift, effect)
+        change = (after / np.sqrt(residual)[..., None] - before).T
+        ratios.append(
+            ratio_of(effect.transpose(1, 2, 0)[..., None] + direction.T[:, None, :, None] * change)
+        )
     return np.stack(ratios, axis=-1)

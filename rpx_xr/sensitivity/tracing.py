@@ -290,11 +290,12 @@ class _GradientCheck:
             half, rest = np.array_split(suspects, 2)
             found = self._compare(direction * np.isin(np.arange(len(direction)), half), steps)
             suspects = half if found.jumps or found.excess.any() else rest
+        name = self.trace.model.element_labels()[suspects[0]]
         raise RpxError(
-            f"The output depends on {self.trace.model.element_labels()[suspects[0]]!r} in a way that "
-            "autograd cannot differentiate, such as a comparison, rounding or a conversion to a "
-            f"plain number: its gradient disagrees with a finite difference. {REMEDY} Replace a "
-            "step by a smooth function, or make the parameter an input and use sobol()."
+            f"The output depends on {name!r} in a way that autograd cannot differentiate, such as "
+            "a comparison, rounding or a conversion to a plain number: its gradient disagrees with "
+            f"a finite difference. {REMEDY} Replace a step by a smooth function, or make the "
+            "parameter an input and use sobol()."
         )
 
     def _direction(self, units: np.ndarray, index: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
-from rpx_xr.sensitivity import Model, conditional_expectation, expectation, from_cube, local, sobol
+from rpx_xr.sensitivity import conditional_expectation, expectation, from_cube, local, sobol
 from tests.sensitivity.cubes import (
     by_hand,
     estimates,
@@ -223,16 +223,24 @@ def test_default_indices_equal_scipys_of_a_plain_j_min(make, ranges):
     np.testing.assert_allclose(result.first_order, expected.first_order, atol=0.005)
 
 
-@pytest.mark.parametrize("statistic", ["j_min", "change[jedi]"])
-def test_default_indices_equal_those_of_scoring_every_protocol_whole(statistic):
-    """The same points, so that only the shortcuts and float32 can make a difference."""
+@pytest.mark.parametrize(("statistic", "floor"), [("j_min", 0), ("jedi", 0.1), ("change[jedi]", 0)])
+def test_default_indices_equal_those_of_scoring_every_protocol_whole(statistic, floor):
+    """On the same points, where `from_cube` with inputs takes none of the shortcuts."""
     cube = ragged(uniform_cube(3, 4, 10.5, 5, 10, phase=["clean", "other"]), 0.1)
-    cube = cube.assign_coords(best=("metric", [5, 0, 5]), jedi_floor=0.0)
-    quick = from_cube(cube, statistic=statistic).uncertain()
-    whole = Model(quick.function, inputs=quick.inputs, dims=("model", "task"))
-    found, expected = (sobol(model, n_samples=256, rng=0) for model in (quick, whole))
+    cube = cube.assign_coords(best=("metric", [5, 0, 5]), jedi_floor=floor)
+    free, at_zero = {"best": (4, 2), "worst": (9, 2)}, {"worst": (8, 4)}
+    inputs = {
+        f"{bound}[{metric}]": stats.uniform(*ends)
+        for metric, bounds in zip("abc", [free, at_zero, free], strict=True)
+        for bound, ends in bounds.items()
+    }
+    inputs["weight[a]", "weight[b]", "weight[c]"] = stats.uniform([0.8, 1.6, 2.4], [0.4, 0.8, 1.2])
+    found, expected = (
+        sobol(from_cube(cube, statistic=statistic, inputs=own), n_samples=256, rng=0)
+        for own in (None, inputs)
+    )
     for name in ("first_order", "total_order", "total_order_high"):
-        np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,34 @@ def test_every_statistic_and_its_gains_are_those_of_bootstrap(rules):
         assert results[4].phi_gain.sel(where) == pytest.approx(expected[0], abs=1e-13)
 
 
+@pytest.mark.parametrize("name", ["dysts", "gift_eval", "sbibm"])
+def test_gains_equal_summarizing_improved_real_data(real_cube, name):
+    cube = real_cube(name)
+    phase, metric = cube.phase.values[-1], cube.metric.values[0]
+    after = rx.summarize(moved(cube, f"scale[{phase},{metric}]", -0.01), condition_limit=np.inf)
+    for statistic in ("j_min", "phi", "phi_paired"):
+        result = of_scores(cube, statistic=statistic, n_samples=2)
+        gain = result.gain.sel(phase=phase, metric=metric)
+        np.testing.assert_allclose(gain, after[statistic] - result.score, atol=1e-11)
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_no_answer_has_a_unit(unit):
+    values = np.random.default_rng(0).uniform(1, 2, (2, 9, 3, 2))
+    plain, scaled = (of_scores(by_hand(values * u, u / 2, 3 * u)) for u in (1, unit))
+    for name in ("gain", "phi_gain", "total_order", "keeps_rank", "score_low"):
+        np.testing.assert_allclose(scaled[name], plain[name], atol=1e-6, rtol=0)
+
+
+def test_a_metric_without_weight_matters_to_no_protocol():
+    values = np.random.default_rng(0).uniform(0, 1.2, (2, 9, 2, 2))
+    both = of_scores(by_hand(values, 0, 1, weight=("metric", [1.0, 0.0])), n_samples=1024)
+    one = of_scores(by_hand(values[..., :1], 0, 1), n_samples=1024)
+    np.testing.assert_array_equal(both.total_order.sel(factor=["worst[b]", "weights"]), 0)
+    np.testing.assert_allclose(both.variance, one.variance, rtol=0.01)
+    np.testing.assert_allclose(both.gain.sel(metric="a"), one.gain.sel(metric="a"), atol=1e-14)
+
+
 def test_the_gain_of_a_metric_that_no_phase_had_changed():
     values = np.random.default_rng(0).uniform(1, 4, (1, 12, 3, 2))
     values[..., 1] = values[:, :, :1, 1]
