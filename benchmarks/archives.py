@@ -52,7 +52,7 @@ def ordinary_board(folder: str) -> None:
         "read with other bounds": lambda: rx.read(board, bounds={"rmse": (0, 3)}),
     }
     print(
-        json.dumps({k: min(timeit.repeat(call, number=1, repeat=15)) for k, call in calls.items()})
+        json.dumps({k: min(timeit.repeat(call, number=1, repeat=25)) for k, call in calls.items()})
     )
 
 

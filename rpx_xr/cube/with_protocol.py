@@ -28,6 +28,7 @@ CELL_OPTIONS = ("metrics", "phases", *_OF_METRICS, "relative_to", "baseline")
 FILTERS = ("where", "exclude")
 NEEDS_RECORDS = "Leave the option out, or read the records that it was made from."
 
+_RPX = Protocol.rpx()
 _DIRECTIONS = {sign: direction for direction, sign in SIGNS.items() if direction}
 
 
@@ -48,19 +49,19 @@ def recorded(attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
 def recorded_protocol(attributes: Mapping[Any, Any]) -> Protocol:
     if content := recorded(attributes, "protocol", dict):
         return Protocol.from_dict(content)
-    return replace(Protocol.rpx(), name=Protocol.name, thresholds={}, baseline=None)
+    return replace(_RPX, name=Protocol.name, thresholds={}, baseline=None)
 
 
 def open_phases(board: Tasks) -> list[str]:
     """The tasks whose phases nobody declared, so that more records may bring others."""
-    content, rpx = recorded(board.attrs, "protocol", dict), Protocol.rpx()
+    content = recorded(board.attrs, "protocol", dict)
     # Where "clean" alone was taken for RPX's three phases, they do not count as inferred.
-    is_default = content.get("name") == rpx.name and "phases" not in content
+    is_default = content.get("name") == _RPX.name and "phases" not in content
     return [
         task
         for cube in board.cubes
         for task, inferred in zip(cube.indexes["task"], cube["phases_inferred"].values, strict=True)
-        if inferred or (is_default and rpx.task_name(str(task)) is None)
+        if inferred or (is_default and _RPX.task_name(str(task)) is None)
     ]
 
 

@@ -269,15 +269,23 @@ class _GroupWriter:
 
 
 def _write(writes: Sequence[_Write]) -> None:
-    """Write block by block. The lazy values are computed in one graph."""
+    """Write the small values at once and the rest block by block. Lazy ones share a graph."""
 
     def put(target: Any, region: netcdf.Region, block: Any) -> None:
         with _writing():
-            target[... if np.shape(block) == target.shape else region] = np.asarray(block)
+            target[region or ...] = np.asarray(block)
 
-    lazy = [write for write in writes if _is_lazy(write.values)]
-    for values, target, block in writes:
-        for region in () if _is_lazy(values) else netcdf.regions(values.shape, block):
+    lazy, large = [], []
+    with _writing():
+        for write in writes:
+            if _is_lazy(write.values):
+                lazy.append(write)
+            elif write.values.nbytes > 2**16:
+                large.append(write)
+            elif write.values.size:
+                write.target[...] = write.values
+    for values, target, block in large:
+        for region in netcdf.regions(values.shape, block):
             put(target, region, values[region])
     if lazy:
         from rpx_xr.io.archive.stream import stream
