@@ -11,7 +11,7 @@ import xarray as xr
 
 from rpx_xr import diagnosis
 from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, chunked, chunks_of, concatenated
-from rpx_xr.analysis.chunks import MOST_VALUES, checked_chunks, n_pieces, on_worker
+from rpx_xr.analysis.chunks import MOST_VALUES, RUN_WORK, checked_chunks, n_pieces, on_worker
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.schedule import worker_count
 from rpx_xr.analysis.sweep import Cubes, Divider, RunArrays, Sweep, SweptCube
@@ -25,8 +25,8 @@ from rpx_xr.statistics import Statistic
 
 STATISTICS = ("phi", "jedi", "j_min")
 METHODS = ("inversion", *TEXTBOOK)
-# Drawing the counts costs as much as scoring a few runs, so workers divide so few runs' draws.
-FEW_RUNS = 8
+# Drawing a scene's count is the work of so many values.
+DRAW_WORK = 60
 ALONG = ("statistic",)
 FIELDS = {
     "estimate": Output("value on the data", ALONG),
@@ -111,7 +111,11 @@ def bootstrap(
     >>> bool((found.ci_low < found.estimate).all() and (found.estimate < found.ci_high).all())
     True
     """
-    rules = {"baseline": baseline, "floor": floor, "condition_limit": condition_limit}
+    rules: dict[str, Any] = {
+        "baseline": baseline,
+        "floor": floor,
+        "condition_limit": condition_limit,
+    }
     sweep = Sweep.of(cube, **rules)
     sweep.check_free(["draw"])
     chosen = sweep.statistics(statistics)
@@ -139,10 +143,13 @@ def bootstrap(
 def _draw_chunk(sweep: Sweep, n_resamples: int, wanted: Mapping[str, int]) -> int:
     if "draw" in wanted:
         return n_resamples if wanted["draw"] == -1 else wanted["draw"]
-    if sweep.is_lazy or math.prod(sweep.run_sizes.values()) > max(FEW_RUNS, worker_count() // 2):
+    n_runs = math.prod(sweep.run_sizes.values())
+    scoring = sum(swept.cube.size for swept in sweep.cubes) + n_runs * RUN_WORK
+    drawing = sum(swept.cube.sizes["scene"] for swept in sweep.cubes) * DRAW_WORK
+    # Workers that divide the runs each draw all the counts, which only enough runs repay.
+    if sweep.is_lazy or (n_runs >= worker_count() and scoring > 2 * drawing):
         return n_resamples
-    work = sum(swept.cube.size for swept in sweep.cubes) * n_resamples
-    return math.ceil(n_resamples / n_pieces(work))
+    return math.ceil(n_resamples / n_pieces((scoring + drawing) * n_resamples))
 
 
 @dataclass(frozen=True)
@@ -249,7 +256,11 @@ def bootstrap_distribution(
     >>> rx.bootstrap_distribution(cube, statistics="phi", n_resamples=500, rng=0).shape
     (2, 1, 1, 500)
     """
-    rules = {"baseline": baseline, "floor": floor, "condition_limit": condition_limit}
+    rules: dict[str, Any] = {
+        "baseline": baseline,
+        "floor": floor,
+        "condition_limit": condition_limit,
+    }
     sweep = Sweep.of(cube, **rules)
     sweep.check_free(["statistic", "draw"])
     chosen = sweep.statistics(statistics)
@@ -279,7 +290,7 @@ def _distribution(
     by_board = any(statistic.needs("rivals") for statistic in statistics)
     chunks = chunks_of(swept, 0, wanted, by_board=by_board)
     n_runs = math.prod(chunks.values())
-    work = n_runs * math.prod(swept.arrays.values.shape[-3:]) * plan.n_resamples
+    work = n_runs * (math.prod(swept.arrays.values.shape[-3:]) + RUN_WORK) * plan.n_resamples
     most = min(
         math.ceil(plan.n_resamples / n_pieces(work)), MOST_VALUES // (n_runs * len(statistics))
     )

@@ -19,6 +19,8 @@ Found = TypeVar("Found")
 # Work is counted in values × resamples. Less than the first is not worth handing to a thread, and
 # the second takes about a second, which lets Ctrl-C through and loses little when a worker dies.
 LEAST_WORK, MOST_WORK = 10**8, 10**10
+# However small a run, a pass over it is the work of this many values more.
+RUN_WORK = 1000
 MOST_VALUES = 2**23
 # A batch's arrays fit in the first. glibc takes a block above 128 KiB from outside the heap.
 HELD_BYTES, HEAP_BLOCK = 80 * 10**6, 10**5
@@ -43,7 +45,7 @@ def run_chunks(
 ) -> dict[Hashable, int]:
     """Chunks of runs that each have `run_values`, and take so many `passes` over them."""
     n_runs = math.prod(sizes.values())
-    room = math.ceil(n_runs / n_pieces(n_runs * run_values * passes))
+    room = math.ceil(n_runs / n_pieces(n_runs * (run_values + RUN_WORK) * passes))
     room = max(1, min(MOST_VALUES // run_values, room))
     chunks = {}
     # Runs of one task share their draws, so tasks are divided first.

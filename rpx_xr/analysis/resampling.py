@@ -21,6 +21,7 @@ N_RESAMPLES = 2000
 MIN_RESAMPLES = 50
 MAX_RESAMPLES = 10_000_000
 MAX_BATCH = 40
+KEPT_COUNTS = 2**27  # of a byte each, for the next batch
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,9 @@ class Resampling:
         """
         draws, units = draws or range(self.n_resamples), data.layout.units(self.by)
         pieces = [draws[some] for some in slices(len(draws), self.draw_chunk)]
-        counts = [Counts(self.seed, units, at.start, at.stop) for at in pieces]
         all_runs = _batches(data, statistics, len(draws))
-        for each in counts:
-            each.reused = len(all_runs) > 1
+        n_kept = KEPT_COUNTS // (len(units) * len(pieces)) if len(all_runs) > 1 else 0
+        counts = [Counts(self.seed, units, at.start, at.stop, n_kept) for at in pieces]
 
         def of_batch(batch: TaskData) -> Found:
             terms = [

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.runs import group_sums
 
 # Counts are drawn this many at a time, which keeps the work in the CPU's cache.
@@ -102,25 +103,24 @@ class Units:
 
 
 class Counts:
-    """Resamples `start` to `stop`, kept if they are to be `reused` and that is affordable."""
+    """Resamples `start` to `stop`. The first `n_kept` are drawn once, however often used."""
 
-    KEEP_BYTES = 2**27
-
-    def __init__(self, seed: int, units: Units, start: int, stop: int) -> None:
+    def __init__(self, seed: int, units: Units, start: int, stop: int, n_kept: int = 0) -> None:
         self.units = units
         self._seed, self._start, self._length = seed, start, stop - start
-        self._kept: np.ndarray | None = None
-        self.reused = False
+        self._n_kept = min(n_kept, stop - start)
 
     def __len__(self) -> int:
         return self._length
 
     def block(self, first: int, last: int) -> np.ndarray:
         """(last − first, U) as floats, counted from `start`."""
-        if self.reused and self._kept is None and len(self) * len(self.units) <= self.KEEP_BYTES:
-            self._kept = self._draw(0, len(self))
-        counts = self._draw(first, last) if self._kept is None else self._kept[first:last]
+        counts = self._kept[first:last] if last <= self._n_kept else self._draw(first, last)
         return counts.astype(float)
+
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        return self._draw(0, self._n_kept)
 
     def _draw(self, first: int, last: int) -> np.ndarray:
         return draw_counts(self._seed, self._start + first, self._start + last, self.units.strata)

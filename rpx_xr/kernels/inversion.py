@@ -9,11 +9,10 @@ scaled effect, exactly so where s = 1. So it is computed at three λ, and the pa
 roots say at which sizes that resample counts towards F.
 """
 
-from functools import cached_property
-
 import numpy as np
 from scipy import special
 
+from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.linalg import weighted_sums
 from rpx_xr.kernels.phi import Contrasts, Formula
@@ -109,7 +108,7 @@ class Inversion:
         the test accepts no effect at all.
         """
         shares = (tail, 0.5, 1 - tail)
-        small, middle, large = np.transpose([_crossings(*run[1:], shares) for run in state])
+        small, middle, large = np.array([_crossings(run[1], run[2], shares) for run in state]).T
         skewness = np.zeros((2, len(state)))
         skewness[:, self._available] = self._skewness
         stretch = widening * (1 - special.ndtri(tail) / 2 * np.clip(skewness, 0, 1))

@@ -7,12 +7,12 @@ touches only s rows and columns. Each unit's leverage and influence can be read 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from rpx_xr.kernels import linalg
+from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.phi import Contrasts
 
@@ -214,7 +214,7 @@ def _leverage(products: np.ndarray) -> np.ndarray:
     leverage = np.zeros(products.shape[1:])
     # Twice the squares of the triangle, less those of the diagonal, sum the squared eigenvalues.
     diagonal = products[linalg.packed_diagonal(linalg.order_of(products))]
-    bound = 2 * np.vecdot(products, products, axis=0) - np.vecdot(diagonal, diagonal, axis=0)
+    bound = 2 * np.square(products).sum(axis=0) - np.square(diagonal).sum(axis=0)
     heavy = bound > ORDINARY_LEVERAGE**2
     shares = np.moveaxis(linalg.unpack(products[:, heavy]), -1, 0)
     leverage[heavy] = np.linalg.eigvalsh(shares, UPLO="U")[:, -1]

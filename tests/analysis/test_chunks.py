@@ -1,5 +1,8 @@
 """Chunks and schedulers change when the work is done, never its result."""
 
+import os
+import platform
+import subprocess
 import sys
 
 import cloudpickle
@@ -98,11 +101,26 @@ def test_blas_has_one_thread_in_a_task_and_its_own_after():
         return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
 
     schedule._thread_pools.cache_clear()  # other tests have loaded further libraries
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        before = blas_threads()
-        for n_tasks in (1, 8, 8):
-            assert spread(blas_threads, range(n_tasks), "Counting") == [{1}] * n_tasks
-            assert blas_threads() == before
+    before = blas_threads()
+    for n_tasks in (1, 8, 8):
+        assert spread(blas_threads, range(n_tasks), "Counting") == [{1}] * n_tasks
+        assert blas_threads() == before
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has this setting")
+def test_memory_is_reused_under_the_setting_of_dasks_worker_processes():
+    program = """
+import resource, dask, rpx_xr as rx
+cube = rx.from_records(rx.simulate(n_models=40, rng=0))
+dask.config.set(num_workers=1)
+for _ in range(2):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    rx.bootstrap(cube, n_resamples=5000)
+print((resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) * resource.getpagesize())
+"""
+    trimming = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    fetched = subprocess.check_output([sys.executable, "-c", program], env=trimming)
+    assert int(fetched) < 10e6  # a twentieth of what its arrays add up to
 
 
 @pytest.mark.parametrize("terminal", [True, False])
