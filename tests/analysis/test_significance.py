@@ -89,7 +89,7 @@ def test_holm_runs_over_the_available_transitions():
     close(
         ours["transition_p_holm"][1:], multipletests(ours["transition_p"].values[1:], 0.05, "h")[1]
     )
-    assert "'a->b'" in cubes.notes(ours)
+    assert cubes.notes(ours)["untested_transition"]["transitions"] == ["a->b"]
 
 
 def test_with_two_phases_the_paired_statistics_are_the_transitions():
@@ -158,7 +158,7 @@ def test_a_cluster_that_spans_tiers_leaves_the_tiers_untested():
     ours = rx.summarize(cube)
     assert ours["mixed_p"].isnull().all() and ours["tier_p"].isnull().all()
     assert ours["mixed_eta2"].notnull().all() and ours["p_value"].notnull()
-    assert "cluster spans" in cubes.notes(ours)
+    assert "cluster_spans_tiers" in cubes.notes(ours)
     assert rx.summarize(cube, by="scene")["mixed_p"].notnull().all()
 
 
@@ -172,4 +172,4 @@ def test_one_cluster_gives_no_p_value():
     ours = rx.summarize(cubes.cube(clusters=[0] * 30))
     assert ours["phi"].notnull()
     assert all(ours[name].isnull().all() for name in TESTS)
-    assert "cluster" in cubes.notes(ours)
+    assert cubes.notes(ours)["too_few_for_p"]["unit"] == "cluster"
