@@ -17,11 +17,13 @@ from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.linalg import weighted_sums
 from rpx_xr.kernels.phi import Contrasts, Formula
 from rpx_xr.kernels.terms import Resampler
-from rpx_xr.kernels.whitened import Whitened
+from rpx_xr.kernels.whitened import MAX_EFFECT, Whitened
 
 # A smaller effect is rounding error, and a parabola can be no flatter than this.
 LEAST_SIZE = 1e-6
 LEAST_CURVATURE = 1e-3
+# In single precision, a smaller pivot cannot be told from 0.
+SINGULAR_PIVOT = 1e-4
 # Normal data need no stretch, yet 100 scenes of them ask for about this much by chance.
 CHANCE_STRETCH = 0.05
 
@@ -30,7 +32,7 @@ class Inversion:
     """One Φ of a batch of runs, whose (R, 1) `estimate` is NaN where it is unavailable.
 
     A state's rows are a resample's plain Φ, the size from which it counts towards F, and the size
-    up to which it does. They are NaN where its plain E is singular.
+    up to which it does. Each is NaN where its E, plain or damped, is singular.
     """
 
     def __init__(
@@ -47,6 +49,12 @@ class Inversion:
         runs = np.flatnonzero(self._available)
         whitened = Whitened.of(contrasts.take(runs), kept[runs], units)
         self._n_terms, self._skewness = len(whitened.terms), whitened.skewness
+        # Where an effect was cut to MAX_EFFECT, every Φ is too large by the same factor.
+        cut = (np.abs(whitened.effect) == MAX_EFFECT).any(axis=0)
+        self._factor = np.ones_like(estimate)
+        self._factor[runs[cut]] = (
+            estimate[runs[cut]] / formula(whitened.observed, whitened.rank)[cut, :1]
+        )
         # Without damping, one factorisation gives both the plain Φ and the parabola.
         damped = whitened.damping.any(axis=-1)
         groups = np.flatnonzero(damped), np.flatnonzero(~damped)
@@ -64,18 +72,20 @@ class Inversion:
         state[~self._available] = np.nan
         for runs, whitened in self._groups:
             plain, damped = whitened.moments(changes)
-            scaled, pivot = self._phis(whitened, damped, plain, whitened.scales)
-            values = scaled[1]
+            scaled, damped_pivot = self._phis(whitened, damped, plain, whitened.scales)
+            values, pivot = scaled[1], damped_pivot
             if damped is not plain:
                 (values,), pivot = self._phis(whitened, plain, plain, whitened.scales[1:2])
             rising, falling = _roots(scaled, self._formula(whitened.observed, whitened.rank))
+            values *= self._factor[runs]
 
             doubtful = ~(pivot > whitened.least_pivot[:, None])
             if doubtful.any():
                 rows, columns = doubtful.any(axis=1), doubtful.any(axis=0)
                 exact = self._exact(runs[rows], counts[columns])
                 values[doubtful] = exact[doubtful[rows][:, columns]]
-                rising[np.isnan(values)] = falling[np.isnan(values)] = np.nan
+                singular = np.isnan(values) & ~(damped_pivot > SINGULAR_PIVOT)
+                rising[singular] = falling[singular] = np.nan
             state[runs, 0], state[runs, 1], state[runs, 2] = values, rising, falling
 
     def _phis(
@@ -118,7 +128,7 @@ class Inversion:
             middle,
             middle * np.fmin(small / middle, 1) ** down,
         ]
-        return 1 / (1 + np.square(np.column_stack(sizes)))
+        return self._factor / (1 + np.square(np.column_stack(sizes)))
 
 
 def _roots(scaled: list[np.ndarray], observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

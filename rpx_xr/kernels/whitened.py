@@ -22,6 +22,8 @@ ORDINARY_LEVERAGE = 0.2
 LEAST_PIVOT = 0.02
 # A sum may reach this many of its standard deviations and be exact. No data tie with a π.
 HEADROOM = 5 * math.pi
+# An effect of this many standard deviations has no noise left, and a far larger would overflow.
+MAX_EFFECT = 1e6
 # Settling more axes than this would take longer than resampling.
 MAX_SETTLED = 64
 
@@ -44,7 +46,7 @@ class Whitened:
         """For runs whose Φ is available."""
         n = kept.sum(axis=-1)
         residuals, effect, least_eigenvalue = _whiten(contrasts, kept)
-        effect = _rotate(residuals, effect)
+        effect = _rotate(residuals, effect).clip(-MAX_EFFECT, MAX_EFFECT)
         n_runs, rows, n_metrics, n_scenes = residuals.shape
         residuals = residuals.transpose(1, 2, 0, 3)
         split, s = 1 + rows * n_metrics, len(effect)

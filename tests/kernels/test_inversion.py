@@ -46,10 +46,12 @@ class PlainInversion:
         own = [linalg.eigvalsh(oracles.sscp(self.residuals[unit]), total) for unit in self.members]
         damping = np.maximum(np.max(own, axis=1) - 0.2, 0) @ self.members / 0.8
         noise, errors = self.noise(counts), self.error(1 + (counts - 1) * (1 - damping))
+        usable = [not oracles.is_singular(error) for error in errors]
+        noise, errors = noise[usable], errors[usable]
         observed = self.size(self.effect, self.error(self.ones))
         for share in shares:
 
-            def reached(scale, needed=round(share * (len(counts) + 1))):  # noqa: B008
+            def reached(scale, needed=round(share * (len(noise) + 1))):  # noqa: B008
                 return (self.size(scale * self.effect + noise, errors) >= observed).sum() >= needed
 
             low, high = 0.0, 0.0 if reached(0) else 1.0
@@ -97,7 +99,7 @@ def assert_inverted(run, name, *, level=0.95, by="scene"):
     paired = name == "phi_paired" or name.startswith("transition")
     plain = PlainInversion(x, units, paired=paired, pillai=name == "phi_pillai")
     values = rx.bootstrap_distribution(run, statistics=name, by=by, **DRAWS).values[0]
-    counts = cubes.drawn_counts(run, by=by, **DRAWS)[~np.isnan(values)][:, kept]
+    counts = cubes.drawn_counts(run, by=by, **DRAWS)[:, kept]
     n_strata = len(np.unique(run["scene_tier"])) if by == "tier" else 1
     expected = plain.limits(counts, level, n_strata)
 
@@ -204,6 +206,25 @@ def test_no_effect_at_all_and_no_run_with_a_phi():
     np.testing.assert_allclose(found[LIMITS].to_dataarray(), 1)
     none = rx.bootstrap(cubes.cube(2), statistics=PHIS, **DRAWS)
     assert none[LIMITS].to_dataarray().isnull().all()
+
+
+def test_one_wrong_answer_in_fifty_leaves_room_for_a_larger_effect():
+    x = np.ones((50, 2, 1))
+    x[0, 1] = 0
+    found = rx.bootstrap(cubes.cube_of(x), statistics="phi", **DRAWS)
+    x[1, 1] = 0
+    assert found["ci_low"] < oracles.phi(x)
+
+
+@pytest.mark.parametrize("noise", [1e-9, 1e-25, 1e-100])
+def test_an_overwhelming_effect_scales_the_interval(noise):
+    def relative(noise):
+        x = cubes.values(30, 3, 1) * noise
+        x[:, 1] = 1
+        found = rx.bootstrap(cubes.cube_of(x), statistics="phi", **DRAWS)
+        return found[[*LIMITS, "resample_mean"]].to_dataarray() / found["estimate"]
+
+    np.testing.assert_allclose(relative(noise), relative(1e-5), rtol=1e-4)
 
 
 def test_changes_that_differ_by_rounding_alone_are_singular():
