@@ -77,7 +77,7 @@ def loss(results: Results, rows: Sequence[Row]) -> str:
     sentences = []
     for phase, n_runs in phases.most_common(1):
         where = f" in {n_runs:,} of {count(phases.total(), 'run')}" * (phases.total() > 1)
-        sentences.append(f"The worst phase is {phase}{where}.")
+        sentences.append(f"The worst phase is “{phase}”{where}.")
     if len(tasks) == 1:
         names = columns.headline(results, *tasks)
         families = {columns.scale_of(results, name, *tasks).family: name for name in names[::-1]}
@@ -111,7 +111,7 @@ def leaders(results: Results) -> str:
     if not wins:
         return "No run stands out in any task."
     shown = listed([f"{name} in {n_tasks:,}" for name, n_tasks in wins.most_common()], 3)
-    return f"Of {count(len(results.tasks), 'task')}, the best estimate is that of {shown}."
+    return f"Of {count(len(results.tasks), 'task')}, the best estimate is held by {shown}."
 
 
 def sure_leaders(results: Results) -> str:
@@ -141,6 +141,6 @@ def _ends(results: Results, rows: Sequence[Row], name: str) -> str:
     first, last = (f"{scale.show(row[name])} ({name_of(row, results.within_task)})" for row in ends)
     if len(known) == 1:
         return f"The {scale.title} is {first.removesuffix(' ()')}."
-    if math.isnan(scale.direction):
+    if math.isnan(scale.direction) or name == "phi":
         return f"The {scale.title} runs from {first} to {last}."
     return f"The best {scale.title} is {first}, and the worst is {last}."

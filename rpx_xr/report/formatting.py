@@ -24,7 +24,9 @@ def definition_of(statistic: str) -> Definition | None:
 def title(statistic: str) -> str:
     """As `paired Φ`, or `mean acc` for `mean[acc]`."""
     definition, labels = definition_of(statistic), statistic.partition("[")[2][:-1]
-    return f"{definition.title} {labels}".strip() if definition else statistic
+    if definition is None:
+        return statistic
+    return f"{definition.title}{' in' * ('baseline' in definition.needs)} {labels}".strip()
 
 
 def effect(phi: float, low: float, high: float) -> str:
@@ -36,33 +38,36 @@ def effect(phi: float, low: float, high: float) -> str:
     return "–".join(dict.fromkeys(labels))
 
 
-def score(
-    value: float, edges: Collection[float] = (), *, sign: str = "", decimals: int = DECIMALS
-) -> str:
-    """`decimals`, or as many more as tell the value from 0, from 1 and from each of `edges`."""
+def score(value: float, edges: Collection[float] = (), *, sign: str = "") -> str:
+    """Three decimals, or as many more as tell the value from 0, from 1 and from each of `edges`."""
+    return _rounded(value, DECIMALS, (1, *edges), sign)
+
+
+def quantity(value: float, typical: float | None = None, *, sign: str = "") -> str:
+    """A number in any unit, with the decimals that suit `typical`, so that a column lines up."""
+    own = abs(value) if math.isfinite(value) else 0.0
+    usual = abs(typical) if typical and math.isfinite(typical) else own
+    # A value far above the others needs no more digits than they do.
+    size = max(usual, own / 10) or 1
+    if own and (own >= LARGEST_PLAIN or size < SMALLEST_PLAIN):
+        return _scientific(value, DECIMALS, sign)
+    decimals = DECIMALS - math.floor(math.log10(size)) - (size < 1) if size >= SMALLEST_PLAIN else 0
+    # A share or a ratio of 1 means something of its own.
+    return _rounded(value, max(decimals, 0), (1,) if usual <= 1 else (), sign)
+
+
+def _rounded(value: float, decimals: int, edges: Collection[float], sign: str) -> str:
     if not math.isfinite(value):
         return NOT_AVAILABLE if math.isnan(value) else f"{value:{sign}}".replace("inf", "∞")
     for shown in range(decimals, decimals + SPARE_DECIMALS + 1):
         rounded = round(value, shown)
-        if not (rounded in (0, 1) or rounded in edges) or abs(value - rounded) < ROUNDING_ERROR:
+        if (rounded and rounded not in edges) or abs(value - rounded) < ROUNDING_ERROR:
             break
     else:
         if rounded == 0:
             return _scientific(value, 1, sign)
         rounded += math.copysign(10.0**-shown, value - rounded)
     return f"{rounded:{sign}.{shown}f}" if rounded else f"{0:.{shown}f}"
-
-
-def quantity(value: float, typical: float | None = None, *, sign: str = "") -> str:
-    """A number in any unit, with the decimals that suit `typical`, so that a column lines up."""
-    size = abs(value if typical is None else typical)
-    if not math.isfinite(value) or not value or not 0 < size < math.inf:
-        size = size if 0 < size < math.inf else 1
-    elif abs(value) >= LARGEST_PLAIN or size < SMALLEST_PLAIN:
-        return _scientific(value, 3, sign)
-    size = max(size, abs(value) / 10) if math.isfinite(value) else size
-    decimals = DECIMALS - math.floor(math.log10(size)) - (size < 1)
-    return score(value, sign=sign, decimals=max(decimals, 0) if size >= SMALLEST_PLAIN else 0)
 
 
 def ratio(value: float) -> str:

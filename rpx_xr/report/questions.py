@@ -11,7 +11,7 @@ from rpx_xr.errors import count
 from rpx_xr.report import captions, columns, findings, formatting, remarks, scenes, tables
 from rpx_xr.report.formatting import joined, listed
 from rpx_xr.report.model import Cell, Column, Table
-from rpx_xr.report.results import GROUPS, PLACE, Results, Row, name_of
+from rpx_xr.report.results import GROUPS, PLACE, UNNAMED_TASK, Results, Row, name_of
 
 WEAKEST_OF_TASK, WEAKEST_OF_RUN = 20, 5
 MOST_TRANSITIONS = 6
@@ -94,10 +94,11 @@ def _read(results: Results) -> Answer:
         Column.of_numbers("runs", map(len, by_task), formatting.whole),
         Column.of_numbers("scenes", (_n_scenes(results, own) for own in by_task), formatting.whole),
         Column.of_prose("phases", (listed([*map(str, each.phases)], 12) for each in rules)),
-        Column.of_text(
+        Column.of_prose(
             "metrics", (listed([spec.name for spec in each.metrics], 12) for each in rules)
         ),
     ]
+    body = body[results.tasks in ([None], [UNNAMED_TASK]) :]
     overview = [Table(("read",), "", body)] if rules and rules[0].phases else []
     return Answer(finding, overview, [*_dropped(results), *_notes(results)])
 
@@ -194,7 +195,7 @@ def _scenes(results: Results, rows: Sequence[Row]) -> Answer:
     ]
     if len(own.phases) > 1:
         body.append(Column.of_text("worst phase", own.phases[worst[order]]))
-        body.append(Column.of_numbers("in it", by_phase[order, worst[order]].tolist(), show))
+        body.append(Column.of_numbers("mean in it", by_phase[order, worst[order]].tolist(), show))
 
     def cell(scene: Any, values: np.ndarray) -> Cell:
         worst = np.nanmin(values * own.direction) * own.direction
@@ -211,7 +212,7 @@ def _scenes(results: Results, rows: Sequence[Row]) -> Answer:
     ]
     subject = f"Below each scene: its {own.name} in the worst phase, and over the phases."
     return Answer(
-        f"Over all runs, the weakest scene is {body[0].cells[0].text}, with a mean {own.name} of "
+        f"Over all runs, the weakest scene is “{body[0].cells[0].text}”, with a mean {own.name} of "
         f"{body[1].cells[0].text}.",
         [Table(("scenes",), "The weakest scenes over all runs", body)],
         [_of_runs(results, rows, "Each run's weakest scenes", each)._replace(subject=subject)],

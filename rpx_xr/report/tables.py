@@ -212,9 +212,7 @@ def means(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
             # The notes are of the whole task, so they are given once.
             is_first = (spec, kind) == (rules.metrics[0], "mean")
             table = _table(results, kind, in_order, results.within_task, body, ["means"] * is_first)
-            what = (
-                f"change in {spec.name} from {rules.baseline}" if kind == "change" else scale.title
-            )
+            what = scale.title + f" from {rules.baseline}" * (kind == "change")
             yield table._replace(
                 key=(*table.key, spec.name),
                 title=f"{table.title}: {what}" if table.title else what,
