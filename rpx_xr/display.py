@@ -3,9 +3,10 @@
 import re
 
 # Controls (which start escape codes), line and paragraph separators, the marks that reorder text,
-# and lone surrogates, which no encoding can write. Joiners stay: Persian and emoji need them.
+# and what no encoding or no XML file can hold. Joiners stay: Persian and emoji need them.
 _HIDDEN = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
+    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff"
+    "\ufffe\uffff]"
 )
 
 

@@ -8,7 +8,8 @@ KINDS = {
         "Φ is high, but the model is poor in every phase",
         lambda best, leader, **_: (
             "Φ is high only in that the model is poor in every phase alike: its best phase's "
-            "{measure} is {best:.3g}" + (", and the leader's {leader:.3g}." if leader != best else ".")
+            "{measure} is {best:.3g}"
+            + (", and the leader's {leader:.3g}." if leader != best else ".")
         ),
     ),
 }

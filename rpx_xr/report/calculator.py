@@ -1,9 +1,9 @@
 """The JSON of RPX's calculator, with our additions under new keys."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import permutations
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,22 @@ from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.report import frames
 from rpx_xr.report.data import Json, note_records, plain, provenance
+from rpx_xr.report.groups import GROUPS, OWN_DIMS, PAIRED, Rules
 from rpx_xr.report.remarks import ABOUT_TIERS
 from rpx_xr.report.results import (
     ALL_CELLS,
-    GROUPS,
-    OWN_DIMS,
-    PAIRED,
+    OF_METRIC,
+    OF_PHASE,
     PLACE,
     RANKS,
     UNNAMED_TASK,
     Results,
     Row,
 )
-from rpx_xr.report.rules import Rules
 
+# Of more transitions than 64 phases have, only those between neighbours are written.
+MOST_TRANSITIONS = 2016
 SHORT_PHASES = {"clutter": "clu", "interaction": "int", "clean": "cln"}
 # The calculator's name for each term of the mixed design.
 TERMS = {"phase": "phase", "tier": "diff", "interaction": "interaction"}
@@ -172,19 +172,18 @@ def _oneway(run: Json, n_phases: int) -> Json | None:
     }
 
 
-@lru_cache(maxsize=1)
-def _transition_labels(phases: tuple[Any, ...]) -> dict[str, str]:
-    short = SHORT_PHASES if SHORT_PHASES.keys() >= set(phases) else {}
-    return {
-        f"{one}->{other}": f"{short.get(one, one)}->{short.get(other, other)}"
-        for one, other in permutations(phases, 2)
-    }
-
-
 def _transitions(run: Json, phases: Sequence[Any]) -> Json:
     if run.get("phi") is None:
         return {}
-    labels = _transition_labels(tuple(phases))
+    known = set(map(str, phases))
+    short = SHORT_PHASES if SHORT_PHASES.keys() >= known else {}
+    # The summary has every task's transitions, and a phase's label may itself hold an arrow.
+    labels = {
+        pair: f"{short.get(one, one)}->{short.get(other, other)}"
+        for pair in run["transition_phi"]
+        for arrow in re.finditer("->", pair)
+        if known >= {one := pair[: arrow.start()], other := pair[arrow.end() :]}
+    }
     return {
         labels[pair]: {
             "label": labels[pair],
@@ -241,10 +240,10 @@ def _means(run: Json, rules: Rules) -> Json | None:
     if not run:
         return None
     return {
-        spec.name: {name: run[name][spec.name] for name in frames.OF_METRIC}
+        spec.name: {name: run[name][spec.name] for name in OF_METRIC}
         | {
             "phases": {
-                phase: {name: run[name][phase][spec.name] for name in frames.OF_PHASE}
+                phase: {name: run[name][phase][spec.name] for name in OF_PHASE}
                 for phase in map(str, rules.phases)
             }
         }
@@ -271,9 +270,12 @@ class _Group:
                 "The JSON needs the whole of summarize's result, selected only by its runs. Write "
                 "a part of it as .csv, .md or .tex."
             )
-        for key, variable in group.drop_vars(
-            ["notes", "note_codes", "dropped"], errors="ignore"
-        ).items():
+        group = group.drop_vars(["notes", "note_codes", "dropped"], errors="ignore")
+        if group.sizes.get("transition", 0) > MOST_TRANSITIONS:
+            every = {results.rules(task).phases for task in results.tasks}
+            written = {f"{one}->{other}" for phases in every for one, other in pairwise(phases)}
+            group = group.isel(transition=group.get_index("transition").isin(written))
+        for key, variable in group.items():
             dims = [dim for dim in OWN_DIMS if dim in variable.dims]
             labels = [[str(label) for label in group[dim].values.tolist()] for dim in dims]
             self.variables[str(key)] = results.flat(variable, *dims), labels

@@ -1,10 +1,11 @@
 """Plain sentences that state the protocol and the methods. Each format escapes them itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec
+from rpx_xr.report import columns, remarks
 from rpx_xr.report.formatting import joined, level, listed
 from rpx_xr.report.results import PLACE, Results, Row
 
@@ -16,9 +17,6 @@ METHODS = {
 }
 UNNAMED_PROTOCOL = "custom"
 MOST_LABELS = 12
-BLOCKED = (
-    "† marks the test by sign flips of whole {units}, which stands in where T² is unavailable."
-)
 P_BEST = "P(best) is the share of resamples won."
 
 
@@ -57,7 +55,8 @@ def means(results: Results, task: Any, *, changes: bool) -> str:
     rules, options = results.rules(task), results.options("means")
     return joined(
         scaling(results, task),
-        f"Changes are from the phase {rules.baseline}." * changes,
+        f"A change is from the phase {rules.baseline}, paired on the scenes that have both."
+        * changes,
         f"Means use every cell, and have {level(options['confidence_level'])} t intervals over "
         f"{_units(results, task, options)} (score intervals where every cell is 0 or 1)."
         if "confidence_level" in options
@@ -65,12 +64,34 @@ def means(results: Results, task: Any, *, changes: bool) -> str:
     )
 
 
-def uneven(results: Results, rows: Sequence[Row]) -> str:
-    if not results.has_means:
-        return ""
-    own = results.n_cells[[row[PLACE] for row in rows]]
-    text = "Some runs have fewer cells than others: only a comparison takes those that they share."
-    return text * bool((own != own[0]).any())
+def of_leaderboard(
+    results: Results, rows: Sequence[Row], shown: Collection[str], resampled: Collection[str]
+) -> str:
+    """The methods behind the statistics that a leaderboard shows."""
+    task, sentences = rows[0].get("task"), []
+    rules = results.rules(task)
+    if results.has_means:
+        n_cells = results.n_cells[[row[PLACE] for row in rows]]
+        is_ambiguous = len(rules.metrics) > 1 and len(rules.phases) > 1 and not rules.has_windows
+        sentences += [
+            f"The worst phase is that of {rules.metrics[0].name}." * is_ambiguous,
+            means(results, task, changes=columns.has_changes(results, task)),
+            "The runs differ in their cells: only a ranking takes those that they share."
+            * bool((n_cells != n_cells[0]).any()),
+        ]
+    sentences.append(remarks.averaging(results.inputs, task))
+    if any(name in resampled for name in shown):
+        sentences.append(intervals(results, task))
+    if "phi" in shown and "p_value" in rows[0]:
+        units = _units(results, task, results.options("summary"), tiers=False)
+        on_means = " on cluster means" * (units == "clusters")
+        sentences += [
+            "effect gives the labels that Φ's interval spans." * ("phi_low" in rows[0]),
+            f"p tests the phase effect (Hotelling's T²{on_means}).",
+            f"† marks p_blocked, by sign flips of whole {units}, where T² is unavailable."
+            * any(map(columns.is_blocked, rows)),
+        ]
+    return joined(*sentences)
 
 
 def intervals(results: Results, task: Any) -> str:
@@ -84,16 +105,8 @@ def intervals(results: Results, task: Any) -> str:
     )
 
 
-def test(results: Results, task: Any, *, blocked: bool) -> str:
-    units = _units(results, task, results.options("summary"), tiers=False)
-    means = " on cluster means" * (units == "clusters")
-    return joined(
-        f"p tests the phase effect (Hotelling's T²{means}).", BLOCKED.format(units=units) * blocked
-    )
-
-
-def ranks(results: Results, row: Row, group: str, *, own: bool) -> str:
-    """Of the board that has this row. `own` is whether the table has the own ranges too."""
+def ranks(results: Results, row: Row, group: str) -> str:
+    """Of the board that has this row."""
     options, comparison = results.options(group), results.groups[group]
     if "confidence_level" not in options:
         return ""
@@ -104,7 +117,8 @@ def ranks(results: Results, row: Row, group: str, *, own: bool) -> str:
         test = f"{n_flips:,} sign flips of whole {units}, seed {options['seed']}"
     else:
         test = f"paired t-tests over {units} with Bonferroni's correction"
-    scope = "A range holds for all models at once" + ", and an own range for that model alone" * own
+    scope = "A range holds for all models at once"
+    scope += ", and an own range for that model alone" * ("own_rank_low" in comparison)
     if results.reference is not None:
         scope = f"Differences are from {results.reference}, and are adjusted for their number"
         scope += "; a range holds for its model alone" * ("n_flips" in comparison)

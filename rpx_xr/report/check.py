@@ -143,8 +143,8 @@ def _method(result: xr.Dataset) -> str:
     return formatting.joined(
         "A loss is how much worse the new mean is than the old, on the cells that they share: in "
         "the metric's units, or in percent for a log metric.",
-        f"Each limit is one-sided, at {formatting.level(level)} for all losses at once, from sign "
-        "flips of whole scenes or clusters."
+        f"The lower limits hold for all losses at once ({formatting.level(level)}, one-sided), and "
+        "an upper limit for its own. Both are from sign flips of whole scenes or clusters."
         if level
         else "",
         "The smallest detectable loss is the least that these data could have shown as worse."

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from statistics import median
 from typing import Any, NamedTuple
 
 from rpx_xr.cube.schema import SIGNS
@@ -61,14 +62,22 @@ def scale_of(results: Results, statistic: str, task: Any) -> Scale:
     else:
         spec = specs.get(metric or "") or MetricSpec("unknown")
         direction *= SIGNS[spec.direction]
-        plain = partial(formatting.quantity, typical=results.typical(metric, statistic, task))
+        plain = partial(formatting.quantity, typical=_typical(results, metric, statistic, task))
         difference = partial(plain, sign="+")
         show = difference if is_change else plain
         if is_change and spec.log:
             show = formatting.ratio
     family = definition.kind if definition else statistic
     # The least change is often the poorest model's, so none is marked as the best.
-    return Scale(title, family, math.nan if is_change else direction, show, difference)
+    return Scale(title, family, math.nan if is_change else direction, cache(show), difference)
+
+
+def _typical(results: Results, metric: str | None, statistic: str, task: Any) -> float | None:
+    """The size of a task's values of a metric, which sets the decimals of all its tables."""
+    rows = results.by_task.get(task, results.rows)
+    name = next(key for key in (f"mean[{metric}]", statistic, "shared_estimate") if key in rows[0])
+    sizes = [abs(row[name]) for row in rows if not math.isnan(row[name])]
+    return median(sizes) if sizes else None
 
 
 def has_changes(results: Results, task: Any) -> bool:
@@ -87,7 +96,7 @@ def headline(results: Results, task: Any) -> list[str]:
     return [name for name in names if name in present]
 
 
-def by_task(results: Results, task: Any) -> list[str]:
+def for_tasks(results: Results, task: Any) -> list[str]:
     """The statistics of the layout models × tasks."""
     names = headline(results, task)
     return names + ["phi_paired"] * ("phi" in names and "phi_paired" in results.runs)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from rpx_xr.errors import count
 from rpx_xr.report import columns, formatting
 from rpx_xr.report.formatting import joined, listed
-from rpx_xr.report.results import Results, Row, name_of
+from rpx_xr.report.results import ALL_CELLS, Results, Row, grouped, name_of
 
 MOST_CONTENDERS = 12
 SIGNIFICANT = 0.05
@@ -19,10 +19,10 @@ def ranked(rows: Iterable[Row]) -> list[Row]:
     return sorted(compared, key=lambda row: row["rank_estimate"])
 
 
-def by_ranking(row: Row, prefix: str) -> Row:
-    """A row whose columns of the comparison are those that start with `prefix`."""
-    own = {name.removeprefix(prefix): at for name, at in row.items() if name.startswith(prefix)}
-    return {**row, **own}
+def on_all_cells(row: Row) -> Row:
+    """A row with the second ranking's columns in place of the first's."""
+    names = (name for name in row if name.startswith(ALL_CELLS))
+    return {**row, **{name.removeprefix(ALL_CELLS): row[name] for name in names}}
 
 
 def order(results: Results, in_order: Sequence[Row]) -> str:
@@ -102,7 +102,7 @@ def loss(results: Results, rows: Sequence[Row]) -> str:
 def leaders(results: Results) -> str:
     """Who has the best estimate in most tasks. It is a count, and no score over the tasks."""
     wins: Counter[str] = Counter()
-    for rows in results.rows_by(["task"]):
+    for rows in results.by_task.values():
         if quality(results, rows):
             name = columns.headline(results, rows[0]["task"])[0]
             cells = columns.of_statistic(results, rows, name, limits=False).cells
@@ -115,9 +115,7 @@ def leaders(results: Results) -> str:
 
 
 def sure_leaders(results: Results) -> str:
-    boards = [
-        ranked(rows) for rows in results.rows_by([d for d in results.run_dims if d != "model"])
-    ]
+    boards = [ranked(rows) for rows in grouped(results.rows, results.boards)]
     boards = [board for board in boards if order(results, board)]
     if not boards:
         return ""

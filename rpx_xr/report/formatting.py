@@ -1,8 +1,7 @@
 """Numbers as text. Rounding never lands on a value that means something else, such as Φ = 1."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
 from rpx_xr.report.model import Cell
 from rpx_xr.statistics import DEFINITIONS, EFFECTS, Definition
@@ -65,7 +64,8 @@ def _rounded(value: float, decimals: int, edges: Collection[float], sign: str) -
             break
     else:
         if rounded == 0:
-            return _scientific(value, 1, sign)
+            # Such a limit has been cut just off 0, and only its side tells anything.
+            return f"{value:+.{decimals}f}" if sign else _scientific(value, 1)
         rounded += math.copysign(10.0**-shown, value - rounded)
     return f"{rounded:{sign}.{shown}f}" if rounded else f"{0:.{shown}f}"
 
@@ -116,8 +116,8 @@ def level(confidence_level: float) -> str:
     return f"{100 * confidence_level:.10g}%"
 
 
-def interval_title(options: Mapping[str, Any]) -> str:
-    return f"{level(options['confidence_level'])} CI" if "confidence_level" in options else "CI"
+def interval_title(confidence_level: float | None) -> str:
+    return f"{level(confidence_level)} CI" if confidence_level else "CI"
 
 
 def estimate(show: Callable[..., str], value: float, *limits: float) -> Cell:

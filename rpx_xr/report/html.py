@@ -4,10 +4,11 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterator
+from html import escape
 from typing import Any
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from rpx_xr.display import visible
 from rpx_xr.errors import count
@@ -19,7 +20,7 @@ from rpx_xr.report.results import Results
 from rpx_xr.statistics import EFFECTS
 
 # Figures take most of the page's time and bytes, so the tasks share an allowance.
-MOST_FIGURES = 24
+MOST_FIGURES, LEAST_OF_TASK = 24, 4
 MOST_FIGURE_ROWS = 30
 # The question that each figure answers, and its caption.
 FIGURES = {
@@ -58,6 +59,7 @@ def render(results: Results) -> str:
         questions=asked,
         rows=_rows,
         has_more_figures=n_left_out > 0,
+        has_more_tables=len(results.rows) > questions.MOST_RUNS_IN_DETAIL,
         script_hash=base64.b64encode(hashlib.sha256(script).digest()).decode(),
         effects=", ".join(f"{label} above {EFFECTS[label]}" for label in labels) + f", else {last}",
         thresholds=" and ".join(
@@ -87,8 +89,9 @@ def _cell(cell: Cell, is_text: bool) -> str:
 def _add_figures(results: Results, asked: list[Question]) -> int:
     """Put each task's most useful figures into the answers. Gives how many had no room."""
     places = {question.key: place for place, question in enumerate(asked)}
-    share, n_left_out = max(MOST_FIGURES // max(len(results.tasks), 1), 1), 0
-    for task in results.tasks[:MOST_FIGURES] if results.rows else ():
+    share, n_left_out = max(MOST_FIGURES // max(len(results.tasks), 1), LEAST_OF_TASK), 0
+    drawn = results.tasks[: MOST_FIGURES // share]
+    for task in drawn:
         pictures = list(gallery.of_results(results.select(task=task), task, MOST_FIGURE_ROWS))
         n_left_out += len(pictures[share:])
         for picture in pictures[:share]:
@@ -97,7 +100,7 @@ def _add_figures(results: Results, asked: list[Question]) -> int:
             question = asked[places[key]]
             answer = question.by_task.get(task, question.overall)
             answer.figures.append((caption, f"data:image/svg+xml;base64,{svg}"))
-    return n_left_out + len(results.tasks[MOST_FIGURES:])
+    return n_left_out + len(results.tasks) - len(drawn)
 
 
 def _inputs(results: Results) -> Table | None:

@@ -1,10 +1,10 @@
 r"""Tables as LaTeX floats to `\input`. They need the package booktabs."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from rpx_xr.display import visible
-from rpx_xr.report.latex_text import MISSING_GLYPH, escape
 from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed, panels
 
 # A float cannot break across pages, and LaTeX holds only so many that wait for their place.
@@ -15,12 +15,14 @@ TABLE_WIDTH, TEXT_WIDTH, CAPTION_WIDTH, NAME_WIDTH = 155, 85, 55, 28
 # The header and the rules of a tabular.
 FRAME_LINES = 3
 
+# What `escape` writes for a character that those fonts lack. A document may define it first.
+MISSING_GLYPH = r"\providecommand{\rpxunicode}[2]{[U+#1]}"
 PREAMBLE = rf"""% Needs \usepackage{{booktabs}}. With graphicx, a wide table shrinks to fit.
 {MISSING_GLYPH}
 \providecommand{{\rpxfit}}[1]{{\sbox0{{#1}}\ifdim\wd0>\linewidth\ifdefined\resizebox
   \resizebox{{\linewidth}}{{!}}{{\box0}}\else\centerline{{\box0}}\fi\else\usebox0\fi}}"""
 _MARKS = {"": "{}", BEST: r"\textbf{{{}}}", UNBEATEN: r"\underline{{{}}}"}
-_MATH = {"p": "$p$", "adjusted p": "adjusted $p$"}
+_HEADINGS = {"p": "$p$", "adjusted p": "adjusted $p$"}
 
 # Source, and the lines that it takes on the page.
 Piece = tuple[str, int]
@@ -62,7 +64,9 @@ def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
     for panel in panels(list(map(_width, others)), TABLE_WIDTH - _width(names)):
         columns = [names, *others[panel]]
         alignment = "".join("l" if column.flush_left else "r" for column in columns)
-        header = _line([_MATH.get(column.title) or _wrapped(column.title) for column in columns])
+        header = _line(
+            [_HEADINGS.get(column.title) or _wrapped(column.title) for column in columns]
+        )
         rows = [_row(columns, place) for place in range(len(names.cells))]
         for page in packed((height for _, height in rows), room - FRAME_LINES):
             lines = [rf"\rpxfit{{\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", header]
@@ -119,3 +123,78 @@ def _number(text: str) -> str:
     for sign, source in {"≤": r"\leq", "†": r"^\dagger", "×": r"\times", "∞": r"\infty"}.items():
         text = text.replace(sign, f"${{{source}}}$")
     return re.sub(r"e(-?\d+)", r"${\\times}10^{\1}$", text)
+
+
+# Any text, as source that pdfLaTeX sets with its default fonts and no package.
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_MATH = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)) | {
+    "→": "rightarrow",
+    "←": "leftarrow",
+    "×": "times",
+    "·": "cdot",
+    "±": "pm",
+    "≤": "leq",
+    "≥": "geq",
+    "≈": "approx",
+    "∞": "infty",
+    "†": "dagger",
+    "‡": "ddagger",
+}
+_LETTERS = dict(zip("ßæÆœŒøØłŁı", ["ss", "ae", "AE", "oe", "OE", *"oOlLi"], strict=True))
+_SOURCE = (
+    {character: rf"\{character}" for character in "#$%&_{}"}
+    # After a row's end, these would be read as arguments of \\.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {character: rf"\ensuremath{{\{name}}}" for character, name in _MATH.items()}
+    | {character: rf"\{name}{{}}" for character, name in _LETTERS.items()}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": r"\`{}",
+        "−": r"\ensuremath{-}",
+        "°": r"\ensuremath{^\circ}",
+        "–": r"\textendash{}",
+        "—": r"\textemdash{}",
+        "‘": r"\textquoteleft{}",
+        "’": r"\textquoteright{}",
+        "“": r"\textquotedblleft{}",
+        "”": r"\textquotedblright{}",
+    }
+)
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+_SPECIAL = re.compile(r"[^A-Za-z0-9 .,:;()/+='!?@-]|([-,'])(?=\1)")
+
+
+def escape(text: str) -> str:
+    return _SPECIAL.sub(_source, unicodedata.normalize("NFC", visible(text)))
+
+
+def _source(found: re.Match[str]) -> str:
+    character = found[0]
+    if found[1]:
+        return f"{character}{{}}"  # a doubled one would become a dash or a quotation mark
+    if character in _SOURCE:
+        return _SOURCE[character]
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+        return rf"\{_ACCENTS[parts[1]]}{{{parts[0]}}}"
+    kind = unicodedata.decomposition(character).partition(" ")[0]
+    if (simpler := unicodedata.normalize("NFKC", character)) != character:
+        command = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}.get(kind, "")
+        return f"{command}{{{escape(simpler)}}}"
+    return rf"\rpxunicode{{{ord(character):04X}}}{{{character}}}"

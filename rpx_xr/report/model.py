@@ -70,7 +70,7 @@ class Table(NamedTuple):
         marks = {cell.mark for column in self.columns for cell in column.cells}
         legend = {
             BEST: "Bold marks the best estimate, whether or not its lead is significant.",
-            UNBEATEN: f"{unbeaten_style} marks the others that are not shown to be worse than any.",
+            UNBEATEN: f"{unbeaten_style} marks the others that no model is shown to beat.",
         }
         used = (sentence for mark, sentence in legend.items() if mark in marks)
         return " ".join(filter(None, [self.subject, self.method, *used]))

@@ -1,8 +1,11 @@
 """The reader's questions, in order, each with its answer: what the HTML page is made of."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
+from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +13,14 @@ import numpy as np
 from rpx_xr.errors import count
 from rpx_xr.report import captions, columns, findings, formatting, remarks, scenes, tables
 from rpx_xr.report.formatting import joined, listed
+from rpx_xr.report.groups import GROUPS
 from rpx_xr.report.model import Cell, Column, Table
-from rpx_xr.report.results import GROUPS, PLACE, UNNAMED_TASK, Results, Row, name_of
+from rpx_xr.report.results import PLACE, UNNAMED_TASK, Results, Row
 
 WEAKEST_OF_TASK, WEAKEST_OF_RUN = 20, 5
 MOST_TRANSITIONS = 6
 MOST_LISTED = 500
+MOST_RUNS_IN_DETAIL = 1000
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Question(NamedTuple):
 
 
 def of(results: Results) -> list[Question]:
-    by_task = results.rows_by(["task"])
+    by_task = results.by_task.values()
 
     def question(
         key: str, text: str, of_task: Callable[[Results, Sequence[Row]], Answer]
@@ -53,10 +58,15 @@ def of(results: Results) -> list[Question]:
     ]
 
 
+def _if_room(results: Results, details: Iterable[Table]) -> list[Table]:
+    return list(details) if len(results.rows) <= MOST_RUNS_IN_DETAIL else []
+
+
 def _over_tasks(results: Results, key: str, answers: dict[Any, Answer]) -> Answer:
     if key == "quality":
-        side_by_side = list(tables.of_tasks(results))
-        return Answer(findings.leaders(results), side_by_side[:1], side_by_side[1:])
+        side_by_side = tables.of_tasks(results)
+        first = list(islice(side_by_side, 1))
+        return Answer(findings.leaders(results), first, _if_room(results, side_by_side))
     if key == "loss":
         return Answer(findings.loss(results, results.rows) or NO_LOSS)
     if key == "order":
@@ -71,7 +81,7 @@ NO_SCENES = "No scenes can be ranked: that takes the cube, and a metric with a d
 
 
 def _read(results: Results) -> Answer:
-    rows, inputs, by_task = results.rows, results.inputs, results.rows_by(["task"])
+    rows, inputs, by_task = results.rows, results.inputs, results.by_task.values()
     n_files = sum(bool(file["path"]) for file in inputs)
     source = f" from {count(sum(file['n_rows'] for file in inputs), 'row')}" * bool(inputs)
     source += f" in {count(n_files, 'file')}" * bool(n_files)
@@ -110,11 +120,6 @@ def _n_scenes(results: Results, rows: Sequence[Row]) -> int:
     return int(results.n_cells[[row[PLACE] for row in rows]].max())
 
 
-def _name(results: Results, row: Row) -> str:
-    dims = results.within_task + ["task"] * (len(results.labels.get("task", ())) > 1)
-    return name_of(row, dims) or "the run"
-
-
 def _dropped(results: Results) -> Iterator[Table]:
     if (
         results.summary is None
@@ -125,7 +130,7 @@ def _dropped(results: Results) -> Iterator[Table]:
     alike: dict[tuple[Any, ...], list[str]] = {}
     for row in results.rows:
         if dropped := results.dropped_scenes(row):
-            alike.setdefault(tuple(dropped), []).append(_name(results, row))
+            alike.setdefault(tuple(dropped), []).append(results.name(row) or "the run")
     if alike:
         body = [
             Column.of_text("runs", (listed(names, MOST_LISTED) for names in alike.values())),
@@ -137,7 +142,7 @@ def _dropped(results: Results) -> Iterator[Table]:
 
 def _notes(results: Results) -> Iterator[Table]:
     """Each kind of note, with every run's own wording."""
-    runs = ((_name(results, row), results.notes(row, GROUPS)) for row in results.rows)
+    runs = ((results.name(row) or "the run", results.notes(row, GROUPS)) for row in results.rows)
     for kind, wordings in remarks.by_kind(runs).items():
         title = f"{next(iter(wordings)).title}: {count(len(remarks.names_in(wordings)), 'run')}"
         body = [
@@ -149,19 +154,21 @@ def _notes(results: Results) -> Iterator[Table]:
 
 def _quality(results: Results, rows: Sequence[Row]) -> Answer:
     finding = findings.quality(results, rows) or "These results hold no measure of quality."
-    if results.summary is None and results.bootstrap is None:
+    if not results.has_scores:
         own = tables.means(results, rows) if results.has_means else ()
         return Answer(finding, [table for table in own if table.key[0] == "mean"])
-    return Answer(finding, [tables.leaderboard(results, rows)], list(_resampled(results, rows)))
+    return Answer(
+        finding, [tables.leaderboard(results, rows)], _if_room(results, _resampled(results, rows))
+    )
 
 
 def _loss(results: Results, rows: Sequence[Row]) -> Answer:
     rules = results.rules(rows[0].get("task"))
     means = list(tables.means(results, rows)) if results.has_means and len(rules.phases) > 1 else []
-    if results.summary is None and results.bootstrap is None:
+    if not results.has_scores:
         means = [table for table in means if table.key[0] == "change"]
     first = [table for table in means if table.key[-1] == rules.metrics[0].name]
-    further = [*means[len(first) :], *_of_summary(results, rows)]
+    further = [*means[len(first) :], *_if_room(results, _of_summary(results, rows))]
     return Answer(findings.loss(results, rows) or NO_LOSS, first[::-1], further)
 
 
@@ -198,9 +205,10 @@ def _scenes(results: Results, rows: Sequence[Row]) -> Answer:
         body.append(Column.of_numbers("mean in it", by_phase[order, worst[order]].tolist(), show))
 
     def cell(scene: Any, values: np.ndarray) -> Cell:
-        worst = np.nanmin(values * own.direction) * own.direction
-        mean = f", mean {show(np.nanmean(values))}" * (len(values) > 1)
-        return Cell(str(scene), (show(worst) + mean,))
+        known = [value for value in values.tolist() if not math.isnan(value)]
+        mean = (geometric_mean if own.is_log else fmean)(known)
+        worst = show((min if own.direction > 0 else max)(known))
+        return Cell(str(scene), (worst + f", mean {show(mean)}" * (len(values) > 1),))
 
     each = [
         Column(

@@ -67,13 +67,9 @@ def may_explain(note: Note) -> bool:
 
 def of_all(tables: Sequence[Table]) -> list[str]:
     """The warnings of several tables together, still a line for each kind."""
-    noted = [table for table in tables if any(notes for _, notes in table.run_notes)]
-    titles = {table.key[1:2] for table in tables if table.run_notes}
     runs: dict[str, list[Note]] = {}
-    for table in tables if noted else ():
-        for name, notes in table.run_notes:
-            where = f" in {table.key[1]}" if len(titles) > 1 and table.key[1:] else ""
-            runs.setdefault(name + where, []).extend(notes)
+    for name, notes in (run for table in tables for run in table.run_notes):
+        runs.setdefault(name, []).extend(notes)
     others = [note for table in tables if not table.run_notes for note in table.warnings]
     return others + grouped(list(runs.items()))
 

@@ -1,9 +1,7 @@
-"""Whatever a user passes as an analysis's results, in the one shape that every report reads."""
+"""The results of an analysis as rows: one for each run, or for each of its means."""
 
-import json
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,36 +9,30 @@ import pandas as pd
 import xarray as xr
 
 from rpx_xr import statistics
-from rpx_xr.cube.schema import SCHEMA, SIGNS
-from rpx_xr.cube.tasks import Tasks
+from rpx_xr.cube.schema import SIGNS
 from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note, parse
-from rpx_xr.protocol import MetricSpec, Protocol, Task
+from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report import data
+from rpx_xr.report.groups import PAIRED, Groups
 from rpx_xr.report.remarks import flattered
-from rpx_xr.report.rules import Rules, of_task, rules_of
 
-# Each group, and the variables along the runs by which a lone Dataset is known as that group.
-GROUPS = {
-    "summary": ("status", "phi", "phi_paired", "jedi", "j_min"),
-    "means": ("phase_mean", "overall_mean"),
-    "bootstrap": ("n_failed",),
-    "comparison": ("p_best",),
-    "comparison_all_cells": ("p_best",),
-}
-OWN_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tier", "term")
 SCORES = ("phi", "phi_paired", "jedi", "j_min")
 DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
 RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared", "n_scenes")
-PAIRED = ("difference", "ci_low", "ci_high", "p_adjusted", "ratio", "ratio_low", "ratio_high")
 SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
 # What the columns of the second ranking start with.
 ALL_CELLS = "all_cells_"
 ENDS = ("", "_low", "_high")
+OF_PHASE = [*(name + end for name in ("phase_mean", "change") for end in ENDS), "n_cells", "paired"]
+OF_METRIC = [
+    *(f"overall_{name}{end}" for name in ("mean", "change") for end in ENDS),
+    "worst_phase",
+]
 UNNAMED_TASK = DEFAULT_LABELS["task"]
 
-# A row of `table`, and under `place` its place in `Results.flat`.
+# A row of `table`, and under `PLACE` its place in `Results.flat`.
 Row = Mapping[str, Any]
 PLACE = "_place"
 
@@ -52,6 +44,14 @@ def name_of(row: Row, dims: Iterable[str]) -> str:
         for dim in dims
         if (dim, row[dim]) != ("task", UNNAMED_TASK)
     )
+
+
+def grouped(rows: Iterable[Row], dims: Sequence[str]) -> list[list[Row]]:
+    """The rows for each set of labels along those of `dims` that they have."""
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row.get(dim) for dim in dims), []).append(row)
+    return list(groups.values())
 
 
 def is_sensitivity(result: object) -> bool:
@@ -73,128 +73,23 @@ def never_read(runs: pd.DataFrame, attrs: Mapping[Any, Any]) -> np.ndarray:
     return numbers.isna().all(axis=1).to_numpy() & ~is_read
 
 
-@dataclass(frozen=True, eq=False)
-class Results:
-    """Computed groups, at least one. All have every one of `run_dims`.
-
-    A run's label, `statistic` or `other` that `sel` made scalar is a dimension of length 1 again.
-    """
-
-    run_dims: tuple[str, ...]
-    groups: Mapping[str, xr.Dataset]
-    tree: xr.DataTree | None = None  # it is asked for the cube only by the reports that need one
-    _rules: dict[Any, Rules] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def of(cls, results: object) -> "Results":
-        if isinstance(results, cls):
-            return results
-        groups = _groups(results)
-        if any(group.chunks for group in groups.values()):
-            import dask
-
-            (groups,) = dask.compute(groups)
-        groups = {name: _without_scalar_labels(group) for name, group in groups.items()}
-        name, first = next(iter(groups.items()))
-        anchor = next(first[each] for each in GROUPS[name] if each in first)
-        dims = [str(dim) for dim in anchor.dims if dim not in OWN_DIMS]
-        dims.sort(key=lambda dim: {"model": 0, "task": 1}.get(dim, 2))
-        # A tree put together by hand may hold its groups' runs in different orders.
-        aligned = xr.align(*groups.values(), join="inner", copy=False, exclude=OWN_DIMS)
-        tree = results if isinstance(results, xr.DataTree) and "cube" in results.children else None
-        return cls(tuple(dims), dict(zip(groups, aligned, strict=True)), tree)
-
-    @property
-    def summary(self) -> xr.Dataset | None:
-        return self.groups.get("summary")
-
-    @property
-    def means(self) -> xr.Dataset | None:
-        return self.groups.get("means")
-
-    @property
-    def bootstrap(self) -> xr.Dataset | None:
-        return self.groups.get("bootstrap")
-
-    @property
-    def comparison(self) -> xr.Dataset | None:
-        return self.groups.get("comparison")
-
-    @property
-    def has_means(self) -> bool:
-        return self.means is not None and {"phase", "metric"} <= set(self.means.dims)
+class Results(Groups):
+    """The groups, and what they say of each run."""
 
     @cached_property
-    def n_cells(self) -> np.ndarray:
-        """(run, phase, metric)"""
-        return self.flat(self.required_means()["n_cells"], "phase", "metric")
-
-    def required_means(self) -> xr.Dataset:
-        if not self.has_means:
-            raise RpxError(
-                "These results hold no means along phase and metric. Make them with analyze or "
-                "means, and select a phase or a metric in a list, as in sel(phase=['clean'])."
-            )
-        return self.groups["means"]
-
-    @cached_property
-    def cube(self) -> Tasks | None:
-        return None if self.tree is None else Tasks.of(self.tree)
-
-    def cube_of(self, task: Any) -> xr.DataArray | None:
-        return (
-            None
-            if self.cube is None
-            else self.cube[next(iter(self.cube)) if task is None else task]
-        )
-
-    @property
-    def attrs(self) -> Mapping[Any, Any]:
-        return next(iter(self.groups.values())).attrs
-
-    @cached_property
-    def labels(self) -> dict[str, pd.Index]:
-        first = next(iter(self.groups.values()))
-        return {dim: first.get_index(dim).to_flat_index() for dim in self.run_dims}
+    def by_task(self) -> dict[Any, list[Row]]:
+        """The rows of each task that has a run. Without a `task` dimension, its label is None."""
+        return {rows[0].get("task"): rows for rows in grouped(self.rows, ["task"])}
 
     @property
     def tasks(self) -> list[Any]:
-        """The tasks that have a run, or [None] without a `task` dimension."""
-        return self.runs["task"].unique().tolist() if "task" in self.run_dims else [None]
-
-    @property
-    def within_task(self) -> list[str]:
-        """The dimensions that tell a task's runs apart."""
-        return [dim for dim in self.run_dims if dim != "task"]
-
-    def position(self, row: Row) -> tuple[int, ...]:
-        """Of a run within its task, in the order of the results' labels."""
-        return tuple(self.labels[dim].get_loc(row[dim]) for dim in self.within_task)
-
-    def select(self, **labels: Hashable) -> "Results":
-        """The runs with these labels, keeping every dimension. None selects all."""
-        places = {
-            dim: [self.labels[dim].get_loc(label)]
-            for dim, label in labels.items()
-            if label is not None
-        }
-        return replace(self, groups={name: each.isel(places) for name, each in self.groups.items()})
-
-    def flat(self, variable: xr.DataArray | xr.Variable, *dims: str) -> np.ndarray:
-        """A variable as (run, *dims). The index of `runs` gives each run's place in it."""
-        own = {dim: variable.sizes[dim] for dim in dims}
-        sizes = {dim: len(labels) for dim, labels in self.labels.items()}
-        values = xr.Variable(variable.dims, variable.values).set_dims(sizes | own).values
-        return values.reshape(np.prod(list(sizes.values()), dtype=int), *own.values())
+        return list(self.by_task)
 
     def _of_first_metric(self, name: str, *dims: str) -> np.ndarray:
         """(run, *dims) a variable of the means, for the first metric of each run's task."""
         means = self.required_means()
-        places = (
-            means.get_index("metric")
-            .astype(str)
-            .get_indexer([spec.name for spec in self._first_metrics])
-        )
+        names = [spec.name for spec in self._first_metrics]
+        places = means.get_index("metric").astype(str).get_indexer(names)
         values = self.flat(means[name], "metric", *dims)
         return values[np.arange(len(values)), places[self._task_places]]
 
@@ -214,67 +109,25 @@ class Results:
             return self.flat(xr.Variable((), 0))
         return self.flat(xr.Variable("task", np.arange(len(self.labels["task"]))))
 
-    def options(self, group: str) -> dict[str, Any]:
-        """The options that made a group, with its `seed`; empty if they were not kept."""
-        return data.recorded_options(self.groups[group].attrs) if group in self.groups else {}
-
-    @cached_property
-    def protocol(self) -> Protocol | None:
-        """None for a cube that was built by hand."""
-        text = self.attrs.get("protocol")
-        return Protocol.from_dict(json.loads(text)) if text else None
-
-    @property
-    def thresholds(self) -> Mapping[str, float]:
-        return self.protocol.thresholds if self.protocol else {}
-
-    @cached_property
-    def inputs(self) -> list[dict[str, Any]]:
-        return data.recorded_inputs(self.attrs)
-
-    def rules(self, task: Any) -> Rules:
-        if task not in self._rules:
-            declared = self.protocol.for_task(str(task)) if self.protocol else Task()
-            self._rules[task] = rules_of(self.groups, self.tree, declared, task)
-        return self._rules[task]
+    def name(self, row: Row) -> str:
+        """Of a run among all the results'."""
+        dims = self.within_task + ["task"] * (len(self.labels.get("task", ())) > 1)
+        return name_of(row, dims)
 
     def metric_of(self, statistic: str) -> str | None:
         """The metric that a statistic names, if the results have the labels to tell."""
-        group = self.means or self.summary or xr.Dataset()
-        labels = (np.ravel(group.coords.get(dim, [])).astype(str) for dim in ("metric", "phase"))
         try:
-            return statistics.parse(statistic, *labels).metric
+            return statistics.parse(statistic, *self._metrics_and_phases).metric
         except RpxError:
             return None
 
-    def typical(self, metric: str | None, statistic: str, task: Any) -> float | None:
-        """The size of a task's values of a metric, which sets the decimals of all its tables."""
-        runs = self.runs if task is None else self.runs[self.runs["task"] == task]
-        name = next(
-            (key for key in (f"mean[{metric}]", statistic, "shared_estimate") if key in runs), None
-        )
-        return None if name is None else float(runs[name].abs().median())
-
-    def has_clusters(self, task: Any) -> bool | None:
-        """Whether the task's units are clusters. None if the results do not tell."""
-        for name, scenes in (("summary", "n_eff"), ("comparison", "n_shared")):
-            if name in self.groups and "n_units" in (group := self.groups[name]):
-                units, every = (of_task(group, key, task) for key in ("n_units", scenes))
-                if (units > 0).any():
-                    return bool(((units > 0) & (units < every)).any())
-        return None
+    @cached_property
+    def _metrics_and_phases(self) -> list[list[str]]:
+        coords = (self.means or self.summary or xr.Dataset()).coords
+        return [list(map(str, np.ravel(coords.get(dim, [])))) for dim in ("metric", "phase")]
 
     def ranked_by(self, task: Any) -> str:
-        return next(row["ranked_by"] for row in self.rows if task in (None, row.get("task")))
-
-    @cached_property
-    def reference(self) -> Any:
-        """The one model that the comparison's differences are from, else None."""
-        if self.comparison is None or self.comparison.sizes.get("other") != 1:
-            return None
-        (other,) = self.comparison["other"].values.tolist()
-        alone = self.labels["model"].tolist() == [other]
-        return None if alone and self.options("comparison").get("reference") is None else other
+        return self.by_task.get(task, self.rows)[0]["ranked_by"]
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -301,13 +154,6 @@ class Results:
         keys += [runs["rank_estimate"]] if self.comparison else []
         order = np.lexsort([runs.index, *reversed(keys), self._task_places])
         return runs.iloc[order[~self._absent(runs)[order]]]
-
-    def rows_by(self, dims: Sequence[str]) -> list[list[Row]]:
-        """The rows for each set of labels along those of `dims` that the runs have."""
-        groups: dict[tuple[Any, ...], list[Row]] = {}
-        for row in self.rows:
-            groups.setdefault(tuple(row.get(dim) for dim in dims), []).append(row)
-        return list(groups.values())
 
     def dropped_scenes(self, row: Row) -> list[str]:
         """The scenes that a run has, and that Φ and JEDI leave out."""
@@ -348,12 +194,12 @@ class Results:
 
     @cached_property
     def _notes(self) -> dict[str, list[list[Note]]]:
-        found = {}
+        found, parsed = {}, cache(parse)
         for name, group in self.groups.items():
             own = (self.flat(group.get(key, xr.DataArray(""))) for key in ("notes", "note_codes"))
-            found[name] = list(map(parse, *own))
+            found[name] = list(map(parsed, *own))
         for place, note in self._flattered().items():
-            found["summary"][place].append(note)
+            found["summary"][place] = [*found["summary"][place], note]
         return found
 
     def _scores(self) -> dict[str, np.ndarray]:
@@ -416,38 +262,25 @@ class Results:
         return never_read(runs, self.attrs)
 
 
-def _groups(results: object) -> dict[str, xr.Dataset]:
-    if isinstance(results, xr.DataTree) and results.children:
-        candidates = [(name, results[name].to_dataset()) for name in GROUPS if name in results]
-    elif isinstance(results, xr.DataTree | xr.Dataset):
-        lone = results.to_dataset() if isinstance(results, xr.DataTree) else results
-        candidates = [(name, lone) for name in GROUPS if name != "comparison_all_cells"]
-    else:
-        candidates = []
-    groups = {
-        name: group
-        for name, group in candidates
-        if any(variable in group.data_vars for variable in GROUPS[name])
+def means_frame(results: Results) -> pd.DataFrame:
+    """A row for each run, and each metric and phase of its task, in their order."""
+    means, runs = results.required_means(), results.runs
+    indexes = {dim: means.get_index(dim).astype(str) for dim in ("metric", "phase")}
+    grids = [np.empty((3, 0), dtype=int)]
+    for task in results.tasks:
+        rules = results.rules(task)
+        own = np.flatnonzero(runs["task"] == task) if task is not None else np.arange(len(runs))
+        metrics = indexes["metric"].get_indexer([spec.name for spec in rules.metrics])
+        phases = indexes["phase"].get_indexer(list(map(str, rules.phases)))
+        grids.append(np.reshape(np.meshgrid(own, metrics, phases, indexing="ij"), (3, -1)))
+    row, metric, phase = np.concatenate(grids, axis=1)
+    place = runs.index.to_numpy()[row]
+    found = {dim: runs[dim].to_numpy()[row] for dim in results.run_dims}
+    found |= {"metric": means["metric"].values[metric], "phase": means["phase"].values[phase]}
+    found |= {
+        key: results.flat(means[key], "metric", "phase")[place, metric, phase] for key in OF_PHASE
     }
-    if not groups:
-        remedy = {
-            xr.DataArray: " For a cube, call rpx_xr.analyze(cube) first.",
-            Tasks: " For a cube, call rpx_xr.analyze(cube) first.",
-            str: " For an archive, call rpx_xr.load(path) first.",
-        }.get(type(results), "")
-        raise RpxError(
-            "results must come from analyze, summarize, means, bootstrap or compare, with their "
-            f"variables, and this {type(results).__name__} does not.{remedy}"
-        )
-    return groups
-
-
-def _without_scalar_labels(group: xr.Dataset) -> xr.Dataset:
-    for name in [name for name, coord in group.coords.items() if not coord.ndim]:
-        if name in ("statistic", "other"):
-            own = PAIRED if name == "other" else set(group.data_vars) - {"notes", "note_codes"}
-            along = [key for key in own if key in group]
-            group = group.drop_vars([name, *along]).merge(group[along].expand_dims(name))
-        elif name not in (*OWN_DIMS, *SCHEMA):
-            group = group.expand_dims(name)
-    return group
+    found |= {key: results.flat(means[key], "metric")[place, metric] for key in OF_METRIC}
+    found |= {key: results.flat(means[key])[place] for key in ("baseline", "relative_to", "notes")}
+    logs = results.flat(means.get("log", xr.zeros_like(means["metric"], bool)), "metric")
+    return pd.DataFrame(found | {"log": logs[place, metric]})

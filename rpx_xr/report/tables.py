@@ -4,35 +4,35 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rpx_xr.errors import RpxError
 from rpx_xr.report import captions, columns, findings, formatting, remarks
 from rpx_xr.report.formatting import NOT_AVAILABLE, joined
 from rpx_xr.report.model import Cell, Column, Table
-from rpx_xr.report.results import ALL_CELLS, ENDS, PLACE, Results, Row, name_of
-
-COMPARISONS = {"comparison": "", "comparison_all_cells": ALL_CELLS}
+from rpx_xr.report.results import ENDS, PLACE, Results, Row, grouped, name_of
 
 
 def for_paper(results: Results) -> Iterator[Table]:
-    """What the results hold. A comparison has its own table if a rank column is too little."""
-    if results.summary is not None or results.bootstrap is not None:
-        with_ranks = results.reference is None and results.within_task == ["model"]
-        for rows in results.rows_by(["task"]):
-            yield leaderboard(results, rows, with_ranks=with_ranks)
-            for table in comparisons(results, rows):
-                if not with_ranks or table.key[0] != "comparison":
-                    yield table
-        yield from of_tasks(results) if len(results.tasks) > 1 else ()
-    else:
+    """What the results hold. A comparison has its own table if rank columns are too little."""
+    if not results.has_scores:
         yield from of_means(results) if results.has_means else ()
         yield from of_comparison(results) if results.comparison is not None else ()
+        return
+    is_plain = results.reference is None and results.within_task == ["model"]
+    for task, rows in results.by_task.items():
+        with_ranks = is_plain and rows[0].get("ranked_by") in columns.headline(results, task)
+        yield leaderboard(results, rows, with_ranks=with_ranks)
+        for table in comparisons(results, rows):
+            if table.columns and not (with_ranks and table.key[0] == "comparison"):
+                yield table
+    yield from of_tasks(results) if len(results.tasks) > 1 else ()
 
 
 def of_scores(results: Results) -> Iterator[Table]:
-    if results.summary is None and results.bootstrap is None:
+    if not results.has_scores:
         raise RpxError("These results hold no scores. Make them with analyze or summarize.")
-    return (leaderboard(results, rows) for rows in results.rows_by(["task"]))
+    return (leaderboard(results, rows) for rows in results.by_task.values())
 
 
 def of_comparison(results: Results) -> Iterator[Table]:
@@ -40,139 +40,102 @@ def of_comparison(results: Results) -> Iterator[Table]:
         empty = results.tree and results.tree.children.get("comparison")
         reason = "These results hold no comparison. Make them with analyze or compare."
         raise RpxError(reason if empty is None else empty.attrs.get("notes", reason))
-    for rows in results.rows_by(["task"]):
+    for rows in results.by_task.values():
         yield from comparisons(results, rows, least=1)
 
 
 def of_means(results: Results) -> Iterator[Table]:
     results.required_means()
-    return (table for rows in results.rows_by(["task"]) for table in means(results, rows))
+    return (table for rows in results.by_task.values() for table in means(results, rows))
 
 
 def leaderboard(results: Results, rows: Sequence[Row], *, with_ranks: bool = False) -> Table:
     """One task's runs: how good each is, how much it loses, and how sure that is."""
     task, first = rows[0].get("task"), rows[0]
-    statistics = columns.headline(results, task)
+    headline = columns.headline(results, task)
     resampled = [] if results.bootstrap is None else results.bootstrap["statistic"].values.tolist()
-    has_phi = "phi" in statistics
-    beyond = [name for name in ("phi_paired", "phi_rank") if has_phi and name in first]
-    beyond += [name for name in resampled if name not in columns.USUAL or not statistics]
-    shown = {
-        name: columns.of_statistic(results, rows, name)
-        for name in dict.fromkeys([*statistics, *beyond])
-    }
-    ranked = findings.ranked(rows) if with_ranks else []
-    groups = ["summary", "means", "bootstrap"]
-    ranking = []
-    if len(ranked) > 1:
-        groups.append("comparison")
-        ranking = columns.ranks(results, rows)[:2]
-        if (by := first["ranked_by"]) in shown:
-            shown[by] = columns.with_unbeaten(shown[by], rows)
-    tests = columns.tests(rows) if has_phi else []
-    scores = list(shown.values())
-    body = [
-        *scores[:1],
-        *columns.worst_phase(results, rows),
-        *scores[1 : len(statistics)],
-        *tests,
-        *scores[max(len(statistics), 1) :],
-        *columns.scene_counts(rows),
-        *ranking,
-    ]
-    has_means, rules = results.has_means, results.rules(task)
-    subject = joined(
-        "j_min is the mean JEDI of the worst phase, from 0 to 1." * ("j_min" in shown),
-        "Φ is robustness to the phase, which at 1 changes nothing." * has_phi,
-        "Both use the kept scenes, which have every phase and metric."
-        if has_phi and "j_min" in shown
-        else "Kept scenes have every phase and metric." * ("n_eff" in first),
-        captions.protocol(results, task),
-    )
-    method = joined(
-        f"The worst phase is that of {rules.metrics[0].name}."
-        if len(rules.metrics) > 1 and len(rules.phases) > 1 and has_means and not rules.has_windows
-        else "",
-        captions.means(results, task, changes=columns.has_changes(results, task)) * has_means,
-        captions.uneven(results, rows),
-        remarks.averaging(results.inputs, task),
-        captions.intervals(results, task) if set(shown) & set(resampled) else "",
-        "effect gives the labels that Φ's interval spans." * (has_phi and "phi_low" in first),
-        captions.test(results, task, blocked=any(map(columns.is_blocked, rows))) if tests else "",
-    )
-    if ranking:
+    further = [name for name in ("phi_paired", "phi_rank") if "phi" in headline and name in first]
+    further += [name for name in resampled if name not in columns.USUAL or not headline]
+    shown = {name: columns.of_statistic(results, rows, name) for name in [*headline, *further]}
+    groups, ranks, finding = ["summary", "means", "bootstrap"], [], ""
+    method = captions.of_leaderboard(results, rows, shown, resampled)
+    if with_ranks and len(ranked := findings.ranked(rows)) > 1:
+        by = first["ranked_by"]
+        shown[by] = columns.with_unbeaten(shown[by], rows)
+        groups, ranks = [*groups, "comparison"], columns.ranks(results, rows)
+        finding = findings.order(results, ranked)
         method = joined(
             method,
-            f"The ranks are by {formatting.title(by)}, of {captions.basis(ranked)}.",
-            captions.ranks(results, first, "comparison", own=False),
+            f"The ranking is by {formatting.title(by)}, of {captions.basis(ranked)}.",
+            findings.unused(ranked),
+            captions.ranks(results, first, "comparison"),
         )
-    table = _table(results, "scores", rows, results.within_task, body, groups)
-    return table._replace(
-        subject=subject,
-        method=method,
-        limits_title=formatting.interval_title(
-            results.options("bootstrap") or results.options("means")
-        ),
+    leading = [shown.pop(name) for name in headline]
+    body = [*leading[:1], *columns.worst_phase(results, rows), *leading[1:]]
+    body += columns.tests(rows) if "phi" in headline else []
+    body += [*shown.values(), *columns.scene_counts(rows), *ranks]
+    subject = joined(
+        "j_min is the mean JEDI of the worst phase, from 0 to 1." * ("j_min" in headline),
+        "Φ is robustness to the phase, which at 1 changes nothing." * ("phi" in headline),
+        "Such scores use the kept scenes, which have every phase and metric."
+        * ("n_eff" in first and not {"j_min", "phi"}.isdisjoint(headline)),
+        captions.protocol(results, task),
     )
+    table = _table(results, "scores", rows, results.within_task, body, groups)
+    return table._replace(finding=finding, subject=subject, method=method)
 
 
 def comparisons(results: Results, rows: Sequence[Row], least: int = 2) -> Iterator[Table]:
     """Each ranking of each board of one task that has at least this many models."""
-    dims = [dim for dim in results.run_dims if dim != "model"]
-    boards: dict[tuple[Any, ...], list[Row]] = {}
-    for row in rows:
-        boards.setdefault(tuple(row[dim] for dim in dims), []).append(row)
-    for board in boards.values():
-        for group, prefix in COMPARISONS.items():
-            if group in results.groups and len(board) >= least:
-                own = [findings.by_ranking(row, prefix) for row in board]
-                # The second ranking is of every task, but only some have scenes that need it.
-                is_whole = board[0]["n_shared"] == own[0]["n_shared"]
-                if not prefix or (findings.ranked(own) and not is_whole):
-                    yield _comparison(results, own, group, dims)
+    for board in grouped(rows, results.boards):
+        if results.comparison is not None and len(board) >= least:
+            yield _comparison(results, board, "comparison")
+        if "comparison_all_cells" in results.groups and len(board) >= least:
+            second = [findings.on_all_cells(row) for row in board]
+            # It is of every task, but only some have scenes that the first leaves out.
+            if findings.ranked(second) and second[0]["n_shared"] > board[0]["n_shared"]:
+                yield _comparison(results, second, "comparison_all_cells")
 
 
-def _comparison(results: Results, rows: Sequence[Row], group: str, dims: Sequence[str]) -> Table:
+def _comparison(results: Results, rows: Sequence[Row], group: str) -> Table:
     task, ranked = rows[0].get("task"), findings.ranked(rows)
     statistic = rows[0]["ranked_by"]
     table = _table(results, group, rows, ["model"], [], [group])
-    table = table._replace(title=f"{table.title}: " * bool(table.title) + captions.basis(ranked))
+    title = f"{table.title}: " * bool(table.title) + captions.basis(ranked)
+    title += f", by {statistic} on all their cells" * (group != "comparison")
     # A model that is left out has no row, so each of its notes is a reason.
     notes = [(str(row["model"]), results.notes(row, [group])) for row in rows]
-    table = table._replace(reasons=remarks.grouped(notes), warnings=[], run_notes=[])
+    table = table._replace(title=title, reasons=remarks.grouped(notes), warnings=[], run_notes=[])
     if not ranked:
         return table._replace(columns=[])
     scale = columns.scale_of(results, statistic, task)
     direction = 1 if ranked[0]["higher_is_better"] else -1
     score = scale._replace(direction=direction).column([row["shared_estimate"] for row in ranked])
-    ranks = columns.ranks(results, ranked)
     body = [
         columns.with_unbeaten(score, ranked),
-        *ranks,
+        *columns.ranks(results, ranked),
         *columns.differences(results, ranked, scale),
         Column.of_numbers("P(best)", (row["p_best"] for row in ranked), formatting.share),
     ]
     context = []
     if group == "comparison":
         others = [name for name in columns.headline(results, task) if name != statistic]
-        context = columns.worst_phase(results, ranked)[:1]
+        context = columns.worst_phase(results, ranked)
         context += [columns.of_statistic(results, ranked, name, limits=False) for name in others]
     return table._replace(
         columns=[columns.names(ranked, ["model"]), *body, *context],
         finding=joined(
-            f"By {statistic}, on all the cells that the models share:" * (group != "comparison"),
             findings.order(results, ranked),
             findings.unused(ranked),
         ),
         subject=captions.protocol(results, task),
         method=joined(
-            captions.ranks(results, rows[0], group, own=len(ranks) > 2),
+            captions.ranks(results, rows[0], group),
             captions.P_BEST,
             "The columns after it are on each model's own data." * bool(context),
             remarks.averaging(results.inputs, task),
             captions.scaling(results, task),
         ),
-        limits_title=formatting.interval_title(results.options(group)),
     )
 
 
@@ -219,19 +182,17 @@ def means(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
                 columns=columns.upright(table.columns, "phase"),
                 subject=f"{(spec.direction or '').capitalize()} is better." * bool(spec.direction),
                 method=method,
-                limits_title=formatting.interval_title(results.options("means")),
             )
 
 
 def of_tasks(results: Results) -> Iterator[Table]:
     """Models × tasks, a table for each kind of statistic. Nothing is summed up over the tasks."""
-    by_task = results.rows_by(["task"])
     in_order = sorted(results.rows, key=results.position)
     runs = {name_of(row, results.within_task): row for row in in_order}
     kinds: dict[str, list[tuple[Column, str, Any]]] = {}
-    for rows in by_task:
-        task, seen = rows[0].get("task"), set()
-        for name in columns.by_task(results, task):
+    for task, rows in results.by_task.items():
+        seen = set()
+        for name in columns.for_tasks(results, task):
             # Tasks with different first metrics share a table, whose headings then name them.
             kind = columns.scale_of(results, name, task).family
             kind = name if kind in seen else kind
@@ -269,9 +230,7 @@ def of_tasks(results: Results) -> Iterator[Table]:
             subject="A dash means that the model has no records for the task."
             * any(cell.text == "–" for column in body for cell in column.cells),
             method=joined(*dict.fromkeys(methods)),
-            limits_title=formatting.interval_title(
-                results.options("bootstrap") or results.options("means")
-            ),
+            limits_title=_limits_title(results),
         )
 
 
@@ -300,9 +259,31 @@ def _table(
         [names, *body],
         reasons=remarks.grouped(reasons),
         warnings=remarks.grouped(warnings),
-        run_notes=warnings,
+        run_notes=[(results.name(row), own) for row, (_, own) in zip(rows, warnings, strict=True)],
+        limits_title=_limits_title(results),
     )
+
+
+def _limits_title(results: Results) -> str:
+    options = [results.options(group) for group in results.groups]
+    levels = {each["confidence_level"] for each in options if "confidence_level" in each}
+    return formatting.interval_title(levels.pop() if len(levels) == 1 else None)
 
 
 def _is_gap(cell: Cell) -> bool:
     return NOT_AVAILABLE in (cell.text, *cell.limits)
+
+
+def tasks_frame(results: Results) -> pd.DataFrame:
+    """A row a model, and a column such as `T1: j_min` for each task and statistic."""
+    found: dict[tuple[object, ...], dict[str, object]] = {}
+    titles = dict.fromkeys(results.within_task)
+    for task, rows in results.by_task.items():
+        names = (name + end for name in columns.for_tasks(results, task) for end in ENDS)
+        own = {f"{task}: {name}" if task else name: name for name in names if name in rows[0]}
+        titles |= dict.fromkeys(own)
+        for row in rows:
+            labels = {dim: row[dim] for dim in results.within_task}
+            cells = found.setdefault(results.position(row), labels)
+            cells |= {title: row[name] for title, name in own.items()}
+    return pd.DataFrame([found[key] for key in sorted(found)], columns=list(titles))

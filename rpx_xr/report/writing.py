@@ -13,23 +13,26 @@ from rpx_xr.report import (
     calculator,
     check,
     data,
-    frames,
     latex,
     markdown,
     remarks,
     sensitivity,
-    sensitivity_tables,
     tables,
     terminal,
 )
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import Results, is_sensitivity
+from rpx_xr.report.results import Results, is_sensitivity, means_frame
+
+
+def _runs_frame(results: Results) -> pd.DataFrame:
+    return results.runs.reset_index(drop=True)
+
 
 LAYOUTS = {
-    "scores": (tables.of_scores, frames.of_runs),
-    "comparison": (tables.of_comparison, frames.of_runs),
-    "means": (tables.of_means, frames.of_means),
-    "tasks": (tables.of_tasks, frames.of_tasks),
+    "scores": (tables.of_scores, _runs_frame),
+    "comparison": (tables.of_comparison, _runs_frame),
+    "means": (tables.of_means, means_frame),
+    "tasks": (tables.of_tasks, tables.tasks_frame),
 }
 
 
@@ -136,7 +139,7 @@ def _report(results: object, layout: str | None) -> Report:
             raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
         if is_sensitivity(results):
             result = sensitivity.as_result(results)
-            forms = (sensitivity.table, sensitivity_tables.tables, sensitivity.document)
+            forms = (sensitivity.table, sensitivity.tables, sensitivity.document)
             return Report(*(partial(form, result) for form in forms), {})
         forms = (check.frame, check.tables, check.document)
         return Report(
@@ -144,7 +147,7 @@ def _report(results: object, layout: str | None) -> Report:
         )
     found = Results.of(results)
     layout = layout or ("means" if list(found.groups) == ["means"] else None)
-    build, frame = LAYOUTS[layout] if layout else (tables.for_paper, frames.of_runs)
+    build, frame = LAYOUTS[layout] if layout else (tables.for_paper, _runs_frame)
     set_aside = Table(("rows",), "", [], warnings=remarks.rows_set_aside(found.inputs))
     return Report(
         partial(frame, found),

@@ -1,7 +1,6 @@
 """Sensitivity analysis, of any vectorised model and of a cube's own scores."""
 
-from rpx_xr.report.sensitivity import ranked, table
-from rpx_xr.report.sensitivity_tables import report
+from rpx_xr.report.sensitivity import ranked, report, table
 from rpx_xr.sensitivity.cube_model import from_cube
 from rpx_xr.sensitivity.expectation import conditional_expectation, expectation
 from rpx_xr.sensitivity.inputs import GaussianCopula

@@ -1,8 +1,13 @@
+import os
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import rpx_xr as rx
+from rpx_xr.report import print_report
+from tests.report.reading import markdown_tables
 
 NAMES = [
     r"a_b & 50% #1 {x} $y$ ~^ \input{nowhere}",
@@ -19,8 +24,8 @@ NAMES = [
 def analyzed():
     """A function from records to their results, on few resamples."""
 
-    def analyze(records, *, metrics=None, protocol=None, missing="raise", **options):
-        cube = rx.from_records(records, metrics=metrics, protocol=protocol, missing=missing)
+    def analyze(records, read=None, **options):
+        cube = rx.from_records(records, **read or {})
         return rx.analyze(cube, **{"n_resamples": 100, "rng": 0} | options)
 
     return analyze
@@ -56,4 +61,63 @@ def awkward(analyzed):
     records = records.assign(task="t_1 #|模").rename(columns={"rmse": "r$_%"})
     records = records[(records["model"] != NAMES[0]) | (records["scene"] < "scene-003")]
     metrics = {"absrel": {}, "r$_%": {"best": 0, "worst": 2}}
-    return analyzed(records, protocol=rx.Protocol(name="p_#}", metrics=metrics), reference=NAMES[1])
+    protocol = rx.Protocol(name="p_#}", metrics=metrics)
+    return analyzed(records, {"protocol": protocol}, reference=NAMES[1], baseline="10³")
+
+
+@pytest.fixture(scope="session")
+def quiz():
+    """A function that gives synthetic 0/1 records. The last model guesses in every phase."""
+
+    def make(n_models=4, n_phases=3, n_scenes=80, seed=0):
+        rng = np.random.default_rng(seed)
+        shares = np.linspace(0.9, 0.6, n_models)[:, None] - np.linspace(0, 0.3, n_phases)
+        shares[-1] = 0.25
+        right = rng.random((n_models, n_scenes, n_phases)) < shares[:, None]
+        labels = {"model": n_models, "scene": n_scenes, "phase": n_phases}
+        index = pd.MultiIndex.from_product(
+            [[f"{dim[0]}{at}" for at in range(size)] for dim, size in labels.items()], names=labels
+        )
+        return pd.DataFrame({"right": right.ravel() * 1.0}, index).reset_index()
+
+    return make
+
+
+@pytest.fixture
+def written(tmp_path):
+    """A function from results and a suffix to the text of that report."""
+
+    def write(results, suffix, layout=None):
+        rx.write_report(results, tmp_path / f"report{suffix}", layout=layout)
+        return (tmp_path / f"report{suffix}").read_bytes().decode()
+
+    return write
+
+
+@pytest.fixture
+def printed(capsys, monkeypatch):
+    """A function from results to what the command would print, on a terminal of some width."""
+
+    def show(results, layout=None, width=80):
+        monkeypatch.setenv("COLUMNS", str(width))
+        print_report(results, layout)
+        return capsys.readouterr()
+
+    return show
+
+
+@pytest.fixture
+def tables_of(written):
+    """A function from results to their Markdown tables, as DataFrames of text."""
+    return lambda results, layout=None: markdown_tables(written(results, ".md", layout))
+
+
+@pytest.fixture(scope="session")
+def program():
+    """A function from a program's name to its path. Only CI must have them all."""
+
+    def find(name):
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        return shutil.which(name) or stop(f"{name} is not installed")
+
+    return find

@@ -40,8 +40,8 @@ from rpx_xr.report.figures.rows import (
 )
 from rpx_xr.report.figures.text import LITERAL, SMALL, short
 from rpx_xr.report.formatting import title
+from rpx_xr.report.groups import of_task
 from rpx_xr.report.results import Results
-from rpx_xr.report.rules import of_task
 
 PHI_TITLES = {"phi": "pooled Φ", "phi_paired": "paired Φ", "phi_rank": "rank Φ"}
 # Beyond this many points a column has no room for all names, and only the leaders get theirs.

@@ -1,0 +1,231 @@
+"""What the tables hold, read from Markdown. test_formats.py shows that the other formats agree."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rpx_xr as rx
+from tests.report.reading import from_markdown, numbers, words
+
+ENDS = ("", "_low", "_high")
+QUIZ = {"maximize": ["right"], "baseline": "p0"}
+
+
+def rounded(values):
+    return pytest.approx(np.ravel(values).tolist(), abs=5.01e-4, rel=5.01e-4)
+
+
+def codes(text):
+    runs = json.loads(text)["results"]
+    return {run["model"]: {note["code"] for note in run["note_codes"]} for run in runs}
+
+
+@pytest.mark.parametrize("name", ["gift_eval", "sbibm"])
+def test_a_leaderboard_of_real_data_has_each_runs_numbers(real_cube, tables_of, name):
+    cube = real_cube(name)
+    results = rx.analyze(cube, n_resamples=50, rng=0, baseline=cube.phase.values[0])
+    board, frame = tables_of(results)[0], rx.table(results).set_index("model")
+    metric = cube.metric.values[0]
+    assert board.index.tolist() == frame.index.tolist()
+    for model, row in frame.iterrows():
+        shown, means = board.loc[model], results["means"].sel(model=model, metric=metric)
+        for title, key in {"j_min": "j_min", "Φ": "phi", "paired Φ": "phi_paired"}.items():
+            assert numbers(shown[title]) == rounded([row[key + end] for end in ENDS])
+        for title, key in {"mean": "overall_mean", "change in": "overall_change"}.items():
+            assert numbers(shown[f"{title} {metric}"]) == rounded(
+                [means[key + end] for end in ENDS]
+            )
+        assert numbers(shown["rank Φ"]) == rounded(row["phi_rank"])
+        assert float(shown["p"]) == pytest.approx(row["p_value"], rel=0.05)
+        assert shown["worst phase"] == row["worst_phase"]
+        spanned = dict.fromkeys(rx.interpret_phi(row[end]) for end in ("phi_high", "phi_low"))
+        assert shown["effect"] == "–".join(spanned)
+
+
+def test_without_windows_the_means_lead_in_their_direction(quiz, analyzed, tables_of):
+    records = quiz().assign(wrong=lambda each: 1 - each["right"])
+    for read, metric in ((QUIZ, "right"), ({"minimize": ["wrong"], "baseline": "p0"}, "wrong")):
+        (board,) = tables_of(analyzed(records, read))
+        assert board.index.tolist() == ["m0", "m1", "m2", "m3"]
+        assert list(board)[:4] == [f"mean {metric}", "worst phase", f"change in {metric}", "Φ"]
+        assert not board.eq("n/a").any(axis=None)
+        by_phase = records[records["model"] == "m0"].groupby("phase")[metric].mean()
+        assert board.loc["m0", "worst phase"] == "p2"
+        assert numbers(board.iloc[0, 0])[:1] == rounded(by_phase.mean())
+        assert numbers(board.iloc[0, 2])[:1] == rounded(by_phase[1:].mean() - by_phase["p0"])
+
+
+def test_one_phase_has_no_column_about_phases(quiz, analyzed, tables_of):
+    results = analyzed(quiz(n_phases=1), {"maximize": ["right"]})
+    assert list(tables_of(results)[0]) == ["mean right", "kept", "rank", "range", "own range"]
+    assert [list(table) for table in tables_of(results, "means")] == [["p0", "(cells)"]]
+
+
+def test_p_blocked_stands_in_and_is_marked(quiz, analyzed, tables_of):
+    results = analyzed(quiz(n_phases=30, n_scenes=20), QUIZ)
+    frame = rx.table(results)
+    assert frame["p_value"].isna().all()
+    shown = [float(text.removesuffix("†")) for text in tables_of(results)[0]["p"] if "†" in text]
+    assert shown == pytest.approx(frame["p_blocked"].tolist(), rel=0.05)
+
+
+@pytest.mark.parametrize("read", [QUIZ, {"bounds": {"right": (1, 0)}}, {"minimize": ["wrong"]}])
+def test_a_high_phi_at_chance_gets_a_note(quiz, analyzed, written, read):
+    records = quiz(n_scenes=300).assign(wrong=lambda each: 1 - each["right"])
+    found = codes(written(analyzed(records, read), ".json"))
+    assert [model for model in found if "poor_in_every_phase" in found[model]] == ["m3"]
+
+
+def test_means_are_model_by_phase_with_their_changes(quiz, tables_of):
+    records = quiz(n_phases=11).sample(frac=0.9, random_state=0)
+    means = rx.means(rx.from_records(records, **QUIZ))
+    of_means, of_changes = tables_of(means)
+    assert of_means["(cells)"].astype(int).to_dict() == records["model"].value_counts().to_dict()
+    assert "p0" not in of_changes
+    for table, name, overall in (
+        (of_means, "phase_mean", "mean"),
+        (of_changes, "change", "change"),
+    ):
+        for (model, phase), text in table.drop(columns="(cells)", errors="ignore").stack().items():
+            own = means.sel(model=model)
+            own, key = (
+                (own, f"overall_{overall}") if phase == "(all)" else (own.sel(phase=phase), name)
+            )
+            assert numbers(text) == rounded([own[key + end] for end in ENDS])
+    frame = rx.table(means).set_index(["model", "phase"]).sort_index()
+    np.testing.assert_allclose(
+        frame["phase_mean"], records.groupby(["model", "phase"])["right"].mean()
+    )
+    expected = means["change_high"].squeeze(drop=True).to_series().sort_index()
+    np.testing.assert_array_equal(frame["change_high"], expected)
+
+
+def test_many_phases_of_few_models_run_downwards(quiz, tables_of):
+    records = quiz(n_phases=76, n_scenes=10)
+    table, _ = tables_of(rx.means(rx.from_records(records, **QUIZ)))
+    expected = records.groupby(["phase", "model"])["right"].mean().unstack()
+    shown = table.loc[expected.index, expected.columns].map(lambda text: numbers(text)[0])
+    np.testing.assert_allclose(shown, expected)
+
+
+def test_a_log_metric_shows_geometric_means_and_ratios(analyzed, tables_of):
+    scenes = np.exp(np.linspace(-3, 3, 12))
+    factors = {"a": (1, 2), "b": (4, 12), "c": (2, 2)}
+    rows = [
+        {"model": model, "scene": scene, "phase": phase, "loss": size * own[place]}
+        for model, own in factors.items()
+        for scene, size in enumerate(scenes)
+        for place, phase in enumerate("xy")
+    ]
+    read = {"minimize": ["loss"], "log": ["loss"], "relative_to": "c", "baseline": "x"}
+    results = analyzed(rows, read, reference="a")
+    (board,), (comparison,) = (tables_of(results, layout) for layout in ("scores", "comparison"))
+    assert numbers(board.loc["b", "mean loss"])[0] == pytest.approx(12**0.5, abs=1e-3)
+    assert board.loc["b", "change in loss"].startswith("×3.000")
+    assert comparison.loc["b", "ratio"].startswith(f"×{24**0.5:.3f}")
+
+
+def test_models_by_tasks_keeps_each_task_apart(sweep, tables_of):
+    frame, tables = rx.table(sweep), tables_of(sweep, "tasks")
+    assert [list(table) for table in tables] == [["T1", "T2"]] * 5
+    assert all(table.loc["model-01", "T2"] == "–" for table in tables)
+    wide = rx.table(sweep, layout="tasks").set_index("model")
+    for row in frame.to_dict("records"):
+        for table, name in ((tables[0], "j_min"), (tables[1], "mean[absrel]")):
+            expected = [row[name + end] for end in ENDS]
+            assert numbers(table.loc[row["model"], row["task"]]) == rounded(expected)
+            assert wide.loc[row["model"], f"{row['task']}: {name}_low"] == expected[1]
+
+
+def test_the_best_and_the_unbeaten_are_marked(analyzed, written):
+    records = rx.simulate(n_models=3, n_scenes=40, phi=0.95, quality_spread=0, rng=0)
+    records.loc[records["model"] == "model-01", "absrel"] += 0.2
+    results = analyzed(records)
+    best, second, _ = rx.table(results)["model"]
+    (marks,) = from_markdown(written(results, ".md")).marks
+    assert {model: tag for (model, title), tag in marks.items() if title == "j_min"} == {
+        best: "strong",
+        second: "em",
+    }
+    lowest = records.groupby("model")["absrel"].mean().idxmin()
+    assert marks[lowest, "mean absrel"] == "strong"
+    line = next(line for line in written(results, ".tex").splitlines() if line.startswith(second))
+    assert line.startswith(rf"{second} & \underline{{")
+
+
+def test_a_ranking_that_leaves_scenes_out_is_followed_by_one_on_all_cells(
+    real_cube, printed, tables_of
+):
+    results = rx.analyze(real_cube("gift_eval"), n_resamples=50, rng=0)
+    assert "34 of 55 scenes" in words(printed(results, "comparison").out)
+    first, second = tables_of(results, "comparison")
+    for table, group in ((first, "comparison"), (second, "comparison_all_cells")):
+        ranks = results[group].to_dataset().squeeze().sel(model=table.index.tolist())
+        assert numbers(*table.iloc[:, 0]) == rounded(ranks["estimate"])
+        assert table["rank"].astype(int).tolist() == list(range(1, 27))
+        ends = [[int(at) for at in text.split("–")] for text in table["own range"]]
+        assert [own[0] for own in ends] == ranks["own_rank_low"].values.tolist()
+    assert {"worst phase", "mean mase", "Φ"} <= set(first)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_with_a_reference_words_and_ranges_agree_with_p(quiz, printed, tables_of, seed):
+    cube = rx.from_records(quiz(n_models=8, n_scenes=60, seed=seed), minimize=["right"])
+    found = rx.compare(cube, reference="m3", n_resamples=400, rng=0)
+    frame, (table,) = rx.table(found).set_index("model").drop("m3"), tables_of(found)
+    text = words(printed(found).out)
+    sure = frame["p_adjusted"] <= 0.05
+    sides = {
+        "Better than": sure & (frame["difference"] < 0),
+        "Worse than": sure & (frame["difference"] > 0),
+        "Not shown to differ from": ~sure,
+    }
+    for opening, chosen in sides.items():
+        assert (f"{opening} m3: {', '.join(frame.index[chosen])}." in text) == chosen.any()
+    ends = [int(at) for at in table.loc["m3", "range"].split("–")]
+    assert (ends[0], ends[-1]) == (1 + sides["Better than"].sum(), 8 - sides["Worse than"].sum())
+    for model, shown in table["difference"].drop("m3").items():
+        assert (
+            shown.count("+") in (0, 3) and " 0.000" not in shown and "[0.000" not in shown
+        ) == sure[model]
+
+
+def test_a_p_at_the_floor_of_its_flips_is_shown_as_a_bound(tables_of):
+    cube = rx.from_records(rx.simulate(n_models=2, quality_spread=2, rng=0))
+    found = rx.compare(cube, reference="model-01", n_resamples=199, rng=0)
+    least = 1 / (1 + found["n_flips"].item())
+    assert tables_of(found)[0].loc["model-02", "adjusted p"] == f"≤{least:#.2g}"
+
+
+def test_averaged_seeds_and_rows_left_out_are_stated(quiz, printed, written):
+    records = pd.concat([quiz(seed=seed).assign(seed=seed, split="test") for seed in range(3)])
+    records = pd.concat([records, records.head(7).assign(split="train")])
+    results = rx.analyze(rx.from_records(records, **QUIZ, where={"split": "test"}), n_resamples=50)
+    texts = ["".join(printed(results, layout)) for layout in ("scores", "comparison", "means")]
+    for text in map(words, [*texts, *(written(results, suffix) for suffix in (".md", ".tex"))]):
+        assert "3 rows (over seed)" in text and "another training run" in text and "7 rows" in text
+
+
+def test_the_caption_states_what_was_used_not_what_was_read(sweep, written):
+    cube = sweep["cube"]["value"].sel(
+        task="T2", metric=["rmse", "absrel"], phase=["clean", "clutter"]
+    )
+    cube = cube.assign_coords(worst=cube["worst"] * 2)
+    options = {"confidence_level": 0.9, "method": "bca", "floor": 0.01, "n_resamples": 60}
+    text = written(rx.analyze(cube, rng=7, **options), ".md")
+    assert "rpx: phases clutter, clean; metrics (best → worst) absrel 0 → 1, rmse 0 → 4;" in text
+    assert (
+        "floor 0.01" in text and "90% intervals from 60 resamples of scenes (seed 7): BCa" in text
+    )
+    assert "sign flips of whole scenes" in text
+
+
+def test_the_caption_names_clusters_only_where_a_task_has_them(analyzed, written):
+    records = rx.simulate(n_models=2, n_scenes=40, n_clusters=10, n_metrics=2, rng=0)
+    both = pd.concat([records.assign(task="a"), records.assign(task="b", cluster="")])
+    results = analyzed(both, {"metrics": ["absrel", "rmse"]})
+    _, a, b = written(results, ".md", "scores").split("## ")
+    assert "resamples of clusters (" in a and "on cluster means)" in a
+    assert "cluster" not in b
