@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 from xml.etree import ElementTree
 
 import numpy as np
@@ -30,7 +30,7 @@ FINDINGS = ("check_worse", "check_missing", "check_missing_task", "check_inconcl
 MOST_ROWS = 60
 
 
-def is_result(result: object) -> bool:
+def is_result(result: object) -> TypeGuard[xr.Dataset]:
     return isinstance(result, xr.Dataset) and {"verdict", "outcome", "loss"} <= set(result)
 
 

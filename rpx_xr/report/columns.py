@@ -51,6 +51,7 @@ def scale_of(results: Results, statistic: str, task: Any) -> Scale:
     definition, title = formatting.definition_of(statistic), formatting.title(statistic)
     direction = definition.direction if definition else math.nan
     difference = partial(formatting.score, sign="+")
+    show: Callable[[float], str]
     is_change = definition is not None and "baseline" in definition.needs
     metric = results.metric_of(statistic)
     if definition is None or not definition.own_units or (metric == JEDI and JEDI not in specs):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from rpx_xr.errors import count
 from rpx_xr.report import columns, formatting
@@ -11,6 +11,7 @@ from rpx_xr.report.results import ALL_CELLS, Results, Row, grouped, name_of
 
 MOST_CONTENDERS = 12
 SIGNIFICANT = 0.05
+BETTER, WORSE, UNDECIDED = "Better than", "Worse than", "Not shown to differ from"
 
 
 def ranked(rows: Iterable[Row]) -> list[Row]:
@@ -30,25 +31,29 @@ def order(results: Results, in_order: Sequence[Row]) -> str:
     if len(in_order) < 2 or math.isnan(in_order[0]["p_best"]):
         return ""
 
-    def models(chosen: Callable[[Row], bool]) -> str:
-        return listed([str(row["model"]) for row in in_order if chosen(row)], MOST_CONTENDERS)
+    def models(chosen: Iterable[Row]) -> str:
+        return listed([str(row["model"]) for row in chosen], MOST_CONTENDERS)
 
     if (reference := results.reference) is not None:
-        sign = 1 if in_order[0]["higher_is_better"] else -1
-        alpha = 1 - results.options("comparison").get("confidence_level", 1 - SIGNIFICANT)
-
-        def side(row: Row) -> float:
-            if row["model"] == reference or math.isnan(row["p_adjusted"]):
-                return math.nan
-            return math.copysign(row["p_adjusted"] <= alpha + 1e-12, sign * row["difference"])
-
-        sides = {1: "Better than", -1: "Worse than", 0: "Not shown to differ from"}
-        found = {text: models(lambda row, at=at: side(row) == at) for at, text in sides.items()}
-        return joined(*(f"{text} {reference}: {names}." for text, names in found.items() if names))
+        sides: dict[str, list[Row]] = {BETTER: [], WORSE: [], UNDECIDED: []}
+        for row in in_order:
+            if row["model"] != reference and not math.isnan(row["p_adjusted"]):
+                sides[_side(results, row)].append(row)
+        return joined(
+            *(f"{side} {reference}: {models(own)}." for side, own in sides.items() if own)
+        )
     if in_order[0]["rank_high"] == 1:
         return f"{in_order[0]['model']} is better than every other ranked model."
-    contenders = models(columns.is_contender)
+    contenders = models(filter(columns.is_contender, in_order))
     return f"Not shown to be worse than any other: {contenders}." * bool(contenders)
+
+
+def _side(results: Results, row: Row) -> str:
+    """Of the reference, by the same p that the table shows."""
+    level = results.options("comparison").get("confidence_level", 1 - SIGNIFICANT)
+    if not row["p_adjusted"] <= round(1 - level, 12):
+        return UNDECIDED
+    return BETTER if (row["difference"] > 0) == row["higher_is_better"] else WORSE
 
 
 def unused(ranked: Sequence[Row]) -> str:
@@ -121,7 +126,7 @@ def sure_leaders(results: Results) -> str:
         return ""
     if results.reference is not None:
         others = [row for board in boards for row in board if row["model"] != results.reference]
-        n_sure = sum(row["difference_low"] * row["difference_high"] > 0 for row in others)
+        n_sure = sum(_side(results, row) != UNDECIDED for row in others)
         return f"{n_sure:,} of {count(len(others), 'run')} surely differ from {results.reference}."
     n_sure = sum(board[0]["rank_high"] == 1 for board in boards)
     return (

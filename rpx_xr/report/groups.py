@@ -25,6 +25,7 @@ GROUPS = {
     "comparison_all_cells": ("p_best",),
 }
 OWN_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tier", "term")
+SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
 PAIRED = ("difference", "ci_low", "ci_high", "p_adjusted", "ratio", "ratio_low", "ratio_high")
 
 DIRECTIONS: dict[float, Any] = {1: "higher", -1: "lower"}
@@ -128,7 +129,9 @@ class Groups:
         return None if self.tree is None else Tasks.of(self.tree)
 
     def cube_of(self, task: Any) -> xr.DataArray | None:
-        return self.cube and self.cube[next(iter(self.cube)) if task is None else task]
+        if self.cube is None:
+            return None
+        return self.cube[next(iter(self.cube)) if task is None else task]
 
     @property
     def attrs(self) -> Mapping[Any, Any]:
@@ -212,8 +215,18 @@ class Groups:
         return None if alone and self.options("comparison").get("reference") is None else other
 
 
+def is_sensitivity(result: object) -> bool:
+    """A user's own attribute may be called `analysis` too, but it comes without these options."""
+    attrs = getattr(result, "attrs", {})
+    return str(attrs.get("analysis")) in SENSITIVITIES and bool(
+        {"n_samples", "distributions"} & recorded_options(attrs).keys()
+    )
+
+
 def _groups(results: object) -> dict[str, xr.Dataset]:
-    if isinstance(results, xr.DataTree) and results.children:
+    if is_sensitivity(results):  # its Φ would pass for a summary's
+        candidates = []
+    elif isinstance(results, xr.DataTree) and results.children:
         candidates = [(name, results[name].to_dataset()) for name in GROUPS if name in results]
     elif isinstance(results, xr.DataTree | xr.Dataset):
         lone = results.to_dataset() if isinstance(results, xr.DataTree) else results

@@ -46,7 +46,7 @@ def of(results: Results) -> list[Question]:
     ) -> Question:
         answers = {rows[0].get("task"): of_task(results, rows) for rows in by_task}
         if len(answers) == 1:
-            return Question(key, text, *answers.values(), {})
+            return Question(key, text, answers.popitem()[1], {})
         return Question(key, text, _over_tasks(results, key, answers), answers)
 
     return [

@@ -21,7 +21,6 @@ from rpx_xr.report.remarks import flattered
 SCORES = ("phi", "phi_paired", "jedi", "j_min")
 DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
 RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared", "n_scenes")
-SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
 # What the columns of the second ranking start with.
 ALL_CELLS = "all_cells_"
 ENDS = ("", "_low", "_high")
@@ -52,14 +51,6 @@ def grouped(rows: Iterable[Row], dims: Sequence[str]) -> list[list[Row]]:
     for row in rows:
         groups.setdefault(tuple(row.get(dim) for dim in dims), []).append(row)
     return list(groups.values())
-
-
-def is_sensitivity(result: object) -> bool:
-    """A user's own attribute may be called `analysis` too, but it comes without these options."""
-    attrs = getattr(result, "attrs", {})
-    return str(attrs.get("analysis")) in SENSITIVITIES and bool(
-        {"n_samples", "distributions"} & data.recorded_options(attrs).keys()
-    )
 
 
 def never_read(runs: pd.DataFrame, attrs: Mapping[Any, Any]) -> np.ndarray:
@@ -116,8 +107,9 @@ class Results(Groups):
 
     def metric_of(self, statistic: str) -> str | None:
         """The metric that a statistic names, if the results have the labels to tell."""
+        metrics, phases = self._metrics_and_phases
         try:
-            return statistics.parse(statistic, *self._metrics_and_phases).metric
+            return statistics.parse(statistic, metrics, phases).metric
         except RpxError:
             return None
 
@@ -258,7 +250,7 @@ class Results(Groups):
         if "status" in runs:
             return (runs["status"] == "absent").to_numpy()
         if self.has_means:
-            return ~self.n_cells.any(axis=(1, 2))
+            return self.n_cells.sum(axis=(1, 2)) == 0
         return never_read(runs, self.attrs)
 
 

@@ -20,8 +20,9 @@ from rpx_xr.report import (
     tables,
     terminal,
 )
+from rpx_xr.report.groups import is_sensitivity
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import Results, is_sensitivity, means_frame
+from rpx_xr.report.results import Results, means_frame
 
 
 def _runs_frame(results: Results) -> pd.DataFrame:
@@ -134,16 +135,22 @@ def print_report(results: object, layout: str | None = None) -> None:
 def _report(results: object, layout: str | None) -> Report:
     if layout is not None:
         check_choice("layout", layout, LAYOUTS)
-    if is_sensitivity(results) or check.is_result(results):
-        if layout is not None:
-            raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
-        if is_sensitivity(results):
-            result = sensitivity.as_result(results)
-            forms = (sensitivity.table, sensitivity.tables, sensitivity.document)
-            return Report(*(partial(form, result) for form in forms), {})
-        forms = (check.frame, check.tables, check.document)
+    if layout is not None and (is_sensitivity(results) or check.is_result(results)):
+        raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
+    if is_sensitivity(results):
+        result = sensitivity.as_result(results)
         return Report(
-            *(partial(form, results) for form in forms), {".xml": partial(check.junit, results)}
+            partial(sensitivity.table, result),
+            partial(sensitivity.tables, result),
+            partial(sensitivity.document, result),
+            {},
+        )
+    if check.is_result(results):
+        return Report(
+            partial(check.frame, results),
+            partial(check.tables, results),
+            partial(check.document, results),
+            {".xml": partial(check.junit, results)},
         )
     found = Results.of(results)
     layout = layout or ("means" if list(found.groups) == ["means"] else None)

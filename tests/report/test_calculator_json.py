@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import rpx_xr as rx
-from rpx_xr.report import calculator
 
 METRICS = ["rmse", "absrel", "delta1"]
 WORDING = {"notes", "description"}
@@ -20,12 +19,13 @@ def _refuse(constant):
     raise AssertionError(f"{constant} is not strict JSON")
 
 
-def parsed(results):
-    return json.loads(calculator.render(results), parse_constant=_refuse)
+@pytest.fixture
+def parsed(written):
+    return lambda results: json.loads(written(results, ".json"), parse_constant=_refuse)
 
 
 @pytest.fixture
-def both(tmp_path, monkeypatch):
+def both(parsed, tmp_path, monkeypatch):
     def run(records, metrics=METRICS, suffix=".csv"):
         source, output = tmp_path / f"records{suffix}", tmp_path / "theirs.json"
         if suffix == ".csv":
@@ -93,7 +93,7 @@ def test_too_few_scenes(both, n_scenes):
     assert differences(ours, theirs) == set()
     short = ours["results"][1]
     assert short["phi"] is None and short["status"] == "too_few_scenes"
-    assert any("needs at least 4" in note for note in short["notes"])
+    assert short["note_codes"][0]["arguments"] == {"needed": 4, "n": n_scenes}
 
 
 def test_collinear_metrics_have_no_transitions_either(both):
@@ -113,7 +113,7 @@ def test_a_singular_mixed_design_is_null(both):
     assert {path[2] for path in differences(ours, theirs)} == {"phi_mixed"}
 
 
-def test_the_corrected_p_values_and_our_additions_are_the_results_own(analyzed):
+def test_the_corrected_p_values_and_our_additions_are_the_results_own(analyzed, parsed):
     records = rx.simulate(n_models=2, n_scenes=45, tiers=True, rng=0).drop(index=0)
     results = analyzed(records, reference="model-02")
     run, own = parsed(results)["results"][0], results.sel(model="model-01", task="T1")
@@ -128,13 +128,13 @@ def test_the_corrected_p_values_and_our_additions_are_the_results_own(analyzed):
     assert run["dropped_scenes"] == ["scene-001"]
 
 
-def test_tasks_with_their_own_phases_and_windows(analyzed):
+def test_tasks_with_their_own_phases_and_windows(analyzed, parsed):
     records = rx.simulate(n_models=2, n_scenes=20, n_metrics=2, rng=0)
     two = records[records["phase"] != "interaction"].assign(task="two")
     lacking = (records["model"] == "model-02") & (records["phase"] == "clean")
     own = {"phases": ["clutter", "clean"], "metrics": {"rmse": {"best": 0, "worst": 9}}}
     protocol = rx.Protocol(metrics=["absrel", "rmse"], tasks={"two": own})
-    found = parsed(analyzed(pd.concat([records[~lacking], two]), protocol=protocol))
+    found = parsed(analyzed(pd.concat([records[~lacking], two]), {"protocol": protocol}))
     assert found["protocol"] == "complete_case"
     assert found["phase_order"] == ["clutter", "interaction", "clean"]
     assert found["metric_specs"]["rmse"] is None and found["metric_specs"]["absrel"]["worst"] == 0.5
@@ -145,7 +145,7 @@ def test_tasks_with_their_own_phases_and_windows(analyzed):
     assert (short["jedi"]["n_cells"], short["phi"]["s"], short["metrics_used"]) == (40, 1, ["rmse"])
 
 
-def test_another_benchmark(real_cube):
+def test_another_benchmark(real_cube, parsed):
     summary = rx.summarize(real_cube("sbibm"))
     found = parsed(summary)
     assert found["phase_order"] == ["10³", "10⁴", "10⁵"]
@@ -156,7 +156,33 @@ def test_another_benchmark(real_cube):
     )
 
 
-def test_a_part_of_the_summary_is_refused(sweep):
+def test_a_part_of_the_summary_is_refused(sweep, parsed):
     for part in (rx.phi(sweep["cube"]["value"]), sweep.sel(phase="clean")):
         with pytest.raises(rx.RpxError, match="the whole of summarize's result"):
-            calculator.render(part)
+            parsed(part)
+
+
+def test_means_and_both_rankings(real_cube, parsed):
+    results = rx.analyze(real_cube("gift_eval"), baseline="short", n_resamples=50, rng=0)
+    for run in parsed(results)["results"]:
+        own = results.sel(model=run["model"])
+        means = own["means"].sel(metric="crps", phase="long")
+        assert run["means"]["crps"]["overall_mean_low"] == means["overall_mean_low"].item()
+        assert run["means"]["crps"]["phases"]["long"]["change"] == means["change"].item()
+        for key in ("comparison", "comparison_all_cells"):
+            assert run[key]["own_rank_high"] == own[key]["own_rank_high"].item()
+            assert run[key]["statistic"] == own[key]["ranked_by"].item()
+
+
+def test_a_phase_that_few_models_have_enters_no_score(quiz, analyzed, parsed):
+    records = quiz(n_phases=4).query("phase != 'p3' or model == 'm0'")
+    run = parsed(analyzed(records, {"bounds": {"right": (1, 0)}}))["results"][0]
+    assert list(run["jedi"]["per_phase"]) == ["p0", "p1", "p2"] and run["jedi"]["n_cells"] == 240
+    assert run["means"]["right"]["phases"]["p3"]["n_cells"] == 80
+
+
+def test_thousands_of_transitions_are_cut_to_the_neighbours_unless_chosen(quiz, parsed):
+    cube = rx.from_records(quiz(n_models=1, n_phases=76), maximize=["right"])
+    for pairs, expected in ((None, [f"p{n}->p{n + 1}" for n in range(75)]), (["p0->p9"],) * 2):
+        (run,) = parsed(rx.summarize(cube, pairs=pairs))["results"]
+        assert list(run["phi_per_transition"]) == expected

@@ -40,7 +40,8 @@ def test_every_format_has_the_same_columns_and_digits(sweep, written, printed, t
 def test_csv_holds_the_table_to_the_last_digit(sweep, tmp_path, layout):
     rx.write_report(sweep, tmp_path / "board.CSV", layout=layout)
     expected = rx.table(sweep, layout=layout).replace("", np.nan)
-    found = pd.read_csv(tmp_path / "board.CSV", float_precision="round_trip")
+    exact = dict.fromkeys(expected.select_dtypes(float), lambda text: float(text or "nan"))
+    found = pd.read_csv(tmp_path / "board.CSV", converters=exact)
     pd.testing.assert_frame_equal(found, expected, check_exact=True, check_dtype=False)
 
 

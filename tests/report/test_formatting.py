@@ -1,6 +1,5 @@
 import math
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,7 +19,7 @@ from rpx_xr.report import formatting
         (0.0, "0.000"),
         (-0.0, "0.000"),
         (0.0004, "0.0004"),
-        (3e-9, "3e-09"),
+        (3e-9, "3e-9"),
         (math.nan, "n/a"),
     ],
 )
@@ -38,7 +37,29 @@ def test_a_printed_phi_has_the_effect_label_of_the_true_one(edge, power, side):
 
 @given(st.floats(-12, 0), st.sampled_from([-1, 1]))
 def test_a_difference_keeps_its_sign(power, side):
-    assert np.sign(float(formatting.difference(side * 10**power))) == side
+    assert formatting.quantity(side * 10**power, 0.5, sign="+")[0] == "+-"[side < 0]
+
+
+@pytest.mark.parametrize(
+    ("value", "typical", "text"),
+    [
+        (0.8754, 0.5, "0.875"),
+        (0.9996, 0.5, "0.9996"),
+        (1.03, 100, "1.0"),
+        (0.01234, 0.02, "0.0123"),
+        (0.0004, 5, "0.0004"),
+        (377.012, 2, "377.01"),
+        (2.6e24, 0.2, "2.60e24"),
+        (3.21e-200, 3e-200, "3.21e-200"),
+        (0.0, 3e-200, "0"),
+        (-12.345, None, "-12.35"),
+        (0.5, 0.0, "0.500"),
+        (-math.inf, 1, "-∞"),
+        (math.nan, math.nan, "n/a"),
+    ],
+)
+def test_a_quantity_has_the_decimals_of_its_column(value, typical, text):
+    assert formatting.quantity(value, typical) == text
 
 
 @pytest.mark.parametrize(
@@ -61,11 +82,7 @@ def test_p_values(value, text):
     assert formatting.p_value(value) == text
 
 
-def test_shares_intervals_and_levels():
+def test_shares_and_levels():
     shares = [formatting.share(value) for value in (0, 0.002, 0.36, 0.998, 1)]
     assert shares == ["0%", "<1%", "36%", ">99%", "100%"]
-    assert formatting.interval(0.92, 0.9997) == "[0.920, 0.9997]"
-    assert formatting.interval(-0.0002, 0.1, signed=True) == "[-0.0002, +0.100]"
-    assert formatting.span(0.92, 1) == "0.920–1.000"
-    assert formatting.span(math.nan, math.nan) == "n/a"
     assert [formatting.level(level) for level in (0.95, 0.999)] == ["95%", "99.9%"]

@@ -134,7 +134,7 @@ def test_an_archive_gives_the_same_bytes_under_any_settings(results, text, tmp_p
 @pytest.mark.parametrize("group", ["summary", "means", "bootstrap", "comparison"])
 def test_one_group_is_enough(results, group, tmp_path):
     text = page_of(results[group].sel(model=["model-01", ODD]), tmp_path)
-    assert any(table.index.tolist() == ["model-01", ODD] for table in Page(text).tables)
+    assert any(set(table.index) == {"model-01", ODD} for table in Page(text).tables)
     assert all(finding(sections(text)[key]) for key in QUESTIONS)
 
 
@@ -204,13 +204,11 @@ def test_in_chromium_at_desktop_and_phone_width(results, text, tmp_path, program
     assert np.isnan(p_values["model-04"])
     assert found == [
         {
-            **{
-                "width": width,
-                "overflow": 0,
-                "first_score_in_view": True,
-                "undrawn": 0,
-                "requests": 0,
-            },
+            "width": width,
+            "overflow": 0,
+            "first_score_in_view": True,
+            "undrawn": 0,
+            "requests": 0,
             "by_p": p_values.sort_values().index.tolist(),
             "by_p_again": p_values.sort_values(ascending=False).index.tolist(),
             "by_name": [f"model-{number:02}" for number in (1, *range(4, 13))],

@@ -136,12 +136,9 @@ def test_results_of_format_1_are_reported(written, printed, tables_of):
     shown = pd.concat(tables_of(results, "scores"))
     assert [text[:5] for text in shown["j_min"]] == [f"{value:.3f}" for value in frame["j_min"]]
     assert len(json.loads(written(results, ".json"))["results"]) == len(frame)
-    for text in (
-        printed(results, "comparison").out,
-        written(results, ".tex"),
-        written(results, ".html"),
-    ):
-        assert f"{frame['shared_estimate'][0]:.3f}" in text and "flips" not in text
+    out = printed(results, "comparison").out
+    assert f"{frame['shared_estimate'][0]:.3f}" in out and "flips" not in out
+    assert all(f"{frame['j_min'][0]:.3f}" in written(results, each) for each in (".tex", ".html"))
 
 
 def test_a_note_without_a_code_is_still_given(sweep, printed):

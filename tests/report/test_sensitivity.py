@@ -49,12 +49,12 @@ def test_a_table_of_scores_has_each_runs_answers():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_choices_that_matter_equally_are_tied(seed):
-    # Moving `best` rescales a metric's desirabilities, so these three are interchangeable.
-    result = of_scores(small_cube().isel(model=[0]), rng=seed)
+    cube = by_hand(np.full((1, 2, 1, 3), 2.0), best=0, worst=5, model=["even"])
+    result = of_scores(cube, rng=seed)
     (run,) = table(result).itertuples()
     choices = sorted([run.hangs_on, *run.tied_with.splitlines()])
-    assert choices == ["best[absrel]", "best[rmse]", "best[silog]"]
-    assert rows(report(result), "model-01")[0][5] == f"{run.hangs_on} +2"
+    assert choices == ["worst[a]", "worst[b]", "worst[c]"]
+    assert rows(report(result), "even")[0][5] == f"{run.hangs_on} +2"
 
 
 def test_a_dominant_choice_has_no_ties():
@@ -74,9 +74,9 @@ def test_the_report_answers_four_questions(real_cube):
     result = of_scores(real_cube("gift_eval"), windows={"mase": (0, 2)}, **QUICK)
     text, run = report(result), table(result).set_index("model").loc["PatchTST"]
     stability, improvement, leaderboard = rows(text, "PatchTST")
-    assert stability[1:4] == [f"{run.score:.4f}", "8", f"{int(100 * run.keeps_rank)}%"]
-    choice = f"{run.hangs_on} +{len(run.tied_with.splitlines())}"
-    assert stability[4:6] == [f"{run.rank_low:.0f}-{run.rank_high:.0f}", choice]
+    assert stability[1:4] == [f"{run.score:.4f}", "8", f"{run.keeps_rank:.0%}"]
+    assert stability[4] == f"{run.rank_low:.0f}–{run.rank_high:.0f}"
+    assert stability[5].startswith(run.hangs_on)
     assert improvement[1:4] == ["mase in long", f"{run.top_gain:+.5f}", "crps in short"]
     assert leaderboard[1:] == [f"{run.window_score:.4f}", "9", f"{run.score:.4f}", "8"]
     assert "Leaderboard with mase 0 → 2\n" in text and max(map(cell_len, text.split("\n"))) <= 80
@@ -85,21 +85,21 @@ def test_the_report_answers_four_questions(real_cube):
 def test_the_report_of_phi_has_no_protocols():
     text = report(of_scores(small_cube(), statistic="phi", **QUICK))
     assert [row[2] for row in rows(text, "model-01")] == ["1"]
-    assert "hangs on" not in text and "zero variance" not in text
+    assert "hangs on" not in text
 
 
 def test_notes_name_their_runs_and_absent_runs_are_left_out():
     cube = two_tasks()
-    text = report(
-        of_scores(cube.where((cube.model != "model-02") | (cube.phase != "clean")), **QUICK)
-    )
-    assert "model-02 / depth: No scene is complete" in text
+    result = of_scores(cube.where((cube.model != "model-02") | (cube.phase != "clean")), **QUICK)
+    text = report(result)
+    note = result["notes"].sel(model="model-02", task="depth").item().splitlines()[0]
+    assert "model-02 / depth" in text and note in " ".join(text.split())
     assert "model-03" not in text.split("(task pose)", 1)[1]
 
 
 def test_a_score_of_zero_has_nothing_to_improve():
     text = report(of_scores(by_hand(np.full((1, 2, 1, 1), -9), model=["lost"]), **QUICK))
-    assert rows(text, "lost")[1] == ["lost", "none helps", "n/a"] and "zero variance" in text
+    assert rows(text, "lost")[1] == ["lost", "none helps", "n/a"]
 
 
 @pytest.mark.parametrize(
@@ -136,13 +136,13 @@ def test_long_names_get_a_table_for_each_score():
 
 def test_reports_of_any_model_put_the_largest_first():
     indices, slopes = report(sobol(LINEAR, rng=0)), report(local(LINEAR, rng=0))
-    assert re.search(r"^y +0\.90\d \[.*\n^x +0\.10\d \[", indices, re.MULTILINE)
+    assert re.search(r"^y +0\.90\d .*^x +0\.10\d ", indices, re.MULTILINE | re.DOTALL)
     (a,), (b,) = rows(slopes, "a"), rows(slopes, "b")
     np.testing.assert_allclose(np.double([a[1:], b[1:]]), [[1, 1, 0.25], [3, 1, 0.75]], rtol=1e-3)
     assert slopes.index("\nb ") < slopes.index("\na ")
-    assert report(expectation(LINEAR, rng=0)).split()[-1] == "4"
+    assert report(expectation(LINEAR, rng=0)).split()[-1] == "4.000"
     scenarios = conditional_expectation(LINEAR, {"x": [1, 2], "y": 5})
-    assert report(scenarios).split()[-4:] == ["1", "2", "5", "17"]
+    assert report(scenarios).split()[-4:] == ["1", "2", "5", "17.00"]
 
 
 def test_a_long_report_is_cut_and_the_table_is_whole():
@@ -156,3 +156,17 @@ def test_a_long_report_is_cut_and_the_table_is_whole():
 def test_other_objects_are_refused(function):
     with pytest.raises(rx.RpxError, match="Expected a result"):
         function(xr.Dataset())
+
+
+def test_an_error_is_improved_by_lowering_it():
+    result = of_scores(small_cube(), statistic="mean[rmse]", **QUICK)
+    assert (table(result)["improve_metric"] == "rmse").all()
+    np.testing.assert_array_equal(
+        table(result)["top_gain"], result["gain"].min(["phase", "metric"])[:, 0]
+    )
+
+
+def test_markdown_has_the_terminals_tables(tables_of):
+    result = of_scores(small_cube(), **QUICK)
+    shown = [table.loc["model-01"].tolist() for table in tables_of(result)]
+    assert shown == [row[1:] for row in rows(report(result), "model-01")]

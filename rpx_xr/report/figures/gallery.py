@@ -24,7 +24,8 @@ from rpx_xr.report.figures.rows import TOP, Rows, chosen, has
 from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
 from rpx_xr.report.figures.text import MISSING_GLYPH, one_glyph_warning
-from rpx_xr.report.results import UNNAMED_TASK, Results, is_sensitivity
+from rpx_xr.report.groups import is_sensitivity
+from rpx_xr.report.results import UNNAMED_TASK, Results
 from rpx_xr.report.sensitivity import as_result
 
 LARGE_BOARD = 30
