@@ -10,7 +10,7 @@ from benchmarks.peers import calculator, runs_of
 from benchmarks.timing import print_table
 from rpx_xr.synthetic import SCENE_SHARE
 
-CALCULATOR_TRIALS = 200
+CALCULATOR_TRIALS = 100
 
 
 def covered(cube, truths, **options):
@@ -31,15 +31,23 @@ def coverage():
     def rows():
         phis = (0.999, 0.99, 0.95, 0.86, 0.6)
         for n, errors, phi in itertools.product((33, 100), ("normal", "t"), phis):
-            cube = trials(n, phi=phi, errors=errors)
-            theirs = [
-                calculator.bootstrap_phi_oneway(calculator.standardise(run), seed=seed)
-                for seed, run in enumerate(runs_of(cube)[:CALCULATOR_TRIALS])
-            ]
-            hits = [low <= phi <= high for low, high in (each.phi_wilks_ci for each in theirs)]
-            yield n, errors, phi, *covered(cube, true_phis(phi)), percent(hits)
+            yield n, errors, phi, *covered(trials(n, phi=phi, errors=errors), true_phis(phi))
 
-    print_table(["scenes", "errors", "true Φ", "`phi`", "`phi_paired`", "calculator"], rows())
+    print_table(["scenes", "errors", "true Φ", "`phi`", "`phi_paired`"], rows())
+
+
+def calculators():
+    """The calculator's percentile interval, with 100 scenes."""
+
+    def rows():
+        for phi in (0.999, 0.99, 0.95):
+            theirs = [
+                calculator.bootstrap_phi_oneway(calculator.standardise(run), seed=seed).phi_wilks_ci
+                for seed, run in enumerate(runs_of(trials(100, CALCULATOR_TRIALS, phi=phi)))
+            ]
+            yield phi, percent([low <= phi <= high for low, high in theirs])
+
+    print_table(["true Φ", "calculator"], rows())
 
 
 def designs():
@@ -69,6 +77,7 @@ def designs():
 
 def main():
     coverage()
+    calculators()
     designs()
 
 

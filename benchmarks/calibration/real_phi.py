@@ -32,7 +32,8 @@ def samples(cube, n_scenes, rng):
     for run in np.ndindex(cube.shape[:2]):
         complete = cube.values[run][~np.isnan(cube.values[run]).any(axis=(1, 2))]
         drawn[:, *run] = complete[rng.integers(len(complete), size=(len(drawn), n_scenes))]
-    return xr.DataArray(drawn, cube.coords.to_dataset().drop_dims("scene").coords, ("sample", *cube.dims))
+    coords = cube.coords.to_dataset().drop_dims("scene").coords
+    return xr.DataArray(drawn, coords, ("sample", *cube.dims))
 
 
 def coverage():

@@ -5,8 +5,11 @@ observed effect by λ, add each resample's noise, and let F(λ) be the share of 
 least as affected as the data did. The limits are Φ(λ) where F reaches α/2 and 1 − α/2.
 
 Effects are measured by their *size*, √(1/Φ − 1). A resample's 1/Φ is a parabola in the size of the
-scaled effect, exactly so where s = 1. So it is computed at three λ, and the parabola's two
-roots say at which sizes that resample counts towards F.
+scaled effect, exactly where s = 1 and otherwise to within the Monte Carlo error. So it is computed
+at three λ, and the parabola's two roots say at which sizes that resample counts towards F.
+
+A resample's E* is taken under damped counts. One that lacked an extreme scene would otherwise have
+a huge noise and a tiny E*, and so look affected at any λ.
 """
 
 import numpy as np
@@ -52,9 +55,8 @@ class Inversion:
         # Where an effect was cut to MAX_EFFECT, every Φ is too large by the same factor.
         cut = (np.abs(whitened.effect) == MAX_EFFECT).any(axis=0)
         self._factor = np.ones_like(estimate)
-        self._factor[runs[cut]] = (
-            estimate[runs[cut]] / formula(whitened.observed, whitened.rank)[cut, :1]
-        )
+        when_cut = formula(whitened.observed, whitened.rank)[:, :1]
+        self._factor[runs[cut]] = estimate[runs[cut]] / when_cut[cut]
         # Without damping, one factorisation gives both the plain Φ and the parabola.
         damped = whitened.damping.any(axis=-1)
         groups = np.flatnonzero(damped), np.flatnonzero(~damped)
@@ -98,10 +100,8 @@ class Inversion:
 
     def _exact(self, runs: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The plain Φ of some runs from their data as they are, as for any other method."""
-        contrasts, sums = (
-            self._contrasts.take(runs),
-            weighted_sums(self._unit_terms[:, runs], counts),
-        )
+        contrasts = self._contrasts.take(runs)
+        sums = weighted_sums(self._unit_terms[:, runs], counts)
         return self._formula(contrasts.ratio(sums[1:], sums[0]), contrasts.rank[:, None])
 
     @cached_property
