@@ -3,7 +3,6 @@
 import datetime
 import enum
 import json
-import sys
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
@@ -120,8 +119,8 @@ def as_text(entry: object) -> str | None:
         if text.isprintable():
             return text
         return str(uuid.UUID(bytes=entry)) if len(entry) == 16 else entry.hex()
-    pandas = sys.modules.get("pandas")
-    if pandas and (entry is pandas.NA or entry is pandas.NaT):
+    # By name, since another thread may be half way through importing pandas.
+    if type(entry).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(entry, datetime.datetime):
         return str(entry).removesuffix(MIDNIGHT)
