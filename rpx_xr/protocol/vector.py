@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rpx_xr.errors import RpxError
 from rpx_xr.protocol import values
-from rpx_xr.protocol.catalogue import find_metric
+from rpx_xr.protocol.catalogue import IN_PHYSICAL_UNITS, TOOLKIT, find_metric
 from rpx_xr.protocol.metric import METRIC_KEYS, WRITTEN_KEYS, MetricSpec
 
 Vector = tuple[MetricSpec, ...]
@@ -44,18 +43,6 @@ def amend(spec: MetricSpec, changes: Mapping[str, Any]) -> MetricSpec:
     return replace(spec, **implied | dict(changes))
 
 
-def parse_bounds(bounds: object) -> dict[str, dict[str, Any]]:
-    """The `bounds` option, as a table of changes for each metric."""
-    changes = {}
-    for name, window in values.table("bounds", bounds).items():
-        if not isinstance(window, tuple | list) or len(window) != 2:
-            raise RpxError(f"bounds for {name!r} must be a pair (best, worst), not {window!r}.")
-        with values.within("bounds"):
-            spec = MetricSpec(name, best=values.number("best", window[0]), worst=window[1])
-        changes[spec.name] = {"best": window[0], "worst": window[1]}
-    return changes
-
-
 def _spec(name: object, entry: object, inherited: Mapping[str, MetricSpec]) -> MetricSpec:
     text = values.label("each of metrics", name)
     if isinstance(entry, MetricSpec):
@@ -67,6 +54,9 @@ def _spec(name: object, entry: object, inherited: Mapping[str, MetricSpec]) -> M
     if changes.keys() >= set(WRITTEN_KEYS) and ("best" in changes) == ("worst" in changes):
         # A complete table, as `to_dict` writes it, owes nothing to the catalogue.
         return MetricSpec(text, **changes)
+    if "direction" in changes and base.name in IN_PHYSICAL_UNITS and base.source == TOOLKIT:
+        # Who gives a direction does not count on a window, let alone one in RPX's units.
+        base = replace(base, best=None, worst=None, source="")
     if "best" in changes and values.fold(text) == values.fold(base.name):
         # Who defines the window also spells the name: mAP, say.
         changes["name"] = text

@@ -162,3 +162,17 @@ def test_a_bad_protocol_names_its_file_and_the_cause(text, cause, load):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(rx.RpxError, match=r"absent\.toml: cannot read"):
         rx.Protocol.from_toml(tmp_path / "absent.toml")
+
+
+def test_a_direction_needs_no_window_and_yields_to_one(load):
+    protocol = load('[metrics.rmse]\ndirection = "lower"\nlog = true')
+    assert protocol.metrics == (rx.MetricSpec("rmse", direction="lower", log=True),)
+    assert rx.Protocol.from_dict(protocol.to_dict()) == protocol
+    assert rx.MetricSpec("x", best=1, worst=0, direction="lower").direction == "higher"
+
+
+def test_a_task_inherits_the_baseline_and_the_reference(load):
+    protocol = load('baseline = "en"\nrelative_to = "naive"\n[tasks.a]\nbaseline = "de"')
+    found = [(task.baseline, task.relative_to) for task in map(protocol.for_task, "ab")]
+    assert found == [("de", "naive"), ("en", "naive")]
+    assert rx.Protocol.rpx().for_task("relative_pose").baseline == "clean"

@@ -222,11 +222,11 @@ def _records_in(content: Any, layout: Layout) -> list[Any]:
                     row.setdefault(role, entries[role])
         return rows
     plain = flattened(entries, layout.opens).items()
-    if any(layout.is_metric(key) and type(value) not in _CONTAINERS for key, value in plain):
+    if not layout.lacking([key for key, value in plain if type(value) not in _CONTAINERS]):
         return [entries]
     keys_seen = f" Its keys are {listing(entries)}." if entries else ""
     raise NoRecords(
-        f"it has no rows: it is not a record with a metric in use, a list of records, or an "
+        f"it has no rows: it is not a record with a scene and a metric, a list of records, or an "
         f"object with one such list.{keys_seen} A row is needed for each scene, not averages; "
         'RPX\'s runner writes none for T5 and T6. From pandas, write JSON with orient="records".'
     )

@@ -25,6 +25,8 @@ from rpx_xr.protocol.options import spelled
 MAX_PHASES = 1000
 CONTEXT_ROLES = ("model", "task", "phase", ABLATION, VIEW)
 ITEM_ROLES = ("task", "scene", "tier", "cluster")
+# The number of a context's table and that of its pattern, in one column of integers.
+_REST = "rest"
 # Small tables are joined up to this many rows, since each step has a cost that does not shrink.
 _JOINED_ROWS = 100_000
 
@@ -90,10 +92,8 @@ class Combinations:
         changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
         if pl.Object not in frame.dtypes:
             starts = np.flatnonzero(np.r_[True, frame.select(changes).to_series().to_numpy()[1:]])
-            frame = frame[starts] if len(starts) < height else frame
-        frame = pl.DataFrame(
-            [c if c.name == "rest" else as_strings(c).fill_null("") for c in frame]
-        )
+            frame, starts = (frame[starts], starts) if 2 * len(starts) < height else (frame, None)
+        frame = pl.DataFrame([c if c.name == _REST else as_strings(c).fill_null("") for c in frame])
 
         names = tuple(columns)
         known = self._known.get(names, frame.clear().with_row_index("code"))
@@ -267,19 +267,12 @@ class Grouper:
             self._check_phases()
 
     def _group(self, rows: LabelledRows, table: np.ndarray, first_row: int) -> Groups:
-        na, patterns = self.grouped.layout.protocol.na, self.grouped.patterns
+        na = self.grouped.layout.protocol.na
         numbers = {key: read_metric(columns, na, table) for key, columns in rows.values.items()}
-        varying = {key: states for key, (_, states) in numbers.items() if states is not None}
-        combinations = Combinations()
-        local = np.zeros(len(table), dtype=int)
-        if varying:
-            local = combinations.encode({key: pl.Series(each) for key, each in _numbered(varying)})
-        known = []
-        for row in np.unique(local, return_index=True)[1] if varying else [0]:
-            states = tuple((k, int(varying[k][row]) if k in varying else FINITE) for k in numbers)
-            known.append(patterns.setdefault((rows.is_long, states), len(patterns)))
-
-        rest = {"rest": pl.Series(table * 2**32 + np.array(known)[local])}
+        pattern = self._patterns(
+            {key: states for key, (_, states) in numbers.items()}, rows.is_long
+        )
+        rest = {_REST: pl.Series(table * 2**32 + pattern)}
         context = self._contexts.encode(_among(rows.labels, CONTEXT_ROLES) | rest)
         unlabelled = {"scene": pl.repeat("", len(table), eager=True)}
         item = self._items.encode(_among(unlabelled | rows.labels, ITEM_ROLES))
@@ -300,6 +293,16 @@ class Grouper:
         kept_order = None if is_in_order else positions
         return Groups(context, item, count, metrics, rows.constants, first_row, kept_order)
 
+    def _patterns(self, states: Mapping[str, np.ndarray | None], is_long: bool) -> np.ndarray:
+        """Each row's pattern, or the one of them all. States that are None are all FINITE."""
+        varying = {str(at): pl.Series(s) for at, s in enumerate(states.values()) if s is not None}
+        codes = Combinations().encode(varying) if varying else np.zeros(1, dtype=int)
+        patterns, known = self.grouped.patterns, []
+        for row in first_of_each(codes):
+            own = tuple((key, FINITE if s is None else int(s[row])) for key, s in states.items())
+            known.append(patterns.setdefault((is_long, own), len(patterns)))
+        return np.array(known)[codes]
+
     def _check_phases(self) -> None:
         """Stop a long read early. Before spellings are resolved, only a huge count is sure."""
         table, self._n_checked = self._contexts.table(), 2 * self._contexts.size
@@ -316,7 +319,7 @@ class Grouper:
             grouped.table = grouped.pattern = grouped.n_rows = np.zeros(0, dtype=int)
             return grouped
         contexts, items = self._contexts.table(), self._items.table()
-        grouped.table, grouped.pattern = np.divmod(contexts["rest"].to_numpy(), 2**32)
+        grouped.table, grouped.pattern = np.divmod(contexts[_REST].to_numpy(), 2**32)
         if self._comma_tables and "phase" in contexts.columns:
             has_commas = pl.Series(np.isin(grouped.table, self._comma_tables))
             pointed = pl.col("phase").str.replace(r"^\s*(-?\d+),(\d+)\s*$", "$1.$2")
@@ -337,10 +340,6 @@ def too_many_phases(place: str, number: str) -> RpxError:
         f"{MAX_PHASES:,} phases. If it holds a frame index or a time, name the column of phases "
         f"with {spelled('columns', {'phase': 'NAME'})}."
     )
-
-
-def _numbered(arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
-    return ((str(at), array) for at, array in enumerate(arrays.values()))
 
 
 def _among(labels: Columns, roles: Sequence[str]) -> Columns:

@@ -83,9 +83,8 @@ def from_records(
     request = Request(options, protocol)
     _check_not_forked()
     table = memory_table(records)
-    return _read(
-        [table], [(table, table.batches(request.layout))], request, lambda table: None
-    ).to_cube()
+    batches = [(table, table.batches(request.layout))]
+    return _read([table], batches, request, lambda table: None).to_cube()
 
 
 def read_files(
@@ -146,7 +145,7 @@ def _read(
     request: Request,
     digest_of: Callable[[Table], str | None],
 ) -> "Tasks":
-    reshaper = Reshaper(request.layout, request.optional_filters)
+    reshaper = Reshaper(request.layout, request.required_filters())
     grouped = _group(tables, batches, request, reshaper)
     settle_labels(grouped)
     tasks, fate = settle_tasks(grouped, request, reshaper.found)
@@ -245,8 +244,6 @@ def _check_named_columns(grouped: GroupedRows, header: list[str], request: Reque
         absent = [[key for key in keys if key not in present] for keys in choices]
         if all(absent):
             key = absent[-1][0]
-            if key.partition(".")[0] in present and use.endswith("average"):
-                continue
             raise RpxError(
                 f"{grouped.tables[0].name}: there is no column {key!r}, which is {use}."
                 f"{nearest(key, header)} The columns are {listing([*header, *fields], 40)}."

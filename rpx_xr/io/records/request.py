@@ -1,6 +1,6 @@
 """What a read is asked for: the protocol under the caller's options, and whose rules hold."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -38,41 +38,41 @@ class Request:
         inherited: Protocol | None = None,
         open_phases: Collection[str] = (),
     ) -> None:
+        self.options, self._rpx = options, Protocol.rpx()
         self.open_phases = set() if "phases" in options else set(map(whole_number, open_phases))
-        self._rpx = Protocol.rpx()
-        self._joins_cube = inherited is not None
+        self._is_chosen, self._joins_cube = protocol is not None, inherited is not None
         chosen = load_protocol(protocol)
-        self._is_chosen, self._base = protocol is not None, inherited or chosen
-        own = {
+        self._of_protocol = {
             name: getattr(chosen, name)
             for name in OPTIONS
             if name not in ("metrics", "phases", "baseline")
             if getattr(chosen, name) != DEFAULTS[name]
         }
+        self._base = chosen
         if inherited is not None:
-            self._base = with_options(inherited, own, inherited=True)
-        self.protocol = with_options(self._base, options, inherited=inherited is not None)
-        self.options = options
-        self.given = {
-            k: OPTIONS[k].check(k, value) for k, value in options.items() if k != "metrics"
-        }
+            self._base = with_options(inherited, self._of_protocol, inherited=True)
+        self.protocol = with_options(self._base, options, inherited=self._joins_cube)
+        self.given = {k: OPTIONS[k].check(k, v) for k, v in options.items() if k != "metrics"}
+        self.required_columns = dict(parse_columns(self.given.get("columns", {})))
+        self.expected_columns = dict(self._of_protocol.get("columns", {}))
         self.layout = Layout(self.protocol)
         self.lacking = cache(lambda header, fields: self.layout.beside(fields).lacking(header))
         self.candidates = candidate_metrics(self.protocol)
-        keys = by_name(self.candidates)
-        self.named = {fold(keys[fold(name)].name) for name in self.protocol.named_metrics}
-        directed = (*self.protocol.maximize, *self.protocol.minimize)
-        self.ranking = [fold(keys[fold(name)].name) for name in directed]
-        required = {
+        self._warn_of_reversal()
+
+    def metric_keys(self, names: Iterable[str]) -> list[str]:
+        """The keys of the candidates that go by these names."""
+        specs = by_name(self.candidates)
+        return [fold(specs[fold(name)].name) for name in names]
+
+    def required_filters(self) -> set[tuple[str, str]]:
+        """Each option and column of `where` and `exclude` that is not just inherited."""
+        return {
             (option, column_key(name))
             for option in FILTERS
-            for name in (*own.get(option, ()), *self.given.get(option, ()))
+            for source in (self._of_protocol, self.given)
+            for name in source.get(option, ())
         }
-        in_force = {(o, column_key(name)) for o in FILTERS for name in getattr(self.protocol, o)}
-        self.optional_filters = in_force - required
-        self.required_columns = dict(parse_columns(self.given.get("columns", {})))
-        self.expected_columns = dict(own.get("columns", {}))
-        self._warn_of_reversal()
 
     def _warn_of_reversal(self) -> None:
         """`delta1=0:1` reads like a range, and would reward the worst values."""
@@ -135,9 +135,8 @@ class Request:
                         f"{listing(used)}.{nearest(name, used)} Correct it, or choose the metrics "
                         f"with {spelled('metrics')}."
                     )
-        baseline = (
-            self.given.get("baseline") if self._base.name == "rpx" else self.protocol.baseline
-        )
+        is_rpx = self._base.name == "rpx"
+        baseline = self.given.get("baseline") if is_rpx else self.protocol.baseline
         if baseline is not None and all(task.baseline is None for task in tasks):
             phases = list(dict.fromkeys(name for task in tasks for name in task.phases or ()))
             raise RpxError(

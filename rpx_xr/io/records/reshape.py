@@ -52,12 +52,12 @@ class LabelledRows(NamedTuple):
 class Reshaper:
     """Applies the options to one batch after another, and remembers what they met.
 
-    `optional` are the filters, as (option, key), that need not fit: the inherited ones. `found`
+    `required` are the filters, as (option, key), that must fit: those not inherited. `found`
     has the spelling of the metrics that only a wide or long table names.
     """
 
-    def __init__(self, layout: Layout, optional: Collection[tuple[str, str]]) -> None:
-        self.layout, self.optional = layout, optional
+    def __init__(self, layout: Layout, required: Collection[tuple[str, str]]) -> None:
+        self.layout, self.required = layout, required
         protocol = layout.protocol
         self.filters = {
             (option, column_key(name)): dict(
@@ -95,7 +95,7 @@ class Reshaper:
             for option, key in self.filters.keys() - early:
                 if key in own.columns or key in roles:
                     late[option, key] = _label(own.columns, roles.get(key, []), key)
-                elif option == "where" and (option, key) not in self.optional:
+                elif option == "where" and (option, key) in self.required:
                     raise _no_column(place(rows.positions[0]), option, key, header)
             own = self._filter(own, late, exclude)
             if not len(own.positions):
@@ -130,7 +130,7 @@ class Reshaper:
     def check_filters(self, header: Sequence[str]) -> None:
         """A value that matches no row is most likely mistyped."""
         for (option, key), values in self.filters.items():
-            if (option, key) in self.optional:
+            if (option, key) not in self.required:
                 continue
             if key not in self._seen:
                 raise _no_column("the records", option, key, header)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,15 @@ class _Settler:
     states: dict[str, np.ndarray]
     specs: dict[str, MetricSpec]
     found: Mapping[str, str]
+
+    @cached_property
+    def named(self) -> list[str]:
+        return self.request.metric_keys(self.request.protocol.named_metrics)
+
+    @cached_property
+    def directed(self) -> list[str]:
+        protocol = self.request.protocol
+        return self.request.metric_keys((*protocol.maximize, *protocol.minimize))
 
     def task(self, name: str, contexts: np.ndarray) -> TaskRows:
         """One task. It marks the contexts that it leaves out in `fate`."""
@@ -236,20 +246,19 @@ class _Settler:
         """The protocol's vector, else the named and the known metrics that the rows have."""
         vector, patterns = rules.metrics, np.unique(self.grouped.pattern[contexts])
         if not vector:
-            named = self.request.named
+            protocol = self.request.protocol
             keys = [
                 key
                 for key, states in self.states.items()
                 if key in self.specs
-                and set(states[patterns]) - ({ABSENT} if key in named else {ABSENT, EMPTY, FAILED})
+                and set(states[patterns])
+                - ({ABSENT} if key in self.named else {ABSENT, EMPTY, FAILED})
             ]
             # A long table may hold any number of things, so the catalogue chooses if it can.
-            if not self.request.protocol.wide:
+            if not protocol.wide:
                 keys = [key for key in keys if key not in self.found] or keys
-            first = {key: at for at, key in enumerate(self.request.ranking)}
-            vector = tuple(
-                self.specs[k] for k in sorted(keys, key=lambda k: first.get(k, len(first)))
-            )
+            first = [key for key in self.directed if key in keys]
+            vector = tuple(self.specs[key] for key in dict.fromkeys([*first, *keys]))
         if not vector:
             raise advice.no_metric(self.grouped, int(contexts[0]), task, ())
         if len(vector) > MAX_METRICS:
@@ -268,11 +277,8 @@ class _Settler:
         nowhere = np.full(len(grouped.patterns), ABSENT, dtype=np.uint8)
         states = np.stack([self.states.get(fold(s.name), nowhere)[pattern] for s in vector], axis=1)
         is_long = np.array([long for long, _ in grouped.patterns])[pattern]
-        finite, absent, filled = (
-            states == FINITE,
-            states == ABSENT,
-            ~np.isin(states, (EMPTY, ABSENT)),
-        )
+        finite, absent = states == FINITE, states == ABSENT
+        filled = ~absent & (states != EMPTY)
 
         def anywhere(scope: np.ndarray, mask: Any) -> np.ndarray:
             """Whether the mask holds for any context of the same table or model."""

@@ -65,6 +65,13 @@ def test_our_own_reports_in_a_folder_are_skipped_aloud(runs, same, noted):
     assert len(caught[0].message.note.arguments["paths"]) == 3
 
 
+def test_settings_and_averages_in_json_are_skipped(runs, write, same, noted):
+    write("runs [v2]/config.json", '{"seed": 1, "sizes": [1, 2]}')
+    write("runs [v2]/metrics.json", '{"model": "a", "absrel": 0.1}')
+    with noted("skipped_files"):
+        same(rx.read(runs))
+
+
 def test_a_table_with_a_wrong_header_is_not_passed_over(runs, write, refused):
     write("runs [v2]/c.csv", "model,sceen,phase,rmse\nc,a,clean,1\n")
     refused(runs, "c.csv", "Did you mean 'sceen'?")
