@@ -89,7 +89,7 @@ def rows(folder: Path) -> Iterator[Row]:
 
 
 def spare(folder: Path) -> Iterator[Row]:
-    """A row for each frame, with columns that are looked at only to see whether they are crossed."""
+    """A row for each frame, with columns that are read only to see whether they are crossed."""
     table = frames(100).with_columns(
         file=pl.format("{}/{}.png", "scene", pl.int_range(pl.len())),
         seconds=pl.col("rmse").round(3),
