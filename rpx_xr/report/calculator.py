@@ -13,18 +13,9 @@ from rpx_xr.notes import Note
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report.data import Json, note_records, plain, provenance
-from rpx_xr.report.groups import GROUPS, OWN_DIMS, PAIRED, Rules
+from rpx_xr.report.groups import GROUPS, OF_METRIC, OF_PHASE, OWN_DIMS, PAIRED, Rules
 from rpx_xr.report.remarks import ABOUT_TIERS
-from rpx_xr.report.results import (
-    ALL_CELLS,
-    OF_METRIC,
-    OF_PHASE,
-    PLACE,
-    RANKS,
-    UNNAMED_TASK,
-    Results,
-    Row,
-)
+from rpx_xr.report.results import ALL_CELLS, PLACE, RANKS, UNNAMED_TASK, Results, Row
 
 # Of more transitions than 64 phases have, only those between neighbours are written.
 MOST_TRANSITIONS = 2016

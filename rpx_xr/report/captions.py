@@ -74,7 +74,7 @@ def of_leaderboard(
         n_cells = results.n_cells[[row[PLACE] for row in rows]]
         is_ambiguous = len(rules.metrics) > 1 and len(rules.phases) > 1 and not rules.has_windows
         sentences += [
-            f"The worst phase is that of {rules.metrics[0].name}." * is_ambiguous,
+            f"The worst phase is that of {rules.metrics[0].name}." if is_ambiguous else "",
             means(results, task, changes=columns.has_changes(results, task)),
             "The runs differ in their cells: only a ranking takes those that they share."
             * bool((n_cells != n_cells[0]).any()),

@@ -11,8 +11,9 @@ from rpx_xr.cube.task_data import JEDI
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.report import formatting
 from rpx_xr.report.formatting import NOT_AVAILABLE
+from rpx_xr.report.groups import ENDS
 from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, transposed
-from rpx_xr.report.results import ENDS, PLACE, Results, Row, name_of
+from rpx_xr.report.results import PLACE, Results, Row, name_of
 
 # `analyze` resamples these unasked, so a table shows them only where they mean something.
 USUAL = ("phi", "phi_paired", "phi_rank", "jedi", "j_min")
@@ -93,7 +94,9 @@ def headline(results: Results, task: Any) -> list[str]:
     names = [name for name in ("j_min", "jedi") if has_jedi and name in present][:1]
     for spec in rules.metrics[: 1 if names else MOST_METRICS]:
         names += [f"mean[{spec.name}]"] + [f"change[{spec.name}]"] * has_changes(results, task)
-    names += ["phi"] * (len(rules.phases) != 1)
+    # A selection of one phase still has the Φ of them all.
+    has_phi = any(not math.isnan(row.get("phi", math.nan)) for row in results.by_task[task])
+    names += ["phi"] * (has_phi or len(rules.phases) != 1)
     return [name for name in names if name in present]
 
 

@@ -137,10 +137,10 @@ def sure_leaders(results: Results) -> str:
 
 def _ends(results: Results, rows: Sequence[Row], name: str) -> str:
     scale = columns.scale_of(results, name, rows[0].get("task"))
-    known = sorted((row for row in rows if not math.isnan(row[name])), key=lambda row: row[name])
-    if not known:
+    if not (known := [row for row in rows if not math.isnan(row[name])]):
         return ""
-    ends = (known[-1], known[0]) if scale.direction > 0 else (known[0], known[-1])
+    sign = -1 if scale.direction > 0 else 1
+    ends = [pick(known, key=lambda row: sign * row[name]) for pick in (min, max)]
     first, last = (f"{scale.show(row[name])} ({name_of(row, results.within_task)})" for row in ends)
     if len(known) == 1:
         return f"The {scale.title} is {first.removesuffix(' ()')}."

@@ -1,7 +1,7 @@
 """Whatever a user passes as an analysis's results, in one shape, with the rules that made them."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -25,6 +25,13 @@ GROUPS = {
     "comparison_all_cells": ("p_best",),
 }
 OWN_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tier", "term")
+ENDS = ("", "_low", "_high")
+# The variables of the means.
+OF_PHASE = [*(name + end for name in ("phase_mean", "change") for end in ENDS), "n_cells", "paired"]
+OF_METRIC = [
+    *(f"overall_{name}{end}" for name in ("mean", "change") for end in ENDS),
+    "worst_phase",
+]
 SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
 PAIRED = ("difference", "ci_low", "ci_high", "p_adjusted", "ratio", "ratio_low", "ratio_high")
 
@@ -60,7 +67,7 @@ def of_task(owner: xr.Dataset, name: str, task: Any) -> xr.Variable:
 class Groups:
     """Computed groups, at least one. All have every one of `run_dims`.
 
-    A run's label, `statistic` or `other` that `sel` made scalar is a dimension of length 1 again.
+    A label of the runs, or of what tables run along, that `sel` made scalar is a dimension again.
     """
 
     run_dims: tuple[str, ...]
@@ -109,7 +116,8 @@ class Groups:
 
     @property
     def has_means(self) -> bool:
-        return self.means is not None and {"phase", "metric"} <= set(self.means.dims)
+        """Whether they are whole, so that tables can be made of them."""
+        return self.means is not None and {*OF_PHASE, *OF_METRIC} <= set(self.means)
 
     @cached_property
     def n_cells(self) -> np.ndarray:
@@ -119,8 +127,8 @@ class Groups:
     def required_means(self) -> xr.Dataset:
         if not self.has_means:
             raise RpxError(
-                "These results hold no means along phase and metric. Make them with analyze or "
-                "means, and select a phase or a metric in a list, as in sel(phase=['clean'])."
+                "These results hold no means, or only some of their variables. Make them with "
+                "analyze or means."
             )
         return self.groups["means"]
 
@@ -252,11 +260,14 @@ def _groups(results: object) -> dict[str, xr.Dataset]:
 
 
 def _without_scalar_labels(group: xr.Dataset) -> xr.Dataset:
+    numbers = set(group.data_vars) - {"notes", "note_codes"}
+    along: dict[Hashable, Iterable[Hashable]] = {"statistic": numbers, "other": PAIRED}
+    if "phase_mean" in group:
+        along |= {"phase": OF_PHASE, "metric": numbers}
     for name in [name for name, coord in group.coords.items() if not coord.ndim]:
-        if name in ("statistic", "other"):
-            own = PAIRED if name == "other" else set(group.data_vars) - {"notes", "note_codes"}
-            along = [key for key in own if key in group]
-            group = group.drop_vars([name, *along]).merge(group[along].expand_dims(name))
+        if name in along:
+            own = [key for key in along[name] if key in group]
+            group = group.drop_vars([name, *own]).merge(group[own].expand_dims(name))
         elif name not in (*OWN_DIMS, *SCHEMA):
             group = group.expand_dims(name)
     return group
@@ -284,7 +295,9 @@ def _rules_of(
         return Rules((), (), *settings)
 
     def along(dim: str, name: str) -> np.ndarray:
-        values = of_task(group, name, task).transpose(..., dim).values.reshape(-1, group.sizes[dim])
+        variable = of_task(group, name, task)
+        variable = variable.set_dims({**variable.sizes, dim: group.sizes[dim]})
+        values = variable.transpose(..., dim).values.reshape(-1, group.sizes[dim])
         return np.fmax.reduce(values.astype(float), axis=0)
 
     def in_use(dim: str) -> dict[Any, int]:

@@ -8,7 +8,6 @@ from html import escape
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from rpx_xr.display import visible
 from rpx_xr.errors import count
@@ -44,7 +43,7 @@ def render(results: Results) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rpx_xr.report"),
         autoescape=True,
-        finalize=lambda value: value if isinstance(value, Markup) else visible(value),
+        finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -71,18 +70,18 @@ def render(results: Results) -> str:
     )
 
 
-def _rows(table: Table) -> Markup:
-    """A large board has too many cells for a template's loop."""
+def _rows(table: Table) -> Iterator[str]:
+    """Their markup. A large board has too many cells for a template's loop."""
     names, *others = table.columns
-    strips = [[f'<tr><th scope="row">{_cell(cell, True)}</th>' for cell in names.cells]]
+    strips = [[f'<th scope="row">{_cell(cell)}</th>' for cell in names.cells]]
     for column in others:
         start = '<td class="prose">' if column.is_prose else "<td>"
-        strips.append([f"{start}{_cell(cell, column.is_text)}</td>" for cell in column.cells])
-    return Markup("".join(f"\n{''.join(cells)}</tr>" for cells in zip(*strips, strict=True)))
+        strips.append([f"{start}{_cell(cell)}</td>" for cell in column.cells])
+    return map("".join, zip(*strips, strict=True))
 
 
-def _cell(cell: Cell, is_text: bool) -> str:
-    text = _MARKS[cell.mark].format(escape(visible(cell.text) if is_text else cell.text))
+def _cell(cell: Cell) -> str:
+    text = _MARKS[cell.mark].format(escape(cell.text))
     return f"{text} <small>{escape(cell.interval)}</small>" if cell.limits else text
 
 

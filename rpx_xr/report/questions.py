@@ -100,7 +100,7 @@ def _read(results: Results) -> Answer:
     )
     rules = [results.rules(task) for task in results.tasks]
     body = [
-        Column.of_text("task", (task or "" for task in results.tasks)),
+        Column.of_text("task", results.tasks),
         Column.of_numbers("runs", map(len, by_task), formatting.whole),
         Column.of_numbers("scenes", (_n_scenes(results, own) for own in by_task), formatting.whole),
         Column.of_prose("phases", (listed([*map(str, each.phases)], 12) for each in rules)),

@@ -13,7 +13,7 @@ from rpx_xr.report.model import Table
 # For each kind of note: each of its wordings, with the names of the runs that have it.
 ByKind = dict[str, dict[Note, list[str]]]
 
-MOST_NAMES = 4
+MOST_NAMES, MOST_LEFT_OUT = 4, 100
 ABOUT_TIERS = {
     *("untiered_scenes", "too_few_tiers", "cluster_spans_tiers"),
     *("untested_term", "tier_unavailable", "constant_in_tier"),
@@ -21,8 +21,9 @@ ABOUT_TIERS = {
 # The notes on numbers that a table then has no column for.
 UNSHOWN = {*ABOUT_TIERS, "untested_transition", "no_window", "no_baseline", "too_few_phases"}
 HIGH_PHI = EFFECT_EDGES[0]  # the effect is not large
-# A run is poor if it falls short of the leader, or of a JEDI of 1, by this share of the larger.
-SHORT_OF_LEADER, SHORT_OF_PERFECT = 1 / 3, 2 / 3
+# A run is poor if it falls short of the leader by this share of the larger of the two. Less will
+# do where it also has the task's highest Φ, and a low JEDI needs no leader.
+POOR_GAP, POOR_GAP_OF_STEADIEST, POOR_JEDI = 1 / 3, 1 / 5, 1 / 3
 ROWS_SET_ASIDE = {
     "n_excluded": "Left out {} by where or exclude.",
     "n_missing": "Left out {} for an empty or non-finite value.",
@@ -46,7 +47,7 @@ def names_in(wordings: Mapping[Note, Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(name for names in wordings.values() for name in names))
 
 
-def grouped(runs: Sequence[tuple[str, Iterable[Note]]]) -> list[str]:
+def grouped(runs: Sequence[tuple[str, Iterable[Note]]], most_names: int = MOST_NAMES) -> list[str]:
     """A line for each kind. Where its figures differ between runs, the first stands for all."""
     lines = []
     for wordings in by_kind(runs).values():
@@ -54,7 +55,7 @@ def grouped(runs: Sequence[tuple[str, Iterable[Note]]]) -> list[str]:
         if len(names) == 1:
             lines.append(f"{first}: " * bool(first) + " ".join(each.text for each in wordings))
             continue
-        subject = f"{count(len(names), 'run')} ({listed(names, MOST_NAMES)})"
+        subject = f"{count(len(names), 'run')} ({listed(names, most_names)})"
         subject = f"All {len(runs):,} runs" if len(names) == len(runs) else subject
         lines.append(f"{subject}{f'. For {first}' * (len(wordings) > 1)}: {note.text}")
     return lines
@@ -117,13 +118,20 @@ def flattered(
             if not (scored := np.isfinite(signed).any(axis=1)).any():
                 continue
             own, signed = own[scored], signed[scored]
-            best, typical = np.nanmax(signed, axis=1), np.median(np.nanmean(signed, axis=1))
-            gap = (best.max() - best) / np.maximum(np.abs(best), abs(best.max())).clip(1e-300)
-            poor = (gap > SHORT_OF_LEADER) & (best < typical)
-            poor |= (name == "JEDI") & (1 - best > SHORT_OF_PERFECT)
-            high = (phi[own] > HIGH_PHI) & (phi[own] >= np.median(phi[own][np.isfinite(phi[own])]))
-            for place, value in zip(own[poor & high], best[poor & high], strict=True):
-                shown = {"best": value * direction, "leader": best.max() * direction}
-                notes[int(place)] = Note.of("poor_in_every_phase", measure=name, **shown)
+            best = np.nanmax(signed, axis=1)
+            for place in np.flatnonzero(_is_flattered(phi[own], signed, name == "JEDI")):
+                shown = {"best": best[place] * direction, "leader": best.max() * direction}
+                notes[int(own[place])] = Note.of("poor_in_every_phase", measure=name, **shown)
             break
     return notes
+
+
+def _is_flattered(phi: np.ndarray, by_phase: np.ndarray, is_jedi: bool) -> np.ndarray:
+    """(run,) of one task, where higher is better in `by_phase`."""
+    if not (known := phi[np.isfinite(phi)]).size:
+        return np.zeros(len(phi), dtype=bool)
+    best = np.nanmax(by_phase, axis=1)
+    least_gap = np.where(phi == known.max(), POOR_GAP_OF_STEADIEST, POOR_GAP)
+    poor = best.max() - best > least_gap * np.maximum(np.abs(best), abs(best.max()))
+    poor &= best < np.median(np.nanmean(by_phase, axis=1))
+    return (poor | (is_jedi & (best < POOR_JEDI))) & (phi > HIGH_PHI) & (phi >= np.median(known))

@@ -15,7 +15,7 @@ from rpx_xr.notes import Note, parse
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report import data
-from rpx_xr.report.groups import PAIRED, Groups
+from rpx_xr.report.groups import ENDS, OF_METRIC, OF_PHASE, PAIRED, Groups
 from rpx_xr.report.remarks import flattered
 
 SCORES = ("phi", "phi_paired", "jedi", "j_min")
@@ -23,12 +23,6 @@ DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
 RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared", "n_scenes")
 # What the columns of the second ranking start with.
 ALL_CELLS = "all_cells_"
-ENDS = ("", "_low", "_high")
-OF_PHASE = [*(name + end for name in ("phase_mean", "change") for end in ENDS), "n_cells", "paired"]
-OF_METRIC = [
-    *(f"overall_{name}{end}" for name in ("mean", "change") for end in ENDS),
-    "worst_phase",
-]
 UNNAMED_TASK = DEFAULT_LABELS["task"]
 
 # A row of `table`, and under `PLACE` its place in `Results.flat`.
@@ -102,8 +96,9 @@ class Results(Groups):
 
     def name(self, row: Row) -> str:
         """Of a run among all the results'."""
-        dims = self.within_task + ["task"] * (len(self.labels.get("task", ())) > 1)
-        return name_of(row, dims)
+        parts = [name_of(row, self.within_task)]
+        parts += [str(row["task"])] if len(self.labels.get("task", ())) > 1 else []
+        return " in ".join(filter(None, parts))
 
     def metric_of(self, statistic: str) -> str | None:
         """The metric that a statistic names, if the results have the labels to tell."""
@@ -274,5 +269,7 @@ def means_frame(results: Results) -> pd.DataFrame:
     }
     found |= {key: results.flat(means[key], "metric")[place, metric] for key in OF_METRIC}
     found |= {key: results.flat(means[key])[place] for key in ("baseline", "relative_to", "notes")}
-    logs = results.flat(means.get("log", xr.zeros_like(means["metric"], bool)), "metric")
+    logs = results.flat(
+        means.get("log", xr.DataArray(False)).broadcast_like(means["metric"]), "metric"
+    )
     return pd.DataFrame(found | {"log": logs[place, metric]})

@@ -9,8 +9,9 @@ import pandas as pd
 from rpx_xr.errors import RpxError
 from rpx_xr.report import captions, columns, findings, formatting, remarks
 from rpx_xr.report.formatting import NOT_AVAILABLE, joined
+from rpx_xr.report.groups import ENDS
 from rpx_xr.report.model import Cell, Column, Table
-from rpx_xr.report.results import ENDS, PLACE, Results, Row, grouped, name_of
+from rpx_xr.report.results import PLACE, Results, Row, grouped, name_of
 
 
 def for_paper(results: Results) -> Iterator[Table]:
@@ -105,7 +106,12 @@ def _comparison(results: Results, rows: Sequence[Row], group: str) -> Table:
     title += f", by {statistic} on all their cells" * (group != "comparison")
     # A model that is left out has no row, so each of its notes is a reason.
     notes = [(str(row["model"]), results.notes(row, [group])) for row in rows]
-    table = table._replace(title=title, reasons=remarks.grouped(notes), warnings=[], run_notes=[])
+    table = table._replace(
+        title=title,
+        reasons=remarks.grouped(notes, remarks.MOST_LEFT_OUT),
+        warnings=[],
+        run_notes=[],
+    )
     if not ranked:
         return table._replace(columns=[])
     scale = columns.scale_of(results, statistic, task)
@@ -122,8 +128,10 @@ def _comparison(results: Results, rows: Sequence[Row], group: str) -> Table:
         others = [name for name in columns.headline(results, task) if name != statistic]
         context = columns.worst_phase(results, ranked)
         context += [columns.of_statistic(results, ranked, name, limits=False) for name in others]
+    gaps = _table(results, group, ranked, ["model"], context, ["summary", "means"]).reasons
     return table._replace(
         columns=[columns.names(ranked, ["model"]), *body, *context],
+        reasons=[*table.reasons, *gaps],
         finding=joined(
             findings.order(results, ranked),
             findings.unused(ranked),
@@ -171,7 +179,7 @@ def means(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
                 body.insert(0, scale._replace(title="(all)").column(*overall))
             if kind == "mean":
                 n_cells = values("n_cells", "phase")[order].sum(axis=1).tolist()
-                body.append(Column.of_numbers("(cells)", n_cells, formatting.whole))
+                body.append(Column.of_numbers("cells", n_cells, formatting.whole))
             # The notes are of the whole task, so they are given once.
             is_first = (spec, kind) == (rules.metrics[0], "mean")
             table = _table(results, kind, in_order, results.within_task, body, ["means"] * is_first)
@@ -207,7 +215,9 @@ def of_tasks(results: Results) -> Iterator[Table]:
     for kind, found in kinds.items():
         titles = {column.title for column, _, _ in found}
         body = [
-            column._replace(title=str(task or "") + f" ({column.title})" * (len(titles) > 1))
+            column._replace(
+                title=("" if task is None else str(task)) + f" ({column.title})" * (len(titles) > 1)
+            )
             for column, _, task in found
         ]
         is_resampled = (
@@ -280,7 +290,11 @@ def tasks_frame(results: Results) -> pd.DataFrame:
     titles = dict.fromkeys(results.within_task)
     for task, rows in results.by_task.items():
         names = (name + end for name in columns.for_tasks(results, task) for end in ENDS)
-        own = {f"{task}: {name}" if task else name: name for name in names if name in rows[0]}
+        own = {
+            f"{task}: {name}" if task is not None else name: name
+            for name in names
+            if name in rows[0]
+        }
         titles |= dict.fromkeys(own)
         for row in rows:
             labels = {dim: row[dim] for dim in results.within_task}

@@ -145,3 +145,16 @@ def test_a_note_without_a_code_is_still_given(sweep, printed):
     summary = sweep["summary"].to_dataset().drop_vars("note_codes")
     reason = summary["notes"].sel(model="model-03", task="T1").item().splitlines()[0]
     assert reason in printed(summary, width=200).out
+
+
+@pytest.mark.parametrize("labels", [{"metric": "rmse"}, {"metric": "tgm", "phase": "clean"}])
+def test_a_selection_of_means_keeps_its_numbers(sweep, tables_of, labels):
+    means = sweep["means"].to_dataset().sel(task="T2", **labels)
+    whole = rx.table(sweep, layout="means").set_index(["task", *labels]).sort_index()
+    expected = whole.loc["T2", *labels.values()]["phase_mean"]
+    assert sorted(rx.table(means)["phase_mean"]) == sorted(expected)
+    clean = means["phase_mean"].sel(model="model-02")
+    clean = clean.sel(phase="clean") if "phase" in clean.dims else clean
+    assert float(tables_of(means)[0].loc["model-02", "clean"].split()[0]) == pytest.approx(
+        clean.item(), rel=5e-3
+    )

@@ -60,7 +60,7 @@ def test_without_windows_the_means_lead_in_their_direction(quiz, analyzed, table
 def test_one_phase_has_no_column_about_phases(quiz, analyzed, tables_of):
     results = analyzed(quiz(n_phases=1), {"maximize": ["right"]})
     assert list(tables_of(results)[0]) == ["mean right", "kept", "rank", "range", "own range"]
-    assert [list(table) for table in tables_of(results, "means")] == [["p0", "(cells)"]]
+    assert [list(table) for table in tables_of(results, "means")] == [["p0", "cells"]]
 
 
 def test_p_blocked_stands_in_and_is_marked(quiz, analyzed, tables_of):
@@ -82,13 +82,13 @@ def test_means_are_model_by_phase_with_their_changes(quiz, tables_of):
     records = quiz(n_phases=11).sample(frac=0.9, random_state=0)
     means = rx.means(rx.from_records(records, **QUIZ))
     of_means, of_changes = tables_of(means)
-    assert of_means["(cells)"].astype(int).to_dict() == records["model"].value_counts().to_dict()
+    assert of_means["cells"].astype(int).to_dict() == records["model"].value_counts().to_dict()
     assert "p0" not in of_changes
     for table, name, overall in (
         (of_means, "phase_mean", "mean"),
         (of_changes, "change", "change"),
     ):
-        for (model, phase), text in table.drop(columns="(cells)", errors="ignore").stack().items():
+        for (model, phase), text in table.drop(columns="cells", errors="ignore").stack().items():
             own = means.sel(model=model)
             own, key = (
                 (own, f"overall_{overall}") if phase == "(all)" else (own.sel(phase=phase), name)
