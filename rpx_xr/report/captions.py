@@ -7,6 +7,7 @@ from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.report import columns, remarks
 from rpx_xr.report.formatting import joined, level, listed
+from rpx_xr.report.groups import Rules
 from rpx_xr.report.results import PLACE, Results, Row
 
 METHODS = {
@@ -72,9 +73,8 @@ def of_leaderboard(
     rules = results.rules(task)
     if results.has_means:
         n_cells = results.n_cells[[row[PLACE] for row in rows]]
-        is_ambiguous = len(rules.metrics) > 1 and len(rules.phases) > 1 and not rules.has_windows
         sentences += [
-            f"The worst phase is that of {rules.metrics[0].name}." if is_ambiguous else "",
+            _worst_phase(rules),
             means(results, task, changes=columns.has_changes(results, task)),
             "The runs differ in their cells: only a ranking takes those that they share."
             * bool((n_cells != n_cells[0]).any()),
@@ -137,6 +137,17 @@ def basis(ranked: Sequence[Row]) -> str:
     selected = max(row["rank_high"] for row in ranked) > len(ranked)
     models = f"{len(ranked):,} of the ranked models" if selected else count(len(ranked), "model")
     return f"{models} on {count(n_shared, 'shared scene')}{clusters}"
+
+
+def _worst_phase(rules: Rules) -> str:
+    if rules.has_windows or not rules.metrics:
+        return ""
+    name = rules.metrics[0].name
+    if rules.lacks_direction:
+        return (
+            f"For an order and the worst phase, give {name} a direction: --maximize or --minimize."
+        )
+    return f"The worst phase is that of {name}." * (min(len(rules.metrics), len(rules.phases)) > 1)
 
 
 def _metric(spec: MetricSpec, weighted: bool) -> str:

@@ -123,7 +123,7 @@ def tables(result: xr.Dataset) -> list[Table]:
             columns,
             method=_method(result),
             reasons=_more(len(runs) - len(shown)),
-            warnings=remarks.grouped(list(zip(names, notes, strict=True))),
+            warnings=remarks.one_line_each(list(zip(names, notes, strict=True))),
         ),
     ]
 

@@ -20,9 +20,12 @@ USUAL = ("phi", "phi_paired", "phi_rank", "jedi", "j_min")
 # Without JEDI to sum the metrics up, a leaderboard shows this many of them.
 MOST_METRICS = 3
 MOST_ACROSS = 16
+# The statistics that the labels of effects apply to.
+LABELLED = ("phi", "phi_rank")
+_signed_score = partial(formatting.score, sign="+")
 
 
-class Scale(NamedTuple):
+class Notation(NamedTuple):
     """How one task's values of a statistic are shown."""
 
     title: str
@@ -46,39 +49,43 @@ class Scale(NamedTuple):
         return Column(self.title, cells)
 
 
-def scale_of(results: Results, statistic: str, task: Any) -> Scale:
-    rules = results.rules(task)
-    specs = {spec.name: spec for spec in rules.metrics}
-    definition, title = formatting.definition_of(statistic), formatting.title(statistic)
-    direction = definition.direction if definition else math.nan
-    difference = partial(formatting.score, sign="+")
+def notation_of(results: Results, statistic: str, task: Any) -> Notation:
+    title, definition = formatting.title(statistic), formatting.definition_of(statistic)
+    if definition is None:  # the results have lost their record of it
+        return Notation(title, statistic, math.nan, formatting.score, _signed_score)
+    is_change, direction = "baseline" in definition.needs, definition.direction
+    spec = _metric_of(results, statistic, task) if definition.own_units else None
     show: Callable[[float], str]
-    is_change = definition is not None and "baseline" in definition.needs
-    metric = results.metric_of(statistic)
-    if definition is None or not definition.own_units or (metric == JEDI and JEDI not in specs):
-        edges = [
-            *(formatting.EFFECT_EDGES * (statistic in ("phi", "phi_rank"))),
-            results.thresholds.get(statistic, 0),
-        ]
-        show = difference if is_change else partial(formatting.score, edges=edges)
+    difference: Callable[[float], str] = _signed_score
+    if spec is None:
+        edges = formatting.EFFECT_EDGES if statistic in LABELLED else ()
+        show = partial(formatting.score, edges=[*edges, results.thresholds.get(statistic, 0)])
     else:
-        spec = specs.get(metric or "") or MetricSpec("unknown")
         direction *= SIGNS[spec.direction]
-        plain = partial(formatting.quantity, typical=_typical(results, metric, statistic, task))
-        difference = partial(plain, sign="+")
-        show = difference if is_change else plain
-        if is_change and spec.log:
-            show = formatting.ratio
-    family = definition.kind if definition else statistic
-    # The least change is often the poorest model's, so none is marked as the best.
-    return Scale(title, family, math.nan if is_change else direction, cache(show), difference)
+        show = partial(formatting.quantity, typical=_typical(results, spec.name, statistic, task))
+        difference = partial(show, sign="+")
+    if is_change:
+        # The least change is often the poorest model's, so none is marked as the best.
+        show, direction = formatting.ratio if spec and spec.log else difference, math.nan
+    return Notation(title, definition.kind, direction, cache(show), difference)
 
 
-def _typical(results: Results, metric: str | None, statistic: str, task: Any) -> float | None:
+def _metric_of(results: Results, statistic: str, task: Any) -> MetricSpec | None:
+    """The metric that a statistic names first, or None for JEDI."""
+    specs = results.rules(task).metrics or results.declared(task).metrics
+    labels = statistic.partition("[")[2][:-1] + ","
+    named = [spec for spec in specs if labels.startswith(f"{spec.name},")]
+    unknown = None if labels.startswith(f"{JEDI},") else MetricSpec("unknown")
+    return max(named, key=lambda spec: len(spec.name), default=unknown)
+
+
+def _typical(results: Results, metric: str, statistic: str, task: Any) -> float | None:
     """The size of a task's values of a metric, which sets the decimals of all its tables."""
     rows = results.by_task.get(task, results.rows)
-    name = next(key for key in (f"mean[{metric}]", statistic, "shared_estimate") if key in rows[0])
-    sizes = [abs(row[name]) for row in rows if not math.isnan(row[name])]
+    keys = [f"mean[{metric}]", statistic]
+    keys += ["shared_estimate"] * (rows[0].get("ranked_by") == statistic)
+    key = next((key for key in keys if key in rows[0]), None)
+    sizes = [abs(row[key]) for row in rows if key and not math.isnan(row[key])]
     return median(sizes) if sizes else None
 
 
@@ -121,8 +128,8 @@ def of_statistic(
     results: Results, rows: Sequence[Row], name: str, *, limits: bool = True
 ) -> Column:
     keys = [name + end for end in (ENDS if limits else ENDS[:1]) if name + end in rows[0]]
-    scale = scale_of(results, name, rows[0].get("task"))
-    return scale.column(*([row[key] for row in rows] for key in keys))
+    notation = notation_of(results, name, rows[0].get("task"))
+    return notation.column(*([row[key] for row in rows] for key in keys))
 
 
 def with_unbeaten(column: Column, rows: Sequence[Row]) -> Column:
@@ -135,11 +142,12 @@ def with_unbeaten(column: Column, rows: Sequence[Row]) -> Column:
 
 def is_contender(row: Row) -> bool:
     """Whether a model was tested against others, and none is shown to be better."""
-    return row["unbeaten"] and not math.isnan(row["p_best"])
+    return row["unbeaten"] and row["n_shared_units"] > 1
 
 
 def worst_phase(results: Results, rows: Sequence[Row]) -> list[Column]:
-    if "worst_phase" not in rows[0] or len(results.rules(rows[0].get("task")).phases) == 1:
+    rules = results.rules(rows[0].get("task"))
+    if "worst_phase" not in rows[0] or len(rules.phases) == 1 or rules.lacks_direction:
         return []
     phases = [NOT_AVAILABLE if row["worst_phase"] == "" else row["worst_phase"] for row in rows]
     return [Column.of_text("worst phase", phases)]
@@ -178,26 +186,20 @@ def scene_counts(rows: Sequence[Row]) -> list[Column]:
 def ranks(results: Results, rows: Sequence[Row]) -> list[Column]:
     """The rank and its ranges. Only the own range agrees with a reference's p-values."""
     ranges = {"range": "rank", "own range": "own_rank"}
-    if results.reference is not None:
-        ranges = {"range": "own_rank"}
-    return [
-        Column.of_numbers("rank", (row["rank_estimate"] for row in rows), formatting.whole),
-        *(
-            Column(
-                title, [Cell(formatting.rank_range(*(row[key] for key in keys))) for row in rows]
-            )
-            for title, name in ranges.items()
-            if (keys := (f"{name}_low", f"{name}_high"))[0] in rows[0]
-        ),
-    ]
+    found = [Column.of_numbers("rank", (row["rank_estimate"] for row in rows), formatting.whole)]
+    for title, name in (ranges if results.reference is None else {"range": "own_rank"}).items():
+        if f"{name}_low" in rows[0]:
+            texts = (formatting.rank_range(row[f"{name}_low"], row[f"{name}_high"]) for row in rows)
+            found.append(Column(title, [Cell(text) for text in texts]))
+    return found
 
 
-def differences(results: Results, rows: Sequence[Row], scale: Scale) -> list[Column]:
+def differences(results: Results, rows: Sequence[Row], notation: Notation) -> list[Column]:
     """From the reference, with their p. Nothing without one."""
     if results.reference is None:
         return []
     name = "difference" if all(math.isnan(row.get("ratio", math.nan)) for row in rows) else "ratio"
-    show = formatting.ratio if name == "ratio" else scale.show_difference
+    show = formatting.ratio if name == "ratio" else notation.show_difference
     comparison = results.groups["comparison"]
     n_draws = results.flat(comparison.get("n_flips", comparison["n_success"]))[rows[0][PLACE]]
     least_p = 1 / (1 + n_draws) if n_draws else math.nan

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from rpx_xr.errors import count
 from rpx_xr.report import columns, formatting
 from rpx_xr.report.formatting import joined, listed
-from rpx_xr.report.results import ALL_CELLS, Results, Row, grouped, name_of
+from rpx_xr.report.results import ALL_CELLS, Results, Row, name_of, rows_by
 
 MOST_CONTENDERS = 12
 SIGNIFICANT = 0.05
@@ -28,7 +28,7 @@ def on_all_cells(row: Row) -> Row:
 
 def order(results: Results, in_order: Sequence[Row]) -> str:
     """Which models may be the best; with a reference, which differ from it."""
-    if len(in_order) < 2 or math.isnan(in_order[0]["p_best"]):
+    if len(in_order) < 2 or in_order[0]["n_shared_units"] < 2:
         return ""
 
     def models(chosen: Iterable[Row]) -> str:
@@ -85,7 +85,7 @@ def loss(results: Results, rows: Sequence[Row]) -> str:
         sentences.append(f"The worst phase is “{phase}”{where}.")
     if len(tasks) == 1:
         names = columns.headline(results, *tasks)
-        families = {columns.scale_of(results, name, *tasks).family: name for name in names[::-1]}
+        families = {columns.notation_of(results, name, *tasks).family: name for name in names[::-1]}
         sentences += [
             _ends(results, rows, families[key]) for key in ("change", "phi") if key in families
         ]
@@ -120,7 +120,7 @@ def leaders(results: Results) -> str:
 
 
 def sure_leaders(results: Results) -> str:
-    boards = [ranked(rows) for rows in grouped(results.rows, results.boards)]
+    boards = [ranked(rows) for rows in rows_by(results.rows, results.boards)]
     boards = [board for board in boards if order(results, board)]
     if not boards:
         return ""
@@ -136,14 +136,16 @@ def sure_leaders(results: Results) -> str:
 
 
 def _ends(results: Results, rows: Sequence[Row], name: str) -> str:
-    scale = columns.scale_of(results, name, rows[0].get("task"))
+    notation = columns.notation_of(results, name, rows[0].get("task"))
     if not (known := [row for row in rows if not math.isnan(row[name])]):
         return ""
-    sign = -1 if scale.direction > 0 else 1
+    sign = -1 if notation.direction > 0 else 1
     ends = [pick(known, key=lambda row: sign * row[name]) for pick in (min, max)]
-    first, last = (f"{scale.show(row[name])} ({name_of(row, results.within_task)})" for row in ends)
+    first, last = (
+        f"{notation.show(row[name])} ({name_of(row, results.within_task)})" for row in ends
+    )
     if len(known) == 1:
-        return f"The {scale.title} is {first.removesuffix(' ()')}."
-    if math.isnan(scale.direction) or name == "phi":
-        return f"The {scale.title} runs from {first} to {last}."
-    return f"The best {scale.title} is {first}, and the worst is {last}."
+        return f"The {notation.title} is {first.removesuffix(' ()')}."
+    if math.isnan(notation.direction) or name == "phi":
+        return f"The {notation.title} runs from {first} to {last}."
+    return f"The best {notation.title} is {first}, and the worst is {last}."

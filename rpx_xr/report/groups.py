@@ -52,6 +52,11 @@ class Rules:
     relative_to: Any
 
     @property
+    def lacks_direction(self) -> bool:
+        """Whether the first metric has none, so that no run or phase is known to be the better."""
+        return any(spec.direction is None for spec in self.metrics[:1])
+
+    @property
     def has_windows(self) -> bool:
         return bool(self.metrics) and all(spec.best is not None for spec in self.metrics)
 
@@ -198,10 +203,12 @@ class Groups:
     def inputs(self) -> list[dict[str, Any]]:
         return recorded_inputs(self.attrs)
 
+    def declared(self, task: Any) -> Task:
+        return self.protocol.for_task(str(task)) if self.protocol else Task()
+
     def rules(self, task: Any) -> Rules:
         if task not in self._rules:
-            declared = self.protocol.for_task(str(task)) if self.protocol else Task()
-            self._rules[task] = _rules_of(self.groups, self.tree, declared, task)
+            self._rules[task] = _rules_of(self.groups, self.tree, self.declared(task), task)
         return self._rules[task]
 
     def has_clusters(self, task: Any) -> bool | None:

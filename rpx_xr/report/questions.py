@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
+from functools import cache, partial
+from itertools import islice, zip_longest
 from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from rpx_xr.errors import count
 from rpx_xr.report import captions, columns, findings, formatting, remarks, scenes, tables
@@ -21,6 +22,9 @@ WEAKEST_OF_TASK, WEAKEST_OF_RUN = 20, 5
 MOST_TRANSITIONS = 6
 MOST_LISTED = 500
 MOST_RUNS_IN_DETAIL = 1000
+NO_LOSS = "These results do not say: they hold no means or Φ."
+NO_ORDER = "There is no order to test: these results rank fewer than two models."
+NO_SCENES = "No scenes can be ranked: that takes the cube, and a metric with a direction."
 
 
 @dataclass
@@ -39,12 +43,10 @@ class Question(NamedTuple):
 
 
 def of(results: Results) -> list[Question]:
-    by_task = results.by_task.values()
-
     def question(
         key: str, text: str, of_task: Callable[[Results, Sequence[Row]], Answer]
     ) -> Question:
-        answers = {rows[0].get("task"): of_task(results, rows) for rows in by_task}
+        answers = {task: of_task(results, rows) for task, rows in results.by_task.items()}
         if len(answers) == 1:
             return Question(key, text, answers.popitem()[1], {})
         return Question(key, text, _over_tasks(results, key, answers), answers)
@@ -71,13 +73,8 @@ def _over_tasks(results: Results, key: str, answers: dict[Any, Answer]) -> Answe
         return Answer(findings.loss(results, results.rows) or NO_LOSS)
     if key == "order":
         return Answer(findings.sure_leaders(results) or NO_ORDER)
-    named = [answer.finding for answer in answers.values() if answer.tables]
-    return Answer(f"In task {next(iter(answers))}: {named[0]}" if named else NO_SCENES)
-
-
-NO_LOSS = "These results do not say: they hold no means or Φ."
-NO_ORDER = "There is no order to test: these results rank fewer than two models."
-NO_SCENES = "No scenes can be ranked: that takes the cube, and a metric with a direction."
+    named = (f"In task {task}: {own.finding}" for task, own in answers.items() if own.tables)
+    return Answer(next(named, NO_SCENES))
 
 
 def _read(results: Results) -> Answer:
@@ -93,9 +90,11 @@ def _read(results: Results) -> Answer:
             f"For lack of a phase or a metric, Φ and JEDI leave out up to {most} in "
             f"{count(n_short, 'run')}; the means use them."
         )
+    notes = (note for row in rows for note in results.notes(row, ["summary"]))
+    left_out += [note.text for note in notes if note.code == "rare_phase"][:1]
     finding = joined(
         f"{count(len(rows), 'run')} in {count(len(by_task), 'task')}{source}.",
-        *(left_out or ["Nothing was left out." * bool(inputs and results.summary)]),
+        *(left_out or ["No row or scene was left out." * bool(inputs and results.summary)]),
         remarks.averaging(inputs),
     )
     rules = [results.rules(task) for task in results.tasks]
@@ -108,7 +107,8 @@ def _read(results: Results) -> Answer:
             "metrics", (listed([spec.name for spec in each.metrics], 12) for each in rules)
         ),
     ]
-    body = body[results.tasks in ([None], [UNNAMED_TASK]) :]
+    if results.tasks in ([None], [UNNAMED_TASK]):
+        del body[0]
     overview = [Table(("read",), "", body)] if rules and rules[0].phases else []
     return Answer(finding, overview, [*_dropped(results), *_notes(results)])
 
@@ -121,11 +121,7 @@ def _n_scenes(results: Results, rows: Sequence[Row]) -> int:
 
 
 def _dropped(results: Results) -> Iterator[Table]:
-    if (
-        results.summary is None
-        or "scene" not in results.summary.dims
-        or "dropped" not in results.summary
-    ):
+    if "scene" not in (results.summary or xr.Dataset()).dims:
         return
     alike: dict[tuple[Any, ...], list[str]] = {}
     for row in results.rows:
@@ -179,52 +175,55 @@ def _order(results: Results, rows: Sequence[Row]) -> Answer:
 
 def _scenes(results: Results, rows: Sequence[Row]) -> Answer:
     task = rows[0].get("task")
-    if (cube := results.cube_of(task)) is None:
+    if (cube := results.cube_of(task)) is None or not cube.size:
         return Answer(NO_SCENES)
+    notation = cache(partial(columns.notation_of, results, task=task))
     weakest, total, n_runs = [], np.zeros(()), np.zeros(())
     for own in scenes.of_runs(cube, rows, None, results.rules(task).floor):
+        show = notation(own.statistic).show
         order = scenes.weakest_first(own.values * own.direction)[:WEAKEST_OF_RUN]
-        weakest.append(list(zip(own.scenes[order].tolist(), own.values[order], strict=True)))
+        weakest.append([_scene_cell(own, scene, show) for scene in order])
         total = total + np.nan_to_num(np.log(own.values) if own.is_log else own.values)
         n_runs = n_runs + ~np.isnan(own.values)
     if not any(weakest):
         return Answer(NO_SCENES)
-    with np.errstate(invalid="ignore"):
-        by_phase, overall = total / n_runs, total.sum(axis=1) / n_runs.sum(axis=1)
-    if own.is_log:
-        by_phase, overall = np.exp(by_phase), np.exp(overall)
-    worst = np.nan_to_num(by_phase * own.direction, nan=np.inf).argmin(axis=1)
-    order = scenes.weakest_first(np.c_[overall * own.direction])[:WEAKEST_OF_TASK]
-    show = columns.scale_of(results, f"mean[{own.name.replace('JEDI', 'jedi')}]", task).show
-    body = [
-        Column.of_text("scene", own.scenes[order]),
-        Column.of_numbers(f"mean {own.name}", overall[order].tolist(), show),
-    ]
-    if len(own.phases) > 1:
-        body.append(Column.of_text("worst phase", own.phases[worst[order]]))
-        body.append(Column.of_numbers("mean in it", by_phase[order, worst[order]].tolist(), show))
-
-    def cell(scene: Any, values: np.ndarray) -> Cell:
-        known = [value for value in values.tolist() if not math.isnan(value)]
-        mean = (geometric_mean if own.is_log else fmean)(known)
-        worst = show((min if own.direction > 0 else max)(known))
-        return Cell(str(scene), (worst + f", mean {show(mean)}" * (len(values) > 1),))
-
-    each = [
-        Column(
-            str(place + 1),
-            [cell(*run[place]) if run[place:] else Cell("") for run in weakest],
-            True,
-        )
-        for place in range(max(map(len, weakest)))
-    ]
+    overall = _over_runs(own, total, n_runs, show)
+    scene, mean = (column.cells[0].text for column in overall.columns[:2])
+    places = enumerate(zip_longest(*weakest, fillvalue=Cell("")), start=1)
+    body = [Column(str(place), cells, is_text=True) for place, cells in places]
     subject = f"Below each scene: its {own.name} in the worst phase, and over the phases."
     return Answer(
-        f"Over all runs, the weakest scene is “{body[0].cells[0].text}”, with a mean {own.name} of "
-        f"{body[1].cells[0].text}.",
-        [Table(("scenes",), "The weakest scenes over all runs", body)],
-        [_of_runs(results, rows, "Each run's weakest scenes", each)._replace(subject=subject)],
+        f"Over all runs, the weakest scene is “{scene}”, with a mean {own.name} of {mean}.",
+        [overall],
+        [_of_runs(results, rows, "Each run's weakest scenes", body)._replace(subject=subject)],
     )
+
+
+def _scene_cell(run: scenes.SceneScores, scene: int, show: Callable[[float], str]) -> Cell:
+    known = [value for value in run.values[scene].tolist() if not math.isnan(value)]
+    worst = (min if run.higher_is_better else max)(known)
+    mean = f", mean {show((geometric_mean if run.is_log else fmean)(known))}"
+    return Cell(str(run.scenes[scene]), (show(worst) + mean * (len(run.phases) > 1),))
+
+
+def _over_runs(
+    task: scenes.SceneScores, total: np.ndarray, n_runs: np.ndarray, show: Callable[[float], str]
+) -> Table:
+    """From each (scene, phase) sum over the runs that have the cell: of logarithms, if logged."""
+    with np.errstate(invalid="ignore"):
+        by_phase, overall = total / n_runs, total.sum(axis=1) / n_runs.sum(axis=1)
+    if task.is_log:
+        by_phase, overall = np.exp(by_phase), np.exp(overall)
+    order = scenes.weakest_first(overall[:, None] * task.direction)[:WEAKEST_OF_TASK]
+    worst = np.nanargmin(by_phase[order] * task.direction, axis=1)
+    body = [
+        Column.of_text("scene", task.scenes[order]),
+        Column.of_numbers(f"mean {task.name}", overall[order].tolist(), show),
+        Column.of_text("worst phase", task.phases[worst]),
+        Column.of_numbers("mean in it", by_phase[order, worst].tolist(), show),
+    ]
+    title = "The weakest scenes over all runs"
+    return Table(("scenes",), title, body if len(task.phases) > 1 else body[:2])
 
 
 def _of_runs(results: Results, rows: Sequence[Row], title: str, body: Sequence[Column]) -> Table:
@@ -236,19 +235,18 @@ def _resampled(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
     if (bootstrap := results.bootstrap) is None:
         return
     places, task, body = [row[PLACE] for row in rows], rows[0].get("task"), []
-    debiased, failed = (
-        results.flat(bootstrap[name], "statistic")[places].T for name in ("debiased", "n_failed")
+    fields = (
+        results.flat(bootstrap[key], "statistic")[places].T for key in ("debiased", "n_failed")
     )
-    for name, *own in zip(bootstrap["statistic"].values.tolist(), debiased, failed, strict=True):
-        if not all(np.isnan(row[name]) for row in rows):
-            show = columns.scale_of(results, name, task).show
-            body += [columns.of_statistic(results, rows, name)]
-            body += [Column.of_numbers("debiased", own[0].tolist(), show)] * np.isfinite(
-                own[0]
-            ).any().item()
-            body += [Column.of_numbers("failed", own[1].tolist(), formatting.whole)] * own[
-                1
-            ].any().item()
+    for name, debiased, failed in zip(bootstrap["statistic"].values.tolist(), *fields, strict=True):
+        if all(math.isnan(row[name]) for row in rows):
+            continue
+        body.append(columns.of_statistic(results, rows, name))
+        if np.isfinite(debiased).any():
+            show = columns.notation_of(results, name, task).show
+            body.append(Column.of_numbers("debiased", debiased.tolist(), show))
+        if failed.any():
+            body.append(Column.of_numbers("failed", failed.tolist(), formatting.whole))
     if body:
         subject = "“debiased” corrects an estimate, and “failed” counts resamples with no value."
         table = _of_runs(results, rows, "Every resampled score", body)

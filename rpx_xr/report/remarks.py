@@ -47,7 +47,9 @@ def names_in(wordings: Mapping[Note, Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(name for names in wordings.values() for name in names))
 
 
-def grouped(runs: Sequence[tuple[str, Iterable[Note]]], most_names: int = MOST_NAMES) -> list[str]:
+def one_line_each(
+    runs: Sequence[tuple[str, Iterable[Note]]], most_names: int = MOST_NAMES
+) -> list[str]:
     """A line for each kind. Where its figures differ between runs, the first stands for all."""
     lines = []
     for wordings in by_kind(runs).values():
@@ -72,7 +74,7 @@ def of_all(tables: Sequence[Table]) -> list[str]:
     for name, notes in (run for table in tables for run in table.run_notes):
         runs.setdefault(name, []).extend(notes)
     others = [note for table in tables if not table.run_notes for note in table.warnings]
-    return others + grouped(list(runs.items()))
+    return others + one_line_each(list(runs.items()))
 
 
 def rows_set_aside(inputs: Sequence[Mapping[str, Any]]) -> list[str]:

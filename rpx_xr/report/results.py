@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rpx_xr import statistics
 from rpx_xr.cube.schema import SIGNS
-from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note, parse
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
@@ -39,7 +37,7 @@ def name_of(row: Row, dims: Iterable[str]) -> str:
     )
 
 
-def grouped(rows: Iterable[Row], dims: Sequence[str]) -> list[list[Row]]:
+def rows_by(rows: Iterable[Row], dims: Sequence[str]) -> list[list[Row]]:
     """The rows for each set of labels along those of `dims` that they have."""
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
@@ -64,7 +62,7 @@ class Results(Groups):
     @cached_property
     def by_task(self) -> dict[Any, list[Row]]:
         """The rows of each task that has a run. Without a `task` dimension, its label is None."""
-        return {rows[0].get("task"): rows for rows in grouped(self.rows, ["task"])}
+        return {rows[0].get("task"): rows for rows in rows_by(self.rows, ["task"])}
 
     @property
     def tasks(self) -> list[Any]:
@@ -99,19 +97,6 @@ class Results(Groups):
         parts = [name_of(row, self.within_task)]
         parts += [str(row["task"])] if len(self.labels.get("task", ())) > 1 else []
         return " in ".join(filter(None, parts))
-
-    def metric_of(self, statistic: str) -> str | None:
-        """The metric that a statistic names, if the results have the labels to tell."""
-        metrics, phases = self._metrics_and_phases
-        try:
-            return statistics.parse(statistic, metrics, phases).metric
-        except RpxError:
-            return None
-
-    @cached_property
-    def _metrics_and_phases(self) -> list[list[str]]:
-        coords = (self.means or self.summary or xr.Dataset()).coords
-        return [list(map(str, np.ravel(coords.get(dim, [])))) for dim in ("metric", "phase")]
 
     def ranked_by(self, task: Any) -> str:
         return self.by_task.get(task, self.rows)[0]["ranked_by"]

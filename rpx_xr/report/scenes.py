@@ -9,6 +9,7 @@ import xarray as xr
 from rpx_xr.analysis.sweep import RunArrays, Sweep
 from rpx_xr.cube.task_data import JEDI
 from rpx_xr.errors import check_choice
+from rpx_xr.statistics import MEAN, named
 
 
 class SceneScores(NamedTuple):
@@ -16,6 +17,7 @@ class SceneScores(NamedTuple):
     scenes: np.ndarray
     phases: np.ndarray
     name: str
+    statistic: str  # the mean of these values
     direction: float  # NaN where it is not known whether higher is better
     is_log: bool
 
@@ -58,6 +60,7 @@ def of_runs(
             layout.scene.labels,
             layout.phase.labels,
             "JEDI" if place is None else name,
+            named(MEAN, name).name,
             1.0 if place is None else float(layout.direction[place]),
             is_log,
         )

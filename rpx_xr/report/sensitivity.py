@@ -349,7 +349,7 @@ def _notes(frame: pd.DataFrame, keys: Sequence[str]) -> list[str]:
     if "notes" not in frame:
         return []
     rows = frame.reindex(columns=[*keys, *NOTES], fill_value="").drop_duplicates()
-    return remarks.grouped(
+    return remarks.one_line_each(
         [
             (" / ".join(map(_label, labels)), parse(text, codes))
             for *labels, text, codes in rows.itertuples(index=False)

@@ -11,7 +11,7 @@ from rpx_xr.report import captions, columns, findings, formatting, remarks
 from rpx_xr.report.formatting import NOT_AVAILABLE, joined
 from rpx_xr.report.groups import ENDS
 from rpx_xr.report.model import Cell, Column, Table
-from rpx_xr.report.results import PLACE, Results, Row, grouped, name_of
+from rpx_xr.report.results import PLACE, Results, Row, name_of, rows_by
 
 
 def for_paper(results: Results) -> Iterator[Table]:
@@ -88,7 +88,7 @@ def leaderboard(results: Results, rows: Sequence[Row], *, with_ranks: bool = Fal
 
 def comparisons(results: Results, rows: Sequence[Row], least: int = 2) -> Iterator[Table]:
     """Each ranking of each board of one task that has at least this many models."""
-    for board in grouped(rows, results.boards):
+    for board in rows_by(rows, results.boards):
         if results.comparison is not None and len(board) >= least:
             yield _comparison(results, board, "comparison")
         if "comparison_all_cells" in results.groups and len(board) >= least:
@@ -108,19 +108,21 @@ def _comparison(results: Results, rows: Sequence[Row], group: str) -> Table:
     notes = [(str(row["model"]), results.notes(row, [group])) for row in rows]
     table = table._replace(
         title=title,
-        reasons=remarks.grouped(notes, remarks.MOST_LEFT_OUT),
+        reasons=remarks.one_line_each(notes, remarks.MOST_LEFT_OUT),
         warnings=[],
         run_notes=[],
     )
     if not ranked:
         return table._replace(columns=[])
-    scale = columns.scale_of(results, statistic, task)
+    notation = columns.notation_of(results, statistic, task)
     direction = 1 if ranked[0]["higher_is_better"] else -1
-    score = scale._replace(direction=direction).column([row["shared_estimate"] for row in ranked])
+    score = notation._replace(direction=direction).column(
+        [row["shared_estimate"] for row in ranked]
+    )
     body = [
         columns.with_unbeaten(score, ranked),
         *columns.ranks(results, ranked),
-        *columns.differences(results, ranked, scale),
+        *columns.differences(results, ranked, notation),
         Column.of_numbers("P(best)", (row["p_best"] for row in ranked), formatting.share),
     ]
     context = []
@@ -163,27 +165,27 @@ def means(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
         def values(name: str, *dims: str, metric: int = metric) -> np.ndarray:
             return results.flat(group.variables[name].isel(metric=metric), *dims)[places]
 
-        direction = columns.scale_of(results, f"mean[{spec.name}]", task).direction
+        direction = columns.notation_of(results, f"mean[{spec.name}]", task).direction
         order = np.argsort(-direction * values("overall_mean"), kind="stable").tolist()
         in_order = [rows[place] for place in order]
         for kind, variable in kinds.items():
-            scale = columns.scale_of(results, f"{kind}[{spec.name}]", task)
+            notation = columns.notation_of(results, f"{kind}[{spec.name}]", task)
             by_phase = np.stack([values(variable + end, "phase")[order] for end in ENDS]).T
             body = [
-                scale._replace(title=str(phase)).column(*by_phase[place].T.tolist())
+                notation._replace(title=str(phase)).column(*by_phase[place].T.tolist())
                 for phase, place in zip(rules.phases, phases, strict=True)
                 if kind == "mean" or str(phase) != str(rules.baseline)
             ]
             if len(body) > 1:
                 overall = (values(f"overall_{kind}{end}")[order].tolist() for end in ENDS)
-                body.insert(0, scale._replace(title="(all)").column(*overall))
+                body.insert(0, notation._replace(title="(all)").column(*overall))
             if kind == "mean":
                 n_cells = values("n_cells", "phase")[order].sum(axis=1).tolist()
                 body.append(Column.of_numbers("cells", n_cells, formatting.whole))
             # The notes are of the whole task, so they are given once.
             is_first = (spec, kind) == (rules.metrics[0], "mean")
             table = _table(results, kind, in_order, results.within_task, body, ["means"] * is_first)
-            what = scale.title + f" from {rules.baseline}" * (kind == "change")
+            what = notation.title + f" from {rules.baseline}" * (kind == "change")
             yield table._replace(
                 key=(*table.key, spec.name),
                 title=f"{table.title}: {what}" if table.title else what,
@@ -202,7 +204,7 @@ def of_tasks(results: Results) -> Iterator[Table]:
         seen = set()
         for name in columns.for_tasks(results, task):
             # Tasks with different first metrics share a table, whose headings then name them.
-            kind = columns.scale_of(results, name, task).family
+            kind = columns.notation_of(results, name, task).family
             kind = name if kind in seen else kind
             seen.add(kind)
             column = columns.of_statistic(results, rows, name)
@@ -267,8 +269,8 @@ def _table(
         (kind, *(str(rows[0][dim]) for dim in shared if name_of(rows[0], [dim]))),
         title,
         [names, *body],
-        reasons=remarks.grouped(reasons),
-        warnings=remarks.grouped(warnings),
+        reasons=remarks.one_line_each(reasons),
+        warnings=remarks.one_line_each(warnings),
         run_notes=[(results.name(row), own) for row, (_, own) in zip(rows, warnings, strict=True)],
         limits_title=_limits_title(results),
     )

@@ -97,15 +97,15 @@ def test_the_weakest_scenes_by_jedi(results, text):
         assert cell.startswith(f"{scene} {value:.3f}")
 
 
-@pytest.mark.parametrize("option", ["maximize", "minimize"])
-def test_a_scene_that_is_wrong_in_every_phase_comes_first(option, tmp_path):
+@pytest.mark.parametrize(("option", "group"), [("maximize", "means"), ("minimize", "summary")])
+def test_a_scene_that_is_wrong_in_every_phase_comes_first(option, group, tmp_path):
     n_right = {"a": 10, "b": 4, "c": 11, "z": 0}
     rows = [
         {"scene": scene, "phase": f"p{phase}", "score": (phase < n) == (option == "maximize")}
         for scene, n in n_right.items()
         for phase in range(11)
     ]
-    results = rx.analyze(rx.from_records(rows, **{option: ["score"]}), groups=["cube", "means"])
+    results = rx.analyze(rx.from_records(rows, **{option: ["score"]}), groups=["cube", group])
     text = page_of(results, tmp_path)
     overall, of_runs = Page(sections(text)["scenes"]).tables
     assert overall.index.tolist() == [cell[0] for cell in of_runs.iloc[0]] == list("zbac")

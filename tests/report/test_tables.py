@@ -229,3 +229,22 @@ def test_the_caption_names_clusters_only_where_a_task_has_them(analyzed, written
     _, a, b = written(results, ".md", "scores").split("## ")
     assert "resamples of clusters (" in a and "on cluster means)" in a
     assert "cluster" not in b
+
+
+def test_a_lone_result_shows_a_log_metrics_change_as_a_ratio(quiz, tables_of):
+    records = quiz().assign(cost=lambda each: 1 + each["right"])
+    cube = rx.from_records(records, minimize=["cost"], log=["cost"], baseline="p0")
+    name, options = "change[cost,p2]", {"n_resamples": 50, "rng": 0}
+    for found in (
+        rx.compare(cube, statistic=name, **options),
+        rx.bootstrap(cube, statistics=name, **options),
+    ):
+        estimate = found["estimate"].sel(model="m0").item()
+        assert tables_of(found)[0].loc["m0", "change in cost,p2"].startswith(f"×{estimate:.3f}")
+
+
+def test_a_metric_without_a_direction_has_no_best_and_no_worst(quiz, analyzed, written):
+    text = written(analyzed(quiz(), {"metrics": ["right"]}), ".md")
+    page = from_markdown(text)
+    assert "worst phase" not in page.tables[0] and "--maximize" in text
+    assert "mean right" not in {title for _, title in page.marks[0]}

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_choice
-from rpx_xr.report.columns import scale_of
+from rpx_xr.report.columns import notation_of
 from rpx_xr.report.figures.canvas import (
     COLOURS,
     DIVERGING,
@@ -111,7 +111,7 @@ def leaderboard(
     left_out = np.isnan(rank)
     canvas.remark(y[left_out], ["left out"] * left_out.sum())
     statistics = [found.ranked_by(task) for task in rows.tasks]
-    formats = [scale_of(found, *each).show for each in zip(statistics, rows.tasks, strict=True)]
+    formats = [notation_of(found, *each).show for each in zip(statistics, rows.tasks, strict=True)]
     scores = zip(rows.task_numbers, rows.column("shared_estimate"), strict=True)
     canvas.remark(y, [formats[task](value) for task, value in scores], x=1.02)
     if entries:
