@@ -13,7 +13,7 @@ from rpx_xr.kernels.jedi import desirability, log_desirability
 from rpx_xr.kernels.phi import Contrasts, combine_phases, ratio_of
 
 # The values worked on at once: few enough for the cache, and enough to hide Python's overhead.
-TILE = 2**17
+TILE = 2**18
 ROW = 2**13
 
 
