@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,6 +10,7 @@ import xarray as xr
 from rpx_xr.analysis.chunks import working
 from rpx_xr.analysis.compare import line_up
 from rpx_xr.analysis.sweep import Cubes
+from rpx_xr.cube.tasks import Tasks
 from rpx_xr.cube.with_protocol import with_protocol
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.kernels.comparison import rank
@@ -117,7 +118,8 @@ def of_scores(
         phi = replace(runs, statistic=named(PHI))
         by_run["phi"], by_cell["phi_gain"] = _gains(phi, phi.score(notes), notes)
     if given:
-        other = ScoredRuns.of(with_protocol(cast(Any, cube), bounds=given), statistic)
+        whole: Any = Tasks.of(cube) if runs.sweep.per_task else cube
+        other = ScoredRuns.of(with_protocol(whole, bounds=given), statistic)
         add_notes(notes, np.arange(runs.labels.size), other.notes())
         by_run["window_score"] = other.estimate
         by_run["window_rank"] = _Leaderboard(other, min_coverage, notes).rank

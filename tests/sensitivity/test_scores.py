@@ -125,7 +125,7 @@ def test_tasks_give_the_answers_of_their_dense_cube():
     tasks = rx.Tasks(
         [rx.Tasks.of(dense)[task].dropna("model", how="all") for task in ("depth", "pose")]
     )
-    found, expected = (of_scores(each, windows={"absrel": (0, 1)}) for each in (tasks, dense))
+    found, expected = (of_scores(each, windows={"absrel": (0, 1)}) for each in (dict(tasks), dense))
     assert len(tasks.cubes) == 2 and codes(found.sel(model="model-03", task="pose")) == [
         ["absent_run"]
     ]
