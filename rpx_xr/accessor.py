@@ -12,6 +12,7 @@ ANALYSES = (
     "analyze",
     "bootstrap",
     "bootstrap_distribution",
+    "check",
     "compare",
     "influence",
     "jedi",

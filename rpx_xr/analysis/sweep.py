@@ -111,6 +111,7 @@ class Sweep:
 
     cubes: list[SweptCube]
     outline: xr.Dataset  # the coordinates of all the cubes together
+    directions: dict[Hashable, xr.Variable]
     tiers: np.ndarray
     attrs: Mapping[Any, Any]
     per_task: bool  # whether results along `scene` list each task's own
@@ -127,11 +128,10 @@ class Sweep:
         for cube in cubes:
             _check_labels(cube)
         tables = [_with_rules(tables_of(cube), rules) for cube in cubes]
-        if len(cubes) == 1:
-            outline = _with_directions(outline, tables[0])
+        directions = _directions(outline, tables[0]) if len(cubes) == 1 else {}
         tiers = _number_tiers(tables)
         swept = [_swept(*each) for each in zip(cubes, tables, strict=True)]
-        sweep = cls(swept, outline, tiers, attrs, not isinstance(source, xr.DataArray))
+        sweep = cls(swept, outline, directions, tiers, attrs, not isinstance(source, xr.DataArray))
         if (baseline := rules.get("baseline")) is not None and str(baseline) not in sweep.phases:
             raise RpxError(
                 f"baseline: there is no phase {baseline!r}.{nearest(baseline, sweep.phases)} The "
@@ -139,7 +139,7 @@ class Sweep:
             )
         return sweep
 
-    @property
+    @cached_property
     def is_lazy(self) -> bool:
         return self.cubes[0].cube.chunks is not None
 
@@ -202,7 +202,7 @@ class Sweep:
         """The cube's coordinates that belong on a result with these dimensions."""
         return {
             name: variable
-            for name, variable in self.outline.variables.items()
+            for name, variable in {**self.outline.variables, **self.directions}.items()
             if set(variable.dims) <= dims
             and (
                 SCHEMA[name].in_results and variable.dims
@@ -222,20 +222,19 @@ class Sweep:
 
 def _with_loaded_schema(cube: xr.DataArray) -> xr.DataArray:
     """`chunk` also chunks coordinates. They are small, and the results' shape depends on them."""
-    lazy = {name: at for name, at in cube.coords.variables.items() if name in SCHEMA and at.chunks}
-    if not lazy:
+    if cube.chunks is None:
         return cube
+    lazy = {name: at for name, at in cube.coords.variables.items() if name in SCHEMA and at.chunks}
     scheduler = None if active_client() else "synchronous"
     loaded = dask.compute(*(each.data for each in lazy.values()), scheduler=scheduler)
     pairs = zip(lazy.items(), loaded, strict=True)
     return cube.assign_coords({name: each.copy(data=data) for (name, each), data in pairs})
 
 
-def _with_directions(outline: xr.Dataset, tables: Tables) -> xr.Dataset:
+def _directions(outline: xr.Dataset, tables: Tables) -> dict[Hashable, xr.Variable]:
     """Results say which way is better, also where the cube leaves that to a window or a name."""
     dims, tasks = (("task", "metric"), ...) if "task" in outline.dims else (("metric",), 0)
-    known = {name: (dims, tables[name][tasks].copy()) for name in ("direction", "log")}
-    return outline.assign_coords(known)
+    return {name: xr.Variable(dims, tables[name][tasks].copy()) for name in ("direction", "log")}
 
 
 def _check_labels(cube: xr.DataArray) -> None:
@@ -322,9 +321,9 @@ def _references(values: xr.Variable, models: np.ndarray | None, names: list[str]
     for name in names:
         if name not in known:
             raise RpxError(
-                f"The values are relative to the model {name!r}, which the cube lacks."
-                f"{nearest(name, known)} Keep it in the selection, or take the values as they are "
-                "with cube.drop_vars('relative_to')."
+                f"relative_to (--relative-to): there is no model {name!r}.{nearest(name, known)} "
+                f"The models are {listing(known) or 'not a dimension'}. A selection must keep it, "
+                "or take the values as they are with cube.drop_vars('relative_to')."
             )
     own = values.isel(model=[known.index(name) for name in names])
     return xr.Variable(("reference", *own.dims[1:]), own.data).transpose(..., "reference", *CORE)

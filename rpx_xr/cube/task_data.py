@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from rpx_xr.errors import RpxError
+from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.jedi import Windows
 from rpx_xr.kernels.runs import Runs, by_phase, mid_ranks

@@ -120,6 +120,3 @@ def distance(runs: Runs) -> np.ndarray:
     typical = ordered[:, np.arange(len(runs.kept)), np.maximum(runs.n - 1, 0) * 9 // 10, None]
     scaled = np.where(runs.varies[..., None] & (typical > 0), deviations / typical, 0.0)
     return np.where(runs.kept, scaled.max(axis=0), np.nan)
-
-
-Checked = Fit

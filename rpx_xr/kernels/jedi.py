@@ -44,7 +44,8 @@ def cell_jedi(
     axis: int,
 ) -> np.ndarray:
     """Each cell's JEDI, over the metrics on `axis` of every array. The arrays broadcast."""
-    logs = log_desirability(values, best, worst, floor)
+    logs = np.empty(np.broadcast_shapes(*map(np.shape, (values, best, worst))))
+    log_desirability(values, best, worst, floor, logs)
     if not weight.all():
         logs = np.where((weight > 0) | np.isnan(logs), logs, 0.0)  # a weightless 0 does not count
     shares = weight / weight.sum(axis=axis, keepdims=True)
@@ -74,24 +75,18 @@ class Windows:
         """(K, R, N): one of a scene's (P, K, R, N) values is clearly beyond a theoretical best."""
         wrong = np.zeros(values.shape[1:], dtype=bool)
         for k in np.flatnonzero(np.isfinite(self.ceiling)):
-            beyond = position(values[:, k], self.best[k], self.worst[k]) > self.ceiling[k]
-            wrong[k] = beyond.any(axis=0)
+            best = (np.fmax if self.best[k] > self.worst[k] else np.fmin).reduce(values[:, k])
+            wrong[k] = position(best, self.best[k], self.worst[k]) > self.ceiling[k]
         return wrong
 
     def n_outside(self, values: np.ndarray) -> np.ndarray:
         """(R,) how many of the (P, K, R, N) values lie strictly outside their window."""
         low, high = np.minimum(*self._columns()), np.maximum(*self._columns())
-        return ((values < low) | (values > high)).sum(axis=(0, 1, 3))
+        outside = (values < low) | (values > high)
+        return outside.sum(axis=(0, 1, 3)) if outside.any() else np.zeros(values.shape[2], int)
 
     def jedi(self, values: np.ndarray) -> np.ndarray:
         """(P, R, N) from (P, K, R, N); NaN without a cell, and in a run where it is unavailable."""
         cells = cell_jedi(values, *self._columns(), self.weight[:, None, None], self.floor, axis=-3)
         cells[:, self.wrong_unit(values).any(axis=(0, 2))] = np.nan
-        return cells
-
-    def terms(self, values: np.ndarray) -> np.ndarray:
-        """(P, R, N) cell JEDI: 0 on dropped scenes, and NaN for a run where it is unavailable."""
-        cells = cell_jedi(values, *self._columns(), self.weight[:, None, None], self.floor, axis=-3)
-        np.copyto(cells, 0.0, where=np.isnan(values[0, 0]))
-        cells[:, self.wrong_unit(values).any(axis=(0, 2)) | np.isnan(self.best).any()] = np.nan
         return cells

@@ -4,15 +4,19 @@ A *column* is one mean: of a phase's cells, of its paired changes, or of all cel
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import special
 
+from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.runs import CONSTANT, group_sums
 from rpx_xr.kernels.terms import Parts, Terms
+
+# Where a few units hold most cells, their variance is known far less well than their number says.
+# So at most this multiple of Kish's effective number count; his alone makes intervals too wide.
+UNEVEN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +104,12 @@ class MeanTerms(Terms):
         errors -= each_unit(group_sums(errors, stratum) / np.maximum(in_stratum, 1))
         factor = np.sqrt(in_stratum / np.maximum(in_stratum - 1, 1)) * (n_units - 1)
         errors *= each_unit(factor / np.maximum(n_units, 1)) * present
-        freedom = np.broadcast_to(np.maximum(in_stratum - 1, 0).sum(axis=-1), self.means.shape)
-        return Estimates.of(self.means, errors, present, freedom, len(units.strata))
+        freedom = np.maximum(in_stratum - 1, 0).sum(axis=-1)
+        if counts.dtype != bool:
+            effective = sizes[..., 0] ** 2 / np.vecdot(counts, counts, dtype=float)
+            freedom = np.fmin(freedom, np.maximum(UNEVEN * effective - 1, 1))
+        freedom = np.broadcast_to(freedom, self.means.shape)
+        return Estimates.of(self.means, errors, present, self.sizes, freedom, len(units.strata))
 
     def column_limits(self, units: Units, shares: np.ndarray) -> np.ndarray:
         """(C, R, 2) each column's limits at two tail shares."""
@@ -203,6 +211,7 @@ class Estimates:
     errors: np.ndarray  # (J, R, U), whose sum of squares is the variance, in units of `scale`
     scale: np.ndarray  # (R,) which keeps squares of 1e200 and 1e-200 in range
     present: np.ndarray  # (J or 1, R, U) the units with cells
+    n_cells: np.ndarray
     n_strata: int
     freedom: np.ndarray
     shift: np.ndarray  # of the interval's centre, and the next of its variance, for binary cells
@@ -214,6 +223,7 @@ class Estimates:
         value: np.ndarray,
         errors: np.ndarray,
         present: np.ndarray,
+        n_cells: np.ndarray,
         freedom: np.ndarray,
         n_strata: int,
     ) -> Self:
@@ -222,7 +232,7 @@ class Estimates:
         if (scale != 1).any():
             errors /= scale[:, None]
         zero = np.zeros_like(value)
-        return cls(value, errors, scale, present, n_strata, freedom, zero, zero)
+        return cls(value, errors, scale, present, n_cells, n_strata, freedom, zero, zero)
 
     @cached_property
     def variance(self) -> np.ndarray:
@@ -243,6 +253,7 @@ class Estimates:
             value=total(self.value),
             errors=np.einsum("jr,jru->ru", weights, self.errors)[None],
             present=present,
+            n_cells=total(self.n_cells, used),
             freedom=self._freedom(variances, np.where(used, self.freedom, np.inf), present),
             shift=total(self.shift),
             added_variance=total(self.added_variance, np.abs(weights)),
@@ -283,6 +294,8 @@ class Estimates:
         if np.any(wilson):
             n_units = self.present.sum(axis=-1, keepdims=True)
             size = np.where(variance > CONSTANT**2, value * (1 - value) / variance, n_units)
+            # A few clusters that agree by chance must not count for more than their cells.
+            size = np.minimum(size, self.n_cells[..., None])
             spread = np.sqrt(value * (1 - value) / size + (t / (2 * size)) ** 2)
             score = (value + t**2 / (2 * size) + t * spread) / (1 + t**2 / size)
             limits = np.where(np.reshape(wilson, (-1, 1)), score.clip(0, 1), limits)

@@ -68,10 +68,6 @@ class Contrasts:
         """(R,) s = min(K, P − 1), with K the metrics in use."""
         return np.minimum(self.used.sum(axis=0), len(self.offset))
 
-    @property
-    def ratio_size(self) -> int:
-        return linalg.packed_size(min(self.offset.shape[:2]))
-
     def terms(self) -> np.ndarray:
         """(T, R, N): each scene's values and their products. Φ depends on weighted sums of them."""
         rows, n_metrics, *batch = self.deviations.shape

@@ -210,7 +210,7 @@ def test_phi_takes_ratios_and_logarithms_and_jedi_the_values_as_read():
     [
         ({"log": ("metric", [False, True, False])}, "log.*'m1' in scene"),
         ({"relative_to": "model0"}, "'model0' has a value that is not positive"),
-        ({"relative_to": "naive"}, "'naive', which the cube lacks"),
+        ({"relative_to": "naive"}, "no model 'naive'"),
     ],
 )
 def test_values_that_cannot_be_logged_or_divided_by_are_refused(coords, words):
