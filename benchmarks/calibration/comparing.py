@@ -17,7 +17,7 @@ ERRORS = {
     "skewed": lambda rng, shape: rng.exponential(size=shape) - 1,
 }
 SHAPES = [(2, 10), (2, 100), (8, 20), (26, 30), (65, 10), (65, 100)]
-N_BATCHES, TRIALS = 10, 100
+N_BATCHES, TRIALS = 8, 100
 
 
 def as_cube(values, clusters=None):

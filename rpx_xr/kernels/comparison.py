@@ -26,8 +26,8 @@ from rpx_xr.kernels.flips import (
 
 # A phase could be a model's worst unless it is above the lowest by this normal score.
 SURELY_ABOVE = 3.0
-# The pairs of this many models are flipped together, which keeps them in the CPU's cache.
-TILE = 48
+# Pairs × flips worked on at once: few enough for the cache, enough for threads to run side by side.
+TILE = 2**17
 
 
 def rank(scores: np.ndarray) -> np.ndarray:
@@ -357,9 +357,10 @@ class _FlippedPairs:
 
     def _tiles(self, sums: np.ndarray) -> Iterable[tuple[int, slice, np.ndarray]]:
         """Each model with a tile of later ones, and |T| of their pairs."""
-        buffer = np.empty_like(sums[:TILE])
-        for start in range(0, len(sums), TILE):
-            stop = min(start + TILE, len(sums))
+        size = TILE // sums.shape[1]
+        buffer = np.empty_like(sums[:size])
+        for start in range(0, len(sums), size):
+            stop = min(start + size, len(sums))
             for model in range(stop - 1):
                 others = slice(max(start, model + 1), stop)
                 out = np.subtract(sums[others], sums[model], out=buffer[: stop - others.start])
