@@ -166,7 +166,7 @@ def _paired(data: TaskData, *phases: str) -> PhiTerms:
 
 
 def _ranked(data: TaskData) -> PhiTerms:
-    fit = data.shared(diagnosis.rank_fit)
+    fit = diagnosis.rank_fit(data)
     return PhiTerms(fit.pooled, fit)
 
 

@@ -57,10 +57,14 @@ def unit_name(data: TaskData, by: str | None) -> str:
     return "scene" if data.layout.test_clusters(by) is None else "cluster"
 
 
+def _phi_of(fit: Fit) -> np.ndarray:
+    return phi_wilks(fit.ratio[..., 0], fit.pooled.rank)
+
+
 def effect_sizes(fit: Fit, paired: Contrasts, units: Runs) -> Arrays:
     """Of whole runs, or of a tier of them."""
     runs, ok, ratio = fit.runs, fit.ok[:, 0], fit.ratio[..., 0]
-    phi = phi_wilks(ratio, fit.pooled.rank)
+    phi = _phi_of(fit)
     _, f, df1, df2, p = np.where(ok, Variables.phase_contrasts(units).test_mean(), np.nan)
     return {
         "phi": phi,
@@ -78,13 +82,13 @@ def effect_sizes(fit: Fit, paired: Contrasts, units: Runs) -> Arrays:
 
 def robustness(data: TaskData, notes: Notes, by: str | None) -> Arrays:
     fit, units = data.shared(diagnosis.pooled_fit), data.shared(tested_units, by)
+    phi_rank = _phi_of(diagnosis.rank_fit(data))  # not shared, so that its arrays are freed
     ok, paired = fit.ok[:, 0], Contrasts.paired(data.runs)
     found = effect_sizes(fit, paired, units)
     on_units = paired if units is data.runs else Contrasts.paired(units)
-    ranked = data.shared(diagnosis.rank_fit)
     conditioned = ok | (fit.status[:, 0] == Status.collinear)
     found |= {
-        "phi_rank": phi_wilks(ranked.ratio[..., 0], ranked.pooled.rank),
+        "phi_rank": phi_rank,
         "phi_wilks": found["phi"],
         "effect": statistics.effect_labels(found["phi"]),
         "p_blocked": np.where(ok, blocked_p(on_units, units.kept), np.nan),
@@ -120,7 +124,7 @@ def robustness(data: TaskData, notes: Notes, by: str | None) -> Arrays:
 def transition_tests(
     data: TaskData, notes: Notes, by: str | None, pairs: Sequence[tuple[str, str]], chosen: bool
 ) -> Arrays:
-    """Of the `pairs` that the task has. Unless the user has `chosen` them, only in its own order."""
+    """Of the `pairs` that the task has; in its own order alone, unless they were `chosen`."""
     places = data.layout.scored_phase.places
     ends = np.array([[places.get(phase, -1) for phase in pair] for pair in pairs]).reshape(-1, 2)
     own = np.flatnonzero((ends >= 0).all(axis=1))

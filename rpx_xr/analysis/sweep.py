@@ -54,7 +54,7 @@ class Divider:
     def __call__(self, block: RunArrays, by_board: bool) -> Iterator[tuple[np.ndarray, TaskData]]:
         """Each group of runs that are laid out alike, with its places among the flat runs.
 
-        With `by_board` a group is one task's models, absent ones too; else absent runs are left out.
+        With `by_board` a group is one task's models, and only then has absent runs.
         """
         shape = block.values.shape[: len(self.run_dims)]
         flat = block.values.reshape(math.prod(shape), *block.values.shape[len(shape) :])
@@ -118,7 +118,7 @@ class Sweep:
 
     @classmethod
     def of(cls, source: object, **rules: Any) -> Self:
-        """Check a cube or its per-task form. Each of `schema.RULES` that is given replaces its own."""
+        """Check a cube or its per-task form. Any `schema.RULES` that are given replace its own."""
         if isinstance(source, Mapping) and not isinstance(source, xr.Dataset | xr.DataTree):
             tasks = Tasks.of(source)
             cubes, outline, attrs = tasks.cubes, tasks.outline, tasks.attrs

@@ -240,7 +240,6 @@ class TaskData:
     def runs(self) -> Runs:
         return Runs.of(self.complete_scaled)
 
-    @cached_property
     def ranked_runs(self) -> Runs:
         """With each metric replaced by its mid-ranks over the run's kept cells."""
         values = np.moveaxis(self.complete_scaled, 0, -2)

@@ -32,7 +32,7 @@ class MeanTerms(Terms):
     @classmethod
     def of(cls, cells: np.ndarray, *, scores: bool = True, direction: float = 1.0) -> Self:
         """From (C, R, N) cells with NaN. Only `scores`, unlike ratios, can be right or wrong."""
-        totals, counts = _without_gaps(np.array(cells, order="C"))
+        totals, counts = _without_gaps(np.ascontiguousarray(cells))
         # A few scenes rule out nearly all data that are not binary.
         binary = _all_binary(totals[..., :16]) & scores
         return cls(
@@ -99,7 +99,8 @@ class MeanTerms(Terms):
             return of_stratum if stratum is None else of_stratum[..., stratum]
 
         # Leaving a unit out moves the mean by its residual over the other units' cells.
-        errors = units.sum(self.totals) - counts * np.nan_to_num(self.means)[..., None]
+        errors = counts * -np.nan_to_num(self.means)[..., None]
+        errors += units.sum(self.totals)
         errors /= np.maximum(sizes - counts, 1)
         errors -= each_unit(group_sums(errors, stratum) / np.maximum(in_stratum, 1))
         factor = np.sqrt(in_stratum / np.maximum(in_stratum - 1, 1)) * (n_units - 1)
@@ -307,7 +308,7 @@ class Estimates:
 def _without_gaps(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     gaps = np.isnan(cells)
     if gaps.any():
-        np.copyto(cells, 0.0, where=gaps)
+        cells = np.where(gaps, 0.0, cells)
     return cells, ~(gaps[:1] if (gaps == gaps[0]).all() else gaps)
 
 
