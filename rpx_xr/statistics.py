@@ -1,4 +1,4 @@
-"""Each statistic, declared once. Whatever is declared here can be resampled, ranked and reported."""
+"""Each statistic, declared once. What is declared here can be resampled, ranked and reported."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -337,7 +337,7 @@ def default_for(layout: Layout) -> Statistic:
 def parse(
     name: object, metrics: Collection[str], phases: Collection[str], argument: str = "statistic"
 ) -> Statistic:
-    """The statistic of this name. Its labels are matched, since they may hold commas and brackets."""
+    """The statistic of this name. Labels are matched, as they may hold commas and brackets."""
     name, known = str(name), {"metric": {*metrics, JEDI}, "phase": set(phases)}
     kind, _, inside = name.partition("[")
     found = [

@@ -82,7 +82,11 @@ def analyze(
     for_means: Options = {"by": by, "baseline": baseline, "confidence_level": confidence_level}
     drawn: Options = shared | for_means | {"n_resamples": n_resamples}
     for_summary: Options = shared | {"pairs": pairs, "condition_warning": condition_warning}
-    for_bootstrap = drawn | {"statistics": statistics, "method": method, "min_success": min_success}
+    for_bootstrap: Options = drawn | {
+        "statistics": statistics,
+        "method": method,
+        "min_success": min_success,
+    }
     for_comparison = drawn | {
         "statistic": statistic,
         "reference": reference,
@@ -124,6 +128,6 @@ def _comparisons(cube: Cubes, seed: int, options: Options) -> dict[str, xr.Datas
     if options["statistic"] is None and not first.chunks:
         left_out = 1 - first["n_shared"] / first["n_scenes"]
         if ((first["ranked_by"] == "j_min") & (left_out > MOST_LEFT_OUT)).any():
-            all_cells = options | {"statistic": "mean[jedi]"}
+            all_cells: Options = options | {"statistic": "mean[jedi]"}
             found["comparison_all_cells"] = compare(cube, rng=seed, **all_cells)
     return found

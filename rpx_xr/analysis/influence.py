@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -71,7 +72,11 @@ def influence(
     'scene-007'
     """
     check_count("top", top, 1)
-    rules = {"baseline": baseline, "floor": floor, "condition_limit": condition_limit}
+    rules: dict[str, Any] = {
+        "baseline": baseline,
+        "floor": floor,
+        "condition_limit": condition_limit,
+    }
     sweep = Sweep.of(cube, **rules)
     chosen = sweep.statistics(statistics)
     names = [statistic.name for statistic in chosen]

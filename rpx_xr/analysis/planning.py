@@ -174,7 +174,7 @@ def _for_width(intervals: Intervals, target: float, data: TaskData) -> dict[str,
     statistic.explain(notes, data, np.isnan(found["estimate"][:, 0]))
     if statistic.obstacle(layout):
         return notes.variables()
-    kept = statistic.cells(data).any(axis=-1)
+    kept = np.any(statistic.cells(data), axis=-1)
     n_scenes, n_units = (
         kept.sum(axis=-1),
         layout.units(intervals.plan.by).in_strata(kept).sum(axis=-1),

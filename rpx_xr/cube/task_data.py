@@ -82,7 +82,7 @@ class Layout:
             Axis(metrics, labels["metric"][metrics]),
             ~rare | rare.all(),
             Windows(
-                *(row[name][metrics] for name in ("best", "worst", "weight")),
+                **{name: row[name][metrics] for name in ("best", "worst", "weight")},
                 ceiling=np.where(theoretical, 1 + UNIT_SLACK, np.inf),
                 floor=row["jedi_floor"].item(),
             ),

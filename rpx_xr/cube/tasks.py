@@ -110,7 +110,7 @@ class Tasks(Mapping[Any, xr.DataArray]):
                 raise RpxError("These results hold no cube. Give those of analyze.")
             parts = sorted(node.children.items(), key=lambda item: int(item[0]))
             cubes = [part.to_dataset()["value"] for _, part in parts]
-            return cls(cubes, models=node["models"].values, attrs=node.attrs)
+            return cls(cubes, models=node.to_dataset()["models"].values, attrs=node.attrs)
         if isinstance(source, Mapping) and not isinstance(source, xr.Dataset):
             return cls(_as_task(task, cube) for task, cube in source.items())
         return cls([completed(source)])

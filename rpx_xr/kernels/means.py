@@ -46,7 +46,7 @@ class MeanTerms(Terms):
 
     @cached_property
     def kept(self) -> np.ndarray:  # type: ignore[override]
-        return self.counts.any(axis=0)
+        return np.any(self.counts, axis=0)
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -247,7 +247,7 @@ class Estimates:
         def total(values: np.ndarray, factors: np.ndarray = weights) -> np.ndarray:
             return np.where(used, values * factors, 0.0).sum(axis=0, keepdims=True)
 
-        present = present.any(axis=0, keepdims=True)
+        present = np.any(present, axis=0, keepdims=True)
         variances = np.where(used, self.variance * weights**2, 0.0)
         return replace(
             self,
