@@ -18,12 +18,12 @@ BYTE_ORDER_MARK = "\ufeff"
 
 def csv_text(frame: pd.DataFrame) -> str:
     """CSV that a spreadsheet opens with its text intact, and without running any of it."""
-    text_columns = (name for name, column in frame.items() if column.dtype.kind not in "fiub")
-    safe = frame.copy()
-    for name in text_columns:
-        safe[name] = frame[name].map(_inert)
+    safe = {
+        _inert(name): column if column.dtype.kind in "fiub" else list(map(_inert, column))
+        for name, column in frame.items()
+    }
     # With this line ending, which is RFC 4180's, Python quotes a cell that holds either character.
-    text = safe.rename(columns=_inert).to_csv(index=False, lineterminator="\r\n")
+    text = pd.DataFrame(safe).to_csv(index=False, lineterminator="\r\n")
     # Without the mark, Excel reads UTF-8 in the system's legacy encoding.
     return text if text.isascii() else BYTE_ORDER_MARK + text
 

@@ -1,6 +1,7 @@
 """Whatever a user passes as an analysis's results, in one shape, with the rules that made them."""
 
 import json
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -180,10 +181,18 @@ class Groups:
 
     def flat(self, variable: xr.DataArray | xr.Variable, *dims: str) -> np.ndarray:
         """A variable as (run, *dims). The index of `runs` gives each run's place in it."""
-        own = {dim: variable.sizes[dim] for dim in dims}
-        sizes = {dim: len(labels) for dim, labels in self.labels.items()}
-        values = xr.Variable(variable.dims, variable.values).set_dims(sizes | own).values
-        return values.reshape(np.prod(list(sizes.values()), dtype=int), *own.values())
+        sizes = self._run_sizes | {dim: variable.sizes[dim] for dim in dims}
+        # In numpy, since a report asks this hundreds of times and `set_dims` is slow.
+        missing = [dim for dim in sizes if dim not in variable.dims]
+        values = np.reshape(variable.values, (1,) * len(missing) + variable.shape)
+        values = values.transpose([[*missing, *variable.dims].index(dim) for dim in sizes])
+        shape = tuple(sizes.values())
+        n_runs = math.prod(self._run_sizes.values())
+        return np.broadcast_to(values, shape).reshape(n_runs, *shape[len(self.run_dims) :])
+
+    @cached_property
+    def _run_sizes(self) -> dict[str, int]:
+        return {dim: len(labels) for dim, labels in self.labels.items()}
 
     def options(self, group: str) -> dict[str, Any]:
         """The options that made a group, with its `seed`; empty if they were not kept."""
@@ -271,7 +280,7 @@ def _without_scalar_labels(group: xr.Dataset) -> xr.Dataset:
     along: dict[Hashable, Iterable[Hashable]] = {"statistic": numbers, "other": PAIRED}
     if "phase_mean" in group:
         along |= {"phase": OF_PHASE, "metric": numbers}
-    for name in [name for name, coord in group.coords.items() if not coord.ndim]:
+    for name in [name for name, coord in group.coords.variables.items() if not coord.ndim]:
         if name in along:
             own = [key for key in along[name] if key in group]
             group = group.drop_vars([name, *own]).merge(group[own].expand_dims(name))

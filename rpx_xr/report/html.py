@@ -21,14 +21,11 @@ from rpx_xr.statistics import EFFECTS
 # Figures take most of the page's time and bytes, so the tasks share an allowance.
 MOST_FIGURES, LEAST_OF_TASK = 24, 4
 MOST_FIGURE_ROWS = 30
-# The question that each figure answers, and its caption.
+# The figures of the page: the question that each answers, and its caption.
 FIGURES = {
     "robustness": ("quality", "Robustness against quality."),
     "means": ("quality", "The mean in each phase."),
-    "jedi-by-phase": ("quality", "JEDI in each phase. The lowest is the run's j_min."),
     "changes": ("loss", "The change from the baseline in each phase."),
-    "overall-change": ("loss", "The change from the baseline, over all the other phases."),
-    "robustness-paired": ("loss", "Paired Φ: how little the phase moves one and the same scene."),
     "transitions": ("loss", "Robustness to each change of phase."),
     "leaderboard": ("order", "The ranks that the data leave open for each model."),
     "rank-ranges": ("order", "The range of ranks of every model on the board."),
@@ -91,7 +88,9 @@ def _add_figures(results: Results, asked: list[Question]) -> int:
     share, n_left_out = max(MOST_FIGURES // max(len(results.tasks), 1), LEAST_OF_TASK), 0
     drawn = results.tasks[: MOST_FIGURES // share]
     for task in drawn:
-        pictures = list(gallery.of_results(results.select(task=task), task, MOST_FIGURE_ROWS))
+        own = results if len(results.tasks) == 1 else results.select(task=task)
+        every = gallery.of_results(own, task, MOST_FIGURE_ROWS)
+        pictures = [picture for picture in every if picture.name in FIGURES]
         n_left_out += len(pictures[share:])
         for picture in pictures[:share]:
             key, caption = FIGURES[picture.name]

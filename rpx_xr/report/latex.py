@@ -8,10 +8,10 @@ from rpx_xr.display import visible
 from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed, panels
 
 # A float cannot break across pages, and LaTeX holds only so many that wait for their place.
-LINES_PER_FLOAT = 52
+LINES_PER_FLOAT = 54
 WAITING_FLOATS = 12
 # In characters.
-TABLE_WIDTH, TEXT_WIDTH, CAPTION_WIDTH, NAME_WIDTH = 155, 85, 55, 28
+TABLE_WIDTH, TEXT_WIDTH, CAPTION_WIDTH, NAME_WIDTH = 155, 85, 65, 28
 # The header and the rules of a tabular.
 FRAME_LINES = 3
 
@@ -68,7 +68,7 @@ def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
             [_HEADINGS.get(column.title) or _wrapped(column.title) for column in columns]
         )
         rows = [_row(columns, place) for place in range(len(names.cells))]
-        for page in packed((height for _, height in rows), room - FRAME_LINES):
+        for page in panels([height for _, height in rows], room - FRAME_LINES):
             lines = [rf"\rpxfit{{\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", header]
             lines += [r"\midrule", *(source for source, _ in rows[page]), r"\bottomrule"]
             lines.append(r"\end{tabular}}\par\smallskip")

@@ -97,10 +97,10 @@ def packed(sizes: Iterable[int], room: int) -> list[slice]:
     return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], None], strict=True)]
 
 
-def panels(widths: Sequence[int], room: int) -> list[slice]:
-    """Columns `packed` side by side. A stray one or two at the end take their neighbours along."""
-    found = packed(widths, room)
-    while sum(widths[found[-1]]) < room / 2 and len(packed(widths, room - 1)) == len(found) > 1:
+def panels(sizes: Sequence[int], room: int) -> list[slice]:
+    """Columns or rows, `packed`. A stray one or two at the end take their neighbours along."""
+    found = packed(sizes, room)
+    while sum(sizes[found[-1]]) < room / 2 and len(packed(sizes, room - 1)) == len(found) > 1:
         room -= 1
-        found = packed(widths, room)
+        found = packed(sizes, room)
     return found

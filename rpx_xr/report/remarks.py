@@ -136,4 +136,6 @@ def _is_flattered(phi: np.ndarray, by_phase: np.ndarray, is_jedi: bool) -> np.nd
     least_gap = np.where(phi == known.max(), POOR_GAP_OF_STEADIEST, POOR_GAP)
     poor = best.max() - best > least_gap * np.maximum(np.abs(best), abs(best.max()))
     poor &= best < np.median(np.nanmean(by_phase, axis=1))
-    return (poor | (is_jedi & (best < POOR_JEDI))) & (phi > HIGH_PHI) & (phi >= np.median(known))
+    poor |= is_jedi & (best < POOR_JEDI)
+    spread = best - np.nanmin(by_phase, axis=1)
+    return poor & (spread <= np.median(spread)) & (phi > HIGH_PHI) & (phi >= np.median(known))

@@ -21,6 +21,7 @@ DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
 RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared", "n_scenes")
 # What the columns of the second ranking start with.
 ALL_CELLS = "all_cells_"
+NO_TEXT = xr.Variable((), "")
 UNNAMED_TASK = DEFAULT_LABELS["task"]
 
 # A row of `table`, and under `PLACE` its place in `Results.flat`.
@@ -168,7 +169,7 @@ class Results(Groups):
     def _notes(self) -> dict[str, list[list[Note]]]:
         found, parsed = {}, cache(parse)
         for name, group in self.groups.items():
-            own = (self.flat(group.get(key, xr.DataArray(""))) for key in ("notes", "note_codes"))
+            own = (self.flat(group.variables.get(key, NO_TEXT)) for key in ("notes", "note_codes"))
             found[name] = list(map(parsed, *own))
         for place, note in self._flattered().items():
             found["summary"][place] = [*found["summary"][place], note]
@@ -194,7 +195,7 @@ class Results(Groups):
             return {}
         columns = {"worst_phase": self._of_first_metric("worst_phase")}
         fields = {
-            (name, end): self.flat(self.means[f"overall_{name}{end}"], "metric")
+            (name, end): self.flat(self.means.variables[f"overall_{name}{end}"], "metric")
             for name in ("mean", "change")
             for end in ENDS
         }
@@ -224,7 +225,7 @@ class Results(Groups):
         return columns
 
     def _columns(self, group: xr.Dataset | None, names: Iterable[str]) -> dict[str, np.ndarray]:
-        return {name: self.flat(group[name]) for name in names if group and name in group}
+        return {name: self.flat(group.variables[name]) for name in names if group and name in group}
 
     def _absent(self, runs: pd.DataFrame) -> np.ndarray:
         if "status" in runs:
