@@ -144,7 +144,8 @@ def _method(result: xr.Dataset) -> str:
         "A loss is how much worse the new mean is than the old, on the cells that they share: in "
         "the metric's units, or in percent for a log metric.",
         f"The lower limits hold for all losses at once ({formatting.level(level)}, one-sided), and "
-        "an upper limit for its own. Both are from sign flips of whole scenes or clusters."
+        "an upper limit for its own. They are from sign flips of whole scenes or clusters, or from "
+        "t and score limits where those are few or cells are 0 or 1."
         if level
         else "",
         "The smallest detectable loss is the least that these data could have shown as worse."
@@ -190,11 +191,12 @@ def _at(
 
 def _findings(rows: pd.DataFrame, labels: Sequence[str], most: int | None) -> Iterator[Table]:
     is_overall, by_metric = rows["phase"] == "", [rows[name] for name in (*RUN, "metric")]
-    # All the phases together would repeat the one that holds every missing cell.
-    lacking = rows["n_missing"] > 0
-    n_phases = (lacking & ~is_overall).groupby(by_metric).transform("sum")
-    has_none = (rows["n_cells"] == 0).groupby(by_metric).transform("all")
-    missing = lacking & np.where(has_none, is_overall, ~is_overall | (n_phases == 0))
+    # A phase is named where it is missing whole, or is the only one with gaps. Else it is "all".
+    lacking, is_empty = rows["n_missing"] > 0, rows["n_cells"] == 0
+    n_gappy = (lacking & ~is_empty & ~is_overall).groupby(by_metric).transform("sum")
+    has_none = is_empty.groupby(by_metric).transform("all")
+    by_phase = ~has_none & (is_empty | (n_gappy == 1))
+    missing = lacking & np.where(is_overall, has_none | (n_gappy > 1), by_phase)
     worse = rows["outcome"] == "worse"
     # Of an undecided metric: all its phases together, and the one that may have lost most.
     is_open = (rows["outcome"] == "inconclusive") & ~worse.groupby(by_metric[:2]).transform("any")

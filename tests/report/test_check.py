@@ -91,3 +91,21 @@ def test_many_failures_fit_a_pull_request_and_each_run_is_named(quiz, written):
     assert len(text) < 65_536 and worse.index.nunique() == 20
     assert f"{20 * 41 - len(worse)} more rows" in text
     assert worse["loss"].str.startswith("+10.00%").all()
+
+
+def test_what_is_missing_is_said_once(quiz, tables_of):
+    old = pd.concat([quiz(n_models=3, n_scenes=10).assign(task=task) for task in "ab"])
+    gone = [
+        "model == 'm0' and task == 'b'",
+        "model == 'm1' and task == 'a' and scene == 's3'",
+        "model == 'm2' and task == 'a' and (phase == 'p1' or phase == 'p2' and scene == 's5')",
+    ]
+    new = old[~old.eval(" or ".join(f"({each})" for each in gone))]
+    found = rx.check(*(rx.from_records(each, maximize=["right"]) for each in (new, old)), rng=0)
+    shown = tables_of(found)[0].reset_index()[["model", "task", "phase", "missing cells"]]
+    assert shown.to_numpy().tolist() == [
+        ["m0", "b", "(all)", "30 of 30"],
+        ["m1", "a", "(all)", "3 of 30"],
+        ["m2", "a", "p1", "10 of 10"],
+        ["m2", "a", "p2", "1 of 10"],
+    ]
