@@ -55,7 +55,7 @@ def designs():
         "skewed errors": {"errors": "skewed"},
         "33 scenes, skewed errors": {"n_scenes": 33, "errors": "skewed"},
         "33 scenes, 6 metrics": {"n_scenes": 33, "n_metrics": 6},
-        "2 phases, 3 metrics": {"n_phases": 2, "n_metrics": 3},
+        "2 phases, 1 metric": {"n_phases": 2, "n_metrics": 1},
         "by tier": {"tiers": True},
         "20 clusters": {"n_clusters": 20},
         "10 clusters": {"n_clusters": 10},
