@@ -27,6 +27,8 @@ STATISTICS = ("phi", "jedi", "j_min")
 METHODS = ("inversion", *TEXTBOOK)
 # Drawing a scene's count is the work of so many values.
 DRAW_WORK = 60
+# A run of this many values takes some 200 MB to resample.
+LARGE_RUN = 2**21
 ALONG = ("statistic",)
 FIELDS = {
     "estimate": Output("value on the data", ALONG),
@@ -146,8 +148,9 @@ def _draw_chunk(sweep: Sweep, n_resamples: int, wanted: Mapping[str, int]) -> in
     n_runs = math.prod(sweep.run_sizes.values())
     scoring = sum(swept.cube.size for swept in sweep.cubes) + n_runs * RUN_WORK
     drawing = sum(swept.cube.sizes["scene"] for swept in sweep.cubes) * DRAW_WORK
-    # Workers that divide the runs each draw all the counts, which only enough runs repay.
-    if sweep.is_lazy or (n_runs >= worker_count() and scoring > 2 * drawing):
+    # Workers that divide the runs each draw all the counts, and each hold a run's terms.
+    divide_runs = n_runs >= worker_count() and 2 * drawing < scoring < n_runs * LARGE_RUN
+    if sweep.is_lazy or divide_runs:
         return n_resamples
     return math.ceil(n_resamples / n_pieces((scoring + drawing) * n_resamples))
 

@@ -41,7 +41,9 @@ class PhiTerms(Terms):
     def observed(self) -> np.ndarray:
         if self.contrasts is self.fit.pooled:
             return self.fit.ratio.swapaxes(0, 1)
-        return self.state(self.per_scene.sum(axis=-1, keepdims=True))
+        # Not from `per_scene`, which would stay in memory and which the inversion does not need.
+        sums, n = self.contrasts.totals(self.fit.runs.n)
+        return self.state(np.concatenate([n[None], sums]))
 
     def for_interval(self, value: Value, units: Units) -> Inversion:
         formula = phi_pillai if value is pillai else phi_wilks
