@@ -1,82 +1,82 @@
-"""Each feature through Python, the accessor and the command, on a small and a large board."""
+"""Every public function and command, on a usual board and at ten times each of its dimensions."""
 
-import argparse
 import compileall
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 import rpx_xr as rx
 from benchmarks.timing import COMMAND, best_time, print_table, run_process
 from rpx_xr.accessor import ANALYSES
-from rpx_xr.report.figures import write_figures
 
-# Models and scenes.
-BOARDS = [(3, 40), (120, 400)]
-SUFFIXES = ("nc", "json", "csv", "md", "tex", "html")
+USUAL = {"models": 15, "tasks": 2, "scenes": 150, "phases": 3, "metrics": 3}
+REPORTS = ("json", "csv", "md", "tex", "html")
 
 
-def in_python(records, folder):
+def write_board(folder, models, tasks, scenes, phases, metrics):
+    """Synthetic records and their protocol. Returns the arguments that read them."""
+    rng = np.random.default_rng(0)
+    labels = {"model": models, "task": tasks, "scene": scenes, "phase": phases}
+    index = pd.MultiIndex.from_product(map(range, labels.values()), names=list(labels))
+    shape = (*labels.values(), metrics)
+    scores = rng.normal(size=shape) + rng.normal(size=(1, tasks, scenes, 1, metrics))
+    scores += 0.3 * rng.normal(size=(models, tasks, 1, phases, 1))
+    names = [f"score{k}" for k in range(metrics)]
+    frame = pd.DataFrame(0.5 + scores.reshape(-1, metrics) / 15, index, names).reset_index()
+    frame.assign(tier=frame["scene"] % 3).to_csv(folder / "records.csv", index=False)
+    windows = "".join(f"[metrics.{name}]\nbest = 1\nworst = 0\n" for name in names)
+    (folder / "protocol.toml").write_text(f'baseline = "0"\n{windows}')
+    return folder / "records.csv", folder / "protocol.toml"
+
+
+def in_python(records, protocol):
     def timed(call, *arguments, **options):
-        call(*arguments, **options)  # its imports
-        return best_time(partial(call, *arguments, **options), 2)
+        first = best_time(partial(call, *arguments, **options), 1)
+        return first if first > 2 else best_time(partial(call, *arguments, **options), 2)
 
-    cube = rx.read(records)
+    cube, archive = rx.read(records, protocol=protocol), records.with_suffix(".nc")
     results = rx.analyze(cube)
-    times = {"read": timed(rx.read, records)}
-    for name in sorted({*ANALYSES} - {"bootstrap_distribution"}):
+    times = {"read": timed(rx.read, records, protocol=protocol)}
+    for name in sorted({*ANALYSES} - {"bootstrap_distribution", "check"}):
         times[name] = timed(getattr(rx, name), cube)
     times["cube.rpx.bootstrap"] = timed(cube.rpx.bootstrap)
+    times["check"] = timed(rx.check, cube.copy(data=cube.values[::-1]), cube)
     times["sensitivity.of_scores"] = timed(rx.sensitivity.of_scores, cube)
-    times["save"] = timed(rx.save, results, folder / "board.nc")
-    times["load"] = timed(rx.load, folder / "board.nc")
-    for suffix in SUFFIXES[1:]:
-        times[f"write_report .{suffix}"] = timed(rx.write_report, results, folder / f"a.{suffix}")
-    times["all figures"] = timed(write_figures, results, folder / "figures")
-    return {f"`{name}`": f"{seconds * 1e3:,.0f} ms" for name, seconds in times.items()}
+    times["save"] = timed(rx.save, results, archive)
+    times["load"] = timed(rx.load, archive, lazy=False)
+    for end in REPORTS:
+        times[f"write_report .{end}"] = timed(
+            rx.write_report, results, records.with_name(f"a.{end}")
+        )
+    return {f"`{name}`": f"{seconds * 1e3:,.0f}" for name, seconds in times.items()}
 
 
-def by_command(inputs, folder):
-    jobs = {
-        "summarize": ["summarize"],
-        "compare": ["compare"],
-        "sensitivity": ["sensitivity"],
-        **{f"summarize -o .{end}": ["summarize", "-o", folder / f"b.{end}"] for end in SUFFIXES},
-        "summarize --figures": ["summarize", "--figures", folder / "figures"],
-    }
-    times = {name: run_process([*COMMAND, *job, *inputs], 2).seconds for name, job in jobs.items()}
-    return {
-        f"`{name}`": f"{seconds:.1f} s ({seconds / times['summarize']:.1f}×)"
-        for name, seconds in times.items()
-    }
-
-
-def print_columns(title, columns):
-    names = next(iter(columns.values()))
-    rows = ([name, *(column[name] for column in columns.values())] for name in names)
-    print_table([title, *columns], rows)
+def by_command(records, protocol):
+    jobs = {name: [name] for name in ("summarize", "means", "compare", "sensitivity")}
+    jobs["summarize -o .nc"] = ["summarize", "-o", records.with_name("b.nc")]
+    jobs["check"] = ["check", "--against", records.with_name("b.nc")]
+    inputs = [records, "--protocol", protocol]
+    times = {name: run_process([*COMMAND, job[0], *inputs, *job[1:]]) for name, job in jobs.items()}
+    return {f"`rpx-xr {name}`": f"{usage.seconds * 1e3:,.0f}" for name, usage in times.items()}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder with records.csv and protocol.toml")
-    data = parser.parse_args().data
     # As an installed package is; a checkout may have no bytecode.
     compileall.compile_dir(Path(rx.__file__).parent, quiet=1)
-    python, command = {}, {}
-    for n_models, n_scenes in BOARDS:
+    shapes = {"usual": USUAL} | {f"10× {dim}": USUAL | {dim: 10 * n} for dim, n in USUAL.items()}
+    columns = {}
+    for name, shape in shapes.items():
         with tempfile.TemporaryDirectory() as folder:
-            board, records = f"{n_models} models × {n_scenes} scenes", Path(folder, "records.csv")
-            frame = rx.simulate(n_models=n_models, n_scenes=n_scenes, tiers=True, rng=0)
-            frame.to_csv(records, index=False)
-            python[board] = in_python(records, Path(folder))
-            command[board] = by_command([records], Path(folder))
-    if data:
-        with tempfile.TemporaryDirectory() as folder:
-            inputs = [data / "records.csv", "--protocol", data / "protocol.toml"]
-            command[data.name] = by_command(inputs, Path(folder))
-    print_columns("in Python", python)
-    print_columns("`rpx-xr` (times its plain summary)", command)
+            inputs = write_board(Path(folder), **shape)
+            columns[name] = in_python(*inputs) | (
+                {} if "--python" in sys.argv else by_command(*inputs)
+            )
+    rows = ([job, *(column[job] for column in columns.values())] for job in columns["usual"])
+    print_table(["milliseconds", *columns], rows)
 
 
 if __name__ == "__main__":
