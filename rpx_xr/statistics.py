@@ -37,10 +37,9 @@ class Definition:
     separator: str = ","
     terms: Callable[..., Terms]  # from a task's data and the arguments
     value: Callable[[Any, np.ndarray], np.ndarray]  # (R, B) from the terms and a state
-    # The default interval, how a difference is split among units, and the derivative.
+    # The default interval, and how a difference is split among units.
     interval: Callable[[intervals.Resampled], intervals.Limits] = intervals.expanded_limits
     parts: Callable[[Any, Any, Units], Parts] = jackknife_parts
-    gradient: Callable[[Any, np.ndarray], np.ndarray] | None = None  # by columns or contrasts
     # With `own_units`, a metric gives it its direction and takes the range away.
     range: tuple[float, float] = (0.0, 1.0)
     direction: float = 1.0
@@ -48,6 +47,11 @@ class Definition:
     # What it needs, of: "complete scenes", "two phases", "baseline", "direction" and "rivals".
     needs: tuple[str, ...] = ()
     explain: Callable[["Statistic", Notes, TaskData], None]  # why runs may have no value
+
+    @property
+    def gradient(self) -> Callable[[Any, np.ndarray], np.ndarray] | None:
+        """The derivative of `value`, by columns or contrasts, if `GRADIENTS` has it."""
+        return GRADIENTS.get((self.terms, self.value))
 
 
 class Scale(NamedTuple):
@@ -182,19 +186,12 @@ PHI = Definition(
     terms=_pooled,
     value=phi_terms.wilks,
     interval=phi_terms.inverted_limits,
-    gradient=derivatives.wilks_slopes,
     needs=("complete scenes", "two phases"),
     explain=_explain_phi,
 )
-PHI_PILLAI = replace(
-    PHI,
-    kind="phi_pillai",
-    title="Pillai's Φ",
-    value=phi_terms.pillai,
-    gradient=derivatives.pillai_slopes,
-)
+PHI_PILLAI = replace(PHI, kind="phi_pillai", title="Pillai's Φ", value=phi_terms.pillai)
 PHI_PAIRED = replace(PHI, kind="phi_paired", title="paired Φ", terms=_paired)
-PHI_RANK = replace(PHI, kind="phi_rank", title="rank Φ", terms=_ranked, gradient=None)
+PHI_RANK = replace(PHI, kind="phi_rank", title="rank Φ", terms=_ranked)
 TRANSITION_PHI = replace(
     PHI_PAIRED, kind="transition_phi", title="Φ", arguments=("phase", "phase"), separator="->"
 )
@@ -219,7 +216,6 @@ MEAN_JEDI = Definition(
     value=means.average,
     interval=intervals.average_limits,
     parts=means.average_parts,
-    gradient=means.average_slopes,
     needs=("complete scenes",),
     explain=lambda _, notes, data: diagnosis.explain_jedi(notes, data),
 )
@@ -231,7 +227,6 @@ J_MIN = replace(
     value=means.worst,
     interval=intervals.worst_limits,
     parts=means.worst_parts,
-    gradient=means.worst_slopes,
 )
 
 
@@ -312,7 +307,6 @@ WIN_RATE = replace(
     kind="win_rate",
     title="win rate",
     terms=_wins,
-    gradient=None,
     own_units=False,
     needs=("direction", "rivals"),
 )
@@ -322,6 +316,19 @@ DEFINITIONS = [
     *(MEAN_JEDI, J_MIN, JEDI_PHASE),
     *(MEAN, PHASE_MEAN, CHANGE, PHASE_CHANGE, WORST, WIN_RATE),
 ]
+
+# A gradient holds for certain terms and a certain value, so a copy that changes either has none.
+GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
+    (terms, value): slopes
+    for value, slopes, of_terms in [
+        (phi_terms.wilks, derivatives.wilks_slopes, [_pooled, _paired]),
+        (phi_terms.pillai, derivatives.pillai_slopes, [_pooled, _paired]),
+        (means.average, means.average_slopes, [_jedi_by_phase, phase_means, overall_mean]),
+        (means.average, means.average_slopes, [changes, _change_in_phase]),
+        (means.worst, means.worst_slopes, [_jedi_by_phase, phase_means]),
+    ]
+    for terms in of_terms
+}
 
 
 def named(definition: Definition, *labels: str) -> Statistic:

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
+from rpx_xr import statistics as declared
 from rpx_xr.sensitivity import conditional_expectation, expectation, from_cube, local, sobol
 from tests.sensitivity.cubes import (
     by_hand,
@@ -323,6 +325,20 @@ def test_phi_hangs_on_scales_and_not_on_windows():
     found = conditional_expectation(model, {"scale[clean,rmse]": [1.1], "worst[rmse]": 1})
     expected = rx.summarize(moved(cube, "scale[clean,rmse]", 0.1)).phi
     np.testing.assert_allclose(found[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("original", "change"),
+    [
+        (declared.WORST, {"value": lambda terms, state: state.max(axis=1)}),
+        (declared.MEAN, {"terms": lambda data, metric: declared.phase_means(data, "rmse")}),
+        (declared.PHI, {"terms": declared.PHI_RANK.terms}),
+        (declared.PHI, {"value": lambda terms, state: 1 - declared.PHI.value(terms, state)}),
+    ],
+)
+def test_a_new_statistic_inherits_no_gradient_that_is_not_its_own(original, change):
+    assert replace(original, kind="same", title="same").gradient is original.gradient is not None
+    assert replace(original, kind="new", **change).gradient is None
 
 
 def test_results_go_into_archives(tmp_path):
