@@ -25,7 +25,7 @@ from rpx_xr.kernels.whitened import MAX_EFFECT, Whitened
 # A smaller effect is rounding error, and a parabola can be no flatter than this.
 LEAST_SIZE = 1e-6
 LEAST_CURVATURE = 1e-3
-# In single precision, a smaller pivot cannot be told from 0.
+# A damped E* that keeps less of E than this, in some direction, counts as singular.
 SINGULAR_PIVOT = 1e-4
 # Normal data need no stretch, yet 100 scenes of them ask for about this much by chance.
 CHANCE_STRETCH = 0.05
@@ -86,7 +86,7 @@ class Inversion:
                 rows, columns = doubtful.any(axis=1), doubtful.any(axis=0)
                 exact = self._exact(runs[rows], counts[columns])
                 values[doubtful] = exact[doubtful[rows][:, columns]]
-                singular = np.isnan(values) & ~(damped_pivot > SINGULAR_PIVOT)
+                singular = ~(damped_pivot > SINGULAR_PIVOT)
                 rising[singular] = falling[singular] = np.nan
             state[runs, 0], state[runs, 1], state[runs, 2] = values, rising, falling
 

@@ -19,7 +19,7 @@ from rpx_xr.kernels.phi import Contrasts
 # A unit that carries no more than this share of E, in any direction, is not damped.
 ORDINARY_LEVERAGE = 0.2
 # Below this pivot, single precision leaves a resample's Φ under five digits.
-LEAST_PIVOT = 0.02
+LEAST_PIVOT = 0.05
 # A sum may reach this many of its standard deviations and be exact. No data tie with a π.
 HEADROOM = 5 * math.pi
 # An effect of this many standard deviations has no noise left, and a far larger would overflow.

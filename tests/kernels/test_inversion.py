@@ -46,7 +46,7 @@ class PlainInversion:
         own = [linalg.eigvalsh(oracles.sscp(self.residuals[unit]), total) for unit in self.members]
         damping = np.maximum(np.max(own, axis=1) - 0.2, 0) @ self.members / 0.8
         noise, errors = self.noise(counts), self.error(1 + (counts - 1) * (1 - damping))
-        usable = [not oracles.is_singular(error) for error in errors]
+        usable = [linalg.eigvalsh(error, self.error(self.ones))[0] > 1e-4 for error in errors]
         noise, errors = noise[usable], errors[usable]
         observed = self.size(self.effect, self.error(self.ones))
         for share in shares:
@@ -147,6 +147,13 @@ def test_where_f_is_not_monotone_the_sizes_at_which_it_is_below_a_share_are_adde
     assert below[0] and np.count_nonzero(np.diff(below)) > 1
     debiased = rx.bootstrap(run, statistics="phi", **DRAWS)["debiased"].item()
     np.testing.assert_allclose(np.sqrt(1 / debiased - 1), 2 * below.mean() * observed, rtol=2e-3)
+
+
+def test_extreme_scenes_that_mask_each_others_leverage():
+    run = cubes.cube(50, 2, 3)
+    run[:5, 0, 0] = 1e5
+    assert (cubes.drawn_counts(run, **DRAWS)[:, :5].sum(axis=1) == 0).any()
+    assert_inverted(run, "phi")
 
 
 def test_where_some_resamples_fail():
