@@ -27,6 +27,17 @@ def effect_labels(phi: np.ndarray) -> np.ndarray:
     return labels.astype(object)
 
 
+def _explain_cells(statistic: "Statistic", notes: Notes, data: TaskData) -> None:
+    if statistic.metric not in data.layout.metric.places:
+        diagnosis.explain_windows(notes, data, data.cells.transpose(2, 3, 0, 1))
+    unexplained = [not each for each in notes.of_run]
+    notes.add(
+        unexplained,
+        "no_rival" if statistic.needs("rivals") else "no_cells",
+        statistic=statistic.name,
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Definition:
     """What a statistic is. Its name is written `kind`, or `kind[a,b]` with its `arguments`."""
@@ -46,7 +57,8 @@ class Definition:
     own_units: bool = False
     # What it needs, of: "complete scenes", "two phases", "baseline", "direction" and "rivals".
     needs: tuple[str, ...] = ()
-    explain: Callable[["Statistic", Notes, TaskData], None]  # why runs may have no value
+    # Why runs may have no value.
+    explain: Callable[["Statistic", Notes, TaskData], None] = _explain_cells
 
     @property
     def gradient(self) -> Callable[[Any, np.ndarray], np.ndarray] | None:
@@ -264,17 +276,6 @@ def _change_in_phase(data: TaskData, metric: str, phase: str) -> ChangeTerms:
 
 def _wins(data: TaskData, metric: str) -> MeanTerms:
     return MeanTerms.of(data.wins(metric, _direction(data.layout, metric))).pooled()
-
-
-def _explain_cells(statistic: Statistic, notes: Notes, data: TaskData) -> None:
-    if statistic.metric not in data.layout.metric.places:
-        diagnosis.explain_windows(notes, data, data.cells.transpose(2, 3, 0, 1))
-    unexplained = [not each for each in notes.of_run]
-    notes.add(
-        unexplained,
-        "no_rival" if statistic.needs("rivals") else "no_cells",
-        statistic=statistic.name,
-    )
 
 
 MEAN = replace(

@@ -110,7 +110,7 @@ class MeanTerms(Terms):
             effective = sizes[..., 0] ** 2 / np.vecdot(counts, counts, dtype=float)
             freedom = np.fmin(freedom, np.maximum(UNEVEN * effective - 1, 1))
         freedom = np.broadcast_to(freedom, self.means.shape)
-        return Estimates.of(self.means, errors, present, self.sizes, freedom, len(units.strata))
+        return Estimates.of(self.means, errors, present, freedom, len(units.strata))
 
     def column_limits(self, units: Units, shares: np.ndarray) -> np.ndarray:
         """(C, R, 2) each column's limits at two tail shares."""
@@ -212,7 +212,6 @@ class Estimates:
     errors: np.ndarray  # (J, R, U), whose sum of squares is the variance, in units of `scale`
     scale: np.ndarray  # (R,) which keeps squares of 1e200 and 1e-200 in range
     present: np.ndarray  # (J or 1, R, U) the units with cells
-    n_cells: np.ndarray
     n_strata: int
     freedom: np.ndarray
     shift: np.ndarray  # of the interval's centre, and the next of its variance, for binary cells
@@ -224,7 +223,6 @@ class Estimates:
         value: np.ndarray,
         errors: np.ndarray,
         present: np.ndarray,
-        n_cells: np.ndarray,
         freedom: np.ndarray,
         n_strata: int,
     ) -> Self:
@@ -233,7 +231,7 @@ class Estimates:
         if (scale != 1).any():
             errors /= scale[:, None]
         zero = np.zeros_like(value)
-        return cls(value, errors, scale, present, n_cells, n_strata, freedom, zero, zero)
+        return cls(value, errors, scale, present, n_strata, freedom, zero, zero)
 
     @cached_property
     def variance(self) -> np.ndarray:
@@ -254,7 +252,6 @@ class Estimates:
             value=total(self.value),
             errors=np.einsum("jr,jru->ru", weights, self.errors)[None],
             present=present,
-            n_cells=total(self.n_cells, used),
             freedom=self._freedom(variances, np.where(used, self.freedom, np.inf), present),
             shift=total(self.shift),
             added_variance=total(self.added_variance, np.abs(weights)),
@@ -284,8 +281,9 @@ class Estimates:
         shares = variances / variances.sum(axis=0)
         welch = 1 / (shares**2 / freedoms).sum(axis=0)
         least = freedoms.min(axis=0)
-        most = np.maximum(present.sum(axis=-1) - self.n_strata, least)
-        return np.where(least > 0, np.fmin(welch, most), 0.0)
+        evenness = self.freedom / np.maximum(self.present.sum(axis=-1) - self.n_strata, 1)
+        most = (present.sum(axis=-1) - self.n_strata) * np.minimum(evenness.max(axis=0), 1)
+        return np.where(least > 0, np.fmin(welch, np.maximum(most, least)), 0.0)
 
     def limits(self, shares: np.ndarray, wilson: np.ndarray | bool = False) -> np.ndarray:
         """(J, R, 2) at a lower and an upper tail share; Wilson's for the (R,) runs in a mask."""
@@ -295,8 +293,6 @@ class Estimates:
         if np.any(wilson):
             n_units = self.present.sum(axis=-1, keepdims=True)
             size = np.where(variance > CONSTANT**2, value * (1 - value) / variance, n_units)
-            # A few clusters that agree by chance must not count for more than their cells.
-            size = np.minimum(size, self.n_cells[..., None])
             spread = np.sqrt(value * (1 - value) / size + (t / (2 * size)) ** 2)
             score = (value + t**2 / (2 * size) + t * spread) / (1 + t**2 / size)
             limits = np.where(np.reshape(wilson, (-1, 1)), score.clip(0, 1), limits)

@@ -228,3 +228,16 @@ def test_a_real_ragged_board_agrees_with_pandas(real_cube):
         "change": changes.groupby(["model", "phase", "metric"]).mean(),
     }.items():
         close(ours[name].to_series()[expected.index], expected, err_msg=name)
+
+
+def test_intervals_from_very_unequal_clusters_cover():
+    """On the clusters' own number of degrees of freedom, they cover about 88% of the time."""
+    sizes, rng = [1, 1, 2, 2, 3, 5, 8, 13, 25, 40], np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(3000, 10, 3, 1)), sizes, axis=1) + rng.normal(
+        size=(3000, 100, 3, 1)
+    )
+    ours = rx.means(cubes.cube_of(x, clusters=np.repeat(range(10), sizes)), baseline="a").sel(
+        phase="b"
+    )
+    for name in NAMES:
+        assert ((ours[f"{name}_low"] <= 0) & (ours[f"{name}_high"] >= 0)).mean() >= 0.9, name
