@@ -26,7 +26,7 @@ from rpx_xr.statistics import Statistic
 STATISTICS = ("phi", "jedi", "j_min")
 METHODS = ("inversion", *TEXTBOOK)
 # Drawing a scene's count is the work of so many values.
-DRAW_WORK = 60
+DRAW_WORK = 140
 # A run of this many values takes some 200 MB to resample.
 LARGE_RUN = 2**21
 ALONG = ("statistic",)
