@@ -4,13 +4,13 @@ import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.protocol import values
-from rpx_xr.protocol.catalogue import find_metric
+from rpx_xr.protocol.catalogue import find_metric, known_metrics
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS, ReadOptions
 from rpx_xr.protocol.values import FrozenDict, fold
 from rpx_xr.protocol.vector import Vector, parse_vector
@@ -180,7 +180,7 @@ class Protocol(ReadOptions):
     @classmethod
     def rpx(cls) -> "Protocol":
         """RPX's protocol, which is the default."""
-        return cls.from_dict(_rpx_toml())
+        return _rpx_under(known_metrics())
 
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> "Protocol":
@@ -265,9 +265,10 @@ def parse_columns(columns: Mapping[str, Any]) -> FrozenDict:
     return FrozenDict(mapping)
 
 
-@cache
-def _rpx_toml() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("rpx.toml").read_text(encoding="utf-8"))
+@lru_cache(maxsize=1)
+def _rpx_under(catalogue: Vector) -> Protocol:
+    """Its windows are the catalogue's, which `register_metric` may change."""
+    return Protocol.from_toml(Path(__file__).with_name("rpx.toml"))
 
 
 def _keys(kind: type[Protocol] | type[Task]) -> list[str]:

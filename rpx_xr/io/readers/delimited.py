@@ -197,7 +197,9 @@ def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
     is_quoted = top.lines(end, end + 1)[0].startswith(b'"')
     if not blank([row[-1] for row in rows]):
         # Between commas, a decimal comma gives each row a field too many as well.
-        return is_quoted or dialect.separator != ","
+        has_points = any("." in row[at + 1] for row in rows for at in dialect.numeric)
+        is_counted = has_points and all(row[0].isdecimal() for row in rows)
+        return is_quoted or dialect.separator != "," or is_counted
     unshifted, shifted = (
         sum(is_number(row[at + shift]) for row in rows for at in dialect.numeric)
         for shift in (0, 1)
@@ -330,13 +332,15 @@ def _finder(text: Text, span: Span, dialect: _Dialect, is_regular: bool) -> RowF
             return f"line {next(itertools.islice(rows, row, None))[0]}"
 
     def take(rows: Sequence[int], without: Collection[str]) -> pl.DataFrame:
-        data = b"\n".join([*text.some_lines(span, rows), b""]) if is_regular else text.again(span)
-        found = [fields for _, _, fields in _rows(data, span, dialect)]
-        names = distinct_names(dialect.header)
-        chosen = found if is_regular else [found[row] for row in rows]
-        columns = itertools.islice(itertools.zip_longest(names, *chosen, fillvalue=""), len(names))
-        return pl.DataFrame(
-            [pl.Series(c[0], c[1:], pl.String) for c in columns if c[0] not in without]
-        )
+        names = distinct_names(dialect.header)[: dialect.width]
+        kept = tuple(at for at, name in enumerate(names) if name not in without)
+        whole = replace(dialect, header=tuple(names), positions=kept)
+        if is_regular:
+            data = b"\n".join([*text.some_lines(span, rows), b""])
+            if (frame := _parse_regular(data, len(rows), whole, ())) is not None:
+                return frame
+        found = [fields for _, _, fields in _rows(text.again(span), span, dialect)]
+        padded = [[*found[row], *[""] * len(names)] for row in rows]
+        return pl.DataFrame({names[at]: [fields[at] for fields in padded] for at in kept})
 
     return RowFinder(take, place)

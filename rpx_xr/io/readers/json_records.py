@@ -109,7 +109,7 @@ def _parse_shapes(
     header: dict[str, Any] = {}
     unmatched, n_records = lines, 0
     for _ in range(n_shapes):
-        entry = parser.record(next(filter(str.strip, unmatched["line"]), ""), 1)
+        entry = parser.record(next(filter(str.strip, unmatched["line"][:100]), ""), 1)
         header |= flattened(entry, layout.opens)
         shape = f"^{_GAP}{_shape(entry, '', layout, kinds)}{_GAP}$"
         # `select` runs on all cores, where `filter` would use one.

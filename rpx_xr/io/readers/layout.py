@@ -32,7 +32,7 @@ class Layout:
 
     `named` has the caller's choices for a role or a metric, `usual` the columns that fill a role
     otherwise, and `metrics` those of each metric that a task may have. `supplied` are the columns
-    that a table gets from its path.
+    that a table gets from its path, and `measurements` all that are known to hold a metric.
     """
 
     def __init__(self, protocol: Protocol) -> None:
@@ -52,17 +52,19 @@ class Layout:
             for name in spec.aliases:
                 if fold(name) in self.named:
                     self.named.setdefault(fold(spec.name), self.named[fold(name)])
-        self._numbers = {key for keys in self.metrics.values() for key in keys}
-        self._numbers.update(
+        self.measurements = {key for keys in self.metrics.values() for key in keys}
+        self.measurements.update(
             str(key) for name in self.metrics.keys() - usual for key in self.named.get(name, ())
         )
 
-        taken = labelling | self._numbers
+        taken = labelling | self.measurements
         self.usual = {role: [n for n in names if n not in taken] for role, names in usual.items()}
         ablation = column_key(protocol.ablation_column or "")
         self.usual[ABLATION] = [ablation] if ablation and ablation not in taken else []
         self.usual[VIEW] = [_RUNNER_VIEW] if protocol.ignore_phases else []
-        self._numbers.update(map(str, self.named.get("value", self.usual["value"])))
+        self._numbers = self.measurements | {
+            *map(str, self.named.get("value", self.usual["value"]))
+        }
 
         self.labels = {_RUNNER_TIER, *self.splits}.union(*self.usual.values())
         self.labels.update(map(column_key, (*protocol.where, *protocol.exclude, *protocol.average)))

@@ -3,7 +3,9 @@
 import dataclasses
 import os
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,10 @@ _STREAMED_BYTES = 2**19
 # How many levels of unused objects are opened to see whether rows differ in their fields.
 _SPARE_DEPTH = 3
 
+_SWITCH, _SWITCH_LOCK = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR", threading.Lock()
+# An entry for each reader that has the switch on: its value before the first of them.
+_switch_users: list[str | None] = []
+
 
 def memory_table(records: Any) -> Table:
     pandas = sys.modules.get("pandas")
@@ -31,9 +37,9 @@ def memory_table(records: Any) -> Table:
     if isinstance(records, pl.DataFrame | pl.LazyFrame):
         return Table("records", partial(_read_polars, records, records.lazy))
     if hasattr(records, "__arrow_c_stream__") or hasattr(records, "__arrow_c_array__"):
-        _allow_offsets()
         try:
-            return memory_table(pl.DataFrame(records))
+            with _offsets_allowed():
+                return memory_table(pl.DataFrame(records))
         except pl.exceptions.PolarsError as error:
             raise RpxError(f"records: cannot read the Arrow table: {first_line(error)}") from None
     if isinstance(records, Mapping):
@@ -50,9 +56,20 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def _allow_offsets() -> None:
+@contextmanager
+def _offsets_allowed() -> Iterator[None]:
     """Polars has only this switch for a time zone such as +05:30, even in an unused column."""
-    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+    with _SWITCH_LOCK:
+        _switch_users.append(_switch_users[0] if _switch_users else os.environ.get(_SWITCH))
+        os.environ[_SWITCH] = "1"
+    try:
+        yield
+    finally:
+        with _SWITCH_LOCK:
+            if (before := _switch_users.pop()) is not None and not _switch_users:
+                os.environ[_SWITCH] = before
+            elif not _switch_users:
+                del os.environ[_SWITCH]
 
 
 def _finder(start: int, take: Callable[[list[int], Collection[str]], pl.DataFrame]) -> RowFinder:
@@ -68,12 +85,11 @@ def _is_shallow(name: str) -> bool:
 
 
 def read_parquet(file: Path, size: int, layout: Layout) -> Iterator[Batch]:
-    _allow_offsets()
     scan = partial(pl.scan_parquet, file.absolute(), glob=False, hive_partitioning=False)
     try:
-        yield from _read_polars(
-            scan().collect() if size < _STREAMED_BYTES else scan(), scan, layout
-        )
+        with _offsets_allowed():
+            table = scan().collect() if size < _STREAMED_BYTES else scan()
+            yield from _read_polars(table, scan, layout)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise RpxError(
             f"cannot read it as Parquet ({first_line(error)}). It may be cut off: write it again."
@@ -83,6 +99,7 @@ def read_parquet(file: Path, size: int, layout: Layout) -> Iterator[Batch]:
 def _read_polars(
     table: pl.DataFrame | pl.LazyFrame, again: Callable[[], pl.LazyFrame], layout: Layout
 ) -> Iterator[Batch]:
+    @_offsets_allowed()
     def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
         wanted = again().select(
             pl.nth([at for at, n in enumerate(names) if n not in without] or [0])
@@ -237,7 +254,7 @@ def _read_pandas(table: Any, layout: Layout) -> Iterator[Batch]:
         for at, name in enumerate(names):
             if layout.opens(name):
                 nested, _ = dicts_to_frame([{name: entry} for entry in rows.iloc[:, at]], layout)
-                columns = nested.to_dict() | columns
+                columns |= {c.name: c for c in nested if c.name not in columns}
         header = (*names, *(name for name in columns if name not in names))
         frame = pl.DataFrame(columns or None, height=len(rows))
         yield Batch(frame, header, _finder(start, take), (start + len(rows)) / len(table))

@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -14,22 +13,19 @@ import numpy as np
 from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.table import Unreadable
 
-BLOCK_BYTES = 8 * 2**20
+BLOCK_BYTES = 3 * 2**20
 MAX_LINE_BYTES = 64 * 2**20
-_MARK_LINES = 32
+# So much of gzipped text is kept, since reading some rows again would unpack all above them.
+_KEPT_BLOCKS = 24
 
 
 class Span(NamedTuple):
-    """Whole lines of a file: where their bytes are, the number of the first, and how many.
-
-    `marks` is where every `_MARK_LINES`-th of them starts, so that a few can be read again alone.
-    """
+    """Whole lines of a file: where their bytes are, the number of the first, and how many."""
 
     start: int
     stop: int
     line: int
     n_lines: int
-    marks: np.ndarray
 
 
 class TextFiles(ExitStack):
@@ -38,6 +34,7 @@ class TextFiles(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._path: Path | None = None
+        self.unpacked: dict[tuple[Path, int], bytes] = {}
         self.last_document: dict[Path, list[Any]] = {}
 
     def open(self, path: Path) -> tuple[IO[bytes], gzip.GzipFile | IO[bytes]]:
@@ -74,17 +71,19 @@ class Text(NamedTuple):
         return self.files.open(self.path)[0].tell() / self.size
 
     def again(self, span: Span) -> bytes:
-        return _with_line_feeds(self.read(span.start, span.stop - span.start))
+        n_bytes = span.stop - span.start
+        kept = self.files.unpacked.get((self.path, span.stop), b"")
+        if len(kept) >= n_bytes:
+            return kept[len(kept) - n_bytes :]
+        return _with_line_feeds(self.read(span.start, n_bytes))
 
     def some_lines(self, span: Span, numbers: Sequence[int]) -> list[bytes]:
-        """The lines with these sorted numbers, which count from the span's first mark."""
-        edges = [*span.marks.tolist(), span.stop]
-        found: list[bytes] = []
-        for mark, members in itertools.groupby(numbers, lambda number: number // _MARK_LINES):
-            data = self.read(edges[mark], edges[mark + 1] - edges[mark])
-            lines = _with_line_feeds(data).split(b"\n")
-            found += (lines[number % _MARK_LINES] for number in members)
-        return found
+        """The lines with these numbers, which count from the span's first."""
+        data = self.again(span)
+        ends, at = np.r_[-1, find_byte(data, b"\n"), len(data)], np.asarray(numbers)
+        return list(
+            map(data.__getitem__, map(slice, (ends[at] + 1).tolist(), ends[at + 1].tolist()))
+        )
 
     def blocks(self) -> Iterator[tuple[bytes, Span]]:
         start, line = 3 * (self.read(0, 3) == codecs.BOM_UTF8), 1
@@ -96,15 +95,16 @@ class Text(NamedTuple):
                 raise too_long(line + span.n_lines - 1)
             if not data.isascii() or b"\0" in data:
                 decode(data, line)
+            if len(self.files.unpacked) < _KEPT_BLOCKS and len(set(self.files.open(self.path))) > 1:
+                self.files.unpacked[self.path, span.stop] = data
             yield data, span
             start, line = span.stop, line + span.n_lines
 
 
 def span_of(data: bytes, start: int, line: int) -> Span:
-    ends = find_byte(data, b"\n")
-    n_lines = len(ends) + (bool(data) and not data.endswith(b"\n"))
-    marks = start + np.concatenate([[0], ends[_MARK_LINES - 1 :: _MARK_LINES] + 1])
-    return Span(start, start + len(data), line, n_lines, marks)
+    n_ends = sum(np.count_nonzero(piece == ord("\n")) for _, piece in _pieces(data))
+    n_lines = int(n_ends) + (bool(data) and not data.endswith(b"\n"))
+    return Span(start, start + len(data), line, n_lines)
 
 
 def _with_line_feeds(data: bytes) -> bytes:
@@ -120,10 +120,13 @@ def too_long(line: int) -> Unreadable:
 
 
 def find_byte(data: bytes, byte: bytes) -> np.ndarray:
-    """Its positions. Pieces that fit the processor's cache are searched several times faster."""
+    return np.concatenate([(piece == byte[0]).nonzero()[0] + at for at, piece in _pieces(data)])
+
+
+def _pieces(data: bytes) -> Iterator[tuple[int, np.ndarray]]:
+    """Pieces that fit the processor's cache, and so are searched several times faster."""
     array, step = np.frombuffer(data, dtype=np.uint8), 2**18
-    starts = range(0, max(len(data), 1), step)
-    return np.concatenate([(array[at : at + step] == byte[0]).nonzero()[0] + at for at in starts])
+    return ((at, array[at : at + step]) for at in range(0, max(len(data), 1), step))
 
 
 def decode(data: bytes, line: int = 1) -> str:

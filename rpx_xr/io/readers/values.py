@@ -11,7 +11,7 @@ import polars as pl
 
 MIDNIGHT = " 00:00:00"
 # numpy drops a trailing NUL, which would leave the cube with one label twice.
-_PADDING = r"[\s\x00\u200b\ufeff]+"
+_PADDING = "\0\u200b\ufeff" + "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 
 def as_strings(column: pl.Series) -> pl.Series:
@@ -61,11 +61,11 @@ def _duration(nanoseconds: int) -> str:
 
 def as_label(column: pl.Series) -> pl.Series:
     """Text without the differences that do not show: padding, and how text is coded."""
-    texts = as_strings(column)
-    typed = texts.drop_nulls().unique()
-    clean = typed.str.replace_all(f"^{_PADDING}|{_PADDING}$", "").str.replace_all("\u00a0", " ")
+    texts = as_strings(column).fill_null("")
+    typed = texts.unique()
+    clean = typed.str.strip_chars(_PADDING).str.replace_all("\u00a0", " ", literal=True)
     clean = clean.str.normalize("NFC")
-    return (texts if clean.equals(typed) else texts.replace(typed, clean)).fill_null("")
+    return texts if clean.equals(typed) else texts.replace(typed, clean)
 
 
 def label_identity(labels: pl.Series) -> pl.Series:

@@ -14,7 +14,7 @@ from rpx_xr.io.readers.header import is_number
 from rpx_xr.io.readers.layout import column_key, parts
 from rpx_xr.io.readers.table import Batch, Table
 from rpx_xr.io.readers.values import excerpt
-from rpx_xr.io.records.groups import GroupedRows
+from rpx_xr.io.records.groups import GroupedRows, Groups
 from rpx_xr.io.records.numbers import CLASH, NOT_A_NUMBER
 from rpx_xr.io.records.request import Request
 from rpx_xr.protocol import MetricSpec
@@ -218,18 +218,10 @@ def no_metric(grouped: GroupedRows, context: int, task: str, names: Sequence[str
     )
 
 
-def field_of(
-    grouped: GroupedRows, fields: Mapping[str, Any], spec: MetricSpec, constants: Mapping[str, str]
-) -> tuple[str, str | None]:
-    """A metric's column as a row names it, and its value there."""
-    layout, names = grouped.layout, {column_key(name): name for name in fields}
-    own = [names[key] for key in layout.metric_columns(names).get(fold(spec.name), ())]
-    for name in fields if constants else ():
-        labels = {column_key(k): text for k, text in (layout.wide_fields(name) or {}).items()}
-        metric = labels.pop("metric", spec.name)
-        if labels == constants and fold(metric) in map(fold, spec.names):
-            own = [name]
-    own = own or [names[str(key)] for key in layout.roles(list(fields)).get("value", ())]
+def field_of(groups: Groups, fields: Mapping[str, Any], spec: MetricSpec) -> tuple[str, str | None]:
+    """A metric's column as one of these groups' rows names it, and its value there."""
+    keys = groups.sources.get(fold(spec.name), ())
+    own = [name for key in keys for name in fields if column_key(name) == key]
     filled = [name for name in own if (fields[name] or "").strip()]
     return (filled[0], fields[filled[0]]) if filled else ([*own, spec.name][0], None)
 
@@ -240,7 +232,7 @@ def bad_value(
     found = grouped.find(lambda groups: groups.context == context)
     assert found is not None
     record = grouped.record(found[0].rows(found[1])[0])
-    column, value = field_of(grouped, record.fields, spec, found[0].constants)
+    column, value = field_of(found[0], record.fields, spec)
     rows = "this row" if n_rows == 1 else f"the {n_rows:,} rows with a bad value"
     if state == CLASH:
         problem = f"it and another both stand for the metric {spec.name!r}, and differ. Remove one."
@@ -284,7 +276,7 @@ def two_files(grouped: GroupedRows, pair: pl.DataFrame, repeats: Sequence[str]) 
     paths = [table.file.path for table in grouped.tables if table.file]
     both = [table.file.path for table in tables if table.file]
     names = free or ["model"]
-    template = template_for(paths, names) or template_for(both, names)
+    template = (not first and template_for(paths, names)) or template_for(both, names)
     if differing := [name for name in first if first[name] != second.get(name)]:
         name = differing[0]
         remedy = (
@@ -292,7 +284,7 @@ def two_files(grouped: GroupedRows, pair: pl.DataFrame, repeats: Sequence[str]) 
             f", give it a role with {spelled('columns', {names[0]: name})}, or if they are "
             f"repeats, pass {spelled('average', [name])}."
         )
-    elif template and not first:
+    elif template:
         remedy = (
             "If they are different models, phases or tasks, name the part of the path that "
             f"differs, as in {shlex.quote(template[0])}. A part named {{seed}} is averaged."

@@ -18,9 +18,10 @@ from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.phases import number_in
 from rpx_xr.protocol.values import fold
 
+_TOTAL = "mean|average|avg|median|std(d?ev)?|overall|totals?|sum|combined|all"
 _TOTALS = (
-    r"(?i)^[\W_]*((grand|macro|micro|weighted)[ _-]?)?"
-    r"(mean|average|avg|median|overall|totals?|sum|combined|all)([ _-]?(seqs?|scenes))?[\W_]*$"
+    rf"(?i)^[\W_]*((grand|macro|micro|weighted)[ _-]?)?({_TOTAL})"
+    rf"([\W_]*(seqs?|scenes|{_TOTAL}))?[\W_]*$"
 )
 # A run whose best row is this many windows from the best value is more likely in other units.
 _FAR_WINDOWS = 10
@@ -156,7 +157,7 @@ class _RowValues:
         ends = np.r_[groups.metrics[self._key].low[which], groups.metrics[self._key].high[which]]
         value, rows = float(ends[test(ends)][0]), np.sort(groups.rows(which))
         fields = (
-            (row, *field_of(grouped, entry, self._spec, groups.constants))
+            (row, *field_of(groups, entry, self._spec))
             for _, own, frame in grouped.fetch(rows)
             for row, entry in zip(own, frame.iter_rows(named=True), strict=True)
         )

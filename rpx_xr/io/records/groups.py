@@ -9,6 +9,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ class Groups:
     item: np.ndarray
     count: np.ndarray
     metrics: dict[str, Summary]
+    sources: Mapping[str, list[str]]
     constants: Mapping[str, str]
     first_row: int
     order: np.ndarray | None
@@ -132,6 +134,10 @@ class GroupedRows:
     patterns: dict[tuple[bool, tuple[tuple[str, int], ...]], int] = field(default_factory=dict)
     first_rows: list[int] = field(default_factory=list)
     finders: list[tuple[int, RowFinder]] = field(default_factory=list)
+
+    @cached_property
+    def metric_columns(self) -> set[str]:
+        return {key for groups in self.batches for keys in groups.sources.values() for key in keys}
 
     def states(self) -> dict[str, np.ndarray]:
         """Each metric's state in each pattern."""
@@ -291,7 +297,9 @@ class Grouper:
             metrics = {k: _summary(arranged(v), starts) for k, (v, _) in numbers.items()}
             context, item = arranged(context)[starts], arranged(item)[starts]
         kept_order = None if is_in_order else positions
-        return Groups(context, item, count, metrics, rows.constants, first_row, kept_order)
+        return Groups(
+            context, item, count, metrics, rows.sources, rows.constants, first_row, kept_order
+        )
 
     def _patterns(self, states: Mapping[str, np.ndarray | None], is_long: bool) -> np.ndarray:
         """Each row's pattern, or the one of them all. States that are None are all FINITE."""

@@ -68,8 +68,11 @@ def column_of(grouped: GroupedRows, record: Record, role: str) -> str:
 
 
 def _empty(grouped: GroupedRows, record: Record, role: str) -> RpxError:
+    keys = parts(grouped.layout.roles(list(record.fields)).get(role, [role])[0])
+    gaps = [n for n, text in record.fields.items() if column_key(n) in keys and not text]
+    column = gaps[0] if gaps else column_of(grouped, record, role)
     return RpxError(
-        f"{record.place}, column {column_of(grouped, record, role)!r}: the {role} is empty. Give "
+        f"{record.place}, column {column!r}: the {role} is empty. Give "
         f"every row its {role}, also under merged cells; remove rows of totals or notes."
     )
 

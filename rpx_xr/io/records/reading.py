@@ -1,5 +1,6 @@
 """The one path from any tables to the cubes."""
 
+import codecs
 import itertools
 import multiprocessing
 import os
@@ -108,14 +109,17 @@ def read_files(
 
 
 def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
-    """Whether a file has a column of scenes, under this protocol or by its usual names."""
+    """Whether a file has a scene or a metric, under this protocol or by their usual names."""
     if not path.is_file():
         return False
+    with path.open("rb") as file:
+        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            return True
     for rules in filter(None, (protocol, Protocol.rpx())):
         layout = Layout(rules)
         with suppress(RpxError), Files([InputFile(path, {}, in_folder=False)]) as opened:
             first = next(opened.tables[0].batches(layout), None)
-            if first and "scene" in layout.roles(first.header):
+            if first and len(layout.lacking(first.header)) < 2:
                 return True
     return False
 

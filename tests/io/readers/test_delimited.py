@@ -192,3 +192,7 @@ def test_a_quoted_field_may_span_blocks(write, refused):
     text = "scene,note,phase,rmse\n" + ('a,"' + "words\n" * 1_000_000 + '",clean,1\n') * 2
     assert rx.read(write("a.csv", text + "b,,clean,2\n")).sum() == 3
     refused(write("a.csv", text + "b,,clean,oops\n"), "line 2000004,")
+
+
+def test_numbered_rows_without_a_header_for_their_numbers(rows, write, same):
+    same(rx.read(write("a.csv", pd.DataFrame(rows).to_csv(index_label=False))))

@@ -1,6 +1,7 @@
 import collections
 import copy
 import datetime
+import os
 import uuid
 
 import numpy as np
@@ -118,3 +119,9 @@ def test_parquet_labels_of_any_type_stay_apart(labels, first, tmp_path):
     cube = rx.read(tmp_path / "records.parquet")
     assert (cube.scene[0], cube.sum()) == (first, 3)
     assert rx.from_records(table).sizes["scene"] == 2
+
+
+def test_reading_parquet_leaves_the_environment_as_it_was(rows, write):
+    before = dict(os.environ)
+    rx.read(write("a.parquet", [row | {"note": "x"} for row in rows]))
+    assert os.environ == before

@@ -110,7 +110,9 @@ def test_a_column_that_looks_meant_for_a_role_is_pointed_out(rows, noted):
         rx.from_records([row | {"cluster_id": row["difficulty"]} for row in rows])
 
 
-@pytest.mark.parametrize("name", ["mean", "Average", "OVERALL", "total", "COMBINED_SEQ", "all"])
+@pytest.mark.parametrize(
+    "name", ["mean", "Average", "OVERALL", "total", "COMBINED_SEQ", "all", "std", "Overall_avg"]
+)
 def test_a_row_of_totals(name, rows, refused, same):
     records = [*rows, rows[0] | {"scene": name}]
     refused(records, "row 49", f"--exclude scene={name}", "--accept totals")
@@ -197,3 +199,48 @@ def test_an_empty_budget_may_be_written_like_an_empty_value(rows, same):
 
 def test_a_numpy_record_array_is_a_table(rows, same):
     same(rx.from_records(pd.DataFrame(rows).to_records()))
+
+
+CONFINED = {
+    "model": lambda t: t.model == 31,
+    "phase": lambda t: t.phase == "wet",
+    "run and phase": lambda t: (t.model == 31) & (t.phase == "wet"),
+}
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+@pytest.mark.parametrize("part", CONFINED.values(), ids=CONFINED)
+def test_a_crossing_that_adds_no_rows_to_a_few_cells(part, has_index):
+    table = frames(60, 8)
+    table = pd.concat([table, table.assign(phase=table.phase + "_cold")], ignore_index=True)
+    table["view"] = np.where(part(table) & (table.frame >= 4), "ego", "exo")
+    table.loc[table.view == "ego", "frame"] -= 4
+    assert "'view'" in refusal(rx.from_records, table if has_index else table.drop(columns="frame"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "jsonl", "parquet"])
+def test_a_crossing_in_one_file_of_many(suffix, write, tmp_path, refused):
+    table = frames(30, 2).assign(rule="strict")
+    table.loc[(table.model == 17) & (table.frame == 1), "rule"] = "loose"
+    for model, own in table.drop(columns="frame").groupby("model"):
+        write(f"runs/{model}.{suffix}", own.to_dict("records"))
+    refused(tmp_path / "runs", "'rule'", f"17.{suffix}")
+
+
+@pytest.mark.parametrize("chance", [0.02, 0.1, 0.25])
+def test_a_flag_that_is_even_in_some_cells_by_chance(chance):
+    table = frames(60, 2).drop(columns="frame")
+    for seed in range(3):
+        flags = np.random.default_rng(seed).random(len(table)) < chance
+        assert rx.from_records(table.assign(is_blurred=flags)).count() == len(table) / 2
+
+
+@pytest.mark.parametrize("name", ["dataset_protocol", "value", "part2", "sample_method"])
+def test_a_column_that_we_could_have_used_is_still_spare(name, read_any, rows):
+    assert f"--where {name}=" in refusal(read_any, crossed(rows, name, [1, 2]))
+
+
+def test_a_crossed_column_may_fit_the_template_of_a_wide_table(read_any):
+    wide = [{"scene": n, "acc_en": 1, "acc_de": 0, "train_step": s} for n in "ab" for s in (5, 9)]
+    message = refusal(read_any, wide, wide="{metric}_{phase}", maximize=["acc"])
+    assert "--where train_step=5" in message
