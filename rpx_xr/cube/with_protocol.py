@@ -12,10 +12,10 @@ from rpx_xr.cube.schema import RULES, SIGNS, describe, dims_of, mark_rare_phases
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import MetricSpec, Protocol, Task
-from rpx_xr.protocol.catalogue import IN_PHYSICAL_UNITS, TOOLKIT
+from rpx_xr.protocol.catalogue import without_rpx_units
 from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.options import OPTIONS
-from rpx_xr.protocol.overrides import candidate_metrics, with_options
+from rpx_xr.protocol.overrides import METRIC_OPTIONS, candidate_metrics, check_used, with_options
 from rpx_xr.protocol.phases import IGNORED, phase_positions
 from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, with_rules
 from rpx_xr.protocol.values import fold, whole_number
@@ -23,8 +23,7 @@ from rpx_xr.protocol.vector import Vector, amend, by_name
 from rpx_xr.provenance import to_json
 
 # The options that say what cells mean. The others say how rows became cells.
-_OF_METRICS = ("bounds", "maximize", "minimize", "log")
-CELL_OPTIONS = ("metrics", "phases", *_OF_METRICS, "relative_to", "baseline")
+CELL_OPTIONS = ("metrics", "phases", *METRIC_OPTIONS, "relative_to", "baseline")
 FILTERS = ("where", "exclude")
 NEEDS_RECORDS = "Leave the option out, or read the records that it was made from."
 
@@ -143,7 +142,8 @@ def with_protocol(
 
     rules: dict[str, Task] = {}
     cubes = [_under(part, own, of_tasks, rules, sets_phases) for part in board.cubes]
-    _check_used(asked, given, rules.values())
+    names = {option: getattr(asked, option) for option in METRIC_OPTIONS if option in given}
+    check_used(names, asked.baseline if "baseline" in given else None, rules.values())
     shared = _unborrowed(
         wanted.metrics, by_name(s for task in rules.values() for s in task.metrics)
     )
@@ -224,12 +224,7 @@ def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[Me
 def _unborrowed(vector: Vector, stored: Mapping[str, MetricSpec]) -> Vector:
     """Without the catalogue's windows, in RPX's units, for the metrics that were denied them."""
     denied = {name for name, spec in stored.items() if spec.best is None}
-    return tuple(
-        replace(spec, best=None, worst=None, source="")
-        if spec.name in IN_PHYSICAL_UNITS & denied and spec.source == TOOLKIT
-        else spec
-        for spec in vector
-    )
+    return tuple(without_rpx_units(spec) if spec.name in denied else spec for spec in vector)
 
 
 def _phases(
@@ -282,26 +277,6 @@ def _relabelled(
     np.copyto(values, np.nan, where=index < 0)
     coords = cube.coords.to_dataset().drop_dims(dim).assign_coords({dim: labels}).coords
     return xr.DataArray(values, coords, cube.dims, cube.name)
-
-
-def _check_used(asked: Protocol, given: Collection[str], rules: Iterable[Task]) -> None:
-    """A name that no task has is most likely mistyped."""
-    rules = list(rules)
-    specs = by_name(spec for task in rules for spec in task.metrics)
-    names = list(dict.fromkeys(spec.name for spec in specs.values()))
-    for option in filter(given.__contains__, _OF_METRICS):
-        for name in getattr(asked, option):
-            if fold(name) not in specs:
-                raise RpxError(
-                    f"{option} names {name!r}, which is not among the metrics {listing(names)}."
-                    f"{nearest(name, names)}"
-                )
-    if "baseline" in given and not any(task.baseline for task in rules):
-        phases = dict.fromkeys(phase for task in rules for phase in task.phases or ())
-        raise RpxError(
-            f"baseline is {asked.baseline!r}, which is not among the phases {listing(phases)}."
-            f"{nearest(asked.baseline, phases)}"
-        )
 
 
 def labels_from(column: str, protocol: Protocol) -> str | None:

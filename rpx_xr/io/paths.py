@@ -31,6 +31,7 @@ class InputFile:
     path: Path
     fields: Mapping[str, str]
     in_folder: bool  # Only its folder was named, so it is skipped if it holds no records.
+    pattern: Path | None = None  # The template, glob or folder that found it.
 
 
 def find_files(
@@ -166,7 +167,8 @@ def _expand(pattern: Path, metrics: Collection[str]) -> list[InputFile]:
     for match, fields in matches.items():
         in_folder = match.is_dir()
         for path in _walk(match) if in_folder else [match]:
-            files.setdefault(path, InputFile(path, _folder_fields(path) | fields, in_folder))
+            file = InputFile(path, _folder_fields(path) | fields, in_folder, pattern)
+            files.setdefault(path, file)
     kept = each_run_once(list(files), metrics) or list(files)
     if not kept:
         raise RpxError(

@@ -1,10 +1,12 @@
 """The metrics whose bounds are known by name: RPX's, and those that the user registers."""
 
+from dataclasses import replace
+
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol.metric import MetricSpec
 from rpx_xr.protocol.values import fold
 
-TOOLKIT = "rpx-benchmark 0.3.7"
+_TOOLKIT = "rpx-benchmark 0.3.7"
 _PAPER = "The RPX paper (IRVLUTD/RPX)"
 
 
@@ -23,7 +25,7 @@ _ERRORS = {
 }
 ERRORS = frozenset({"id_sw"}.union(*_ERRORS.values()))
 # These windows are in metres or degrees, so they hold only for RPX's own records.
-IN_PHYSICAL_UNITS = frozenset(
+_IN_PHYSICAL_UNITS = frozenset(
     {"rmse", "chamfer_l1", "normal_mae", "opw", "tae", "tgm", "tgse"}
     | set(_by_range("rmse", "tae", "tgm", "tgse"))
 )
@@ -39,12 +41,12 @@ _GROUNDING = {"bbox_accuracy_at_0_5": 0, "bbox_mean_giou": -1, "bbox_center_in_g
 
 BUILT_IN = (
     *(
-        MetricSpec(name, best=0, worst=worst, source=TOOLKIT)
+        MetricSpec(name, best=0, worst=worst, source=_TOOLKIT)
         for worst, names in _ERRORS.items()
         for name in names
     ),
-    MetricSpec("id_sw", best=0, worst=100, source=TOOLKIT, aliases=("idsw",)),
-    *(MetricSpec(name, best=1, worst=0, source=TOOLKIT, theoretical=True) for name in _FRACTIONS),
+    MetricSpec("id_sw", best=0, worst=100, source=_TOOLKIT, aliases=("idsw",)),
+    *(MetricSpec(name, best=1, worst=0, source=_TOOLKIT, theoretical=True) for name in _FRACTIONS),
     *(
         MetricSpec(name, best=1, worst=worst, source=_PAPER, theoretical=True)
         for name, worst in _GROUNDING.items()
@@ -62,6 +64,12 @@ def find_metric(name: str) -> MetricSpec | None:
 def known_metrics() -> tuple[MetricSpec, ...]:
     """Every entry of the catalogue."""
     return tuple(dict.fromkeys(_catalogue.values()))
+
+
+def without_rpx_units(spec: MetricSpec) -> MetricSpec:
+    """An rmse of prices is not in metres, so of the catalogue's window it keeps the direction."""
+    is_borrowed = spec.name in _IN_PHYSICAL_UNITS and spec.source == _TOOLKIT
+    return replace(spec, best=None, worst=None, source="") if is_borrowed else spec
 
 
 def register_metric(spec: MetricSpec, *, overwrite: bool = False) -> MetricSpec:

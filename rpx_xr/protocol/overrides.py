@@ -1,20 +1,22 @@
 """A protocol under the options of a caller."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rpx_xr.errors import RpxError
+from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import values
 from rpx_xr.protocol.catalogue import known_metrics
 from rpx_xr.protocol.metric import MetricSpec
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS, ReadOptions, spelled
-from rpx_xr.protocol.protocol import Protocol, parse_columns
+from rpx_xr.protocol.protocol import Protocol, Task, parse_columns
 from rpx_xr.protocol.values import fold
 from rpx_xr.protocol.vector import Vector, amend, by_name, parse_vector
 
 # RPX's runner writes it before the name of each metric's column.
 METRIC_PREFIX = "metric:"
+# The options that say something about single metrics.
+METRIC_OPTIONS = ("bounds", "maximize", "minimize", "log")
 
 
 def with_options(
@@ -73,6 +75,28 @@ def candidate_metrics(protocol: Protocol) -> Vector:
     known = by_name(known_metrics())
     named = (known.get(fold(name)) or MetricSpec(name) for name in protocol.named_metrics)
     return _amended(tuple(dict.fromkeys((*named, *known.values()))), protocol)
+
+
+def check_used(
+    names: Mapping[str, Iterable[str]], baseline: str | None, tasks: Collection[Task]
+) -> None:
+    """Refuse a metric that an option names, or a baseline, that no task has: it is mistyped."""
+    specs = by_name(spec for task in tasks for spec in task.metrics)
+    used = list(dict.fromkeys(spec.name for spec in specs.values()))
+    for option, own in names.items():
+        for name in own:
+            if fold(name) not in specs:
+                raise RpxError(
+                    f"{option} names {name!r}, which is not among the metrics in use: "
+                    f"{listing(used)}.{nearest(name, used)} Correct it, or choose the metrics "
+                    f"with {spelled('metrics')}."
+                )
+    if baseline is not None and not any(task.baseline for task in tasks):
+        phases = list(dict.fromkeys(name for task in tasks for name in task.phases or ()))
+        raise RpxError(
+            f"The baseline {baseline!r} is not one of the phases {listing(phases)}."
+            f"{nearest(baseline, phases)}"
+        )
 
 
 def _amended(vector: Vector, options: ReadOptions) -> Vector:

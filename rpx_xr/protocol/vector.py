@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rpx_xr.protocol import values
-from rpx_xr.protocol.catalogue import IN_PHYSICAL_UNITS, TOOLKIT, find_metric
+from rpx_xr.protocol.catalogue import find_metric, without_rpx_units
 from rpx_xr.protocol.metric import METRIC_KEYS, WRITTEN_KEYS, MetricSpec
 
 Vector = tuple[MetricSpec, ...]
@@ -54,9 +54,9 @@ def _spec(name: object, entry: object, inherited: Mapping[str, MetricSpec]) -> M
     if changes.keys() >= set(WRITTEN_KEYS) and ("best" in changes) == ("worst" in changes):
         # A complete table, as `to_dict` writes it, owes nothing to the catalogue.
         return MetricSpec(text, **changes)
-    if "direction" in changes and base.name in IN_PHYSICAL_UNITS and base.source == TOOLKIT:
+    if "direction" in changes:
         # Who gives a direction does not count on a window, let alone one in RPX's units.
-        base = replace(base, best=None, worst=None, source="")
+        base = without_rpx_units(base)
     if "best" in changes and values.fold(text) == values.fold(base.name):
         # Who defines the window also spells the name: mAP, say.
         changes["name"] = text

@@ -21,6 +21,7 @@ from rpx_xr.io.readers.header import (
     find_header,
     header_positions,
     is_number,
+    is_score,
     without_headers,
 )
 from rpx_xr.io.readers.layout import Layout
@@ -271,7 +272,7 @@ def _check_swallowed(fields: list[str], dialect: _Dialect, line: int, next_line:
     bare = (field if "\n" in field else field.replace(dialect.separator, "") for field in fields)
     lines = (text.split(dialect.separator) for text in dialect.separator.join(bare).split("\n"))
     whole = [row for row in lines if len(row) == dialect.width]
-    if sum(any(is_number(row[at]) for at in dialect.numeric) for row in whole) > 1:
+    if sum(any(is_score(row[at]) for at in dialect.numeric) for row in whole) > 1:
         at = next(at for at, field in enumerate(fields) if "\n" in field)
         raise Unreadable(
             f"line {line}, column {dialect.header[at]!r}",

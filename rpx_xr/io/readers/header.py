@@ -71,6 +71,10 @@ def is_number(text: str) -> bool:
     return True
 
 
+def is_score(text: str) -> bool:
+    return is_number(text) or text.strip().lower() in ("true", "false")
+
+
 def distinct_names(header: Sequence[str]) -> list[str]:
     """The header with a number after each name that is empty or repeats another."""
     names: dict[str, None] = {}

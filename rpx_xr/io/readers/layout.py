@@ -126,6 +126,11 @@ class Layout:
             found["metric"], found["value"] = [], []
         return {role: sources for role, sources in found.items() if sources}
 
+    def unlabelled(self, header: Sequence[str]) -> list[str]:
+        """The columns that fill no role."""
+        used = {key for each in self.roles(header).values() for key in parts(each[0])}
+        return [name for name in header if column_key(name) not in used]
+
     def metric_columns(self, present: Collection[str]) -> dict[str, list[str]]:
         """The columns of each metric that has any among these, in their order."""
         order = {key: at for at, key in enumerate(present)}

@@ -3,26 +3,27 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.paths import template_for
-from rpx_xr.io.readers.header import is_number
-from rpx_xr.io.readers.layout import column_key, parts
-from rpx_xr.io.readers.table import Batch, Table
+from rpx_xr.io.paths import InputFile, template_for
+from rpx_xr.io.readers.header import is_score
+from rpx_xr.io.readers.layout import column_key
+from rpx_xr.io.readers.table import Table
 from rpx_xr.io.readers.values import excerpt
 from rpx_xr.io.records.groups import GroupedRows, Groups
 from rpx_xr.io.records.numbers import CLASH, NOT_A_NUMBER
 from rpx_xr.io.records.request import Request
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.options import flag_words, spelled
-from rpx_xr.protocol.overrides import METRIC_PREFIX
-from rpx_xr.protocol.values import fold
+from rpx_xr.protocol.overrides import METRIC_OPTIONS, METRIC_PREFIX
+from rpx_xr.protocol.values import entries, fold
 
-SAMPLE_ROWS = 500
+_SAMPLE_ROWS, _SAMPLE_FILES = 500, 60
 # What the column of each role is often called, the likeliest first.
 _ROLE_WORDS = {
     "scene": r"scene doc_id seq image img file item question dataset example utt video (\b|_)id$",
@@ -33,20 +34,31 @@ _ROLE_WORDS = {
 }
 
 
-def tutorial(table: Table, batch: Batch, tables: Sequence[Table], request: Request) -> RpxError:
+def tutorial(table: Table, tables: Sequence[Table], request: Request) -> RpxError:
     """Everything that a table lacks, and a command with our best guess at each."""
-    with table.named():
-        sample = batch.finder.take(range(batch.frame.height), ())
-    lesson = _Tutorial(table, batch.header, sample, request)
-    if "scene" in lesson.lacking:
-        lesson.find_scene()
-    lesson.find_phase_and_model()
-    if "metric" in lesson.lacking:
-        lesson.find_metric()
-    lesson.lines.append(f"The columns are {listing([*batch.header, *table.fields], 40)}.")
-    suffix = Path(table.name).suffix
-    paths = [each.file.path for each in tables if each.file and each.file.path.suffix == suffix]
-    command = lesson.command(paths)
+    lessons: dict[tuple[str, ...], _Tutorial] = {}
+
+    def lesson_of(each: Table) -> _Tutorial:
+        batch = next(batch for batch in each.batches(request.layout) if batch.frame.height)
+        if batch.header not in lessons:
+            with each.named():
+                sample = batch.finder.take(range(min(batch.frame.height, _SAMPLE_ROWS)), ())
+            lessons[batch.header] = _Tutorial(each, batch.header, sample, request)
+        return lessons[batch.header]
+
+    # The command is for the files that share a numeric column with this one, by any names of roles.
+    lesson, suffix = lesson_of(table), Path(table.name).suffix
+    kin = [each for each in tables if each.file and each.file.path.suffix == suffix]
+    for other in kin[:_SAMPLE_FILES]:
+        with suppress(RpxError, StopIteration):
+            own = lesson_of(other)
+            if own is lesson or set(own.numeric) & set(lesson.numeric):
+                for role in own.columns.keys() & lesson.columns.keys():
+                    names = (*lesson.columns[role], *own.columns[role])
+                    lesson.columns[role] = list(dict.fromkeys(names))
+                continue
+        kin.remove(other)
+    command = lesson.command([each.file for each in kin if each.file])
     return RpxError("\n".join([*lesson.lines, f"Try: {command}"]))
 
 
@@ -59,8 +71,9 @@ class _Tutorial:
         layout = request.layout.beside(frozenset(table.fields))
         self.table, self.header, self.protocol = table, header, request.protocol
         self.roles, self.lacking = layout.roles(header), layout.lacking(header)
-        used = {key for sources in self.roles.values() for each in sources for key in parts(each)}
-        self.spare = [column for column in sample if column_key(column.name) not in used]
+        unlabelled = layout.unlabelled([*header, *sample.columns])
+        self.spare = [column for column in sample if column.name in unlabelled]
+        self.numeric = _numeric(self.spare)
         self.first = {
             role: column[0]
             for role, sources in self.roles.items()
@@ -72,19 +85,27 @@ class _Tutorial:
         if "metrics" in request.options:
             self.options["metrics"] = [spec.name for spec in self.protocol.metrics]
         self.columns = {
-            key: name
-            for key, name in request.required_columns.items()
+            key: list(entries(key, names))
+            for key, names in request.required_columns.items()
             if key in self.roles or (key not in layout.usual and "metric" not in self.lacking)
         }
+        if "scene" in self.lacking:
+            self._find_scene()
+        self._find_phase_and_model()
+        if "metric" in self.lacking:
+            self._find_metric()
+        self.lines.append(
+            f"The columns are {listing(dict.fromkeys([*header, *table.fields]), 40)}."
+        )
 
     def _take(self, role: str) -> pl.Series | None:
         guess = _guess(self.spare, role)
         if guess is not None:
-            self.columns[role] = guess.name
+            self.columns[role] = [guess.name]
             self.spare = [column for column in self.spare if column is not guess]
         return guess
 
-    def find_scene(self) -> None:
+    def _find_scene(self) -> None:
         sought = str(self.protocol.columns.get("scene", "scene"))
         problem = (
             f"The column {sought!r} is named for another use, so none is the scene."
@@ -94,13 +115,13 @@ class _Tutorial:
         )
         problem += f" Name it with {spelled('columns', {'scene': 'NAME'})}."
         if (guess := self._take("scene")) is None:
-            self.columns["scene"] = "NAME"
+            self.columns["scene"] = ["NAME"]
             problem += " A table of averages has none, and cannot be used."
         elif "phase" not in self.roles and _holds_phase(guess):
-            self.options["split"] = {self.columns.pop("scene"): "{scene}/{phase}"}
+            self.options["split"] = {self.columns.pop("scene")[0]: "{scene}/{phase}"}
         self.lines.append(f"- {problem}")
 
-    def find_phase_and_model(self) -> None:
+    def _find_phase_and_model(self) -> None:
         if "phase" not in self.roles:
             self.lines.append(
                 "- There is no column 'phase' for the condition. Without one there are means but "
@@ -116,7 +137,7 @@ class _Tutorial:
             r for r in roles if r not in (*self.roles, *self.columns) and f"{{{r}}}" not in splits
         ]
 
-    def find_metric(self) -> None:
+    def _find_metric(self) -> None:
         vector = self.protocol.for_task(self.first.get("task") or "").metrics
         sought = [spec.name for spec in vector] or self.protocol.named_metrics
         hint = next(filter(None, (nearest(name, self.header) for name in sought)), "")
@@ -132,27 +153,31 @@ class _Tutorial:
             self._take("metric")
             self._take("value")
             return
-        for name in ("bounds", "maximize", "minimize", "log"):
+        for name in METRIC_OPTIONS:
             self.options.pop(name, None)
         measured = [column.alias(column.name.removeprefix(METRIC_PREFIX)) for column in self.spare]
         measured = [c for c in measured if c.name in numeric and _guess([c], "scene") is None]
         fractional = [c.name for c in measured if c.str.contains(".", literal=True).any()]
         self.options["metrics"] = (fractional or [c.name for c in measured] or ["NAME"])[:1]
 
-    def command(self, paths: Sequence[Path]) -> str:
-        options = {"columns": self.columns} | self.options
-        options = {name: value for name, value in options.items() if value}
-        if not paths:
-            return f"from_records(records, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+    def command(self, files: Sequence[InputFile]) -> str:
+        options: dict[str, Any] = {"columns": self.columns} | self.options
+        if not files:
+            options["columns"] = {key: names[0] for key, names in self.columns.items()}
+            keywords = (f"{name}={value!r}" for name, value in options.items() if value)
+            return f"from_records(records, {', '.join(keywords)})"
         free = self._free(("model", "phase", "task"))
         if "model" in self.first and _plain(self.first["model"]) in _plain(self.table.name):
             free.insert(0, "model")
-        source = shlex.quote(str(paths[0])) if len(paths) == 1 else "INPUT"
+        paths = [file.path for file in files]
+        given = dict.fromkeys(file.pattern or file.path for file in files)
+        sources = list(map(str, paths if len(paths) == 1 and not self.table.fields else given))
         if not self.table.fields and (template := template_for(paths, free or ["model"])):
-            source = shlex.quote(template[0])
+            sources = [template[0]]
             varying = (f"{{{name}}} is {listing(own, 4)}" for name, own in template[1].items())
             self.lines.append(f"The paths differ: in {template[0]}, {'; '.join(varying)}.")
-        return " ".join(["rpx-xr summarize", source, *map(flag_words, options, options.values())])
+        flags = (flag_words(name, value) for name, value in options.items() if value)
+        return " ".join(["rpx-xr summarize", shlex.join(sources), *flags])
 
 
 def _guess(columns: Sequence[pl.Series], role: str) -> pl.Series | None:
@@ -185,7 +210,7 @@ def _numeric(columns: Sequence[pl.Series]) -> list[str]:
         column.name
         for column in columns
         if (texts := [text for text in column.drop_nulls()[:20] if text.strip()])
-        if all(is_number(text) or text.lower() in ("true", "false") for text in texts)
+        if all(map(is_score, texts))
     ]
     prefixed = [
         name.removeprefix(METRIC_PREFIX) for name in names if name.startswith(METRIC_PREFIX)
@@ -202,16 +227,15 @@ def _on_offer(numeric: Sequence[str]) -> str:
 def no_metric(grouped: GroupedRows, context: int, task: str, names: Sequence[str]) -> RpxError:
     """A table lacks these metrics of a task, or any that is known."""
     table, record = grouped.tables[grouped.table[context]], grouped.first(context=context)
-    roles = grouped.layout.beside(frozenset(table.fields)).roles(list(record.fields))
-    used = {key for sources in roles.values() for source in sources for key in parts(source)}
-    spare = [name for name in record.fields if column_key(name) not in used]
+    layout, header = grouped.layout.beside(frozenset(table.fields)), list(record.fields)
+    spare = layout.unlabelled(header)
     numeric = _numeric([pl.Series(name, [record.fields[name]], pl.String) for name in spare])
     offer = f"{_on_offer(numeric)} Choose among them with {spelled('metrics')}."
-    if "metric" in roles:
+    if "metric" in layout.roles(header):
         offer = f"It is a long table. Choose among its metrics with {spelled('metrics')}."
     if not names:
         return RpxError(f"{table.name}: task {task!r} has no values of a known metric. {offer}")
-    unknown = [name for name in numeric if not grouped.layout.is_metric(name)]
+    unknown = [name for name in numeric if not layout.is_metric(name)]
     return RpxError(
         f"{table.name}: there is no column for the metric{'s' * (len(names) > 1)} "
         f"{listing(names)} of task {task!r}.{nearest(names[0], unknown)} {offer}"

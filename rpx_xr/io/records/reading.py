@@ -192,8 +192,7 @@ def _group(
                 skipped[table.name] = partial(RpxError, str(error))
             else:
                 if request.lacking(first.header, frozenset(table.fields)):
-                    sample = first._replace(frame=first.frame.head(advice.SAMPLE_ROWS))
-                    skipped[table.name] = partial(advice.tutorial, table, sample, tables, request)
+                    skipped[table.name] = partial(advice.tutorial, table, tables, request)
                     # With a scene or a metric of its own it was meant as records.
                     if len(request.lacking(first.header, frozenset())) == 1:
                         raise skipped[table.name]()

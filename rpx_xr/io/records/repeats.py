@@ -32,6 +32,8 @@ _REPEAT_WORDS |= {"rollout", "attempt", "draw", "shard", "chunk"}
 _SETTING_WORDS = {"size", "rate", "count", "budget", "length", "max", "per", "type", "mode"}
 _SETTING_WORDS |= {"method", "strategy", "steps", "temperature"}
 _ROLE_WORDS = {"model": "model|method|algorithm|algo", "task": "task", "cluster": "cluster"}
+# Whole numbers under such a name count the rows, as where a table for each scene was joined.
+_INDEX = re.compile(r"index|idx|Unnamed: \d+|\(column 1\)")
 _LEAST_CELLS, _MOST_CELLS, _SAMPLE_ROWS = 12, 300, 3000
 # So many strata get a closer look where a column may be crossed in them alone.
 _SUSPECTS = 4
@@ -272,7 +274,12 @@ def _varying(grouped: GroupedRows, rows: pl.DataFrame) -> tuple[list[str], dict[
     varying = {
         name: own for name, own in frames.items() if own.n_unique(["place", "value"]) > n_places
     }
-    repeats = [name for name in varying if _is_repeat(grouped, name)]
+    repeats = [
+        name
+        for name, own in varying.items()
+        if _is_repeat(grouped, name)
+        or (_INDEX.fullmatch(name) and own["value"].str.contains(r"^\d+$").all())
+    ]
     by = [varying[name]["value"].alias(f":{name}") for name in repeats if _recurs(varying[name])]
     group = pl.DataFrame([codes["place"], *by]).hash_rows()
     others = {n: own.with_columns(group=group) for n, own in varying.items() if n not in repeats}
@@ -333,13 +340,16 @@ def _crossed(grouped: GroupedRows, rows: pl.DataFrame, name: str, others: list[s
     values = [text.partition("…")[0] for text in rows["value"].unique(maintain_order=True)]
     if name.endswith(_REPLACED):
         remedy = "A field of the path replaces this column: give the field another name."
+    elif re.fullmatch(r"\(column \d+\)", name):
+        remedy = "Give it a header, such as model, or seed if they are repeats."
     else:
         role = _meant_role(grouped, name) or next(
             (r for r in ("phase", "model", "task") if not grouped.contexts[r].is_given.any()), None
         )
         label = spelled("columns", {role: name} if role else {"model": f"{{model}}/{{{name}}}"})
+        kept = pair["value"][0] if len(pair["value"][0]) <= _SHOWN else "VALUE"
         remedy = (
-            f"Keep one value with {spelled('where', {name: pair['value'][0]})}, tell them apart "
+            f"Keep one value with {spelled('where', {name: kept})}, tell them apart "
             f"with {label}, or if they are repeats, pass {spelled('average', [name])}."
         )
     also = f" They also differ in {listing(others)}." if others else ""

@@ -6,14 +6,13 @@ from functools import cache
 from typing import Any
 
 from rpx_xr import notes
-from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.readers.layout import Layout, column_key
 from rpx_xr.io.records.reshape import FILTERS
 from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protocol
-from rpx_xr.protocol.catalogue import IN_PHYSICAL_UNITS, TOOLKIT
+from rpx_xr.protocol.catalogue import without_rpx_units
 from rpx_xr.protocol.labels import RPX_PHASES
-from rpx_xr.protocol.options import DEFAULTS, OPTIONS, spelled
-from rpx_xr.protocol.overrides import candidate_metrics, with_options
+from rpx_xr.protocol.options import DEFAULTS, OPTIONS
+from rpx_xr.protocol.overrides import METRIC_OPTIONS, candidate_metrics, check_used, with_options
 from rpx_xr.protocol.phases import phase_positions
 from rpx_xr.protocol.protocol import parse_columns, plain, with_rules
 from rpx_xr.protocol.values import fold, whole_number
@@ -106,43 +105,23 @@ class Request:
     def _without_borrowed_windows(
         self, vector: Sequence[MetricSpec], declared: Sequence[MetricSpec]
     ) -> tuple[MetricSpec, ...]:
-        """An rmse of prices is not in metres, so it keeps only the catalogue's direction."""
+        """The vector without windows in RPX's units that nobody asked for."""
         given = self.options.get("metrics", ())
         given = given if isinstance(given, list | tuple) else [given]
         specs = [*declared, *(entry for entry in given if isinstance(entry, MetricSpec))]
         asked = {*by_name(specs), *map(fold, self.protocol.bounds)}
         return tuple(
-            replace(spec, best=None, worst=None, source="")
-            if spec.name in IN_PHYSICAL_UNITS
-            and fold(spec.name) not in asked
-            and spec.source == TOOLKIT
-            else spec
-            for spec in vector
+            spec if fold(spec.name) in asked else without_rpx_units(spec) for spec in vector
         )
 
     def check_used(self, tasks: Sequence[Task]) -> None:
         """An option about a metric or a phase that no task has is most likely mistyped."""
         if not tasks or self._joins_cube:
             return
-        specs = by_name(spec for task in tasks for spec in task.metrics)
-        used = list(dict.fromkeys(spec.name for spec in specs.values()))
-        for option in ("bounds", "maximize", "minimize", "log", "columns"):
-            names = self.required_columns if option == "columns" else self.given.get(option, ())
-            for name in names:
-                if fold(name) not in specs and name not in self.layout.usual:
-                    raise RpxError(
-                        f"{option} names {name!r}, which is not among the metrics in use: "
-                        f"{listing(used)}.{nearest(name, used)} Correct it, or choose the metrics "
-                        f"with {spelled('metrics')}."
-                    )
+        names = {option: self.given.get(option, ()) for option in METRIC_OPTIONS}
+        names["columns"] = [key for key in self.required_columns if key not in self.layout.usual]
         is_rpx = self._base.name == "rpx"
-        baseline = self.given.get("baseline") if is_rpx else self.protocol.baseline
-        if baseline is not None and all(task.baseline is None for task in tasks):
-            phases = list(dict.fromkeys(name for task in tasks for name in task.phases or ()))
-            raise RpxError(
-                f"The baseline {baseline!r} is not one of the phases {listing(phases)}."
-                f"{nearest(baseline, phases)}"
-            )
+        check_used(names, self.given.get("baseline") if is_rpx else self.protocol.baseline, tasks)
 
     def as_used(self, tasks: Mapping[str, Task]) -> Protocol:
         """The protocol with each task's rules. Other records than RPX's do not get its name."""

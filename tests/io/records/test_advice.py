@@ -57,3 +57,18 @@ def test_the_command_keeps_the_options_that_were_given(write):
     path = write("a.csv", [{"image": n, "phase": "a", "step": 1, "x": 0.5} for n in range(5)])
     command = suggested(first_error(path, where={"step": 1}, bounds={"x": (1, 0)}))
     assert command[2:] == ["--column", "scene=image", "--where", "step=1", "--bounds", "x=1:0"]
+
+
+def test_the_command_suits_all_the_records_in_a_folder_and_only_those(write, tmp_path):
+    write("runs/old.csv", "seq,lambda,psnr\nx,1,30.5\ny,2,31.5\n")
+    write("runs/new.csv", "seq_name,lmbda,psnr\nx,1,32.5\ny,2,33.5\n")
+    write("alone/new.csv", "seq_name,lmbda,psnr\nx,1,32.5\ny,2,33.5\n")
+    write("alone/cost.csv", "gpu,hours\nh,5\n")
+    for source, expected in {
+        "runs": "{model}.csv' --column scene=seq_name,seq phase=lmbda,lambda --metrics psnr",
+        "runs/{model}.csv": "{model}.csv' --column scene=seq_name,seq phase=lmbda,lambda --m",
+        "alone": "new.csv --column scene=seq_name phase=lmbda --metrics psnr",
+    }.items():
+        with pytest.raises(rx.RpxError) as caught:
+            rx.read(tmp_path / source)
+        assert expected in str(caught.value)

@@ -244,3 +244,14 @@ def test_a_crossed_column_may_fit_the_template_of_a_wide_table(read_any):
     wide = [{"scene": n, "acc_en": 1, "acc_de": 0, "train_step": s} for n in "ab" for s in (5, 9)]
     message = refusal(read_any, wide, wide="{metric}_{phase}", maximize=["acc"])
     assert "--where train_step=5" in message
+
+
+def test_an_index_that_starts_again_in_each_cell_counts_its_rows(write, refused):
+    table = frames(2, 3).set_index("frame").rename_axis(None)
+    assert rx.read(write("a.csv", table.to_csv())).count() == len(table) / 3
+    refused(write("a.csv", table.rename("v{}".format).to_csv()), "Give it a header")
+
+
+def test_stray_quotes_among_booleans(write, refused):
+    text = 'scene,ok,note\na,True,"x\nb,False,y\nc,True,z"\n'
+    refused(write("a.csv", text), "--accept multiline", metrics=["ok"])
