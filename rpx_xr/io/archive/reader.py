@@ -170,7 +170,7 @@ class Archive:
 
         self._is_needed_later = True
         entry, shape = self._entry(group, name), self._stored(group)[name].shape
-        chunks = dask.array.core.normalize_chunks(tuple(entry["block"]), shape)
+        chunks = dask.array.core.normalize_chunks(self._block_shape(group, name), shape)
         layer = "load-" + tokenize(str(self._absolute), self.checksum, group, name)
         keys = [(layer, *index) for index in np.ndindex(*map(len, chunks))]
         dtype = _dtype(entry["dtype"])
@@ -188,7 +188,9 @@ class Archive:
             self._check_not_overwritten()
             self._image.madvise(mmap.MADV_DONTNEED)
         with self._reading():
-            block = (stored[region] if math.prod(entry["block"]) < stored.size else stored).values
+            block = (
+                stored if region == tuple(slice(0, n) for n in stored.shape) else stored[region]
+            ).values
         crcs = entry.get("crc32")  # format 1
         if crcs and crcs[number] != zlib.crc32(
             block.astype(block.dtype.newbyteorder("<"), "C").data
@@ -209,7 +211,11 @@ class Archive:
         return self.contents["groups"][group]["variables"][name]
 
     def _regions(self, group: str, name: str) -> list[netcdf.Region]:
-        return netcdf.regions(self._stored(group)[name].shape, self._entry(group, name)["block"])
+        return netcdf.regions(self._stored(group)[name].shape, self._block_shape(group, name))
+
+    def _block_shape(self, group: str, name: str) -> tuple[int, ...]:
+        stored, listed = self._stored(group)[name], self._entry(group, name).get("block")
+        return tuple(listed or stored.encoding.get("chunksizes") or stored.shape)
 
     def _group(self, group: str) -> Any:
         return self._file if group == "/" else self._file[group]

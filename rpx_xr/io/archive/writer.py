@@ -7,9 +7,10 @@ import re
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import netCDF4
@@ -33,6 +34,8 @@ _MAX_NAME_BYTES = 240
 # HDF5's own, and those on which other readers would act, to show values that were never saved.
 _RESERVED = {"CLASS", "DIMENSION_LIST", "NAME", "REFERENCE_LIST", "least_significant_digit"}
 _RESERVED |= {"add_offset", "coordinates", "dtype", "missing_value", "scale_factor"}
+# An archive that was opened with plain xarray still carries these.
+_OF_THE_FORMAT = (netcdf.VERSION, netcdf.CONTENTS, netcdf.CHECKSUM)
 _NUMBER_TYPES = "fd" + np.typecodes["AllInteger"]
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
@@ -100,17 +103,10 @@ def save(results: Archivable, path: PathLike) -> None:
 def save_over(results: Archivable, path: PathLike, seen: Fingerprint | None) -> None:
     """`save`, which is refused if `path` has changed since it had the fingerprint `seen`."""
     contents, groups = _split(results)
+    contents["groups"] = {name: _listed(name, group) for name, group in groups.items()}
     with replacing(path, seen) as temporary:
-        with _plainly_named(temporary) as plain, _new_file(plain) as file:
-            # All are declared first, since NetCDF flushes at each turn from that to writing.
-            writers = {name: _GroupWriter(file, name, group) for name, group in groups.items()}
-            _write([write for each in writers.values() for write in each.writes])
-            for each in writers.values():
-                each.declare_lazy_text()
-                _write(each.writes)
-            contents["groups"] = {name: each.listed for name, each in writers.items()}
-            with _writing():
-                file.setncattr(netcdf.CONTENTS, json.dumps(contents, separators=(",", ":")))
+        with _plainly_named(temporary) as plain, _new_file(plain, contents) as file:
+            _write_groups(file, groups)
         with temporary.open("rb+") as raw:
             blank = netcdf.find_checksum(raw)
             assert blank is not None
@@ -176,15 +172,16 @@ def _writing() -> Iterator[None]:
 
 
 @contextmanager
-def _new_file(path: Path) -> Iterator[netCDF4.Dataset]:
+def _new_file(path: Path, contents: Mapping[str, Any]) -> Iterator[netCDF4.Dataset]:
     file = None
     try:
         with _writing():
             file = netCDF4.Dataset(path, "w")
             file.setncattr_string(netcdf.CHECKSUM, netcdf.BLANK_CHECKSUM)
-            file.setncatts({netcdf.VERSION: np.int32(netcdf.FORMAT_VERSION)})
-            file.setncatts({"Conventions": "CF-1.11"})
+            file.setncattr(netcdf.VERSION, np.int32(netcdf.FORMAT_VERSION))
+            file.setncattr("Conventions", "CF-1.11")
             file.sync()  # This puts the checksum near the start.
+            file.setncattr(netcdf.CONTENTS, json.dumps(contents, separators=(",", ":")))
         yield file
         with _writing():
             file.close()
@@ -200,94 +197,78 @@ class _Write(NamedTuple):
     block: Sequence[int]
 
 
-class _GroupWriter:
-    """A group on its way into the file. `listed` is its part of the contents.
+def _write_groups(file: netCDF4.Dataset, groups: Mapping[str, xr.Dataset]) -> None:
+    """`to_netcdf` in two steps: xarray's store declares the variables, and their values follow.
 
-    This is `to_netcdf` in two steps: xarray's store encodes and declares the variables, and their
-    values wait in `writes`. `to_netcdf` would write them in calls too long to hold a signal for,
-    and lazy ones from dask's workers.
+    `to_netcdf` would write them in calls too long to hold a signal for, and lazy ones from dask's
+    workers.
     """
-
-    def __init__(self, file: netCDF4.Dataset, path: str, dataset: xr.Dataset) -> None:
-        _check_group(path, dataset)
-        kinds, attributes = _attributes(dataset.attrs, f"the group {path!r}")
-        self.listed: dict[str, Any] = {
-            "attrs": kinds,
-            "variables": dict.fromkeys(dataset.variables),
-        }
-        self.writes: list[_Write] = []
-        self._roles = dict.fromkeys(dataset.coords, "coordinate")
-        self._roles |= dict.fromkeys(dataset.xindexes, "index")
-        # CF lists coordinates with spaces between them, so such a name cannot be listed.
-        self._auxiliary = {
-            str(name): set(dataset.variables[name].dims)
-            for name in self._roles
-            if name not in dataset.dims and len(str(name).split()) == 1
-        }
-        listed = {name for v in dataset.data_vars.variables.values() for name in self._beside(v)}
-        if unlisted := [name for name in self._auxiliary if name not in listed]:
-            attributes["coordinates"] = " ".join(unlisted)
+    writes: list[_Write] = []
+    late: dict[str, dict[Any, xr.Variable]] = {}
+    for path, dataset in groups.items():
+        variables, attributes = _with_cf_attributes(dataset)
         # The longest string sets the stored width, so lazy text is declared once it is whole.
-        self._late: dict[Any, tuple[xr.Variable, np.ndarray]] = {}
-        for name, variable in dataset.variables.items():
-            if _is_text(variable.dtype) and _is_lazy(variable.data):
-                self._late[name] = variable, np.empty(variable.shape, variable.dtype)
-                self.writes.append(
-                    _Write(variable.data, self._late[name][1], variable.data.chunksize)
-                )
-        with _writing():
-            self._store = NetCDF4DataStore(
-                file if path == "/" else file.createGroup(path), mode="w"
-            )
-        self._declare(
-            {k: v for k, v in dataset.variables.items() if k not in self._late}, attributes
-        )
+        for name in [k for k, v in variables.items() if _is_text(v.dtype) and _is_lazy(v.data)]:
+            lazy = variables.pop(name)
+            whole = np.empty(lazy.shape, lazy.dtype)
+            late.setdefault(path, {})[name] = lazy.copy(data=whole)
+            writes.append(_Write(lazy.data, whole, lazy.data.chunksize))
+        writes += _declare(file, path, variables, attributes)
+    _write(writes)
+    for path, variables in late.items():
+        _write(_declare(file, path, variables, {}))
 
-    def declare_lazy_text(self) -> None:
-        """Follows the first `writes`, which have gathered it."""
-        self.writes = []
-        if self._late:
-            self._declare({k: v.copy(data=whole) for k, (v, whole) in self._late.items()}, {})
 
-    def add(self, values: Any, target: Any) -> None:
-        """The store calls this for each variable that it has declared."""
-        block = self.listed["variables"][target.variable_name]["block"]
-        self.writes.append(_Write(values, target, block))
+def _with_cf_attributes(dataset: xr.Dataset) -> tuple[dict[Any, xr.Variable], dict[str, Any]]:
+    """The variables and the group's attributes as stored, with what other programs look for."""
+    # CF lists coordinates with spaces between them, so such a name cannot be listed.
+    auxiliary = {
+        str(name): set(dataset.variables[name].dims)
+        for name in dataset.coords
+        if name not in dataset.dims and len(str(name).split()) == 1
+    }
 
-    def _declare(self, variables: Mapping[Any, xr.Variable], attributes: Mapping[str, Any]) -> None:
-        stored = {}
-        for name, variable in variables.items():
-            stored[name], entry = _encoded_variable(name, variable)
-            self.listed["variables"][name] = entry | {"role": self._roles.get(name, "data")}
-            if name not in self._roles and (beside := self._beside(variable)):
-                stored[name].attrs["coordinates"] = " ".join(beside)
-        with _writing():
-            self._store.store(stored, attributes, writer=self)
+    def stored(attributes: Mapping[Any, Any], coordinates: Collection[str]) -> dict[str, Any]:
+        forms = {k: _attribute(v)[1] for k, v in attributes.items() if k not in _OF_THE_FORMAT}
+        return forms | ({"coordinates": " ".join(coordinates)} if coordinates else {})
 
-    def _beside(self, variable: xr.Variable) -> list[str]:
-        return [name for name, dims in self._auxiliary.items() if dims.issubset(variable.dims)]
+    variables = {}
+    for name, variable in dataset.variables.items():
+        beside = [other for other, dims in auxiliary.items() if dims.issubset(variable.dims)]
+        attributes = {"long_name": LONG_NAMES[name]} if name in LONG_NAMES else {}
+        attributes |= stored(variable.attrs, () if name in dataset.coords else beside)
+        values = variable.data if _is_lazy(variable.data) else variable.values
+        variables[name] = xr.Variable(variable.dims, values, attributes)
+    return variables, stored(dataset.attrs, auxiliary)
+
+
+def _declare(
+    file: netCDF4.Dataset, path: str, variables: Mapping[Any, xr.Variable], attributes: Any
+) -> list[_Write]:
+    encoded = {name: _encoded(name, variable) for name, variable in variables.items()}
+    writes = []
+
+    def add(values: Any, target: Any) -> None:
+        block = encoded[target.variable_name].encoding.get("chunksizes", values.shape)
+        writes.append(_Write(values, target, block))
+
+    with _writing():
+        store = NetCDF4DataStore(file if path == "/" else file.createGroup(path), mode="w")
+        store.store(encoded, attributes, writer=SimpleNamespace(add=add))
+    return [write for write in writes if write.values.size]
 
 
 def _write(writes: Sequence[_Write]) -> None:
-    """Write the small values at once and the rest block by block. Lazy ones share a graph."""
+    """Write block by block. The lazy values share a graph, so nothing is computed twice."""
 
     def put(target: Any, region: netcdf.Region, block: Any) -> None:
         with _writing():
             target[region or ...] = np.asarray(block)
 
-    lazy, large = [], []
-    with _writing():
-        for write in writes:
-            if _is_lazy(write.values):
-                lazy.append(write)
-            elif write.values.nbytes > 2**16:
-                large.append(write)
-            elif write.values.size:
-                write.target[...] = write.values
-    for values, target, block in large:
-        for region in netcdf.regions(values.shape, block):
+    for values, target, block in writes:
+        for region in () if _is_lazy(values) else netcdf.regions(values.shape, block):
             put(target, region, values[region])
-    if lazy:
+    if lazy := [write for write in writes if _is_lazy(write.values)]:
         from rpx_xr.io.archive.stream import stream
 
         arrays = [values.rechunk(tuple(block), method="tasks") for values, _, block in lazy]
@@ -295,39 +276,27 @@ def _write(writes: Sequence[_Write]) -> None:
         stream(arrays, lambda array, at, block: put(lazy[array].target, places[array][at], block))
 
 
-def _encoded_variable(name: str, variable: xr.Variable) -> tuple[xr.Variable, dict[str, Any]]:
-    dtype: Any = variable.dtype
-    values = variable.data if _is_lazy(variable.data) else variable.values
-    shape, block = variable.shape, getattr(values, "chunksize", variable.shape)
+def _encoded(name: str, variable: xr.Variable) -> xr.Variable:
+    """With the encoding from which xarray stores it."""
+    values, attributes = variable.data, variable.attrs
+    shape = values.shape
+    block = list(getattr(values, "chunksize", shape))
     encoding: dict[str, Any] = {"_FillValue": None}
-    hints = {"long_name": LONG_NAMES[name]} if name in LONG_NAMES else {}
-    if _is_text(dtype):
+    if _is_text(values.dtype):
         # NetCDF's own strings could not be compressed.
-        values = _utf8(name, values)
-        shape = block = (*shape, values.itemsize)
-        hints["_Encoding"] = "utf-8"
-    elif not isinstance(dtype, np.dtype) or dtype.char not in "?mM" + _NUMBER_TYPES:
-        raise RpxError(
-            f"Cannot save {name!r}: NetCDF has no type for {dtype}. "
-            "Convert it with astype to float, int, bool or str."
-        )
-    elif dtype.kind in "mM":
-        encoding |= {"dtype": "int64", "units": _TIME_UNITS[np.datetime_data(dtype)[0]]}
-        if dtype.kind == "M":
+        values, attributes = _utf8(name, values), attributes | {"_Encoding": "utf-8"}
+    elif values.dtype.kind in "mM":
+        encoding |= {"dtype": "int64", "units": _TIME_UNITS[np.datetime_data(values.dtype)[0]]}
+        if values.dtype.kind == "M":
             encoding["units"] += " since 1970-01-01"
             encoding["calendar"] = "proleptic_gregorian"
-    item_bytes = 1 if _is_text(dtype) else dtype.itemsize
-    sizes = [max(size, 1) for size in block]
-    while math.prod(sizes) * item_bytes > netcdf.BLOCK_BYTES:
-        axis = next(axis for axis, size in enumerate(sizes) if size > 1)
-        sizes[axis] = -(-sizes[axis] // 2)
-    if math.prod(shape) * item_bytes >= COMPRESS_FROM_BYTES:
-        encoding |= {"zlib": True, "complevel": 1, "chunksizes": sizes}
-    kinds, attributes = _attributes(
-        variable.attrs, repr(name), *encoding.keys() & {"units", "calendar"}
-    )
-    entry = {"dtype": _dtype_name(dtype), "dims": variable.dims, "block": sizes, "attrs": kinds}
-    return xr.Variable(variable.dims, values, hints | attributes, encoding), entry
+    if values.nbytes >= COMPRESS_FROM_BYTES:
+        while math.prod(block) > 1 and math.prod(block) * values.itemsize > netcdf.BLOCK_BYTES:
+            axis = next(axis for axis, size in enumerate(block) if size > 1)
+            block[axis] = -(-block[axis] // 2)
+        characters = [values.itemsize] if values.dtype.kind == "S" else []
+        encoding |= {"zlib": True, "complevel": 1, "chunksizes": block + characters}
+    return xr.Variable(variable.dims, values, attributes, encoding)
 
 
 def _is_lazy(values: Any) -> bool:
@@ -340,11 +309,16 @@ def _is_text(dtype: Any) -> bool:
     )
 
 
-def _dtype_name(dtype: Any) -> str:
+def _dtype_name(name: Any, dtype: Any) -> str:
     if isinstance(dtype, pd.StringDtype):
         return f"pandas:{dtype.name}"
     if dtype.kind == "T":
         return "T:nan" if hasattr(dtype, "na_object") else "T"
+    if not isinstance(dtype, np.dtype) or dtype.char not in "?mMOU" + _NUMBER_TYPES:
+        raise RpxError(
+            f"Cannot save {name!r}: NetCDF has no type for {dtype}. "
+            "Convert it with astype to float, int, bool or str."
+        )
     return dtype.str
 
 
@@ -374,8 +348,8 @@ def _is_name(name: Any) -> bool:
     )
 
 
-def _check_group(path: str, dataset: xr.Dataset) -> None:
-    name: Hashable
+def _listed(path: str, dataset: xr.Dataset) -> dict[str, Any]:
+    """A group's part of the contents: what NetCDF does not keep. It refuses what cannot be kept."""
     for name in (*filter(None, path.split("/")), *dataset.variables, *dataset.dims):
         if not _is_name(name):
             raise RpxError(
@@ -389,30 +363,38 @@ def _check_group(path: str, dataset: xr.Dataset) -> None:
                 f"Cannot save the {type(index).__name__} on {name!r}. "
                 f"Remove it first, with reset_index({name!r}) or unstack()."
             )
+    roles = dict.fromkeys(dataset.coords, "coordinate") | dict.fromkeys(dataset.xindexes, "index")
+    variables = {}
+    for name, variable in dataset.variables.items():
+        taken = {"M": ("units", "calendar"), "m": ("units",)}.get(variable.dtype.kind, ())
+        variables[name] = {
+            "dtype": _dtype_name(name, variable.dtype),
+            "dims": variable.dims,
+            "role": roles.get(name, "data"),
+            "attrs": _attribute_kinds(variable.attrs, repr(name), taken),
+        }
+    return {"attrs": _attribute_kinds(dataset.attrs, f"the group {path!r}"), "variables": variables}
 
 
-def _attributes(
-    attributes: Mapping[Any, Any], owner: str, *taken: str
-) -> tuple[dict[str, str], dict[str, Any]]:
-    """The attributes' kinds and their stored forms. `taken` are names that the encoding needs."""
-    kinds, stored = {}, {}
-    for name, value in attributes.items():
-        # An archive that was opened with plain xarray still carries these.
-        if name in (netcdf.VERSION, netcdf.CONTENTS, netcdf.CHECKSUM):
-            continue
+def _attribute_kinds(
+    attributes: Mapping[Any, Any], owner: str, taken: Collection[str] = ()
+) -> dict[str, str]:
+    """How each attribute is stored. `taken` are names that the encoding needs."""
+    kinds = {}
+    for name in (name for name in attributes if name not in _OF_THE_FORMAT):
         if not _is_name(name) or name in (*_RESERVED, *taken) or name.startswith("_"):
             raise RpxError(
                 f"Cannot save the attribute {name!r} of {owner}: NetCDF reserves or forbids that "
                 "name. Rename the attribute."
             )
         try:
-            kinds[name], stored[name] = _attribute(value)
+            kinds[name] = _attribute(attributes[name])[0]
         except ValueError as error:
             raise RpxError(
                 f"Cannot save the attribute {name!r} of {owner}: this {error} would not come back "
                 "as it is. Use text, a number, a boolean, None, or lists and str-keyed dicts."
             ) from None
-    return kinds, stored
+    return kinds
 
 
 def _attribute(value: Any) -> tuple[str, Any]:
