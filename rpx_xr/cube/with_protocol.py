@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,14 @@ def recorded(attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
 
 
 def recorded_protocol(attributes: Mapping[Any, Any]) -> Protocol:
-    if content := recorded(attributes, "protocol", dict):
-        return Protocol.from_dict(content)
+    if recorded(attributes, "protocol", dict):
+        return _parsed(attributes["protocol"])
     return replace(_RPX, name=Protocol.name, thresholds={}, baseline=None)
+
+
+@lru_cache(maxsize=4)
+def _parsed(text: str) -> Protocol:
+    return Protocol.from_dict(json.loads(text))
 
 
 def open_phases(board: Tasks) -> list[str]:

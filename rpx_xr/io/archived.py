@@ -1,7 +1,7 @@
 """An archive as an input: its board, under other options, and its rules for new records."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.cube.schema import CORE, DIMS, labels_of, present
+from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.cube.with_protocol import (
     CELL_OPTIONS,
@@ -26,11 +26,11 @@ from rpx_xr.cube.with_protocol import (
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io import records
 from rpx_xr.io.archive.reader import Archive
-from rpx_xr.io.combine import combine_named, spelled_alike
+from rpx_xr.io.combine import combine_named, labels_by_task, spelled_alike
 from rpx_xr.io.paths import InputFile
 from rpx_xr.io.records.doubts import CellValues, check_values
 from rpx_xr.protocol import Protocol, load_protocol
-from rpx_xr.protocol.labels import DEFAULT_LABELS, RPX_PHASES
+from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.options import OPTIONS, spelled
 from rpx_xr.protocol.overrides import with_options
 from rpx_xr.protocol.protocol import ROLES
@@ -47,20 +47,15 @@ class NoCubeError(RpxError):
 
 
 class StoredBoard:
-    """The cubes in an archive. Unless `lazy` is False, no value is read until it is asked for.
+    """The cubes in an archive. Unless `lazy` is False, no value is read until it is asked for."""
 
-    If `coords` are given, they have no others.
-    """
-
-    def __init__(
-        self, path: Path, lazy: bool = True, coords: Collection[str] | None = None
-    ) -> None:
+    def __init__(self, path: Path, lazy: bool = True) -> None:
         self.name = str(path)
         with Archive(path) as archive:
             groups = archive.contents["groups"]
             top = "/cube" if "/cube" in groups else "/"
             own = [name for name in groups if re.fullmatch(rf"{top}(/?\d+)?", name)]
-            loaded = archive.load(lazy, own, coords)
+            loaded = archive.load(lazy, own)
         self._archive = archive
         self._models: Any = None
         if isinstance(loaded, xr.DataArray):
@@ -284,21 +279,14 @@ def _check_spelling(board: Tasks, added: Tasks) -> None:
     """The doubt that one read of all the records would raise."""
 
     def labels(own: Tasks, name: str) -> set[tuple[str, str]]:
-        """Each with the task that it belongs to, if it does."""
         if name in ("model", "task"):
-            return {("", str(label)) for label in own.labels(name)}
-        found: set[tuple[str, str]] = set()
-        for cube in own.cubes:
-            in_task = cube["scene_in_task"].values
-            table = np.broadcast_to(cube[name].values, in_task.shape)
-            for task, row, mask in zip(cube.indexes["task"], table, in_task, strict=True):
-                found.update((task, str(label)) for label in set(row[mask].tolist()))
-        return found
+            return {(str(label), "") for label in own.labels(name)}
+        return _with_tasks(own, name)
 
     for name in ("model", "task", "scene", "scene_cluster"):
         old = labels(board, name)
-        unknown = {(task, label.casefold()): label for task, label in labels(added, name) - old}
-        for task, label in old if unknown else ():
+        unknown = {(task, label.casefold()): label for label, task in labels(added, name) - old}
+        for label, task in old if unknown else ():
             if twin := unknown.get((task, label.casefold())):
                 raise RpxError(
                     f"The records' {name.removeprefix('scene_')} {twin!r} differs only in letter "
@@ -334,39 +322,24 @@ def lost_by_replacing(
     there, the cells of the models that `new` may lose are read.
     """
     try:
-        stored = StoredBoard(path, coords={*DIMS, "phase_order", "metric_order"})
+        stored = StoredBoard(path)
     except NoCubeError:
         return {}
-    old, kept = stored.cubes, [] if new is None else Tasks.of(new).cubes
-    runs = _labels_by_task(old, "model") - _runs(kept)
+    old = stored.labels()
+    lost = {dim: _with_tasks(old, dim) for dim in ("model", "metric", "phase")}
+    if new is not None:
+        kept = spelled_as(old, Tasks.of(new))
+        lost = {dim: labels - _with_tasks(kept, dim) for dim, labels in lost.items()}
+    runs = lost.pop("model")
     if runs and (absent := stored.absent_runs()) is not None:
         runs -= absent
     elif runs:
-        runs &= _runs(stored.of_models({model for model, _ in runs}).cubes)
-    lost = {"runs": runs}
-    for dim in ("metric", "phase"):
-        lost[f"{dim}s"] = _labels_by_task(old, dim) - _labels_by_task(kept, dim)
-    return {kind: sorted(pairs) for kind, pairs in lost.items() if pairs}
+        runs &= _with_tasks(stored.of_models({model for model, _ in runs}), "model")
+    kinds = {"runs": runs, "metrics": lost["metric"], "phases": lost["phase"]}
+    return {kind: sorted(pairs) for kind, pairs in kinds.items() if pairs}
 
 
-def _runs(cubes: Sequence[xr.DataArray]) -> set[tuple[str, str]]:
-    return {pair for c in cubes for pair in _pairs(c, "model", present(c.variable, "model"))}
-
-
-def _labels_by_task(cubes: Sequence[xr.DataArray], dim: str) -> set[tuple[str, str]]:
-    """Each model, metric or phase with each task that may have cells of it."""
-    pairs: set[tuple[str, str]] = set()
-    for cube in cubes:
-        order = cube.coords.variables.get(f"{dim}_order", xr.Variable((), 0))
-        pairs.update(_pairs(cube, dim, order.notnull()))
-    return pairs
-
-
-def _pairs(cube: xr.DataArray, dim: str, where: xr.Variable) -> Iterator[tuple[str, str]]:
-    """The (label, task) at which a mask is set. A selection may have lost either dimension."""
-    names = {
-        own: labels_of(cube, own) if own in (*cube.coords, *cube.dims) else [DEFAULT_LABELS[own]]
-        for own in (dim, "task")
-    }
-    mask = where.set_dims({own: len(labels) for own, labels in names.items()}).values
-    return ((str(names[dim][at]), str(names["task"][task])) for at, task in np.argwhere(mask))
+def _with_tasks(board: Tasks, name: str) -> set[tuple[str, str]]:
+    """Each label of a coordinate with each task that uses it."""
+    by_task = labels_by_task(board.cubes, name)
+    return {(label, task) for task, labels in by_task.items() for label in labels}

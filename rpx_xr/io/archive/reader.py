@@ -103,13 +103,8 @@ class Archive:
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self._absolute, self.checksum, pickle.dumps(self._lock))
 
-    def load(
-        self,
-        lazy: bool | None,
-        groups: Collection[str] | None = None,
-        coords: Collection[str] | None = None,
-    ) -> Any:
-        """The saved object; only these `groups` of a tree and these `coords`, if they are given."""
+    def load(self, lazy: bool | None, groups: Collection[str] | None = None) -> Any:
+        """The saved object; of a tree only these `groups`, if they are given."""
         stored = {
             group: self._stored(group)
             for group in self.contents["groups"]
@@ -118,7 +113,7 @@ class Archive:
         size = sum(_size(variable) for group in stored.values() for variable in group.values())
         is_large = lazy is None and size > LAZY_ARCHIVE_BYTES
         lazy_from = 1 if lazy else LAZY_VARIABLE_BYTES if is_large else math.inf
-        datasets = {group: self._dataset(group, lazy_from, coords) for group in stored}
+        datasets = {group: self._dataset(group, lazy_from) for group in stored}
         kind, name = self.contents["kind"], self.contents["name"]
         if kind == "Dataset":
             return datasets["/"]
@@ -143,15 +138,13 @@ class Archive:
             return pd.array(text, dtype)
         return np.array(text, dtype).reshape(values.shape[:-1])
 
-    def _dataset(self, group: str, lazy_from: float, wanted: Collection[str] | None) -> xr.Dataset:
+    def _dataset(self, group: str, lazy_from: float) -> xr.Dataset:
         listed = self.contents["groups"][group]
         variables: dict[str, xr.Variable] = {}
         coords: dict[str, xr.Variable] = {}
         indexes = {}
         for name, entry in listed["variables"].items():
             stored, is_data = self._stored(group)[name], entry["role"] == "data"
-            if not (is_data or wanted is None or name in wanted):
-                continue
             is_lazy = is_data and stored.dtype.kind != "S" and _size(stored) >= lazy_from
             values = (self._deferred if is_lazy else self.values)(group, name)
             variable = xr.Variable(entry["dims"], values, _attributes(stored.attrs, entry))
