@@ -12,8 +12,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import wrapt
-
 from rpx_xr.cli.arguments import parse
 from rpx_xr.cli.outputs import Outputs
 from rpx_xr.display import visible
@@ -144,14 +142,13 @@ def _importing_xarray() -> Iterator[None]:
     """Import it while polars, which needs no interpreter lock, parses the records."""
     # What both threads need comes first, since two that import one package can see it half made.
     import_module("rpx_xr.io.records.reading")
-    # xarray imports this for its first array. As part of its own import, the reader waits for it.
-    wrapt.register_post_import_hook(lambda _: import_module("dask.array"), "xarray")
     thread = threading.Thread(target=import_module, args=["xarray"], daemon=True)
     thread.start()
     try:
         yield
     finally:
-        thread.join()
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            thread.join()
 
 
 def _print(results: Any, layout: str | None = None) -> int:

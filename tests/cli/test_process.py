@@ -40,6 +40,7 @@ def start():
     [
         ("summarize --help", {"xarray", "numpy", "pandas", "polars", "dask", "matplotlib"}),
         ("summarize records.csv", {"matplotlib", "netCDF4", "distributed", "scipy.stats"}),
+        ("means records.csv", {"dask.array.core"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(start, line, spared):
@@ -48,6 +49,14 @@ def test_a_command_imports_only_what_it_needs(start, line, spared):
     imported = {line.split("|")[-1].strip() for line in err.decode().splitlines()}
     assert process.returncode == 0 and "argparse" in imported
     assert not imported & spared
+
+
+def test_a_failed_check_of_an_archive_exits_with_1(start):
+    rx.save(rx.read("records.csv"), "board.nc")
+    RECORDS.assign(rmse=RECORDS.rmse + 0.1).to_csv("records.csv", index=False)
+    process = start("check records.csv --against board.nc")
+    assert process.communicate(timeout=120)[0].startswith(b"Verdict: worse")
+    assert process.returncode == 1
 
 
 def test_redirected_output_is_utf8(start):

@@ -10,10 +10,10 @@ import re
 import weakref
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from numbers import Integral
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import netCDF4
 import numpy as np
@@ -64,6 +64,18 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
         return archive.load(lazy)
 
 
+class _Stored(NamedTuple):
+    """A variable that has not been read. Text has one more dimension, of its bytes."""
+
+    in_file: netCDF4.Variable
+    dtype: Any  # As it was saved.
+    shape: tuple[int, ...]
+    block: tuple[int, ...]
+    n_bytes: int
+    is_text: bool
+    attrs: dict[str, Any]
+
+
 class Archive:
     """An archive whose checksum has been tested. Saving over its path does not disturb it.
 
@@ -72,7 +84,7 @@ class Archive:
 
     def __init__(self, path: Path, lock: Any = None) -> None:
         self.path, self._absolute = path, path.absolute()
-        self._variables: dict[str, Any] = {}
+        self._variables: dict[str, dict[str, _Stored]] = {}
         self._is_needed_later, self._lock = False, lock or nullcontext()
         try:
             with path.open("rb") as raw:
@@ -81,15 +93,18 @@ class Archive:
                 is_summed = self._check_bytes(raw)
         except OSError as error:
             raise RpxError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-        with self._reading():
-            # Given the path, HDF5 would fail on another process's lock and on some folders' names.
-            self._file = netCDF4.Dataset("archive", memory=self._image)
-            self._closing = weakref.finalize(self, netcdf.close_when_free, self._file)
-            self._closing.atexit = False
-            self.version, self.contents, self.checksum = self._header(is_summed)
-            # A worker must read under the lock that `to_netcdf` sends it for its writes.
-            shared = lock or NetCDF4DataStore(self._file, mode="r").lock
-        self._lock = shared
+        with ExitStack() as undo:
+            with self._reading():
+                # By path, HDF5 would fail on another process's lock and on some folders' names.
+                self._file = netCDF4.Dataset("archive", memory=self._image)
+                self._closing = weakref.finalize(self, netcdf.close_when_free, self._file)
+                self._closing.atexit = False
+                undo.push(self)
+                self.version, self.contents, self.checksum = self._header(is_summed)
+                # A worker must read under the lock that `to_netcdf` sends it for its writes.
+                shared = lock or NetCDF4DataStore(self._file, mode="r").lock
+            self._lock = shared
+            undo.pop_all()
 
     def __enter__(self) -> "Archive":
         return self
@@ -105,15 +120,11 @@ class Archive:
 
     def load(self, lazy: bool | None, groups: Collection[str] | None = None) -> Any:
         """The saved object; of a tree only these `groups`, if they are given."""
-        stored = {
-            group: self._stored(group)
-            for group in self.contents["groups"]
-            if groups is None or group in ("/", *groups)
-        }
-        size = sum(_size(variable) for group in stored.values() for variable in group.values())
+        wanted = [g for g in self.contents["groups"] if groups is None or g in ("/", *groups)]
+        size = sum(stored.n_bytes for group in wanted for stored in self._stored(group).values())
         is_large = lazy is None and size > LAZY_ARCHIVE_BYTES
         lazy_from = 1 if lazy else LAZY_VARIABLE_BYTES if is_large else math.inf
-        datasets = {group: self._dataset(group, lazy_from) for group in stored}
+        datasets = {group: self._dataset(group, lazy_from) for group in wanted}
         kind, name = self.contents["kind"], self.contents["name"]
         if kind == "Dataset":
             return datasets["/"]
@@ -125,18 +136,16 @@ class Archive:
 
     def values(self, group: str, name: str) -> Any:
         """One variable's values, as they were saved."""
-        dtype, blocks = _dtype(self._entry(group, name)["dtype"]), self._regions(group, name)
         stored = self._stored(group)[name]
-        is_text = stored.dtype.kind == "S"
-        values = np.empty(stored.shape, stored.dtype if is_text else dtype)
-        for number, region in enumerate(blocks):
-            values[region] = self._block(group, name, number, region, values.dtype)
-        if not is_text:
+        values = np.empty(stored.shape, "S1" if stored.is_text else stored.dtype)
+        for number, region in enumerate(netcdf.regions(stored.shape, stored.block)):
+            values[region] = self._block(group, name, number, region)
+        if not stored.is_text:
             return values
         text = [item.decode() for item in values.ravel().view(f"S{values.shape[-1]}").tolist()]
-        if isinstance(dtype, pd.StringDtype):
-            return pd.array(text, dtype)
-        return np.array(text, dtype).reshape(values.shape[:-1])
+        if isinstance(stored.dtype, pd.StringDtype):
+            return pd.array(text, stored.dtype)
+        return np.array(text, stored.dtype).reshape(values.shape[:-1])
 
     def _dataset(self, group: str, lazy_from: float) -> xr.Dataset:
         listed = self.contents["groups"][group]
@@ -145,15 +154,15 @@ class Archive:
         indexes = {}
         for name, entry in listed["variables"].items():
             stored, is_data = self._stored(group)[name], entry["role"] == "data"
-            is_lazy = is_data and stored.dtype.kind != "S" and _size(stored) >= lazy_from
+            is_lazy = is_data and not stored.is_text and stored.n_bytes >= lazy_from
             values = (self._deferred if is_lazy else self.values)(group, name)
-            variable = xr.Variable(entry["dims"], values, _attributes(stored.attrs, entry))
+            variable = xr.Variable(entry["dims"], values, stored.attrs)
             if entry["role"] == "index":
                 indexes[name] = xr.indexes.PandasIndex.from_variables({name: variable}, options={})
                 variable = indexes[name].create_variables({name: variable})[name]
             (variables if is_data else coords)[name] = variable
         with self._reading():
-            attributes = _attributes(self._group(group).__dict__, listed)
+            attributes = _attributes(self._group(group), listed)
         return xr.Dataset(variables, xr.Coordinates(coords, indexes), attributes)
 
     def _deferred(self, group: str, name: str) -> Any:
@@ -162,34 +171,29 @@ class Archive:
         from dask.task_spec import Task
 
         self._is_needed_later = True
-        entry, shape = self._entry(group, name), self._stored(group)[name].shape
-        chunks = dask.array.core.normalize_chunks(self._block_shape(group, name), shape)
+        stored = self._stored(group)[name]
+        chunks = dask.array.core.normalize_chunks(stored.block, stored.shape)
         layer = "load-" + tokenize(str(self._absolute), self.checksum, group, name)
         keys = [(layer, *index) for index in np.ndindex(*map(len, chunks))]
-        dtype = _dtype(entry["dtype"])
+        regions = netcdf.regions(stored.shape, stored.block)
         tasks = {
-            key: Task(key, Archive._block, self, group, name, number, region, dtype)
-            for number, (key, region) in enumerate(
-                zip(keys, self._regions(group, name), strict=True)
-            )
+            key: Task(key, Archive._block, self, group, name, number, regions[number])
+            for number, key in enumerate(keys)
         }
-        return dask.array.Array(tasks, layer, chunks, dtype=dtype)
+        return dask.array.Array(tasks, layer, chunks, dtype=stored.dtype)
 
-    def _block(self, group: str, name: str, number: int, region: netcdf.Region, dtype: Any) -> Any:
-        stored, entry = self._stored(group)[name], self._entry(group, name)
+    def _block(self, group: str, name: str, number: int, region: netcdf.Region) -> np.ndarray:
+        stored = self._stored(group)[name]
         if isinstance(self._image, mmap.mmap):
             self._check_not_overwritten()
             self._image.madvise(mmap.MADV_DONTNEED)
         with self._reading():
-            block = (
-                stored if region == tuple(slice(0, n) for n in stored.shape) else stored[region]
-            ).values
-        crcs = entry.get("crc32")  # format 1
-        if crcs and crcs[number] != zlib.crc32(
-            block.astype(block.dtype.newbyteorder("<"), "C").data
-        ):
-            raise self._damaged(f"the values of {name!r} do not match their checksum")
-        return block.astype(dtype, copy=False)
+            block = np.asarray(stored.in_file[region or ...])
+        if crcs := self.contents["groups"][group]["variables"][name].get("crc32"):  # Format 1.
+            little_endian = block.astype(block.dtype.newbyteorder("<"), "C")
+            if crcs[number] != zlib.crc32(little_endian.data):
+                raise self._damaged(f"the values of {name!r} do not match their checksum")
+        return block if stored.is_text else block.astype(stored.dtype, copy=False)
 
     def _check_not_overwritten(self) -> None:
         """A map shows what is written into the file itself, as by `cp`, and may then crash."""
@@ -200,26 +204,16 @@ class Archive:
                     raise _replaced(self.path)
             self._fingerprint = now
 
-    def _entry(self, group: str, name: str) -> dict[str, Any]:
-        return self.contents["groups"][group]["variables"][name]
-
-    def _regions(self, group: str, name: str) -> list[netcdf.Region]:
-        return netcdf.regions(self._stored(group)[name].shape, self._block_shape(group, name))
-
-    def _block_shape(self, group: str, name: str) -> tuple[int, ...]:
-        stored, listed = self._stored(group)[name], self._entry(group, name).get("block")
-        return tuple(listed or stored.encoding.get("chunksizes") or stored.shape)
-
     def _group(self, group: str) -> Any:
         return self._file if group == "/" else self._file[group]
 
-    def _stored(self, group: str) -> dict[str, xr.Variable]:
-        """The group's variables as they are in the file, not yet read."""
+    def _stored(self, group: str) -> dict[str, _Stored]:
         if group not in self._variables:
             with self._reading():
-                found = NetCDF4DataStore(self._group(group), mode="r", lock=False).get_variables()
-                names = self.contents["groups"][group]["variables"]
-                self._variables[group] = {name: found[name] for name in names}
+                found, listed = self._group(group).variables, self.contents["groups"][group]
+                self._variables[group] = {
+                    name: _stored(found[name], entry) for name, entry in listed["variables"].items()
+                }
         return self._variables[group]
 
     def _check_bytes(self, raw: BinaryIO) -> bool:
@@ -335,8 +329,15 @@ def _replaced(path: Path) -> RpxError:
     return RpxError(f"{path} has been replaced since it was loaded. Load it again.")
 
 
-def _size(stored: xr.Variable) -> int:
-    return stored.size * stored.dtype.itemsize
+def _stored(variable: netCDF4.Variable, entry: dict[str, Any]) -> _Stored:
+    variable.set_auto_maskandscale(False)
+    variable.set_auto_chartostring(False)
+    shape, chunks = variable.shape, variable.chunking()
+    # Format 1 lists the blocks that it has summed.
+    block = tuple(entry.get("block") or (shape if chunks == "contiguous" else chunks))
+    n_bytes, is_text = math.prod(shape) * variable.dtype.itemsize, variable.dtype.kind == "S"
+    attrs = _attributes(variable, entry)
+    return _Stored(variable, _dtype(entry["dtype"]), shape, block, n_bytes, is_text, attrs)
 
 
 def _dtype(name: str) -> Any:
@@ -345,9 +346,9 @@ def _dtype(name: str) -> Any:
     return np.dtypes.StringDType(na_object=np.nan) if name == "T:nan" else np.dtype(name)
 
 
-def _attributes(stored: dict[str, Any], listed: dict[str, Any]) -> dict[str, Any]:
+def _attributes(owner: Any, listed: dict[str, Any]) -> dict[str, Any]:
     """Those that the object had, with their types. The others are for other programs."""
     return {
-        name: _DECODERS[kind](stored[name]) if kind in _DECODERS else stored[name]
+        name: _DECODERS.get(kind, lambda value: value)(owner.getncattr(name))
         for name, kind in listed["attrs"].items()
     }

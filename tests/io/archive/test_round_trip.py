@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import shutil
@@ -341,6 +342,7 @@ def test_a_killed_write_leaves_the_old_file(path, tmp_path, number):
 def test_ctrl_c_at_any_moment_is_raised_and_leaves_all_usable(tmp_path, action):
     results, path = tree(), tmp_path / "board.nc"
     rx.save(results, path)
+    gc.collect()  # Python ignores a Ctrl-C while it collects what other tests have left.
     for delay in np.linspace(0.001, 0.04, 20):
         timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
