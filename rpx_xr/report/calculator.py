@@ -1,6 +1,5 @@
 """The JSON of RPX's calculator, with our additions under new keys."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -13,7 +12,15 @@ from rpx_xr.notes import Note
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report.data import Json, note_records, plain, provenance
-from rpx_xr.report.groups import GROUPS, OF_METRIC, OF_PHASE, OWN_DIMS, PAIRED, Rules
+from rpx_xr.report.groups import (
+    GROUPS,
+    OF_METRIC,
+    OF_PHASE,
+    OWN_DIMS,
+    PAIRED,
+    Rules,
+    transitions_of,
+)
 from rpx_xr.report.remarks import ABOUT_TIERS
 from rpx_xr.report.results import ALL_CELLS, PLACE, RANKS, UNNAMED_TASK, Results, Row
 
@@ -84,19 +91,21 @@ def _runs(results: Results, rules: Mapping[Any, Rules]) -> Iterator[Json]:
     for run in (run for file in results.inputs for run in file["runs"]):
         n_rows[run["model"], run["task"]] += run["n_rows"]
     order = {key: place for place, key in enumerate(n_rows)}
-    summary, bootstrap, means = (
-        _Group(results, name) for name in ("summary", "bootstrap", "means")
-    )
+    transitions = {task: _written_transitions(results, own.phases) for task, own in rules.items()}
+    written = [label for keys, _ in transitions.values() for label in keys]
+    summary = _Group(results, "summary", transition=written)
+    bootstrap, means = _Group(results, "bootstrap"), _Group(results, "means")
     for row in sorted(results.rows, key=lambda row: (order.get(_key(row), len(order)), row[PLACE])):
         run, intervals, notes = summary.of(row), bootstrap.of(row), results.notes(row, GROUPS)
-        own = rules[row.get("task")]
+        own, (keys, omission) = rules[row.get("task")], transitions[row.get("task")]
+        notes += omission
         model, task = map(plain, _key(row))
         others = [dim for dim in results.run_dims if dim not in ("model", "task")]
         yield {
             "model": model,
             "task": task,
             "input_rows": n_rows.get(_key(row)),
-            **_scores(run, own, notes),
+            **_scores(run, own, keys, notes),
             "labels": {dim: plain(row[dim]) for dim in others},
             **{name: run.get(name) for name in ADDED},
             "dropped_scenes": results.dropped_scenes(row) if run else None,
@@ -115,7 +124,24 @@ def _key(row: Row) -> tuple[Any, Any]:
     return row.get("model", DEFAULT_LABELS["model"]), row.get("task", UNNAMED_TASK)
 
 
-def _scores(run: Json, rules: Rules, notes: Sequence[Note]) -> Json:
+def _written_transitions(
+    results: Results, phases: Sequence[Any]
+) -> tuple[dict[str, str], list[Note]]:
+    """The key of each transition of a task that is written, and a note if that is not all."""
+    summary, known = results.summary, transitions_of(phases)
+    labels = summary.get_index("transition") if summary and "transition" in summary.dims else ()
+    pairs, notes = {label: known[label] for label in labels if label in known}, []
+    if (n := len(pairs)) > MOST_TRANSITIONS:
+        neighbours = set(pairwise(map(str, phases)))
+        pairs = {label: pair for label, pair in pairs.items() if pair in neighbours}
+        notes = [Note.of("transitions_left_out", written=len(pairs), n=n)]
+    short = SHORT_PHASES if SHORT_PHASES.keys() >= set(phases) else {}
+    return {
+        label: "->".join(short.get(phase, phase) for phase in pair) for label, pair in pairs.items()
+    }, notes
+
+
+def _scores(run: Json, rules: Rules, transitions: Mapping[str, str], notes: Sequence[Note]) -> Json:
     n_eff = run.get("n_eff")
     # A phase that few models have is the task's, but enters no score.
     means = run.get("metric_mean", {})
@@ -132,7 +158,7 @@ def _scores(run: Json, rules: Rules, notes: Sequence[Note]) -> Json:
     return {
         "j_min": run.get("j_min"),
         "phi": _oneway(run, len(phases)),
-        "phi_per_transition": _transitions(run, phases),
+        "phi_per_transition": _transitions(run, transitions),
         "phi_interpretation": run.get("effect"),
         "phi_mixed": _mixed(run, len(phases), notes),
         "jedi": jedi,
@@ -163,30 +189,20 @@ def _oneway(run: Json, n_phases: int) -> Json | None:
     }
 
 
-def _transitions(run: Json, phases: Sequence[Any]) -> Json:
+def _transitions(run: Json, keys: Mapping[str, str]) -> Json:
     if run.get("phi") is None:
         return {}
-    known = set(map(str, phases))
-    short = SHORT_PHASES if SHORT_PHASES.keys() >= known else {}
-    # The summary has every task's transitions, and a phase's label may itself hold an arrow.
-    labels = {
-        pair: f"{short.get(one, one)}->{short.get(other, other)}"
-        for pair in run["transition_phi"]
-        for arrow in re.finditer("->", pair)
-        if known >= {one := pair[: arrow.start()], other := pair[arrow.end() :]}
-    }
     return {
-        labels[pair]: {
-            "label": labels[pair],
-            "phi": phi,
+        key: {
+            "label": key,
+            "phi": (phi := run["transition_phi"][label]),
             "eta2": None if phi is None else 1 - phi,
-            "T2": run["transition_t2"][pair],
-            "p_value": run["transition_p"][pair],
-            "p_holm": run["transition_p_holm"][pair],
+            "T2": run["transition_t2"][label],
+            "p_value": run["transition_p"][label],
+            "p_holm": run["transition_p_holm"][label],
             "n_eff": run["n_eff"],
         }
-        for pair, phi in run["transition_phi"].items()
-        if pair in labels
+        for label, key in keys.items()
     }
 
 
@@ -245,7 +261,7 @@ def _means(run: Json, rules: Rules) -> Json | None:
 class _Group:
     """A group's variables for one run at a time, as dicts by label."""
 
-    def __init__(self, results: Results, name: str) -> None:
+    def __init__(self, results: Results, name: str, **labels: Sequence[str]) -> None:
         self.variables: dict[str, tuple[np.ndarray, list[list[str]]]] = {}
         group = results.groups.get(name)
         if group is None:
@@ -262,14 +278,11 @@ class _Group:
                 "a part of it as .csv, .md or .tex."
             )
         group = group.drop_vars(["notes", "note_codes", "dropped"], errors="ignore")
-        if group.sizes.get("transition", 0) > MOST_TRANSITIONS:
-            every = {results.rules(task).phases for task in results.tasks}
-            written = {f"{one}->{other}" for phases in every for one, other in pairwise(phases)}
-            group = group.isel(transition=group.get_index("transition").isin(written))
+        group = group.isel({dim: group.get_index(dim).isin(own) for dim, own in labels.items()})
         for key, variable in group.items():
             dims = [dim for dim in OWN_DIMS if dim in variable.dims]
-            labels = [[str(label) for label in group[dim].values.tolist()] for dim in dims]
-            self.variables[str(key)] = results.flat(variable, *dims), labels
+            texts = [[str(label) for label in group[dim].values.tolist()] for dim in dims]
+            self.variables[str(key)] = results.flat(variable, *dims), texts
 
     def of(self, row: Row) -> Json:
         return {

@@ -1,24 +1,20 @@
 """Plain sentences that state the protocol and the methods. Each format escapes them itself."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.report import columns, remarks
-from rpx_xr.report.formatting import joined, level, listed
+from rpx_xr.report.formatting import joined, level, listed, title
 from rpx_xr.report.groups import Rules
 from rpx_xr.report.results import PLACE, Results, Row
 
-METHODS = {
-    "inversion": "test inversion for Φ, percentiles for the others",
-    "percentile": "percentile method",
-    "basic": "basic method",
-    "bca": "BCa method",
-}
+METHODS = {"inversion": "test inversion", "bca": "BCa"}
 UNNAMED_PROTOCOL = "custom"
 MOST_LABELS = 12
-P_BEST = "P(best) is the share of resamples won."
 
 
 def benchmark(results: Results) -> str:
@@ -42,67 +38,101 @@ def protocol(results: Results, task: Any) -> str:
     return f"{name}: {'; '.join(facts)}."
 
 
-def scaling(results: Results, task: Any) -> str:
+def of_cells(results: Results, task: Any) -> list[str]:
     rules = results.rules(task)
-    return joined(
+    return [
+        remarks.averaging(results.inputs, task),
         f"Each cell is divided by {rules.relative_to}'s{', except in JEDI' * rules.has_windows}."
         * (rules.relative_to != ""),
-        "A log metric has geometric means, and ratios for changes."
-        * any(spec.log for spec in rules.metrics),
-    )
-
-
-def means(results: Results, task: Any, *, changes: bool) -> str:
-    rules, options = results.rules(task), results.options("means")
-    return joined(
-        scaling(results, task),
-        f"A change is from the phase {rules.baseline}, paired on the scenes that have both."
-        * changes,
-        f"Means use every cell, and have {level(options['confidence_level'])} t intervals over "
-        f"{_units(results, task, options)} (score intervals where every cell is 0 or 1)."
-        if "confidence_level" in options
+        f"Means of {listed(logs)} are geometric."
+        if (logs := [spec.name for spec in rules.metrics if spec.log])
         else "",
-    )
+    ]
 
 
-def of_leaderboard(
-    results: Results, rows: Sequence[Row], shown: Collection[str], resampled: Collection[str]
-) -> str:
-    """The methods behind the statistics that a leaderboard shows."""
-    task, sentences = rows[0].get("task"), []
-    rules = results.rules(task)
+def of_means(results: Results, rows: Sequence[Row], *, changes: bool) -> list[str]:
+    task, options = rows[0].get("task"), results.options("means")
+    sentences = of_cells(results, task)
+    if changes:
+        pairing = ", on the scenes that both phases have" * is_ragged(results, rows)
+        sentences.append(f"Changes are from {results.rules(task).baseline}{pairing}.")
+    if "confidence_level" in options:
+        sentences.append(
+            f"Means have {level(options['confidence_level'])} t intervals over "
+            f"{_units(results, task, options)}{_if_binary(results, rows)}."
+        )
+    return sentences
+
+
+def _if_binary(results: Results, rows: Sequence[Row]) -> str:
+    """The exception to a method for means, if some run may have it."""
+    if not results.has_means or results.rules(rows[0].get("task")).relative_to != "":
+        return ""
+    places = [row[PLACE] for row in rows]
+    means = results.flat(results.groups["means"]["phase_mean"], "phase", "metric")[places]
+    n_cells = results.n_cells[places]
+    is_binary = (may_be_binary(means, n_cells) | (n_cells == 0)).all(axis=1) & n_cells.any(axis=1)
+    return " (Wilson's for cells of 0 or 1)" * bool(is_binary.any())
+
+
+def may_be_binary(means: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
+    """Where a mean could be that of cells of 0 or 1."""
+    hits = np.clip(means, 0, 1) * n_cells
+    return (means >= 0) & (means <= 1) & np.isclose(hits, hits.round(), rtol=1e-12, atol=0)
+
+
+def is_ragged(results: Results, rows: Sequence[Row]) -> bool:
+    """Whether some of a task's runs, or some of their phases, lack scenes that others have."""
+    counts = {(row.get("n_eff"), row.get("n_dropped")) for row in rows}
     if results.has_means:
         n_cells = results.n_cells[[row[PLACE] for row in rows]]
-        sentences += [
-            _worst_phase(rules),
-            means(results, task, changes=columns.has_changes(results, task)),
-            "The runs differ in their cells: only a ranking takes those that they share."
-            * bool((n_cells != n_cells[0]).any()),
-        ]
-    sentences.append(remarks.averaging(results.inputs, task))
-    if any(name in resampled for name in shown):
-        sentences.append(intervals(results, task))
-    if "phi" in shown and "p_value" in rows[0]:
-        units = _units(results, task, results.options("summary"), tiers=False)
-        on_means = " on cluster means" * (units == "clusters")
-        sentences += [
-            "effect gives the labels that Φ's interval spans." * ("phi_low" in rows[0]),
-            f"p tests the phase effect (Hotelling's T²{on_means}).",
-            f"† marks p_blocked, by sign flips of whole {units}, where T² is unavailable."
-            * any(map(columns.is_blocked, rows)),
-        ]
-    return joined(*sentences)
+        if len(np.unique(n_cells[:, n_cells.any(axis=0)])) > 1:
+            return True
+    return len(counts) > 1 or any(n_dropped for _, n_dropped in counts)
 
 
-def intervals(results: Results, task: Any) -> str:
-    options = results.options("bootstrap")
-    if "method" not in options:
-        return ""
-    return (
+def of_statistics(results: Results, rows: Sequence[Row], names: Sequence[str]) -> list[str]:
+    """Where the intervals of these columns come from."""
+    task, options = rows[0].get("task"), results.options("bootstrap")
+    resampled = [name for name in names if name in results.resampled]
+    of_metrics = [name for name in names if name not in resampled and f"{name}_low" in rows[0]]
+    changes = any(name.startswith("change[") for name in of_metrics)
+    sentences = of_means(results, rows, changes=changes) if of_metrics else of_cells(results, task)
+    if not resampled or "method" not in options:
+        return sentences
+    methods: dict[str, list[str]] = {}
+    for name in resampled:
+        is_phi = "phi" in name.partition("[")[0]
+        method = METHODS.get(options["method"], options["method"])
+        if options["method"] == "inversion" and not is_phi:
+            method = "percentile" + _if_binary(results, rows)
+        methods.setdefault(method, []).append("Φ" if is_phi else title(name))
+    used = (f"{method} for {listed(list(dict.fromkeys(own)))}" for method, own in methods.items())
+    return [
+        *sentences,
         f"Scores have {level(options['confidence_level'])} intervals from "
         f"{count(options['n_resamples'], 'resample')} of {_units(results, task, options)} "
-        f"(seed {options['seed']}): {METHODS[options['method']]}."
-    )
+        f"(seed {options['seed']}): {', '.join(used)}.",
+    ]
+
+
+def of_leaderboard(results: Results, rows: Sequence[Row], shown: Sequence[str]) -> str:
+    task = rows[0].get("task")
+    sentences = of_statistics(results, rows, shown)
+    if results.has_means:
+        sentences.insert(0, _worst_phase(results.rules(task)))
+        if is_ragged(results, rows) and (scores := [n for n in ("j_min", "phi") if n in shown]):
+            names = " and ".join(map(title, scores))
+            sentences.append(f"Means are of all of a run's cells, {names} of its kept scenes.")
+    if "phi" in shown and "p_value" in rows[0]:
+        units = _units(results, task, results.options("summary"), tiers=False)
+        hotelling = "Hotelling's T²" + " on cluster means" * (units == "clusters")
+        tests = [hotelling] * any(not np.isnan(row["p_value"]) for row in rows)
+        tests += [f"†: p_blocked, by sign flips of whole {units}"] * any(
+            map(columns.is_blocked, rows)
+        )
+        sentences.append(f"p tests the phase effect ({'; '.join(tests)})." * bool(tests))
+    return joined(*sentences)
 
 
 def ranks(results: Results, row: Row, group: str) -> str:
@@ -118,14 +148,11 @@ def ranks(results: Results, row: Row, group: str) -> str:
     else:
         test = f"paired t-tests over {units} with Bonferroni's correction"
     scope = "A range holds for all models at once"
-    scope += ", and an own range for that model alone" * ("own_rank_low" in comparison)
+    scope += ", an own range for that model alone" * ("own_rank_low" in comparison)
     if results.reference is not None:
         scope = f"Differences are from {results.reference}, and are adjusted for their number"
         scope += "; a range holds for its model alone" * ("n_flips" in comparison)
-    return (
-        f"Ranks are on the data that all ranked models share. {scope} "
-        f"({level(options['confidence_level'])}, from {test})."
-    )
+    return f"{scope} ({level(options['confidence_level'])}, from {test})."
 
 
 def basis(ranked: Sequence[Row]) -> str:

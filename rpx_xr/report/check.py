@@ -1,6 +1,7 @@
 """The result of `check`: its tables for people, its JSON, and JUnit XML for a CI dashboard."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeGuard
@@ -14,6 +15,7 @@ from rpx_xr.display import visible
 from rpx_xr.errors import count
 from rpx_xr.notes import Note, parse
 from rpx_xr.report import data, formatting, remarks, terminal
+from rpx_xr.report.captions import may_be_binary
 from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.results import UNNAMED_TASK, Row
 
@@ -91,14 +93,14 @@ def junit(result: xr.Dataset) -> str:
             else:
                 detail = ElementTree.SubElement(case, "system-out")
             found = list(_findings(own_rows[model, task], [], None))
-            detail.text = "\n".join(text for text, _ in terminal.lines(found, 200))
+            detail.text = "\n".join(text for text, _ in terminal.lines(found, sys.maxsize))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
 def tables(result: xr.Dataset) -> list[Table]:
     """The verdict, then what is missing, what got worse, what is undecided, and every run."""
-    runs = _runs(result)
+    runs, rows = _runs(result), _statistics(result)
     labels = ["model", "task"] if set(runs["task"]) != {UNNAMED_TASK} else ["model"]
     counts = Counter(runs["verdict"])
     tally = ", ".join(f"{counts[each]:,} {each}" for each in VERDICTS if counts[each])
@@ -116,12 +118,12 @@ def tables(result: xr.Dataset) -> list[Table]:
     ]
     return [
         Table(("verdict",), f"Verdict: {verdict}", [], opening),
-        *_findings(_statistics(result), labels, MOST_ROWS),
+        *_findings(rows, labels, MOST_ROWS),
         Table(
             ("runs",),
             "Runs",
             columns,
-            method=_method(result),
+            method=_method(result, rows),
             reasons=_more(len(runs) - len(shown)),
             warnings=remarks.one_line_each(list(zip(names, notes, strict=True))),
         ),
@@ -138,14 +140,18 @@ def _fails(result: xr.Dataset, verdict: str) -> bool:
     return verdict in ("incomplete", "worse") or (is_strict and verdict == "inconclusive")
 
 
-def _method(result: xr.Dataset) -> str:
+def _method(result: xr.Dataset, rows: pd.DataFrame) -> str:
     level = data.recorded_options(result.attrs).get("confidence_level")
+    units = {False: "the metric's units", True: "percent for a log metric"}
+    shared = rows[rows["n_cells"] > 0]
+    is_binary = may_be_binary(shared["old"].to_numpy(), shared["n_cells"].to_numpy())
+    is_binary &= ~shared["is_share"].to_numpy()
     return formatting.joined(
-        "A loss is how much worse the new mean is than the old, on the cells that they share: in "
-        "the metric's units, or in percent for a log metric.",
+        "A loss is how much worse the new mean is than the old on the cells that they share, in "
+        f"{' or in '.join(units[each] for each in sorted(set(rows['is_share'])))}.",
         f"The lower limits hold for all losses at once ({formatting.level(level)}, one-sided), and "
-        "an upper limit for its own. They are from sign flips of whole scenes or clusters, or from "
-        "t and score limits where those are few or cells are 0 or 1."
+        "an upper limit for its own. They are from sign flips of whole scenes or clusters, or t "
+        f"where those are few{' (score limits for cells of 0 or 1)' * bool(is_binary.any())}."
         if level
         else "",
         "The smallest detectable loss is the least that these data could have shown as worse."
@@ -240,7 +246,7 @@ def _worse(rows: Sequence[Row]) -> list[Column]:
         for name in ("old", "new")
     )
     most = Column.of_prose("scenes that lost most", map(scenes, rows))
-    return [*_losses(rows), old, new._replace(may_go_below=True), most]
+    return [*_losses(rows), old, new, most]
 
 
 def _inconclusive(rows: Sequence[Row]) -> list[Column]:

@@ -168,10 +168,7 @@ def tests(rows: Sequence[Row]) -> list[Column]:
         for row in rows
     ]
     effects = [formatting.effect(*(row.get(f"phi{end}", math.nan) for end in ENDS)) for row in rows]
-    return [
-        Column.of_text("effect", effects),
-        Column("p", [Cell(text) for text in p_values], may_go_below=True),
-    ]
+    return [Column.of_text("effect", effects), Column("p", [Cell(text) for text in p_values])]
 
 
 def scene_counts(rows: Sequence[Row]) -> list[Column]:
@@ -180,7 +177,7 @@ def scene_counts(rows: Sequence[Row]) -> list[Column]:
         for title, name in (("kept", "n_eff"), ("dropped", "n_dropped"))
     )
     any_dropped = any(row.get("n_dropped") for row in rows)
-    return [kept] * ("n_eff" in rows[0]) + [dropped._replace(may_go_below=True)] * any_dropped
+    return [kept] * ("n_eff" in rows[0]) + [dropped] * any_dropped
 
 
 def ranks(results: Results, rows: Sequence[Row]) -> list[Column]:

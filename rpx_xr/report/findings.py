@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rpx_xr.errors import count
 from rpx_xr.report import columns, formatting
@@ -56,14 +56,15 @@ def _side(results: Results, row: Row) -> str:
     return BETTER if (row["difference"] > 0) == row["higher_is_better"] else WORSE
 
 
-def unused(ranked: Sequence[Row]) -> str:
-    """How many scenes a ranking leaves out, if the results tell."""
-    first = ranked[0]
+def of_ranking(results: Results, in_order: Sequence[Row]) -> str:
+    """The `order`, and how many scenes it leaves out if the results tell."""
+    first = in_order[0]
     if (n_left := first.get("n_scenes", 0) - first["n_shared"]) <= 0:
-        return ""
-    return (
+        return order(results, in_order)
+    return joined(
+        order(results, in_order),
         f"{formatting.title(first['ranked_by'])} leaves out {n_left:,} of "
-        f"{count(first['n_scenes'], 'scene')}, since a model or a phase lacks them."
+        f"{count(first['n_scenes'], 'scene')}, since a model or a phase lacks them.",
     )
 
 
@@ -140,12 +141,15 @@ def _ends(results: Results, rows: Sequence[Row], name: str) -> str:
     if not (known := [row for row in rows if not math.isnan(row[name])]):
         return ""
     sign = -1 if notation.direction > 0 else 1
-    ends = [pick(known, key=lambda row: sign * row[name]) for pick in (min, max)]
-    first, last = (
-        f"{notation.show(row[name])} ({name_of(row, results.within_task)})" for row in ends
-    )
-    if len(known) == 1:
-        return f"The {notation.title} is {first.removesuffix(' ()')}."
+
+    def end(pick: Callable[..., Row]) -> str:
+        value = pick(known, key=lambda row: sign * row[name])[name]
+        tied = [name_of(row, results.within_task) for row in known if row[name] == value]
+        return f"{notation.show(value)} ({listed(tied, 2)})".removesuffix(" ()")
+
+    subject = notation.title if name == "phi" else f"The {notation.title}"
+    if len({row[name] for row in known}) == 1:
+        return f"{subject} is {end(min)}."
     if math.isnan(notation.direction) or name == "phi":
-        return f"The {notation.title} runs from {first} to {last}."
-    return f"The best {notation.title} is {first}, and the worst is {last}."
+        return f"{subject} runs from {end(min)} to {end(max)}."
+    return f"The best {notation.title} is {end(min)}, and the worst is {end(max)}."

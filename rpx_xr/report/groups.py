@@ -5,6 +5,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any, Self
 
 import numpy as np
@@ -62,6 +63,11 @@ class Rules:
         return bool(self.metrics) and all(spec.best is not None for spec in self.metrics)
 
 
+def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
+    """The two phases of each label that a transition can have, since a phase may hold an arrow."""
+    return {f"{one}->{other}": (one, other) for one, other in permutations(map(str, phases), 2)}
+
+
 def of_task(owner: xr.Dataset, name: str, task: Any) -> xr.Variable:
     variable = owner.variables[name].to_base_variable()
     if task is None or "task" not in variable.dims:
@@ -115,6 +121,11 @@ class Groups:
     @property
     def comparison(self) -> xr.Dataset | None:
         return self.groups.get("comparison")
+
+    @cached_property
+    def resampled(self) -> list[str]:
+        """The statistics that the bootstrap has."""
+        return [] if self.bootstrap is None else self.bootstrap["statistic"].values.tolist()
 
     @property
     def has_scores(self) -> bool:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from rpx_xr.display import visible
-from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed, panels
+from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, blocks, packed, panels
 
 # A float cannot break across pages, and LaTeX holds only so many that wait for their place.
 LINES_PER_FLOAT = 54
@@ -29,26 +29,26 @@ Piece = tuple[str, int]
 
 
 def render(tables: Sequence[Table]) -> str:
-    blocks, n_floats = [PREAMBLE], 0
+    parts, n_floats = [PREAMBLE], 0
     for table in tables:
         comments = (
             table.warnings if table.columns else (table.finding, *table.reasons, *table.warnings)
         )
-        blocks.append("\n".join(f"% {visible(note)}" for note in comments if note))
+        parts.append("\n".join(f"% {visible(note)}" for note in comments if note))
         for each in _floats(table) if table.columns else ():
             n_floats += 1
-            blocks += [each] if n_floats % WAITING_FLOATS else [each, r"\clearpage"]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+            parts += [each] if n_floats % WAITING_FLOATS else [each, r"\clearpage"]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _floats(table: Table) -> Iterator[str]:
     title = f"{table.heading}. " if table.title else ""
-    caption = title + table.caption("Underlining")
+    caption = title + table.caption("Underlined")
     room = max(LINES_PER_FLOAT - len(caption) // CAPTION_WIDTH, LINES_PER_FLOAT // 3)
     pieces = list(_tabulars(table.columns, room))
     pieces += [
         (rf"{{\raggedright\scriptsize {escape(note)}\par}}", 1 + len(note) // TEXT_WIDTH)
-        for note in table.reasons
+        for note in filter(None, [table.finding, *table.reasons])
     ]
     for page in packed((height for _, height in pieces), room):
         lines = [r"\begin{table*}[tp]", r"\centering"]
@@ -61,8 +61,8 @@ def _floats(table: Table) -> Iterator[str]:
 def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
     """Columns that are too wide for the page continue in another tabular, and so do rows."""
     names, *others = every_column
-    for panel in panels(list(map(_width, others)), TABLE_WIDTH - _width(names)):
-        columns = [names, *others[panel]]
+    for block in blocks(others, _width, TABLE_WIDTH - _width(names)):
+        columns = [names, *block]
         alignment = "".join("l" if column.flush_left else "r" for column in columns)
         header = _line(
             [_HEADINGS.get(column.title) or _wrapped(column.title) for column in columns]

@@ -23,7 +23,7 @@ class Column(NamedTuple):
     title: str
     cells: Sequence[Cell]
     is_text: bool = False  # words, such as a user's labels, rather than numbers
-    may_go_below: bool = False  # the column before it, where a row takes two lines
+    is_detail: bool = False  # it makes way for the main columns, where not all fit side by side
     is_prose: bool = False  # text that is long enough to wrap
 
     @classmethod
@@ -69,8 +69,8 @@ class Table(NamedTuple):
         """`unbeaten_style` is what a format calls its second mark, after bold."""
         marks = {cell.mark for column in self.columns for cell in column.cells}
         legend = {
-            BEST: "Bold marks the best estimate, whether or not its lead is significant.",
-            UNBEATEN: f"{unbeaten_style} marks the others that no model is shown to beat.",
+            BEST: "Bold: the best estimate.",
+            UNBEATEN: f"{unbeaten_style}: not shown to be worse than any other.",
         }
         used = (sentence for mark, sentence in legend.items() if mark in marks)
         return " ".join(filter(None, [self.subject, self.method, *used]))
@@ -104,3 +104,17 @@ def panels(sizes: Sequence[int], room: int) -> list[slice]:
         room -= 1
         found = packed(sizes, room)
     return found
+
+
+def blocks(
+    columns: Sequence[Column], width_of: Callable[[Column], int], room: int
+) -> list[list[Column]]:
+    """The columns side by side if they fit. Else the main ones, and then the details."""
+    if sum(map(width_of, columns)) <= room:
+        return [list(columns)]
+    kinds = ([each for each in columns if each.is_detail == kind] for kind in (False, True))
+    return [own[at] for own in kinds if own for at in panels(list(map(width_of, own)), room)]
+
+
+def as_details(columns: Iterable[Column]) -> list[Column]:
+    return [column._replace(is_detail=True) for column in columns]

@@ -238,7 +238,7 @@ def _resampled(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
     fields = (
         results.flat(bootstrap[key], "statistic")[places].T for key in ("debiased", "n_failed")
     )
-    for name, debiased, failed in zip(bootstrap["statistic"].values.tolist(), *fields, strict=True):
+    for name, debiased, failed in zip(results.resampled, *fields, strict=True):
         if all(math.isnan(row[name]) for row in rows):
             continue
         body.append(columns.of_statistic(results, rows, name))
@@ -250,7 +250,8 @@ def _resampled(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
     if body:
         subject = "“debiased” corrects an estimate, and “failed” counts resamples with no value."
         table = _of_runs(results, rows, "Every resampled score", body)
-        yield table._replace(subject=subject, method=captions.intervals(results, task))
+        method = joined(*captions.of_statistics(results, rows, results.resampled))
+        yield table._replace(subject=subject, method=method)
 
 
 _pooled_phi = partial(formatting.score, edges=formatting.EFFECT_EDGES)

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rpx_xr.errors import count
 from rpx_xr.notes import Note, kinds
-from rpx_xr.report.formatting import EFFECT_EDGES, listed
+from rpx_xr.report.formatting import listed
 from rpx_xr.report.model import Table
+from rpx_xr.statistics import EFFECTS
 
 # For each kind of note: each of its wordings, with the names of the runs that have it.
 ByKind = dict[str, dict[Note, list[str]]]
@@ -20,10 +22,15 @@ ABOUT_TIERS = {
 }
 # The notes on numbers that a table then has no column for.
 UNSHOWN = {*ABOUT_TIERS, "untested_transition", "no_window", "no_baseline", "too_few_phases"}
-HIGH_PHI = EFFECT_EDGES[0]  # the effect is not large
-# A run is poor if it falls short of the leader by this share of the larger of the two. Less will
-# do where it also has the task's highest Φ, and a low JEDI needs no leader.
-POOR_GAP, POOR_GAP_OF_STEADIEST, POOR_JEDI = 1 / 3, 1 / 5, 1 / 3
+# These notes are about what was not asked for, so below a table they share one short line.
+HINTS = {
+    "no_baseline": "--baseline PHASE adds the changes.",
+    "no_window": "--bounds for {metrics} adds JEDI.",
+    "too_few_phases": "Φ needs two phases.",
+}
+# A run is poor if its mean falls short of the leader's by a share of the larger of the two, and
+# lies in the lowest part of the way from the last run's to the leader's. A low JEDI is poor anyway.
+POOR_GAP, LOWEST_PART, POOR_JEDI = 1 / 5, 1 / 4, 1 / 3
 ROWS_SET_ASIDE = {
     "n_excluded": "Left out {} by where or exclude.",
     "n_missing": "Left out {} for an empty or non-finite value.",
@@ -51,8 +58,12 @@ def one_line_each(
     runs: Sequence[tuple[str, Iterable[Note]]], most_names: int = MOST_NAMES
 ) -> list[str]:
     """A line for each kind. Where its figures differ between runs, the first stands for all."""
-    lines = []
-    for wordings in by_kind(runs).values():
+    lines, hints = [], []
+    for kind, wordings in by_kind(runs).items():
+        if kind in HINTS:
+            metrics = (name for note in wordings for name in note.arguments.get("metrics", ()))
+            hints.append(HINTS[kind].format(metrics=listed(list(dict.fromkeys(metrics)))))
+            continue
         (note, (first, *_)), names = next(iter(wordings.items())), names_in(wordings)
         if len(names) == 1:
             lines.append(f"{first}: " * bool(first) + " ".join(each.text for each in wordings))
@@ -60,7 +71,7 @@ def one_line_each(
         subject = f"{count(len(names), 'run')} ({listed(names, most_names)})"
         subject = f"All {len(runs):,} runs" if len(names) == len(runs) else subject
         lines.append(f"{subject}{f'. For {first}' * (len(wordings) > 1)}: {note.text}")
-    return lines
+    return lines + [" ".join(hints)] * bool(hints)
 
 
 def may_explain(note: Note) -> bool:
@@ -104,38 +115,27 @@ def averaging(inputs: Sequence[Mapping[str, Any]], task: Any = None) -> str:
 
 
 def flattered(
-    phi: np.ndarray, measures: Sequence[tuple[str, np.ndarray, np.ndarray]], tasks: np.ndarray
+    phi: np.ndarray, by_phase: np.ndarray, direction: float, measure: str
 ) -> dict[int, Note]:
-    """A note for each run that has a high Φ and is poor even in its best phase, by its place.
+    """A note for each of a task's runs whose Φ is high only because it is poor, by its place.
 
-    A measure is a name, each run's value in each phase, and each run's direction. A task is judged
-    by the first that it has.
+    `by_phase` is the (run, phase) JEDI, or the means of a metric.
     """
-    notes = {}
-    for task in np.unique(tasks[np.isfinite(phi)]):
-        own = np.flatnonzero(tasks == task)
-        for name, values, directions in measures:
-            direction = np.broadcast_to(directions, len(phi))[own[0]]
-            signed = values[own] * direction
-            if not (scored := np.isfinite(signed).any(axis=1)).any():
-                continue
-            own, signed = own[scored], signed[scored]
-            best = np.nanmax(signed, axis=1)
-            for place in np.flatnonzero(_is_flattered(phi[own], signed, name == "JEDI")):
-                shown = {"best": best[place] * direction, "leader": best.max() * direction}
-                notes[int(own[place])] = Note.of("poor_in_every_phase", measure=name, **shown)
-            break
-    return notes
-
-
-def _is_flattered(phi: np.ndarray, by_phase: np.ndarray, is_jedi: bool) -> np.ndarray:
-    """(run,) of one task, where higher is better in `by_phase`."""
-    if not (known := phi[np.isfinite(phi)]).size:
-        return np.zeros(len(phi), dtype=bool)
-    best = np.nanmax(by_phase, axis=1)
-    least_gap = np.where(phi == known.max(), POOR_GAP_OF_STEADIEST, POOR_GAP)
-    poor = best.max() - best > least_gap * np.maximum(np.abs(best), abs(best.max()))
-    poor &= best < np.median(np.nanmean(by_phase, axis=1))
-    poor |= is_jedi & (best < POOR_JEDI)
-    spread = best - np.nanmin(by_phase, axis=1)
-    return poor & (spread <= np.median(spread)) & (phi > HIGH_PHI) & (phi >= np.median(known))
+    signed = pd.DataFrame(by_phase * direction)
+    mean, best = signed.mean(axis=1), signed.max(axis=1)
+    leader, last = mean.max(), mean.min()
+    is_poor = (best < leader) & (mean - last <= LOWEST_PART * (leader - last))
+    is_poor &= leader - mean > POOR_GAP * np.maximum(mean.abs(), abs(leader))
+    is_poor |= (best < POOR_JEDI) & (measure == "JEDI")
+    # A Φ that most runs exceed flatters no one, unless it calls the effect negligible.
+    is_high = (phi > EFFECTS["negligible"]) | (phi >= pd.Series(phi).median())
+    return {
+        place: Note.of(
+            "poor_in_every_phase",
+            measure=measure,
+            best=best[place] * direction,
+            leader=leader * direction,
+            is_behind=best[place] < leader,
+        )
+        for place in np.flatnonzero(is_poor & is_high & (phi > EFFECTS["small"]))
+    }

@@ -209,13 +209,20 @@ class Results(Groups):
         """The runs whose Φ is high only because they are poor in every phase, by their place."""
         if self.summary is None or "phi" not in self.summary:
             return {}
-        measures = []
-        if "jedi_phase" in self.summary and "phase" in self.summary.dims:
-            measures.append(("JEDI", self.flat(self.summary["jedi_phase"], "phase"), np.ones(1)))
-        if self.has_means:
-            by_phase = self._of_first_metric("phase_mean", "phase")
-            measures.append(("mean", by_phase, self._directions))
-        return flattered(self.flat(self.summary["phi"]), measures, self._task_places)
+        phi, notes = self.flat(self.summary["phi"]), {}
+        jedi = self.summary.get("jedi_phase")
+        by_jedi = self.flat(jedi, "phase") if jedi is not None and "phase" in jedi.dims else None
+        means = self._of_first_metric("phase_mean", "phase") if self.has_means else None
+        for number, spec in enumerate(self._first_metrics):
+            own = np.flatnonzero(self._task_places == number)
+            if by_jedi is not None and np.isfinite(by_jedi[own]).any():
+                found = flattered(phi[own], by_jedi[own], 1, "JEDI")
+            elif means is not None:
+                found = flattered(phi[own], means[own], SIGNS[spec.direction], f"mean {spec.name}")
+            else:
+                continue
+            notes |= {int(own[place]): note for place, note in found.items()}
+        return notes
 
     def _ranks(self) -> dict[str, np.ndarray]:
         columns = {} if self.comparison is None else self._ranking("comparison")

@@ -1,6 +1,7 @@
 """The tables of an analysis: scores, comparison, means, and models × tasks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from rpx_xr.errors import RpxError
 from rpx_xr.report import captions, columns, findings, formatting, remarks
 from rpx_xr.report.formatting import NOT_AVAILABLE, joined
 from rpx_xr.report.groups import ENDS
-from rpx_xr.report.model import Cell, Column, Table
+from rpx_xr.report.model import Cell, Column, Table, as_details
 from rpx_xr.report.results import PLACE, Results, Row, name_of, rows_by
 
 
@@ -54,32 +55,25 @@ def leaderboard(results: Results, rows: Sequence[Row], *, with_ranks: bool = Fal
     """One task's runs: how good each is, how much it loses, and how sure that is."""
     task, first = rows[0].get("task"), rows[0]
     headline = columns.headline(results, task)
-    resampled = [] if results.bootstrap is None else results.bootstrap["statistic"].values.tolist()
     further = [name for name in ("phi_paired", "phi_rank") if "phi" in headline and name in first]
-    further += [name for name in resampled if name not in columns.USUAL or not headline]
+    further += [name for name in results.resampled if name not in columns.USUAL or not headline]
     shown = {name: columns.of_statistic(results, rows, name) for name in [*headline, *further]}
     groups, ranks, finding = ["summary", "means", "bootstrap"], [], ""
-    method = captions.of_leaderboard(results, rows, shown, resampled)
+    method = captions.of_leaderboard(results, rows, list(shown))
     if with_ranks and len(ranked := findings.ranked(rows)) > 1:
         by = first["ranked_by"]
         shown[by] = columns.with_unbeaten(shown[by], rows)
         groups, ranks = [*groups, "comparison"], columns.ranks(results, rows)
-        finding = findings.order(results, ranked)
-        method = joined(
-            method,
-            f"The ranking is by {formatting.title(by)}, of {captions.basis(ranked)}.",
-            findings.unused(ranked),
-            captions.ranks(results, first, "comparison"),
-        )
+        finding = findings.of_ranking(results, ranked)
+        basis = f"Ranks are by {formatting.title(by)}, of {captions.basis(ranked)}."
+        method = joined(method, basis, captions.ranks(results, first, "comparison"))
     leading = [shown.pop(name) for name in headline]
     body = [*leading[:1], *columns.worst_phase(results, rows), *leading[1:]]
-    body += columns.tests(rows) if "phi" in headline else []
-    body += [*shown.values(), *columns.scene_counts(rows), *ranks]
+    tests = columns.tests(rows) if "phi" in headline else []
+    body += as_details([*tests, *shown.values(), *columns.scene_counts(rows), *ranks])
     subject = joined(
-        "j_min is the mean JEDI of the worst phase, from 0 to 1." * ("j_min" in headline),
-        "Φ is robustness to the phase, which at 1 changes nothing." * ("phi" in headline),
-        "Such scores use the kept scenes, which have every phase and metric."
-        * ("n_eff" in first and not {"j_min", "phi"}.isdisjoint(headline)),
+        "j_min is the worst phase's mean JEDI, from 0 to 1." * ("j_min" in headline),
+        "Φ is 1 where the phase changes nothing." * ("phi" in headline),
         captions.protocol(results, task),
     )
     table = _table(results, "scores", rows, results.within_task, body, groups)
@@ -132,19 +126,16 @@ def _comparison(results: Results, rows: Sequence[Row], group: str) -> Table:
         context += [columns.of_statistic(results, ranked, name, limits=False) for name in others]
     gaps = _table(results, group, ranked, ["model"], context, ["summary", "means"]).reasons
     return table._replace(
-        columns=[columns.names(ranked, ["model"]), *body, *context],
+        columns=[columns.names(ranked, ["model"]), *body, *as_details(context)],
         reasons=[*table.reasons, *gaps],
-        finding=joined(
-            findings.order(results, ranked),
-            findings.unused(ranked),
-        ),
+        finding=findings.of_ranking(results, ranked),
         subject=captions.protocol(results, task),
         method=joined(
             captions.ranks(results, rows[0], group),
-            captions.P_BEST,
-            "The columns after it are on each model's own data." * bool(context),
-            remarks.averaging(results.inputs, task),
-            captions.scaling(results, task),
+            "P(best) is the share of resamples won.",
+            "The columns after it are on each model's own data."
+            * (bool(context) and captions.is_ragged(results, rows)),
+            *captions.of_cells(results, task),
         ),
     )
 
@@ -156,9 +147,7 @@ def means(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
     phases = group.get_index("phase").get_indexer(list(rules.phases))
     changes = columns.has_changes(results, task)
     kinds = {"mean": "phase_mean"} | ({"change": "change"} if changes else {})
-    method = joined(
-        captions.means(results, task, changes=changes), remarks.averaging(results.inputs, task)
-    )
+    method = joined(*captions.of_means(results, rows, changes=changes))
     for spec in rules.metrics:
         metric = group.get_index("metric").astype(str).get_loc(spec.name)
 
@@ -222,15 +211,9 @@ def of_tasks(results: Results) -> Iterator[Table]:
             )
             for column, _, task in found
         ]
-        is_resampled = (
-            results.bootstrap is not None and found[0][1] in results.bootstrap["statistic"]
-        )
         methods = (
-            captions.intervals(results, task)
-            if is_resampled
-            else captions.means(results, task, changes=kind == "change")
+            captions.of_statistics(results, results.by_task[task], [name])
             for _, name, task in found
-            if f"{name}_low" in results.runs
         )
         subject = titles.pop() if len(titles) == 1 else kind
         yield Table(
@@ -241,7 +224,7 @@ def of_tasks(results: Results) -> Iterator[Table]:
             ),
             subject="A dash means that the model has no records for the task."
             * any(cell.text == "–" for column in body for cell in column.cells),
-            method=joined(*dict.fromkeys(methods)),
+            method=joined(*dict.fromkeys(chain.from_iterable(methods))),
             limits_title=_limits_title(results),
         )
 

@@ -125,10 +125,12 @@ def write_report(results: object, path: PathLike, *, layout: str | None = None) 
 
 def print_report(results: object, layout: str | None = None) -> None:
     """Tables and the reasons for their gaps go to standard output, and other notes to stderr."""
-    shown, width = list(_report(results, layout).tables()), terminal.screen_width()
-    terminal.show(terminal.lines(shown, width), sys.stdout)
-    notes = (f"note: {note}" for note in remarks.of_all(shown))
-    wrapped = (line for note in notes for line in terminal.paragraph(note, width, indent="  "))
+    shown = list(_report(results, layout).tables())
+    terminal.show(terminal.lines(shown, terminal.width_of(sys.stdout)), sys.stdout)
+    notes, width = remarks.of_all(shown), terminal.width_of(sys.stderr)
+    wrapped = (
+        line for note in notes for line in terminal.paragraph(f"note: {note}", width, indent="  ")
+    )
     terminal.show(wrapped, sys.stderr)
 
 

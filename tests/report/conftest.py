@@ -99,7 +99,7 @@ def printed(capsys, monkeypatch):
     """A function from results to what the command would print, on a terminal of some width."""
 
     def show(results, layout=None, width=80):
-        monkeypatch.setenv("COLUMNS", str(width))
+        monkeypatch.setenv("COLUMNS", str(width or ""))
         print_report(results, layout)
         return capsys.readouterr()
 

@@ -186,3 +186,12 @@ def test_thousands_of_transitions_are_cut_to_the_neighbours_unless_chosen(quiz, 
     for pairs, expected in ((None, [f"p{n}->p{n + 1}" for n in range(75)]), (["p0->p9"],) * 2):
         (run,) = parsed(rx.summarize(cube, pairs=pairs))["results"]
         assert list(run["phi_per_transition"]) == expected
+        said = {note["code"]: note["arguments"] for note in run["note_codes"]}
+        assert said.get("transitions_left_out") == (None if pairs else {"written": 75, "n": 2850})
+
+
+def test_a_task_of_few_phases_keeps_its_transitions_beside_one_of_many(quiz, parsed):
+    few = quiz(n_models=1).replace({"phase": {"p0": "a", "p1": "b", "p2": "c"}})
+    both = pd.concat([quiz(n_models=1, n_phases=76).assign(task="many"), few.assign(task="few")])
+    _, run = parsed(rx.summarize(rx.from_records(both, maximize=["right"])))["results"]
+    assert list(run["phi_per_transition"]) == ["a->b", "b->c", "a->c"]

@@ -78,6 +78,36 @@ def test_a_high_phi_at_chance_gets_a_note(quiz, analyzed, written, read):
     assert [model for model in found if "poor_in_every_phase" in found[model]] == ["m3"]
 
 
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [
+        ([[0.9, 0.6], [0.25, 0.25], [0.25, 0.25], [0.25, 0.25]], [1, 2, 3]),
+        ([[0.9, 0.9], [0.8, 0.8], [0.85, 0.55], [0.5, 0.5]], [3]),
+        ([[0.9, 0.9], [0.88, 0.88], [0.85, 0.85]], []),
+        ([[0.95, 0.9], [0.6, 0.6], [0.5, 0.1]], []),
+    ],
+    ids=["most guess", "steady leaders", "all good", "middling or unsteady"],
+)
+def test_only_poor_and_steady_runs_get_that_note(written, shares, expected):
+    right = np.random.default_rng(0).random((len(shares), 2, 600)) < np.array(shares)[..., None]
+    labels = {"model": range(len(shares)), "phase": ["en", "sw"], "scene": range(600)}
+    index = pd.MultiIndex.from_product(labels.values(), names=labels)
+    records = pd.DataFrame({"right": right.ravel()}, index).reset_index()
+    results = rx.analyze(rx.from_records(records, maximize=["right"]), groups=["summary", "means"])
+    found = codes(written(results, ".json"))
+    assert [int(model) for model in found if "poor_in_every_phase" in found[model]] == expected
+
+
+def test_no_run_that_gains_from_its_budget_is_called_poor_alike(real_cube, written):
+    assert "poor_in_every_phase" not in written(rx.summarize(real_cube("sbibm")), ".json")
+
+
+def test_the_caption_names_only_the_methods_used(quiz, analyzed, sweep, written):
+    of_quiz, of_sweep = written(analyzed(quiz(), QUIZ), ".md"), written(sweep, ".md")
+    assert "Wilson" in of_quiz and "percentile" not in of_quiz
+    assert "Wilson" not in of_sweep and "percentile" in of_sweep
+
+
 def test_means_are_model_by_phase_with_their_changes(quiz, tables_of):
     records = quiz(n_phases=11).sample(frac=0.9, random_state=0)
     means = rx.means(rx.from_records(records, **QUIZ))

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 import rpx_xr as rx
 from rpx_xr.display import visible
 from rpx_xr.report import print_report
-from tests.report.reading import words
+from tests.report.reading import numbers, words
 
 LAYOUTS = ("scores", "comparison", "means", "tasks")
 TWO = {"metrics": ["absrel", "rmse"]}
@@ -37,6 +37,29 @@ def test_columns_that_do_not_fit_continue_below(quiz, printed):
     shown = re.findall(r"\d\.\d{3}", " ".join(re.findall("^m2 .*", out, re.MULTILINE)))
     expected = records[records["model"] == "m2"].groupby("phase", sort=False)["right"].mean()
     np.testing.assert_allclose(np.double(shown), [expected.mean(), *expected], atol=5.01e-4)
+
+
+def test_a_redirected_row_stays_on_one_line(sweep, printed, tables_of):
+    results = sweep.sel(task="T1", model=["model-01", "model-02"])
+    (table,) = tables_of(results, "scores")
+    lines = re.findall(r"^model-\d+ .*", printed(results, "scores", width=None).out, re.MULTILINE)
+    assert list(map(numbers, lines)) == [numbers(model, *row) for model, row in table.iterrows()]
+
+
+@pytest.mark.parametrize("prefix", ["", "an-organisation/"])
+def test_the_main_columns_share_one_block_at_80_columns(analyzed, printed, prefix):
+    records = rx.simulate(n_models=3, n_scenes=30, rng=0)
+    out = printed(analyzed(records.assign(model=prefix + records["model"])), "scores").out
+    main, details = (re.split("  +", line) for line in re.findall("^model  .*", out, re.MULTILINE))
+    assert main == ["model", "j_min", "worst phase", "mean absrel", "change in absrel", "Φ"]
+    assert {"effect", "p", "paired Φ", "rank Φ"} < set(details) and "kept 30" in out
+
+
+def test_what_was_not_asked_for_gets_one_short_hint(quiz, analyzed, printed):
+    (hint,) = printed(
+        analyzed(quiz(n_models=1), {"maximize": ["right"]}), "scores"
+    ).err.splitlines()
+    assert "--baseline" in hint and "--bounds" in hint
 
 
 def test_a_terminal_gets_styles_and_the_same_text(awkward, printed, monkeypatch):

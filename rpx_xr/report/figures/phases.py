@@ -34,6 +34,7 @@ from rpx_xr.report.figures.rows import (
     some,
 )
 from rpx_xr.report.figures.text import LITERAL, short, shortened
+from rpx_xr.report.groups import transitions_of
 from rpx_xr.report.results import Results
 
 MOST_SERIES = len(COLOURS)
@@ -203,7 +204,10 @@ def transitions(
     own = np.ix_(rows.runs.index, used)
     phi, sure = every_phi[own], found.flat(summary["transition_p_holm"], "transition")[own] < alpha
     phases = [str(phase) for task in rows.tasks for phase in found.rules(task).phases]
-    pairs = [_pair(str(label), phases) for label in summary["transition"].values[used]]
+    known = transitions_of(dict.fromkeys(phases))
+    pairs = [
+        known.get(label) or label.split("->", 1) for label in summary["transition"].values[used]
+    ]
     starts, ends = np.transpose(pairs)
     signs, score = _signs(found, rows, starts, ends)
     test = f"Holm-adjusted p < {alpha:g}"
@@ -444,10 +448,3 @@ class _Grid:
             canvas.notes.append(f"The best {MOST_SERIES} runs are in colour.")
         self._explain(canvas, "Bands", "")
         return canvas.finish("Phase", self.title)
-
-
-def _pair(label: str, phases: Sequence[str]) -> tuple[str, str]:
-    """A transition's phases, whose own names may hold an arrow."""
-    parts = label.split("->")
-    cuts = [("->".join(parts[:at]), "->".join(parts[at:])) for at in range(1, len(parts))]
-    return max(cuts, key=lambda cut: len(cuts) > 1 and cut[0] in phases and cut[1] in phases)
