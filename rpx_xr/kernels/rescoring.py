@@ -36,13 +36,12 @@ def log_of_zero(shares: np.ndarray, dtype: np.dtype) -> float:
 
 
 def swap_metrics(
-    total: np.ndarray, old: np.ndarray, new: np.ndarray, shares: np.ndarray, out: np.ndarray
+    total: np.ndarray, old: np.ndarray, new: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """The log of cells' JEDI when one metric's log desirability goes from `old` to `new`."""
-    np.subtract(new, old, out=out)
-    out *= shares
-    out += total
-    return out
+    """The log of cells' JEDI when one log desirability goes from `old` to `new`; in `old`."""
+    change = np.subtract(new, old, out=old)
+    change *= shares
+    return np.add(change, total, out=change)
 
 
 class _Windows(NamedTuple):
@@ -52,7 +51,7 @@ class _Windows(NamedTuple):
     """
 
     metric: np.ndarray  # (V,)
-    best: np.ndarray  # (S, V, 1), like the next
+    best: np.ndarray  # (V, S, 1), like the next
     worst: np.ndarray
     n_fixed: int
     mixing: np.ndarray  # (S, whole protocol, V) the shares with which rows make a cell's JEDI
@@ -80,7 +79,7 @@ class _Windows(NamedTuple):
         mixing = np.zeros((n_samples, len(wholes), len(metric)), dtype)
         for place, (shares, rows) in enumerate(wholes):
             mixing[:, place, rows] = shares
-        best, worst = bounds.astype(dtype)[..., None]
+        best, worst = bounds.astype(dtype).swapaxes(1, 2)[..., None]
         return cls(metric, best, worst, int((~moves).sum()), mixing, of_a[swaps[:, 0]])
 
 
@@ -98,20 +97,20 @@ def jedi_sums(
 
     It is under `a`; and with `b`, under `b`, under `a` with `b`'s weights, and under `a` with each
     of `b`'s bounds in `swaps`: rows of (metric, 0 for best or 1 for worst). `b` has no other bound
-    of its own. `scale` (S, K, G) multiplies the values. The work is in their dtype.
+    of its own. `scale` (K, S, G) multiplies the values. The work is in their dtype.
     """
     # numpy copies rows that are shorter than its buffer before it broadcasts along them.
     np.setbufsize(256)
     swaps = np.empty((0, 2), dtype=int) if swaps is None else swaps
     windows = _Windows.of(a, b, swaps, scale is not None, values.dtype)
-    n_groups, n_scenes = counts.shape
-    sums = np.zeros((len(a.best), windows.mixing.shape[1] + len(swaps), n_groups))
+    (n_groups, n_scenes), counts = counts.shape, counts.astype(values.dtype)
+    sums = np.zeros((windows.mixing.shape[1] + len(swaps), len(a.best), n_groups))
     for groups in _spans(n_groups, ROW // n_scenes):
         for scenes in _spans(n_scenes, ROW):
-            tile = values[windows.metric, groups, scenes]
-            scales = None if scale is None else scale[:, windows.metric, groups, None]
-            sums[..., groups] += _tile_sums(tile, counts[groups, scenes], floor, windows, scales)
-    return sums.swapaxes(0, 1)
+            tile, counted = values[windows.metric, None, groups, scenes], counts[groups, scenes]
+            scales = None if scale is None else scale[windows.metric, :, groups, None]
+            sums[..., groups] += _tile_sums(tile, counted, floor, windows, scales)
+    return sums
 
 
 def _spans(length: int, most: int) -> list[slice]:
@@ -121,42 +120,43 @@ def _spans(length: int, most: int) -> list[slice]:
 def _tile_sums(
     tile: np.ndarray, counts: np.ndarray, floor: float, windows: _Windows, scale: np.ndarray | None
 ) -> np.ndarray:
-    """(S, ·, G) from (V, G, N) values, a few protocols at a time."""
+    """(·, S, G) from (V, 1, G, N) values, a few protocols at a time."""
     (n_samples, n_wholes, n_rows), n_swaps = windows.mixing.shape, len(windows.swapped)
-    flat, step = tile.reshape(n_rows, -1), min(n_samples, max(1, TILE // tile.size))
+    flat, step = tile.reshape(n_rows, 1, -1), min(n_samples, max(1, TILE // tile.size))
     table, cells = (
-        np.empty((step, n, counts.size), tile.dtype) for n in (n_rows, n_wholes + n_swaps)
+        np.empty((n, step, counts.size), tile.dtype) for n in (n_rows, n_wholes + n_swaps)
     )
-    ends, gaps = np.array([flat.min(axis=1), flat.max(axis=1)]).T, np.flatnonzero(~counts)
+    ends = np.dstack([flat.min(axis=-1), flat.max(axis=-1)])
     has_zeros = (
         scale is not None or not desirability(ends, windows.best, windows.worst, floor).all()
     )
-    lowest, ones = log_of_zero(windows.mixing, tile.dtype), np.ones(counts.shape[1], tile.dtype)
+    lowest = log_of_zero(windows.mixing, tile.dtype)
+    shares = windows.mixing[:, 0, windows.swapped].T[..., None]
     # One metric's desirability is the JEDI itself, so then the rows of the table are summed.
     is_single = not windows.metric.any()
-    sums = np.empty((n_samples, n_rows if is_single else n_wholes + n_swaps, len(counts)))
+    sums = np.empty((n_rows if is_single else len(cells), n_samples, len(counts)))
     for some in _spans(n_samples, step):
         mixing, fresh = windows.mixing[some], slice(windows.n_fixed if some.start else 0, None)
-        rows, found = table[: len(mixing)], cells[: len(mixing)]
-        own = flat if scale is None else (tile * scale[some]).reshape(rows.shape)
-        window = own[..., fresh, :], windows.best[some, fresh], windows.worst[some, fresh], floor
+        rows, found = table[:, : len(mixing)], cells[:, : len(mixing)]
+        own = flat if scale is None else (tile * scale[:, some]).reshape(rows.shape)
+        window = own[fresh], windows.best[fresh, some], windows.worst[fresh, some], floor
         if is_single:
-            desirability(*window, out=rows[:, fresh])
+            desirability(*window, out=rows[fresh])
             found = rows
         else:
-            logs = log_desirability(*window, out=rows[:, fresh])
+            logs = log_desirability(*window, out=rows[fresh])
             if has_zeros:
                 logs.clip(lowest, 0, out=logs)
             # A vector at a time, which with many metrics is twice as fast as one product.
-            np.matmul(mixing[:, :, None], rows[:, None], out=found[:, :n_wholes, None])
-            old, new = rows.take(windows.swapped, axis=1), rows[:, n_rows - n_swaps :]
-            shares = mixing[:, 0, windows.swapped, None]
-            swap_metrics(found[:, :1], old, new, shares, out=found[:, n_wholes:])
+            wholes = found[:n_wholes].swapaxes(0, 1)[:, :, None]
+            np.matmul(mixing[:, :, None], rows.swapaxes(0, 1)[:, None], out=wholes)
+            # In its default mode, `take` would write to a buffer first.
+            old = rows.take(windows.swapped, axis=0, out=found[n_wholes:], mode="clip")
+            swap_metrics(found[0], old, rows[n_rows - n_swaps :], shares[:, some])
             np.exp(found, out=found)
-        found[..., gaps] = 0
-        sums[some] = (found.reshape(-1, len(ones)) @ ones).reshape(len(found), -1, len(counts))
+        sums[:, some] = np.vecdot(found.reshape(len(found), -1, *counts.shape), counts)
     if is_single:
-        return sums[:, [*windows.mixing[0].argmax(axis=1), *range(n_rows - n_swaps, n_rows)]]
+        return sums[[*windows.mixing[0].argmax(axis=1), *range(n_rows - n_swaps, n_rows)]]
     return sums
 
 

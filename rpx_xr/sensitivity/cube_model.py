@@ -1,8 +1,7 @@
-"""A cube's own scores as a model, and the other protocols that it varies by default."""
+"""A cube's own scores as a model."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from rpx_xr.cube.task_data import Layout
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.kernels.rescoring import Protocols
 from rpx_xr.notes import Notes
-from rpx_xr.protocol import find_metric
 from rpx_xr.provenance import stamp
 from rpx_xr.sensitivity.inputs import Samples
 from rpx_xr.sensitivity.model import (
@@ -27,12 +25,7 @@ from rpx_xr.sensitivity.model import (
     choose_output,
 )
 from rpx_xr.sensitivity.scored_runs import ScoredRuns
-from rpx_xr.sensitivity.scorers import JediScorer, ProtocolSweep, Settings
-
-DEFAULT_SPREAD = 0.2
-_TRIALS = 32
-# Where higher is better, these are perfect: no loss, all right, and all right in percent.
-_PERFECT_SCORES = (0, 1, 100)
+from rpx_xr.sensitivity.scorers import Settings
 
 
 def from_cube(
@@ -77,7 +70,7 @@ def _setting_names(layout: Layout) -> Settings:
     return Settings._make([*windows, scale])
 
 
-class _RunsModel(Model):
+class RunsModel(Model):
     """A model whose output has a cube's runs for dimensions, and NaN where they are unavailable."""
 
     def __init__(self, runs: ScoredRuns, function: Callable[..., Any], **arguments: Any) -> None:
@@ -90,8 +83,7 @@ class _RunsModel(Model):
         cells = [batch.scorer.data.cells for batch in self.runs.batches]
         widest = max((each[:, 0].size for each in cells), default=0)
         total = sum(each.size for each in cells)
-        work = min(total // 64, 2**11 + total // max(16 * len(cells), 1), 2**13)
-        return super().values_per_sample + max(widest, work)
+        return super().values_per_sample + max(widest, min(total // 64, 2**13))
 
     def call(self, samples: Samples, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
         return {self.runs.statistic.name: super().call(samples, parameters)[UNNAMED]}
@@ -111,7 +103,7 @@ class _RunsModel(Model):
         return stamp(self.runs.sweep.attrs) | super().stamp(analysis, seed=seed, **options)
 
 
-class CubeModel(_RunsModel):
+class CubeModel(RunsModel):
     """What `from_cube` gives."""
 
     def __init__(self, runs: ScoredRuns, inputs: Mapping[Any, Any] | None = None) -> None:
@@ -145,9 +137,6 @@ class CubeModel(_RunsModel):
 
     def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
         return super().stamp(analysis, seed=seed, changes=self.changes, **options)
-
-    def uncertain(self) -> Model:
-        return self if self.factors else OtherProtocols(self, DEFAULT_SPREAD)
 
     def element_labels(self) -> list[str]:
         return list(self.parameters)
@@ -253,142 +242,3 @@ def _check_settings(layout: Layout, settings: Settings) -> None:
                 f"For metric {listing(layout.metric.names(where.any(axis=0)))}, {fault}. Give "
                 "values or bounded distributions that keep windows open and weights at least 0."
             )
-
-
-@dataclass(frozen=True)
-class _StandardUniform:
-    """scipy's takes longer to set up and to call than a small board takes to score."""
-
-    shape: tuple[int, ...] = ()
-
-    def ppf(self, levels: Any) -> np.ndarray:
-        return levels + np.zeros(self.shape)
-
-
-class OtherProtocols(_RunsModel):
-    """The scores when the protocol's judgement calls vary, in each task about its own values.
-
-    Each such bound moves uniformly within ±`spread` of its window, as far as its metric can go. The
-    weights are one factor, in which each is multiplied by a number uniform within 1 ± `spread`.
-    """
-
-    def __init__(self, centre: CubeModel, spread: float) -> None:
-        runs, self._centre, self._spread = centre.runs, centre, spread
-        metrics = {name: place for place, name in enumerate(runs.sweep.metrics)}
-        self._tasks = []
-        for task, layout in enumerate(runs.layouts):
-            settings = centre.settings(task, centre.parameters)
-            low, high = _bound_ranges(layout, settings, spread)
-            swaps = np.argwhere((low < high).T)
-            names = [centre.names[task][bound][k] for k, bound in swaps]
-            columns = [metrics[name] for name in layout.metric.names()]
-            self._tasks.append(_TaskChoices(settings, low, high, swaps, names, columns, spread))
-        inputs = {name: _StandardUniform() for task in self._tasks for name in task.names}
-        inputs["weights"] = _StandardUniform((len(metrics),))
-        super().__init__(runs, self._scores, inputs=inputs)
-
-        self._own = (
-            np.ravel(centre.function(**centre.parameters)) if centre.changes else runs.estimate
-        )
-        self._sweeps = []
-        # A Latin hypercube, in which every bound and weight reaches both of its extremes.
-        rng, levels = np.random.default_rng(0), np.linspace(0, 1, _TRIALS)
-        trials = {
-            name: rng.permuted(np.multiply.outer(levels, np.ones(each.shape)), axis=0)
-            for name, each in inputs.items()
-        }
-        for batch in runs.batches:
-            choices = self._tasks[batch.board.task]
-            if isinstance(batch.scorer, JediScorer) and choices.can_matter:
-                with working():
-                    scale, protocols = choices.own.scale[0], choices.at(trials)
-                    sweep = ProtocolSweep(batch.scorer, choices.swaps, scale, protocols)
-                self._sweeps.append((batch.runs, choices, sweep))
-
-    @property
-    def can_move(self) -> bool:
-        return bool(self._sweeps)
-
-    def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
-        options |= {"spread": self._spread, "changes": self._centre.changes}
-        return super().stamp(analysis, seed=seed, **options)
-
-    def _scores(self, **samples: np.ndarray) -> np.ndarray:
-        scores = np.tile(self._own, (len(samples["weights"]), 1))
-        with working():
-            for runs, choices, sweep in self._sweeps:
-                (scores[:, runs],) = sweep.scores(choices.at(samples))
-        return scores.reshape(-1, *self.runs.labels.shape)
-
-    def refine(self, samples: Samples, scores: np.ndarray, doubtful: np.ndarray) -> None:
-        """Give (sample, flat run) `scores` all their digits where they are `doubtful`."""
-        with working():
-            for runs, choices, sweep in self._sweeps:
-                if doubtful[:, runs].any():
-                    protocols = choices.at(samples)
-                    scores[:, runs] = sweep.refined(protocols, scores[:, runs], doubtful[:, runs])
-
-    def evaluate_swaps(
-        self, a: Samples, b: Samples, labels: xr.DataArray, at_a: np.ndarray | None = None
-    ) -> np.ndarray:
-        rows = {name: 2 + place for place, name in enumerate(self.input_names)}
-        scores = np.tile(self._own, (2 + len(rows), len(a["weights"]), 1))
-        with working():
-            for runs, choices, sweep in self._sweeps:
-                # Another task's factor leaves this one as it is at A.
-                order = np.zeros(len(scores), dtype=int)
-                own = [0, 1, *(rows[name] for name in ("weights", *choices.names))]
-                order[own] = range(len(own))
-                scores[..., runs] = sweep.scores(choices.at(a), choices.at(b))[order]
-        return scores.reshape(*scores.shape[:2], *labels.shape)
-
-
-@dataclass(frozen=True)
-class _TaskChoices:
-    """How the factors of `OtherProtocols` set one task's protocol."""
-
-    own: Settings
-    low: np.ndarray  # (2, K) of each best and worst, like the next
-    high: np.ndarray
-    swaps: np.ndarray  # the (metric, bound) of each factor in `names`
-    names: list[str]
-    columns: list[int]  # its metrics' places in the factor of the weights
-    spread: float
-
-    @property
-    def can_matter(self) -> bool:
-        return bool(self.names) or len(self.columns) > 1
-
-    def at(self, samples: Samples) -> Protocols:
-        weight = self.own.weight * (1 + self.spread * (2 * samples["weights"][:, self.columns] - 1))
-        levels = np.zeros((2, *weight.shape))
-        for (k, bound), name in zip(self.swaps.tolist(), self.names, strict=True):
-            levels[bound, :, k] = samples[name]
-        best, worst = self.low[:, None] + levels * (self.high - self.low)[:, None]
-        return Protocols(best, worst, weight)
-
-
-def _bound_ranges(layout: Layout, own: Settings, spread: float) -> tuple[np.ndarray, np.ndarray]:
-    """(2, K) the lowest and the highest of each best and worst in the other protocols.
-
-    A bound on a limit of its metric is a fact, and stays.
-    """
-    bounds = np.concatenate([own.best, own.worst])
-    metrics = zip(layout.metric.names(), *bounds, layout.theoretical, strict=True)
-    lowest, highest = np.transpose([_metric_limits(*each) for each in metrics])
-    reach = spread * np.abs(own.best - own.worst) * ((bounds != lowest) & (bounds != highest))
-    return np.maximum(bounds - reach, lowest), np.minimum(bounds + reach, highest)
-
-
-def _metric_limits(name: str, best: float, worst: float, theoretical: bool) -> tuple[float, float]:
-    """The lowest and highest values that a metric with this window is taken to allow."""
-    low, high = sorted([best, worst])
-    known = find_metric(name)
-    facts: list[Any] = [known.best, known.worst] if known and known.theoretical else []
-    if theoretical:
-        # Its worst is a fact too, unless the catalogue knows another.
-        facts = [best, facts[1] if facts else worst]
-    perfect = _PERFECT_SCORES if best > worst else ()
-    below = [limit for limit in (0, *facts) if limit <= low]
-    above = [limit for limit in (*facts, *perfect) if limit >= high]
-    return max(below, default=-math.inf), min(above, default=math.inf)

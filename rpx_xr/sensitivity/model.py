@@ -159,12 +159,6 @@ class Model:
         """How many numbers one sample is known to take, which bounds a batch."""
         return sum(math.prod(factor.shape) for factor in self.factors)
 
-    def uncertain(self) -> "Model":
-        """The model whose variance Sobol' indices share out."""
-        if not self.factors:
-            raise RpxError("Sobol indices need inputs. Give a parameter a distribution in inputs.")
-        return self
-
     def call(self, samples: Samples, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """One call of the function, with what it returned by name and unchecked."""
         given = {**(self.parameters if parameters is None else parameters), **samples}

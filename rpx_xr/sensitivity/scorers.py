@@ -14,16 +14,14 @@ import numpy as np
 
 from rpx_xr.analysis.chunks import slices
 from rpx_xr.cube.task_data import Layout, TaskData
-from rpx_xr.kernels import derivatives, means, rescoring
-from rpx_xr.kernels.jedi import log_desirability, position
+from rpx_xr.kernels import derivatives, rescoring
+from rpx_xr.kernels.jedi import log_desirability
 from rpx_xr.kernels.means import ChangeTerms, MeanTerms
 from rpx_xr.kernels.phi import combine_phases
 from rpx_xr.kernels.phi_terms import PhiTerms
 from rpx_xr.kernels.rescoring import TILE, Protocols
+from rpx_xr.kernels.sobol import ROUNDING
 from rpx_xr.statistics import Statistic
-
-# Scores from float32 that lie closer than this may be tied, or in the other order.
-TOO_CLOSE = 1e-6
 
 
 class Settings(NamedTuple):
@@ -186,7 +184,9 @@ class MeanScorer(Scorer):
 
     def _state(self, totals: np.ndarray) -> np.ndarray:
         added = (totals * self.factors).reshape(len(totals), -1, *self.terms.sizes.shape)
-        return added.sum(axis=1).T
+        state = added.sum(axis=1)
+        # What rounding leaves of a change that cancels has no variance to share out.
+        return np.where(abs(state) < ROUNDING * abs(added[:, 0]), 0.0, state).T
 
     def _by_total(self, totals: np.ndarray) -> np.ndarray:
         """(S, G, R) the derivative of `value`."""
@@ -261,7 +261,7 @@ class JediScorer(MeanScorer):
         n_metrics, _, n_runs, n_scenes = self.values.shape
         values, scale = self.values.reshape(n_metrics, -1, n_scenes), None
         if (settings.scale != 1).any():
-            scale = settings.scale[:, self.phases].repeat(n_runs, axis=1).swapaxes(1, 2)
+            scale = settings.scale[:, self.phases].repeat(n_runs, axis=1).transpose(2, 0, 1)
         counts, floor = self.counts.reshape(-1, n_scenes), self.windows.floor
         (sums,) = rescoring.jedi_sums(values, counts, floor, settings.protocols, scale=scale)
         return sums.reshape(len(sums), -1, n_runs)
@@ -291,78 +291,6 @@ class JediScorer(MeanScorer):
             for values in (self.values, self._groups(improved, best))
         )
         total = (old * shares).sum(axis=0)
-        cells, swapped = np.exp(total), np.exp(rescoring.swap_metrics(total, old, new, shares, new))
+        cells, swapped = np.exp(total), np.exp(rescoring.swap_metrics(total, old, new, shares))
         before, changes = np.vecdot(cells, self.counts), np.vecdot(swapped - cells, self.counts)
         return np.stack([self._gains(before, before + each) for each in changes], axis=-1)
-
-
-class ProtocolSweep:
-    """A `JediScorer`'s runs under many protocols, with the shortcuts that some `trials` allow.
-
-    `swaps` are the bounds that vary, as `rescoring.jedi_sums` takes them, and `scale` is (P, K).
-    """
-
-    def __init__(
-        self, scorer: JediScorer, swaps: np.ndarray, scale: np.ndarray, trials: Protocols
-    ) -> None:
-        self.scorer, self.swaps, windows = scorer, swaps, scorer.windows
-        # Positions in the task's own windows keep their digits whatever the metric's units.
-        best, worst = (bound[:, None, None, None] for bound in (windows.best, windows.worst))
-        scaled = scorer.values * scale[scorer.phases].T[..., None, None]
-        self._places = position(scaled, best, worst).clip(-1e9, 1e9)
-
-        self._needed, every = scorer.factors != 0, np.ones(len(scorer.data), dtype=bool)
-        if scorer.statistic.definition.value is means.worst and len(self._needed) > 1:
-            # A phase is never the worst if its least lead over the worst is more than all that the
-            # lead varies by: six standard deviations, which uniform changes do not add up to.
-            totals = self._totals(trials, None, {np.float32: every})
-            lead = totals * scorer.factors - scorer.value(totals)[:, None]
-            self._needed &= lead.min(axis=0) <= np.ptp(lead, axis=0) + TOO_CLOSE
-
-        # float32 takes half the time. Its error must be negligible beside the score's spread.
-        a, b = (Protocols._make(each[some] for each in trials) for some in (slice(3), slice(3, 6)))
-        exact, rough = (self._scores(a, b, {dtype: every}) for dtype in (np.float64, np.float32))
-        error = (np.abs(rough - exact) + np.finfo(np.float32).eps * np.abs(exact)).max(axis=1)
-        self._is_rough = error.max(axis=0) < exact[:2].std(axis=(0, 1)) / 1000
-        self._is_rough &= error[0] < TOO_CLOSE / 3
-
-    def scores(self, a: Protocols, b: Protocols | None = None) -> np.ndarray:
-        """(·, S, R) the statistic, in the order of `rescoring.jedi_sums`."""
-        return self._scores(a, b, {np.float32: self._is_rough, np.float64: ~self._is_rough})
-
-    def refined(self, a: Protocols, scores: np.ndarray, doubtful: np.ndarray) -> np.ndarray:
-        """(S, R) `scores` under `a`, with all their digits where they are `doubtful`."""
-        doubtful = doubtful & self._is_rough
-        if (samples := doubtful.any(axis=1)).any():
-            some = Protocols._make(each[samples] for each in a)
-            (exact,) = self._scores(some, None, {np.float64: doubtful.any(axis=0)})
-            scores[doubtful] = exact[doubtful[samples]]
-        return scores
-
-    def _scores(
-        self, a: Protocols, b: Protocols | None, runs: dict[type, np.ndarray]
-    ) -> np.ndarray:
-        totals = self._totals(a, b, runs)
-        return self.scorer.value(totals).reshape(-1, len(a.best), totals.shape[-1])
-
-    def _totals(
-        self, a: Protocols, b: Protocols | None, runs: dict[type, np.ndarray]
-    ) -> np.ndarray:
-        """(·, G, R) for the `runs` of each dtype. Any other group is given perfect scores."""
-        windows, counts = self.scorer.windows, self.scorer.counts
-
-        def placed(own: Protocols) -> Protocols:
-            best, worst = (position(bound, windows.best, windows.worst) for bound in own[:2])
-            return Protocols(best, worst, own.weight)
-
-        others = (placed(b), self.swaps) if b else ()
-        n_protocols = len(a.best) * (3 + len(self.swaps) if b else 1)
-        totals = np.tile(counts.sum(axis=-1, dtype=float), (n_protocols, 1, 1))
-        for dtype, own in runs.items():
-            if (groups := self._needed & own).any():
-                places: np.ndarray = self._places[:, groups].astype(dtype, copy=False)
-                sums = rescoring.jedi_sums(
-                    places, counts[groups], windows.floor, placed(a), *others
-                )
-                totals[:, groups] = sums.reshape(n_protocols, -1)
-        return totals

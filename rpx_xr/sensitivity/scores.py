@@ -17,12 +17,12 @@ from rpx_xr.kernels.comparison import rank
 from rpx_xr.notes import Notes
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.provenance import Rng, resolve_seed, stamp
-from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols
+from rpx_xr.sensitivity.cube_model import CubeModel
 from rpx_xr.sensitivity.inputs import Samples, as_numbers
 from rpx_xr.sensitivity.local import local
 from rpx_xr.sensitivity.model import as_dict, note_variables
+from rpx_xr.sensitivity.protocols import DEFAULT_SPREAD, TOO_CLOSE, OtherProtocols
 from rpx_xr.sensitivity.scored_runs import Batch, ScoredRuns, add_notes
-from rpx_xr.sensitivity.scorers import TOO_CLOSE
 from rpx_xr.sensitivity.sobol import check_sampling, share_variance
 from rpx_xr.statistics import PHI, named
 
@@ -102,7 +102,7 @@ def of_scores(
     model, board = CubeModel(runs), _Leaderboard(runs, min_coverage, notes)
     protocols = OtherProtocols(model, spread)
     tally = _Stability(board, protocols, spread)
-    n_protocols = int(n_samples) if protocols.can_move else 2
+    n_protocols = int(n_samples) if protocols.moving else 2
     shares = share_variance(
         protocols, None, n_protocols, int(n_resamples), confidence_level, seed, tally
     )

@@ -8,12 +8,14 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.schedule import one_blas_thread
-from rpx_xr.errors import check_count, check_fraction
+from rpx_xr.errors import RpxError, check_count, check_fraction
 from rpx_xr.kernels import sobol as kernel
 from rpx_xr.kernels.draws import draw_counts
 from rpx_xr.provenance import Rng, resolve_seed
+from rpx_xr.sensitivity.cube_model import CubeModel
 from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, Samples, SampleStream
 from rpx_xr.sensitivity.model import Model, check_model, note_variables
+from rpx_xr.sensitivity.protocols import DEFAULT_SPREAD, OtherProtocols
 
 INDEX_NAMES = ("first_order", "total_order", "interaction")
 
@@ -76,7 +78,11 @@ def sobol(
     """
     check_model(model)
     check_sampling(n_samples, n_resamples, confidence_level)
-    model, seed = model.uncertain(), resolve_seed(rng)
+    if isinstance(model, CubeModel) and not model.factors:
+        model = OtherProtocols(model, DEFAULT_SPREAD)
+    if not model.factors:
+        raise RpxError("Sobol indices need inputs. Give a parameter a distribution in inputs.")
+    seed = resolve_seed(rng)
     labels, variables, constant, _ = share_variance(
         model, output, int(n_samples), int(n_resamples), confidence_level, seed
     )

@@ -5,8 +5,7 @@ that it cannot see. Axes: Q weightings, S samples, E elements of the output, V o
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
 
 import autograd.numpy as anp
@@ -97,35 +96,18 @@ class Trace:
 
     def gradient(self, weights: np.ndarray) -> np.ndarray:
         """(Q, E, V) of Σ weights × output over the samples, for (Q, S, E) weights; unchecked."""
-        n_weightings, _, n_elements = weights.shape
-        if self._last is None:
-            return np.zeros((n_weightings, n_elements, len(self.at)))
         with np.errstate(all="ignore"):
-            if n_weightings * n_elements > 4 * len(self.at):
-                # Not every rule can be traced in turn, and an infinite slope would spread.
-                with suppress(Exception):
-                    if np.isfinite(gradient := self._by_parameter(weights)).all():
-                        return gradient
             return np.array(
                 [[self._pull_back(own, e) for e, own in enumerate(each.T)] for each in weights]
             )
 
     def _pull_back(self, weights: np.ndarray, element: int) -> np.ndarray:
         """(V,) from one backward pass, for (S,) weights on one element of the output."""
+        if self._last is None:
+            return np.zeros(len(self.at))
         seed = np.zeros((len(weights), self.labels.size))
         seed[:, element] = weights
         return self._guarded(backward_pass, seed.reshape(self._shape), self._last)
-
-    def _by_parameter(self, weights: np.ndarray) -> np.ndarray:
-        """The gradient in a pass for each parameter: the backward pass is itself traced back."""
-        with trace_stack.new_trace() as level:
-            seed = new_box(np.zeros(self._shape), level, _Operation.new_root())
-            pulled = backward_pass(seed, self._last)
-        slopes = (backward_pass(unit, pulled._node) for unit in np.eye(len(self.at)))
-        sums = [
-            np.einsum("qse,se->qe", weights, each.reshape(weights.shape[1:])) for each in slopes
-        ]
-        return np.stack(sums, axis=-1)
 
     def rounding(self, weights: np.ndarray, element: int) -> float:
         """A bound on the rounding error of that sum: Σ ε·|value × slope| over the operations."""
@@ -208,10 +190,10 @@ class _GradientCheck:
     def _units(self) -> Iterator[np.ndarray]:
         """(V,) for each direction. There is one, unless some parameters would go unseen in it."""
         own, units = abs(self.trace.at), self.units
-        # An effect that is a thousandth of another would hide behind it.
+        # A far smaller effect would hide behind the others, unless it is just the least of many.
         effects = abs(self.slopes * units)
         shares = np.nan_to_num(effects / effects.max(axis=-1, keepdims=True)).max(axis=(0, 1))
-        tiers = np.digitize(shares, [1e-3, 1e-6, 1e-9])
+        tiers = np.digitize(shares * len(shares), [1e-3, 1e-6, 1e-9])
         yield from (units * (tiers == tier) for tier in np.unique(tiers))
         # A parameter may be small by chance, beside a threshold or an output of ordinary size.
         wider = np.minimum(self.longest, np.minimum(1e9 * own, 1))
@@ -220,29 +202,30 @@ class _GradientCheck:
 
     def _compare(self, direction: np.ndarray, steps: np.ndarray) -> _Disagreement:
         rounding = np.finfo(float).eps * (self.magnitude + abs(self.slopes) @ abs(self.trace.at))
-        ladder = np.full((len(steps), *rounding.shape), np.nan)
-        undecided, jump = np.ones(rounding.shape, dtype=bool), np.zeros(())
+        errors, allowed = np.full((2, len(steps), *rounding.shape), np.nan)
+        undecided, agrees = np.full(rounding.shape, True), np.full(rounding.shape, False)
         for rung, step in enumerate(steps):
             (up, above), (down, below) = self._move(step * direction), self._move(-step * direction)
             if (up == down).all():
                 continue
             effects = self.slopes * (up - down)
-            error = np.einsum("qse,se->qe", self.weights, above - below) - effects.sum(axis=-1)
-            allowed = _TOLERANCE * np.hypot.reduce(effects, axis=-1, initial=0)
-            if step == _STEPS[0] and (abs(error) > 10 * (allowed + rounding)).any():
-                jump = self._lone_jump(step * direction)
+            errors[rung] = (self.weights * (above - below)).sum(axis=1) - effects.sum(axis=-1)
+            allowed[rung] = _TOLERANCE * np.hypot.reduce(effects, axis=-1, initial=0)
+            small = abs(errors[rung]) <= np.maximum(allowed[rung], 10 * rounding)
             # An error that has only shrunk into the rounding is no agreement.
-            fading = abs(ladder[rung - 1]) < 1e3 * rounding
-            ladder[rung] = error
-            small = abs(error) <= np.maximum(allowed, 10 * rounding)
-            ladder[:, undecided & small & ~fading] = 0
+            agrees |= undecided & small & ~(abs(errors[rung - 1]) < 1e3 * rounding)
             undecided &= ~small
             if not undecided.any():
                 break
+        # The long step's error is from curvature if it goes with the cube of the step.
+        beyond, curvature = 10 * (allowed[0] + rounding), errors[1] * (steps[0] / steps[1]) ** 3
+        may_jump = (abs(errors[0]) > beyond) & ~(abs(errors[0] - curvature) <= beyond)
+        jump = self._lone_jump(steps[0] * direction) if may_jump.any() else np.zeros(())
+        errors[:, agrees] = 0
         # Cancellation or float32 inside the function may explain an error, at a further cost.
-        for q, e in np.argwhere((np.nan_to_num(ladder) != 0).sum(axis=0) + 2 * (jump > 0) > 1):
+        for q, e in np.argwhere((np.nan_to_num(errors) != 0).sum(axis=0) + 2 * (jump > 0) > 1):
             rounding[q, e] += self.trace.rounding(self.weights[q, :, e], e)
-        found = _settled(ladder, steps, rounding)
+        found = _settled(errors, steps, rounding)
         crosses = bool((jump > 10 * rounding / len(self.outputs)).any())
         return _Disagreement(found.excess, found.jumps or crosses)
 
@@ -253,9 +236,10 @@ class _GradientCheck:
         lies in the parameters alone, away from their values, and does no harm.
         """
         low, high, first = -1.0, 1.0, 0.0
+        outputs = lru_cache(8)(lambda place: self._move(place * reach)[1])
         for _ in range(26):
             places = np.linspace(low, high, 5)
-            rises = np.diff([self._move(place * reach)[1] for place in places], axis=0)
+            rises = np.diff([outputs(place) for place in places], axis=0)
             gaps = abs((rises - np.median(rises, axis=0))[:, None] * self.weights)
             sizes = (gaps / np.where(self.magnitude > 0, self.magnitude, 1)[:, None]).max((1, 3))
             first = first or sizes.max()

@@ -261,6 +261,32 @@ def test_a_bound_that_is_a_fact_is_no_factor(metric, window, factors):
     assert list(sobol(from_cube(cube), n_samples=2).factor) == [*factors, "weights"]
 
 
+@pytest.mark.parametrize(
+    ("metric", "window", "worsts"),
+    [
+        ("sMAPE[0.5]", (0, 200), (160, 200)),
+        ("smape", (0, 2), (1.6, 2)),
+        ("smape", (0, 50), (40, 60)),
+        ("top1_error", (0, 0.9), (0.72, 1)),
+        ("spearman_rho", (1, -1), (-1, -0.6)),
+        ("pieces", (0, 1), (0.8, 1.2)),
+    ],
+)
+def test_no_worst_passes_the_known_end_of_its_metrics_range(metric, window, worsts):
+    value, best = np.mean(window), window[0]
+    cube = by_hand(np.full((1, 2, 1, 1), value), *window, metric=[metric])
+    result = rx.sensitivity.of_scores(cube, n_resamples=50, rng=0)
+    expected = sorted((value - worst) / (best - worst) for worst in worsts)
+    np.testing.assert_allclose(np.ravel([result.score_low, result.score_high]), expected, atol=1e-3)
+
+
+def test_a_change_that_cancels_has_no_variance():
+    values = np.random.default_rng(0).uniform(1, 2, (1, 50, 1, 2))
+    cube = by_hand(np.concatenate([values, values[:, ::-1]], axis=2), 0, 3, phase=["clean", "x"])
+    result = sobol(from_cube(cube, statistic="change[jedi]"), n_samples=64, rng=0)
+    assert result.variance == 0 and result.total_order.isnull().all()
+
+
 MEANS = ["mean[{}]", "mean[{},z]", "change[{}]", "change[{},x]", "change[{},z]", "worst[{}]"]
 
 

@@ -54,6 +54,19 @@ def test_a_thousand_parameters_take_one_traced_call_and_one_difference():
     assert result.parameter[999] == "w[999]"
 
 
+@pytest.mark.parametrize(("frequency", "n_differences"), [(0, 1), (10, 2)])
+def test_only_a_disagreement_costs_a_further_difference(frequency, n_differences):
+    """The slope of the first weight is close to 0, as one of many may be."""
+    calls = []
+
+    def function(x, w):
+        calls.append(isbox(w))
+        return x * anp.sum((w - 0.9999) ** 2 + anp.cos(frequency * (w - 1)))
+
+    local(Model(function, inputs=X, parameters={"w": np.linspace(1, 2, 200)}), rng=0)
+    assert calls == [True] + [False, False] * n_differences
+
+
 def test_a_sample_too_large_for_one_trace():
     model = Model(lambda x, a: a * x * x, inputs=X, parameters={"a": 3.0})
     result = local(model, n_samples=300_001, rng=0)
@@ -176,6 +189,7 @@ WRONG = {
     "a threshold": (lambda x, a: anp.where(x > a, x, 0.0) + a, {"a": 1.5}),
     "a threshold near zero": (lambda x, a: (x > a) + a, {"a": 1e-4}),
     "a fine threshold": (lambda x, a: (x * 1e-6 > a) + a, {"a": 1.5e-6}),
+    "a threshold beside curvature": (lambda x, a: (x > a) + anp.sin(40 * a) / 40, {"a": 1.5}),
     "a step": (lambda x, a: anp.floor(a) * x + a, {"a": 2.0}),
 }
 
