@@ -3,22 +3,31 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false # it would be fetched from another site
+exclude_docs: |
+  *.py
+  __pycache__/
 validation:
   omitted_files: warn
   anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_missing_types: false }
+            extensions: [docs/read_options.py]
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
 nav:
   - index.md
-  - tutorial.md
+  - recipes.md
   - numbers.md
   - input.md
-  - protocols.md
-  - comparing.md
-  - sensitivity.md
-  - tables.md
-  - figures.md
-  - sweeps.md
-  - archives.md
-  - calculator.md
+  - outputs.md
   - command.md
   - api.md
   - methods.md
