@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rpx_xr.cube.task_data import TaskData
+from rpx_xr.cube.task_data import Layout, TaskData
 from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.kernels.guards import DIVERGED, Fit, Status, culprits
 from rpx_xr.notes import Notes
@@ -17,18 +17,18 @@ def rank_fit(data: TaskData) -> Fit:
 
 
 def explain_left_out(notes: Notes, data: TaskData) -> None:
-    """The cells that a run has and no statistic can use."""
+    """The cells that a run has and that Φ and the means cannot use."""
     if data.reference is not None:
         lost = np.count_nonzero(np.isnan(data.reference) & ~np.isnan(data.cells), axis=(1, 2, 3))
         model = data.layout.relative_to
         notes.add(lost > 0, "no_reference_cell", n=lost.__getitem__, model=model)
 
 
-def explain_no_scenes(notes: Notes, data: TaskData) -> None:
-    layout, runs = data.layout, ~data.kept.any(axis=-1)
+def _explain_no_scenes(notes: Notes, layout: Layout, cells: np.ndarray, kept: np.ndarray) -> None:
+    runs = ~kept.any(axis=-1)
     if not runs.any():
         return
-    empty, phases = np.isnan(data.scaled[:, :, layout.scored]), layout.scored_phase
+    empty, phases = np.isnan(cells[:, :, layout.scored]), layout.scored_phase
     for dimension, axis, others in (("phase", phases, (1, 3)), ("metric", layout.metric, (1, 2))):
         lacking = empty.all(axis=others)
         names = [axis.names(each) for each in lacking]
@@ -51,12 +51,12 @@ def explain_windows(notes: Notes, data: TaskData, values: np.ndarray) -> None:
 
 
 def explain_jedi(notes: Notes, data: TaskData) -> None:
-    explain_no_scenes(notes, data)
+    _explain_no_scenes(notes, data.layout, data.cells, data.kept_as_read)
     explain_windows(notes, data, data.complete)
 
 
 def explain_phi(notes: Notes, data: TaskData) -> None:
-    explain_no_scenes(notes, data)
+    _explain_no_scenes(notes, data.layout, data.scaled, data.kept)
     if len(data.layout.scored_phase) < 2:
         notes.add(True, "too_few_phases")
         return

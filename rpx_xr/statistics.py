@@ -147,7 +147,8 @@ class Statistic:
         """(R, N, P) the cells that it draws on."""
         layout = data.layout
         if self.needs("complete scenes"):
-            return data.kept[..., None] & layout.scored
+            kept = data.kept if self.needs("two phases") else data.kept_as_read
+            return kept[..., None] & layout.scored
         present = ~np.isnan(data.measure(self.metric or JEDI)).transpose(1, 2, 0)
         if self.phases:
             used = [layout.phase.places[phase] for phase in self.phases]
@@ -270,8 +271,7 @@ def changes(data: TaskData, metric: str) -> ChangeTerms:
 
 
 def _change_in_phase(data: TaskData, metric: str, phase: str) -> ChangeTerms:
-    (baseline,) = data.layout.phase.names(data.layout.baseline_place)
-    return ChangeTerms.between(phase_means(data, metric, baseline, phase), 0)
+    return ChangeTerms.between(phase_means(data, metric, data.layout.baseline_phase, phase), 0)
 
 
 def _wins(data: TaskData, metric: str) -> MeanTerms:

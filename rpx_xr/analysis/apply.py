@@ -44,6 +44,7 @@ class Analysis:
     kernel: Kernel
     outputs: Mapping[str, Output]
     labels: Mapping[str, Any] = field(default_factory=dict)  # of the outputs' new dimensions
+    options: Mapping[str, Any] = field(default_factory=dict)  # for the result to record
     passes: float = 250  # its work on a value, as so many resamples of it
     by_board: bool = False  # the kernel needs all of a task's models at once
     spreads: bool = False  # the kernel shares its own work out, so it is called here
@@ -53,16 +54,15 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
     """The analysis of every run: lazy for a chunked cube, else computed."""
     sweep.check_free([*analysis.labels, *analysis.outputs])
     found = [_records(swept, analysis, chunks or {}) for swept in sweep.cubes]
-    variables = {}
-    for name, out in analysis.outputs.items():
-        variable = _joined(sweep, [records[name] for records in found], out)
-        variable.attrs = {"long_name": out.long_name}
-        variables[name] = variable
+    variables = {
+        name: _joined(sweep, [records[name] for records in found], out)
+        for name, out in analysis.outputs.items()
+    }
     dims = {dim for variable in variables.values() for dim in variable.dims}
     coords = sweep.result_coords(dims) | dict(analysis.labels)
     if sweep.per_task and "scene" in dims:
         coords |= _scenes_of_tasks(sweep)
-    return xr.Dataset(variables, coords)
+    return xr.Dataset(variables, coords, sweep.stamp(**analysis.options))
 
 
 def chunks_of(
@@ -155,11 +155,12 @@ def concatenated(found: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
 
 def _joined(sweep: Sweep, arrays: list[Any], out: Output) -> xr.Variable:
     """One output of each cube's runs, as the variable of all."""
-    dims = (*sweep.run_sizes, *out.dims)
+    dims, attrs = (*sweep.run_sizes, *out.dims), {"long_name": out.long_name}
     if out.per_board:
         dims, arrays = dims[1:], [array[0, ...] for array in arrays]
     if not sweep.per_task:
-        return xr.Variable(dims, arrays[0] if sweep.is_lazy else arrays[0].copy())
+        values = arrays[0] if sweep.is_lazy else arrays[0].copy()
+        return xr.Variable(dims, values, attrs, fastpath=True)
     wholes = []
     for swept, array in zip(sweep.cubes, arrays, strict=True):
         whole = array
@@ -168,7 +169,7 @@ def _joined(sweep: Sweep, arrays: list[Any], out: Output) -> xr.Variable:
                 shape = (*whole.shape[:axis], sweep.outline.sizes[dim], *whole.shape[axis + 1 :])
                 own, whole = whole, np.full(shape, out.fill, out.dtype)
                 whole[(slice(None),) * axis + (sweep.places(swept, dim),)] = own
-        variable = xr.Variable(dims, whole)
+        variable = xr.Variable(dims, whole, attrs)
         if "scene" in dims:
             of_task = enumerate(swept.cube["scene_in_task"].values)
             wholes += [variable.isel(task=task, scene=scenes) for task, scenes in of_task]

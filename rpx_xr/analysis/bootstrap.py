@@ -20,7 +20,7 @@ from rpx_xr.errors import check_choice, check_fraction
 from rpx_xr.kernels.intervals import TEXTBOOK, Resampled
 from rpx_xr.kernels.terms import Resamplable
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import Rng, stamp
+from rpx_xr.provenance import Rng
 from rpx_xr.statistics import Statistic
 
 STATISTICS = ("phi", "jedi", "j_min")
@@ -113,12 +113,7 @@ def bootstrap(
     >>> bool((found.ci_low < found.estimate).all() and (found.estimate < found.ci_high).all())
     True
     """
-    rules: dict[str, Any] = {
-        "baseline": baseline,
-        "floor": floor,
-        "condition_limit": condition_limit,
-    }
-    sweep = Sweep.of(cube, **rules)
+    sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
     sweep.check_free(["draw"])
     chosen = sweep.statistics(statistics)
     plan = Resampling.of(sweep, n_resamples, by, rng)
@@ -134,12 +129,12 @@ def bootstrap(
             **NOTES,
         },
         {"statistic": [statistic.name for statistic in chosen]},
+        options=intervals.record(sweep),
         passes=0 if plan.draw_chunk < plan.n_resamples else plan.n_resamples,
         by_board=any(statistic.needs("rivals") for statistic in chosen),
         spreads=plan.draw_chunk < plan.n_resamples,
     )
-    attrs = stamp(sweep.attrs, **intervals.record(sweep), **rules)
-    return apply(sweep, analysis, wanted).assign_attrs(attrs)
+    return apply(sweep, analysis, wanted)
 
 
 def _draw_chunk(sweep: Sweep, n_resamples: int, wanted: Mapping[str, int]) -> int:
@@ -194,13 +189,11 @@ class Intervals:
         table = np.full((len(FIELDS), len(data), len(self.statistics)), np.nan)
         found = dict(zip(FIELDS, table, strict=True))
         found["n_success"][:] = 0
-        alone = np.zeros(table.shape[1:], dtype=bool)
         for place, (terms, state) in zip(places, states, strict=True):
             statistic = self.statistics[place]
             value = statistic.definition.value
             resampled = Resampled(terms, value, state, units, float(self.confidence_level))
             table[..., place] = self._fields(statistic, resampled, data)
-            alone[:, place] = resampled.freedom == 0
             given = ~np.isnan(found["ci_low"][:, place])
             diagnosis.explain_units(notes, data, given, resampled.n_units, self.plan.by)
 
@@ -208,8 +201,9 @@ class Intervals:
         for statistic, estimate in zip(self.statistics, found["estimate"].T, strict=True):
             statistic.explain(notes, data, np.isnan(estimate))
         lacking = ~np.isnan(found["estimate"]) & np.isnan(found["ci_low"])
-        notes.add((lacking & alone).any(axis=1), "one_unit")
-        lacking &= ~alone
+        enough = self._enough(found["n_success"])
+        notes.add((lacking & enough).any(axis=1), "one_unit")
+        lacking &= ~enough
         notes.add(
             lacking.any(axis=1),
             "resamples_failed",
@@ -218,6 +212,9 @@ class Intervals:
             n_resamples=self.plan.n_resamples,
         )
         return found | {"n_failed": self.plan.n_resamples - found["n_success"]} | notes.variables()
+
+    def _enough(self, n_success: np.ndarray) -> np.ndarray:
+        return n_success >= max(self.min_success * self.plan.n_resamples, 2)
 
     def _fields(self, statistic: Statistic, resampled: Resampled, data: TaskData) -> np.ndarray:
         """(FIELDS, R)"""
@@ -228,8 +225,7 @@ class Intervals:
         located = scale.reported(np.clip([*limits.T, debiased, mean], scale.low, scale.high))
         estimate = scale.reported(estimate)
         inferred = np.array([*located, deviation * estimate if scale.log else deviation])
-        enough = n_valid >= max(self.min_success * self.plan.n_resamples, 2)
-        inferred[:, ~enough | (resampled.freedom == 0)] = np.nan
+        inferred[:, ~self._enough(n_valid) | (resampled.freedom == 0)] = np.nan
         return np.array([estimate, *inferred, n_valid])
 
 
@@ -259,12 +255,7 @@ def bootstrap_distribution(
     >>> rx.bootstrap_distribution(cube, statistics="phi", n_resamples=500, rng=0).shape
     (2, 1, 1, 500)
     """
-    rules: dict[str, Any] = {
-        "baseline": baseline,
-        "floor": floor,
-        "condition_limit": condition_limit,
-    }
-    sweep = Sweep.of(cube, **rules)
+    sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
     sweep.check_free(["statistic", "draw"])
     chosen = sweep.statistics(statistics)
     plan = Resampling.of(sweep, n_resamples, by, rng)
@@ -280,7 +271,7 @@ def bootstrap_distribution(
     values = xr.Variable.concat(each, "task") if len(each) > 1 else each[0]
     names = [statistic.name for statistic in chosen]
     coords = sweep.result_coords(set(values.dims))
-    attrs = stamp(sweep.attrs, **plan.record(sweep), statistics=names, **rules)
+    attrs = sweep.stamp(**plan.record(sweep), statistics=names)
     result = xr.DataArray(values, coords, name="resampled", attrs=attrs)
     return result.assign_coords(statistic=names, draw=np.arange(plan.n_resamples))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,7 +13,6 @@ from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
 from rpx_xr.kernels.guards import DIVERGED, distance
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import stamp
 from rpx_xr.statistics import Statistic
 
 BY_SCENE, BY_PLACE = ("statistic", "scene"), ("statistic", "place")
@@ -72,12 +70,7 @@ def influence(
     'scene-007'
     """
     check_count("top", top, 1)
-    rules: dict[str, Any] = {
-        "baseline": baseline,
-        "floor": floor,
-        "condition_limit": condition_limit,
-    }
-    sweep = Sweep.of(cube, **rules)
+    sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
     chosen = sweep.statistics(statistics)
     names = [statistic.name for statistic in chosen]
     n_places = min(int(top), max(swept.cube.sizes["scene"] for swept in sweep.cubes))
@@ -86,12 +79,11 @@ def influence(
         partial(in_batches, partial(_influence, chosen, n_places), most_values=2**16),
         OUTPUTS,
         {"statistic": names, "place": np.arange(1, n_places + 1)},
+        options={"statistics": names, "top": top},
         passes=2000,
         by_board=any(statistic.needs("rivals") for statistic in chosen),
     )
-    return apply(sweep, analysis).assign_attrs(
-        stamp(sweep.attrs, statistics=names, top=top, **rules)
-    )
+    return apply(sweep, analysis)
 
 
 def _influence(

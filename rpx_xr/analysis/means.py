@@ -8,13 +8,11 @@ import xarray as xr
 from rpx_xr import diagnosis, statistics
 from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
 from rpx_xr.analysis.sweep import Cubes, Sweep
-from rpx_xr.cube.task_data import Layout, TaskData
+from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_fraction
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.intervals import tail_shares
-from rpx_xr.kernels.means import worst_shares
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import stamp
 
 BY_PHASE, OVERALL = ("phase", "metric"), ("metric",)
 ESTIMATES = {
@@ -51,8 +49,8 @@ def means(
     smaller phase's, and otherwise the difference of the two means.
 
     The limits are ``estimate ± t · se``, with the jackknife's standard error over units. Where
-    every cell is 0 or 1, a mean takes Wilson's interval, and a change Agresti and Min's. For a
-    `log` metric, means are geometric and changes are ratios.
+    every cell is 0 or 1 (or 0 or 100), a mean takes Wilson's interval, and a change Agresti and
+    Min's. For a `log` metric, means are geometric and changes are ratios.
 
     Parameters
     ----------
@@ -93,21 +91,13 @@ def means(
     sweep = Sweep.of(cube, baseline=baseline)
     sweep.check_by(by)
     kernel = partial(_means, by, tail_shares(float(confidence_level)))
-    result = apply(
-        sweep,
-        Analysis("Averaging", partial(in_batches, kernel, most_values=2**17), OUTPUTS, passes=100),
-    )
-    result.attrs = stamp(
-        sweep.attrs, baseline=baseline, by=sweep.applied(by), confidence_level=confidence_level
-    )
-    return result.assign_coords(
-        baseline=sweep.by_task(_baseline_of),
+    kernel = partial(in_batches, kernel, most_values=2**17)
+    options = {"by": sweep.applied(by), "confidence_level": confidence_level}
+    analysis = Analysis("Averaging", kernel, OUTPUTS, options=options, passes=100)
+    return apply(sweep, analysis).assign_coords(
+        baseline=sweep.by_task(lambda layout: layout.baseline_phase),
         relative_to=sweep.by_task(lambda layout: layout.relative_to),
     )
-
-
-def _baseline_of(layout: Layout) -> str:
-    return "" if layout.baseline_place is None else layout.phase.names(layout.baseline_place)[0]
 
 
 def _means(by: str | None, tails: np.ndarray, data: TaskData) -> dict[str, np.ndarray]:
@@ -129,7 +119,7 @@ def _means(by: str | None, tails: np.ndarray, data: TaskData) -> dict[str, np.nd
             without.any(axis=1),
             "lacks_baseline",
             metrics=lambda run: layout.metric.names(without[run]),
-            baseline=_baseline_of(layout),
+            baseline=layout.baseline_phase,
         )
         unpaired = (~found["paired"] & ~np.isnan(found["change"])).any(axis=2)
         notes.add(
@@ -157,20 +147,15 @@ def _of_metric(
         "overall_mean": (overall.means[0], overall.column_limits(units, tails)[0]),
     }
     found = {"n_cells": phases.sizes}
-    if (baseline := layout.baseline_place) is not None:
+    if layout.baseline_place is not None:
         changes = statistics.changes(data, metric)
-        values, (limits, overall_limits) = changes.changes, changes.all_limits(units, tails)
-        limits[baseline] = values[baseline, :, None]
-        estimates["change"] = values, limits
-        estimates["overall_change"] = changes.average, overall_limits
-        found["paired"] = ~np.isnan(values) & ~np.asarray(changes.unpaired)
+        errors = changes.estimates(units)
+        estimates["change"] = changes.changes, changes.change_limits(errors, tails)
+        estimates["overall_change"] = changes.average, changes.average_limits(errors, tails)
+        found["paired"] = ~np.isnan(changes.changes) & ~np.asarray(changes.unpaired)
     for name, (values, limits) in estimates.items():
         for end, own in zip(ENDS, (values, limits[..., 0], limits[..., 1]), strict=True):
             found[name + end] = mean.scale(layout).reported(own)
-    if not np.isnan(phases.direction):
-        worst = np.nan_to_num(worst_shares(phases)).argmax(axis=0)
-        labels = np.array(layout.phase.names(), dtype=object)
-        found["worst_phase"] = np.where(phases.sizes.any(axis=0), labels[worst], "")
-    else:
-        found["worst_phase"] = np.full(len(data), "", dtype=object)
-    return found
+    labels = np.array(layout.phase.names(), dtype=object)
+    has_worst = phases.sizes.any(axis=0) & ~np.isnan(phases.direction)
+    return found | {"worst_phase": np.where(has_worst, labels[phases.worst_column], "")}

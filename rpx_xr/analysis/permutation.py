@@ -14,7 +14,7 @@ from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.permutation import count_flips
 from rpx_xr.kernels.phi import Contrasts, wilks_lambda
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import Rng, stamp
+from rpx_xr.provenance import Rng
 
 OUTPUTS = {
     "p_value": Output("p-value of the phase effect, by counting sign flips"),
@@ -76,9 +76,8 @@ def permutation_test(
     sweep = Sweep.of(cube, condition_limit=condition_limit)
     flips = Resampling.of(sweep, n_resamples, by, rng)
     kernel = partial(in_batches, partial(_test, flips))
-    result = apply(sweep, Analysis("Flipping signs", kernel, OUTPUTS, passes=flips.n_resamples))
-    result.attrs = stamp(sweep.attrs, **flips.record(sweep), condition_limit=condition_limit)
-    return result
+    options, passes = flips.record(sweep), flips.n_resamples
+    return apply(sweep, Analysis("Flipping signs", kernel, OUTPUTS, options=options, passes=passes))
 
 
 def _test(flips: Resampling, data: TaskData) -> dict[str, np.ndarray]:

@@ -16,9 +16,9 @@ from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import RpxError, check_fraction
-from rpx_xr.kernels import power as kernel
+from rpx_xr.kernels import significance
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import Rng, stamp
+from rpx_xr.provenance import Rng
 
 SHARED = {
     "n_needed": Output("scenes needed in all"),
@@ -93,17 +93,12 @@ def scenes_needed(
     >>> rx.scenes_needed(cube, width=now / 2, rng=0).n_needed.item()
     400.0
     """
-    rules: dict[str, Any] = {
-        "baseline": baseline,
-        "floor": floor,
-        "condition_limit": condition_limit,
-    }
     of_interval = {
         "confidence_level": confidence_level,
         "method": method,
         "min_success": min_success,
     }
-    sweep = Sweep.of(cube, **rules)
+    sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
     sweep.check_by(by)
     if width is None:
         drawn = {"statistic": statistic, "n_resamples": n_resamples, "rng": rng, "chunks": chunks}
@@ -113,9 +108,9 @@ def scenes_needed(
         power, alpha = 0.8 if power is None else power, 0.05 if alpha is None else alpha
         check_fraction("power", power)
         check_fraction("alpha", alpha)
-        analysis = Analysis("Planning", partial(_for_power, by, power, alpha), SHARED | FOR_POWER)
-        attrs = stamp(sweep.attrs, by=by, power=power, alpha=alpha, **rules)
-        return apply(sweep, analysis).assign_attrs(attrs)
+        options = {"by": by, "power": power, "alpha": alpha}
+        kernel = partial(_for_power, by, power, alpha)
+        return apply(sweep, Analysis("Planning", kernel, SHARED | FOR_POWER, options=options))
 
     if power is not None or alpha is not None:
         raise RpxError("Give either power (with alpha) or width, not both.")
@@ -137,12 +132,12 @@ def scenes_needed(
         "Resampling",
         partial(_for_width, intervals, float(width)),
         SHARED | FOR_WIDTH,
+        options=intervals.record(sweep) | {"width": width},
         passes=plan.n_resamples,
         by_board=chosen.needs("rivals"),
     )
     result = apply(sweep, analysis, checked_chunks(chunks, [*sweep.run_sizes, "draw"]))
-    attrs = stamp(sweep.attrs, **intervals.record(sweep), **rules, width=width)
-    return result.assign_coords(statistic=chosen.name).assign_attrs(attrs)
+    return result.assign_coords(statistic=chosen.name)
 
 
 def _for_power(
@@ -154,16 +149,16 @@ def _for_power(
         return {"n_eff": n_scenes} | reasons.variables()
     pilot, n_units = robustness(data, reasons, by), data.shared(tested_units, by).n
     f, df1, df2 = (pilot[name] for name in ("f_statistic", "df1", "df2"))
-    effect = np.where(df1 == 0, 0.0, kernel.effect_size(f, df1, df2))
+    effect = np.where(df1 == 0, 0.0, significance.effect_size(f, df1, df2))
     n_variables = np.maximum(df1, 1)
-    units = kernel.units_for_power(effect, n_variables, target, alpha)
+    units = significance.units_for_power(effect, n_variables, target, alpha)
     notes.extend(np.isnan(f), reasons)
     notes.add(np.isnan(effect) & ~np.isnan(f), "unsized_effect")
     notes.add(np.isinf(units), "chance_effect")
     return notes.variables() | {
         "n_needed": np.ceil(units * n_scenes / n_units),
         "n_eff": n_scenes,
-        "current_power": kernel.power(effect, n_variables, n_units, alpha),
+        "current_power": significance.power(effect, n_variables, n_units, alpha),
         "effect_size": effect,
     }
 

@@ -252,12 +252,9 @@ def _summary(
     condition_warning: float | None,
     condition_limit: float | None,
 ) -> xr.Dataset:
-    rules: dict[str, Any] = {
-        "floor": floor,
-        "condition_warning": condition_warning,
-        "condition_limit": condition_limit,
-    }
-    sweep = Sweep.of(cube, **rules)
+    sweep = Sweep.of(
+        cube, floor=floor, condition_warning=condition_warning, condition_limit=condition_limit
+    )
     sweep.check_by(by)
     if not len(sweep.tiers):
         if outputs is TIERS:
@@ -278,26 +275,27 @@ def _summary(
     if "tier_phi" in outputs:
         labels |= {"tier": sweep.tiers, "term": TERMS}
         sections.append(partial(tier_statistics, by=by, labels=sweep.tiers))
-    kernel = partial(_summarised, sections, "jedi" in outputs, by)
-    analysis = Analysis("Summarising", partial(in_batches, kernel), {**outputs, **RUN}, labels)
-    return apply(sweep, analysis).assign_attrs(stamp(sweep.attrs, by=by, pairs=chosen, **rules))
+    kernel = partial(in_batches, partial(_summarised, sections, "jedi" in outputs, by))
+    options = {"by": by, "pairs": chosen}
+    return apply(sweep, Analysis("Summarising", kernel, {**outputs, **RUN}, labels, options))
 
 
 def _summarised(
     of_phase_effect: Sequence[Section], quality: bool, by: str | None, data: TaskData
 ) -> Arrays:
-    layout, kept, notes = data.layout, data.kept, Notes(len(data))
+    layout, notes = data.layout, Notes(len(data))
+    kept = data.kept if of_phase_effect else data.kept_as_read
     dropped = np.zeros_like(kept)
     dropped[~kept] = ~np.isnan(data.cells[~kept]).all(axis=(1, 2))
     found = {"n_eff": kept.sum(axis=-1), "dropped": dropped, "n_dropped": dropped.sum(axis=-1)}
     found["n_units"] = layout.units(by if by == "scene" else None).in_strata(kept)[:, 0]
     status = np.where(kept.any(axis=-1), Status.ok, Status.too_few_scenes)
-    diagnosis.explain_left_out(notes, data)
     if not layout.scored.all():
         rare = ~np.isnan(data.cells[:, :, ~layout.scored]).all(axis=(1, 3))
         names = layout.phase.where(~layout.scored).names
         notes.add(rare.any(axis=1), "rare_phase", phases=lambda run: names(rare[run]))
     if of_phase_effect:
+        diagnosis.explain_left_out(notes, data)
         diagnosis.explain_phi(notes, data)
         if len(layout.scored_phase) < 2:
             status[:] = Status.too_few_phases
@@ -312,15 +310,15 @@ def _summarised(
 
 
 def _quality(data: TaskData) -> Arrays:
-    layout, values = data.layout, data.complete
+    layout, values, kept = data.layout, data.complete, data.kept_as_read
     j_min, overall = (statistics.named(at) for at in (statistics.J_MIN, statistics.MEAN_JEDI))
     terms = j_min.terms(data)
     assert isinstance(terms, means.MeanTerms)
     phases = np.full((len(data), len(layout.phase)), np.nan)
     metrics = np.full((*phases.shape, len(layout.metric)), np.nan)
     phases[:, layout.scored] = terms.means.T
-    totals = (values if data.kept.all() else np.where(data.kept, values, 0.0)).sum(axis=-1)
-    metrics[:, layout.scored] = (totals / data.kept.sum(axis=-1)).transpose(2, 0, 1)
+    totals = (values if kept.all() else np.where(kept, values, 0.0)).sum(axis=-1)
+    metrics[:, layout.scored] = (totals / kept.sum(axis=-1)).transpose(2, 0, 1)
     worst = np.array(layout.scored_phase.names(), dtype=object)[terms.means.argmin(axis=0)]
     return {
         "jedi": overall.estimate(data),

@@ -28,6 +28,7 @@ from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, check_choice, check_fraction, listing, nearest
 from rpx_xr.notes import warn
 from rpx_xr.protocol.labels import RPX_TIERS
+from rpx_xr.provenance import stamp
 
 Cubes = xr.DataArray | Tasks
 
@@ -114,6 +115,7 @@ class Sweep:
     directions: dict[Hashable, xr.Variable]
     tiers: np.ndarray
     attrs: Mapping[Any, Any]
+    rules: Mapping[str, Any]  # as the analysis was given them
     per_task: bool  # whether results along `scene` list each task's own
 
     @classmethod
@@ -131,8 +133,10 @@ class Sweep:
         directions = _directions(outline, tables[0]) if len(cubes) == 1 else {}
         tiers = _number_tiers(tables)
         swept = [_swept(*each) for each in zip(cubes, tables, strict=True)]
-        sweep = cls(swept, outline, directions, tiers, attrs, not isinstance(source, xr.DataArray))
-        if (baseline := rules.get("baseline")) is not None and str(baseline) not in sweep.phases:
+        per_task = not isinstance(source, xr.DataArray)
+        sweep = cls(swept, outline, directions, tiers, attrs, rules, per_task)
+        baseline = rules.get("baseline")
+        if baseline is not None and not any(each.baseline_phase for each in sweep.layouts):
             raise RpxError(
                 f"baseline: there is no phase {baseline!r}.{nearest(baseline, sweep.phases)} The "
                 f"phases are {listing(sweep.phases)}."
@@ -166,6 +170,10 @@ class Sweep:
 
     def statistics(self, names: str | Iterable[str]) -> "list[statistics.Statistic]":
         return statistics.parse_all(names, self.metrics, self.phases)
+
+    def stamp(self, **options: Any) -> dict[str, str]:
+        """A result's attributes, which record the rules beside these options."""
+        return stamp(self.attrs, **options, **self.rules)
 
     def check_by(self, by: str | None) -> None:
         if by is None:

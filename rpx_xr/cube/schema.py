@@ -139,7 +139,12 @@ def labels_of(cube: xr.DataArray | xr.Dataset, dim: str) -> np.ndarray:
 
 def present(values: xr.Variable, *dims: str) -> xr.Variable:
     """Along `task` and `dims`: whether there is any value. Lazy if the values are."""
-    return values.notnull().any([dim for dim in values.dims if dim not in ("task", *dims)])
+    own = [dim for dim in values.dims if dim == "task" or dim in dims]
+    others = tuple(axis for axis, dim in enumerate(values.dims) if dim not in own)
+    first = values.data[tuple(slice(None if dim in own else 1) for dim in values.dims)]
+    # The first cell usually settles it, at a hundredth of the cost.
+    cells = first if values.chunks is None and not np.isnan(first).any() else values.data
+    return xr.Variable(own, ~np.isnan(cells).all(axis=others))
 
 
 def tables_of(cube: xr.DataArray) -> Tables:

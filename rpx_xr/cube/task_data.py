@@ -12,6 +12,7 @@ from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.jedi import Windows
 from rpx_xr.kernels.runs import Runs, by_phase, mid_ranks
 from rpx_xr.protocol import UNIT_SLACK
+from rpx_xr.protocol.phases import phase_positions
 
 JEDI = "jedi"  # stands for a metric, in the statistics that take one
 USUAL_BASELINE = "clean"
@@ -118,10 +119,15 @@ class Layout:
     def has_windows(self) -> bool:
         return not np.isnan(self.windows.best).any()
 
-    @property
+    @cached_property
     def baseline_place(self) -> int | None:
-        """Among the phases; None where the task has no baseline."""
-        return self.phase.places.get(self.baseline or USUAL_BASELINE)
+        """Among the phases, in any spelling that reading takes; None if the task has none."""
+        name, places = self.baseline or USUAL_BASELINE, self.phase.places
+        return places[name] if name in places else phase_positions([name], [*places], (), {})[name]
+
+    @property
+    def baseline_phase(self) -> str:
+        return "" if self.baseline_place is None else self.phase.names(self.baseline_place)[0]
 
     def cells(self, values: np.ndarray) -> np.ndarray:
         """The task's (..., N, P, K) cells, from values on the cube's own dimensions."""
@@ -223,18 +229,23 @@ class TaskData:
 
     @cached_property
     def complete(self) -> np.ndarray:
-        """The same scenes' values as read, which JEDI takes."""
-        if self.scaled is self.cells:
+        """The same of the values as read, which JEDI takes: it needs no reference."""
+        if self.reference is None and not self.layout.log.any():
             return self.complete_scaled
-        return np.where(self.kept, by_phase(self._in_scored_phases(self.cells)), np.nan)
+        return by_phase(self._in_scored_phases(self.cells))
 
     def _in_scored_phases(self, cells: np.ndarray) -> np.ndarray:
         return cells if self.layout.scored.all() else cells[:, :, self.layout.scored]
 
     @cached_property
     def kept(self) -> np.ndarray:
-        """(R, N) the complete scenes."""
+        """(R, N) the scenes of `complete_scaled`."""
         return ~np.isnan(self.complete_scaled[0, 0])
+
+    @cached_property
+    def kept_as_read(self) -> np.ndarray:
+        """(R, N) the scenes of `complete`."""
+        return ~np.isnan(self.complete[0, 0])
 
     @cached_property
     def runs(self) -> Runs:
@@ -259,8 +270,7 @@ class TaskData:
 
 
 def _cell_jedi(data: TaskData) -> np.ndarray:
-    cells = np.where(np.isnan(data.scaled), np.nan, data.cells)
-    return data.layout.windows.jedi(cells.transpose(2, 3, 0, 1))
+    return data.layout.windows.jedi(data.cells.transpose(2, 3, 0, 1))
 
 
 def _wins(data: TaskData, metric: str, direction: float) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy import special
 
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import FEW_UNITS, Units
-from rpx_xr.kernels.runs import group_sums
+from rpx_xr.kernels.runs import group_sums, unit_for
 from rpx_xr.kernels.terms import Value
 
 
@@ -43,9 +43,7 @@ class Resampled:
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(R,) count, mean and standard deviation of the values that are not NaN."""
-        # Dividing by the estimate keeps the squares of 1e200 and 1e-200 in range.
-        size = np.abs(self.estimate)
-        scale = np.where((size > 1e100) | ((size > 0) & (size < 1e-100)), size, 1.0)
+        scale = unit_for(np.abs(self.estimate))
         errors = self.values - self.estimate[:, None]
         if (scale != 1).any():
             errors /= scale[:, None]
@@ -111,7 +109,7 @@ def bca_limits(resampled: Resampled) -> Limits:
     stratum = units.stratum
     size = np.maximum(group_sums(counted, stratum), 1)[:, stratum]
     pull = (group_sums(left_out, stratum)[:, stratum] / size - left_out) * counted
-    pull *= (size - 1) / size
+    pull *= (size - 1) / size / unit_for(np.abs(pull).max(axis=-1, keepdims=True))
     skew = np.nan_to_num((pull**3).sum(axis=-1) / (6 * (pull**2).sum(axis=-1) ** 1.5))
 
     z = bias + special.ndtri(resampled.tails)
@@ -127,10 +125,18 @@ def expanded_limits(resampled: Resampled) -> Limits:
 
 
 def average_limits(resampled: Resampled) -> Limits:
-    """Of `MeanTerms`. Resampling cannot show what all-right answers might have been."""
-    terms, limits = resampled.terms, expanded_limits(resampled).limits
-    if terms.binary.any():
-        limits[terms.binary] = terms.average_limits(resampled.units, resampled.tails)[terms.binary]
+    """Of `MeanTerms`, with the degrees of freedom of its t interval.
+
+    That interval itself serves right-or-wrong cells: resampling cannot show what all-right answers
+    might have been.
+    """
+    terms, tails = resampled.terms, resampled.tails
+    estimates = terms.estimates(resampled.units)
+    freedom = estimates.weighted(terms.weights).freedom[0]
+    n_units = freedom + resampled.n_units - resampled.freedom
+    limits = _expanded(resampled.values, resampled.estimate, tails, n_units, freedom)
+    if (binary := terms.binary.all(axis=0)).any():
+        limits[binary] = terms.average_limits(estimates, tails)[binary]
     return Limits(limits)
 
 
@@ -138,14 +144,14 @@ def worst_limits(resampled: Resampled) -> Limits:
     """Of `MeanTerms`. The better limit must hold for whichever phase is worst, so they share it."""
     terms, units = resampled.terms, resampled.units
     used = terms.sizes > 0
-    shares = np.tile(resampled.tails, (len(terms.binary), 1))
+    shares = np.tile(resampled.tails, (used.shape[1], 1))
     better = int(terms.direction > 0)
     shares[:, better] = better + (shares[:, better] - better) / used.sum(axis=0)
     kept = terms.counts > 0
     counts = units.in_strata(kept).sum(axis=-1), units.freedom(kept)
     limits = _expanded(resampled.state.swapaxes(0, 1), terms.means, shares, *counts)
     if terms.binary.any():
-        limits[:, terms.binary] = terms.column_limits(units, shares)[:, terms.binary]
+        limits[terms.binary] = terms.column_limits(units, shares)[terms.binary]
     limits[~used] = np.inf * terms.direction
     return Limits(limits.min(axis=0) if better else limits.max(axis=0))
 

@@ -11,12 +11,13 @@ from scipy import special
 
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
-from rpx_xr.kernels.runs import CONSTANT, group_sums
+from rpx_xr.kernels.runs import CONSTANT, group_sums, unit_for
 from rpx_xr.kernels.terms import Parts, Terms
 
 # Where a few units hold most cells, their variance is known far less well than their number says.
 # So at most this multiple of Kish's effective number count; his alone makes intervals too wide.
 UNEVEN = 1.5
+PERCENT = 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,24 +26,29 @@ class MeanTerms(Terms):
 
     totals: np.ndarray  # (C, R, N) 0 where a scene has no cell
     counts: np.ndarray  # (C, R, N) its cells, or (1, R, N) if the columns agree
-    binary: np.ndarray  # (R,) every cell behind them is 0 or 1
+    marks: np.ndarray  # (C, R) what a right answer scores if all are right or wrong, else 0
     direction: float = 1.0  # −1 where lower is better
     decisive: np.ndarray | None = None  # (R, N) the scenes that make the run unavailable
 
     @classmethod
     def of(cls, cells: np.ndarray, *, scores: bool = True, direction: float = 1.0) -> Self:
         """From (C, R, N) cells with NaN. Only `scores`, unlike ratios, can be right or wrong."""
-        totals, counts = _without_gaps(np.ascontiguousarray(cells))
-        # A few scenes rule out nearly all data that are not binary.
-        binary = _all_binary(totals[..., :16]) & scores
-        return cls(
-            totals, counts, binary & _all_binary(totals) if binary.any() else binary, direction
-        )
+        totals, gaps = np.ascontiguousarray(cells), np.isnan(cells, order="C")
+        if gaps.any():
+            totals = np.where(gaps, 0.0, totals)
+        counts = ~(gaps[:1] if (gaps == gaps[0]).all() else gaps)
+        return cls(totals, counts, _marks(totals) * scores, direction)
 
     def pooled(self) -> "MeanTerms":
         """One column of all the cells."""
         counts = np.broadcast_to(self.counts, self.totals.shape).sum(axis=0, keepdims=True)
-        return replace(self, totals=self.totals.sum(axis=0, keepdims=True), counts=counts)
+        totals, marks = self.totals.sum(axis=0, keepdims=True), self.marks.min(axis=0)[None]
+        return replace(self, totals=totals, counts=counts, marks=marks)
+
+    @property
+    def binary(self) -> np.ndarray:
+        """(C, R) the columns whose cells are all right or wrong."""
+        return self.marks > 0
 
     @cached_property
     def kept(self) -> np.ndarray:  # type: ignore[override]
@@ -62,6 +68,11 @@ class MeanTerms(Terms):
     def weights(self) -> np.ndarray:
         """(C, R) with which the columns make the run's `average`; NaN if it has none."""
         return (self.sizes > 0) / np.count_nonzero(self.sizes, axis=0)
+
+    @property
+    def worst_column(self) -> np.ndarray:
+        """(R,) the first of those that tie."""
+        return np.nan_to_num(worst_slopes(self, self.observed)[..., 0]).argmax(axis=1)
 
     @property
     def average(self) -> np.ndarray:
@@ -110,15 +121,20 @@ class MeanTerms(Terms):
             effective = sizes[..., 0] ** 2 / np.vecdot(counts, counts, dtype=float)
             freedom = np.fmin(freedom, np.maximum(UNEVEN * effective - 1, 1))
         freedom = np.broadcast_to(freedom, self.means.shape)
-        return Estimates.of(self.means, errors, present, freedom, len(units.strata))
+        largest = np.maximum(errors.max(axis=(0, 2)), -errors.min(axis=(0, 2)))
+        scale = np.where(self.binary.any(axis=0), self.marks.max(axis=0), unit_for(largest))
+        if (scale != 1).any():
+            errors /= scale[:, None]
+        zero = np.zeros_like(self.means)
+        return Estimates(self.means, errors, scale, present, len(units.strata), freedom, zero, zero)
 
     def column_limits(self, units: Units, shares: np.ndarray) -> np.ndarray:
         """(C, R, 2) each column's limits at two tail shares."""
         return self.estimates(units).limits(shares, wilson=self.binary)
 
-    def average_limits(self, units: Units, shares: np.ndarray) -> np.ndarray:
-        """(R, 2)"""
-        return self.estimates(units).weighted(self.weights).limits(shares, wilson=self.binary)[0]
+    def average_limits(self, estimates: "Estimates", shares: np.ndarray) -> np.ndarray:
+        """(R, 2) from its own `estimates`."""
+        return estimates.weighted(self.weights).limits(shares, self.binary.all(axis=0))[0]
 
     def column_parts(self, units: Units) -> tuple[np.ndarray, np.ndarray]:
         """(C, R, U) each: what a unit's cells add to each column's mean, and their share of it."""
@@ -151,7 +167,9 @@ class ChangeTerms(MeanTerms):
             counts = np.where(unpaired[..., None], phases.counts, both)
             totals[unpaired] = phases.totals[unpaired]
         totals[baseline] = phases.totals[baseline]
-        return cls(totals, counts, phases.binary, phases.direction, None, baseline, unpaired)
+        marks = np.minimum(phases.marks, phases.marks[baseline])
+        marks[baseline] *= ((marks > 0) | ~unpaired).all(axis=0)
+        return cls(totals, counts, marks, phases.direction, None, baseline, unpaired)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -173,7 +191,7 @@ class ChangeTerms(MeanTerms):
         centre = np.where(self.unpaired, 0.5, 0.0)
         centre[self.baseline] = 0.5
         added = np.where(self.binary, 2 / (self.sizes + 2), 0.0)
-        gap = np.nan_to_num(centre - self.means)
+        gap = np.nan_to_num(centre - self.means / plain.scale)
         squares = 2 * (0.5 - centre**2) + self.sizes * added * gap**2
         return replace(
             plain,
@@ -182,19 +200,16 @@ class ChangeTerms(MeanTerms):
             added_variance=squares * (added / 2) ** 2,
         )
 
-    def all_limits(self, units: Units, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(C, R, 2) of each phase's change, and (R, 2) of their average."""
-        each = estimates = self.estimates(units)
+    def change_limits(self, estimates: "Estimates", shares: np.ndarray) -> np.ndarray:
+        """(C, R, 2) of each phase's change, from its own `estimates`."""
         if np.any(self.unpaired):
-            each = estimates.less(self.baseline, np.asarray(self.unpaired))
-        overall = estimates.weighted(self.weights).limits(shares)[0]
-        return self._bounded(each.limits(shares)), self._bounded(overall)
+            estimates = estimates.less(self.baseline, np.asarray(self.unpaired))
+        limits = _within(estimates.limits(shares), self.marks)
+        limits[self.baseline] = self.changes[self.baseline, :, None]
+        return limits
 
-    def average_limits(self, units: Units, shares: np.ndarray) -> np.ndarray:
-        return self.all_limits(units, shares)[1]
-
-    def _bounded(self, limits: np.ndarray) -> np.ndarray:
-        return np.where(self.binary[:, None], limits.clip(-1, 1), limits)
+    def average_limits(self, estimates: "Estimates", shares: np.ndarray) -> np.ndarray:
+        return _within(estimates.weighted(self.weights).limits(shares)[0], self.marks.min(axis=0))
 
     @property
     def changes(self) -> np.ndarray:
@@ -210,28 +225,12 @@ class Estimates:
 
     value: np.ndarray
     errors: np.ndarray  # (J, R, U), whose sum of squares is the variance, in units of `scale`
-    scale: np.ndarray  # (R,) which keeps squares of 1e200 and 1e-200 in range
+    scale: np.ndarray  # (R,) a right answer's marks, or what keeps squares of 1e200 in range
     present: np.ndarray  # (J or 1, R, U) the units with cells
     n_strata: int
     freedom: np.ndarray
     shift: np.ndarray  # of the interval's centre, and the next of its variance, for binary cells
     added_variance: np.ndarray
-
-    @classmethod
-    def of(
-        cls,
-        value: np.ndarray,
-        errors: np.ndarray,
-        present: np.ndarray,
-        freedom: np.ndarray,
-        n_strata: int,
-    ) -> Self:
-        largest = np.maximum(errors.max(axis=(0, 2)), -errors.min(axis=(0, 2)))
-        scale = np.where((largest > 1e100) | ((largest > 0) & (largest < 1e-100)), largest, 1.0)
-        if (scale != 1).any():
-            errors /= scale[:, None]
-        zero = np.zeros_like(value)
-        return cls(value, errors, scale, present, n_strata, freedom, zero, zero)
 
     @cached_property
     def variance(self) -> np.ndarray:
@@ -286,30 +285,37 @@ class Estimates:
         return np.where(least > 0, np.fmin(welch, np.maximum(most, least)), 0.0)
 
     def limits(self, shares: np.ndarray, wilson: np.ndarray | bool = False) -> np.ndarray:
-        """(J, R, 2) at a lower and an upper tail share; Wilson's for the (R,) runs in a mask."""
+        """(J, R, 2) at a lower and an upper tail share; Wilson's for those in a mask."""
         t = special.stdtrit(np.where(self.freedom > 0, self.freedom, np.nan)[..., None], shares)
-        value, variance = self.value[..., None], (self.variance + self.added_variance)[..., None]
-        limits = value + self.shift[..., None] + t * np.sqrt(variance) * self.scale[:, None]
+        value, scale = self.value[..., None], self.scale[:, None]
+        variance = (self.variance + self.added_variance)[..., None]
+        limits = value + (self.shift[..., None] + t * np.sqrt(variance)) * scale
         if np.any(wilson):
             n_units = self.present.sum(axis=-1, keepdims=True)
-            size = np.where(variance > CONSTANT**2, value * (1 - value) / variance, n_units)
-            spread = np.sqrt(value * (1 - value) / size + (t / (2 * size)) ** 2)
-            score = (value + t**2 / (2 * size) + t * spread) / (1 + t**2 / size)
-            limits = np.where(np.reshape(wilson, (-1, 1)), score.clip(0, 1), limits)
+            p = value / scale
+            size = np.where(variance > CONSTANT**2, p * (1 - p) / variance, n_units)
+            spread = np.sqrt(p * (1 - p) / size + (t / (2 * size)) ** 2)
+            score = (p + t**2 / (2 * size) + t * spread) / (1 + t**2 / size)
+            limits = np.where(np.expand_dims(wilson, -1), score.clip(0, 1) * scale, limits)
         return np.stack(
             [np.minimum(limits[..., 0], self.value), np.maximum(limits[..., 1], self.value)], -1
         )
 
 
-def _without_gaps(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    gaps = np.isnan(cells)
-    if gaps.any():
-        cells = np.where(gaps, 0.0, cells)
-    return cells, ~(gaps[:1] if (gaps == gaps[0]).all() else gaps)
+def _marks(totals: np.ndarray) -> np.ndarray:
+    """(C, R) 1 where a column's cells are all 0 or 1, 100 where they are in percent, else 0."""
+    # A few scenes rule out nearly all other data.
+    few = totals[..., :16]
+    if not ((few == 0) | (few == 1) | (few == PERCENT)).all(axis=-1).any():
+        return np.zeros(totals.shape[:2])
+    marks = np.where(totals.max(axis=(0, 2)) == PERCENT, PERCENT, 1.0)
+    return marks * ((totals == 0) | (totals == marks[:, None])).all(axis=-1)
 
 
-def _all_binary(totals: np.ndarray) -> np.ndarray:
-    return ((totals == 0) | (totals == 1)).all(axis=(0, 2))
+def _within(limits: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """No more than a right answer can be lost or gained."""
+    most = np.where(marks > 0, marks, np.inf)[..., None]
+    return limits.clip(-most, most)
 
 
 def average(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
@@ -335,11 +341,6 @@ def worst_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
     return tied / tied.sum(axis=1, keepdims=True)
 
 
-def worst_shares(terms: MeanTerms) -> np.ndarray:
-    """(C, R) `worst_slopes` as observed."""
-    return worst_slopes(terms, terms.observed)[..., 0].T
-
-
 def average_parts(terms: MeanTerms, _: object, units: Units) -> Parts:
     """What each unit's own cells add. A change that is not paired is linearised."""
     values, shares = terms.column_parts(units)
@@ -355,4 +356,4 @@ def average_parts(terms: MeanTerms, _: object, units: Units) -> Parts:
 
 
 def worst_parts(terms: MeanTerms, _: object, units: Units) -> Parts:
-    return Parts(*terms.column_parts(units), np.nan_to_num(worst_shares(terms)).argmax(axis=0))
+    return Parts(*terms.column_parts(units), terms.worst_column)

@@ -110,7 +110,10 @@ class Contrasts:
 
     def totals(self, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`sums` and `n` with every scene counted once, which give the estimate."""
-        return self.terms().sum(axis=-1, keepdims=True), n[:, None]
+        by_run, upper = self.deviations.transpose(2, 0, 1, 3), np.tri(len(self.used), dtype=bool).T
+        products = (by_run @ by_run.mT).sum(axis=1)[:, upper].T
+        sums = self.deviations.sum(axis=-1).reshape(-1, len(n))
+        return np.concatenate([sums, products])[..., None], n[:, None]
 
     def estimate(self, n: np.ndarray) -> np.ndarray:
         """The packed (·, R) ratio of the data themselves."""

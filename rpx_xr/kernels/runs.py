@@ -38,6 +38,11 @@ def centre(values: np.ndarray, kept: np.ndarray) -> Centred:
     return Centred(deviations, median, ordered[..., 0], ordered[..., run, last])
 
 
+def unit_for(largest: np.ndarray) -> np.ndarray:
+    """What to divide by so that powers of 1e200 and 1e-200 stay in range; 1 for ordinary sizes."""
+    return np.where((largest > 1e50) | ((largest > 0) & (largest < 1e-50)), largest, 1.0)
+
+
 def group_sums(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Sum the last axis by `groups`, which numbers them from 0 with none empty, or as one group."""
     if groups is None:

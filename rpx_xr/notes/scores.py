@@ -48,7 +48,8 @@ KINDS = {
     "no_reference_cell": Kind(
         "warning",
         "Cells with nothing to be divided by are left out",
-        "Left out: {n:count value} that {model:names}, which they are relative to, lacks.",
+        "Left out of Φ and the means: {n:count value} that {model:names}, which they are relative "
+        "to, lacks.",
     ),
     "diverged": Kind(
         "warning", "A scene has diverged values", "Diverged values in scene {scenes:names}."

@@ -81,3 +81,36 @@ def test_intervals_of_right_or_wrong_cells_cover(n, rate):
     run = right_or_wrong(np.random.default_rng(0).random((500, n, 3, 1)) < rate)
     ours = rx.bootstrap(run, statistics=["jedi", "j_min"], n_resamples=50, rng=0)
     assert (((ours["ci_low"] <= rate) & (rate <= ours["ci_high"])).mean("model") >= 0.92).all()
+
+
+def test_a_change_to_a_small_phase_has_welchs_degrees_of_freedom():
+    x = cubes.values(206, 2, 1)
+    x[200:, 0] = x[:200, 1] = np.nan
+    options = {"statistics": "change[m0]", "baseline": "a", **DRAWS}
+    values = rx.bootstrap_distribution(cubes.cube_of(x), **options).values[0]
+    freedom = stats.ttest_ind(x[:200, 0, 0], x[200:, 1, 0], equal_var=False).df
+    ours = rx.bootstrap(cubes.cube_of(x), confidence_level=0.8, **options)
+    assert freedom < 6
+    # Under ten units, the percentiles of ten are stretched to Student's t.
+    estimate, shares = ours["estimate"].item(), np.array([0.1, 0.9])
+    stretch = stats.norm.ppf(expanded(0.9, freedom + 1)) / stats.norm.ppf(expanded(0.9, 10))
+    percentiles = np.nanquantile(values, expanded(shares, 10))
+    close(limits(ours), estimate + stretch * (percentiles - estimate))
+
+
+def test_a_phase_of_one_cell_leaves_its_statistics_without_an_interval():
+    x = cubes.values(30, 3, 1)
+    x[1:, 2] = np.nan
+    ours = rx.bootstrap(
+        cubes.cube_of(x), statistics=["change[m0]", "worst[m0]"], baseline="a", **DRAWS
+    )
+    assert ours["estimate"].notnull().all()
+    assert ours["ci_low"].isnull().all()
+    assert set(cubes.notes(ours)) == {"one_unit"}
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e120, 1e-120, 1e-200])
+def test_bca_does_not_depend_on_the_unit(unit):
+    x, options = np.exp(cubes.values(k=1)), {"statistics": "mean[m0]", "method": "bca", **DRAWS}
+    plain, scaled = (rx.bootstrap(cubes.cube_of(each), **options) for each in (x, x * unit))
+    close(np.divide(limits(scaled), unit), limits(plain))

@@ -241,3 +241,45 @@ def test_intervals_from_very_unequal_clusters_cover():
     )
     for name in NAMES:
         assert ((ours[f"{name}_low"] <= 0) & (ours[f"{name}_high"] >= 0)).mean() >= 0.9, name
+
+
+@pytest.mark.parametrize("unpaired", [False, True])
+def test_right_answers_in_percent_have_the_same_intervals(unpaired):
+    x = (scores(30) > -1.2).astype(float)
+    x[:, 2] = 1
+    if unpaired:
+        x[:15, 0] = x[15:, 1] = np.nan
+    shares, percents = means_of(x), means_of(100 * x)
+    for name in ALL:
+        close(percents[name], 100 * shares[name], err_msg=name)
+
+
+def test_a_perfect_phase_beside_graded_ones_takes_wilsons_interval():
+    x = scores(30)
+    x[:, 0] = 1
+    ours = means_of(x)
+    close(limits(ours, "phase_mean", "a"), proportion_confint(30, 30, normal_alpha(29), "wilson"))
+    close(limits(ours, "phase_mean", "b"), stats.ttest_1samp(x[:, 1], 0).confidence_interval())
+    close(limits(ours, "change", "b"), stats.ttest_rel(x[:, 1], x[:, 0]).confidence_interval())
+
+
+@pytest.mark.parametrize(
+    ("phases", "baseline"), [([0.5, 0.0], 0), (["x", "EN"], "en"), (["x", "Clean"], None)]
+)
+def test_the_baseline_may_be_spelled_as_reading_allows(phases, baseline):
+    x = scores(p=2)
+    ours = means_of(x, phase=phases, baseline=baseline)
+    assert ours["baseline"] == str(phases[1])
+    close(ours["overall_change"], np.mean(x[:, 0] - x[:, 1]))
+
+
+@pytest.mark.parametrize("lacking", [slice(10), slice(None)])
+def test_jedi_keeps_the_scenes_that_the_reference_lacks(lacking):
+    x = 1 + np.abs(cubes.values(models=2)) / 3
+    x[1, lacking] = np.nan
+    plain, relative = cubes.cube_of(x), cubes.cube_of(x, relative_to="model1")
+    names = ["jedi", "j_min", "jedi_phase", "metric_mean"]
+    cubes.assert_same(rx.summarize(plain)[names], rx.summarize(relative)[names])
+    options = {"statistics": ["jedi", "mean[jedi]"], "n_resamples": 50, "rng": 0}
+    ours, expected = rx.bootstrap(relative, **options), rx.bootstrap(plain, **options)
+    cubes.assert_same(ours, expected, skip=["notes", "note_codes"])
