@@ -127,6 +127,10 @@ class _Choices:
         self.swaps = np.argwhere((ranges[0] < ranges[1]).T)
         self.names = [centre.names[task][bound][k] for k, bound in self.swaps]
         self._columns = [centre.runs.sweep.metrics.index(name) for name in metrics]
+        # The factors' values under which every window is at its mildest, and at its harshest.
+        rises = (self._high > self._low)[self.swaps[:, 1], self.swaps[:, 0]]
+        self.extremes = dict(zip(self.names, np.column_stack([~rises, rises]), strict=True))
+        self.extremes["weights"] = np.full((2, len(centre.runs.sweep.metrics)), 0.5)
         self.can_matter = bool(self.names) or len(metrics) > 1
 
     def at(self, samples: Samples) -> Protocols:
@@ -179,9 +183,10 @@ class _Rescorer:
         if scorer.statistic.definition.value is means.worst and len(self._needed) > 1:
             # A phase is never the worst if its least lead over the worst is more than all that the
             # lead varies by: six standard deviations, which uniform changes do not add up to.
-            totals = self._totals(trials, None, {np.float32: every})
-            lead = totals * scorer.factors - scorer.value(totals)[:, None]
-            self._needed &= lead.min(axis=0) <= np.ptp(lead, axis=0) + TOO_CLOSE
+            # Cells at 0 may need every bound to move together, which the trials would miss.
+            lead, extremes = self._leads(trials), self._leads(choices.extremes)
+            margin = np.minimum(lead.min(axis=0) - np.ptp(lead, axis=0), extremes.min(axis=0))
+            self._needed &= margin <= TOO_CLOSE
 
         # float32 takes half the time. Its error must be negligible beside the score's spread.
         a, b = ({name: each[at : at + 3] for name, each in trials.items()} for at in (0, 3))
@@ -196,6 +201,11 @@ class _Rescorer:
         """(·, S, R) in the order of `jedi_sums`. `dtypes` masks the runs to score in each."""
         totals = self._totals(a, b, dtypes or {np.float32: self.is_rough, float: ~self.is_rough})
         return self.scorer.value(totals).reshape(-1, len(a["weights"]), totals.shape[-1])
+
+    def _leads(self, samples: Samples) -> np.ndarray:
+        """(S, G, R) of each phase over the worst."""
+        totals = self._totals(samples, None, {np.float32: self._needed.any(axis=0)})
+        return totals * self.scorer.factors - self.scorer.value(totals)[:, None]
 
     def _totals(self, a: Samples, b: Samples | None, dtypes: dict[type, np.ndarray]) -> np.ndarray:
         """(·, G, R), in which a group that is not scored is perfect."""

@@ -157,6 +157,15 @@ def test_a_phase_that_is_the_worst_only_at_the_edge_of_the_spread_counts():
     assert result.score == pytest.approx(0.6) and result.score_low == 0
 
 
+@pytest.mark.parametrize("n_metrics", [5, 6, 7, 8])
+def test_a_phase_that_is_the_worst_only_when_every_window_widens_counts(n_metrics):
+    """Only then do the first phase's failures score above 0, and lift it past the second."""
+    values = np.zeros((1, 100, 2, n_metrics))
+    values[:, :50, 0], values[:, :49, 1] = 1, 9
+    result = of_scores(by_hand(values, 0, 1, metric=list("abcdefgh"[:n_metrics])), n_samples=4096)
+    assert result.score == pytest.approx(0.5) and result.score_high == pytest.approx(0.51)
+
+
 def test_a_negative_value_improves_towards_its_best():
     result = of_scores(by_hand(np.full((1, 2, 1, 1), -1), best=1, worst=-3))
     assert result.gain.item() == pytest.approx(0.01 / 4)
