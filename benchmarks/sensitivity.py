@@ -23,30 +23,29 @@ from tests.sensitivity.functions import Case, g_function, ishigami
 
 N_SAMPLES, N_RESAMPLES = 2**14, 200
 N_PARAMETERS = 1000
-SEEDS = (1, 2, 3)  # SALib takes a seed of 0 for none
+SEEDS = (1, 2)  # SALib takes a seed of 0 for none
 
 # Models, tasks, scenes, phases and metrics; the metrics' best; the statistic.
 BOARDS = [
     ((10, 1, 1000, 3, 4), 0, "j_min"),
     ((10, 1, 1000, 3, 4), 0, "jedi"),
-    ((10, 1, 1000, 3, 4), 0, "phi"),
-    ((10, 1, 1000, 3, 4), 0.5, "j_min"),
     ((10, 1, 1000, 3, 4), 0.5, "jedi"),
-    ((2, 1, 14_000, 3, 4), 0, "j_min"),
-    ((2, 1, 200, 3, 10), 0, "j_min"),
-    ((2, 1, 200, 3, 40), 0, "j_min"),
-    ((120, 1, 100, 3, 4), 0, "j_min"),
-    ((4, 1, 100, 76, 4), 0, "j_min"),
-    ((10, 57, 30, 3, 4), 0, "j_min"),
+    ((10, 1, 1000, 3, 4), 0, "phi"),
+    ((1, 1, 14_000, 3, 4), 0, "j_min"),
+    ((2, 1, 100, 3, 40), 0, "j_min"),
+    ((60, 1, 100, 3, 4), 0, "j_min"),
+    ((2, 1, 100, 76, 4), 0, "j_min"),
+    ((10, 15, 30, 3, 4), 0, "j_min"),
 ]
 TIME_RELEASED = """
 import pickle, sys, time
 from rpx_xr.sensitivity import of_scores
-cube = pickle.load(open(sys.argv[1], "rb"))
-of_scores(cube[:1, :1, :9, :2, :2], n_samples=64)
-started = time.perf_counter()
-of_scores(cube, statistic=sys.argv[2], rng=0)
-print(time.perf_counter() - started)
+boards = pickle.load(open(sys.argv[1], "rb"))
+of_scores(boards[0][0][:1, :1, :9, :2, :2], n_samples=64)
+for cube, statistic in boards:
+    started = time.perf_counter()
+    of_scores(cube, statistic=statistic, rng=0)
+    print(time.perf_counter() - started)
 """
 
 
@@ -66,23 +65,22 @@ def error_cube(shape: tuple[int, ...], best: float) -> xr.DataArray:
 
 
 def score_rows(folder: Path) -> Iterator[list[object]]:
-    for shape, best, statistic in BOARDS:
-        cube, path = error_cube(shape, best), folder / "cube.pickle"
-        path.write_bytes(pickle.dumps(cube))
-        ours = best_time(partial(of_scores, cube, statistic=statistic, rng=0))
-        theirs = float(released_python(TIME_RELEASED, path, statistic))
+    boards = [(error_cube(shape, best), statistic) for shape, best, statistic in BOARDS]
+    (path := folder / "boards.pickle").write_bytes(pickle.dumps(boards))
+    released = map(float, released_python(TIME_RELEASED, path).split())
+    for (shape, best, statistic), (cube, _), theirs in zip(BOARDS, boards, released, strict=True):
+        ours = best_time(partial(of_scores, cube, statistic=statistic, rng=0), 2)
         size = " × ".join(f"{each:,}" for each in shape)
         yield [size, best, statistic, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.0f}"]
 
 
 def command_rows(folder: Path) -> Iterator[list[object]]:
     released = ["env", f"PYTHONPATH={released_path()}", sys.executable, "-P", "-m", "rpx_xr"]
-    for n_scenes in (1000, 14_000):
+    for n_scenes in (1000, 3000):
         path = folder / "records.csv"
         rx.simulate(n_models=10, n_scenes=n_scenes, rng=0).to_csv(path, index=False)
         ours, summarize = (
-            run_process([*COMMAND, name, path], repeats=2).seconds
-            for name in ("sensitivity", "summarize")
+            run_process([*COMMAND, name, path]).seconds for name in ("sensitivity", "summarize")
         )
         theirs = run_process([*released, "sensitivity", path]).seconds
         times = [f"{each:.2f}" for each in (summarize, ours, theirs)]
@@ -130,8 +128,8 @@ def gradient_rows() -> Iterator[list[object]]:
     x = np.random.default_rng(0).normal(size=4096)
     for form, (function, parameters) in forms.items():
         model = Model(function, inputs={"x": stats.norm()}, parameters=parameters)
-        once = best_time(partial(function, x, **parameters), 5)
-        gradient = best_time(partial(local, model, n_samples=len(x), rng=0), 5)
+        once = best_time(partial(function, x, **parameters))
+        gradient = best_time(partial(local, model, n_samples=len(x), rng=0))
         yield [form, f"{once:.3f}", f"{gradient:.3f}", f"{gradient / once:.1f}"]
 
 
