@@ -1,7 +1,7 @@
 """Templates such as `{scene}/{phase}`: one syntax for paths, and split, wide and joined columns."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,10 +49,6 @@ class Template:
         """Each field's text in `value`, or None if the whole of it does not fit."""
         found = self._pattern.fullmatch(value)
         return None if found is None else dict(zip(self.names, found.groups(), strict=True))
-
-    def fill(self, values: Mapping[str, str]) -> str:
-        pairs = zip(self.fields, self.literals[1:], strict=True)
-        return self.literals[0] + "".join(values[name] + after for name, after in pairs)
 
     def pattern(
         self,

@@ -18,10 +18,9 @@ from rpx_xr.io.template import Template
         ("{params.lr}/{eval/acc}", "1/2", {"params.lr": "1", "eval/acc": "2"}),
     ],
 )
-def test_fields_are_found_and_filled_in(text, value, fields):
+def test_fields_are_found(text, value, fields):
     template = Template.parse(text)
     assert template.match(value) == fields
-    assert fields is None or template.fill(fields) == value
 
 
 @pytest.mark.parametrize("text", ["{scene", "scene}", "{}", "{a{b}"])

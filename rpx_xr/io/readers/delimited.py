@@ -59,12 +59,11 @@ def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
         raise empty_file()
     data, span = first
     top = _TopLines(data)
-    (start, end, separator), header = find_header(top.candidates(layout), layout)
-    dialect = _dialect(top, start, end, separator, header, layout)
-    if layout.lacking(header):
+    end, dialect = _dialect(top, layout)
+    if layout.lacking(dialect.header):
         # These are no records, but a few rows help to say what they are.
-        names = distinct_names(header)
-        rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, separator)]
+        names = distinct_names(dialect.header)
+        rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, dialect.separator)]
         yield from read_dicts(rows or [dict.fromkeys(names)], layout)
         return
     data, span = _below(data, span, top.lines(0, end))
@@ -87,8 +86,7 @@ def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
             data += more[0]
             span = span_of(data, span.start, span.line)
             continue
-        finder = _finder(text, span, dialect, is_regular)
-        yield Batch(without_headers(frame), dialect.header, finder, text.share(), separator == ";")
+        yield _batch(without_headers(frame), text, span, dialect, is_regular, text.share())
         if (more := next(blocks, None)) is None:
             return
         data, span = more
@@ -98,9 +96,8 @@ def read_delimited_together(texts: Sequence[Text], layout: Layout) -> list[Batch
     """A batch for each small file from one parse, if all are regular under one first line."""
     blocks = [block for text in texts for block in text.blocks()]
     top = _TopLines(blocks[0][0])
-    (start, end, separator), header = find_header(top.candidates(layout), layout)
-    dialect = _dialect(top, start, end, separator, header, layout)
-    if len(blocks) != len(texts) or end != 1 or layout.lacking(header):
+    end, dialect = _dialect(top, layout)
+    if len(blocks) != len(texts) or end != 1 or layout.lacking(dialect.header):
         return None
     bodies = [_below(data, span, top.lines(0, 1)) for data, span in blocks]
     data = b"".join(body if body.endswith(b"\n") else body + b"\n" for body, _ in bodies)
@@ -110,7 +107,7 @@ def read_delimited_together(texts: Sequence[Text], layout: Layout) -> list[Batch
         if frame is not None:
             frames = split_rows(without_headers(frame), [span.n_lines for span in spans])
             return [
-                Batch(own, dialect.header, _finder(text, span, dialect, True), 1, separator == ";")
+                _batch(own, text, span, dialect, True, 1)
                 for text, span, own in zip(texts, spans, frames, strict=True)
             ]
     return None
@@ -165,9 +162,9 @@ class _TopLines:
             start += 1
 
 
-def _dialect(
-    top: _TopLines, start: int, end: int, separator: str, header: list[str], layout: Layout
-) -> _Dialect:
+def _dialect(top: _TopLines, layout: Layout) -> tuple[int, _Dialect]:
+    """The number of lines above the rows, and how the rows are written."""
+    (start, end, separator), header = find_header(top.candidates(layout), layout)
     first = next(top.rows(end, separator), header)
     above = top.row(start - 1, separator)[1] if start else []
     positions = header_positions(header, above, first, layout, f"line {end}")
@@ -176,14 +173,9 @@ def _dialect(
     width = len(first if trailing else header)
     dialect = _Dialect(separator, tuple(header), tuple(positions), tuple(numeric), width)
     if len(first) != len(header) + 1 or not _has_row_names(top, end, dialect):
-        return dialect
-    return replace(
-        dialect,
-        header=(_ROW_NAMES, *header),
-        positions=tuple(at + 1 for at in positions),
-        numeric=tuple(at + 1 for at in numeric),
-        width=len(first),
-    )
+        return end, dialect
+    wanted, scores = (tuple(at + 1 for at in each) for each in (positions, numeric))
+    return end, _Dialect(separator, (_ROW_NAMES, *header), wanted, scores, len(first))
 
 
 def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
@@ -325,7 +317,9 @@ def _rows(
         csv.field_size_limit(previous_limit)
 
 
-def _finder(text: Text, span: Span, dialect: _Dialect, is_regular: bool) -> RowFinder:
+def _batch(
+    frame: pl.DataFrame, text: Text, span: Span, dialect: _Dialect, is_regular: bool, share: float
+) -> Batch:
     """In a regular block, each line is a row."""
 
     def place(row: int) -> str:
@@ -344,4 +338,4 @@ def _finder(text: Text, span: Span, dialect: _Dialect, is_regular: bool) -> RowF
         padded = [[*found[row], *[""] * len(names)] for row in rows]
         return pl.DataFrame({names[at]: [fields[at] for fields in padded] for at in kept})
 
-    return RowFinder(take, place)
+    return Batch(frame, dialect.header, RowFinder(take, place), share, dialect.separator == ";")

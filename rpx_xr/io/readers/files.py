@@ -8,10 +8,10 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from rpx_xr.errors import RpxError
 from rpx_xr.io.paths import (
@@ -38,46 +38,33 @@ from rpx_xr.io.readers.workbook import read_workbook
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
 _SMALL_BYTES, _FILES_TOGETHER = 2**18, 64
 
+Batches = Iterable[tuple[Table, Iterable[Batch]]]
 
-class Files(ExitStack):
-    """The tables of some files. While it is open they can be read again, and are being hashed."""
 
-    def __init__(self, files: Sequence[InputFile]) -> None:
-        super().__init__()
-        self._files = files
+@contextmanager
+def opened(files: Sequence[InputFile], layout: Layout) -> Iterator[tuple[list[Table], Batches]]:
+    """The tables of some files, and their batches. Meanwhile their rows can be read again."""
+    with ExitStack() as stack:
+        shared = stack.enter_context(TextFiles())
+        contents = [_on_disk(file.path, stack) for file in files]
+        texts = [Text(path, path.stat().st_size, shared) for path in contents]
+        hashing = ThreadPoolExecutor(1)
+        stack.callback(hashing.shutdown, cancel_futures=True)
+        tables = [_table(file, text, hashing) for file, text in zip(files, texts, strict=True)]
+        yield tables, _batches(zip(tables, texts, strict=True), layout)
 
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            opened = stack.enter_context(TextFiles())
-            contents = [_on_disk(file.path, stack) for file in self._files]
-            self._texts = [Text(path, path.stat().st_size, opened) for path in contents]
-            self.tables = list(map(_table, self._files, self._texts))
-            hashing = ThreadPoolExecutor(1)
-            stack.callback(hashing.shutdown, cancel_futures=True)
-            self._digests = {
-                id(table): partial(_sha256, text)
-                if text.size < _SMALL_BYTES
-                else hashing.submit(_sha256, text).result
-                for table, text in zip(self.tables, self._texts, strict=True)
-            }
-            self.enter_context(stack.pop_all())
-        return self
 
-    def sha256(self, table: Table) -> str:
-        return self._digests[id(table)]()
-
-    def batches(self, layout: Layout) -> Iterator[tuple[Table, Iterable[Batch]]]:
-        """Each table with its batches. Small files that are alike are parsed as one."""
-        pairs = zip(self.tables, self._texts, strict=True)
-        for kind, alike in itertools.groupby(pairs, lambda pair: _kind(*pair)):
-            while few := list(itertools.islice(alike, _FILES_TOGETHER)):
-                batches = None
-                if kind and len(few) > 1:
-                    # Alone, a file that is at fault gets its error.
-                    with suppress(RpxError, OSError):
-                        batches = kind[0]([text for _, text in few], layout.beside(kind[2]))
-                for at, (table, _) in enumerate(few):
-                    yield table, [batches[at]] if batches else table.batches(layout)
+def _batches(files: Iterable[tuple[Table, Text]], layout: Layout) -> Batches:
+    """Small files that are alike are parsed as one, which is six times as fast."""
+    for kind, alike in itertools.groupby(files, lambda pair: _kind(*pair)):
+        while few := list(itertools.islice(alike, _FILES_TOGETHER)):
+            batches = None
+            if kind and len(few) > 1:
+                # Alone, a file that is at fault gets its error.
+                with suppress(RpxError, OSError):
+                    batches = kind[0]([text for _, text in few], layout.beside(kind[2]))
+            for at, (table, _) in enumerate(few):
+                yield table, [batches[at]] if batches else table.batches(layout)
 
 
 def _kind(table: Table, text: Text) -> tuple[Callable[..., Any], bytes, frozenset[str]] | None:
@@ -122,10 +109,13 @@ def _sha256(text: Text) -> str:
     return digest.hexdigest()
 
 
-def _table(file: InputFile, text: Text) -> Table:
+def _table(file: InputFile, text: Text, hashing: ThreadPoolExecutor) -> Table:
     name = "standard input" if file.path == STANDARD_INPUT else str(file.path)
     fields = {encodable(key): encodable(value) for key, value in file.fields.items()}
-    return Table(name, partial(_read, text, record_suffix(file.path)), file, text.size, fields)
+    digest = partial(_sha256, text)
+    sha256 = digest if text.size < _SMALL_BYTES else hashing.submit(digest).result
+    read = partial(_read, text, record_suffix(file.path))
+    return Table(name, read, file, text.size, fields, sha256)
 
 
 def _read(text: Text, suffix: str, layout: Layout) -> Iterator[Batch]:

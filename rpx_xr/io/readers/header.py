@@ -79,9 +79,8 @@ def distinct_names(header: Sequence[str]) -> list[str]:
     """The header with a number after each name that is empty or repeats another."""
     names: dict[str, None] = {}
     for at, name in enumerate(header, 1):
-        names[name if name.strip() and name not in names else f"{name} (column {at})".strip()] = (
-            None
-        )
+        is_new = name.strip() and name not in names
+        names[name if is_new else f"{name} (column {at})".strip()] = None
     return list(names)
 
 

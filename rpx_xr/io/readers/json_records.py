@@ -115,13 +115,15 @@ def _parse_shapes(
         # `select` runs on all cores, where `filter` would use one.
         alike = unmatched.select(pl.col("line").str.contains(shape)).to_series()
         n_records += int(alike.sum())
-        unmatched = unmatched.clear() if alike.all() else unmatched.filter(~alike)
-        unmatched = unmatched.filter(unmatched["line"].str.contains(r"\S"))
-        if unmatched.is_empty() or not alike.any():
+        if alike.all() or not alike.any():
             break
-    if unmatched.height or lines.height != n_lines or not kinds:
+        unmatched = unmatched.filter(~alike, pl.col("line").str.contains(r"\S"))
+        if unmatched.is_empty():
+            break
+    is_whole = alike.all() or unmatched.is_empty()
+    if not is_whole or lines.height != n_lines or not kinds:
         raise RpxError("the lines are irregular.")
-    if lines.select(pl.col("line").str.contains("NaN|Infinity").any()).item():
+    if lines["line"].str.contains("NaN|Infinity").any():
         for word in _NOT_FINITE:
             data = data.replace(b'": ' + word, b'":null').replace(b'":' + word, b'":null')
     frame = pl.read_ndjson(data, schema=_schema(kinds))

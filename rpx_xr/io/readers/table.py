@@ -69,6 +69,7 @@ class Table:
     file: InputFile | None = None
     size: int = 1
     fields: Mapping[str, str] = field(default_factory=dict)
+    sha256: Callable[[], str | None] = lambda: None
 
     @contextmanager
     def named(self) -> Iterator[None]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.table import Unreadable
 
 BLOCK_BYTES = 3 * 2**20
 MAX_LINE_BYTES = 64 * 2**20
-# So much of gzipped text is kept, since reading some rows again would unpack all above them.
 _KEPT_BLOCKS = 24
 
 
@@ -29,7 +29,11 @@ class Span(NamedTuple):
 
 
 class TextFiles(ExitStack):
-    """Holds one file open at a time, so that reading a gzipped one in order unpacks it once."""
+    """Holds one file open at a time, so that reading a gzipped one in order unpacks it once.
+
+    It also keeps what is dear to get again: some `unpacked` blocks, each by where it stops, and the
+    records of the last JSON document.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,12 +97,22 @@ class Text(NamedTuple):
             span = span_of(data, start, line)
             if len(data) == n_bytes + MAX_LINE_BYTES:
                 raise too_long(line + span.n_lines - 1)
-            if not data.isascii() or b"\0" in data:
+            if b"\0" in data or not (data.isascii() or _is_utf8(data)):
                 decode(data, line)
-            if len(self.files.unpacked) < _KEPT_BLOCKS and len(set(self.files.open(self.path))) > 1:
+            is_packed = isinstance(self.files.open(self.path)[1], gzip.GzipFile)
+            if is_packed and len(self.files.unpacked) < _KEPT_BLOCKS:
                 self.files.unpacked[self.path, span.stop] = data
             yield data, span
             start, line = span.stop, line + span.n_lines
+
+
+def _is_utf8(data: bytes) -> bool:
+    """Polars tells ten times sooner than Python decodes."""
+    try:
+        pl.Series([data]).cast(pl.String)
+    except pl.exceptions.PolarsError:
+        return False
+    return True
 
 
 def span_of(data: bytes, start: int, line: int) -> Span:

@@ -226,7 +226,8 @@ def _on_offer(numeric: Sequence[str]) -> str:
 
 def no_metric(grouped: GroupedRows, context: int, task: str, names: Sequence[str]) -> RpxError:
     """A table lacks these metrics of a task, or any that is known."""
-    table, record = grouped.tables[grouped.table[context]], grouped.first(context=context)
+    table = grouped.tables[grouped.table[context]]
+    record = grouped.first(grouped.contexts["task"], context)
     layout, header = grouped.layout.beside(frozenset(table.fields)), list(record.fields)
     spare = layout.unlabelled(header)
     numeric = _numeric([pl.Series(name, [record.fields[name]], pl.String) for name in spare])
@@ -253,10 +254,9 @@ def field_of(groups: Groups, fields: Mapping[str, Any], spec: MetricSpec) -> tup
 def bad_value(
     grouped: GroupedRows, context: int, spec: MetricSpec, state: int, n_rows: int
 ) -> RpxError:
-    found = grouped.find(lambda groups: groups.context == context)
-    assert found is not None
-    record = grouped.record(found[0].rows(found[1])[0])
-    column, value = field_of(found[0], record.fields, spec)
+    groups, numbers = grouped.find(lambda groups: groups.context == context)
+    record = grouped.record(numbers[0])
+    column, value = field_of(groups, record.fields, spec)
     rows = "this row" if n_rows == 1 else f"the {n_rows:,} rows with a bad value"
     if state == CLASH:
         problem = f"it and another both stand for the metric {spec.name!r}, and differ. Remove one."

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -29,8 +29,6 @@ _FAR_WINDOWS = 10
 _ROUNDING = 1e-9
 _LEAST = {spec.name: spec.worst for spec in BUILT_IN if spec.theoretical}
 
-Test = Callable[[np.ndarray], np.ndarray]
-
 
 def _accept(doubt: str) -> str:
     return spelled("accept", [doubt])
@@ -43,7 +41,7 @@ def check_labels(
     scenes = grouped.items["scene"]
     is_total = pl.Series(scenes.names).str.contains(_TOTALS).to_numpy()[scenes.codes[used]]
     if is_total.any() and "totals" not in accepted:
-        record = grouped.first(item=used[is_total][0])
+        record = grouped.first(scenes, used[is_total][0])
         names = list(dict.fromkeys(map(scenes.of, used[is_total])))
         raise RpxError(
             f"{record.place}: the scene {listing(names)} looks like a row of totals, which would "
@@ -62,42 +60,49 @@ def check_labels(
     if "spelling" not in accepted:
         contexts = np.concatenate([task.contexts for task in tasks])
         for role in ("model", "task"):
-            _check_spelling(grouped, role, "context", grouped.contexts[role], [contexts])
+            _check_spelling(grouped, role, grouped.contexts[role], [contexts])
         for role in ("scene", "cluster"):
-            _check_spelling(grouped, role, "item", grouped.items[role], items)
+            _check_spelling(grouped, role, grouped.items[role], items)
 
 
 def _check_spelling(
-    grouped: GroupedRows, role: str, kind: str, labels: Labels, scopes: Sequence[np.ndarray]
+    grouped: GroupedRows, role: str, labels: Labels, scopes: Sequence[np.ndarray]
 ) -> None:
     folded = pl.Series(labels.names).str.to_lowercase()
     if folded.n_unique() == len(folded):
         return
     folded_codes = folded.rank("dense").to_numpy()[labels.codes]
     for members in scopes:
-        _, first, inverse = np.unique(folded_codes[members], return_index=True, return_inverse=True)
-        differs = labels.codes[members] != labels.codes[members[first]][inverse]
-        if differs.any():
-            earlier, later = members[first[inverse[differs.argmax()]]], members[differs.argmax()]
+        if pair := labels.disagreement(members, folded_codes):
+            earlier, later = pair
             raise RpxError(
-                f"{grouped.first(**{kind: later}).place}: the {role} {labels.of(later)!r} differs "
+                f"{grouped.first(labels, later).place}: the {role} {labels.of(later)!r} differs "
                 f"only in letter case from {labels.of(earlier)!r} at "
-                f"{grouped.first(**{kind: earlier}).place}. If they are one {role}, spell it one "
+                f"{grouped.first(labels, earlier).place}. If they are one {role}, spell it one "
                 f"way. If they are two, pass {_accept('spelling')}."
             )
 
 
-class MetricValues(Protocol):
-    """One metric's values, as the checks ask for them."""
+class CellValues(NamedTuple):
+    """One metric's values. `cells` is (run, cell), NaN for none; `runs` has the words for each run.
 
-    def first(self, test: Test) -> tuple[str, float] | None:
+    `place` words where a run has a value, if that is known more closely.
+    """
+
+    cells: np.ndarray
+    runs: Sequence[str]
+    place: Callable[[int, float], str] | None = None
+
+    def first(self, test: Callable[[np.ndarray], np.ndarray]) -> tuple[str, float] | None:
         """The first value that passes a test, after the words for its place."""
+        run, cell = np.nonzero(test(self.cells))
+        if not len(run):
+            return None
+        value = float(self.cells[run[0], cell[0]])
+        return self.place(run[0], value) if self.place else self.runs[run[0]], value
 
-    def first_run(self, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> str | None:
-        """The words for the first run that passes a test of its least and greatest value."""
 
-
-def check_values(values: MetricValues, spec: MetricSpec, accepted: Collection[str]) -> None:
+def check_values(values: CellValues, spec: MetricSpec, accepted: Collection[str]) -> None:
     """Refuse the values that a metric cannot take, and a run that is in another unit."""
     if spec.log and (found := values.first(lambda x: x <= 0)):
         raise RpxError(
@@ -117,69 +122,44 @@ def check_rows(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
         for at, spec in enumerate(task.rules.metrics):
             by_spec.setdefault(spec, []).append(task.contexts[task.gives[:, at]])
     for spec, contexts in by_spec.items():
-        values = _RowValues(grouped, spec, np.concatenate(contexts))
+        values = _extremes(grouped, spec, np.concatenate(contexts))
         check_values(values, spec, grouped.layout.protocol.accept)
 
 
-class CellValues(NamedTuple):
-    """`cells` is (run, cell), NaN where there is none, and `runs` has the words for each run."""
+def _extremes(grouped: GroupedRows, spec: MetricSpec, contexts: np.ndarray) -> CellValues:
+    """What the checks need of these contexts' rows: each run's least, greatest and least whole."""
+    key = fold(spec.name)
+    _, first, inverse = np.unique(grouped.runs[contexts], return_index=True, return_inverse=True)
+    # The other contexts count towards a last run, which is dropped.
+    run = np.full(len(grouped.table), len(first))
+    run[contexts] = inverse
+    low, high, whole = extremes = np.full((3, len(first) + 1), [[np.inf], [-np.inf], [np.inf]])
+    for groups in grouped.batches:
+        if own := groups.metrics.get(key):
+            runs, is_whole = run[groups.context], (own.low < 0) & (own.low == np.floor(own.low))
+            with np.errstate(invalid="ignore"):
+                np.minimum.at(low, runs, own.low)
+                np.maximum.at(high, runs, own.high)
+            np.minimum.at(whole, runs[is_whole], own.low[is_whole])
 
-    cells: np.ndarray
-    runs: Sequence[str]
+    def place(number: int, value: float) -> str:
+        def has_value(groups: Groups) -> np.ndarray:
+            _, low, high = groups.metrics.get(key, [np.nan] * 3)
+            return (run[groups.context] == number) & ((low == value) | (high == value))
 
-    def first(self, test: Test) -> tuple[str, float] | None:
-        run, cell = np.nonzero(test(self.cells))
-        return (self.runs[run[0]], float(self.cells[run[0], cell[0]])) if len(run) else None
+        groups, rows = grouped.find(has_value)
+        for _, own, frame in grouped.fetch(rows):
+            for row, fields in zip(own, frame.iter_rows(named=True), strict=True):
+                column, text = field_of(groups, fields, spec)
+                if number_in(str(text).strip().replace(",", ".")) == value:
+                    return f"{grouped.place(row)}, column {column!r}"
+        return f"{grouped.place(rows[0])}, column {column!r}"
 
-    def first_run(self, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> str | None:
-        passes = test(np.fmin.reduce(self.cells, axis=1), np.fmax.reduce(self.cells, axis=1))
-        return self.runs[int(passes.argmax())] if passes.any() else None
-
-
-class _RowValues:
-    """The rows of some contexts."""
-
-    def __init__(self, grouped: GroupedRows, spec: MetricSpec, contexts: np.ndarray) -> None:
-        self._grouped, self._spec, self._key = grouped, spec, fold(spec.name)
-        self._is_own = np.isin(np.arange(len(grouped.table)), contexts)
-
-    def first(self, test: Test) -> tuple[str, float] | None:
-        def passes(groups: Groups) -> np.ndarray:
-            if (own := groups.metrics.get(self._key)) is None:
-                return np.zeros(0, dtype=bool)
-            hits = test(own.low) if own.low is own.high else test(own.low) | test(own.high)
-            return hits & self._is_own[groups.context] if hits.any() else hits
-
-        grouped = self._grouped
-        if (found := grouped.find(passes)) is None:
-            return None
-        groups, which = found
-        ends = np.r_[groups.metrics[self._key].low[which], groups.metrics[self._key].high[which]]
-        value, rows = float(ends[test(ends)][0]), np.sort(groups.rows(which))
-        fields = (
-            (row, *field_of(groups, entry, self._spec))
-            for _, own, frame in grouped.fetch(rows)
-            for row, entry in zip(own, frame.iter_rows(named=True), strict=True)
-        )
-        row, column, _ = next(
-            (each for each in fields if number_in(str(each[2]).strip().replace(",", ".")) == value),
-            (rows[0], self._spec.name, None),
-        )
-        return f"{grouped.place(row)}, column {column!r}", value
-
-    def first_run(self, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> str | None:
-        grouped = self._grouped
-        run = np.unique(np.where(self._is_own, grouped.runs, -1), return_inverse=True)[1]
-        low, high = np.full((2, run.max() + 1), [[np.inf], [-np.inf]])
-        for groups in grouped.batches:
-            if own := groups.metrics.get(self._key):
-                with np.errstate(invalid="ignore"):
-                    np.minimum.at(low, runs := run[groups.context], own.low)
-                    np.maximum.at(high, runs, own.high)
-        if not (passes := test(low, high)[run] & self._is_own).any():
-            return None
-        context = int(passes.argmax())
-        return f"{grouped.tables[grouped.table[context]].name}, {grouped.run_name(context)}"
+    names = [
+        f"{grouped.tables[grouped.table[context]].name}, {grouped.run_name(context)}"
+        for context in contexts[first]
+    ]
+    return CellValues(np.where(np.isinf(extremes), np.nan, extremes).T[:-1], names, place)
 
 
 def _number(value: float) -> float | int:
@@ -190,7 +170,7 @@ def _shown(found: tuple[str, float]) -> str:
     return f"{found[0]}: {found[1]:.10g}"
 
 
-def _check_possible(values: MetricValues, spec: MetricSpec) -> None:
+def _check_possible(values: CellValues, spec: MetricSpec) -> None:
     name, known = spec.name, find_metric(spec.name)
     is_usual = known is not None and known.direction == spec.direction
     ceiling = _ceiling(spec)
@@ -238,22 +218,19 @@ def _ceiling(spec: MetricSpec) -> MetricSpec | None:
     return known if 0 < (spec.best - known.worst) / (known.best - known.worst) <= 1 else None
 
 
-def _check_unit(values: MetricValues, spec: MetricSpec) -> None:
+def _check_unit(values: CellValues, spec: MetricSpec) -> None:
     best, worst = spec.best, spec.worst
     if best is None or worst is None:
         return
     reach = _FAR_WINDOWS * abs(best - worst)
-    symptoms = {
-        f"lies over {_FAR_WINDOWS} windows from the best": (
-            lambda low, high: (low > best + reach) | (high < best - reach)
-        )
-    }
+    low, high = np.fmin.reduce(values.cells, axis=1), np.fmax.reduce(values.cells, axis=1)
+    is_far = (low > best + reach) | (high < best - reach)
+    symptoms = {f"lies over {_FAR_WINDOWS} windows from the best": is_far}
     if best == 100 and worst < 99:
-        symptoms["is between 0 and 1, like a fraction"] = lambda low, high: (
-            (low >= 0) & (high > 0) & (high <= 1)
-        )
-    for symptom, test in symptoms.items():
-        if run := values.first_run(test):
+        symptoms["is between 0 and 1, like a fraction"] = (low >= 0) & (high > 0) & (high <= 1)
+    for symptom, shows in symptoms.items():
+        if shows.any():
+            run = values.runs[shows.argmax()]
             raise RpxError(
                 f"{run}: every {spec.name!r} {symptom}, while its window runs from {best:g} to "
                 f"{worst:g}. If it is in another unit, convert it or give its window with "

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -60,7 +60,7 @@ class Groups:
 
 
 class Labels(NamedTuple):
-    """The different labels in sorted order, and the index in them of each context or item.
+    """The different labels in sorted order, and their index `along` the contexts or the items.
 
     Where the table has no column for them, `is_given` is False and the label "".
     """
@@ -68,9 +68,17 @@ class Labels(NamedTuple):
     names: list[str]
     codes: np.ndarray
     is_given: np.ndarray
+    along: Literal["context", "item"]
 
     def of(self, index: int) -> str:
         return self.names[self.codes[index]]
+
+    def disagreement(self, members: np.ndarray, keys: np.ndarray) -> tuple[int, int] | None:
+        """The first two of these contexts or items that have one key, but different labels."""
+        _, first, inverse = np.unique(keys[members], return_index=True, return_inverse=True)
+        earlier = members[first][inverse]
+        at = np.flatnonzero(self.codes[members] != self.codes[earlier])
+        return (earlier[at[0]], members[at[0]]) if len(at) else None
 
 
 class Record(NamedTuple):
@@ -147,18 +155,18 @@ class GroupedRows:
                 states[metric][pattern] = state
         return dict(states)
 
-    def find(self, test: Callable[[Groups], np.ndarray]) -> tuple[Groups, np.ndarray] | None:
-        """The first group that passes a test: its batch, and a mask of it alone."""
-        for groups in self.batches:
-            if (passes := test(groups)).any():
-                return groups, np.arange(len(passes)) == passes.argmax()
-        return None
+    def find(self, test: Callable[[Groups], np.ndarray]) -> tuple[Groups, np.ndarray]:
+        """The first group that passes a test: its batch, and its rows in order."""
+        groups = next(groups for groups in self.batches if test(groups).any())
+        which = np.arange(len(groups.count)) == test(groups).argmax()
+        return groups, np.sort(groups.rows(which))
 
-    def first(self, *, context: int | None = None, item: int | None = None) -> Record:
-        """The first row of a context, or of an item."""
-        found = self.find(lambda g: g.item == item if context is None else g.context == context)
-        assert found is not None
-        return self.record(found[0].rows(found[1])[0])
+    def first(self, labels: Labels, which: int | str | np.ndarray) -> Record:
+        """The first row of a context or item: by its index, its label, or a mask's first."""
+        if isinstance(which, str):
+            which = labels.codes == labels.names.index(which)
+        index = which.argmax() if isinstance(which, np.ndarray) else which
+        return self.record(self.find(lambda groups: getattr(groups, labels.along) == index)[1][0])
 
     def record(self, row: int) -> Record:
         ((table, _, fields),) = self.fetch(np.array([row]))
@@ -274,7 +282,10 @@ class Grouper:
 
     def _group(self, rows: LabelledRows, table: np.ndarray, first_row: int) -> Groups:
         na = self.grouped.layout.protocol.na
-        numbers = {key: read_metric(columns, na, table) for key, columns in rows.values.items()}
+        numbers = {
+            metric: read_metric([rows.columns[key] for key in keys], na, table)
+            for metric, keys in rows.sources.items()
+        }
         pattern = self._patterns(
             {key: states for key, (_, states) in numbers.items()}, rows.is_long
         )
@@ -334,8 +345,8 @@ class Grouper:
             contexts = contexts.with_columns(
                 phase=pl.when(has_commas).then(pointed).otherwise("phase")
             )
-        grouped.contexts = {role: _labels(contexts, role) for role in CONTEXT_ROLES}
-        grouped.items = {role: _labels(items, role) for role in ITEM_ROLES}
+        grouped.contexts = {role: _labels(contexts, role, "context") for role in CONTEXT_ROLES}
+        grouped.items = {role: _labels(items, role, "item") for role in ITEM_ROLES}
         grouped.n_rows = np.zeros(contexts.height, dtype=np.int64)
         for groups in grouped.batches:
             np.add.at(grouped.n_rows, groups.context, groups.count.astype(np.int64))
@@ -402,17 +413,18 @@ def _without_blanks(rows: Rows) -> Rows:
     return rows.filter(~blank)
 
 
-def _labels(table: pl.DataFrame, role: str) -> Labels:
+def _labels(table: pl.DataFrame, role: str, along: Literal["context", "item"]) -> Labels:
     """Each label as it is first spelled."""
     if role not in table.columns:
-        return Labels([""], np.zeros(table.height, np.intp), np.zeros(table.height, bool))
+        return Labels([""], np.zeros(table.height, np.intp), np.zeros(table.height, bool), along)
     labels = as_label(table[role])
     both = pl.DataFrame({"label": labels, "identity": label_identity(labels)})
     if not both["identity"].equals(labels):
         labels = both.select(pl.first("label").over("identity")).to_series()
     # Polars orders text by its UTF-8 bytes, which is also the order of Python's strings.
     codes = labels.rank("dense").to_numpy().astype(np.intp) - 1
-    return Labels(labels.unique().sort().to_list(), codes, table[role].is_not_null().to_numpy())
+    is_given = table[role].is_not_null().to_numpy()
+    return Labels(labels.unique().sort().to_list(), codes, is_given, along)
 
 
 def first_of_each(codes: np.ndarray) -> np.ndarray:

@@ -18,24 +18,21 @@ MAX_LABEL_LENGTH = 1000
 def settle_labels(grouped: GroupedRows) -> None:
     """Refuse a row without its labels, and give the default to a table without a column."""
     contexts, items = grouped.contexts, grouped.items
-    for kind, columns in (("context", contexts), ("item", items)):
-        for role, labels in columns.items():
-            longest = max(labels.names, key=len)
-            if len(longest) > MAX_LABEL_LENGTH:
-                at = int((labels.codes == labels.names.index(longest)).argmax())
-                raise RpxError(
-                    f"{grouped.first(**{kind: at}).place}: the {role} has {len(longest):,} "
-                    f"characters, above the limit of {MAX_LABEL_LENGTH:,} for a label. Shorten it."
-                )
-    if (empty := _is_empty(items["scene"])).any():
-        raise _empty(grouped, grouped.first(item=int(empty.argmax())), "scene")
+    for role, labels in (items | contexts).items():
+        if len(longest := max(labels.names, key=len)) > MAX_LABEL_LENGTH:
+            raise RpxError(
+                f"{grouped.first(labels, longest).place}: the {role} has {len(longest):,} "
+                f"characters, above the limit of {MAX_LABEL_LENGTH:,} for a label. Shorten it."
+            )
+    if "" in items["scene"].names:
+        raise _empty(grouped, grouped.first(items["scene"], ""), "scene")
     for role in ("phase", *DEFAULT_LABELS):
         empty = _is_empty(contexts[role])
         # Among named rows, one without a name is a merged cell or a gap, not a run of its own.
         scope = contexts["task"].codes if role == "phase" else grouped.table
         wrong = empty & np.isin(scope, scope[~empty])
         if (wrong := wrong | (empty & contexts[role].is_given & (role == "phase"))).any():
-            raise _empty(grouped, grouped.first(context=int(wrong.argmax())), role)
+            raise _empty(grouped, grouped.first(contexts[role], wrong), role)
     for columns, role in ((contexts, "model"), (contexts, "task"), (items, "task")):
         columns[role] = _renamed(columns[role], {"": DEFAULT_LABELS[role]})
     _check_no_header(grouped)
@@ -58,7 +55,7 @@ def _is_empty(labels: Labels) -> np.ndarray:
 
 def _renamed(labels: Labels, renames: dict[str, str]) -> Labels:
     names, codes = np.unique([renames.get(n, n) for n in labels.names], return_inverse=True)
-    return Labels(names.tolist(), codes[labels.codes], labels.is_given)
+    return labels._replace(names=names.tolist(), codes=codes[labels.codes])
 
 
 def column_of(grouped: GroupedRows, record: Record, role: str) -> str:
@@ -69,11 +66,12 @@ def column_of(grouped: GroupedRows, record: Record, role: str) -> str:
 
 def _empty(grouped: GroupedRows, record: Record, role: str) -> RpxError:
     keys = parts(grouped.layout.roles(list(record.fields)).get(role, [role])[0])
-    gaps = [n for n, text in record.fields.items() if column_key(n) in keys and not text]
-    column = gaps[0] if gaps else column_of(grouped, record, role)
+    gaps = (
+        n for n, text in record.fields.items() if column_key(n) in keys and not fold(text or "")
+    )
     return RpxError(
-        f"{record.place}, column {column!r}: the {role} is empty. Give "
-        f"every row its {role}, also under merged cells; remove rows of totals or notes."
+        f"{record.place}, column {next(gaps, role)!r}: the {role} is empty. Give every row its "
+        f"{role}, also under merged cells; remove rows of totals or notes."
     )
 
 
@@ -81,27 +79,25 @@ def _check_no_header(grouped: GroupedRows) -> None:
     """The readers drop a header that is repeated exactly, so one that is left has changed."""
     layout, phases = grouped.layout, grouped.contexts["phase"]
     own = {key for choice in layout.named.get("phase", ["phase"]) for key in parts(choice)}
-    for code, name in enumerate(phases.names):
+    for name in phases.names:
         if fold(name) in own:
             raise RpxError(
-                f"{grouped.first(context=int((phases.codes == code).argmax())).place}: this is a "
+                f"{grouped.first(phases, name).place}: this is a "
                 "second header, with other columns than the first. Give each table as its own file."
             )
 
 
 def scene_attribute(grouped: GroupedRows, items: np.ndarray, role: str) -> np.ndarray:
-    """Those of a task's `items` that give their scene its tier or cluster, one for each scene."""
+    """Those of a task's `items` that give their scene its tier or cluster. They must agree."""
     labels, scene = grouped.items[role], grouped.items["scene"]
     items = items[~_is_empty(labels)[items]]
-    _, first, inverse = np.unique(scene.codes[items], return_index=True, return_inverse=True)
-    differs = labels.codes[items] != labels.codes[items[first]][inverse]
-    if differs.any():
-        earlier, later = items[first[inverse[differs.argmax()]]], items[differs.argmax()]
+    if pair := labels.disagreement(items, scene.codes):
+        earlier, later = pair
         raise RpxError(
-            f"{grouped.first(item=later).place}: the scene {scene.of(later)!r} of task "
+            f"{grouped.first(scene, later).place}: the scene {scene.of(later)!r} of task "
             f"{grouped.items['task'].of(later)!r} has two {role}s: {labels.of(later)!r} here, and "
-            f"{labels.of(earlier)!r} at {grouped.first(item=earlier).place}. Correct one, or if "
+            f"{labels.of(earlier)!r} at {grouped.first(scene, earlier).place}. Correct one, or if "
             f"these are different scenes, name them apart. Another column can be the {role} with "
             f"{spelled('columns', {role: 'NAME'})}."
         )
-    return items[first]
+    return items

@@ -18,10 +18,10 @@ from rpx_xr import notes
 from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.paths import InputFile
-from rpx_xr.io.readers.files import Files
+from rpx_xr.io.readers.files import Batches, opened
 from rpx_xr.io.readers.layout import Layout, column_key, parts
 from rpx_xr.io.readers.memory import memory_table
-from rpx_xr.io.readers.table import Batch, NoRecords, Table
+from rpx_xr.io.readers.table import NoRecords, Table
 from rpx_xr.io.readers.values import encodable
 from rpx_xr.io.records import advice, doubts
 from rpx_xr.io.records.cells import Cells, used_items
@@ -41,8 +41,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from rpx_xr.cube.tasks import Tasks
-
-Batches = Iterable[tuple[Table, Iterable[Batch]]]
 
 # The processes in which polars is known to run.
 _READ_IN: set[int] = set()
@@ -85,7 +83,7 @@ def from_records(
     _check_not_forked()
     table = memory_table(records)
     batches = [(table, table.batches(request.layout))]
-    return _read([table], batches, request, lambda table: None).to_cube()
+    return _read([table], batches, request).to_cube()
 
 
 def read_files(
@@ -104,8 +102,8 @@ def read_files(
     """
     request = Request(options, protocol, inherited, open_phases)
     _check_not_forked()
-    with Files(files) as opened:
-        return _read(opened.tables, opened.batches(request.layout), request, opened.sha256)
+    with opened(files, request.layout) as (tables, batches):
+        return _read(tables, batches, request)
 
 
 def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
@@ -117,8 +115,8 @@ def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
             return True
     for rules in filter(None, (protocol, Protocol.rpx())):
         layout = Layout(rules)
-        with suppress(RpxError), Files([InputFile(path, {}, in_folder=False)]) as opened:
-            first = next(opened.tables[0].batches(layout), None)
+        with suppress(RpxError), opened([InputFile(path, {}, False)], layout) as (tables, _):
+            first = next(tables[0].batches(layout), None)
             if first and len(layout.lacking(first.header)) < 2:
                 return True
     return False
@@ -143,12 +141,7 @@ def _check_not_forked() -> None:
     _READ_IN.add(os.getpid())
 
 
-def _read(
-    tables: Sequence[Table],
-    batches: Batches,
-    request: Request,
-    digest_of: Callable[[Table], str | None],
-) -> "Tasks":
+def _read(tables: Sequence[Table], batches: Batches, request: Request) -> "Tasks":
     reshaper = Reshaper(request.layout, request.required_filters())
     grouped = _group(tables, batches, request, reshaper)
     settle_labels(grouped)
@@ -162,11 +155,8 @@ def _read(
 
     from rpx_xr.cube.tasks import Tasks
 
-    inputs = _inputs(cells, tasks, fate, averaged)
-    for entry, table in zip(inputs, grouped.tables, strict=True):
-        entry["sha256"] = digest_of(table)
     attrs = {
-        "inputs": to_json(inputs),
+        "inputs": to_json(_inputs(cells, tasks, fate, averaged)),
         "protocol": to_json(request.as_used({task.name: task.rules for task in tasks}).to_dict()),
         "read_options": to_json(request.recorded_options()),
         "rpx_xr_version": __version__,
@@ -269,11 +259,8 @@ def _inputs(
     n_worst = np.bincount(grouped.table[failed], grouped.n_rows[failed], len(counts))
     inputs: list[dict[str, Any]] = [
         # A name that is not valid Unicode could not be written to a report.
-        {
-            "path": table.file and encodable(str(table.file.path)),
-            "sha256": None,
-            "n_rows": sum(rows),
-        }
+        {"path": table.file and encodable(str(table.file.path)), "sha256": table.sha256()}
+        | {"n_rows": sum(rows)}
         | dict(zip(FATES, rows, strict=True))
         | {"n_worst": int(worst), "fields": dict(table.fields), "averaged": repeats}
         | {"seeded": any(map(is_seed, repeats)), "runs": []}

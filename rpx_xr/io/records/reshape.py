@@ -37,15 +37,14 @@ class Rows(NamedTuple):
 
 
 class LabelledRows(NamedTuple):
-    """Rows with each role's label, and each metric's columns.
+    """Rows with each role's label, and in `sources` the keys of each metric's columns.
 
-    `sources` are the keys of those columns, and `constants` the labels that the rows got from the
-    names of a wide table's columns.
+    `constants` are the labels that they got from the names of a wide table's columns.
     """
 
     positions: np.ndarray
+    columns: Columns
     labels: Columns
-    values: dict[str, list[pl.Series]]
     sources: Mapping[str, list[str]]
     constants: Mapping[str, str]
     is_long: bool
@@ -106,10 +105,7 @@ class Reshaper:
                 yield from self._long_rows(own, roles, constants, exclude)
                 continue
             sources = wide or layout.metric_columns(own.columns)
-            values = {name: [own.columns[key] for key in keys] for name, keys in sources.items()}
-            yield LabelledRows(
-                own.positions, _labels(own, roles), values, sources, constants, False
-            )
+            yield LabelledRows(*own, _labels(own, roles), sources, constants, False)
 
     def _filter(
         self,
@@ -229,11 +225,8 @@ class Reshaper:
                 is_own = names == name
                 own = rows.filter(is_own)
                 is_used |= is_own.to_numpy()
-                values = {key: [_label(own.columns, roles["value"])] for key in keys}
                 sources = dict.fromkeys(keys, parts(roles["value"][0]))
-                yield LabelledRows(
-                    own.positions, _labels(own, roles), values, sources, constants, bool(name)
-                )
+                yield LabelledRows(*own, _labels(own, roles), sources, constants, bool(name))
         exclude(rows.positions[~is_used])
 
 

@@ -95,12 +95,12 @@ def settle_tasks(
 def _is_ablation(grouped: GroupedRows) -> np.ndarray:
     budgets = grouped.contexts[ABLATION]
     above_zero = []
-    for code, text in enumerate(budgets.names):
+    for text in budgets.names:
         number = 0 if fold(text) in EMPTY_WORDS else number_in(text.replace(",", "."))
         if number is None:
             column = grouped.layout.protocol.ablation_column
             raise RpxError(
-                f"{grouped.first(context=int((budgets.codes == code).argmax())).place}, column "
+                f"{grouped.first(budgets, text).place}, column "
                 f"{column!r}: {excerpt(text)} is not a number. Write 0 or nothing for a full run, "
                 "and a number above 0 for an ablation."
             )
@@ -200,8 +200,8 @@ class _Settler:
     def _unknown_phase(
         self, task: str, names: tuple[str, ...], context: int, n_labels: int
     ) -> RpxError:
-        labels, record = self.grouped.contexts["phase"], self.grouped.first(context=context)
-        label = labels.of(context)
+        labels = self.grouped.contexts["phase"]
+        label, record = labels.of(context), self.grouped.first(labels, context)
         if n_labels > MAX_PHASES:
             return too_many_phases(record.place, f"{n_labels:,}")
         if not labels.is_given[context]:
@@ -237,7 +237,7 @@ class _Settler:
         if slip:
             context = firsts.get(slip[0], contexts[0])
             raise RpxError(
-                f"{grouped.first(context=context).place}: the phase {slip[0]!r} of task {task!r} "
+                f"{grouped.first(labels, context).place}: the phase {slip[0]!r} of task {task!r} "
                 f"looks mistyped. Did you mean {slip[1]!r}? Correct it, or if it is a phase of its "
                 f"own, list all the phases with {spelled('phases')}."
             )
