@@ -1,8 +1,9 @@
 """Which columns of a table matter, and what each is for."""
 
 import copy
+import graphlib
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 
 from rpx_xr.errors import RpxError
@@ -38,8 +39,10 @@ class Layout:
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol
         self.named = {fold(key): _choices(names) for key, names in protocol.columns.items()}
-        self.splits = {column_key(name): _split(text) for name, text in protocol.split.items()}
+        self.splits = _splits(protocol.split)
         self.wide = Template.parse(protocol.wide) if protocol.wide else None
+        fields = self.wide.names if self.wide else ()
+        self.wide_metric = next((name for name in fields if fold(name) == "metric"), None)
         self.supplied: frozenset[str] = frozenset()
 
         usual = ROLES | {role: (role,) for role in LONG_ROLES}
@@ -122,7 +125,10 @@ class Layout:
 
         others = [name for name in header if column_key(name) not in found["value"]]
         asked = not self.named.keys().isdisjoint(LONG_ROLES)
-        if not (found["metric"] and found["value"] and (asked or not self.has_metric(others))):
+        has_values = found["value"] and (asked or not self.has_metric(others))
+        # The columns of a wide table may be the values, with a row for each metric.
+        has_values = has_values or (not self.wide_metric and any(map(self.wide_fields, header)))
+        if not (found["metric"] and has_values):
             found["metric"], found["value"] = [], []
         return {role: sources for role, sources in found.items() if sources}
 
@@ -175,8 +181,16 @@ def _choices(names: str | Sequence[str]) -> list[str | Template]:
     return [Template.parse(name) if "{" in name else column_key(name) for name in listed]
 
 
-def _split(text: str) -> Template:
-    template = Template.parse(text)
-    if not template.names or template.fields != template.names:
-        raise RpxError(f"split: the template {text!r} needs fields, each with its own name.")
-    return template
+def _splits(texts: Mapping[str, str]) -> dict[str, Template]:
+    """The templates by column, each after any other that makes its column."""
+    splits = {column_key(name): Template.parse(text) for name, text in texts.items()}
+    for each in splits.values():
+        if not each.names or each.fields != each.names:
+            raise RpxError(
+                f"split: the template {each.text!r} needs fields, each with its own name."
+            )
+    makers = {key: [k for k in splits if k != key and key in parts(splits[k])] for key in splits}
+    try:
+        return {key: splits[key] for key in graphlib.TopologicalSorter(makers).static_order()}
+    except graphlib.CycleError:
+        raise RpxError("split: the templates make each other's columns. Rename a field.") from None

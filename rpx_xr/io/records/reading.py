@@ -170,37 +170,43 @@ def _group(
     tables: Sequence[Table], batches: Batches, request: Request, reshaper: Reshaper
 ) -> GroupedRows:
     grouper = Grouper(request.layout, reshaper)
+    # The errors of the files that hold no records. Most are never worded.
     skipped: dict[str, Callable[[], RpxError]] = {}
     total, done = max(sum(table.size for table in tables), 1), 0
     with progress("Reading") as report:
         for table, own in batches:
+            filled = (batch for batch in own if batch.frame.height)
+            fault: Callable[[], RpxError] | None = None
             try:
-                filled = (batch for batch in own if batch.frame.height)
                 if (first := next(filled, None)) is None:
                     raise _no_rows(table)
-            except NoRecords as error:
-                skipped[table.name] = partial(RpxError, str(error))
+            except RpxError as error:
+                fault, is_other = partial(type(error), *error.args), isinstance(error, NoRecords)
             else:
                 if request.lacking(first.header, frozenset(table.fields)):
-                    skipped[table.name] = partial(advice.tutorial, table, tables, request)
+                    fault = partial(advice.tutorial, table, tables, request)
                     # With a scene or a metric of its own it was meant as records.
-                    if len(request.lacking(first.header, frozenset())) == 1:
-                        raise skipped[table.name]()
+                    is_other = len(request.lacking(first.header, frozenset())) != 1
                 else:
                     for batch in itertools.chain([first], filled):
                         grouper.add(table, batch)
                         report((done + batch.share * table.size) / total)
-            if table.name in skipped and not (table.file and table.file.in_folder):
-                raise skipped[table.name]()
+            # A file that its path leaves out need not be sound.
+            if fault and not reshaper.rules_out(table.fields):
+                if not (is_other and table.file and table.file.in_folder):
+                    raise fault()
+                skipped[table.name] = fault
             done += table.size
     grouped = grouper.finish()
-    if not grouped.tables:
+    if skipped and not grouped.tables:
         # The largest file is the likeliest to have been meant.
-        raise skipped[max(tables, key=lambda table: table.size).name]()
+        size = {table.name: table.size for table in tables}
+        raise skipped[max(skipped, key=size.__getitem__)]()
     if skipped:
         notes.warn("skipped_files", paths=list(skipped))
     header = list(dict.fromkeys(name for names in grouped.headers for name in names))
-    _check_named_columns(grouped, header, request)
+    if grouped.tables:
+        _check_named_columns(grouped, header, request)
     reshaper.check_filters(header)
     for number in np.setdiff1d(np.arange(len(grouped.tables)), grouped.table):
         if not grouped.n_excluded[number]:

@@ -1,6 +1,7 @@
 """From a batch's columns to labels and metrics: `split`, `where`, and wide and long tables."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -83,8 +84,9 @@ class Reshaper:
     ) -> Iterator[LabelledRows]:
         """`place` words a position for an error, and `exclude` is told of the rows left out."""
         roles = layout.roles(header)
+        is_long = "metric" in roles
         derived = {column_key(name) for each in layout.splits.values() for name in each.names}
-        for constants, wide in self._wide_sets(header) or [({}, {})]:
+        for constants, wide in self._wide_sets(header, is_long) or [({}, {})]:
             height = len(rows.positions)
             added = {key: pl.repeat(text, height, eager=True) for key, text in constants.items()}
             own = Rows(rows.positions, rows.columns | added)
@@ -96,13 +98,14 @@ class Reshaper:
             for option, key in self.filters.keys() - early:
                 if key in own.columns or key in roles:
                     late[option, key] = _label(own.columns, roles.get(key, []), key)
-                elif option == "where" and (option, key) in self.required:
+                elif option == "where" and (option, key) in self.required and len(own.positions):
                     raise _no_column(place(rows.positions[0]), option, key, header)
             own = self._filter(own, late, exclude)
             if not len(own.positions):
                 continue
-            if "metric" in roles and not wide:
-                yield from self._long_rows(own, roles, constants, exclude)
+            if is_long and not (wide and layout.wide_metric):
+                values = wide["value"] if wide else parts(roles["value"][0])
+                yield from self._long_rows(own, roles, values, constants, exclude)
                 continue
             sources = wide or layout.metric_columns(own.columns)
             yield LabelledRows(*own, _labels(own, roles), sources, constants, False)
@@ -127,6 +130,12 @@ class Reshaper:
         exclude(rows.positions[~keep.to_numpy()])
         return rows if keep.all() else rows.filter(keep)
 
+    def rules_out(self, fields: Mapping[str, str]) -> bool:
+        """Whether the fields of a table's path leave none of its rows."""
+        columns = {column_key(name): pl.Series([text]) for name, text in fields.items()}
+        own = {name: columns[name[1]] for name in self.filters if name[1] in columns}
+        return not len(self._filter(Rows(np.arange(1), {}), own, lambda rows: None).positions)
+
     def check_filters(self, header: Sequence[str]) -> None:
         """A value that matches no row is most likely mistyped."""
         for (option, key), values in self.filters.items():
@@ -143,15 +152,15 @@ class Reshaper:
                     )
 
     def _wide_sets(
-        self, header: Sequence[str]
+        self, header: Sequence[str], is_long: bool
     ) -> list[tuple[dict[str, str], dict[str, list[str]]]]:
         """The labels that the names of a wide table's columns hold, each with its metrics."""
         layout = self.layout
         matches = {name: found for name in header if (found := layout.wide_fields(name))}
         if not matches or layout.wide is None:
             return []
-        field = next((name for name in layout.wide.names if fold(name) == "metric"), None)
-        if field is None and len(self.named) > 1:
+        field = layout.wide_metric
+        if not (field or is_long) and len(self.named) > 1:
             raise RpxError(
                 f"wide={layout.wide.text!r} has no field {{metric}}, so its columns hold one "
                 f"metric, but {listing(self.named)} are named. Add the field, or name one."
@@ -162,20 +171,25 @@ class Reshaper:
         for name, fields in matches.items():
             metric = fields[field] if field else [*self.named, _UNNAMED_METRIC][0]
             labels = tuple((column_key(key), text) for key, text in fields.items() if key != field)
-            for key in self._metric_keys(metric):
+            for key in self._metric_keys(metric) if field or not is_long else ["value"]:
                 sets.setdefault(labels, {}).setdefault(key, []).append(column_key(name))
         return [(dict(labels), metrics) for labels, metrics in sets.items()]
 
     def _of_named_metrics(
         self, matches: dict[str, dict[str, str]], template: Template, field: str
     ) -> dict[str, dict[str, str]]:
-        """With the metric acc, acc_zh_cn is in the phase zh_cn, but acc_norm_en is not its."""
+        """With the metric acc, acc_zh_cn is in the phase zh_cn.
+
+        But acc_norm_en is not acc's beside acc_en, nor is acc_en_stderr beside acc_de_stderr.
+        """
 
         def others(fields: Mapping[str, str]) -> tuple[str, ...]:
             return tuple(text for key, text in fields.items() if key != field)
 
         plain = {name: found for name, found in matches.items() if self._metric_keys(found[field])}
         labels = set(map(others, plain.values()))
+        endings = Counter(others(found) for found in matches.values() if found[field] in plain)
+        labels.update(ending for ending, n in endings.items() if n >= min(2, len(plain)))
         names = [
             *self.named,
             *(str(k) for m in self.named for k in self.layout.named.get(fold(m), ())),
@@ -213,6 +227,7 @@ class Reshaper:
         self,
         rows: Rows,
         roles: Mapping[str, list[str | Template]],
+        values: list[str],
         constants: Mapping[str, str],
         exclude: Callable[[np.ndarray], None],
     ) -> Iterator[LabelledRows]:
@@ -225,7 +240,7 @@ class Reshaper:
                 is_own = names == name
                 own = rows.filter(is_own)
                 is_used |= is_own.to_numpy()
-                sources = dict.fromkeys(keys, parts(roles["value"][0]))
+                sources = dict.fromkeys(keys, values)
                 yield LabelledRows(*own, _labels(own, roles), sources, constants, bool(name))
         exclude(rows.positions[~is_used])
 

@@ -279,3 +279,42 @@ def test_every_option_is_in_the_signature_and_the_help(function):
 )
 def test_a_flags_words(name, words, value):
     assert OPTIONS[name].from_words(words) == value
+
+
+def test_a_file_that_its_path_leaves_out_need_not_be_sound(rows, write, tmp_path, same, refused):
+    write("runs/a.csv", rows[:24])
+    write("runs/old.csv", "item,rmse\nx,1\n")
+    write("runs/cut.csv", "")
+    template = tmp_path / "runs" / "{model}.csv"
+    same(rx.read(template, where={"model": "a"}), rows[:24])
+    same(rx.read(template, exclude={"model": ["old", "cut"]}), rows[:24])
+    refused(template, "old.csv", exclude={"model": "cut"})
+    refused(template, "'b'", where={"model": "b"})
+
+
+def test_a_row_for_each_metric_and_a_column_for_each_phase(read_any):
+    table = [
+        {"scene": "s", "metric": name, "wet": wet, "dry": wet + 1}
+        for name, wet in [("bleu", 1), ("chrf", 3)]
+    ]
+    cube = read_any(table, wide="{phase}").squeeze()
+    assert cube.to_pandas().to_dict() == {
+        "bleu": {"wet": 1, "dry": 2},
+        "chrf": {"wet": 3, "dry": 4},
+    }
+    assert read_any(table, wide="{phase}", maximize=["chrf"]).values.ravel().tolist() == [3, 4]
+
+
+def test_the_spread_beside_each_wide_column_is_no_phase():
+    names = ["acc_en", "acc_en_stderr", "acc_pt", "acc_pt_stderr", "acc_pt_br"]
+    record = {"scene": "s"} | dict.fromkeys(names, 0.5)
+    cube = rx.from_records([record], wide="{metric}_{phase}", maximize=["acc"])
+    assert cube.phase.values.tolist() == ["en", "pt", "pt_br"]
+
+
+def test_a_split_may_come_before_the_one_that_makes_its_column():
+    split = {"rest": "{phase}_{level}", "id": "{scene}/{rest}"}
+    cube = rx.from_records(
+        [{"id": "s/wet_1", "rmse": 1}, {"id": "s/dry_1", "rmse": 2}], split=split
+    )
+    assert cube.squeeze().to_series().to_dict() == {"wet": 1, "dry": 2}
