@@ -54,8 +54,10 @@ def of_means(results: Results, rows: Sequence[Row], *, changes: bool) -> list[st
     task, options = rows[0].get("task"), results.options("means")
     sentences = of_cells(results, task)
     if changes:
-        pairing = ", on the scenes that both phases have" * is_ragged(results, rows)
-        sentences.append(f"Changes are from {results.rules(task).baseline}{pairing}.")
+        codes = {note.code for row in rows for note in results.notes(row, ["means"])}
+        pairing = ", on the scenes that both have" + " if those are enough" * ("unpaired" in codes)
+        baseline = f"the phase {results.rules(task).baseline}"
+        sentences.append(f"Changes are from {baseline}{pairing * is_ragged(results, rows)}.")
     if "confidence_level" in options:
         sentences.append(
             f"Means have {level(options['confidence_level'])} t intervals over "
@@ -117,7 +119,7 @@ def of_statistics(results: Results, rows: Sequence[Row], names: Sequence[str]) -
 
 
 def of_leaderboard(results: Results, rows: Sequence[Row], shown: Sequence[str]) -> str:
-    task = rows[0].get("task")
+    task, shown = rows[0].get("task"), columns.known(rows, shown)
     sentences = of_statistics(results, rows, shown)
     if results.has_means:
         sentences.insert(0, _worst_phase(results.rules(task)))

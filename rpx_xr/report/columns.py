@@ -1,7 +1,7 @@
 """The columns that the tables of an analysis are made of."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from statistics import median
 from typing import Any, NamedTuple
@@ -42,9 +42,9 @@ class Notation(NamedTuple):
         pairs = (
             (value * self.direction, cell.text) for value, cell in zip(values, cells, strict=True)
         )
-        known = [pair for pair in pairs if not math.isnan(pair[0])]
-        if len({text for _, text in known}) > 1:
-            _, best = max(known)
+        marked = [pair for pair in pairs if not math.isnan(pair[0])]
+        if len({text for _, text in marked}) > 1:
+            _, best = max(marked)
             cells = [cell._replace(mark=BEST) if cell.text == best else cell for cell in cells]
         return Column(self.title, cells)
 
@@ -94,17 +94,33 @@ def has_changes(results: Results, task: Any) -> bool:
     return results.has_means and rules.baseline != "" and len(rules.phases) > 1
 
 
+def of_metrics(results: Results, task: Any, n: int) -> list[str]:
+    """The mean of each of a task's first metrics, and its change if it has one."""
+    kinds = ["mean"] + ["change"] * has_changes(results, task)
+    return [f"{kind}[{spec.name}]" for spec in results.rules(task).metrics[:n] for kind in kinds]
+
+
 def headline(results: Results, task: Any) -> list[str]:
     """The statistics that every leaderboard shows, of those that the task can have."""
     rules, present = results.rules(task), results.runs.columns
     has_jedi = rules.has_windows or not rules.metrics
     names = [name for name in ("j_min", "jedi") if has_jedi and name in present][:1]
-    for spec in rules.metrics[: 1 if names else MOST_METRICS]:
-        names += [f"mean[{spec.name}]"] + [f"change[{spec.name}]"] * has_changes(results, task)
+    names += of_metrics(results, task, 1 if names else MOST_METRICS)
     # A selection of one phase still has the Φ of them all.
     has_phi = any(not math.isnan(row.get("phi", math.nan)) for row in results.by_task[task])
     names += ["phi"] * (has_phi or len(rules.phases) != 1)
     return [name for name in names if name in present]
+
+
+def known(rows: Sequence[Row], names: Iterable[str]) -> list[str]:
+    """Those of the statistics that some run has."""
+    return [name for name in names if any(not math.isnan(row[name]) for row in rows)]
+
+
+def quality(results: Results, rows: Sequence[Row]) -> str | None:
+    """The first statistic of a leaderboard that says how good some run is."""
+    names = known(rows, headline(results, rows[0].get("task")))
+    return next((name for name in names if name.startswith(("j_min", "jedi", "mean["))), None)
 
 
 def for_tasks(results: Results, task: Any) -> list[str]:
@@ -150,6 +166,8 @@ def worst_phase(results: Results, rows: Sequence[Row]) -> list[Column]:
     if "worst_phase" not in rows[0] or len(rules.phases) == 1 or rules.lacks_direction:
         return []
     phases = [NOT_AVAILABLE if row["worst_phase"] == "" else row["worst_phase"] for row in rows]
+    ties = (row[PLACE] in results.tied_phases for row in rows)
+    phases = ["(all equal)" if tie else phase for phase, tie in zip(phases, ties, strict=True)]
     return [Column.of_text("worst phase", phases)]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from rpx_xr.errors import count
 from rpx_xr.report import columns, formatting
 from rpx_xr.report.formatting import joined, listed
-from rpx_xr.report.results import ALL_CELLS, Results, Row, name_of, rows_by
+from rpx_xr.report.results import ALL_CELLS, PLACE, Results, Row, name_of, rows_by
 
 MOST_CONTENDERS = 12
 SIGNIFICANT = 0.05
@@ -70,8 +70,8 @@ def of_ranking(results: Results, in_order: Sequence[Row]) -> str:
 
 def quality(results: Results, rows: Sequence[Row]) -> str:
     """The ends of one task's leaderboard."""
-    name = next(iter(columns.headline(results, rows[0].get("task"))), "phi")
-    return _ends(results, rows, name) if name != "phi" else ""
+    name = columns.quality(results, rows)
+    return _ends(results, rows, name) if name else ""
 
 
 def loss(results: Results, rows: Sequence[Row]) -> str:
@@ -79,17 +79,16 @@ def loss(results: Results, rows: Sequence[Row]) -> str:
     tasks = {row.get("task") for row in rows}
     if all(len(results.rules(task).phases) == 1 for task in tasks):
         return "There is only one phase, so nothing can be lost between phases."
-    phases = Counter(row["worst_phase"] for row in rows if row.get("worst_phase", "") != "")
+    scored = [row for row in rows if row.get("worst_phase", "") != ""]
+    phases = Counter(row["worst_phase"] for row in scored if row[PLACE] not in results.tied_phases)
     sentences = []
     for phase, n_runs in phases.most_common(1):
-        where = f" in {n_runs:,} of {count(phases.total(), 'run')}" * (phases.total() > 1)
+        where = f" in {n_runs:,} of {count(len(scored), 'run')}" * (len(scored) > 1)
         sentences.append(f"The worst phase is “{phase}”{where}.")
     if len(tasks) == 1:
         names = columns.headline(results, *tasks)
-        families = {columns.notation_of(results, name, *tasks).family: name for name in names[::-1]}
-        sentences += [
-            _ends(results, rows, families[key]) for key in ("change", "phi") if key in families
-        ]
+        shown = [name for name in names if name.startswith("change[")][:1]
+        sentences += [_ends(results, rows, name) for name in shown + ["phi"] * ("phi" in names)]
     else:
         p_values = [
             row["p_blocked" if columns.is_blocked(row) else "p_value"]
@@ -109,8 +108,7 @@ def leaders(results: Results) -> str:
     """Who has the best estimate in most tasks. It is a count, and no score over the tasks."""
     wins: Counter[str] = Counter()
     for rows in results.by_task.values():
-        if quality(results, rows):
-            name = columns.headline(results, rows[0]["task"])[0]
+        if name := columns.quality(results, rows):
             cells = columns.of_statistic(results, rows, name, limits=False).cells
             pairs = zip(rows, cells, strict=True)
             wins.update(name_of(row, results.within_task) for row, cell in pairs if cell.mark)

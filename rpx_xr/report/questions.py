@@ -188,12 +188,14 @@ def _scenes(results: Results, rows: Sequence[Row]) -> Answer:
     if not any(weakest):
         return Answer(NO_SCENES)
     overall = _over_runs(own, total, n_runs, show)
-    scene, mean = (column.cells[0].text for column in overall.columns[:2])
+    names, means = ([cell.text for cell in column.cells] for column in overall.columns[:2])
+    tie = ", which others share" * (means.count(means[0]) > 1)
     places = enumerate(zip_longest(*weakest, fillvalue=Cell("")), start=1)
     body = [Column(str(place), cells, is_text=True) for place, cells in places]
     subject = f"Below each scene: its {own.name} in the worst phase, and over the phases."
     return Answer(
-        f"Over all runs, the weakest scene is “{scene}”, with a mean {own.name} of {mean}.",
+        f"Over all runs, the weakest scene is “{names[0]}”, with a mean {own.name} of "
+        f"{means[0]}{tie}.",
         [overall],
         [_of_runs(results, rows, "Each run's weakest scenes", body)._replace(subject=subject)],
     )
@@ -239,7 +241,7 @@ def _resampled(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
         results.flat(bootstrap[key], "statistic")[places].T for key in ("debiased", "n_failed")
     )
     for name, debiased, failed in zip(results.resampled, *fields, strict=True):
-        if all(math.isnan(row[name]) for row in rows):
+        if not columns.known(rows, [name]):
             continue
         body.append(columns.of_statistic(results, rows, name))
         if np.isfinite(debiased).any():

@@ -171,8 +171,11 @@ class Results(Groups):
         for name, group in self.groups.items():
             own = (self.flat(group.variables.get(key, NO_TEXT)) for key in ("notes", "note_codes"))
             found[name] = list(map(parsed, *own))
-        for place, note in self._flattered().items():
-            found["summary"][place] = [*found["summary"][place], note]
+        if self.summary is not None and "phi" in self.summary:
+            phi, own_notes = self.flat(self.summary["phi"]), found["summary"]
+            for places, values, direction, name in self._quality_by_phase:
+                for at, note in flattered(phi[places], values, direction, name).items():
+                    own_notes[places[at]] = [*own_notes[places[at]], note]
         return found
 
     def _scores(self) -> dict[str, np.ndarray]:
@@ -205,24 +208,30 @@ class Results(Groups):
             }
         return columns
 
-    def _flattered(self) -> dict[int, Note]:
-        """The runs whose Φ is high only because they are poor in every phase, by their place."""
-        if self.summary is None or "phi" not in self.summary:
-            return {}
-        phi, notes = self.flat(self.summary["phi"]), {}
-        jedi = self.summary.get("jedi_phase")
+    @cached_property
+    def _quality_by_phase(self) -> list[tuple[np.ndarray, np.ndarray, float, str]]:
+        """Each task's places, their (run, phase) JEDI or first metric, its direction and name."""
+        jedi = self.summary.get("jedi_phase") if self.summary else None
         by_jedi = self.flat(jedi, "phase") if jedi is not None and "phase" in jedi.dims else None
         means = self._of_first_metric("phase_mean", "phase") if self.has_means else None
+        found = []
         for number, spec in enumerate(self._first_metrics):
             own = np.flatnonzero(self._task_places == number)
             if by_jedi is not None and np.isfinite(by_jedi[own]).any():
-                found = flattered(phi[own], by_jedi[own], 1, "JEDI")
+                found.append((own, by_jedi[own], 1.0, "JEDI"))
             elif means is not None:
-                found = flattered(phi[own], means[own], SIGNS[spec.direction], f"mean {spec.name}")
-            else:
-                continue
-            notes |= {int(own[place]): note for place, note in found.items()}
-        return notes
+                found.append((own, means[own], SIGNS[spec.direction], f"mean {spec.name}"))
+        return found
+
+    @cached_property
+    def tied_phases(self) -> set[int]:
+        """The places of the runs that score the same in all their phases, so none is worst."""
+        return {
+            int(place)
+            for places, values, _, _ in self._quality_by_phase
+            for place, own in zip(places, values, strict=True)
+            if len(known := own[~np.isnan(own)]) > 1 and known.min() == known.max()
+        }
 
     def _ranks(self) -> dict[str, np.ndarray]:
         columns = {} if self.comparison is None else self._ranking("comparison")

@@ -16,7 +16,7 @@ from scipy import stats
 
 import rpx_xr as rx
 from rpx_xr.report.figures import text
-from rpx_xr.report.figures.canvas import Column
+from rpx_xr.report.figures.canvas import FittedFigure
 
 OF_RUNS = [
     "robustness",
@@ -49,7 +49,7 @@ def answers(n_models, phases, n_scenes=40, **options):
 
 
 def draw(name, results, figure=None, **options):
-    figure = figure or Column(dpi=150)
+    figure = figure or FittedFigure(dpi=150)
     FigureCanvasAgg(figure)
     ax = figure.add_subplot()
     assert getattr(rx.plot, name)(results, ax=ax, **options) is ax

@@ -59,7 +59,7 @@ class Estimates(NamedTuple):
         return (self.low > point) | (self.high < point)
 
 
-class Column(Figure):
+class FittedFigure(Figure):
     """A figure whose size follows what is drawn on it: one column wide, but for a wide map."""
 
     def __init__(self, **options: Any) -> None:
@@ -83,7 +83,7 @@ def series_style(number: int, size: float = 3.5, **changes: Any) -> dict[str, An
     }
 
 
-def key(**style: Any) -> Line2D:
+def legend_mark(**style: Any) -> Line2D:
     """A legend's entry."""
     return Line2D([], [], **style)
 
@@ -144,13 +144,13 @@ class Canvas:
         if ax is None:
             from matplotlib import pyplot
 
-            ax = pyplot.figure(FigureClass=Column, dpi=150).add_subplot()
+            ax = pyplot.figure(FigureClass=FittedFigure, dpi=150).add_subplot()
         if not isinstance(ax, Axes):
             raise RpxError(f"ax must be one matplotlib Axes or None, not a {type(ax).__name__}.")
         self.ax = ax
-        self.column = ax.figure if isinstance(ax.figure, Column) else None
-        self.width = COLUMN_WIDTH if self.column else self._points(ax.bbox.width)
-        self.room = self.width - 45 * bool(self.column)  # the width of the axes
+        self.own_figure = ax.figure if isinstance(ax.figure, FittedFigure) else None
+        self.width = COLUMN_WIDTH if self.own_figure else self._points(ax.bbox.width)
+        self.room = self.width - 45 * bool(self.own_figure)  # the width of the axes
         self.height = 0.0  # of the axes and what stands above them
         self.notes: list[str] = []
         ax.spines[["top", "right"]].set_visible(False)
@@ -197,7 +197,7 @@ class Canvas:
         self.ax.set_ylim(len(labels) - 0.5, -0.5)
         pitch *= 0.75 if len(labels) > PAGE_ROWS else 1
         self.height += max(len(labels) * pitch, 22)
-        if self.column:
+        if self.own_figure:
             self.room = self.width - max(map(width, labels)) - 16
         else:
             pitch = 0.9 * self._points(self.ax.bbox.height) / len(labels)
@@ -282,7 +282,7 @@ class Canvas:
         needed = (
             np.inf if numbers is None else 1.15 * width(max(numbers.flat, key=len), SMALLEST) + 2
         )
-        if self.column:
+        if self.own_figure:
             spare = PAGE_WIDTH - self.width + self.room
             least = 0 if all(map(str.isdecimal, columns)) else 1.2 * SMALLEST
             wanted = len(columns) * (needed if len(columns) * needed <= spare else least)
@@ -330,7 +330,7 @@ class Canvas:
         slack = 1e-9 * (high - low)
         passed = int((values < low - slack).any()) + 2 * int((values > high + slack).any())
         options: Any = {"extend": ("neither", "min", "max", "both")[passed]}
-        options |= {"pad": 3 / self.height, "aspect": self.room / 6} if self.column else {}
+        options |= {"pad": 3 / self.height, "aspect": self.room / 6} if self.own_figure else {}
         bar = self.ax.figure.colorbar(mesh, location="top", **options)
         label = wrapped(label, self.room, FONT_SIZE)
         bar.set_label(label, fontsize=FONT_SIZE, **LITERAL)
@@ -353,7 +353,7 @@ class Canvas:
     def legend(self, entries: Sequence[Entry]) -> None:
         """A legend above the axes, where it hides nothing."""
         handles, labels = zip(*entries, strict=True)
-        room = self.width - 12 * bool(self.column)
+        room = self.width - 12 * bool(self.own_figure)
         labels = tuple(shortened(labels, room - 20))
         spans = [width(label, SMALL) + 3 * SMALL for label in labels]
         n_columns = len(labels) if sum(spans) <= room else max(int(room / max(spans)), 1)
@@ -393,12 +393,12 @@ class Canvas:
         xlabel = wrapped(xlabel, self.room, FONT_SIZE)
         ax.set_xlabel(xlabel, **style)
         ax.set_ylabel(wrapped(ylabel, max(self.height - 20, 100), FONT_SIZE), **style)
-        note = wrapped(" ".join(self.notes), self.width - 8 * bool(self.column), SMALL)
+        note = wrapped(" ".join(self.notes), self.width - 8 * bool(self.own_figure), SMALL)
         style = {"color": GREY, "fontsize": SMALL, **LITERAL}
-        if self.column:
-            self.column.supxlabel(note, x=4 / self.width, ha="left", **style)
+        if self.own_figure:
+            self.own_figure.supxlabel(note, x=4 / self.width, ha="left", **style)
             below = 22 + 9 * len(xlabel.splitlines()) + 7.4 * len(note.splitlines())
-            self.column.set_size_inches(self.width / 72, (self.height + below) / 72)
+            self.own_figure.set_size_inches(self.width / 72, (self.height + below) / 72)
         elif note:
             under: Any = (ax.transAxes, ax.xaxis.label)
             ax.annotate(note, (0, 0), (0, -3), under, "offset points", va="top", **style)

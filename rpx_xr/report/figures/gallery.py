@@ -19,7 +19,7 @@ from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
 from rpx_xr.progress import progress
 from rpx_xr.report.figures import phases, rankings
-from rpx_xr.report.figures.canvas import PAGE_ROWS, Column
+from rpx_xr.report.figures.canvas import PAGE_ROWS, FittedFigure
 from rpx_xr.report.figures.rows import TOP, Rows, chosen, has
 from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
@@ -59,7 +59,7 @@ class Picture:
         with matplotlib.style.context(_SETTINGS, after_reset=for_page), warnings.catch_warnings():
             if for_page:
                 warnings.filterwarnings("ignore", f"{MISSING_GLYPH}|.*currently does not support")
-            figure, file = Column(dpi=dpi), io.BytesIO()
+            figure, file = FittedFigure(dpi=dpi), io.BytesIO()
             self.draw(ax=figure.add_subplot())
             # Laid out here, since savefig would draw it all one more time to do so.
             ConstrainedLayoutEngine().execute(figure)

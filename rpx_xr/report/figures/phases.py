@@ -19,7 +19,7 @@ from rpx_xr.report.figures.canvas import (
     Entry,
     Estimates,
     colour_scale,
-    key,
+    legend_mark,
     series_style,
 )
 from rpx_xr.report.figures.rows import (
@@ -31,7 +31,7 @@ from rpx_xr.report.figures.rows import (
     level_of,
     phase_scores,
     required,
-    some,
+    short_list,
 )
 from rpx_xr.report.figures.text import LITERAL, short, shortened
 from rpx_xr.report.groups import transitions_of
@@ -233,7 +233,7 @@ def _signs(
         before, after = (scores.reindex(columns=at).to_numpy(float) for at in (starts, ends))
         signs[runs] = np.nan_to_num(np.sign(after - before))
         names += [name] if name else []
-    return signs, some(names, 3) if names else ""
+    return signs, short_list(names, 3) if names else ""
 
 
 def _by_phase(
@@ -371,14 +371,8 @@ class _Grid:
                 canvas.marks(
                     y[own] + step, found.at(own, number), hollow, style | {"marker": shape}
                 )
-            entries.append(
-                (
-                    key(
-                        **series_style(number if markers is None else 1) | {"color": style["color"]}
-                    ),
-                    name,
-                )
-            )
+            shape = style["marker"] if markers is None else "s"
+            entries.append((legend_mark(**series_style(number, marker=shape)), name))
         canvas.legend(entries)
         self._explain(canvas, "Bars", "Filled")
         return canvas.finish(self.title)
@@ -426,10 +420,8 @@ class _Grid:
         x, found = phases[order], self.found.at(slice(None), order)
         ends = np.array(x[[0, -1]])
         canvas.span("x", Estimates(ends, ends, ends), log=0 < 20 * x[0] <= x[-1])
-        if (
-            np.diff(ax.transLimits.transform(ax.transScale.transform(np.c_[x, x]))[:, 0]).min()
-            > 0.1
-        ):
+        along_axis = (ax.transScale + ax.transLimits).transform(np.c_[x, x])[:, 0]
+        if np.diff(along_axis).min() > 0.1:
             ax.set_xticks(x, [f"{each:g}" for each in x], **LITERAL)
         self._span(canvas, "y")
         faintness = max(0.25 / len(found.value), 0.07)

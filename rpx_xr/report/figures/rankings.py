@@ -22,7 +22,7 @@ from rpx_xr.report.figures.canvas import (
     Entry,
     Estimates,
     colour_scale,
-    key,
+    legend_mark,
     round_ticks,
     series_style,
 )
@@ -36,7 +36,7 @@ from rpx_xr.report.figures.rows import (
     level_of,
     phase_scores,
     required,
-    some,
+    short_list,
 )
 from rpx_xr.report.figures.text import LITERAL, SMALL, short
 from rpx_xr.report.formatting import title
@@ -116,7 +116,7 @@ def leaderboard(
     canvas.remark(y, [formats[task](value) for task, value in scores], x=1.02)
     if entries:
         canvas.legend(entries)
-    score = some(map(title, filter(None, statistics)), 3)
+    score = short_list(map(title, filter(None, statistics)), 3)
     canvas.notes.append(f"Right: {score} on the data that all ranked models have.")
     return canvas.finish(f"Rank by {score} (1 is best)")
 
@@ -229,7 +229,7 @@ def _pairs(
         )
     names = [f"{name} ({number})" for name, number in zip(rows.names(80), numbers, strict=True)]
     y = rows.draw(canvas, names)
-    canvas.notes += [f"Left out: {some(left_out)}."] if len(left_out) else []
+    canvas.notes += [f"Left out: {short_list(left_out)}."] if len(left_out) else []
     return y, Estimates(*grid)
 
 
@@ -288,7 +288,7 @@ def robustness(
         return canvas.nothing(f"No run has both {phi} and {short(quality)}: see the runs' notes.")
     names = np.array(rows.names(70), dtype=object)[drawn]
     if not drawn.all():
-        absent = some(np.array(rows.names(with_task=True))[~drawn])
+        absent = short_list(np.array(rows.names(with_task=True))[~drawn])
         canvas.notes.append(f"Not drawn, as {phi} or {short(quality)} is unavailable: {absent}.")
     x, y, wanted = x.at(drawn), y.at(drawn), wanted[drawn]
     thresholds = [
@@ -344,7 +344,7 @@ def _points(
         for shape in np.unique(shapes):
             own = shapes == shape
             ax.plot(value[own], up[own], zorder=3, clip_on=False, **style | {"marker": shape})
-        entries.append((key(**style), str(task)))
+        entries.append((legend_mark(**style), str(task)))
     return entries if 1 < len(entries) <= MOST_IN_LEGEND else []
 
 
@@ -379,7 +379,9 @@ def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
     places then lie below that line, so no two lines cross.
     """
     ax, n = canvas.ax, len(points)
-    height = max(150, 1.25 * SMALL * n) if canvas.column else ax.bbox.height * 72 / ax.figure.dpi
+    height = (
+        max(150, 1.25 * SMALL * n) if canvas.own_figure else ax.bbox.height * 72 / ax.figure.dpi
+    )
     canvas.height += height
     step = min(1.25 * SMALL / height, 1 / max(n, 1))
     across, up = (ax.transScale + ax.transLimits).transform(points).T

@@ -53,7 +53,7 @@ def runs_along(data: xr.DataArray | xr.Dataset, dims: Sequence[str]) -> pd.DataF
     return pd.MultiIndex.from_product(indexes, names=dims).to_frame(index=False)
 
 
-def some(names: Iterable[object], most: int = 6) -> str:
+def short_list(names: Iterable[object], most: int = 6) -> str:
     return listed(shortened(dict.fromkeys(names)), most)
 
 
@@ -80,7 +80,7 @@ class Rows:
         kinds = list(map(kind_of, self.tasks))
         first = next((kind for kind in kinds if kind is not None), None)
         shown = np.array([kind == first for kind in kinds])
-        others = some(task for task, own in zip(self.tasks, shown, strict=True) if not own)
+        others = short_list(task for task, own in zip(self.tasks, shown, strict=True) if not own)
         note = f"Not shown, as {why}: {others}. Choose with task=."
         return self if shown.all() else self._with(self.runs[shown[self.task_numbers]], note), first
 

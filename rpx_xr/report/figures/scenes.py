@@ -9,7 +9,7 @@ from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, check_count
 from rpx_xr.report.figures.canvas import Canvas, colour_scale
-from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, some
+from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
 from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.results import Results
 from rpx_xr.report.scenes import scene_scores, weakest_first
@@ -93,7 +93,7 @@ def _one_run(
         runs = runs[runs[dim].isin(labels)]
     runs = chosen(runs, {"model": model, "task": task})
     if len(runs) > 1:
-        choices = (f"{dim}: {some(runs[dim])}" for dim in dims if runs[dim].nunique() > 1)
+        choices = (f"{dim}: {short_list(runs[dim])}" for dim in dims if runs[dim].nunique() > 1)
         raise RpxError(
             f"scene_map shows one run, and {len(runs):,} match. Choose with model= and task=, or "
             f"with sel for other dimensions ({'; '.join(choices)})."

@@ -20,7 +20,7 @@ from rpx_xr.report.figures.canvas import (
     Canvas,
     Entry,
 )
-from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, some
+from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
 from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.formatting import level, title
 from rpx_xr.report.results import never_read
@@ -168,7 +168,7 @@ class _Influences:
         if dim == "parameter" and "parameter_value" in data:
             at_zero = (self._flat("parameter_value", dim)[self.rows.runs.index] == 0).any(axis=0)
             if at_zero.any():
-                self.notes.append(f"Parameters at 0 have none: {some(labels[at_zero], 4)}.")
+                self.notes.append(f"Parameters at 0 have none: {short_list(labels[at_zero], 4)}.")
 
     def _flat(self, name: str, *dims: str, default: float = np.nan) -> np.ndarray:
         sizes = {dim: self.data.sizes[dim] for dim in (*self.dims, *dims)}
