@@ -13,9 +13,10 @@ import xarray as xr
 
 from rpx_xr.display import visible
 from rpx_xr.errors import count
-from rpx_xr.notes import Note, parse
+from rpx_xr.notes import parse
 from rpx_xr.report import data, formatting, remarks, terminal
 from rpx_xr.report.captions import may_be_binary
+from rpx_xr.report.groups import flattened
 from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.results import UNNAMED_TASK, Row
 
@@ -39,8 +40,8 @@ def is_result(result: object) -> TypeGuard[xr.Dataset]:
 def frame(result: xr.Dataset) -> pd.DataFrame:
     """A row for each statistic of each run. A run with no counterpart has one row, and no loss."""
     runs, statistics = _runs(result).drop(columns="notes"), _statistics(result)
-    statistics["top_scene"] = statistics["top_scene"].map("\n".join)
-    statistics["missing_scene"] = statistics["missing_scene"].map("\n".join)
+    for name in ("top_scene", "missing_scene"):
+        statistics[name] = statistics[name].map("\n".join)
     return runs.merge(statistics.drop(columns="top_loss"), on=RUN, how="left")
 
 
@@ -166,8 +167,7 @@ def _runs(result: xr.Dataset) -> pd.DataFrame:
     names = [*OF_RUN, "notes", "note_codes"]
     runs = pd.DataFrame(_at(result, ["model", "task"], result["verdict"] != "absent", names))
     codes = runs.pop("note_codes")
-    notes: list[list[Note]] = list(map(parse, runs["notes"], codes))
-    runs["notes"] = pd.Series(notes, dtype=object)
+    runs["notes"] = pd.Series(list(map(parse, runs["notes"], codes)), dtype=object)
     order = runs["verdict"].map(VERDICTS.index).argsort(kind="stable")
     return runs.iloc[order].reset_index(drop=True)
 
@@ -187,12 +187,12 @@ def _at(
 ) -> dict[str, Any]:
     """Variables at the wanted places along `dims`, as (row, any further dimension)."""
     sizes = {dim: result.sizes.get(dim, 1) for dim in dims}
-    places = np.nonzero(wanted.variable.set_dims(sizes).values)
-    found = {}
-    for name in dict.fromkeys([*RUN, *names]):
-        variable = result[name].variable.to_base_variable()
-        found[name] = variable.set_dims(sizes | dict(variable.sizes)).values[places]
-    return found
+    places = flattened(wanted, sizes)
+    return {
+        name: flattened(each, sizes, *(str(dim) for dim in each.dims if dim not in sizes))[places]
+        for name in dict.fromkeys([*RUN, *names])
+        for each in [result[name]]
+    }
 
 
 def _findings(rows: pd.DataFrame, labels: Sequence[str], most: int | None) -> Iterator[Table]:
@@ -219,7 +219,7 @@ def _findings(rows: pd.DataFrame, labels: Sequence[str], most: int | None) -> It
                 (title.lower(),),
                 title,
                 [
-                    *(_text(shown, name) for name in (*labels, "metric")),
+                    *(Column.of_text(at, (row[at] for row in shown)) for at in (*labels, "metric")),
                     Column.of_text("phase", (row["phase"] or "(all)" for row in shown)),
                     *columns(shown),
                 ],
@@ -273,10 +273,6 @@ def _loss(row: Row, value: float) -> str:
     if not row["is_share"]:
         return formatting.quantity(value, row["old"], sign="+")
     return formatting.quantity(100 * value, 10, sign="+") + "%" * math.isfinite(value)
-
-
-def _text(rows: Sequence[Row], name: str) -> Column:
-    return Column.of_text(name, (row[name] for row in rows))
 
 
 def _more(n_rows: int) -> list[str]:

@@ -29,7 +29,6 @@ class Notation(NamedTuple):
     """How one task's values of a statistic are shown."""
 
     title: str
-    family: str  # the statistic without its metric or phase
     direction: float  # 1 where higher is better, −1 where lower is; NaN marks none as the best
     show: Callable[[float], str]
     show_difference: Callable[[float], str]
@@ -52,7 +51,7 @@ class Notation(NamedTuple):
 def notation_of(results: Results, statistic: str, task: Any) -> Notation:
     title, definition = formatting.title(statistic), formatting.definition_of(statistic)
     if definition is None:  # the results have lost their record of it
-        return Notation(title, statistic, math.nan, formatting.score, _signed_score)
+        return Notation(title, math.nan, formatting.score, _signed_score)
     is_change, direction = "baseline" in definition.needs, definition.direction
     spec = _metric_of(results, statistic, task) if definition.own_units else None
     show: Callable[[float], str]
@@ -67,7 +66,7 @@ def notation_of(results: Results, statistic: str, task: Any) -> Notation:
     if is_change:
         # The least change is often the poorest model's, so none is marked as the best.
         show, direction = formatting.ratio if spec and spec.log else difference, math.nan
-    return Notation(title, definition.kind, direction, cache(show), difference)
+    return Notation(title, direction, cache(show), difference)
 
 
 def _metric_of(results: Results, statistic: str, task: Any) -> MetricSpec | None:

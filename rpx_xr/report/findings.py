@@ -77,7 +77,8 @@ def quality(results: Results, rows: Sequence[Row]) -> str:
 def loss(results: Results, rows: Sequence[Row]) -> str:
     """Where runs do worst, and for one task by how much."""
     tasks = {row.get("task") for row in rows}
-    if all(len(results.rules(task).phases) == 1 for task in tasks):
+    rows = [row for row in rows if len(results.rules(row.get("task")).phases) != 1]
+    if not rows:
         return "There is only one phase, so nothing can be lost between phases."
     scored = [row for row in rows if row.get("worst_phase", "") != ""]
     phases = Counter(row["worst_phase"] for row in scored if row[PLACE] not in results.tied_phases)

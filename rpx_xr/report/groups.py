@@ -68,6 +68,19 @@ def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
     return {f"{one}->{other}": (one, other) for one, other in permutations(map(str, phases), 2)}
 
 
+def flattened(
+    variable: xr.DataArray | xr.Variable, runs: Mapping[str, int], *dims: str
+) -> np.ndarray:
+    """A variable as (run, *dims). `runs` has the size of each dimension along the runs."""
+    sizes = {**runs, **{dim: variable.sizes[dim] for dim in dims}}
+    # In numpy, since a report asks this hundreds of times and `set_dims` is slow.
+    missing = [dim for dim in sizes if dim not in variable.dims]
+    values = np.reshape(variable.values, (1,) * len(missing) + variable.shape)
+    values = values.transpose([[*missing, *variable.dims].index(dim) for dim in sizes])
+    shape = tuple(sizes.values())
+    return np.broadcast_to(values, shape).reshape(math.prod(runs.values()), *shape[len(runs) :])
+
+
 def of_task(owner: xr.Dataset, name: str, task: Any) -> xr.Variable:
     variable = owner.variables[name].to_base_variable()
     if task is None or "task" not in variable.dims:
@@ -192,18 +205,7 @@ class Groups:
 
     def flat(self, variable: xr.DataArray | xr.Variable, *dims: str) -> np.ndarray:
         """A variable as (run, *dims). The index of `runs` gives each run's place in it."""
-        sizes = self._run_sizes | {dim: variable.sizes[dim] for dim in dims}
-        # In numpy, since a report asks this hundreds of times and `set_dims` is slow.
-        missing = [dim for dim in sizes if dim not in variable.dims]
-        values = np.reshape(variable.values, (1,) * len(missing) + variable.shape)
-        values = values.transpose([[*missing, *variable.dims].index(dim) for dim in sizes])
-        shape = tuple(sizes.values())
-        n_runs = math.prod(self._run_sizes.values())
-        return np.broadcast_to(values, shape).reshape(n_runs, *shape[len(self.run_dims) :])
-
-    @cached_property
-    def _run_sizes(self) -> dict[str, int]:
-        return {dim: len(labels) for dim, labels in self.labels.items()}
+        return flattened(variable, {dim: len(at) for dim, at in self.labels.items()}, *dims)
 
     def options(self, group: str) -> dict[str, Any]:
         """The options that made a group, with its `seed`; empty if they were not kept."""

@@ -26,20 +26,13 @@ class SceneScores(NamedTuple):
         return not self.direction < 0
 
 
-def scene_scores(
-    cube: xr.DataArray,
-    run: Mapping[str, Any],
-    metric: str | None = None,
-    floor: float | None = None,
-) -> SceneScores:
-    """One run's cells in a metric: by default JEDI, or without windows the task's first."""
-    return next(of_runs(cube, [run], metric, floor))
-
-
 def of_runs(
     cube: xr.DataArray, runs: Sequence[Mapping[str, Any]], metric: str | None, floor: float | None
 ) -> Iterator[SceneScores]:
-    """`cube` is of one task, with any model that the values are relative to."""
+    """Each run's cells in a metric: by default JEDI, or without windows the task's first.
+
+    `cube` is of one task, with any model that the values are relative to.
+    """
     (swept,) = Sweep.of(cube, floor=floor).cubes
     boards = list(swept.divider(RunArrays(*(each.values for each in swept.arrays)), by_board=True))
     found = {place: (data, row) for places, data in boards for row, place in enumerate(places)}
@@ -66,13 +59,7 @@ def of_runs(
         )
 
 
-def mean_of_present(values: np.ndarray, axis: int) -> np.ndarray:
-    """`np.nanmean`, without its warning where there is no value."""
-    with np.errstate(invalid="ignore"):
-        return np.nansum(values, axis=axis) / np.count_nonzero(~np.isnan(values), axis=axis)
-
-
 def weakest_first(values: np.ndarray) -> np.ndarray:
     """The rows of a (scene, phase) array that have a cell: by their lowest, then their mean."""
-    lowest = np.fmin.reduce(values, axis=1)
-    return np.lexsort([mean_of_present(values, 1), lowest])[: np.count_nonzero(~np.isnan(lowest))]
+    rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+    return rows[np.lexsort([np.nanmean(values[rows], axis=1), np.nanmin(values[rows], axis=1)])]

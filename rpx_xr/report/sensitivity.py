@@ -314,7 +314,7 @@ def _answers(
             Column.of_numbers("keeps it", runs["keeps_rank"], formatting.share),
             Column("range", [Cell(each) for each in ranges]),
             Column.of_text("hangs on", map(_choice, runs["hangs_on"], runs["tied_with"])),
-            Column.of_numbers("share", runs["top_total_order"], formatting.share),
+            Column.of_numbers("share", runs["top_total_order"].clip(upper=1), formatting.share),
         ]
         yield "stability", "Ranks under other protocols", [_models(runs), *current, *stability]
     columns = [_models(runs), *([] if uses_windows else current), *_improvements(runs, "", name)]

@@ -1,7 +1,6 @@
 """The tables of an analysis: scores, comparison, means, and models × tasks."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ from rpx_xr.report.formatting import NOT_AVAILABLE, joined
 from rpx_xr.report.groups import ENDS
 from rpx_xr.report.model import Cell, Column, Table, as_details
 from rpx_xr.report.results import PLACE, Results, Row, name_of, rows_by
+
+NO_RECORDS = Cell("–")
 
 
 def for_paper(results: Results) -> Iterator[Table]:
@@ -188,47 +189,38 @@ def means(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
 
 def of_tasks(results: Results) -> Iterator[Table]:
     """Models × tasks, a table for each kind of statistic. Nothing is summed up over the tasks."""
-    in_order = sorted(results.rows, key=results.position)
-    runs = {name_of(row, results.within_task): row for row in in_order}
-    kinds: dict[str, list[tuple[Column, str, Any]]] = {}
-    for task, rows in results.by_task.items():
-        seen = set()
+    kinds: dict[str, dict[Any, str]] = {}
+    for task in results.tasks:
         for name in columns.for_tasks(results, task):
             # Tasks with different first metrics share a table, whose headings then name them.
-            kind = columns.notation_of(results, name, task).family
-            kind = name if kind in seen else kind
-            seen.add(kind)
-            column = columns.of_statistic(results, rows, name)
-            if rows[0].get("ranked_by") == name and results.within_task == ["model"]:
-                column = columns.with_unbeaten(column, rows)
-            names = (name_of(row, results.within_task) for row in rows)
-            cells = dict(zip(names, column.cells, strict=True))
-            every = [cells.get(run, Cell("–")) for run in runs]
-            kinds.setdefault(kind, []).append((column._replace(cells=every), name, task))
-    for kind, found in kinds.items():
-        titles = {column.title for column, _, _ in found}
-        body = [
-            column._replace(
-                title=("" if task is None else str(task)) + f" ({column.title})" * (len(titles) > 1)
-            )
-            for column, _, task in found
-        ]
-        methods = (
-            captions.of_statistics(results, results.by_task[task], [name])
-            for _, name, task in found
-        )
-        subject = titles.pop() if len(titles) == 1 else kind
-        yield Table(
-            ("tasks", kind),
-            f"Each task's {subject}",
-            columns.upright(
-                [columns.names(list(runs.values()), results.within_task), *body], "task"
-            ),
-            subject="A dash means that the model has no records for the task."
-            * any(cell.text == "–" for column in body for cell in column.cells),
-            method=joined(*dict.fromkeys(chain.from_iterable(methods))),
-            limits_title=_limits_title(results),
-        )
+            kind = name.partition("[")[0]
+            kinds.setdefault(name if task in kinds.get(kind, ()) else kind, {})[task] = name
+    return (_of_tasks(results, kind, statistics) for kind, statistics in kinds.items())
+
+
+def _of_tasks(results: Results, kind: str, statistics: Mapping[Any, str]) -> Table:
+    """A column for each task, with the statistic that is given for it."""
+    runs = dict(sorted({results.position(row): row for row in results.rows}.items()))
+    titles = {formatting.title(name) for name in statistics.values()}
+    body, method = [], []
+    for task, name in statistics.items():
+        rows = results.by_task[task]
+        column = columns.of_statistic(results, rows, name)
+        if rows[0].get("ranked_by") == name and results.within_task == ["model"]:
+            column = columns.with_unbeaten(column, rows)
+        cells = dict(zip(map(results.position, rows), column.cells, strict=True))
+        title = ("" if task is None else str(task)) + f" ({column.title})" * (len(titles) > 1)
+        body.append(Column(title, [cells.get(run, NO_RECORDS) for run in runs]))
+        method += captions.of_statistics(results, rows, [name])
+    return Table(
+        ("tasks", kind),
+        f"Each task's {titles.pop() if len(titles) == 1 else kind}",
+        columns.upright([columns.names(list(runs.values()), results.within_task), *body], "task"),
+        subject="A dash means that the model has no records for the task."
+        * any(NO_RECORDS in column.cells for column in body),
+        method=joined(*dict.fromkeys(method)),
+        limits_title=_limits_title(results),
+    )
 
 
 def _table(

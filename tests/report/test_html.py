@@ -63,6 +63,16 @@ def test_each_question_opens_with_its_finding(results, text, source):
     assert all(model in order for model in frame["model"][frame["unbeaten"]])
 
 
+def test_with_several_tasks_the_findings_count_them(sweep, tmp_path):
+    parts, frame = sections(page_of(sweep, tmp_path)), rx.table(sweep)
+    quality, loss, order = (finding(parts[key]) for key in ("quality", "loss", "order"))
+    leaders = frame.loc[frame.groupby("task")["j_min"].idxmax(), "model"].value_counts()
+    assert all(f"{model} in {n}" in quality for model, n in leaders.items())
+    p_values = frame["p_value"].fillna(frame["p_blocked"]).dropna()
+    assert f"in {(p_values < 0.05).sum()} of {len(p_values)} runs" in loss
+    assert f"in {(frame['rank_high'] == 1).sum()} of 2 leaderboards" in order
+
+
 def test_every_runs_details_are_there(results, text, source):
     summary = results["summary"].to_dataset().squeeze().sel(model=ODD)
     tables = Page(sections(text)["loss"]).tables
@@ -112,6 +122,23 @@ def test_a_scene_that_is_wrong_in_every_phase_comes_first(option, group, tmp_pat
     assert (
         "rpx" not in re.search("<title>(.*)</title>", text)[1].lower() and "Thresholds" not in text
     )
+
+
+def test_without_a_complete_scene_the_means_say_how_good_each_model_is(tmp_path):
+    records = rx.simulate(n_models=2, n_scenes=10, rng=0)
+    cube = rx.from_records(records.assign(scene=records["scene"] + records["phase"]))
+    parts = sections(page_of(rx.analyze(cube, groups=["summary", "means"]), tmp_path))
+    assert f"{records.groupby('model')['absrel'].mean().min():.3f}" in finding(parts["quality"])
+
+
+def test_a_run_that_is_right_everywhere_has_no_worst_phase(quiz, tmp_path):
+    records = quiz(n_models=2, n_scenes=300)
+    records["right"] = records["right"].where(records["model"] == "m0", 1)
+    cube = rx.from_records(records, maximize=["right"])
+    parts = sections(page_of(rx.analyze(cube, groups=["summary", "means"]), tmp_path))
+    worst = Page(parts["quality"]).tables[0]["worst phase"]
+    assert worst["m0"] == "p2" and worst["m1"] not in set(records["phase"])
+    assert "“p2” in 1 of 2 runs" in finding(parts["loss"])
 
 
 def test_names_stay_text_and_nothing_is_fetched(text):

@@ -12,7 +12,7 @@ from rpx_xr.report.figures.canvas import Canvas, colour_scale
 from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
 from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.results import Results
-from rpx_xr.report.scenes import scene_scores, weakest_first
+from rpx_xr.report.scenes import of_runs, weakest_first
 
 
 def scene_map(
@@ -54,7 +54,7 @@ def scene_map(
     if top is not None:
         check_count("top", top, 1)
     cube, run, floor = _one_run(results, model, task)
-    scores, canvas = scene_scores(cube, run.runs.iloc[0], metric, floor), Canvas(ax)
+    (scores,), canvas = of_runs(cube, run.runs.to_dict("records"), metric, floor), Canvas(ax)
     canvas.notes.append(f"Run: {run.names(200)[0]}.")
     run.introduce(canvas)
     order = weakest_first(scores.values if scores.higher_is_better else -scores.values)

@@ -1,6 +1,5 @@
 """Sobol' indices and elasticities: bars for one run or output, and a map for several."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_count
+from rpx_xr.report.data import recorded_options
 from rpx_xr.report.figures.canvas import (
     COLOURS,
     DIVERGING,
@@ -23,6 +23,7 @@ from rpx_xr.report.figures.canvas import (
 from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
 from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.formatting import level, title
+from rpx_xr.report.groups import flattened
 from rpx_xr.report.results import never_read
 from rpx_xr.report.sensitivity import as_result
 
@@ -146,7 +147,7 @@ class _Influences:
             )
         if top is not None:
             check_count("top", top, 1)
-        self.options = json.loads(data.attrs.get("options", "{}"))
+        self.options = recorded_options(data.attrs)
         self.output = _output(data.attrs["analysis"], self.options)
         scalars = [
             name for name in ("model", "task") if name in data.coords and name not in data.dims
@@ -171,9 +172,8 @@ class _Influences:
                 self.notes.append(f"Parameters at 0 have none: {short_list(labels[at_zero], 4)}.")
 
     def _flat(self, name: str, *dims: str, default: float = np.nan) -> np.ndarray:
-        sizes = {dim: self.data.sizes[dim] for dim in (*self.dims, *dims)}
-        values = self.data.variables.get(name, xr.Variable((), default)).set_dims(sizes).values
-        return values.reshape(-1, *values.shape[len(self.dims) :])
+        variable = self.data.variables.get(name, xr.Variable((), default))
+        return flattened(variable, {dim: self.data.sizes[dim] for dim in self.dims}, *dims)
 
     def _rows(self, task: Labels, models: Labels) -> Rows:
         runs, scores = runs_along(self.data, self.dims), self._flat("score", default=0)
