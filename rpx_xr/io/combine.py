@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -231,24 +231,29 @@ def labels_by_task(cubes: Iterable[xr.DataArray], name: str) -> dict[str, set[st
     return found
 
 
-def _packed(inputs: Sequence[_Input]) -> list[Sequence[_Input]]:
-    """For each cube of the result, the inputs' part in its tasks."""
-    along = [labels_by_task((each.cube for each in inputs), d) for d in ("model", *CORE)]
-    tasks = sorted(along[0])
-    groups = pack([[labels[task] for labels in along] for task in tasks])
+def _packed(inputs: Sequence[_Input]) -> Iterator[Sequence[_Input]]:
+    """For each cube of the result, the inputs less the labels that its tasks do not use."""
+    along = {d: labels_by_task((each.cube for each in inputs), d) for d in ("model", *CORE)}
+    tasks = sorted(along["model"])
+    groups = pack([[labels[task] for labels in along.values()] for task in tasks])
     if len(groups) == 1:
-        return [inputs]
-    group_of = {tasks[at]: number for number, group in enumerate(groups) for at in group}
-    packed: list[Any] = [[] for _ in groups]
-    for each in inputs:
-        numbers = np.array([group_of[task] for task in each.cube.indexes["task"]])
-        has_run = present(each.cube.variable, "model").values
-        for number in set(numbers):
-            is_own = numbers == number
-            masks = {"task": is_own, "model": has_run[:, is_own].any(axis=1)}
-            cube = each.cube.isel({dim: mask for dim, mask in masks.items() if not mask.all()})
-            packed[number].append(dataclasses.replace(each, cube=cube))
-    return packed
+        yield inputs
+        return
+    owned = [set(each.cube.indexes["task"]) for each in inputs]
+    for group in groups:
+        own = tasks[group.start : group.stop]
+        used = {dim: set().union(*map(labels.__getitem__, own)) for dim, labels in along.items()}
+        used["task"] = set(own)
+        yield [
+            dataclasses.replace(each, cube=_only(each.cube, used))
+            for each, its_tasks in zip(inputs, owned, strict=True)
+            if not its_tasks.isdisjoint(own)
+        ]
+
+
+def _only(cube: xr.DataArray, labels: Mapping[str, set[str]]) -> xr.DataArray:
+    masks = {dim: cube.indexes[dim].isin(own) for dim, own in labels.items()}
+    return cube.isel({dim: mask for dim, mask in masks.items() if not mask.all()})
 
 
 def _merge(inputs: Sequence[_Input]) -> xr.DataArray:
