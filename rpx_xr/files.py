@@ -38,9 +38,11 @@ def as_path(path: PathLike) -> Path:
 
 
 def is_archive(path: Path) -> bool:
-    """Whether a file is named as an archive, or begins as one. A pipe is not looked into."""
-    if path.suffix.lower() in (".nc", ".nc4"):
-        return True
+    return path.suffix.lower() in (".nc", ".nc4") or is_hdf5(path)
+
+
+def is_hdf5(path: Path) -> bool:
+    """Whether a file begins as an archive does. A pipe is not looked into."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb", buffering=0) as file:

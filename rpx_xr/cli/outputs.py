@@ -1,14 +1,13 @@
 """The files that a command writes, and what they may replace."""
 
 import hashlib
-import json
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rpx_xr.cli.arguments import COMMANDS
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.files import HDF5_SIGNATURE, as_path, check_writable, fingerprint
+from rpx_xr.files import as_path, check_writable, fingerprint, is_hdf5
 
 if TYPE_CHECKING:
     from rpx_xr.cube.tasks import Tasks
@@ -47,9 +46,7 @@ class Outputs:
         for path in (*self._archives, *self._reports):
             if self._options.overwrite or not path.is_file():
                 continue
-            with path.open("rb") as file:
-                is_archive = file.read(len(HDF5_SIGNATURE)) == HDF5_SIGNATURE
-            if is_archive:
+            if is_hdf5(path):
                 _refuse_lost_runs(path, archived if path in self._archives else None)
             elif any(_is_records(path, tasks) for tasks in read):
                 raise RpxError(f"The output {path} would overwrite records: {_REMEDY}")
@@ -72,15 +69,13 @@ class Outputs:
 
 def _is_records(path: Path, tasks: "Tasks") -> bool:
     """Whether `tasks` came from its bytes, by any name or pipe, or it has a column of scenes."""
+    from rpx_xr.cube.with_protocol import recorded, recorded_protocol
     from rpx_xr.io.records import holds_records
-    from rpx_xr.protocol import Protocol
 
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if any(entry["sha256"] == digest for entry in json.loads(tasks.attrs.get("inputs", "[]"))):
-        return True
-    protocol = Protocol.from_dict(json.loads(tasks.attrs.get("protocol", "{}")))
-    return holds_records(path, protocol)
+    was_read = any(entry["sha256"] == digest for entry in recorded(tasks.attrs, "inputs", list))
+    return was_read or holds_records(path, recorded_protocol(tasks.attrs))
 
 
 def _refuse_lost_runs(path: Path, new: "Tasks | None") -> None:

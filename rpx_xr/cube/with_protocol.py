@@ -134,8 +134,6 @@ def with_protocol(
 
     Values are copied only if some are left out or moved.
     """
-    for name in sorted(options.keys() - {*CELL_OPTIONS, *FILTERS}):
-        raise TypeError(f"with_protocol() got an unexpected keyword argument {name!r}.")
     given = {name: value for name, value in options.items() if value is not None}
     asked = with_options(protocol or Protocol(), given)
     board = _filtered(Tasks.of(cube), asked)

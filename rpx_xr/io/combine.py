@@ -281,23 +281,21 @@ def _merge(inputs: Sequence[_Input]) -> xr.DataArray:
             coords["phases_inferred"] = ("task", inferred)
     check_size({dim: len(labels) for dim, labels in axes.items()})
 
-    of_models = _of_models(inputs)
-    stated, fallbacks = zip(*(_statements(each, of_models) for each in inputs), strict=True)
+    given: dict[Any, list[xr.Variable]] = {}
+    for each in inputs:
+        for name, variable in each.cube.coords.variables.items():
+            given.setdefault(name, []).append(variable)
+    dims = {k: _dims(own, len(inputs)) for k, own in given.items() if k not in (*axes, *_DERIVED)}
+    stated, fallbacks = zip(*(_statements(each, dims) for each in inputs), strict=True)
     merged = _merged(stated).reindex(axes)
-    cells, merged = merged[_CELLS].variable, merged.drop_vars(_CELLS)
+    cells, merged = merged.variables[_CELLS], merged.drop_vars(_CELLS)
     for fallback in filter(len, fallbacks):
         merged = merged.combine_first(fallback.reindex(axes))
-    for name in dict.fromkeys(name for each in inputs for name in each.cube.coords):
-        given = [each.cube.coords.variables[name] for each in inputs if name in each.cube.coords]
-        if name in axes:
-            labels = np.array(axes[name].tolist(), str) if name in DIMS else axes[name]
-            coords[name] = (name, labels, given[0].attrs)
-        elif name not in _DERIVED:
-            coords[name] = (
-                merged.variables[name].dims,
-                _filled(merged, name, given),
-                given[0].attrs,
-            )
+    for name in dims:
+        coords[name] = (dims[name], _filled(merged, name, given[name]), given[name][0].attrs)
+    for dim, axis in axes.items():
+        labels = np.array(axis.tolist(), str) if dim in DIMS else axis
+        coords[dim] = (dim, labels, given[dim][0].attrs)
     cube = xr.DataArray(cells, coords, name="value")
     for dim, by_task in orders.items():
         for task in sorted(by_task.keys() - is_open[dim].keys()):
@@ -305,28 +303,24 @@ def _merge(inputs: Sequence[_Input]) -> xr.DataArray:
     return schema.mark_rare_phases(cube)
 
 
-def _of_models(inputs: Sequence[_Input]) -> set[Any]:
-    """The user's scalar coordinates that differ between cubes, and so describe their models."""
-    first, *others = (
-        {name: own for name, own in each.cube.coords.variables.items() if not own.dims}
-        for each in inputs
-    )
-    shared = {name for name in first if all(first[name].equals(o.get(name)) for o in others)}
-    return set(first).union(*others) - shared
+def _dims(given: Sequence[xr.Variable], n_inputs: int) -> tuple[Any, ...]:
+    """A coordinate's in the result. A scalar that differs between cubes describes their models."""
+    dims = max((variable.dims for variable in given), key=len)
+    is_known = dims or (len(given) == n_inputs and all(map(given[0].equals, given)))
+    return dims if is_known else ("model",)
 
 
-def _statements(each: _Input, of_models: Collection[Any]) -> tuple[xr.Dataset, xr.Dataset]:
+def _statements(each: _Input, dims: Mapping[Any, Sequence[Any]]) -> tuple[xr.Dataset, xr.Dataset]:
     """What an input says, with NaN for nothing; and what holds only if no other speaks."""
     cube, coords = each.cube, each.cube.coords.variables
     stated: dict[Any, Any] = {}
     fallbacks: dict[Any, Any] = {}
-    for name in (name for name in coords if name not in (*cube.dims, *_DERIVED)):
-        variable = coords[name].to_base_variable()
-        if name in of_models:
-            variable = variable.set_dims({"model": cube.sizes["model"]})
+    for name in filter(coords.__contains__, dims):
+        variable = coords[name]
         if name not in SCHEMA:
-            has_cell = cube.variable.notnull().any(set(cube.dims) - set(variable.dims))
-            stated[name] = variable.where(has_cell & variable.notnull() & (variable != ""))
+            own = variable.to_base_variable().set_dims({d: cube.sizes[d] for d in dims[name]})
+            has_cell = cube.variable.notnull().any(set(cube.dims) - set(own.dims))
+            stated[name] = own.where(has_cell & (own != ""))
             continue
         values, is_text = variable.values, variable.dtype.kind in "OUT"
         speaks: Any = values != "" if is_text else True

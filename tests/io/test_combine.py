@@ -238,6 +238,13 @@ def test_a_users_coordinates_and_attributes_follow_their_labels():
     assert partly["lab"].values.tolist() == ["ours", "ours", ""]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_users_coordinate_that_a_selection_made_a_scalar_goes_back_to_its_dimension(step):
+    cube = WHOLE.assign_coords(length=("scene", np.arange(WHOLE.sizes["scene"])))
+    pieces = [cube.isel(scene=0), cube.isel(scene=slice(1, None))]
+    xr.testing.assert_identical(rx.combine(pieces[::step]), cube)
+
+
 # Replacing
 
 

@@ -544,6 +544,12 @@ def test_what_a_new_cube_lacks_of_an_archive_is_named(wrap, keep, lost):
     assert lost_by_replacing(Path("board.nc"), keep(cube)) == lost
 
 
+def test_a_label_that_is_spelled_another_way_is_not_lost():
+    old, new = (forecasts("a", (zero, "0.10")) for zero in ("0", "0.00"))
+    board(old, **FORECAST_OPTIONS)
+    assert lost_by_replacing(Path("board.nc"), rx.from_records(new, **FORECAST_OPTIONS)) == {}
+
+
 def test_a_selection_or_a_hand_built_cube_is_not_lost_to_itself():
     cube = rx.from_records(OLD)
     for old in (cube.isel(model=0, phase=1), cube[0, 0].reset_coords(drop=True).drop_attrs()):
