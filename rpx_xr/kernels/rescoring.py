@@ -44,10 +44,10 @@ def swap_metrics(
     return np.add(change, total, out=change)
 
 
-class _Windows(NamedTuple):
+class _WindowTable(NamedTuple):
     """The V distinct windows that some protocols give the metrics, each a row of a table.
 
-    Those of `a` come first, with the fixed ones at their head, and those of the swaps last.
+    Those that are the same in every protocol come first, and those of the swaps last.
     """
 
     metric: np.ndarray  # (V,)
@@ -62,25 +62,25 @@ class _Windows(NamedTuple):
         cls, a: Protocols, b: Protocols | None, swaps: np.ndarray, scaled: bool, dtype: np.dtype
     ) -> Self:
         n_samples, n_metrics = a.best.shape
-        n_swaps, own = np.bincount(swaps[:, 0], minlength=n_metrics), np.array(a[:2])
-        moves = (n_swaps > 0) | (own != own[:, :1]).any(axis=(0, 1)) | scaled
-        # Where one bound varies, its swap has `b`'s window already.
-        doubles = np.flatnonzero(n_swaps == 2)
-        metric = np.concatenate([np.argsort(moves, kind="stable"), doubles, swaps[:, 0]])
-        of_doubles, of_swaps = np.split(np.arange(n_metrics, len(metric)), [len(doubles)])
-        bounds, of_a = own[..., metric], np.argsort(metric[:n_metrics])
-        wholes = [(a.shares, of_a)]
-        if b is not None:
-            other, of_b = np.array(b[:2]), of_a.copy()
-            of_b[swaps[:, 0]], of_b[doubles] = of_swaps, of_doubles
-            bounds[..., of_doubles] = other[..., doubles]
-            bounds[swaps[:, 1], :, of_swaps] = other[swaps[:, 1], :, swaps[:, 0]]
-            wholes += [(b.shares, of_b), (b.shares, of_a)]
-        mixing = np.zeros((n_samples, len(wholes), len(metric)), dtype)
-        for place, (shares, rows) in enumerate(wholes):
-            mixing[:, place, rows] = shares
-        best, worst = bounds.astype(dtype).swapaxes(1, 2)[..., None]
-        return cls(metric, best, worst, int((~moves).sum()), mixing, of_a[swaps[:, 0]])
+        varies, own = np.zeros((n_metrics, 2), dtype=int), np.array(a[:2])
+        varies[*swaps.T] = 1
+        moves = varies.any(axis=1) | (own != own[:, :1]).any(axis=(0, 1)) | scaled
+        # A row is known by its metric, and by whether its best and its worst are those of `b`.
+        of_a = [(k, 0, 0) for k in range(n_metrics)]
+        of_b = [(k, *each) for k, each in enumerate(varies.tolist())]
+        of_swaps = [(k, 1 - bound, bound) for k, bound in swaps.tolist()]
+        others = sorted({*of_a, *of_b} - {*of_swaps}, key=lambda row: (moves[row[0]], row))
+        places = {row: place for place, row in enumerate(others + of_swaps)}
+
+        wholes = [(a, of_a)] if b is None else [(a, of_a), (b, of_b), (b, of_a)]
+        mixing = np.zeros((n_samples, len(wholes), len(places)), dtype)
+        for whole, (weighted, rows) in enumerate(wholes):
+            mixing[:, whole, [places[row] for row in rows]] = weighted.shares
+        metric, *sources = np.array([*places]).T
+        bounds = np.array([own, (b or a)[:2]], dtype)[..., None]
+        best, worst = (bounds[source, bound, :, metric] for bound, source in enumerate(sources))
+        swapped = np.array([places[of_a[k]] for k in swaps[:, 0]], dtype=int)
+        return cls(metric, best, worst, int((~moves).sum()), mixing, swapped)
 
 
 @np.errstate(all="ignore")
@@ -102,7 +102,7 @@ def jedi_sums(
     # numpy copies rows that are shorter than its buffer before it broadcasts along them.
     np.setbufsize(256)
     swaps = np.empty((0, 2), dtype=int) if swaps is None else swaps
-    windows = _Windows.of(a, b, swaps, scale is not None, values.dtype)
+    windows = _WindowTable.of(a, b, swaps, scale is not None, values.dtype)
     (n_groups, n_scenes), counts = counts.shape, counts.astype(values.dtype)
     sums = np.zeros((windows.mixing.shape[1] + len(swaps), len(a.best), n_groups))
     for groups in _spans(n_groups, ROW // n_scenes):
@@ -118,7 +118,11 @@ def _spans(length: int, most: int) -> list[slice]:
 
 
 def _tile_sums(
-    tile: np.ndarray, counts: np.ndarray, floor: float, windows: _Windows, scale: np.ndarray | None
+    tile: np.ndarray,
+    counts: np.ndarray,
+    floor: float,
+    windows: _WindowTable,
+    scale: np.ndarray | None,
 ) -> np.ndarray:
     """(·, S, G) from (V, 1, G, N) values, a few protocols at a time."""
     (n_samples, n_wholes, n_rows), n_swaps = windows.mixing.shape, len(windows.swapped)

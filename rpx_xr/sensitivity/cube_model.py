@@ -210,7 +210,8 @@ class CubeTrace:
                     )
                     found = np.einsum("qsr,srv->qrv", weights[..., batch.runs], flat)
                     gradient[:, batch.runs] = 0
-                    gradient[:, batch.runs[:, None], columns] = found
+                    # Labels with commas can give two cells one name, and so one parameter.
+                    np.add.at(gradient, (slice(None), batch.runs[:, None], columns), found)
         return gradient[..., :-1]
 
 

@@ -132,15 +132,10 @@ def _differentiate(
     batch_size = min(_TRACED_SAMPLES, max(_TRACED_VALUES // max(model.values_per_sample, 1), 1))
     value = gradient = np.zeros(())
     for (samples,) in stream.batches(batch_size):
-        trace: Trace | CubeTrace
-        if isinstance(model, CubeModel):
-            trace = CubeTrace(model, samples, output)
-        else:
-            trace = Trace(model, samples, output)
-        pull_back: Callable[[np.ndarray], np.ndarray] = trace.gradient
-        if isinstance(trace, Trace) and not gradient.ndim:
-            # The first batch is enough to show a path that autograd misses.
-            pull_back = partial(checked_gradient, trace)
+        trace: Any = (CubeTrace if isinstance(model, CubeModel) else Trace)(model, samples, output)
+        # The first batch is enough to show a path that autograd misses.
+        is_checked = isinstance(trace, Trace) and not gradient.ndim
+        pull_back = partial(checked_gradient, trace) if is_checked else trace.gradient
         terms = trace.array.reshape(1, len(trace.array), -1)
         if points is None:
             slopes = pull_back(np.ones_like(terms))

@@ -89,7 +89,7 @@ class OtherProtocols(RunsModel):
         """Give (sample, flat run) `scores` all their digits where they are `doubtful`."""
         with working():
             for runs, rescorer in self.moving:
-                own = doubtful[:, runs] & rescorer.is_rough
+                own = doubtful[:, runs] & rescorer.in_float32
                 if (rows := own.any(axis=1)).any():
                     some = {name: each[rows] for name, each in samples.items()}
                     (exact,) = rescorer.scores(some, dtypes={np.float64: own.any(axis=0)})
@@ -192,14 +192,16 @@ class _Rescorer:
         a, b = ({name: each[at : at + 3] for name, each in trials.items()} for at in (0, 3))
         exact, rough = (self.scores(a, b, {dtype: every}) for dtype in (np.float64, np.float32))
         error = (np.abs(rough - exact) + np.finfo(np.float32).eps * np.abs(exact)).max(axis=1)
-        self.is_rough = error.max(axis=0) < exact[:2].std(axis=(0, 1)) / 1000
-        self.is_rough &= error[0] < TOO_CLOSE / 3
+        self.in_float32 = error.max(axis=0) < exact[:2].std(axis=(0, 1)) / 1000
+        self.in_float32 &= error[0] < TOO_CLOSE / 3
 
     def scores(
         self, a: Samples, b: Samples | None = None, dtypes: dict[type, np.ndarray] | None = None
     ) -> np.ndarray:
         """(·, S, R) in the order of `jedi_sums`. `dtypes` masks the runs to score in each."""
-        totals = self._totals(a, b, dtypes or {np.float32: self.is_rough, float: ~self.is_rough})
+        totals = self._totals(
+            a, b, dtypes or {np.float32: self.in_float32, float: ~self.in_float32}
+        )
         return self.scorer.value(totals).reshape(-1, len(a["weights"]), totals.shape[-1])
 
     def _leads(self, samples: Samples) -> np.ndarray:

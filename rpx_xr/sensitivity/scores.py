@@ -99,9 +99,9 @@ def of_scores(
     seed, runs = resolve_seed(rng), ScoredRuns.of(cube, statistic)
     given, notes = _checked_windows(runs, windows), runs.notes()
 
-    model, board = CubeModel(runs), _Leaderboard(runs, min_coverage, notes)
+    model, leaderboard = CubeModel(runs), _Leaderboard(runs, min_coverage, notes)
     protocols = OtherProtocols(model, spread)
-    tally = _Stability(board, protocols, spread)
+    tally = _Stability(leaderboard, protocols, spread)
     n_protocols = int(n_samples) if protocols.moving else 2
     shares = share_variance(
         protocols, None, n_protocols, int(n_resamples), confidence_level, seed, tally
@@ -109,8 +109,8 @@ def of_scores(
     notes.add(shares.constant & runs.uses_windows, "score_unmoved")
     by_run = {
         "score": runs.estimate,
-        "higher_is_better": ~(board.direction < 0),
-        "rank_estimate": board.rank,
+        "higher_is_better": ~(leaderboard.direction < 0),
+        "rank_estimate": leaderboard.rank,
         **tally.combine(shares.tallies, n_protocols),
     }
     by_cell = {"gain": _gains(runs, runs.batches, notes)[1]}
@@ -202,27 +202,27 @@ class _Leaderboard:
 class _Stability:
     """How the ranks and the scores fare under other protocols, tallied a batch at a time."""
 
-    def __init__(self, board: _Leaderboard, protocols: OtherProtocols, spread: float) -> None:
-        self.board, self.own, self.shared = board, protocols, None
-        if board.shared.boards:
-            self.shared = OtherProtocols(CubeModel(board.shared), spread)
+    def __init__(self, leaderboard: _Leaderboard, protocols: OtherProtocols, spread: float) -> None:
+        self.leaderboard, self.own, self.shared = leaderboard, protocols, None
+        if leaderboard.shared.boards:
+            self.shared = OtherProtocols(CubeModel(leaderboard.shared), spread)
 
     def __call__(self, samples: Samples, scores: np.ndarray) -> tuple[np.ndarray, ...]:
-        board, scores = self.board, scores.reshape(len(scores), -1)
+        leaderboard, scores = self.leaderboard, scores.reshape(len(scores), -1)
         ranked = scores.copy()
         if self.shared:
             shared = self.shared.function(**samples).reshape(scores.shape)
-            np.copyto(ranked, shared, where=board.is_narrowed)
-        close = board.close_calls(ranked)
-        self.own.refine(samples, ranked, close & ~board.is_narrowed)
+            np.copyto(ranked, shared, where=leaderboard.is_narrowed)
+        close = leaderboard.close_calls(ranked)
+        self.own.refine(samples, ranked, close & ~leaderboard.is_narrowed)
         if self.shared:
             self.shared.refine(samples, ranked, close)
-        both = np.array([scores, board.ranks(ranked)])
-        return (both[1] == board.rank).sum(axis=0), both.min(axis=1), both.max(axis=1)
+        both = np.array([scores, leaderboard.ranks(ranked)])
+        return (both[1] == leaderboard.rank).sum(axis=0), both.min(axis=1), both.max(axis=1)
 
     def combine(self, tallies: list[Any], n_samples: int) -> dict[str, np.ndarray]:
         kept, lowest, highest = zip(*tallies, strict=True)
-        own = [self.board.runs.estimate, self.board.rank]
+        own = [self.leaderboard.runs.estimate, self.leaderboard.rank]
         low, high = np.min([own, *lowest], axis=0), np.max([own, *highest], axis=0)
         return {
             "keeps_rank": np.where(np.isnan(own[1]), np.nan, sum(kept) / n_samples),

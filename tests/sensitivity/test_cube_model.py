@@ -93,6 +93,12 @@ def test_elasticities_have_no_unit(statistic, unit):
     np.testing.assert_allclose(scaled.elasticity, plain.elasticity, rtol=1e-9)
 
 
+def test_cells_that_share_a_name_add_their_slopes():
+    cube = by_hand(np.full((1, 2, 2, 2), 0.5), metric=["b,c", "c"], phase=["a", "a,b"])
+    result = local(from_cube(cube, statistic="jedi"))
+    assert result.elasticity.sel(parameter="scale[a,b,c]").item() == pytest.approx(0.5)
+
+
 def test_tied_phases_share_the_gradient():
     cube = by_hand(np.full((1, 2, 2, 1), 0.5), phase=["x", "y"])
     gradient = local(from_cube(cube)).gradient.squeeze()
