@@ -319,6 +319,7 @@ DEFINITIONS = [
 ]
 
 # A gradient holds for certain terms and a certain value, so a copy that changes either has none.
+# A new value can be added here. New terms also need a scorer, in `sensitivity.scorers`.
 GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
     (terms, value): slopes
     for value, slopes, of_terms in [

@@ -64,10 +64,10 @@ class _WindowTable(NamedTuple):
         n_samples, n_metrics = a.best.shape
         varies, own = np.zeros((n_metrics, 2), dtype=int), np.array(a[:2])
         varies[*swaps.T] = 1
-        moves = varies.any(axis=1) | (own != own[:, :1]).any(axis=(0, 1)) | scaled
+        moves = np.any(varies, axis=1) | (own != own[:, :1]).any(axis=(0, 1)) | scaled
         # A row is known by its metric, and by whether its best and its worst are those of `b`.
         of_a = [(k, 0, 0) for k in range(n_metrics)]
-        of_b = [(k, *each) for k, each in enumerate(varies.tolist())]
+        of_b = [(k, best, worst) for k, (best, worst) in enumerate(varies.tolist())]
         of_swaps = [(k, 1 - bound, bound) for k, bound in swaps.tolist()]
         others = sorted({*of_a, *of_b} - {*of_swaps}, key=lambda row: (moves[row[0]], row))
         places = {row: place for place, row in enumerate(others + of_swaps)}
@@ -76,7 +76,7 @@ class _WindowTable(NamedTuple):
         mixing = np.zeros((n_samples, len(wholes), len(places)), dtype)
         for whole, (weighted, rows) in enumerate(wholes):
             mixing[:, whole, [places[row] for row in rows]] = weighted.shares
-        metric, *sources = np.array([*places]).T
+        metric, *sources = np.transpose([*places])
         bounds = np.array([own, (b or a)[:2]], dtype)[..., None]
         best, worst = (bounds[source, bound, :, metric] for bound, source in enumerate(sources))
         swapped = np.array([places[of_a[k]] for k in swaps[:, 0]], dtype=int)

@@ -211,7 +211,8 @@ class CubeTrace:
                     found = np.einsum("qsr,srv->qrv", weights[..., batch.runs], flat)
                     gradient[:, batch.runs] = 0
                     # Labels with commas can give two cells one name, and so one parameter.
-                    np.add.at(gradient, (slice(None), batch.runs[:, None], columns), found)
+                    cells: Any = np.s_[:, batch.runs[:, None], columns]
+                    np.add.at(gradient, cells, found)
         return gradient[..., :-1]
 
 

@@ -131,8 +131,9 @@ def _differentiate(
     size = stream.size
     batch_size = min(_TRACED_SAMPLES, max(_TRACED_VALUES // max(model.values_per_sample, 1), 1))
     value = gradient = np.zeros(())
+    record: Any = CubeTrace if isinstance(model, CubeModel) else Trace
     for (samples,) in stream.batches(batch_size):
-        trace: Any = (CubeTrace if isinstance(model, CubeModel) else Trace)(model, samples, output)
+        trace = record(model, samples, output)
         # The first batch is enough to show a path that autograd misses.
         is_checked = isinstance(trace, Trace) and not gradient.ndim
         pull_back = partial(checked_gradient, trace) if is_checked else trace.gradient
