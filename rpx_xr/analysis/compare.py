@@ -253,19 +253,20 @@ class _Comparison:
         if obstacle := _obstacle(statistic, data.layout):
             notes.add(data.present, obstacle.code, **obstacle.arguments)
             return notes.variables()
-        scale, cells = statistic.scale(data.layout), statistic.cells(data)
+        scale, scored = statistic.scale(data.layout), data.only(slice(None))
+        cells, available = statistic.cells(scored), ~np.isnan(statistic.estimate(scored))
+        notes.add(data.present & ~available, "not_scored", statistic=statistic.name)
+        statistic.explain(notes, scored, data.present & ~available)
+        chosen, entrants = line_up(
+            statistic, scored, available, self.min_coverage, self.plan.by, notes
+        )
+        del scored  # what was derived from this copy goes before the workers resample
         found = {
             "ranked_by": statistic.name,
             "higher_is_better": scale.direction > 0,
             "is_ratio": scale.log,
             "n_eff": cells.any(axis=2).sum(axis=1),
         }
-        available = ~np.isnan(statistic.estimate(data))
-        notes.add(data.present & ~available, "not_scored", statistic=statistic.name)
-        statistic.explain(notes, data, data.present & ~available)
-        chosen, entrants = line_up(
-            statistic, data, available, self.min_coverage, self.plan.by, notes
-        )
         if entrants:
             shared, n_units = cells[chosen].all(axis=0), np.full(len(data), entrants.n_units)
             tested = chosen & (min(chosen.sum(), entrants.n_units) > 1)
@@ -282,7 +283,7 @@ class _Comparison:
         board, name = entrants.board(self.level), entrants.statistic.name
         reference = models.index(self.reference) if self.reference in models else None
         tally = self._tally(board, reference) if board.takes_flips else None
-        findings = board.findings(tally, reference, entrants.freedom)
+        findings = board.findings(tally, reference, entrants.freedom, entrants.span < np.inf)
         own = findings.ranks | {
             "estimate": scale.reported(estimate),
             "rank_estimate": rank(scale.direction * estimate),
@@ -355,7 +356,7 @@ class _Entrants:
         estimate = statistic.estimate(data)
         if freedom == 0:  # there is nothing to leave out, and no difference can be shown
             parts = parts._replace(values=estimate[:, None] * parts.weights)
-        return cls(statistic, data, scale, estimate, parts, freedom, full)
+        return cls(statistic, data.only(slice(None)), scale, estimate, parts, freedom, full)
 
     @property
     def models(self) -> list[Any]:

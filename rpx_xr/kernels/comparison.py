@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.kernels.flips import (
     TIE,
     Differences,
@@ -26,6 +27,8 @@ from rpx_xr.kernels.flips import (
 
 # A phase could be a model's worst unless it is above the lowest by this normal score.
 SURELY_ABOVE = 3.0
+# A pair's limits allow for at least the scatter that this many units give the median pair.
+UNSEEN_UNITS = 4
 # Pairs × flips worked on at once: few enough for the cache, enough for threads to run side by side.
 TILE = 2**17
 
@@ -283,11 +286,14 @@ class Board:
             hits = own.shape[1] - np.array(below)
             yield Tally(every_pair, reported, normal_score(largest, self.n_units), hits)
 
-    def findings(self, tally: Tally | None, reference: int | None, freedom: float) -> Findings:
+    def findings(
+        self, tally: Tally | None, reference: int | None, freedom: float, bounded: bool
+    ) -> Findings:
         """The tests, limits and ranks, from all the flips, or from none unless it `takes_flips`.
 
         Flips of a jackknife's parts find too many differences among many models. So where they
         have a finite `freedom`, Bonferroni's t on that many degrees must agree.
+        Only `bounded` scores borrow scatter from other pairs, which no diverged model can blow up.
         """
         n_others = len(self.lead) - 1
         n_pairs = n_others * (n_others + 1) // 2
@@ -331,6 +337,8 @@ class Board:
             own_low = contest.low(critical, self.level, max(n_reported, 1), freedom)
             low[contest.rows] = np.maximum(low[contest.rows], own_low)
         low = np.minimum(np.minimum(low, self.rest_low), self.pairs.total)
+        if bounded and self.n_units >= FEW_UNITS and n_pairs > 1:
+            low = np.minimum(low, self._with_unseen_units().low(critical, self.level / 2))
         low[steady & (p_adjusted > self.level)] = -np.inf
         low = agreeing(low, self.pairs.total, surely) * self.unit
         np.fill_diagonal(low, 0)
@@ -338,6 +346,16 @@ class Board:
         # The best model is left out of this set only if its own pairs err.
         ranks["unbeaten"] = ranks["own_rank_low"] == 1
         return Findings(p_adjusted, low, ranks)
+
+    def _with_unseen_units(self) -> Differences:
+        """Two models that are close in a small sample often differ widely in a scene that it lacks.
+
+        The other pairs show by how much. Twins, and gaps that never vary, are left as they are.
+        """
+        scatter = self.pairs.scatter
+        median = np.median(scatter[np.triu_indices_from(scatter, 1)])
+        borrowed, zero = np.sign(scatter) * median * UNSEEN_UNITS / self.n_units, np.zeros(())
+        return self.pairs._replace(scatter=borrowed, cubes=zero, lean=zero)
 
 
 class _FlippedPairs:

@@ -58,7 +58,8 @@ def all_signs(start: int, stop: int, n_units: int) -> np.ndarray:
 def _signs_of(words: np.ndarray, n_units: int) -> np.ndarray:
     """Bit u of a row of words flips unit u."""
     octets = words.astype("<u8", copy=False).view(np.uint8)
-    return 1.0 - 2.0 * np.unpackbits(octets, axis=1, count=n_units, bitorder="little")
+    bits = np.unpackbits(octets, axis=1, count=n_units, bitorder="little").view(np.int8)
+    return (1 - 2 * bits).astype(float)
 
 
 @dataclass(frozen=True)

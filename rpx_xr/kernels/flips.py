@@ -22,7 +22,7 @@ ROUNDING = 1e-9
 # Flips cannot serve a level that fewer patterns of signs than this fall within.
 FEW_PATTERNS = 10
 # Signs are made this many at a time.
-BLOCK = 2**21
+BLOCK = 2**19
 
 
 def safe_unit(largest: np.ndarray) -> np.ndarray:
@@ -46,6 +46,11 @@ def normal_score(statistic: np.ndarray, n_units: ArrayLike) -> np.ndarray:
     """T as a nearly normal z, with T's sign. It rises with T, so it changes no test's order."""
     explained = np.minimum(statistic**2 / np.maximum(n_units, 1), 1 - TIE)
     return np.copysign(np.sqrt(-_wallace(n_units)[1] * np.log1p(-explained)), statistic)
+
+
+def squared_statistic(score: ArrayLike, n_units: np.ndarray) -> np.ndarray:
+    """T², from its normal score."""
+    return -n_units * np.expm1(-np.square(score) / _wallace(n_units)[1])
 
 
 def t_tail(score: np.ndarray, n_units: ArrayLike, freedom: float = np.inf) -> np.ndarray:
@@ -115,7 +120,7 @@ class Differences(NamedTuple):
 
         `level` is the one-sided level of the family of `n_tests` that this score belongs to.
         """
-        squared = -self.n_units * np.expm1(-np.square(critical) / _wallace(self.n_units)[1])
+        squared = squared_statistic(critical, self.n_units)
         room, lean = 1 - squared * self.concentration, squared * self.lean
         root = np.hypot(lean, np.sqrt(np.maximum(room, 0) * squared * self.scatter))
         by_flips = np.where(room > TIE, (lean + root) / room, np.inf)

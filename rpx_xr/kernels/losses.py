@@ -14,6 +14,7 @@ from rpx_xr.kernels.flips import (
     inverse_norm,
     normal_score,
     safe_unit,
+    squared_statistic,
     t_critical,
     t_tail,
     too_few_units,
@@ -106,18 +107,21 @@ def _flip(
     """The p-values, and the critical score if the flips reach as far as the level.
 
     `families` is (2, H, U): the parts less the margin, and centred. More than `n_flips` are made
-    only where they could change the verdict, as in Besag and Clifford (1991).
+    only where they could change an outcome, as in Besag and Clifford (1991).
     """
-    needed = max(n_flips, math.ceil(ENOUGH_HITS / level))
-    for count in dict.fromkeys((n_flips, needed)):
-        flips = Flips(seed, families.shape[-1], count, two_sided=False)
-        maxima = _maxima(families, n_units, flips)
-        p = maxima[0].p_value(scores)
-        if count == needed or flips.exact:
-            return p, max(each.critical(level) for each in maxima)
-        if p.min() > max(ENOUGH_HITS / count, 2 * level):
-            break
-    return p, None
+    first, enough = (
+        Flips(seed, families.shape[-1], count, two_sided=False)
+        for count in (n_flips, max(n_flips, math.ceil(ENOUGH_HITS / level)))
+    )
+    if len(first) < len(enough):
+        p = _maxima(families[:1], n_units, first)[0].p_value(scores)
+        # Hoeffding: at most exp(−T²/2) of all patterns of signs reach T.
+        squared = squared_statistic(scores.clip(0)[:, None], np.unique(n_units)).min(axis=1)
+        bound = len(scores) * np.exp(-squared / 2)
+        if ((bound <= level) | (p > max(ENOUGH_HITS / n_flips, 2 * level))).all():
+            return np.minimum(p, bound), None
+    maxima = _maxima(families, n_units, enough)
+    return maxima[0].p_value(scores), max(each.critical(level) for each in maxima)
 
 
 def _maxima(families: np.ndarray, n_units: np.ndarray, flips: Flips) -> list[Maxima]:
