@@ -16,8 +16,7 @@ ERRORS = {
     "t5": lambda rng, shape: rng.standard_t(5, shape),
     "skewed": lambda rng, shape: rng.exponential(size=shape) - 1,
 }
-SHAPES = [(2, 10), (2, 100), (8, 20), (26, 30), (65, 10), (65, 100)]
-N_BATCHES, TRIALS = 8, 100
+N_BATCHES, TRIALS = 25, 40
 
 
 def as_cube(values, clusters=None):
@@ -29,7 +28,7 @@ def as_cube(values, clusters=None):
     return xr.DataArray(values[..., None], coords, ("trial", "model", "scene", "phase", "metric"))
 
 
-def scores(n_models, n_units, errors="normal", design="complete"):
+def scores(n_models, n_units, errors, design):
     """Boards of equal models in three phases, with as much variation shared as their own."""
     rng = np.random.default_rng(next(SEEDS))
     sizes = np.ceil(2 * rng.lognormal(size=n_units)) if design == "unequal clusters" else 1
@@ -42,7 +41,7 @@ def scores(n_models, n_units, errors="normal", design="complete"):
         values[:, :, scene % 5 > 1, 2] = values[:, :, scene % 5 > 2, 1] = np.nan
     if design == "unpaired":
         values[:, :, scene % 2 == 0, 1:] = values[:, :, scene % 2 == 1, 0] = np.nan
-    if errors == "skewed":
+    if design == "unequal spread":
         values *= np.geomspace(1, 4, n_models)[:, None, None]
     return as_cube(values, unit if design == "unequal clusters" else None)
 
@@ -50,7 +49,7 @@ def scores(n_models, n_units, errors="normal", design="complete"):
 def compared(make, statistic):
     """Batches of trials. A batch shares its flips, so each has a fresh seed."""
     for _ in range(N_BATCHES):
-        yield rx.compare(make(), statistic=statistic, n_resamples=399, rng=next(SEEDS))
+        yield rx.compare(make(), statistic=statistic, n_resamples=199, rng=next(SEEDS))
 
 
 def false_differences(make, statistic):
@@ -68,33 +67,26 @@ def ladder(n_models, top):
 
 
 def in_metric_units():
-    settings = [
-        ("mean[x]", "normal", "complete"),
-        ("mean[x]", "t5", "ragged"),
-        ("mean[x]", "normal", "unequal clusters"),
-        ("change[x]", "t5", "ragged"),
-        ("change[x]", "normal", "unpaired"),
-        ("worst[x]", "t5", "ragged"),
-        ("win_rate[x]", "t5", "complete"),
-        ("mean[x]", "skewed", "complete"),
-    ]
+    for name, errors, design, shapes in [
+        ("mean[x]", "normal", "complete", [(2, 10), (65, 100)]),
+        ("mean[x]", "t5", "ragged", [(8, 100), (65, 10)]),
+        ("mean[x]", "normal", "unequal clusters", [(2, 10), (26, 30)]),
+        ("mean[x]", "skewed", "unequal spread", [(8, 20), (65, 10)]),
+        ("change[x]", "t5", "ragged", [(8, 20)]),
+        ("change[x]", "normal", "unpaired", [(8, 20)]),
+        ("worst[x]", "t5", "ragged", [(8, 20)]),
+        ("win_rate[x]", "t5", "complete", [(26, 30)]),
+    ]:
+        for shape in shapes:
+            equal, gaps = partial(scores, *shape, errors, design), ladder(shape[0], 4)
+            apart = partial(shifted, equal, gaps, also_baseline=name != "change[x]")
+            coverage = "" if name == "win_rate[x]" else joint_coverage(apart, name, gaps)
+            yield name, f"{errors}, {design}", *shape, false_differences(equal, name), coverage
 
-    def both(name, errors, design, shape):
-        equal, gaps = partial(scores, *shape, errors, design), ladder(shape[0], 4)
-        if name == "win_rate[x]":
-            return false_differences(equal, name)
 
-        def apart():
-            cube = equal()
-            return cube + gaps * ((cube.phase != "clean") | (name != "change[x]"))
-
-        return f"{false_differences(equal, name)} / {joint_coverage(apart, name, gaps)}"
-
-    print("False differences among equal models / joint coverage when they differ (%).\n")
-    print_table(
-        ["statistic", "errors", "cells", *(f"{m} models, {n} units" for m, n in SHAPES)],
-        ((f"`{each[0]}`", *each[1:], *(both(*each, at) for at in SHAPES)) for each in settings),
-    )
+def shifted(make, gaps, also_baseline):
+    cube = make()
+    return cube + gaps * ((cube.phase != "clean") | also_baseline)
 
 
 def boards(n_models, n_scenes, errors):
@@ -105,36 +97,29 @@ def boards(n_models, n_scenes, errors):
 
 
 def rpx_scores():
-    names = ("j_min", "phi", "phi_paired", "phi_rank")
+    for name, errors, *shape in [
+        ("j_min", "normal", 8, 20),
+        ("phi", "normal", 2, 100),
+        ("phi", "t", 26, 30),
+        ("phi", "normal", 65, 10),
+        ("phi_paired", "t", 8, 20),
+        ("phi_rank", "t", 8, 20),
+    ]:
+        false = false_differences(partial(boards, *shape, errors), name)
+        yield name, "t5" if errors == "t" else errors, *shape, false, ""
 
-    def rows():
-        for shape, errors in zip(SHAPES, itertools.cycle(("normal", "t"))):
-            make = partial(boards, *shape, errors)
-            yield *shape, errors, *(false_differences(make, name) for name in names)
 
-    print("False differences among equal models (%).\n")
-    print_table(["models", "scenes", "errors", *(f"`{name}`" for name in names)], rows())
-
-
-def equal_minima(n_models, n_phases, alike):
-    """Half the models have one worst phase. The rest tie in all, or have another worst one."""
-    rng, phase = np.random.default_rng(next(SEEDS)), np.arange(n_phases)
-    noise = rng.normal(size=(TRIALS, n_models, 30, n_phases))
-    first = np.arange(n_models)[:, None, None] < n_models // 2
-    if not alike:
-        return as_cube(noise + 2 * (first & (phase > 0)))
-    own = noise + np.where(first, phase > 0, phase < n_phases - 1)
-    return as_cube(own / 5 + rng.normal(size=(TRIALS, 1, 30, n_phases)))
+def equal_minima(n_models, n_phases):
+    """Half the models have one worst phase, and the rest tie in all."""
+    noise = np.random.default_rng(next(SEEDS)).normal(size=(TRIALS, n_models, 30, n_phases))
+    noise[:, : n_models // 2, :, 1:] += 2
+    return as_cube(noise)
 
 
 def minima():
-    def rows():
-        for shape in itertools.product((2, 10), (3, 11, 76)):
-            makers = (partial(equal_minima, *shape, alike) for alike in (False, True))
-            yield *shape, *(false_differences(make, "worst[x]") for make in makers)
-
-    print("False differences between equal minima, on 30 scenes (%).\n")
-    print_table(["models", "phases", "half tie in all", "alike, but for the worst phase"], rows())
+    for n_models, n_phases in [(2, 3), (10, 11), (2, 76)]:
+        false = false_differences(partial(equal_minima, n_models, n_phases), "worst[x]")
+        yield "worst[x]", f"half the models tie in {n_phases} phases", n_models, 30, false, ""
 
 
 def answers(accuracy, n_items):
@@ -143,20 +128,21 @@ def answers(accuracy, n_items):
 
 
 def right_or_wrong():
-    def rows():
-        for (n_models, n), best in itertools.product([(2, 30), (8, 30), (8, 300)], (0.6, 0.97)):
-            equal, apart = (best - ladder(n_models, top) for top in (0, 0.1))
-            false = false_differences(partial(answers, equal, n), "mean[x]")
-            coverage = joint_coverage(partial(answers, apart, n), "mean[x]", apart)
-            yield n_models, n, best, false, coverage
-
-    print("Scores of 0 or 1 (%).\n")
-    print_table(["models", "items", "accuracy", "false differences", "joint coverage"], rows())
+    for n_models, n_items, best in [(2, 30, 0.97), (8, 300, 0.6)]:
+        equal, apart = (best - ladder(n_models, top) for top in (0, 0.1))
+        false = false_differences(partial(answers, equal, n_items), "mean[x]")
+        coverage = joint_coverage(partial(answers, apart, n_items), "mean[x]", apart)
+        yield "mean[x]", f"0/1, {best:.0%} correct", n_models, n_items, false, coverage
 
 
 def main():
-    for study in (in_metric_units, rpx_scores, minima, right_or_wrong):
-        study()
+    print(f"{N_BATCHES * TRIALS:,} trials each: any false difference among equal models, and all")
+    print("intervals holding when they differ (%).\n")
+    rows = itertools.chain(in_metric_units(), rpx_scores(), minima(), right_or_wrong())
+    print_table(
+        ["statistic", "errors and cells", "models", "units", "false differences", "joint coverage"],
+        ((f"`{name}`", *rest) for name, *rest in rows),
+    )
 
 
 if __name__ == "__main__":

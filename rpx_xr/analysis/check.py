@@ -17,7 +17,7 @@ from rpx_xr.analysis.compare import distinct, level_of, place_of
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, RunArrays, Sweep
 from rpx_xr.cube.schema import CORE, DIMS
-from rpx_xr.cube.task_data import Layout, TaskData
+from rpx_xr.cube.task_data import Axis, Layout, TaskData
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.kernels.flips import TIE, full_marks
@@ -258,10 +258,7 @@ class _Pair:
         layout, cells = old.layout, np.concatenate([np.full_like(old.cells, np.nan), old.cells])
         new_metrics = []
         if new is not None:
-            axes = ((getattr(new.layout, dim), getattr(layout, dim)) for dim in CORE)
-            places = [
-                np.array([ours.places.get(at, -1) for at in theirs.places]) for ours, theirs in axes
-            ]
+            places = [_places(getattr(layout, dim), getattr(new.layout, dim)) for dim in CORE]
             matched = np.ix_(*(at[at >= 0] for at in places))
             cells[0][np.ix_(*(at >= 0 for at in places))] = new.cells[0][matched]
             # Sums taken in another order are the same result.
@@ -306,6 +303,11 @@ class _Pair:
         return np.repeat(values, len(self.rows) // len(values))
 
 
+def _places(old: Axis, new: Axis) -> np.ndarray:
+    """Where each old label is among the new ones, or −1."""
+    return np.array([new.places.get(label, -1) for label in old.places])
+
+
 def _completed_by(old: Layout, new: Layout, scenes: np.ndarray, metrics: np.ndarray) -> Layout:
     """The old layout, with what only the new one says. The places are of old labels in it."""
     direction = np.where(metrics >= 0, new.direction[metrics], np.nan)
@@ -316,9 +318,8 @@ def _completed_by(old: Layout, new: Layout, scenes: np.ndarray, metrics: np.ndar
         )
     clusters = old.clusters
     if clusters is None and new.clusters is not None:
-        clusters = np.unique(np.where(scenes >= 0, new.clusters[scenes], -1), return_inverse=True)[
-            1
-        ]
+        codes = np.where(scenes >= 0, new.clusters[scenes], -1)
+        clusters = np.unique(codes, return_inverse=True)[1]
     direction = np.where(np.isnan(old.direction), direction, old.direction)
     log = old.log | ((metrics >= 0) & new.log[metrics])
     return replace(old, direction=direction, log=log, clusters=clusters)

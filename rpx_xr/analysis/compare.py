@@ -351,8 +351,7 @@ class _Entrants:
         if isinstance(terms, ChangeTerms) and np.any(terms.unpaired):
             # Each phase is centred on its own mean, so a small one shows too little of its error.
             freedom = float(np.median(terms.estimates(units).weighted(terms.weights).freedom))
-            if freedom > 0:
-                parts = jackknife_parts(terms, statistic.definition.value, units)
+            parts = jackknife_parts(terms, statistic.definition.value, units)
         estimate = statistic.estimate(data)
         if freedom == 0:  # there is nothing to leave out, and no difference can be shown
             parts = parts._replace(values=estimate[:, None] * parts.weights)

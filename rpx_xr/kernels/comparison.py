@@ -274,17 +274,17 @@ class Board:
         centred_pairs = _FlippedPairs(distinct.residuals, self.pairs.scatter, flips.exact)
         rows = np.vstack([distinct.residuals, self.weights])
         either_lead = np.maximum(self.lead, self.lead.T)
+        family = slice(None) if reference is None else [reference]
         for signs in flips.blocks(which):
             sums = rows @ signs.T
-            own = pairs.largest_of_each(sums[:-1] + distinct.total[:, None] * sums[-1])
+            own = pairs.largest(sums[:-1] + distinct.total[:, None] * sums[-1])
             own = normal_score(own, self.n_units)
-            every_pair = own.max(axis=0)
-            reported = every_pair if reference is None else own[reference].copy()
-            largest = centred_pairs.largest(sums[:-1], reference)
+            every_pair, reported = own.max(axis=0), own[family].max(axis=0)
+            centred = centred_pairs.largest(sums[:-1])[family].max(axis=0)
             own.sort(axis=1)
             below = [np.searchsorted(*each) for each in zip(own, either_lead, strict=True)]
             hits = own.shape[1] - np.array(below)
-            yield Tally(every_pair, reported, normal_score(largest, self.n_units), hits)
+            yield Tally(every_pair, reported, normal_score(centred, self.n_units), hits)
 
     def findings(
         self, tally: Tally | None, reference: int | None, freedom: float, bounded: bool
@@ -301,14 +301,10 @@ class Board:
         every_p = reported_p = own_p = alone = np.zeros_like(self.lead)
         critical, either_lead = 0.0, np.maximum(self.lead, self.lead.T)
         if tally is not None:
-            reported = Maxima(tally.reported)
-            every_p = reported_p = Maxima(tally.every_pair).p_value(either_lead)
-            if reference is not None:
-                reported_p = reported.p_value(either_lead)
+            every_pair, reported, centred = map(Maxima, tally[:-1])
+            every_p, reported_p = every_pair.p_value(either_lead), reported.p_value(either_lead)
             own_p = (1 + tally.own_hits) / (1 + len(tally.reported))
-            critical = max(
-                reported.critical(self.level), Maxima(tally.centred).critical(self.level)
-            )
+            critical = max(reported.critical(self.level), centred.critical(self.level))
         steady = self.pairs.is_steady()
         if tally is None or freedom < np.inf:
             alone = 2 * t_tail(either_lead, self.n_units, freedom)
@@ -370,37 +366,18 @@ class _FlippedPairs:
         if not exact and (self._inverse * sizes).max() < 200 * unit and self._inverse.max() < 1e30:
             self._inverse = (self._inverse * (1 + 1e-4)).astype(np.float32)
 
-    def _scaled(self, sums: np.ndarray) -> np.ndarray:
-        return (sums / self._unit).astype(self._inverse.dtype, copy=False)
-
-    def _tiles(self, sums: np.ndarray) -> Iterable[tuple[int, slice, np.ndarray]]:
-        """Each model with a tile of later ones, and |T| of their pairs."""
+    def largest(self, sums: np.ndarray) -> np.ndarray:
+        """(M, B) the largest among each model's own pairs."""
+        sums = (sums / self._unit).astype(self._inverse.dtype, copy=False)
         size = TILE // sums.shape[1]
-        buffer = np.empty_like(sums[:size])
+        largest, buffer = np.zeros_like(sums), np.empty_like(sums[:size])
         for start in range(0, len(sums), size):
             stop = min(start + size, len(sums))
             for model in range(stop - 1):
                 others = slice(max(start, model + 1), stop)
-                out = np.subtract(sums[others], sums[model], out=buffer[: stop - others.start])
-                out *= self._inverse[model, others, None]
-                yield model, others, np.abs(out, out=out)
-
-    def largest(self, sums: np.ndarray, reference: int | None) -> np.ndarray:
-        """(B,) over all pairs, or over those with the reference."""
-        sums = self._scaled(sums)
-        if reference is not None:
-            each = np.abs(sums - sums[reference]) * self._inverse[reference, :, None]
-            return each.max(axis=0).astype(float)
-        largest = np.zeros_like(sums[0])
-        for _, _, statistic in self._tiles(sums):
-            np.maximum(largest, statistic.max(axis=0), out=largest)
-        return largest.astype(float)
-
-    def largest_of_each(self, sums: np.ndarray) -> np.ndarray:
-        """(M, B) over each model's own pairs."""
-        sums = self._scaled(sums)
-        largest = np.zeros_like(sums)
-        for model, others, statistic in self._tiles(sums):
-            np.maximum(largest[model], statistic.max(axis=0), out=largest[model])
-            np.maximum(largest[others], statistic, out=largest[others])
+                tile = np.subtract(sums[others], sums[model], out=buffer[: stop - others.start])
+                tile *= self._inverse[model, others, None]
+                np.abs(tile, out=tile)
+                np.maximum(largest[model], tile.max(axis=0), out=largest[model])
+                np.maximum(largest[others], tile, out=largest[others])
         return largest.astype(float)

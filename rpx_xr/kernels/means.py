@@ -139,7 +139,9 @@ class MeanTerms(Terms):
     def column_parts(self, units: Units) -> tuple[np.ndarray, np.ndarray]:
         """(C, R, U) each: what a unit's cells add to each column's mean, and their share of it."""
         sizes = np.maximum(self.sizes, 1)[..., None]
-        return units.sum(self.totals) / sizes, units.sum(self.counts) / sizes
+        values = units.sum(self.totals) / sizes
+        shares = units.sum(self.counts) / sizes[: len(self.counts)]
+        return values, np.broadcast_to(shares, values.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -342,18 +344,11 @@ def worst_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
 
 
 def average_parts(terms: MeanTerms, _: object, units: Units) -> Parts:
-    """What each unit's own cells add. A change that is not paired is linearised."""
+    """What each unit's own cells add. That will not do for a change that is not paired."""
     values, shares = terms.column_parts(units)
     own, weights = (np.einsum("cr,cru->ru", terms.weights, each) for each in (values, shares))
-    unpaired = (terms.weights < 0).any(axis=0)
-    if unpaired.any():
-        present = np.einsum("cr,cru->ru", np.abs(terms.weights), shares) > 0
-        equal = present / present.sum(axis=-1, keepdims=True)
-        means = terms.weights * np.nan_to_num(terms.means)
-        linear = own - np.einsum("cr,cru->ru", means, shares) + equal * means.sum(axis=0)[:, None]
-        own[unpaired], weights[unpaired] = linear[unpaired], equal[unpaired]
-    return Parts(own[None], weights[None], np.zeros(len(own), dtype=int))
+    return Parts(own[None], weights[None])
 
 
 def worst_parts(terms: MeanTerms, _: object, units: Units) -> Parts:
-    return Parts(*terms.column_parts(units), terms.worst_column)
+    return Parts(*terms.column_parts(units))

@@ -36,12 +36,11 @@ class Resamplable(Protocol):
 class Parts(NamedTuple):
     """A statistic split among units, so that the sum over units of `values` is the estimate.
 
-    A minimum has a split for each phase, and is that of phase `chosen`; anything else has one.
+    A minimum has a split for each phase; anything else has one.
     """
 
     values: np.ndarray  # (J, R, U)
     weights: np.ndarray  # (J, R, U) each unit's share, 0 where it has no cell
-    chosen: np.ndarray  # (R,)
     jackknifed: bool = False
 
 
@@ -120,4 +119,4 @@ def jackknife_parts(terms: Terms, value: Value, units: Units) -> Parts:
     moved = np.where(present, value(terms, terms.left_out(units)) - estimate, 0.0)
     pseudo = estimate + (n - 1) * (moved.sum(axis=-1, keepdims=True) / n - moved)
     weights = present / n
-    return Parts((pseudo * weights)[None], weights[None], np.zeros(len(n), dtype=int), True)
+    return Parts((pseudo * weights)[None], weights[None], jackknifed=True)

@@ -73,6 +73,19 @@ def test_the_level_is_shared_and_still_within_reach():
     assert ours["task"][ours["verdict"][0] == "worse"].values.tolist() == ["t9"]
 
 
+@pytest.mark.parametrize(("n_lost", "outcome"), [(5, "inconclusive"), (11, "worse"), (40, "worse")])
+def test_a_shared_level_never_overstates_the_sign_test(n_lost, outcome):
+    old = {f"t{number}": run(np.ones(200)) for number in range(8)}
+    new = old | {"t0": run(np.arange(200) >= n_lost)}
+    ours = row(check(rx.Tasks.of(new), rx.Tasks.of(old))).sel(task="t0")
+    assert ours["outcome"] == outcome
+    # Half allows for the chance in random flips.
+    assert (
+        ours["p_adjusted"] >= 8 * stats.binomtest(n_lost, n_lost, alternative="greater").pvalue / 2
+    )
+    assert (ours["loss_low"] > 0) == (outcome == "worse")
+
+
 def test_an_unchanged_model_seldom_fails():
     pairs = noise(100, 2, 12, 3, 2)
     assert sum(verdict(run(new), run(old)) == "worse" for new, old in pairs) <= 9

@@ -284,6 +284,24 @@ def test_gift_eval_separates_at_least_125_of_325_pairs(real_cube):
     assert (rx.compare(real_cube("gift_eval"), rng=0)["ci_low"] > 0).sum() >= 125
 
 
+def test_close_models_allow_for_a_scene_that_the_sample_lacks():
+    """Two models are nearly alike, but for one scene in 25, which many samples of 20 miss."""
+    population = 0.5 * noise(4, 100)
+    population[1] = population[0] + 0.01 * noise(100) + (np.arange(100) < 4)
+    picks = np.random.default_rng(0).integers(100, size=(100, 20))
+    cube = scoring(population[:, picks].swapaxes(0, 1)[..., None])
+    cube = cube.assign_coords(best=("metric", [3.0]), worst=("metric", [-3.0]))
+    ours = compare(cube, statistic="jedi").isel(model=1, other=0)
+    truth = (population[1] - population[0]).mean() / 6
+    assert ((ours["ci_low"] <= truth) & (truth <= ours["ci_high"])).mean() >= 0.9
+
+
+def test_a_diverged_model_does_not_widen_the_other_pairs():
+    scores = ladder(3, 30)
+    tame, wild = (compare(scoring(scores * [[1], [1], [size]])) for size in (1, 1e9))
+    close(*((each["ci_high"] - each["ci_low"])[1, 0] for each in (wild, tame)), rtol=0.2)
+
+
 @given(st.sampled_from([1e-200, 1e-3, 1e200]), st.permutations(range(5)), st.integers(8, 25))
 def test_neither_the_unit_nor_the_order_of_models_matters(unit, order, n):
     cube = scoring(ladder(5, n))
