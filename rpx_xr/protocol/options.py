@@ -11,7 +11,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
 from rpx_xr.errors import RpxError, check_choice, listing, nearest
@@ -112,7 +112,7 @@ def _missing(key: str, given: Any) -> str:
 
 
 def _declare(default: Any, *arguments: Any, **keywords: Any) -> Any:
-    return field(default=default, metadata={"option": (arguments, keywords)})
+    return field(default=default, metadata={"option": Option(*arguments, **keywords)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,10 +235,10 @@ class ReadOptions:
 
 
 DEFAULTS: dict[str, Any] = {entry.name: entry.default for entry in fields(ReadOptions)}
-OPTIONS = {
-    entry.name: Option(*arguments, **{"flags": (f"--{entry.name.replace('_', '-')}",)} | keywords)
+OPTIONS: dict[str, Option] = {
+    entry.name: replace(option, flags=option.flags or (f"--{entry.name.replace('_', '-')}",))
     for entry in fields(ReadOptions)
-    for arguments, keywords in [entry.metadata["option"]]
+    for option in entry.metadata.values()
 }
 
 

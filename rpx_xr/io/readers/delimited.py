@@ -8,9 +8,8 @@ import csv
 import io
 import itertools
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from contextlib import closing, suppress
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -66,14 +65,9 @@ def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
         rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, dialect.separator)]
         yield from read_dicts(rows or [dict.fromkeys(names)], layout)
         return
-    data, span = _below(data, span, top.lines(0, end))
-    # Polars reads numbers sooner than text, until a block shows that they need more care.
-    numeric = dialect.numeric
+    data, span = _below(data, span, top.lines[:end])
     while True:
-        frame = _parse_regular(data, span.n_lines, dialect, numeric)
-        if frame is None and numeric:
-            numeric = ()
-            continue
+        frame = _parse_regular(data, span.n_lines, dialect)
         is_regular = frame is not None
         try:
             if frame is None:
@@ -99,18 +93,14 @@ def read_delimited_together(texts: Sequence[Text], layout: Layout) -> list[Batch
     end, dialect = _dialect(top, layout)
     if len(blocks) != len(texts) or end != 1 or layout.lacking(dialect.header):
         return None
-    bodies = [_below(data, span, top.lines(0, 1)) for data, span in blocks]
+    bodies = [_below(data, span, top.lines[:1]) for data, span in blocks]
     data = b"".join(body if body.endswith(b"\n") else body + b"\n" for body, _ in bodies)
     spans = [span for _, span in bodies]
-    for numeric in (dialect.numeric, ()):
-        frame = _parse_regular(data, sum(span.n_lines for span in spans), dialect, numeric)
-        if frame is not None:
-            frames = split_rows(without_headers(frame), [span.n_lines for span in spans])
-            return [
-                _batch(own, text, span, dialect, True, 1)
-                for text, span, own in zip(texts, spans, frames, strict=True)
-            ]
-    return None
+    heights = [span.n_lines for span in spans]
+    if (frame := _parse_regular(data, sum(heights), dialect)) is None:
+        return None
+    files = zip(split_rows(without_headers(frame), heights), texts, spans, strict=True)
+    return [_batch(*file, dialect, is_regular=True, share=1) for file in files]
 
 
 def _below(data: bytes, span: Span, top: Sequence[bytes]) -> tuple[bytes, Span]:
@@ -121,21 +111,16 @@ def _below(data: bytes, span: Span, top: Sequence[bytes]) -> tuple[bytes, Span]:
 
 
 class _TopLines:
-    """The lines in which the header is looked for, split off as they are needed."""
+    """The `lines` in which the header is looked for."""
 
     def __init__(self, data: bytes) -> None:
         if not data or data.isspace():
             raise empty_file()
-        self._rest = itertools.islice(io.BytesIO(data), HEADER_SEARCH_LINES)
-        self._lines: list[bytes] = []
-
-    def lines(self, start: int, stop: int) -> list[bytes]:
-        self._lines += itertools.islice(self._rest, max(stop - len(self._lines), 0))
-        return self._lines[start:stop]
+        self.lines = list(itertools.islice(io.BytesIO(data), HEADER_SEARCH_LINES))
 
     def row(self, start: int, separator: str) -> tuple[int, list[str]]:
         """The index of the line after a row, and its fields. A quoted field may span lines."""
-        lines = self.lines(start, start + _HEADER_LINES)
+        lines = self.lines[start : start + _HEADER_LINES]
         texts = (decode(line).replace("\r", "") for line in lines)
         reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
         try:
@@ -145,21 +130,19 @@ class _TopLines:
         return start + reader.line_num, fields
 
     def rows(self, start: int, separator: str) -> Iterator[list[str]]:
-        while self.lines(start, start + 1):
+        while start < len(self.lines):
             start, fields = self.row(start, separator)
             if not blank(fields):
                 yield fields
 
     def candidates(self, layout: Layout) -> Iterator[tuple[tuple[int, int, str], list[str]]]:
-        start = 0
-        while self.lines(start, start + 1):
+        for start in range(len(self.lines)):
             for separator in _SEPARATORS:
                 end, fields = self.row(start, separator)
                 if fields and not layout.wants(fields[0]):
                     # numpy's savetxt writes the header as a comment.
                     fields[0] = fields[0].removeprefix("#").lstrip()
                 yield (start, end, separator), fields
-            start += 1
 
 
 def _dialect(top: _TopLines, layout: Layout) -> tuple[int, _Dialect]:
@@ -187,7 +170,7 @@ def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
         return False
     if blank(dialect.header[:1]):
         return False
-    is_quoted = top.lines(end, end + 1)[0].startswith(b'"')
+    is_quoted = top.lines[end].startswith(b'"')
     if not blank([row[-1] for row in rows]):
         # Between commas, a decimal comma gives each row a field too many as well.
         has_points = any("." in row[at + 1] for row in rows for at in dialect.numeric)
@@ -208,22 +191,21 @@ def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
     )
 
 
-@lru_cache(maxsize=64)
-def _schema(width: int, numeric: tuple[int, ...]) -> pl.Schema:
-    return pl.Schema({str(at): pl.Float64 if at in numeric else pl.String for at in range(width)})
-
-
-def _parse_regular(
-    data: bytes, n_lines: int, dialect: _Dialect, numeric: tuple[int, ...]
-) -> pl.DataFrame | None:
+def _parse_regular(data: bytes, n_lines: int, dialect: _Dialect) -> pl.DataFrame | None:
     """The block's columns, if each of its lines is empty or a row of the table's width."""
     separator, quoted = dialect.separator, b'"' in data
     if quoted and f'{separator} "'.encode() in data:
         return None
-    schema = _schema(dialect.width, numeric)
-    try:
-        frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
-    except (pl.exceptions.PolarsError, OSError):  # It takes a leading "x^" for a zlib stream.
+    # Polars reads numbers sooner than text, but they may need more care.
+    for numeric in (dialect.numeric, ()):
+        schema = {
+            str(at): pl.Float64 if at in numeric else pl.String for at in range(dialect.width)
+        }
+        # It takes a leading "x^" for a zlib stream, which is an OSError.
+        with suppress(pl.exceptions.PolarsError, OSError):
+            frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+            break
+    else:
         return None
     columns = frame.get_columns()
     if frame.height != n_lines or any(column.count() for column in columns[len(dialect.header) :]):
@@ -327,15 +309,13 @@ def _batch(
             return f"line {next(itertools.islice(rows, row, None))[0]}"
 
     def take(rows: Sequence[int], without: Collection[str]) -> pl.DataFrame:
-        names = distinct_names(dialect.header)[: dialect.width]
-        kept = tuple(at for at, name in enumerate(names) if name not in without)
-        whole = replace(dialect, header=tuple(names), positions=kept)
-        if is_regular:
-            data = b"\n".join([*text.some_lines(span, rows), b""])
-            if (frame := _parse_regular(data, len(rows), whole, ())) is not None:
-                return frame
-        found = [fields for _, _, fields in _rows(text.again(span), span, dialect)]
-        padded = [[*found[row], *[""] * len(names)] for row in rows]
-        return pl.DataFrame({names[at]: [fields[at] for fields in padded] for at in kept})
+        data = b"\n".join([*text.some_lines(span, rows), b""]) if is_regular else text.again(span)
+        found = [fields for _, _, fields in _rows(data, span, dialect)]
+        chosen = found if is_regular else [found[row] for row in rows]
+        names = distinct_names(dialect.header)
+        columns = itertools.islice(itertools.zip_longest(names, *chosen, fillvalue=""), len(names))
+        return pl.DataFrame(
+            [pl.Series(name, own, pl.String) for name, *own in columns if name not in without]
+        )
 
     return Batch(frame, dialect.header, RowFinder(take, place), share, dialect.separator == ";")

@@ -66,10 +66,10 @@ def _offsets_allowed() -> Iterator[None]:
         yield
     finally:
         with _SWITCH_LOCK:
-            if (before := _switch_users.pop()) is not None and not _switch_users:
-                os.environ[_SWITCH] = before
-            elif not _switch_users:
+            before = _switch_users.pop()
+            if not _switch_users:
                 del os.environ[_SWITCH]
+                os.environ.update({} if before is None else {_SWITCH: before})
 
 
 def _finder(start: int, take: Callable[[list[int], Collection[str]], pl.DataFrame]) -> RowFinder:

@@ -16,7 +16,7 @@ import polars as pl
 
 from rpx_xr import notes
 from rpx_xr._version import __version__
-from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.paths import InputFile
 from rpx_xr.io.readers.files import Batches, opened
 from rpx_xr.io.readers.layout import Layout, column_key, parts
@@ -29,7 +29,7 @@ from rpx_xr.io.records.groups import GroupedRows, Grouper, first_of_each
 from rpx_xr.io.records.labels import settle_labels
 from rpx_xr.io.records.repeats import check_repeats, is_seed
 from rpx_xr.io.records.request import Request
-from rpx_xr.io.records.reshape import Reshaper
+from rpx_xr.io.records.reshape import Reshaper, no_column
 from rpx_xr.io.records.tasks import FATES, USED, TaskRows, settle_tasks
 from rpx_xr.progress import progress
 from rpx_xr.protocol import Protocol
@@ -232,21 +232,17 @@ def _check_named_columns(grouped: GroupedRows, header: list[str], request: Reque
     present = {*map(column_key, header), *layout.added(header)}
     roles = layout.roles(header)
     wanted: list[tuple[str, Iterable[list[str]]]] = [
-        (f"named as the {role}", map(parts, layout.named[fold(role)]))
+        (f"as the {role}", map(parts, layout.named[fold(role)]))
         for role in request.expected_columns | request.required_columns
         if role in request.required_columns or (role in layout.usual and role not in roles)
         if role in layout.usual or not ("metric" in roles or layout.wide)
     ]
     for option in ("split", "average"):
-        wanted += [(f"named by {option}", [[column_key(n)]]) for n in request.given.get(option, ())]
+        wanted += [(f"by {option}", [[column_key(n)]]) for n in request.given.get(option, ())]
     for use, choices in wanted:
         absent = [[key for key in keys if key not in present] for keys in choices]
         if all(absent):
-            key = absent[-1][0]
-            raise RpxError(
-                f"{grouped.tables[0].name}: there is no column {key!r}, which is {use}."
-                f"{nearest(key, header)} The columns are {listing([*header, *fields], 40)}."
-            )
+            raise no_column(grouped.tables[0].name, absent[-1][0], use, [*header, *fields])
     if "wide" in request.given and not any(map(layout.wide_fields, header)):
         raise RpxError(
             f"wide={request.given['wide']!r} matches none of the columns {listing(header, 40)}."

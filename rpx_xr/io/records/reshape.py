@@ -99,7 +99,7 @@ class Reshaper:
                 if key in own.columns or key in roles:
                     late[option, key] = _label(own.columns, roles.get(key, []), key)
                 elif option == "where" and (option, key) in self.required and len(own.positions):
-                    raise _no_column(place(rows.positions[0]), option, key, header)
+                    raise no_column(place(rows.positions[0]), key, "by where", header)
             own = self._filter(own, late, exclude)
             if not len(own.positions):
                 continue
@@ -142,7 +142,7 @@ class Reshaper:
             if (option, key) not in self.required:
                 continue
             if key not in self._seen:
-                raise _no_column("the records", option, key, header)
+                raise no_column("the records", key, f"by {option}", header)
             for meant, value in values.items():
                 if meant not in self._matched[option, key]:
                     raise RpxError(
@@ -252,9 +252,9 @@ def _comparable(labels: pl.Series) -> pl.Series:
     return label_identity(numbers.zip_with(is_number, labels)).replace(_BOOLEANS)
 
 
-def _no_column(place: str, option: str, key: str, header: Sequence[str]) -> RpxError:
+def no_column(place: str, key: str, use: str, header: Sequence[str]) -> RpxError:
     return RpxError(
-        f"{place}: there is no column {key!r}, which {option} names.{nearest(key, header)} The "
+        f"{place}: there is no column {key!r}, which is named {use}.{nearest(key, header)} The "
         f"columns are {listing(header, 40)}."
     )
 

@@ -183,12 +183,15 @@ class _Settler:
             counts = {label: int(rows[labels.codes[firsts[label]]]) for label in wanted}
             phases = infer_phases(counts, protocol.aliases)
             names = tuple(phases)
-            self._check_inferred(task, phases, contexts, firsts)
+            if len(names) <= MAX_PHASES:
+                self._check_inferred(task, phases, contexts, firsts)
         elif whole_number(task) in self.request.open_phases:
             added = [label for label, position in positions(names).items() if position is None]
             names = (*names, *{fold(label): label for label in added}.values())
         if len(names) > MAX_PHASES:
-            raise too_many_phases(f"Task {task!r}", f"{len(names):,}")
+            raise too_many_phases(
+                grouped.tables[grouped.table[contexts[0]]].name, f"{len(names):,}"
+            )
 
         by_code = np.zeros(len(labels.names), dtype=np.intp)
         for label, position in positions(names).items():
@@ -220,10 +223,6 @@ class _Settler:
         self, task: str, phases: dict[str, int], contexts: np.ndarray, firsts: dict[str, int]
     ) -> None:
         grouped, labels = self.grouped, self.grouped.contexts["phase"]
-        if len(phases) > MAX_PHASES:
-            raise too_many_phases(
-                grouped.tables[grouped.table[contexts[0]]].name, f"{len(phases):,}"
-            )
         slip = None if tuple(phases) == RPX_PHASES else find_slip(phases)
         # Files may spell a number differently, but within one, 3.1 and 3.10 may be two versions.
         twins = {number_in(name): name for name in phases}
@@ -271,7 +270,10 @@ class _Settler:
     def _usable(
         self, task: str, vector: Vector, contexts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Which metrics each context gives, and which it fails. It marks those left out."""
+        """Which metrics each context gives, and which it fails. It marks those left out.
+
+        The masks are (context, metric). A row must have every metric, unless it `is_partial`.
+        """
         grouped, missing = self.grouped, self.request.protocol.missing
         pattern, table = grouped.pattern[contexts], grouped.table[contexts]
         nowhere = np.full(len(grouped.patterns), ABSENT, dtype=np.uint8)
