@@ -4,10 +4,10 @@ import logging
 
 import numpy as np
 from rpx_benchmark import phi as calculator
-from scipy import stats
 
 import rpx_xr as rx
 from benchmarks.timing import best_time
+from rpx_xr.protocol import find_metric
 
 logging.getLogger("rpx_benchmark").setLevel(logging.ERROR)
 
@@ -17,9 +17,11 @@ def synthetic_cube(n_models, n_scenes=100, n_phases=3, n_metrics=4, rng=0, **opt
     sizes = {"n_scenes": n_scenes, "n_phases": n_phases, "n_metrics": n_metrics}
     records = rx.simulate(n_models=n_models, **sizes, rng=rng, **options)
     metrics = list(records.select_dtypes(float).columns.drop("true_phi"))
-    bounds = {name: (-8, 8) for name in metrics if name.startswith("metric")}
+    # Outside RPX's own tasks, a name as common as rmse is given no window.
+    specs = {name: find_metric(name) for name in metrics}
+    bounds = {name: (spec.best, spec.worst) if spec else (-8, 8) for name, spec in specs.items()}
     n_rows = n_scenes * n_phases
-    first = rx.from_records(records[:n_rows], metrics=metrics, bounds=bounds or None)
+    first = rx.from_records(records[:n_rows], metrics=metrics, bounds=bounds, accept=["impossible"])
     cube = first.drop_attrs().reindex(model=list(records["model"][::n_rows]))
     return cube.copy(data=np.ascontiguousarray(records[metrics]).reshape(cube.shape))
 
@@ -33,33 +35,6 @@ def calculator_seconds(run, n_resamples=500):
     """Seconds a resample for `bootstrap_phi_oneway`."""
     z = calculator.standardise(run)
     return best_time(lambda: calculator.bootstrap_phi_oneway(z, n_boot=n_resamples)) / n_resamples
-
-
-def pooled_phi(x):
-    """Φ of (..., N, P, K) values, as one would vectorise it by hand."""
-    *batch, n, p, k = x.shape
-    means = x.mean(axis=-3, keepdims=True)
-    within = (x - means).reshape(*batch, n * p, k)
-    between = means[..., 0, :, :] - means.mean(axis=-2)
-    error = within.mT @ within
-    ratio = np.linalg.det(error) / np.linalg.det(error + n * between.mT @ between)
-    return ratio ** (1 / min(k, p - 1))
-
-
-def scipy_seconds(run, n_resamples=10_000):
-    """Seconds a resample for `scipy.stats.bootstrap`, at its best batch size."""
-
-    def resample(batch):
-        stats.bootstrap(
-            (np.arange(len(run)),),
-            lambda scenes, axis: pooled_phi(run[scenes]),
-            n_resamples=n_resamples,
-            batch=batch,
-            method="percentile",
-            rng=0,
-        )
-
-    return min(best_time(lambda b=b: resample(b)) for b in (50, 200, 1000)) / n_resamples
 
 
 def floor_seconds(n_runs, n_scenes, n_phases, n_metrics, n_resamples):

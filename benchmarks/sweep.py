@@ -59,15 +59,23 @@ def seconds(shape, variant=""):
     return best_time(call) / (shape[0] * N_RESAMPLES)
 
 
-def released_seconds():
+def summary_seconds(n_runs):
+    return best_time(partial(rx.summarize, cube_of((n_runs, 100, 3, 4))))
+
+
+def when_released(expression):
+    """The value of an expression in this module's names, with the released package."""
     root = str(Path(__file__).resolve().parents[1])
-    code = f"import sys; sys.path.append({root!r}); from benchmarks.sweep import JOBS, seconds"
-    return json.loads(released_python(f"{code}; print([seconds(*job) for job in JOBS])"))
+    code = f"import sys; sys.path.append({root!r}); from benchmarks.sweep import *"
+    return json.loads(released_python(f"{code}; print({expression})"))
 
 
 def shapes():
     # They take turns, so that a busy spell slows both.
-    rounds = [([seconds(*job) for job in JOBS], released_seconds()) for _ in range(ROUNDS)]
+    rounds = [
+        ([seconds(*job) for job in JOBS], when_released("[seconds(*job) for job in JOBS]"))
+        for _ in range(ROUNDS)
+    ]
     for (shape, variant), ours, released in zip(JOBS, *np.min(rounds, axis=0), strict=True):
         calculator = peers.calculator_seconds(cube_of(shape).values[0], 300)
         product = peers.floor_seconds(*shape, 2000)
@@ -84,10 +92,11 @@ def summaries():
             peers.calculator.compute_phi_per_transition(z)
 
     for n_runs in (1, 65, 10_000):
-        cube = cube_of((n_runs, 100, 3, 4))
-        sample = cube.values[:500]
-        ours, peer = best_time(partial(rx.summarize, cube)), best_time(partial(loop, sample))
-        yield f"{n_runs:,}", f"{ours * 1e3:,.1f} ms", f"{peer / len(sample) * n_runs / ours:.2g}×"
+        sample = cube_of((min(n_runs, 500), 100, 3, 4)).values
+        calculator = best_time(partial(loop, sample)) / len(sample) * n_runs
+        ours, released = summary_seconds(n_runs), when_released(f"summary_seconds({n_runs})")
+        ratios = f"{released / ours:.2f}×", f"{calculator / ours:.2g}×"
+        yield f"{n_runs:,}", f"{ours * 1e3:,.1f} ms", *ratios
 
 
 def scaling():
@@ -116,7 +125,7 @@ TABLES = {
         "faster than the calculator",
         "time of the bare product",
     ],
-    summaries: ["`summarize`, runs", "time", "faster than the calculator"],
+    summaries: ["`summarize`, runs", "time", "faster than released", "faster than the calculator"],
     scaling: ["1,000 runs on", "a resample", "time of threads"],
 }
 

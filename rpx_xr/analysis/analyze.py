@@ -12,7 +12,7 @@ from rpx_xr.analysis.phase_effect import Pairs
 from rpx_xr.analysis.resampling import N_RESAMPLES
 from rpx_xr.analysis.summary import summarize
 from rpx_xr.analysis.sweep import Cubes
-from rpx_xr.cube.tasks import Tasks
+from rpx_xr.cube.tasks import Tasks, is_per_task
 from rpx_xr.errors import check_choice
 from rpx_xr.notes import Note
 from rpx_xr.provenance import Rng, resolve_seed, stamp
@@ -76,7 +76,7 @@ def analyze(
         statistics = list(statistics)
     if not isinstance(pairs, str) and isinstance(pairs, Iterable):
         pairs = list(pairs)
-    if isinstance(cube, Mapping) and not isinstance(cube, xr.Dataset | xr.DataTree):
+    if is_per_task(cube):
         cube = Tasks.of(cube)
     shared: Options = {"by": by, "floor": floor, "condition_limit": condition_limit}
     for_means: Options = {"by": by, "baseline": baseline, "confidence_level": confidence_level}

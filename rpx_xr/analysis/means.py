@@ -90,8 +90,7 @@ def means(
     check_fraction("confidence_level", confidence_level)
     sweep = Sweep.of(cube, baseline=baseline)
     sweep.check_by(by)
-    kernel = partial(_means, by, tail_shares(float(confidence_level)))
-    kernel = partial(in_batches, kernel, most_values=2**17)
+    kernel = partial(in_batches, partial(_means, by, tail_shares(float(confidence_level))))
     options = {"by": sweep.applied(by), "confidence_level": confidence_level}
     analysis = Analysis("Averaging", kernel, OUTPUTS, options=options, passes=100)
     return apply(sweep, analysis).assign_coords(
@@ -137,11 +136,9 @@ def _of_metric(
 ) -> dict[str, np.ndarray]:
     """Arrays of (P, R) or (R,)."""
     layout = data.layout
-    mean = statistics.named(statistics.MEAN, metric)
-    phases, overall = (
-        data.shared(statistics.phase_means, metric),
-        statistics.overall_mean(data, metric),
-    )
+    scale = statistics.named(statistics.MEAN, metric).scale(layout)
+    phases = data.shared(statistics.phase_means, metric)
+    overall = phases.pooled()
     estimates = {
         "phase_mean": (phases.means, phases.column_limits(units, tails)),
         "overall_mean": (overall.means[0], overall.column_limits(units, tails)[0]),
@@ -155,7 +152,7 @@ def _of_metric(
         found["paired"] = ~np.isnan(changes.changes) & ~np.asarray(changes.unpaired)
     for name, (values, limits) in estimates.items():
         for end, own in zip(ENDS, (values, limits[..., 0], limits[..., 1]), strict=True):
-            found[name + end] = mean.scale(layout).reported(own)
+            found[name + end] = scale.reported(own)
     labels = np.array(layout.phase.names(), dtype=object)
     has_worst = phases.sizes.any(axis=0) & ~np.isnan(phases.direction)
     return found | {"worst_phase": np.where(has_worst, labels[phases.worst_column], "")}

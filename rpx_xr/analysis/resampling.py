@@ -13,7 +13,7 @@ from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
 from rpx_xr.kernels.draws import Counts
 from rpx_xr.kernels.linalg import packed_size
-from rpx_xr.kernels.terms import BATCH_BYTES, TILE, Resamplable, resample
+from rpx_xr.kernels.terms import TILE, Resamplable, resample
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.statistics import Statistic
 
@@ -21,6 +21,7 @@ N_RESAMPLES = 2000
 MIN_RESAMPLES = 50
 MAX_RESAMPLES = 10_000_000
 MAX_BATCH = 40
+BATCH_BYTES = 2**25
 KEPT_COUNTS = 2**27  # of a byte each, for the next batch
 
 

@@ -24,7 +24,7 @@ from rpx_xr.cube.schema import (
     with_core_dims,
 )
 from rpx_xr.cube.task_data import Layout, TaskData
-from rpx_xr.cube.tasks import Tasks
+from rpx_xr.cube.tasks import Tasks, is_per_task
 from rpx_xr.errors import RpxError, check_choice, check_fraction, listing, nearest
 from rpx_xr.notes import warn
 from rpx_xr.protocol.labels import RPX_TIERS
@@ -121,7 +121,7 @@ class Sweep:
     @classmethod
     def of(cls, source: object, **rules: Any) -> Self:
         """Check a cube or its per-task form. Any `schema.RULES` that are given replace its own."""
-        if isinstance(source, Mapping) and not isinstance(source, xr.Dataset | xr.DataTree):
+        if per_task := is_per_task(source):
             tasks = Tasks.of(source)
             cubes, outline, attrs = tasks.cubes, tasks.outline, tasks.attrs
         else:
@@ -133,7 +133,6 @@ class Sweep:
         directions = _directions(outline, tables[0]) if len(cubes) == 1 else {}
         tiers = _number_tiers(tables)
         swept = [_swept(*each) for each in zip(cubes, tables, strict=True)]
-        per_task = not isinstance(source, xr.DataArray)
         sweep = cls(swept, outline, directions, tiers, attrs, rules, per_task)
         baseline = rules.get("baseline")
         if baseline is not None and not any(each.baseline_phase for each in sweep.layouts):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import xarray as xr
@@ -111,7 +111,7 @@ class Tasks(Mapping[Any, xr.DataArray]):
             parts = sorted(node.children.items(), key=lambda item: int(item[0]))
             cubes = [part.to_dataset()["value"] for _, part in parts]
             return cls(cubes, models=node.to_dataset()["models"].values, attrs=node.attrs)
-        if isinstance(source, Mapping) and not isinstance(source, xr.Dataset):
+        if is_per_task(source):
             return cls(_as_task(task, cube) for task, cube in source.items())
         return cls([completed(source)])
 
@@ -178,6 +178,11 @@ class Tasks(Mapping[Any, xr.DataArray]):
             for cube in self.cubes
         ]
         return xr.concat(parts, "task", coords="minimal", compat="override", join="override")
+
+
+def is_per_task(source: object) -> TypeGuard[Mapping[Any, Any]]:
+    """Whether it maps tasks to cubes. xarray's Dataset and DataTree are other mappings."""
+    return isinstance(source, Mapping) and not isinstance(source, xr.Dataset | xr.DataTree)
 
 
 def _is_complete(cube: object) -> bool:

@@ -144,6 +144,8 @@ def pillai_trace(ratio: np.ndarray) -> np.ndarray:
 
 def phi_wilks(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """Λ^(1/s), which is 1 if no metric is in use."""
+    if len(ratio) == 1:
+        return 1 / ratio[0]  # a power would take a tenth of such a sweep
     return linalg.determinant(ratio) ** (-1 / np.maximum(rank, 1))
 
 

@@ -17,7 +17,7 @@ from rpx_xr.kernels.linalg import varying, weighted_sums
 # Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
 # few enough for the cache.
 TILE, TILE_SUMS = 2**15, 2**20
-BATCH_BYTES = 2**25
+MOST_COUNTS = 2**21
 
 
 class Resampler(NamedTuple):
@@ -103,7 +103,7 @@ def resample(all_terms: Sequence[Resamplable], counts: Counts) -> list[np.ndarra
     n_runs = len(all_terms[0].kept)
     states = [np.empty((each.n_rows, n_runs, len(counts))).swapaxes(0, 1) for each in resamplers]
     tile = min(TILE, TILE_SUMS // max(each.n_terms for each in resamplers))
-    step = max(1, min(max(tile // n_runs, 64), BATCH_BYTES // (8 * len(counts.units))))
+    step = max(1, min(max(tile // n_runs, 64), MOST_COUNTS // len(counts.units)))
     for first in range(0, len(counts), step):
         block = counts.block(first, min(first + step, len(counts)))
         for resampler, state in zip(resamplers, states, strict=True):

@@ -149,16 +149,16 @@ class Whitened:
         """The packed ratio at each (R, 1) λ, from the result of `factored`."""
         _, n_contrasts, n_metrics = self.shape
         s = len(self.effect)
-        noise, effect = matrix[:, n_metrics:-s], matrix[-s:, -s:]
+        # In double precision from here, or adding the identity would round a small effect away.
+        noise, effect = matrix[:, n_metrics:-s].astype(float), matrix[-s:, -s:].astype(float)
         if n_metrics < n_contrasts:
             noise, effect = noise.swapaxes(0, 1), effect.swapaxes(0, 1)
         fixed = linalg.gram(noise[:-s], noise[:-s])
-        for scale in scales.astype(matrix.dtype):
+        for scale in scales:
             moving = effect * scale + noise[-s:] if scale.any() else noise[-s:]
             gram = linalg.gram(moving, moving)
             gram += fixed
-            # In double precision from here, or adding the identity would round a small effect away.
-            yield linalg.add_identity(gram.astype(float))
+            yield linalg.add_identity(gram)
 
 
 def _whiten(contrasts: Contrasts, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
