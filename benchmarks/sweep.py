@@ -66,7 +66,7 @@ def summary_seconds(n_runs):
 def when_released(expression):
     """The value of an expression in this module's names, with the released package."""
     root = str(Path(__file__).resolve().parents[1])
-    code = f"import sys; sys.path.append({root!r}); from benchmarks.sweep import *"
+    code = f"import sys, rpx_xr; sys.path.insert(0, {root!r}); from benchmarks.sweep import *"
     return json.loads(released_python(f"{code}; print({expression})"))
 
 

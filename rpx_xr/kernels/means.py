@@ -4,7 +4,7 @@ A *column* is one mean: of a phase's cells, of its paired changes, or of all cel
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -286,7 +286,7 @@ class Estimates:
         most = (present.sum(axis=-1) - self.n_strata) * np.minimum(evenness.max(axis=0), 1)
         return np.where(least > 0, np.fmin(welch, np.maximum(most, least)), 0.0)
 
-    def limits(self, shares: np.ndarray, wilson: np.ndarray | bool = False) -> np.ndarray:
+    def limits(self, shares: np.ndarray, wilson: Any = False) -> np.ndarray:
         """(J, R, 2) at a lower and an upper tail share; Wilson's for those in a mask."""
         t = special.stdtrit(np.where(self.freedom > 0, self.freedom, np.nan)[..., None], shares)
         value, scale = self.value[..., None], self.scale[:, None]
