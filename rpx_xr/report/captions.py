@@ -7,7 +7,7 @@ import numpy as np
 
 from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec
-from rpx_xr.report import columns, remarks
+from rpx_xr.report import columns
 from rpx_xr.report.formatting import joined, level, listed, title
 from rpx_xr.report.groups import Rules
 from rpx_xr.report.results import PLACE, Results, Row
@@ -41,7 +41,7 @@ def protocol(results: Results, task: Any) -> str:
 def of_cells(results: Results, task: Any) -> list[str]:
     rules = results.rules(task)
     return [
-        remarks.averaging(results.inputs, task),
+        results.averaging[task],
         f"Each cell is divided by {rules.relative_to}'s{', except in JEDI' * rules.has_windows}."
         * (rules.relative_to != ""),
         f"Means of {listed(logs)} are geometric."

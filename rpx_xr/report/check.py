@@ -158,7 +158,7 @@ def _method(result: xr.Dataset, rows: pd.DataFrame) -> str:
         "The smallest detectable loss is the least that these data could have shown as worse."
         * bool((result["verdict"] == "inconclusive").any()),
         "The limits cover the choice of scenes, not another training run.",
-        remarks.averaging(data.recorded_inputs(result.attrs)),
+        remarks.averaging(data.recorded_inputs(result.attrs))[None],
     )
 
 

@@ -95,7 +95,7 @@ def _read(results: Results) -> Answer:
     finding = joined(
         f"{count(len(rows), 'run')} in {count(len(by_task), 'task')}{source}.",
         *(left_out or ["No row or scene was left out." * bool(inputs and results.summary)]),
-        remarks.averaging(inputs),
+        results.averaging[None],
     )
     rules = [results.rules(task) for task in results.tasks]
     body = [

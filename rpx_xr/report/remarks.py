@@ -1,7 +1,8 @@
 """What is said below a table: the notes, a line for each kind, and what the reading left out."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,8 @@ HINTS = {
 # A run is poor if its mean falls short of the leader's by a share of the larger of the two, and
 # lies in the lowest part of the way from the last run's to the leader's. A low JEDI is poor anyway.
 POOR_GAP, LOWEST_PART, POOR_JEDI = 1 / 5, 1 / 4, 1 / 3
+# Chance alone seldom parts the ends of a hundred equal runs by this many interval widths.
+CHANCE_GAP = 1.5
 ROWS_SET_ASIDE = {
     "n_excluded": "Left out {} by where or exclude.",
     "n_missing": "Left out {} for an empty or non-finite value.",
@@ -95,15 +98,18 @@ def rows_set_aside(inputs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [text.format(count(total, "row")) for text, total in totals.items() if total]
 
 
-def averaging(inputs: Sequence[Mapping[str, Any]], task: Any = None) -> str:
-    """How many rows went into a cell, and what that means for the intervals. "" if one each."""
-    runs = [
-        (file, run["rows_per_cell"])
-        for file in inputs
-        for run in file["runs"]
-        if "rows_per_cell" in run and (task is None or run["task"] == task)
-    ]
-    least, most = (pick((n for _, ends in runs for n in ends), default=1) for pick in (min, max))
+def averaging(inputs: Sequence[Mapping[str, Any]]) -> dict[Any, str]:
+    """For each task, and under None for all: how many rows a cell had. "" if one each."""
+    runs: dict[Any, list[tuple[Mapping[str, Any], Sequence[int]]]] = {}
+    for file in inputs:
+        for run in (run for run in file["runs"] if "rows_per_cell" in run):
+            for task in (run["task"], None):
+                runs.setdefault(task, []).append((file, run["rows_per_cell"]))
+    return defaultdict(str, {task: _averaging(own) for task, own in runs.items()})
+
+
+def _averaging(runs: Sequence[tuple[Mapping[str, Any], Sequence[int]]]) -> str:
+    least, most = (pick(n for _, ends in runs for n in ends) for pick in (min, max))
     if most == 1:
         return ""
     repeats = list(dict.fromkeys(name for file, _ in runs for name in file.get("averaged", ())))
@@ -114,23 +120,30 @@ def averaging(inputs: Sequence[Mapping[str, Any]], task: Any = None) -> str:
     )
 
 
-def flattered(
-    phi: np.ndarray, by_phase: np.ndarray, direction: float, measure: str
-) -> dict[int, Note]:
-    """A note for each of a task's runs whose Φ is high only because it is poor, by its place.
+class Quality(NamedTuple):
+    """How good the runs of one task are, by JEDI or else by the first metric."""
 
-    `by_phase` is the (run, phase) JEDI, or the means of a metric.
-    """
-    signed = pd.DataFrame(by_phase * direction)
+    places: np.ndarray  # (run,) in `Results.flat`
+    name: str
+    direction: float
+    by_phase: np.ndarray  # (run, phase)
+    widths: np.ndarray  # (run,) of the interval of the mean over the phases; NaN without one
+
+
+def flattered(phi: np.ndarray, quality: Quality) -> dict[int, Note]:
+    """A note for each run whose Φ is high only because it is poor, by its place."""
+    places, measure, direction, by_phase, widths = quality
+    phi, signed = phi[places], pd.DataFrame(by_phase * direction)
     mean, best = signed.mean(axis=1), signed.max(axis=1)
     leader, last = mean.max(), mean.min()
-    is_poor = (best < leader) & (mean - last <= LOWEST_PART * (leader - last))
-    is_poor &= leader - mean > POOR_GAP * np.maximum(mean.abs(), abs(leader))
+    least_gap = np.fmax(POOR_GAP * np.maximum(mean.abs(), abs(leader)), CHANCE_GAP * widths)
+    is_poor = (best < leader) & (leader - mean > least_gap)
+    is_poor &= mean - last <= LOWEST_PART * (leader - last)
     is_poor |= (best < POOR_JEDI) & (measure == "JEDI")
     # A Φ that most runs exceed flatters no one, unless it calls the effect negligible.
     is_high = (phi > EFFECTS["negligible"]) | (phi >= pd.Series(phi).median())
     return {
-        place: Note.of(
+        int(places[place]): Note.of(
             "poor_in_every_phase",
             measure=measure,
             best=best[place] * direction,

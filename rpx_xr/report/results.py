@@ -14,7 +14,7 @@ from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report import data
 from rpx_xr.report.groups import ENDS, OF_METRIC, OF_PHASE, PAIRED, Groups
-from rpx_xr.report.remarks import flattered
+from rpx_xr.report.remarks import Quality, averaging, flattered
 
 SCORES = ("phi", "phi_paired", "jedi", "j_min")
 DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
@@ -173,9 +173,9 @@ class Results(Groups):
             found[name] = list(map(parsed, *own))
         if self.summary is not None and "phi" in self.summary:
             phi, own_notes = self.flat(self.summary["phi"]), found["summary"]
-            for places, values, direction, name in self._quality_by_phase:
-                for at, note in flattered(phi[places], values, direction, name).items():
-                    own_notes[places[at]] = [*own_notes[places[at]], note]
+            for quality in self._qualities:
+                for place, note in flattered(phi, quality).items():
+                    own_notes[place] = [*own_notes[place], note]
         return found
 
     def _scores(self) -> dict[str, np.ndarray]:
@@ -209,27 +209,38 @@ class Results(Groups):
         return columns
 
     @cached_property
-    def _quality_by_phase(self) -> list[tuple[np.ndarray, np.ndarray, float, str]]:
-        """Each task's places, their (run, phase) JEDI or first metric, its direction and name."""
-        jedi = self.summary.get("jedi_phase") if self.summary else None
-        by_jedi = self.flat(jedi, "phase") if jedi is not None and "phase" in jedi.dims else None
-        means = self._of_first_metric("phase_mean", "phase") if self.has_means else None
+    def _qualities(self) -> list[Quality]:
+        """Of each task that has JEDI or means."""
+        measures = {}
+        if self.has_means:
+            _, low, high = (self._of_first_metric(f"overall_mean{end}") for end in ENDS)
+            measures["mean"] = self._of_first_metric("phase_mean", "phase"), high - low
+        if self.summary and "jedi_phase" in self.summary and "phase" in self.summary.dims:
+            scores, jedi = self._scores(), self.flat(self.summary["jedi_phase"], "phase")
+            unknown = np.full(len(jedi), np.nan)
+            measures["JEDI"] = jedi, scores.get("jedi_high", unknown) - scores.get("jedi_low", 0)
         found = []
         for number, spec in enumerate(self._first_metrics):
             own = np.flatnonzero(self._task_places == number)
-            if by_jedi is not None and np.isfinite(by_jedi[own]).any():
-                found.append((own, by_jedi[own], 1.0, "JEDI"))
-            elif means is not None:
-                found.append((own, means[own], SIGNS[spec.direction], f"mean {spec.name}"))
+            parts = {name: [each[own] for each in arrays] for name, arrays in measures.items()}
+            if "JEDI" in parts and np.isfinite(parts["JEDI"][0]).any():
+                found.append(Quality(own, "JEDI", 1, *parts["JEDI"]))
+            elif "mean" in parts:
+                direction = SIGNS[spec.direction]
+                found.append(Quality(own, f"mean {spec.name}", direction, *parts["mean"]))
         return found
+
+    @cached_property
+    def averaging(self) -> dict[Any, str]:
+        return averaging(self.inputs)
 
     @cached_property
     def tied_phases(self) -> set[int]:
         """The places of the runs that score the same in all their phases, so none is worst."""
         return {
             int(place)
-            for places, values, _, _ in self._quality_by_phase
-            for place, own in zip(places, values, strict=True)
+            for quality in self._qualities
+            for place, own in zip(quality.places, quality.by_phase, strict=True)
             if len(known := own[~np.isnan(own)]) > 1 and known.min() == known.max()
         }
 

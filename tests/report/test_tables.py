@@ -98,6 +98,13 @@ def test_only_poor_and_steady_runs_get_that_note(written, shares, expected):
     assert [int(model) for model in found if "poor_in_every_phase" in found[model]] == expected
 
 
+def test_the_last_of_many_equal_runs_is_not_called_poor(quiz, written):
+    records = quiz(n_models=60, n_scenes=30)
+    records["right"] = np.random.default_rng(0).random(len(records)) < 0.7
+    results = rx.analyze(rx.from_records(records, **QUIZ), groups=["summary", "means"])
+    assert "poor_in_every_phase" not in written(results, ".json")
+
+
 def test_no_run_that_gains_from_its_budget_is_called_poor_alike(real_cube, written):
     assert "poor_in_every_phase" not in written(rx.summarize(real_cube("sbibm")), ".json")
 
