@@ -116,7 +116,7 @@ def known(rows: Sequence[Row], names: Iterable[str]) -> list[str]:
     return [name for name in names if any(not math.isnan(row[name]) for row in rows)]
 
 
-def quality(results: Results, rows: Sequence[Row]) -> str | None:
+def leading(results: Results, rows: Sequence[Row]) -> str | None:
     """The first statistic of a leaderboard that says how good some run is."""
     names = known(rows, headline(results, rows[0].get("task")))
     return next((name for name in names if name.startswith(("j_min", "jedi", "mean["))), None)

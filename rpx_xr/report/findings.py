@@ -70,7 +70,7 @@ def of_ranking(results: Results, in_order: Sequence[Row]) -> str:
 
 def quality(results: Results, rows: Sequence[Row]) -> str:
     """The ends of one task's leaderboard."""
-    name = columns.quality(results, rows)
+    name = columns.leading(results, rows)
     return _ends(results, rows, name) if name else ""
 
 
@@ -109,7 +109,7 @@ def leaders(results: Results) -> str:
     """Who has the best estimate in most tasks. It is a count, and no score over the tasks."""
     wins: Counter[str] = Counter()
     for rows in results.by_task.values():
-        if name := columns.quality(results, rows):
+        if name := columns.leading(results, rows):
             cells = columns.of_statistic(results, rows, name, limits=False).cells
             pairs = zip(rows, cells, strict=True)
             wins.update(name_of(row, results.within_task) for row, cell in pairs if cell.mark)

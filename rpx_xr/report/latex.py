@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from rpx_xr.display import visible
-from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, blocks, packed, panels
+from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed, panels, side_by_side
 
 # A float cannot break across pages, and LaTeX holds only so many that wait for their place.
 LINES_PER_FLOAT = 54
@@ -61,8 +61,8 @@ def _floats(table: Table) -> Iterator[str]:
 def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
     """Columns that are too wide for the page continue in another tabular, and so do rows."""
     names, *others = every_column
-    for block in blocks(others, _width, TABLE_WIDTH - _width(names)):
-        columns = [names, *block]
+    for group in side_by_side(others, _width, TABLE_WIDTH - _width(names)):
+        columns = [names, *group]
         alignment = "".join("l" if column.flush_left else "r" for column in columns)
         header = _line(
             [_HEADINGS.get(column.title) or _wrapped(column.title) for column in columns]

@@ -106,10 +106,10 @@ def panels(sizes: Sequence[int], room: int) -> list[slice]:
     return found
 
 
-def blocks(
+def side_by_side(
     columns: Sequence[Column], width_of: Callable[[Column], int], room: int
 ) -> list[list[Column]]:
-    """The columns side by side if they fit. Else the main ones, and then the details."""
+    """The columns in one group if they fit. Else the main ones, and then the details."""
     if sum(map(width_of, columns)) <= room:
         return [list(columns)]
     kinds = ([each for each in columns if each.is_detail == kind] for kind in (False, True))

@@ -25,8 +25,8 @@ ABOUT_TIERS = {
 UNSHOWN = {*ABOUT_TIERS, "untested_transition", "no_window", "no_baseline", "too_few_phases"}
 # These notes are about what was not asked for, so below a table they share one short line.
 HINTS = {
-    "no_baseline": "--baseline PHASE adds the changes.",
-    "no_window": "--bounds for {metrics} adds JEDI.",
+    "no_baseline": "Changes need --baseline PHASE.",
+    "no_window": "JEDI needs --bounds for {metrics}.",
     "too_few_phases": "Φ needs two phases.",
 }
 # A run is poor if its mean falls short of the leader's by a share of the larger of the two, and

@@ -24,7 +24,7 @@ def for_paper(results: Results) -> Iterator[Table]:
         return
     is_plain = results.reference is None and results.within_task == ["model"]
     for rows in results.by_task.values():
-        with_ranks = is_plain and rows[0].get("ranked_by", "") == columns.quality(results, rows)
+        with_ranks = is_plain and rows[0].get("ranked_by", "") == columns.leading(results, rows)
         yield leaderboard(results, rows, with_ranks=with_ranks)
         for table in comparisons(results, rows):
             if table.columns and not (with_ranks and table.key[0] == "comparison"):
@@ -70,8 +70,8 @@ def leaderboard(results: Results, rows: Sequence[Row], *, with_ranks: bool = Fal
         method = joined(method, basis, captions.ranks(results, first, "comparison"))
     # The means of further metrics make way for Φ.
     main = {"j_min", "jedi", "phi", *columns.of_metrics(results, task, 1)}
-    leading = [shown.pop(name)._replace(is_detail=name not in main) for name in headline]
-    body = [*leading[:1], *columns.worst_phase(results, rows), *leading[1:]]
+    scores = [shown.pop(name)._replace(is_detail=name not in main) for name in headline]
+    body = [*scores[:1], *columns.worst_phase(results, rows), *scores[1:]]
     tests = columns.tests(rows) if "phi" in headline else []
     body += as_details([*tests, *shown.values(), *columns.scene_counts(rows), *ranks])
     subject = joined(

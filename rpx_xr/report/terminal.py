@@ -12,7 +12,7 @@ from typing import TextIO
 from rich.cells import cell_len, chop_cells
 
 from rpx_xr.display import visible
-from rpx_xr.report.model import Column, Table, blocks
+from rpx_xr.report.model import Column, Table, side_by_side
 
 # Text and its rich style.
 Line = tuple[str, str]
@@ -89,19 +89,20 @@ def _grid(table: Table, width: int) -> Iterator[Line]:
     main = sum(stacked_width(column) for column in columns if not column.is_detail)
     room = width - min(longest, width // 4)
     room = main if room < main <= width - cell_len(labels[0]) else room
-    parts, constants = blocks(columns, stacked_width, room), []
+    parts, constants = side_by_side(columns, stacked_width, room), []
     if len(parts) > 1 and len(labels) > 2:
         constants = [each for each in columns if each.is_detail and len(set(each.cells)) == 1]
         constants = [each for each in constants if not each.has_limits]
-        parts = blocks([each for each in columns if each not in constants], stacked_width, room)
+        varying = [each for each in columns if each not in constants]
+        parts = side_by_side(varying, stacked_width, room)
     for part in parts:
         yield from [] if part is parts[0] else [BLANK]
         stacks = [(_strips(column, table.limits_title), column.flush_left) for column in part]
         singles = [([strip], flush_left) for stack, flush_left in stacks for strip in stack]
         fits = longest + sum(len(GAP) + _widest(strip) for (strip,), _ in singles) <= width
-        fits &= len(parts) == 1 or part[0].is_detail  # blocks of one kind look alike
+        fits &= len(parts) == 1 or part[0].is_detail  # the main ones all look alike
         places = [_padded(*stack) for stack in (singles if fits else stacks)]
-        for text, style in _block(labels, places, prose if part is parts[-1] else [], width):
+        for text, style in _rows(labels, places, prose if part is parts[-1] else [], width):
             pieces = chop_cells(text, width) if cell_len(text) > width else [text]
             yield from ((piece, style) for piece in pieces)
     if constants:
@@ -109,7 +110,7 @@ def _grid(table: Table, width: int) -> Iterator[Line]:
         yield from paragraph(f"In every row: {values}.", width, indent=GAP)
 
 
-def _block(
+def _rows(
     labels: Sequence[str],
     places: Sequence[Sequence[Sequence[str]]],
     prose: Sequence[Column],
