@@ -334,7 +334,8 @@ class Board:
             low[contest.rows] = np.maximum(low[contest.rows], own_low)
         low = np.minimum(np.minimum(low, self.rest_low), self.pairs.total)
         if bounded and self.n_units >= FEW_UNITS and n_pairs > 1:
-            low = np.minimum(low, self._with_unseen_units().low(critical, self.level / 2))
+            unseen = self._with_unseen_units()
+            low = np.minimum(low, unseen.low(critical, self.level / 2, n_reported, freedom))
         low[steady & (p_adjusted > self.level)] = -np.inf
         low = agreeing(low, self.pairs.total, surely) * self.unit
         np.fill_diagonal(low, 0)

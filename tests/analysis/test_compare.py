@@ -296,6 +296,15 @@ def test_close_models_allow_for_a_scene_that_the_sample_lacks():
     assert ((ours["ci_low"] <= truth) & (truth <= ours["ci_high"])).mean() >= 0.9
 
 
+def test_samples_of_a_real_board_mostly_hold_all_its_differences(real_cube):
+    cube = real_cube("gift_eval").squeeze("task", drop=True).dropna("scene")
+    cube = cube.drop_vars([name for name, at in cube.coords.items() if "scene" in at.dims])
+    picks = xr.Variable(("trial", "scene"), np.random.default_rng(0).integers(21, size=(100, 21)))
+    truth, ours = (compare(each, statistic="jedi") for each in (cube, cube.isel(scene=picks)))
+    # On each pair's own scatter alone, about 40% do.
+    assert (ours["ci_low"] <= truth["difference"]).all(PAIRS).mean() >= 0.65
+
+
 def test_a_diverged_model_does_not_widen_the_other_pairs():
     scores = ladder(3, 30)
     tame, wild = (compare(scoring(scores * [[1], [1], [size]])) for size in (1, 1e9))
