@@ -238,7 +238,7 @@ def _with_cf_attributes(dataset: xr.Dataset) -> tuple[dict[Any, xr.Variable], di
         attributes = {"long_name": LONG_NAMES[name]} if name in LONG_NAMES else {}
         attributes |= stored(variable.attrs, () if name in dataset.coords else beside)
         values = variable.data if _is_lazy(variable.data) else variable.values
-        variables[name] = xr.Variable(variable.dims, values, attributes)
+        variables[name] = xr.Variable(variable.dims, values, attributes, fastpath=True)
     return variables, stored(dataset.attrs, auxiliary)
 
 
@@ -265,10 +265,19 @@ def _write(writes: Sequence[_Write]) -> None:
         with _writing():
             target[region or ...] = np.asarray(block)
 
-    for values, target, block in writes:
-        for region in () if _is_lazy(values) else netcdf.regions(values.shape, block):
+    lazy, large = [], []
+    with _writing():  # Entering the library takes longer than a small write.
+        for write in writes:
+            if _is_lazy(write.values):
+                lazy.append(write)
+            elif write.values.nbytes > 2**16:
+                large.append(write)
+            else:
+                write.target[...] = write.values
+    for values, target, block in large:
+        for region in netcdf.regions(values.shape, block):
             put(target, region, values[region])
-    if lazy := [write for write in writes if _is_lazy(write.values)]:
+    if lazy:
         from rpx_xr.io.archive.stream import stream
 
         arrays = [values.rechunk(tuple(block), method="tasks") for values, _, block in lazy]
@@ -296,7 +305,7 @@ def _encoded(name: str, variable: xr.Variable) -> xr.Variable:
             block[axis] = -(-block[axis] // 2)
         characters = [values.itemsize] if values.dtype.kind == "S" else []
         encoding |= {"zlib": True, "complevel": 1, "chunksizes": block + characters}
-    return xr.Variable(variable.dims, values, attributes, encoding)
+    return xr.Variable(variable.dims, values, attributes, encoding, fastpath=True)
 
 
 def _is_lazy(values: Any) -> bool:
