@@ -147,7 +147,9 @@ def simulate(
     spare = {f"metric{k + 1}": (0.0, 1.0) for k in range(len(METRICS), n_metrics)}
     for k, (name, (typical, step)) in enumerate(list((METRICS | spare).items())[:n_metrics]):
         values = typical + step * frames[..., k].ravel()
-        columns[name] = np.minimum(values, 1) if name == "delta1" else values
+        # A rare heavy tail must not pass the metric's best, which reading would refuse.
+        lowest, highest = (0, 1) if step < 0 else (0 if name in METRICS else -np.inf, np.inf)
+        columns[name] = values.clip(lowest, highest)
     return pd.DataFrame(columns | {"true_phi": truth[model]})
 
 

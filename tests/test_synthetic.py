@@ -127,3 +127,8 @@ def test_a_bad_option(option, values):
 def test_a_sweep_too_large_for_memory_is_refused():
     with pytest.raises(rx.RpxError, match="limit"):
         rx.simulate(n_models=10**6, n_scenes=10**6)
+
+
+def test_heavy_tails_stay_within_each_metrics_range():
+    records = rx.simulate(n_scenes=5000, errors="t", rng=0)
+    assert rx.from_records(records).min() == 0
