@@ -54,7 +54,8 @@ def simulate(
     n_scenes
         For each model.
     n_phases
-        Three are RPX's; any other number are phase-1, phase-2 and so on.
+        Three are RPX's; any other number are phase-1, phase-2 and so on. Read those with
+        ``protocol="rpx"`` for JEDI, since `rmse` has its window only in RPX's benchmark.
     n_metrics
         The first six are RPX's depth metrics. Later ones have no bounds.
     n_frames

@@ -45,7 +45,8 @@ def test_the_default_records_are_a_clean_rpx_board():
 
 @pytest.mark.parametrize("n_phases", [2, 3, 4, 11])
 def test_the_second_phase_is_the_hardest(n_phases):
-    cube = rx.from_records(rx.simulate(n_models=1, n_phases=n_phases, phi=0.6, rng=0))
+    records = rx.simulate(n_models=1, n_phases=n_phases, phi=0.6, rng=0)
+    cube = rx.from_records(records, protocol="rpx")
     scores = rx.jedi(cube)["jedi_phase"].squeeze().sortby("phase_order")
     assert scores.values.argmin() == 1
 
