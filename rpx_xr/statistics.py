@@ -321,15 +321,17 @@ DEFINITIONS = [
 # A gradient holds for certain terms and a certain value, so a copy that changes either has none.
 # A new value can be added here. New terms also need a scorer, in `sensitivity.scorers`.
 GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
-    (terms, value): slopes
-    for value, slopes, of_terms in [
-        (phi_terms.wilks, derivatives.wilks_slopes, [_pooled, _paired]),
-        (phi_terms.pillai, derivatives.pillai_slopes, [_pooled, _paired]),
-        (means.average, means.average_slopes, [_jedi_by_phase, phase_means, overall_mean]),
-        (means.average, means.average_slopes, [changes, _change_in_phase]),
-        (means.worst, means.worst_slopes, [_jedi_by_phase, phase_means]),
-    ]
-    for terms in of_terms
+    (_pooled, phi_terms.wilks): derivatives.wilks_slopes,
+    (_paired, phi_terms.wilks): derivatives.wilks_slopes,
+    (_pooled, phi_terms.pillai): derivatives.pillai_slopes,
+    (_paired, phi_terms.pillai): derivatives.pillai_slopes,
+    (_jedi_by_phase, means.average): means.average_slopes,
+    (phase_means, means.average): means.average_slopes,
+    (overall_mean, means.average): means.average_slopes,
+    (changes, means.average): means.average_slopes,
+    (_change_in_phase, means.average): means.average_slopes,
+    (_jedi_by_phase, means.worst): means.worst_slopes,
+    (phase_means, means.worst): means.worst_slopes,
 }
 
 

@@ -255,7 +255,7 @@ class TaskData:
         """With each metric replaced by its mid-ranks over the run's kept cells."""
         values = np.moveaxis(self.complete_scaled, 0, -2)
         ranks = mid_ranks(values.reshape(*values.shape[:2], -1)).reshape(values.shape)
-        return Runs.of(np.ascontiguousarray(np.moveaxis(ranks, -2, 0)))
+        return Runs.of(np.moveaxis(ranks, -2, 0))
 
     def measure(self, metric: str) -> np.ndarray:
         """(P, R, N) every cell of a metric, scaled, or every cell's JEDI."""

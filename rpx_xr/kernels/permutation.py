@@ -105,11 +105,12 @@ def _whitened(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
 
     Gram–Schmidt keeps the other scenes' digits beside a diverged one, which a rotation would not.
     """
-    contrasts = paired.deviations + paired.offset[..., None]
-    np.copyto(contrasts, 0.0, where=~kept)
     n_runs, n_scenes = kept.shape
-    metrics = np.ascontiguousarray(contrasts.transpose(2, 1, 0, 3))
-    metrics = metrics.reshape(n_runs, contrasts.shape[1], -1)
+    contrasts = np.add(
+        paired.deviations.transpose(2, 1, 0, 3), paired.offset.T[..., None], order="C"
+    )
+    contrasts.transpose(0, 3, 1, 2)[~kept] = 0
+    metrics = contrasts.reshape(n_runs, contrasts.shape[1], -1)
     totals = np.einsum("rkc,rkc->kr", metrics, metrics)
     for k, total in enumerate(totals):
         metric, later = metrics[:, k], metrics[:, k + 1 :]

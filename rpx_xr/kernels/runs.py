@@ -54,21 +54,23 @@ def group_sums(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 def mid_ranks(values: np.ndarray) -> np.ndarray:
     """Ranks from 1 along the last axis, with ties sharing their mean. NaN stays NaN."""
-    gaps = np.isnan(values)
-    rows = np.where(gaps, np.inf, values).reshape(-1, values.shape[-1])
+    rows = values.reshape(-1, values.shape[-1])
+    gaps = np.flatnonzero(np.isnan(rows))
+    if len(gaps):
+        rows = np.fmin(rows, np.inf)  # numpy sorts NaN several times slower
     order = np.argsort(rows, axis=-1)
     order += np.arange(0, rows.size, rows.shape[1])[:, None]
-    ordered = rows.ravel()[order]
+    ordered = rows.take(order)
     starts = np.ones(rows.shape, dtype=bool)
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
     ranks = np.empty(rows.size)
     if starts.all():
-        ranks[order] = np.arange(1, rows.shape[1] + 1)
+        ranks[order] = np.arange(1.0, rows.shape[1] + 1)
     else:
         first = np.flatnonzero(starts)
         lengths = np.diff(first, append=rows.size)
         ranks[order.ravel()] = np.repeat(first % rows.shape[1] + (lengths + 1) / 2, lengths)
-    ranks[gaps.ravel()] = np.nan
+    ranks[gaps] = np.nan
     return ranks.reshape(values.shape)
 
 
@@ -93,7 +95,7 @@ class Runs:
         """From the result of `by_phase`."""
         magnitude = np.fmax.reduce(np.abs(values).max(axis=0), axis=-1, initial=0.0)
         shift = np.minimum(TOP_EXPONENT - np.frexp(magnitude)[1], 1000)
-        return cls._of_scaled(values * np.ldexp(1.0, shift)[..., None])
+        return cls._of_scaled(np.multiply(values, np.ldexp(1.0, shift)[..., None], order="C"))
 
     @classmethod
     def _of_scaled(cls, values: np.ndarray) -> Self:

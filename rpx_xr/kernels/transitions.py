@@ -20,8 +20,9 @@ def pair_ratios(runs: Runs, pairs: np.ndarray, wanted: np.ndarray) -> tuple[np.n
     """
     phases, places = np.unique(pairs, return_inverse=True)
     n_metrics, n_runs, n_scenes = runs.values.shape[1:]
-    deviations = runs.centred.deviations[phases] * runs.varies[..., None]
-    columns = np.moveaxis(deviations, 2, 0).reshape(n_runs, -1, n_scenes)
+    deviations = runs.centred.deviations[phases]
+    deviations[:, ~runs.varies] = 0
+    columns = deviations.reshape(-1, n_runs, n_scenes).swapaxes(0, 1)
     products = (columns @ columns.swapaxes(1, 2)).reshape(n_runs, *[len(phases), n_metrics] * 2)
     products = products.transpose(1, 3, 2, 4, 0)
     sums, medians = deviations.sum(axis=-1), runs.centred.median[phases] * runs.varies
