@@ -392,6 +392,9 @@ class _Test:
         order = np.lexsort((-found["loss"], found["p_adjusted"]))
         worse, unsure = (order[found["outcome"][order] == outcome] for outcome in VERDICTS[1:3])
         for row in worse[:N_NAMED] if len(worse) else unsure[:1]:
+            if not len(worse) and np.isinf(found["detectable_loss"][row]):
+                notes.add(True, "check_too_few_units", statistic=_name(*pair.rows[row]))
+                continue
             notes.add(
                 True,
                 f"check_{found['outcome'][row]}",

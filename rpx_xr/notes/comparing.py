@@ -77,6 +77,11 @@ KINDS = {
     ),
     "check_worse": Kind("warning", "A loss is surely above its margin", _worse),
     "check_inconclusive": Kind("info", "A loss may be above its margin", _inconclusive),
+    "check_too_few_units": Kind(
+        "warning",
+        "No loss could have shown",
+        "{statistic} rests on too few scenes or clusters for any loss to show.",
+    ),
     "check_missing": Kind("warning", "Cells of the old run are missing", _missing),
     "check_missing_task": Kind(
         "warning", "A task of the old model is missing", "It lacks the whole task: {n:count value}."

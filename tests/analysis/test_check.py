@@ -123,6 +123,12 @@ def test_right_or_wrong_scores_need_tangos_limit(lost, gained):
     assert ours["verdict"] == "inconclusive" and 5 / 30 <= ours["detectable_loss"] < 0.25
 
 
+def test_one_scene_can_show_no_loss_and_says_so():
+    ours = check(run([0.2]), run([0.9]))
+    assert ours["overall"] == "inconclusive"
+    assert ours["note_codes"].item().split()[0] == "check_too_few_units"
+
+
 def test_three_lost_items_of_three_can_be_chance():
     assert verdict(run([0, 0, 0]), run([1, 1, 1])) == "inconclusive"
 
