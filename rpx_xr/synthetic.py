@@ -9,7 +9,7 @@ import pandas as pd
 
 from rpx_xr.errors import RpxError, check_choice, check_count, check_fraction
 from rpx_xr.kernels.phi import helmert
-from rpx_xr.protocol.labels import RPX_PHASES, RPX_TIERS
+from rpx_xr.protocol.labels import RPX_PHASES, RPX_TIERS, SYNTHETIC_PHASE, SYNTHETIC_TASK
 from rpx_xr.provenance import Rng, resolve_seed
 
 # Each metric's typical value, and its step towards worse for one standard deviation.
@@ -54,8 +54,7 @@ def simulate(
     n_scenes
         For each model.
     n_phases
-        Three are RPX's; any other number are phase-1, phase-2 and so on. Read those with
-        ``protocol="rpx"`` for JEDI, since `rmse` has its window only in RPX's benchmark.
+        Three are RPX's; any other number are phase-1, phase-2 and so on.
     n_metrics
         The first six are RPX's depth metrics. Later ones have no bounds.
     n_frames
@@ -133,11 +132,11 @@ def simulate(
     frames += cells[:, :, :, None] - frames.mean(axis=3, keepdims=True)
 
     model, scene, phase, _ = np.indices(shape[:-1]).reshape(4, -1)
-    phases = RPX_PHASES if n_phases == len(RPX_PHASES) else _numbered("phase", n_phases, 1)
-    task = {4: "T1", 6: "T2"}.get(n_metrics, "synthetic") if phases is RPX_PHASES else "synthetic"
+    phases = RPX_PHASES if n_phases == len(RPX_PHASES) else _numbered(SYNTHETIC_PHASE, n_phases, 1)
+    rpx_tasks = {4: "T1", 6: "T2"} if phases is RPX_PHASES else {}
     columns = {
         "model": _numbered("model", n_models, 2)[model],
-        "task": task,
+        "task": rpx_tasks.get(n_metrics, SYNTHETIC_TASK),
         "scene": _numbered("scene", n_scenes, 3)[scene],
         "phase": np.array(phases, dtype=object)[phase],
     }

@@ -46,9 +46,16 @@ def test_the_default_records_are_a_clean_rpx_board():
 @pytest.mark.parametrize("n_phases", [2, 3, 4, 11])
 def test_the_second_phase_is_the_hardest(n_phases):
     records = rx.simulate(n_models=1, n_phases=n_phases, phi=0.6, rng=0)
-    cube = rx.from_records(records, protocol="rpx")
+    cube = rx.from_records(records)
     scores = rx.jedi(cube)["jedi_phase"].squeeze().sortby("phase_order")
     assert scores.values.argmin() == 1
+
+
+def test_other_phases_keep_their_windows_when_a_board_grows(tmp_path):
+    records = rx.simulate(n_models=2, n_scenes=10, n_phases=5, rng=0)
+    rx.save(rx.from_records(records[:50], metrics=["absrel", "rmse"]), tmp_path / "board.nc")
+    records[50:].to_csv(tmp_path / "new.csv", index=False)
+    assert rx.jedi(rx.read([tmp_path / "board.nc", tmp_path / "new.csv"]))["jedi"].notnull().all()
 
 
 def test_frames_average_to_the_cells():

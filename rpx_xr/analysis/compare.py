@@ -49,7 +49,7 @@ OUTPUTS = {
     "p_adjusted": Output("p-value of the difference, adjusted for all of them", PAIR),
     "compared": Output("whether the model is in the comparison", fill=False),
     "n_eff": Output("scenes that the model has for the statistic", fill=0),
-    "n_scenes": Output("scenes in which any compared model has a cell", fill=0, per_board=True),
+    "n_scenes": Output("scenes with a cell of any model that is compared", fill=0, per_board=True),
     "n_shared": Output("scenes that every compared model has", fill=0, per_board=True),
     "n_cells": Output("cells that every compared model has", fill=0, per_board=True),
     "n_units": Output("units among them: clusters, else scenes", fill=0, per_board=True),
@@ -274,7 +274,8 @@ class _Comparison:
             found |= self._ranking(entrants, chosen, notes)
             found |= {"compared": chosen, "n_cells": shared.sum()}
             found["n_shared"] = shared.any(axis=1).sum()
-            found["n_scenes"] = (~np.isnan(data.cells))[chosen].any(axis=(0, 2, 3)).sum()
+        has_scene = ~np.isnan(data.cells).all(axis=(2, 3))
+        found["n_scenes"] = has_scene[chosen if entrants else data.present].any(axis=0).sum()
         return found | notes.variables()
 
     def _ranking(self, entrants: "_Entrants", chosen: np.ndarray, notes: Notes) -> dict[str, Any]:

@@ -1,7 +1,4 @@
-"""A note is a code with arguments, and is worded last.
-
-The other modules here declare the kinds of note, each in a dict `KINDS` from code to `Kind`.
-"""
+"""A note is a code with arguments, and is worded last."""
 
 import functools
 import importlib
@@ -13,36 +10,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rpx_xr.errors import count, listing
+from rpx_xr.notes.kinds import KINDS, Kind, Severity
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
 
-# A number is missing; a number may mislead; or something was done that the reader should know.
-Severity = Literal["unavailable", "warning", "info"]
 NAMES_SHOWN = 6
 NAMES_RECORDED = 50
-
-
-class Kind(NamedTuple):
-    """`wording` is a format string, or a function from the arguments to one.
-
-    Besides the usual formats, `{x:names}` quotes one label or a list, and `{n:count scene}` gives
-    "1 scene" or "2 scenes".
-    """
-
-    severity: Severity
-    title: str
-    wording: str | Callable[..., str]
-
-
-@functools.cache
-def kinds() -> dict[str, Kind]:
-    """Every kind of note, by its code."""
-    modules = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
-    return {
-        code: kind for name in modules for code, kind in importlib.import_module(name).KINDS.items()
-    }
 
 
 class _Formatter(string.Formatter):
@@ -68,14 +43,14 @@ class Note:
             name: value.tolist() if hasattr(value, "tolist") else value
             for name, value in arguments.items()
         }
-        wording = kinds()[code].wording
+        wording = KINDS[code].wording
         template = wording if isinstance(wording, str) else wording(**plain)
         # A label with a line break must not pass for two notes.
         return cls(code, " ".join(_Formatter().format(template, **plain).splitlines()), plain)
 
     @property
     def kind(self) -> Kind:
-        return kinds().get(self.code, Kind("warning", "Other notes", ""))
+        return KINDS.get(self.code, Kind("warning", "Other notes", ""))
 
     @property
     def severity(self) -> Severity:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rpx_xr.errors import count
-from rpx_xr.notes import Note, kinds
+from rpx_xr.notes import KINDS, Note
 from rpx_xr.report.formatting import listed
 from rpx_xr.report.model import Table
 from rpx_xr.statistics import EFFECTS
@@ -48,7 +48,7 @@ def by_kind(runs: Iterable[tuple[str, Iterable[Note]]]) -> ByKind:
     found: ByKind = {}
     for name, notes in runs:
         for note in notes:
-            kind = note.code if note.code in kinds() else note.text
+            kind = note.code if note.code in KINDS else note.text
             found.setdefault(kind, {}).setdefault(note, []).append(name)
     return found
 
@@ -79,7 +79,7 @@ def one_line_each(
 
 def may_explain(note: Note) -> bool:
     """Whether it can be the reason for an n/a in a table. One without a code may be anything."""
-    return note.code not in kinds() or (note.severity == "unavailable" and note.code not in UNSHOWN)
+    return note.code not in KINDS or (note.severity == "unavailable" and note.code not in UNSHOWN)
 
 
 def of_all(tables: Sequence[Table]) -> list[str]:

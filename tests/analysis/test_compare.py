@@ -453,3 +453,10 @@ def test_each_task_is_its_own_board_with_its_own_default():
     assert ours["ranked_by"].values.tolist() == ["j_min", "mean[m0]"]
     for task, own in boards.items():
         cubes.assert_same(compare(own), ours.sel(task=task))
+
+
+def test_a_board_with_no_complete_scene_is_ranked_on_all_its_cells():
+    records = rx.simulate(n_models=3, n_scenes=12, rng=0)
+    records["scene"] += records["phase"]
+    tree = rx.analyze(rx.from_records(records), n_resamples=50, rng=0)
+    assert not tree["comparison/compared"].any() and tree["comparison_all_cells/compared"].all()

@@ -10,7 +10,7 @@ from rpx_xr.io.readers.layout import Layout, column_key
 from rpx_xr.io.records.reshape import FILTERS
 from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protocol
 from rpx_xr.protocol.catalogue import without_rpx_units
-from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.labels import RPX_PHASES, SYNTHETIC_PHASE, SYNTHETIC_TASK
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS
 from rpx_xr.protocol.overrides import METRIC_OPTIONS, candidate_metrics, check_used, with_options
 from rpx_xr.protocol.phases import phase_positions
@@ -91,7 +91,9 @@ class Request:
             is_rpx_default &= baseline == RPX_PHASES[-1]
             baseline = None if position is None or is_rpx_default else phases[position]
         metrics = rules.metrics
-        if not self._is_rpx(task, rules):
+        # `simulate` writes RPX's metrics, in their units, whatever its phases.
+        is_simulated = task == SYNTHETIC_TASK and all(SYNTHETIC_PHASE + "-" in at for at in phases)
+        if not (is_simulated or self._is_rpx(task, rules)):
             metrics = self._without_borrowed_windows(metrics, self._base.for_task(task).metrics)
         return replace(rules, baseline=baseline, metrics=metrics)
 
