@@ -1,13 +1,10 @@
 """A note is a code with arguments, and is worded last."""
 
-import functools
-import importlib
 import json
-import pkgutil
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from rpx_xr.errors import count, listing
 from rpx_xr.notes.kinds import KINDS, Kind, Severity
