@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.chunks import on_worker, run_chunks, slices, spread, working
+from rpx_xr.analysis.chunks import free_workers, on_worker, run_chunks, slices, spread, working
 from rpx_xr.analysis.sweep import Divider, RunArrays, Sweep, SweptCube
 from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import TaskData
@@ -53,7 +53,13 @@ class Analysis:
 def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = None) -> xr.Dataset:
     """The analysis of every run: lazy for a chunked cube, else computed."""
     sweep.check_free([*analysis.labels, *analysis.outputs])
-    found = [_records(swept, analysis, chunks or {}) for swept in sweep.cubes]
+    of_cube = partial(_records, analysis=analysis, wanted=chunks or {})
+    sizes = [swept.cube.size for swept in sweep.cubes]
+    # Many small cubes keep the workers busier whole than each divided.
+    if len(sizes) > 1 and sum(sizes) >= 2 * free_workers() * max(sizes):
+        found = spread(of_cube, sweep.cubes, analysis.description)
+    else:
+        found = list(map(of_cube, sweep.cubes))
     variables = {
         name: _joined(sweep, [records[name] for records in found], out)
         for name, out in analysis.outputs.items()

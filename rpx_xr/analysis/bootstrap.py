@@ -11,9 +11,15 @@ import xarray as xr
 
 from rpx_xr import diagnosis
 from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, chunked, chunks_of, concatenated
-from rpx_xr.analysis.chunks import MOST_VALUES, RUN_WORK, checked_chunks, n_pieces, on_worker
+from rpx_xr.analysis.chunks import (
+    MOST_VALUES,
+    RUN_WORK,
+    checked_chunks,
+    free_workers,
+    n_pieces,
+    on_worker,
+)
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
-from rpx_xr.analysis.schedule import worker_count
 from rpx_xr.analysis.sweep import Cubes, Divider, RunArrays, Sweep, SweptCube
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_choice, check_fraction
@@ -144,7 +150,7 @@ def _draw_chunk(sweep: Sweep, n_resamples: int, wanted: Mapping[str, int]) -> in
     scoring = sum(swept.cube.size for swept in sweep.cubes) + n_runs * RUN_WORK
     drawing = sum(swept.cube.sizes["scene"] for swept in sweep.cubes) * DRAW_WORK
     # Workers that divide the runs each draw all the counts, and each hold a run's terms.
-    divide_runs = n_runs >= worker_count() and 2 * drawing < scoring < n_runs * LARGE_RUN
+    divide_runs = n_runs >= free_workers() and 2 * drawing < scoring < n_runs * LARGE_RUN
     if sweep.is_lazy or divide_runs:
         return n_resamples
     return math.ceil(n_resamples / n_pieces((scoring + drawing) * n_resamples))

@@ -28,9 +28,18 @@ HELD_BYTES, HEAP_BLOCK = 80 * 10**6, 10**5
 _thread = threading.local()
 
 
+def _is_on_worker() -> bool:
+    return getattr(_thread, "busy", False)
+
+
+def free_workers() -> int:
+    """How many workers `spread` would use from here."""
+    return 1 if _is_on_worker() else worker_count()
+
+
 def n_pieces(work: float) -> int:
     """How many pieces this much work should make."""
-    workers = max(1, min(worker_count(), int(work / LEAST_WORK)))
+    workers = max(1, min(free_workers(), int(work / LEAST_WORK)))
     return workers * math.ceil(work / workers / MOST_WORK) or 1
 
 
@@ -91,7 +100,7 @@ def _hold_heap() -> None:
 
 def on_worker(function: Callable[..., Found], *arguments: object, **options: object) -> Found:
     """Call a function as one piece of work, which `spread` does not divide again."""
-    before, _thread.busy = getattr(_thread, "busy", False), True
+    before, _thread.busy = _is_on_worker(), True
     try:
         with working():
             return function(*arguments, **options)
@@ -103,7 +112,7 @@ def spread(
     function: Callable[[Item], Found], items: Sequence[Item], description: str
 ) -> list[Found]:
     """The function of each item, on dask's workers; in turn if this is already on one."""
-    if getattr(_thread, "busy", False) or (len(items) <= 1 and not scheduler_is_set()):
+    if _is_on_worker() or (len(items) <= 1 and not scheduler_is_set()):
         with working():
             return [function(item) for item in items]
     calls = (partial(on_worker, function, item) for item in items)

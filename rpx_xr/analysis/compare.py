@@ -12,9 +12,8 @@ import xarray as xr
 
 from rpx_xr import diagnosis
 from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply
-from rpx_xr.analysis.chunks import n_pieces, slices, spread
+from rpx_xr.analysis.chunks import free_workers, n_pieces, slices, spread
 from rpx_xr.analysis.resampling import MAX_RESAMPLES, MIN_RESAMPLES, N_RESAMPLES, Resampling
-from rpx_xr.analysis.schedule import worker_count
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.schema import labels_of
 from rpx_xr.cube.task_data import Layout, TaskData
@@ -160,7 +159,7 @@ def compare(
         {"other": others},
         passes=n_resamples * (1 + PAIR_WORK * len(models) / run_values),
         by_board=True,
-        spreads=math.prod(sweep.run_sizes.values()) < 4 * worker_count() * len(models),
+        spreads=math.prod(sweep.run_sizes.values()) < 4 * free_workers() * len(models),
     )
     result = apply(sweep, analysis)
     if any(kernel.statistic(layout).scale(layout).log for layout in sweep.layouts):
@@ -452,7 +451,7 @@ def _shared_out(
     """A function of ranges of draws, on all workers, with only a few results held at a time."""
     size = math.ceil(n_draws / n_pieces(n_draws * work_of_one))
     ranges = [range(n_draws)[some] for some in slices(n_draws, size)]
-    for some in slices(len(ranges), 8 * worker_count()):
+    for some in slices(len(ranges), 8 * free_workers()):
         yield from spread(function, ranges[some], "Comparing")
 
 

@@ -153,15 +153,15 @@ class Differences(NamedTuple):
         squares, total = self.squares, np.clip(self.total, -1, 1)
         n = np.where(squares > 0, self.absolute / squares, 1 / self.concentration)
         down = (np.minimum(self.absolute, 1) - total) / 2
+        start, slope, reach = (total + 2 * down) / 2, (2 - total) / 2, critical**2 / n
         low, step = total, 1 - total
         for _ in range(26):
             step = step / 2
             limit = low + step
-            # The likeliest share of negative differences, if the limit were the truth.
-            half = (total + 2 * down - (2 - total) * limit) / 4
-            share = half + np.sqrt(np.maximum(half**2 + down * limit * (1 - limit) / 2, 0))
-            variance = (2 * share + limit * (1 - limit)) / n
-            low = np.where((limit - total) ** 2 <= critical**2 * variance, limit, low)
+            # Twice the likeliest share of negative differences, if the limit were the truth.
+            half, spread = start - slope * limit, limit * (1 - limit)
+            shares = half + np.sqrt(np.maximum(half * half + 2 * down * spread, 0))
+            low = low + step * (np.square(limit - total) <= reach * (shares + spread))
         return np.where(np.isnan(self.absolute), np.nan, low + step)
 
     def is_steady(self) -> np.ndarray:

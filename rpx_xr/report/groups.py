@@ -230,8 +230,16 @@ class Groups:
 
     def rules(self, task: Any) -> Rules:
         if task not in self._rules:
-            self._rules[task] = _rules_of(self.groups, self.tree, self.declared(task), task)
+            cube = self._cube_groups.get(task, self._cube_groups.get(None))
+            self._rules[task] = _rules_of(self.groups, cube, self.declared(task), task)
         return self._rules[task]
+
+    @cached_property
+    def _cube_groups(self) -> dict[Any, xr.Dataset]:
+        """The tree's group that holds each task's cube; under None if that has no tasks."""
+        leaves = () if self.tree is None else self.tree["cube"].leaves
+        parts = (node.to_dataset() for node in leaves)
+        return {task: part for part in parts for task in part.indexes.get("task", [None])}
 
     def has_clusters(self, task: Any) -> bool | None:
         """Whether the task's units are clusters. None if the results do not tell."""
@@ -303,12 +311,9 @@ def _without_scalar_labels(group: xr.Dataset) -> xr.Dataset:
 
 
 def _rules_of(
-    groups: Mapping[str, xr.Dataset], tree: xr.DataTree | None, declared: Task, task: Any
+    groups: Mapping[str, xr.Dataset], cube: xr.Dataset | None, declared: Task, task: Any
 ) -> Rules:
-    owners = list(groups.values())
-    if tree is not None:
-        parts = (node.to_dataset() for node in tree["cube"].leaves)
-        owners += [part for part in parts if "task" not in part.dims or task in part["task"]]
+    owners = [*groups.values(), *([] if cube is None else [cube])]
 
     def setting(name: str, default: Any) -> Any:
         found = (
