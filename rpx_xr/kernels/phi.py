@@ -146,7 +146,9 @@ def phi_wilks(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """Λ^(1/s), which is 1 if no metric is in use."""
     if len(ratio) == 1:
         return 1 / ratio[0]  # a power would take a tenth of such a sweep
-    return linalg.determinant(ratio) ** (-1 / np.maximum(rank, 1))
+    roots = np.unique(np.maximum(rank, 1))
+    # For one exponent of 1 or ½, numpy has much quicker loops.
+    return wilks_lambda(ratio) ** (1 / (roots.item() if len(roots) == 1 else np.maximum(rank, 1)))
 
 
 def phi_pillai(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
