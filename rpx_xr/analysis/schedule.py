@@ -129,7 +129,9 @@ def compute(lazy: Lazy, description: str) -> Lazy:
 
             # dask's registry of callbacks is shared by all threads, so it is only read.
             callbacks = [*Callback.active, (None, None, None, count, None)]
-            scheduler = None if scheduler_is_set() else dask.threaded.get
+            # Left to itself, dask starts too many threads unless it was imported by this one.
+            threads = functools.partial(dask.threaded.get, num_workers=worker_count())
+            scheduler = None if scheduler_is_set() else threads
             return dask.compute(lazy, scheduler=scheduler, callbacks=callbacks)[0]
 
         from distributed import as_completed, futures_of

@@ -4,14 +4,17 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import pytest
 from dask.callbacks import Callback
+from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 import rpx_xr as rx
+from rpx_xr.analysis.chunks import spread
 from tests.analysis import cubes
 
 CHUNKED = {"n_resamples": 100, "rng": 0, "chunks": {"model": 1}}
@@ -100,3 +103,13 @@ def test_a_closed_client_that_dask_is_still_set_to_use():
     for scheduler in (client, "distributed"):
         with dask.config.set(scheduler=scheduler), pytest.raises(rx.RpxError, match="scheduler"):
             intervals()
+
+
+def test_work_from_another_thread_gets_one_thread_a_core():
+    def worker_name(_):
+        time.sleep(0.02)  # so that an idle worker, if there were one, would take the next
+        return threading.current_thread().name
+
+    with ThreadPoolExecutor(1) as elsewhere:
+        names = elsewhere.submit(spread, worker_name, range(4 * CPU_COUNT + 8), "").result()
+    assert len(set(names)) <= CPU_COUNT
