@@ -117,6 +117,11 @@ def worker_count() -> int:
         return sum(client.nthreads().values()) or CPU_COUNT
 
 
+def on_threads(graph: Any, keys: Any, **options: Any) -> Any:
+    """dask's threaded scheduler, which alone starts too many unless this thread imported it."""
+    return dask.threaded.get(graph, keys, num_workers=worker_count(), **options)
+
+
 def compute(lazy: Lazy, description: str) -> Lazy:
     """Compute a dask collection, or a tuple of them, with a progress bar."""
     with progress(description) as report:
@@ -129,9 +134,7 @@ def compute(lazy: Lazy, description: str) -> Lazy:
 
             # dask's registry of callbacks is shared by all threads, so it is only read.
             callbacks = [*Callback.active, (None, None, None, count, None)]
-            # Left to itself, dask starts too many threads unless it was imported by this one.
-            threads = functools.partial(dask.threaded.get, num_workers=worker_count())
-            scheduler = None if scheduler_is_set() else threads
+            scheduler = None if scheduler_is_set() else on_threads
             return dask.compute(lazy, scheduler=scheduler, callbacks=callbacks)[0]
 
         from distributed import as_completed, futures_of

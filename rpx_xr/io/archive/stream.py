@@ -4,12 +4,12 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask.threaded
+import dask
 from dask.callbacks import Callback
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 
-from rpx_xr.analysis.schedule import active_client, cluster_errors, scheduler_is_set
+from rpx_xr.analysis.schedule import active_client, cluster_errors, on_threads, scheduler_is_set
 from rpx_xr.progress import progress
 
 
@@ -33,7 +33,7 @@ def stream(arrays: Sequence[Any], sink: Callable[[int, int, Any], None]) -> None
 
         client = active_client()
         if client is None:
-            get = dask.base.get_scheduler() if scheduler_is_set() else dask.threaded.get
+            get = dask.base.get_scheduler() if scheduler_is_set() else on_threads
             boxes = get(
                 graph, keys, callbacks=[*Callback.active, (None, None, None, deliver, None)]
             )
