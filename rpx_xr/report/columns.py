@@ -1,7 +1,7 @@
 """The columns that the tables of an analysis are made of."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache, partial
 from statistics import median
 from typing import Any, NamedTuple
@@ -33,18 +33,22 @@ class Notation(NamedTuple):
     show: Callable[[float], str]
     show_difference: Callable[[float], str]
 
-    def column(self, values: Sequence[float], *limits: Sequence[float]) -> Column:
-        """With the best value marked, and any that prints the same."""
+    def column(
+        self, values: Sequence[float], *limits: Sequence[float], unmarked: Container[int] = ()
+    ) -> Column:
+        """With the best value marked, and any that prints the same, outside `unmarked`."""
         cells = [
             formatting.estimate(self.show, *each) for each in zip(values, *limits, strict=True)
         ]
-        pairs = (
-            (value * self.direction, cell.text) for value, cell in zip(values, cells, strict=True)
-        )
-        marked = [pair for pair in pairs if not math.isnan(pair[0])]
-        if len({text for _, text in marked}) > 1:
-            _, best = max(marked)
-            cells = [cell._replace(mark=BEST) if cell.text == best else cell for cell in cells]
+        rivals = {
+            at: value * self.direction
+            for at, value in enumerate(values)
+            if at not in unmarked and not math.isnan(value * self.direction)
+        }
+        if len({cells[at].text for at in rivals}) > 1:
+            best = cells[max(rivals, key=rivals.__getitem__)].text
+            for at in rivals:
+                cells[at] = cells[at]._replace(mark=BEST) if cells[at].text == best else cells[at]
         return Column(self.title, cells)
 
 
@@ -144,7 +148,15 @@ def of_statistic(
 ) -> Column:
     keys = [name + end for end in (ENDS if limits else ENDS[:1]) if name + end in rows[0]]
     notation = notation_of(results, name, rows[0].get("task"))
-    return notation.column(*([row[key] for row in rows] for key in keys))
+    values = ([row[key] for row in rows] for key in keys)
+    return notation.column(*values, unmarked=partial_entries(results, rows))
+
+
+def partial_entries(results: Results, rows: Sequence[Row]) -> set[int]:
+    """The places of the runs that lack much of the others' data, and may look best for it."""
+    notes = (results.notes(row, ["comparison"]) for row in rows)
+    codes = ("low_coverage", "unusual_coverage")
+    return {at for at, own in enumerate(notes) if any(note.code in codes for note in own)}
 
 
 def with_unbeaten(column: Column, rows: Sequence[Row]) -> Column:

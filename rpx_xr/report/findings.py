@@ -137,7 +137,9 @@ def sure_leaders(results: Results) -> str:
 
 def _ends(results: Results, rows: Sequence[Row], name: str) -> str:
     notation = columns.notation_of(results, name, rows[0].get("task"))
-    if not (known := [row for row in rows if not math.isnan(row[name])]):
+    partial = columns.partial_entries(results, rows)
+    known = [row for at, row in enumerate(rows) if at not in partial and not math.isnan(row[name])]
+    if not known:
         return ""
     sign = -1 if notation.direction > 0 else 1
 

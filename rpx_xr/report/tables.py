@@ -15,6 +15,9 @@ from rpx_xr.report.results import PLACE, Results, Row, name_of, rows_by
 
 NO_RECORDS = Cell("–")
 
+# A run with under this share of the usual run's cells is never marked as the best.
+FULL_ENTRY = 0.9
+
 
 def for_paper(results: Results) -> Iterator[Table]:
     """What the results hold. A comparison has its own table if rank columns are too little."""
@@ -160,20 +163,26 @@ def means(results: Results, rows: Sequence[Row]) -> Iterator[Table]:
         direction = columns.notation_of(results, f"mean[{spec.name}]", task).direction
         order = np.argsort(-direction * values("overall_mean"), kind="stable").tolist()
         in_order = [rows[place] for place in order]
+        n_cells = values("n_cells", "phase")[order].sum(axis=1)
+        partial = {
+            *columns.partial_entries(results, in_order),
+            *np.flatnonzero(n_cells < FULL_ENTRY * np.median(n_cells)).tolist(),
+        }
         for kind, variable in kinds.items():
             notation = columns.notation_of(results, f"{kind}[{spec.name}]", task)
             by_phase = np.stack([values(variable + end, "phase")[order] for end in ENDS]).T
             body = [
-                notation._replace(title=str(phase)).column(*by_phase[place].T.tolist())
+                notation._replace(title=str(phase)).column(
+                    *by_phase[place].T.tolist(), unmarked=partial
+                )
                 for phase, place in zip(rules.phases, phases, strict=True)
                 if kind == "mean" or str(phase) != str(rules.baseline)
             ]
             if len(body) > 1:
                 overall = (values(f"overall_{kind}{end}")[order].tolist() for end in ENDS)
-                body.insert(0, notation._replace(title="(all)").column(*overall))
+                body.insert(0, notation._replace(title="(all)").column(*overall, unmarked=partial))
             if kind == "mean":
-                n_cells = values("n_cells", "phase")[order].sum(axis=1).tolist()
-                body.append(Column.of_numbers("cells", n_cells, formatting.whole))
+                body.append(Column.of_numbers("cells", n_cells.tolist(), formatting.whole))
             # The notes are of the whole task, so they are given once.
             is_first = (spec, kind) == (rules.metrics[0], "mean")
             table = _table(results, kind, in_order, results.within_task, body, ["means"] * is_first)

@@ -285,3 +285,21 @@ def test_a_metric_without_a_direction_has_no_best_and_no_worst(quiz, analyzed, w
     page = from_markdown(text)
     assert "worst phase" not in page.tables[0] and "--maximize" in text
     assert "mean right" not in {title for _, title in page.marks[0]}
+
+
+@pytest.mark.parametrize("layout", ["scores", "tasks", "means"])
+def test_a_run_that_skips_the_hard_scenes_is_not_marked_as_the_best(written, layout):
+    rng = np.random.default_rng(0)
+    records = pd.DataFrame(
+        {"model": model, "scene": scene, "phase": phase, "right": level - scene + rng.random()}
+        for model, level, n_scenes in (("skips", 0, 10), ("good", 2, 20), ("fair", 1, 20))
+        for scene in range(n_scenes)
+        for phase in ("p0", "p1")
+    )
+    results = rx.analyze(rx.from_records(records, **QUIZ), n_resamples=50, rng=0)
+    assert results["means/overall_mean"].idxmax("model").item() == "skips"
+    marks = from_markdown(written(results, ".md", layout)).marks[0]
+    bold = {
+        model for (model, column), tag in marks.items() if tag == "strong" and "Φ" not in column
+    }
+    assert bold == {"good"}
