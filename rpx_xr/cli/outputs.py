@@ -68,14 +68,17 @@ class Outputs:
 
 
 def _is_records(path: Path, tasks: "Tasks") -> bool:
-    """Whether `tasks` came from its bytes, by any name or pipe, or it has a column of scenes."""
+    """Whether `tasks` came from its bytes, by any name or pipe, or it is a table of records."""
     from rpx_xr.cube.with_protocol import recorded, recorded_protocol
+    from rpx_xr.io.paths import RECORD_SUFFIXES, record_suffix
     from rpx_xr.io.records import holds_records
 
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     was_read = any(entry["sha256"] == digest for entry in recorded(tasks.attrs, "inputs", list))
-    return was_read or holds_records(path, recorded_protocol(tasks.attrs))
+    # A line of any page of prose can pass for a header.
+    is_table = record_suffix(path) in RECORD_SUFFIXES
+    return was_read or (is_table and holds_records(path, recorded_protocol(tasks.attrs)))
 
 
 def _refuse_lost_runs(path: Path, new: "Tasks | None") -> None:

@@ -18,7 +18,7 @@ from rpx_xr.io.template import Template
 STANDARD_INPUT = Path("-")
 DELIMITED_SUFFIXES = (".csv", ".tsv")
 LINES_SUFFIXES = (".jsonl", ".ndjson")
-_RECORD_SUFFIXES = (*DELIMITED_SUFFIXES, *LINES_SUFFIXES, ".json", ".parquet", ".pq", ".xlsx")
+RECORD_SUFFIXES = (*DELIMITED_SUFFIXES, *LINES_SUFFIXES, ".json", ".parquet", ".pq", ".xlsx")
 
 _WILDCARDS = re.compile(r"((?:^|(?<=/))\*\*(?:/|$)|\*|\?|\[!?\]?[^]/]*\])")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?")
@@ -173,7 +173,7 @@ def _expand(pattern: Path, metrics: Collection[str]) -> list[InputFile]:
     if not kept:
         raise RpxError(
             f"The folder {next(iter(matches))} has no files of records "
-            f"({', '.join(_RECORD_SUFFIXES)}). Name an archive, or a file with another suffix, "
+            f"({', '.join(RECORD_SUFFIXES)}). Name an archive, or a file with another suffix, "
             "directly."
         )
     return [files[path] for path in kept]
@@ -232,7 +232,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         visited.add(real)
         folders[:] = sorted(filter(_is_content, folders))
         files = (Path(parent, name) for name in sorted(filter(_is_content, names)))
-        yield from (file for file in files if record_suffix(file) in _RECORD_SUFFIXES)
+        yield from (file for file in files if record_suffix(file) in RECORD_SUFFIXES)
 
 
 def _is_content(name: str) -> bool:

@@ -123,3 +123,18 @@ def test_a_command_does_not_undo_another_that_wrote_meanwhile(board, run, monkey
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))
     run("means board.nc - -o board.nc", 2)
     assert "model-03" in rx.read("board.nc")["model"]
+
+
+@pytest.mark.parametrize(
+    ("line", "suffixes"),
+    [
+        ("compare records.csv --n-resamples 50", "html md tex csv json nc"),
+        ("means records.csv", "md tex csv json nc"),
+        ("summarize records.csv --n-resamples 50 --layout tasks", "md tex csv"),
+        ("sensitivity records.csv --n-samples 64", "md tex csv json nc"),
+        ("check records.csv --against records.csv", "md csv json xml"),
+    ],
+)
+def test_a_command_may_be_run_again_over_its_own_outputs(run, line, suffixes):
+    outputs = " ".join(f"-o report.{suffix}" for suffix in suffixes.split())
+    assert run(f"{line} {outputs}").out == run(f"{line} {outputs}").out
