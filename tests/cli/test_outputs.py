@@ -138,3 +138,13 @@ def test_a_command_does_not_undo_another_that_wrote_meanwhile(board, run, monkey
 def test_a_command_may_be_run_again_over_its_own_outputs(run, line, suffixes):
     outputs = " ".join(f"-o report.{suffix}" for suffix in suffixes.split())
     assert run(f"{line} {outputs}").out == run(f"{line} {outputs}").out
+
+
+@pytest.mark.parametrize(
+    ("line", "metric"),
+    [("check own.csv --against own.csv", "loss"), ("sensitivity own.csv", "score")],
+)
+def test_a_report_whose_column_is_named_like_the_metric_is_no_records(run, line, metric):
+    RECORDS[["model", "scene", "phase"]].assign(**{metric: RECORDS["absrel"]}).to_csv("own.csv")
+    line += f" --bounds {metric}=0:1 -o report.csv"
+    assert run(line).out == run(line).out

@@ -117,7 +117,10 @@ def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
         layout = Layout(rules)
         with suppress(RpxError), opened([InputFile(path, {}, False)], layout) as (tables, _):
             first = next(tables[0].batches(layout), None)
-            if first and len(layout.lacking(first.header)) < 2:
+            lacking = layout.lacking(first.header) if first else ["scene", "metric"]
+            # In a table of statistics, a column such as `loss` may only share a metric's name.
+            may_be_metric = first and "metric" not in lacking and "statistic" not in first.header
+            if "scene" not in lacking or may_be_metric:
                 return True
     return False
 
