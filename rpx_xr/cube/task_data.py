@@ -12,7 +12,7 @@ from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.jedi import Windows
 from rpx_xr.kernels.runs import Runs, by_phase, mid_ranks
 from rpx_xr.protocol import UNIT_SLACK
-from rpx_xr.protocol.phases import phase_positions
+from rpx_xr.protocol.labels import phase_positions
 
 JEDI = "jedi"  # stands for a metric, in the statistics that take one
 USUAL_BASELINE = "clean"

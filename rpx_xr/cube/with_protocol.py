@@ -13,14 +13,12 @@ from rpx_xr.cube.schema import RULES, SIGNS, describe, dims_of, mark_rare_phases
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import MetricSpec, Protocol, Task
-from rpx_xr.protocol.catalogue import without_rpx_units
-from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.labels import IGNORED, RPX_PHASES, phase_positions
+from rpx_xr.protocol.metrics import Vector, amend, by_name, without_rpx_units
 from rpx_xr.protocol.options import OPTIONS
 from rpx_xr.protocol.overrides import METRIC_OPTIONS, candidate_metrics, check_used, with_options
-from rpx_xr.protocol.phases import IGNORED, phase_positions
 from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, with_rules
 from rpx_xr.protocol.values import fold, whole_number
-from rpx_xr.protocol.vector import Vector, amend, by_name
 from rpx_xr.provenance import to_json
 
 # The options that say what cells mean. The others say how rows became cells.

@@ -31,11 +31,11 @@ from rpx_xr.io.paths import InputFile
 from rpx_xr.io.records.doubts import CellValues, check_values
 from rpx_xr.protocol import Protocol, load_protocol
 from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.metrics import by_name
 from rpx_xr.protocol.options import OPTIONS, spelled
 from rpx_xr.protocol.overrides import with_options
 from rpx_xr.protocol.protocol import ROLES
 from rpx_xr.protocol.values import fold, within
-from rpx_xr.protocol.vector import by_name
 from rpx_xr.provenance import to_json
 
 # These say what to make of new rows, and nothing about the cells of an archive.

@@ -24,9 +24,8 @@ from rpx_xr.cube.with_protocol import (
 )
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.protocol import Protocol
-from rpx_xr.protocol.labels import DEFAULT_LABELS, RPX_PHASES
+from rpx_xr.protocol.labels import DEFAULT_LABELS, RPX_PHASES, number_in
 from rpx_xr.protocol.options import OPTIONS
-from rpx_xr.protocol.phases import number_in
 from rpx_xr.protocol.values import fold, switch, whole_number, within
 from rpx_xr.provenance import to_json
 

@@ -1,7 +1,12 @@
 """Metric bounds and benchmark protocols. Nothing here imports an array library."""
 
-from rpx_xr.protocol.catalogue import find_metric, known_metrics, register_metric
-from rpx_xr.protocol.metric import UNIT_SLACK, MetricSpec
+from rpx_xr.protocol.metrics import (
+    UNIT_SLACK,
+    MetricSpec,
+    find_metric,
+    known_metrics,
+    register_metric,
+)
 from rpx_xr.protocol.protocol import Protocol, Task, load_protocol
 
 __all__ = [

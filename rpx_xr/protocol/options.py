@@ -16,9 +16,8 @@ from typing import Any, Literal, TypeVar
 
 from rpx_xr.errors import RpxError, check_choice, listing, nearest
 from rpx_xr.protocol import values
-from rpx_xr.protocol.metric import MetricSpec
+from rpx_xr.protocol.metrics import MetricSpec, parse_vector
 from rpx_xr.protocol.values import FrozenDict
-from rpx_xr.protocol.vector import parse_vector
 
 DOUBTS = ("totals", "impossible", "unit", "spelling", "multiline")
 MISSING = ("raise", "drop", "worst")

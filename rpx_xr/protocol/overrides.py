@@ -6,12 +6,10 @@ from typing import Any
 
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import values
-from rpx_xr.protocol.catalogue import known_metrics
-from rpx_xr.protocol.metric import MetricSpec
+from rpx_xr.protocol.metrics import MetricSpec, Vector, amend, by_name, known_metrics, parse_vector
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS, ReadOptions, spelled
 from rpx_xr.protocol.protocol import Protocol, Task, parse_columns
 from rpx_xr.protocol.values import fold
-from rpx_xr.protocol.vector import Vector, amend, by_name, parse_vector
 
 # RPX's runner writes it before the name of each metric's column.
 METRIC_PREFIX = "metric:"

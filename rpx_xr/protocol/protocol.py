@@ -10,10 +10,9 @@ from typing import Any
 
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.protocol import values
-from rpx_xr.protocol.catalogue import find_metric, known_metrics
+from rpx_xr.protocol.metrics import Vector, find_metric, known_metrics, parse_vector
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS, ReadOptions
 from rpx_xr.protocol.values import FrozenDict, fold
-from rpx_xr.protocol.vector import Vector, parse_vector
 
 # Each role, and the columns that fill it unless `columns` names another.
 ROLES = {

@@ -13,9 +13,9 @@ from rpx_xr.io.records.groups import GroupedRows, Groups, Labels
 from rpx_xr.io.records.labels import column_of
 from rpx_xr.io.records.tasks import TaskRows
 from rpx_xr.protocol import MetricSpec, find_metric
-from rpx_xr.protocol.catalogue import BUILT_IN, ERRORS, MAY_BE_NEGATIVE
+from rpx_xr.protocol.labels import number_in
+from rpx_xr.protocol.metrics import BUILT_IN, ERRORS, MAY_BE_NEGATIVE
 from rpx_xr.protocol.options import spelled
-from rpx_xr.protocol.phases import number_in
 from rpx_xr.protocol.values import fold
 
 _TOTAL = "mean|average|avg|median|std(d?ev)?|overall|totals?|sum|combined|all"

@@ -7,9 +7,8 @@ import numpy as np
 from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.layout import column_key, parts
 from rpx_xr.io.records.groups import GroupedRows, Labels, Record
-from rpx_xr.protocol.labels import DEFAULT_LABELS, ONLY_PHASE, RPX_TIERS
+from rpx_xr.protocol.labels import DEFAULT_LABELS, ONLY_PHASE, RPX_TIERS, commonest_spellings
 from rpx_xr.protocol.options import spelled
-from rpx_xr.protocol.phases import commonest_spellings
 from rpx_xr.protocol.values import fold, whole_number
 
 MAX_LABEL_LENGTH = 1000

@@ -9,7 +9,7 @@ import polars as pl
 from rpx_xr.io.readers.layout import Layout
 from rpx_xr.io.readers.table import Batch
 from rpx_xr.io.readers.values import as_strings
-from rpx_xr.protocol.phases import number_in
+from rpx_xr.protocol.labels import number_in
 
 # The state of an entry. NaN is EMPTY; an infinity or a value in `na` FAILED. A metric with two
 # columns may CLASH, and one without any is ABSENT.

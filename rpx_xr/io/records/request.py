@@ -9,14 +9,12 @@ from rpx_xr import notes
 from rpx_xr.io.readers.layout import Layout, column_key
 from rpx_xr.io.records.reshape import FILTERS
 from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protocol
-from rpx_xr.protocol.catalogue import without_rpx_units
-from rpx_xr.protocol.labels import RPX_PHASES, SYNTHETIC_PHASE, SYNTHETIC_TASK
+from rpx_xr.protocol.labels import RPX_PHASES, SYNTHETIC_PHASE, SYNTHETIC_TASK, phase_positions
+from rpx_xr.protocol.metrics import by_name, without_rpx_units
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS
 from rpx_xr.protocol.overrides import METRIC_OPTIONS, candidate_metrics, check_used, with_options
-from rpx_xr.protocol.phases import phase_positions
 from rpx_xr.protocol.protocol import parse_columns, plain, with_rules
 from rpx_xr.protocol.values import fold, whole_number
-from rpx_xr.protocol.vector import by_name
 
 # `read_options` lists these even where they are not given, with these values.
 _ALWAYS_RECORDED: dict[str, Any] = {"metrics": None, "phases": None} | {

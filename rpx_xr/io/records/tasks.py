@@ -24,11 +24,17 @@ from rpx_xr.io.records.numbers import (
 from rpx_xr.io.records.request import Request
 from rpx_xr.io.records.reshape import MAX_METRICS
 from rpx_xr.protocol import MetricSpec, Task
-from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.labels import (
+    IGNORED,
+    RPX_PHASES,
+    find_slip,
+    infer_phases,
+    number_in,
+    phase_positions,
+)
+from rpx_xr.protocol.metrics import Vector
 from rpx_xr.protocol.options import spelled
-from rpx_xr.protocol.phases import IGNORED, find_slip, infer_phases, number_in, phase_positions
 from rpx_xr.protocol.values import fold, whole_number
-from rpx_xr.protocol.vector import Vector
 
 MAX_TASKS = 10_000
 # What became of a row; `inputs` counts the rows of each fate under these names.

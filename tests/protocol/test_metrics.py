@@ -4,12 +4,12 @@ import pytest
 from rpx_benchmark.metrics.specs import registered_specs
 
 import rpx_xr as rx
-from rpx_xr.protocol import catalogue, find_metric
+from rpx_xr.protocol import find_metric, metrics
 
 
 @pytest.fixture(autouse=True)
 def own_catalogue(monkeypatch):
-    monkeypatch.setattr(catalogue, "_catalogue", dict(catalogue._catalogue))
+    monkeypatch.setattr(metrics, "_catalogue", dict(metrics._catalogue))
 
 
 def test_the_catalogue_has_the_calculators_bounds():
@@ -19,7 +19,7 @@ def test_the_catalogue_has_the_calculators_bounds():
     theirs = {name: facts(spec) for name, spec in registered_specs().items()}
     assert len(theirs) > 40
     assert {name: facts(find_metric(name)) for name in theirs} == theirs
-    assert all(spec.source for spec in catalogue.BUILT_IN)
+    assert all(spec.source for spec in metrics.BUILT_IN)
 
 
 def test_names_are_found_in_any_case_and_by_alias():
