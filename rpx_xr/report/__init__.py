@@ -1,5 +1,5 @@
 """Results as tables, the calculator's JSON, figures and HTML."""
 
-import lazy_loader
+from rpx_xr.report.writing import print_report, table, write_report
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["print_report", "table", "write_report"]

@@ -1,7 +1,7 @@
 """The JSON of RPX's calculator, with our additions under new keys."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,18 +11,10 @@ from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.report.data import Json, note_records, plain, provenance
-from rpx_xr.report.groups import (
-    GROUPS,
-    OF_METRIC,
-    OF_PHASE,
-    OWN_DIMS,
-    PAIRED,
-    Rules,
-    transitions_of,
-)
+from rpx_xr.report.data import Json, note_records, plain, plain_lists, provenance
+from rpx_xr.report.groups import OWN_DIMS
 from rpx_xr.report.remarks import ABOUT_TIERS
-from rpx_xr.report.results import ALL_CELLS, PLACE, RANKS, UNNAMED_TASK, Results, Row
+from rpx_xr.report.results import OF_METRIC, OF_PHASE, PAIRED, RANKS, Results, Runs, transitions_of
 
 # Of more transitions than 64 phases have, only those between neighbours are written.
 MOST_TRANSITIONS = 2016
@@ -31,16 +23,8 @@ SHORT_PHASES = {"clutter": "clu", "interaction": "int", "clean": "cln"}
 TERMS = {"phase": "phase", "tier": "diff", "interaction": "interaction"}
 # The summary's variables that the calculator has no key for.
 ADDED = (
-    "status",
-    "phi_paired",
-    "phi_rank",
-    "worst_phase",
-    "p_blocked",
-    "f_statistic",
-    "df1",
-    "df2",
-    "n_units",
-    "condition_number",
+    *("status", "phi_paired", "phi_rank", "worst_phase", "p_blocked"),
+    *("f_statistic", "df1", "df2", "n_units", "condition_number"),
 )
 COMPARED = (
     *("shared_estimate", *RANKS, "n_shared_units", "own_rank_low", "own_rank_high", "unbeaten"),
@@ -49,22 +33,32 @@ COMPARED = (
 
 
 def document(results: Results) -> Json:
-    rules = {task: results.rules(task) for task in results.tasks}
+    summary = results.summary.dataset
+    is_whole = all(name in summary for name in ("status", "phi", "jedi", "transition"))
+    if summary and not (
+        is_whole and all(dim in summary.dims for dim in OWN_DIMS if dim in summary)
+    ):
+        raise RpxError(
+            "The JSON needs the whole of summarize's result, selected only by its runs. Write "
+            "a part of it as .csv, .md or .tex."
+        )
+    rules = {task: runs.rules for task, runs in results.by_task.items()}
     specs: Json = {}
     for spec in (_spec(spec) for each in rules.values() for spec in each.metrics):
         # Where tasks give one metric different windows, only `tasks` can tell them.
         specs[spec["name"]] = spec if specs.get(spec["name"], spec) == spec else None
     longest_first = sorted((each.phases for each in rules.values()), key=len, reverse=True)
-    three = bool(results.summary) and all(len(phases) == 3 for phases in longest_first)
+    three = summary and all(len(phases) == 3 for phases in longest_first)
+    options = {name: group.options for name, group in results.groups.items() if group}
     return {
         "protocol": "three_phase_complete_case" if three else "complete_case",
         "metric_specs": specs,
         "phase_order": list(dict.fromkeys(phase for each in longest_first for phase in each)),
-        "results": list(_runs(results, rules)),
+        "results": _results(results),
         "input_sha256": results.inputs[0]["sha256"] if len(results.inputs) == 1 else None,
         "tasks": {
-            UNNAMED_TASK if task is None else str(task): {
-                "phase_order": each.phases,
+            DEFAULT_LABELS["task"] if task is None else str(task): {
+                "phase_order": list(each.phases),
                 "metric_specs": {spec.name: _spec(spec) for spec in each.metrics},
                 "weights": {spec.name: spec.weight for spec in each.metrics},
                 "floor": each.floor,
@@ -74,9 +68,7 @@ def document(results: Results) -> Json:
             }
             for task, each in rules.items()
         },
-        "provenance": provenance(
-            results.attrs, {group: results.options(group) for group in results.groups}
-        ),
+        "provenance": provenance(results.attrs, options),
     }
 
 
@@ -85,68 +77,65 @@ def _spec(spec: MetricSpec) -> Json:
     return {field: getattr(spec, field) for field in fields} | {"description": spec.source}
 
 
-def _runs(results: Results, rules: Mapping[Any, Rules]) -> Iterator[Json]:
+def _results(results: Results) -> list[Json]:
     """In the order in which the runs first appear in the records, as the calculator has them."""
     n_rows: Counter[tuple[str, str]] = Counter()
     for run in (run for file in results.inputs for run in file["runs"]):
         n_rows[run["model"], run["task"]] += run["n_rows"]
-    order = {key: place for place, key in enumerate(n_rows)}
-    transitions = {task: _written_transitions(results, own.phases) for task, own in rules.items()}
-    written = [label for keys, _ in transitions.values() for label in keys]
-    summary = _Group(results, "summary", transition=written)
-    bootstrap, means = _Group(results, "bootstrap"), _Group(results, "means")
-    for row in sorted(results.rows, key=lambda row: (order.get(_key(row), len(order)), row[PLACE])):
-        run, intervals, notes = summary.of(row), bootstrap.of(row), results.notes(row, GROUPS)
-        own, (keys, omission) = rules[row.get("task")], transitions[row.get("task")]
+    order, found = {key: number for number, key in enumerate(n_rows)}, {}
+    for runs in results.by_task.values():
+        labels = _records({dim: runs[dim].tolist() for dim in results.labels}, len(runs))
+        for place, own, (scores, added) in zip(runs.places, labels, _of_task(runs), strict=True):
+            model, task = (plain(own.pop(dim, DEFAULT_LABELS[dim])) for dim in ("model", "task"))
+            others = {"labels": {dim: plain(label) for dim, label in own.items()}}
+            run = {"model": model, "task": task, "input_rows": n_rows.get((model, task))}
+            found[order.get((model, task), len(order)), place] = run | scores | others | added
+    return [found[key] for key in sorted(found)]
+
+
+def _of_task(runs: Runs) -> Iterator[tuple[Json, Json]]:
+    """For each run: the calculator's keys, and ours."""
+    results, rules = runs.results, runs.rules
+    transitions, omission = _transition_keys(runs)
+    summaries = _variables(runs, "summary", transition=list(transitions))
+    intervals = _variables(runs, "bootstrap")
+    groups = {name: _comparisons(runs, name) for name in ("comparison", "comparison_all_cells")}
+    groups["means"] = _means(runs)
+    phases, metrics = list(rules.phases), [spec.name for spec in rules.metrics]
+    dropped = runs.dropped_scenes()
+    for at, (run, notes) in enumerate(zip(summaries, runs.notes(), strict=True)):
         notes += omission
-        model, task = map(plain, _key(row))
-        others = [dim for dim in results.run_dims if dim not in ("model", "task")]
-        yield {
-            "model": model,
-            "task": task,
-            "input_rows": n_rows.get(_key(row)),
-            **_scores(run, own, keys, notes),
-            "labels": {dim: plain(row[dim]) for dim in others},
-            **{name: run.get(name) for name in ADDED},
-            "dropped_scenes": results.dropped_scenes(row) if run else None,
-            "intervals": {
-                statistic: {name: at[statistic] for name, at in intervals.items()}
-                for statistic in intervals.get("estimate", ())
-            },
-            "comparison": _comparison(results, row, ""),
-            "comparison_all_cells": _comparison(results, row, ALL_CELLS),
-            "means": _means(means.of(row), own),
-            "note_codes": note_records(notes),
+        added = {name: run.get(name) for name in ADDED}
+        added["dropped_scenes"] = dropped[at] if run else None
+        added["intervals"] = {
+            statistic: {name: each[statistic] for name, each in intervals[at].items()}
+            for statistic in results.resampled
         }
+        added |= {name: each[at] for name, each in groups.items()}
+        added["note_codes"] = note_records(notes)
+        yield _scores(run, phases, metrics, transitions, notes), added
 
 
-def _key(row: Row) -> tuple[Any, Any]:
-    return row.get("model", DEFAULT_LABELS["model"]), row.get("task", UNNAMED_TASK)
-
-
-def _written_transitions(
-    results: Results, phases: Sequence[Any]
-) -> tuple[dict[str, str], list[Note]]:
+def _transition_keys(runs: Runs) -> tuple[dict[str, str], list[Note]]:
     """The key of each transition of a task that is written, and a note if that is not all."""
-    summary, known = results.summary, transitions_of(phases)
-    labels = summary.get_index("transition") if summary and "transition" in summary.dims else ()
-    pairs, notes = {label: known[label] for label in labels if label in known}, []
+    phases, labels = runs.rules.phases, runs.results.summary.labels("transition").tolist()
+    known, notes = transitions_of(phases), []
+    pairs = {label: known[label] for label in labels if label in known}
     if (n := len(pairs)) > MOST_TRANSITIONS:
         neighbours = set(pairwise(map(str, phases)))
         pairs = {label: pair for label, pair in pairs.items() if pair in neighbours}
         notes = [Note.of("transitions_left_out", written=len(pairs), n=n)]
-    short = SHORT_PHASES if SHORT_PHASES.keys() >= set(phases) else {}
-    return {
-        label: "->".join(short.get(phase, phase) for phase in pair) for label, pair in pairs.items()
-    }, notes
+    short = SHORT_PHASES if SHORT_PHASES.keys() >= phases.keys() else {}
+    keys = {label: "->".join(short.get(at, at) for at in pair) for label, pair in pairs.items()}
+    return keys, notes
 
 
-def _scores(run: Json, rules: Rules, transitions: Mapping[str, str], notes: Sequence[Note]) -> Json:
-    n_eff = run.get("n_eff")
+def _scores(
+    run: Json, phases: list[Any], metrics: list[str], transitions: Json, notes: Sequence[Note]
+) -> Json:
     # A phase that few models have is the task's, but enters no score.
     means = run.get("metric_mean", {})
-    phases = [phase for phase in rules.phases if set(means.get(str(phase), {}).values()) - {None}]
-    metrics = [spec.name for spec in rules.metrics]
+    phases = [phase for phase in phases if set(means.get(str(phase), {}).values()) - {None}]
     jedi = None
     if run.get("jedi") is not None and phases:
         jedi = {
@@ -158,17 +147,29 @@ def _scores(run: Json, rules: Rules, transitions: Mapping[str, str], notes: Sequ
     return {
         "j_min": run.get("j_min"),
         "phi": _oneway(run, len(phases)),
-        "phi_per_transition": _transitions(run, transitions),
+        "phi_per_transition": {
+            key: {
+                "label": key,
+                "phi": (phi := run["transition_phi"][label]),
+                "eta2": None if phi is None else 1 - phi,
+                "T2": run["transition_t2"][label],
+                "p_value": run["transition_p"][label],
+                "p_holm": run["transition_p_holm"][label],
+                "n_eff": run["n_eff"],
+            }
+            for label, key in transitions.items()
+            if run["phi"] is not None
+        },
         "phi_interpretation": run.get("effect"),
         "phi_mixed": _mixed(run, len(phases), notes),
         "jedi": jedi,
         "metrics_used": metrics,
-        "n_eff": n_eff,
+        "n_eff": run.get("n_eff"),
         "n_dropped": run.get("n_dropped"),
         "notes": [note.text for note in notes],
         "per_phase_metric_means": {
-            metric: {phase: run["metric_mean"][str(phase)][metric] for phase in phases}
-            for metric in (metrics if n_eff else ())
+            metric: {phase: means[str(phase)][metric] for phase in phases}
+            for metric in (metrics if run.get("n_eff") else ())
         },
     }
 
@@ -189,33 +190,13 @@ def _oneway(run: Json, n_phases: int) -> Json | None:
     }
 
 
-def _transitions(run: Json, keys: Mapping[str, str]) -> Json:
-    if run.get("phi") is None:
-        return {}
-    return {
-        key: {
-            "label": key,
-            "phi": (phi := run["transition_phi"][label]),
-            "eta2": None if phi is None else 1 - phi,
-            "T2": run["transition_t2"][label],
-            "p_value": run["transition_p"][label],
-            "p_holm": run["transition_p_holm"][label],
-            "n_eff": run["n_eff"],
-        }
-        for label, key in keys.items()
-    }
-
-
 def _mixed(run: Json, n_phases: int, notes: Sequence[Note]) -> Json | None:
-    counts = {tier: n for tier, n in run.get("tier_count", {}).items() if n}
-    found = [*run.get("mixed_eta2", {}).values(), *run.get("tier_phi", {}).values()]
-    if all(value is None for value in found):
+    if not {*run.get("mixed_eta2", {}).values(), *run.get("tier_phi", {}).values()} - {None}:
         return None
-    sources = {"p_value": "tier_p", "n_eff": "tier_count"} | {
-        name: f"tier_{name}"
-        for name in ("phi", "phi_paired", "phi_pillai", "n_metrics", "wilks_lambda", "pillai_trace")
-    }
-    tiers = {tier: {name: run[source][tier] for name, source in sources.items()} for tier in counts}
+    counts = {tier: n for tier, n in run["tier_count"].items() if n}
+    of_tiers = {name[5:]: each for name, each in run.items() if name.startswith("tier_")}
+    of_tiers |= {"p_value": run["tier_p"], "n_eff": counts}
+    tiers = {tier: {name: each[tier] for name, each in of_tiers.items()} for tier in counts}
     return {
         "phi_per_tier": {
             tier: oneway | {"phi_paired": own["phi_paired"]}
@@ -234,65 +215,56 @@ def _mixed(run: Json, n_phases: int, notes: Sequence[Note]) -> Json | None:
     }
 
 
-def _comparison(results: Results, row: Row, prefix: str) -> Json | None:
-    if prefix + "ranked_by" not in row:
-        return None
-    found = {"statistic": row[prefix + "ranked_by"], "reference": results.reference}
-    found |= {name: row.get(prefix + name) for name in COMPARED}
-    return {key: plain(value) for key, value in found.items()}
+def _comparisons(runs: Runs, group: str) -> Sequence[Json | None]:
+    if not (columns := runs.results.ranking(group)):
+        return [None] * len(runs)
+    own = Runs(runs.results, runs.places, columns)
+    found = {"statistic": plain_lists(own["ranked_by"])}
+    found["reference"] = [plain(runs.results.reference)] * len(runs)
+    return _records(found | {name: plain_lists(own[name]) for name in COMPARED}, len(runs))
 
 
-def _means(run: Json, rules: Rules) -> Json | None:
+def _means(runs: Runs) -> Sequence[Json | None]:
     """For each metric: its figures over all the phases, and under `phases` each phase's."""
-    if not run:
-        return None
-    return {
-        spec.name: {name: run[name][spec.name] for name in OF_METRIC}
-        | {
-            "phases": {
-                phase: {name: run[name][phase][spec.name] for name in OF_PHASE}
-                for phase in map(str, rules.phases)
-            }
+    if not runs.results.means:
+        return [None] * len(runs)
+    runs.results.required_means()
+    n, metrics = len(runs), {}
+
+    def figures(names: Sequence[str], **at: int) -> dict[str, Any]:
+        index: Any = (..., *at.values())
+        return {name: plain_lists(runs.of("means", name, *at)[index]) for name in names}
+
+    for spec, metric in runs.rules.metrics.items():
+        phases = {
+            str(phase): _records(figures(OF_PHASE, metric=metric, phase=place), n)
+            for phase, place in runs.rules.phases.items()
         }
-        for spec in rules.metrics
-    }
+        overall = figures(OF_METRIC, metric=metric)
+        metrics[spec.name] = _records(overall | {"phases": _records(phases, n)}, n)
+    return _records(metrics, n)
 
 
-class _Group:
-    """A group's variables for one run at a time, as dicts by label."""
-
-    def __init__(self, results: Results, name: str, **labels: Sequence[str]) -> None:
-        self.variables: dict[str, tuple[np.ndarray, list[list[str]]]] = {}
-        group = results.groups.get(name)
-        if group is None:
-            return
-        if name == "means":
-            results.required_means()
-        whole = name != "summary" or (
-            {"status", "phi", "jedi", "transition"} <= group.variables.keys()
-            and all(dim in group.dims for dim in OWN_DIMS if dim in group.coords)
-        )
-        if not whole:
-            raise RpxError(
-                "The JSON needs the whole of summarize's result, selected only by its runs. Write "
-                "a part of it as .csv, .md or .tex."
-            )
-        group = group.drop_vars(["notes", "note_codes", "dropped"], errors="ignore")
-        group = group.isel({dim: group.get_index(dim).isin(own) for dim, own in labels.items()})
-        for key, variable in group.items():
-            dims = [dim for dim in OWN_DIMS if dim in variable.dims]
-            texts = [[str(label) for label in group[dim].values.tolist()] for dim in dims]
-            self.variables[str(key)] = results.flat(variable, *dims), texts
-
-    def of(self, row: Row) -> Json:
-        return {
-            name: _labelled(values[row[PLACE], ...].tolist(), labels)
-            for name, (values, labels) in self.variables.items()
-        }
+def _variables(runs: Runs, name: str, **chosen: Sequence[str]) -> list[Json]:
+    """Each run's variables of a group, as dicts by label. Of a dimension, only those `chosen`."""
+    group, found = runs.results.groups[name], {}
+    for key in (str(key) for key in group.dataset if key not in ("notes", "note_codes", "dropped")):
+        own = group.dataset.variables[key].dims
+        dims = ["statistic"] if name == "bootstrap" else [dim for dim in OWN_DIMS if dim in own]
+        values, labels = runs.of(name, key, *dims), [group.labels(at).astype(str) for at in dims]
+        if dims and dims[0] in chosen:
+            kept = np.isin(labels[0], chosen[dims[0]])
+            values, labels[0] = values[:, kept], labels[0][kept]
+        found[key] = _labelled(plain_lists(values), [each.tolist() for each in labels])
+    return _records(found, len(runs))
 
 
-def _labelled(values: Any, labels: Sequence[Sequence[str]]) -> Any:
+def _labelled(rows: list[Any], labels: Sequence[Sequence[str]]) -> list[Any]:
     if not labels:
-        return plain(values)
-    pairs = zip(labels[0], values, strict=True)
-    return {label: _labelled(each, labels[1:]) for label, each in pairs}
+        return rows
+    return [dict(zip(labels[0], _labelled(row, labels[1:]), strict=True)) for row in rows]
+
+
+def _records(columns: Mapping[Any, Iterable[Any]], n_runs: int) -> list[Json]:
+    rows = zip(*columns.values(), strict=True) if columns else [()] * n_runs
+    return [dict(zip(columns, row, strict=True)) for row in rows]

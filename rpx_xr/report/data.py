@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rpx_xr.notes import Note
@@ -52,6 +53,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int) else str(value) or None
+
+
+def plain_lists(values: np.ndarray) -> list[Any]:
+    """An array as nested lists of `plain` values."""
+    known = np.isfinite(values) if values.dtype.kind == "f" else values != ""
+    return np.where(known, values, np.array(None)).tolist()
 
 
 def records(frame: pd.DataFrame, lists: Iterable[str] = ()) -> list[Json]:

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from rpx_xr.report.model import Cell
+from rpx_xr.report.model import NOT_AVAILABLE, Cell
 from rpx_xr.statistics import DEFINITIONS, EFFECTS, Definition
 
-NOT_AVAILABLE = "n/a"
 TIMES = "×"
 DECIMALS, SPARE_DECIMALS = 3, 3
 SMALLEST_PLAIN, LARGEST_PLAIN = 1e-4, 1e6
@@ -127,6 +126,10 @@ def estimate(show: Callable[..., str], value: float, *limits: float) -> Cell:
     if any(map(math.isnan, limits)):
         return Cell(show(value), (NOT_AVAILABLE,))
     return Cell(show(value), tuple(show(end).removeprefix(TIMES) for end in limits))
+
+
+def estimates(show: Callable[..., str], *columns: Sequence[float]) -> list[Cell]:
+    return [estimate(show, *each) for each in zip(*columns, strict=True)]
 
 
 def listed(names: Sequence[str], most: int | None = 6) -> str:

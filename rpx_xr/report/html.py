@@ -12,7 +12,7 @@ import jinja2
 from rpx_xr.display import visible
 from rpx_xr.errors import count
 from rpx_xr.report import captions, formatting, questions
-from rpx_xr.report.figures import gallery
+from rpx_xr.report.figures import pictures
 from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table
 from rpx_xr.report.questions import Question
 from rpx_xr.report.results import Results
@@ -55,7 +55,7 @@ def render(results: Results) -> str:
         questions=asked,
         rows=_rows,
         has_more_figures=n_left_out > 0,
-        has_more_tables=len(results.rows) > questions.MOST_RUNS_IN_DETAIL,
+        has_more_tables=len(results.runs) > questions.MOST_RUNS_IN_DETAIL,
         script_hash=base64.b64encode(hashlib.sha256(script).digest()).decode(),
         effects=", ".join(f"{label} above {EFFECTS[label]}" for label in labels) + f", else {last}",
         thresholds=" and ".join(
@@ -82,23 +82,20 @@ def _cell(cell: Cell) -> str:
     return f"{text} <small>{escape(cell.interval)}</small>" if cell.limits else text
 
 
-def _add_figures(results: Results, asked: list[Question]) -> int:
+def _add_figures(results: Results, asked: dict[str, Question]) -> int:
     """Put each task's most useful figures into the answers. Gives how many had no room."""
-    places = {question.key: place for place, question in enumerate(asked)}
-    share, n_left_out = max(MOST_FIGURES // max(len(results.tasks), 1), LEAST_OF_TASK), 0
-    drawn = results.tasks[: MOST_FIGURES // share]
-    for task in drawn:
-        own = results if len(results.tasks) == 1 else results.select(task=task)
-        every = gallery.of_results(own, task, MOST_FIGURE_ROWS)
-        pictures = [picture for picture in every if picture.name in FIGURES]
-        n_left_out += len(pictures[share:])
-        for picture in pictures[:share]:
+    tasks = list(results.by_task.values())
+    share = max(MOST_FIGURES // max(len(tasks), 1), LEAST_OF_TASK)
+    n_left_out = len(tasks[MOST_FIGURES // share :])
+    for runs in tasks[: MOST_FIGURES // share]:
+        own = [picture for picture in pictures(runs, MOST_FIGURE_ROWS) if picture.name in FIGURES]
+        n_left_out += len(own[share:])
+        for picture in own[:share]:
             key, caption = FIGURES[picture.name]
             svg = base64.b64encode(picture.render("svg", dpi=200)).decode()
-            question = asked[places[key]]
-            answer = question.by_task.get(task, question.overall)
+            answer = asked[key].by_task.get(runs.task, asked[key].overall)
             answer.figures.append((caption, f"data:image/svg+xml;base64,{svg}"))
-    return n_left_out + len(results.tasks) - len(drawn)
+    return n_left_out
 
 
 def _inputs(results: Results) -> Table | None:
@@ -116,7 +113,7 @@ def _settings(results: Results) -> Iterator[tuple[str, list[str]]]:
     recorded: dict[str, Any] = {
         "Protocol": json.loads(results.attrs.get("protocol") or "{}"),
         "Options of the read": json.loads(results.attrs.get("read_options") or "{}"),
-        **{f"Options of the {group}": results.options(group) for group in results.groups},
+        **{f"Options of the {name}": group.options for name, group in results.groups.items()},
     }
     for heading, value in recorded.items():
         if value:

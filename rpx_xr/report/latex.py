@@ -2,7 +2,7 @@ r"""Tables as LaTeX floats to `\input`. They need the package booktabs."""
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rpx_xr.display import visible
 from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed, panels, side_by_side
@@ -28,7 +28,7 @@ _HEADINGS = {"p": "$p$", "adjusted p": "adjusted $p$"}
 Piece = tuple[str, int]
 
 
-def render(tables: Sequence[Table]) -> str:
+def render(tables: Iterable[Table]) -> str:
     parts, n_floats = [PREAMBLE], 0
     for table in tables:
         comments = (

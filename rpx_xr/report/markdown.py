@@ -1,7 +1,7 @@
 """Tables as GitHub-flavoured Markdown."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rpx_xr.display import visible
 from rpx_xr.report.model import BEST, UNBEATEN, Column, Table
@@ -13,7 +13,7 @@ _BY_NUMBER = re.compile(r"[<&~$@]|^>|:(?=//)")
 _MARKS = {"": "", BEST: "**", UNBEATEN: "*"}
 
 
-def render(tables: Sequence[Table]) -> str:
+def render(tables: Iterable[Table]) -> str:
     return "\n\n".join(block for table in tables for block in _blocks(table) if block) + "\n"
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from rpx_xr.notes import Note
 
 BEST, UNBEATEN = "best", "unbeaten"
+NOT_AVAILABLE = "n/a"
+MOST_ACROSS = 16
 
 
 class Cell(NamedTuple):
@@ -17,6 +19,10 @@ class Cell(NamedTuple):
     def interval(self) -> str:
         """As `[0.920, 0.998]`."""
         return f"[{', '.join(self.limits)}]" if len(self.limits) == 2 else "".join(self.limits)
+
+    @property
+    def is_gap(self) -> bool:
+        return NOT_AVAILABLE in (self.text, *self.limits)
 
 
 class Column(NamedTuple):
@@ -35,7 +41,7 @@ class Column(NamedTuple):
         return cls.of_text(title, texts)._replace(is_prose=True)
 
     @classmethod
-    def of_numbers(cls, title: str, values: Iterable[float], show: Callable[..., str]) -> "Column":
+    def of_numbers(cls, title: str, values: Iterable[object], show: Callable[..., str]) -> "Column":
         return cls(title, [Cell(show(value)) for value in values])
 
     @property
@@ -76,9 +82,11 @@ class Table(NamedTuple):
         return " ".join(filter(None, [self.subject, self.method, *used]))
 
 
-def transposed(columns: Sequence[Column], corner: str) -> list[Column]:
-    """Columns of numbers as rows. `corner` says what their titles are."""
+def upright(columns: Sequence[Column], corner: str) -> Sequence[Column]:
+    """Many columns of numbers for a few rows read better downwards. `corner` says what they are."""
     names, *others = columns
+    if len(others) <= max(MOST_ACROSS, len(names.cells)):
+        return columns
     rows = zip(*(column.cells for column in others), strict=True)
     return [
         Column.of_text(corner, (column.title for column in others)),

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from rpx_xr.errors import count
 from rpx_xr.notes import KINDS, Note
@@ -121,34 +120,36 @@ def _averaging(runs: Sequence[tuple[Mapping[str, Any], Sequence[int]]]) -> str:
 
 
 class Quality(NamedTuple):
-    """How good the runs of one task are, by JEDI or else by the first metric."""
+    """How good the runs of one task are."""
 
-    places: np.ndarray  # (run,) in `Results.flat`
     name: str
     direction: float
     by_phase: np.ndarray  # (run, phase)
     widths: np.ndarray  # (run,) of the interval of the mean over the phases; NaN without one
 
 
+@np.errstate(invalid="ignore")
 def flattered(phi: np.ndarray, quality: Quality) -> dict[int, Note]:
-    """A note for each run whose Φ is high only because it is poor, by its place."""
-    places, measure, direction, by_phase, widths = quality
-    phi, signed = phi[places], pd.DataFrame(by_phase * direction)
-    mean, best = signed.mean(axis=1), signed.max(axis=1)
-    leader, last = mean.max(), mean.min()
-    least_gap = np.fmax(POOR_GAP * np.maximum(mean.abs(), abs(leader)), CHANCE_GAP * widths)
+    """A note for each run whose Φ is high only because it is poor, by its index."""
+    if np.isnan(phi).all():
+        return {}
+    measure, direction, by_phase, widths = quality
+    signed = by_phase * direction
+    mean = np.nansum(signed, axis=1) / np.isfinite(signed).sum(axis=1)
+    best, leader, last = np.fmax.reduce(signed, axis=1), np.fmax.reduce(mean), np.fmin.reduce(mean)
+    least_gap = np.fmax(POOR_GAP * np.maximum(abs(mean), abs(leader)), CHANCE_GAP * widths)
     is_poor = (best < leader) & (leader - mean > least_gap)
     is_poor &= mean - last <= LOWEST_PART * (leader - last)
     is_poor |= (best < POOR_JEDI) & (measure == "JEDI")
     # A Φ that most runs exceed flatters no one, unless it calls the effect negligible.
-    is_high = (phi > EFFECTS["negligible"]) | (phi >= pd.Series(phi).median())
+    is_high = (phi > EFFECTS["negligible"]) | (phi >= np.nanmedian(phi))
     return {
-        int(places[place]): Note.of(
+        at: Note.of(
             "poor_in_every_phase",
             measure=measure,
-            best=best[place] * direction,
+            best=best[at] * direction,
             leader=leader * direction,
-            is_behind=best[place] < leader,
+            is_behind=best[at] < leader,
         )
-        for place in np.flatnonzero(is_poor & is_high & (phi > EFFECTS["small"]))
+        for at in np.flatnonzero(is_poor & is_high & (phi > EFFECTS["small"])).tolist()
     }

@@ -1,288 +1,455 @@
-"""The results of an analysis as rows: one for each run, or for each of its means."""
+"""An analysis's results: the columns of `table`, each task's rules, and selections of the runs."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from itertools import permutations
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from rpx_xr.cube.schema import SIGNS
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note, parse
-from rpx_xr.protocol import MetricSpec
+from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric
 from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.report import data
-from rpx_xr.report.groups import ENDS, OF_METRIC, OF_PHASE, PAIRED, Groups
-from rpx_xr.report.remarks import Quality, averaging, flattered
+from rpx_xr.report import data, remarks
+from rpx_xr.report.groups import GROUPS, Group, groups_of, never_read
 
+UNNAMED_TASK = DEFAULT_LABELS["task"]
+ENDS = ("", "_low", "_high")
 SCORES = ("phi", "phi_paired", "jedi", "j_min")
 DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
 RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared", "n_scenes")
-# What the columns of the second ranking start with.
-ALL_CELLS = "all_cells_"
-NO_TEXT = xr.Variable((), "")
-UNNAMED_TASK = DEFAULT_LABELS["task"]
+PAIRED = ("difference", "ci_low", "ci_high", "p_adjusted", "ratio", "ratio_low", "ratio_high")
+# The variables of the means.
+OF_PHASE = [*(name + end for name in ("phase_mean", "change") for end in ENDS), "n_cells", "paired"]
+OVERALL = [name + end for name in ("overall_mean", "overall_change") for end in ENDS]
+OF_METRIC = [*OVERALL, "worst_phase"]
+# Without JEDI to sum the metrics up, a leaderboard shows this many of them.
+MOST_METRICS = 3
+# The share of the usual run's cells, and of its kept scenes, that makes a full entry.
+FULL_ENTRY = 0.9
 
-# A row of `table`, and under `PLACE` its place in `Results.flat`.
-Row = Mapping[str, Any]
-PLACE = "_place"
-
-
-def name_of(row: Row, dims: Iterable[str]) -> str:
-    """As `depth-net, seed 3`; empty if there is nothing to tell."""
-    return ", ".join(
-        str(row[dim]) if dim == "model" else f"{dim} {row[dim]}"
-        for dim in dims
-        if (dim, row[dim]) != ("task", UNNAMED_TASK)
-    )
+Columns = dict[str, Any]  # of arrays, and of indexes for the labels
 
 
-def rows_by(rows: Iterable[Row], dims: Sequence[str]) -> list[list[Row]]:
-    """The rows for each set of labels along those of `dims` that they have."""
-    groups: dict[tuple[Any, ...], list[Row]] = {}
-    for row in rows:
-        groups.setdefault(tuple(row.get(dim) for dim in dims), []).append(row)
-    return list(groups.values())
+@dataclass(frozen=True)
+class Rules:
+    """Phases and metrics are in the task's order, and empty without a summary or means.
 
+    They come from the coordinates, since a cube may be selected or edited after it is read.
+    """
 
-def never_read(runs: pd.DataFrame, attrs: Mapping[Any, Any]) -> np.ndarray:
-    """Which rows are of a run that has no number, and that no recorded input holds."""
-    inputs = data.recorded_inputs(attrs)
-    if not inputs or not {"model", "task"} <= set(runs):
-        return np.zeros(len(runs), dtype=bool)
-    read = [(run["model"], run["task"]) for file in inputs for run in file["runs"]]
-    numbers = runs.select_dtypes(float).drop(columns=["parameter_value"], errors="ignore")
-    is_read = pd.MultiIndex.from_frame(runs[["model", "task"]]).isin(read)
-    return numbers.isna().all(axis=1).to_numpy() & ~is_read
-
-
-class Results(Groups):
-    """The groups, and what they say of each run."""
-
-    @cached_property
-    def by_task(self) -> dict[Any, list[Row]]:
-        """The rows of each task that has a run. Without a `task` dimension, its label is None."""
-        return {rows[0].get("task"): rows for rows in rows_by(self.rows, ["task"])}
+    phases: Mapping[Any, int]  # each with its place along the dimension
+    metrics: Mapping[MetricSpec, int]
+    floor: float
+    baseline: Any  # "" for none, like `relative_to`
+    relative_to: Any
 
     @property
-    def tasks(self) -> list[Any]:
-        return list(self.by_task)
+    def first_metric(self) -> MetricSpec:
+        return next(iter(self.metrics), None) or MetricSpec("unknown")
 
-    def _of_first_metric(self, name: str, *dims: str) -> np.ndarray:
-        """(run, *dims) a variable of the means, for the first metric of each run's task."""
-        means = self.required_means()
-        names = [spec.name for spec in self._first_metrics]
-        places = means.get_index("metric").astype(str).get_indexer(names)
-        values = self.flat(means[name], "metric", *dims)
-        return values[np.arange(len(values)), places[self._task_places]]
+    @property
+    def lacks_direction(self) -> bool:
+        """Whether no run or phase is known to be the better."""
+        return bool(self.metrics) and self.first_metric.direction is None
 
-    @cached_property
-    def _first_metrics(self) -> list[MetricSpec]:
-        every = (self.rules(task).metrics for task in self.labels.get("task", [None]))
-        return [metrics[0] if metrics else MetricSpec("none") for metrics in every]
+    @property
+    def has_windows(self) -> bool:
+        return bool(self.metrics) and all(spec.best is not None for spec in self.metrics)
 
-    @cached_property
-    def _directions(self) -> np.ndarray:
-        """(run,) of the first metric."""
-        return np.array([SIGNS[spec.direction] for spec in self._first_metrics])[self._task_places]
 
-    @cached_property
-    def _task_places(self) -> np.ndarray:
-        if "task" not in self.labels:
-            return self.flat(xr.Variable((), 0))
-        return self.flat(xr.Variable("task", np.arange(len(self.labels["task"]))))
+class Results:
+    """Arrays have a row for every combination of labels, which is a run's *place*."""
 
-    def name(self, row: Row) -> str:
-        """Of a run among all the results'."""
-        parts = [name_of(row, self.within_task)]
-        parts += [str(row["task"])] if len(self.labels.get("task", ())) > 1 else []
-        return " in ".join(filter(None, parts))
+    def __init__(self, results: object) -> None:
+        self.groups = groups_of(results)
+        self.summary, self.means, self.bootstrap, self.comparison, _ = self.groups.values()
+        self.has_scores = bool(self.summary or self.bootstrap)
+        self.has_means = all(name in self.means for name in (*OF_PHASE, *OF_METRIC))
+        self.tree = results if isinstance(results, xr.DataTree) else xr.DataTree()
+        first = next(filter(None, self.groups.values()))
+        self.attrs = first.dataset.attrs
+        self.labels = {dim: pd.Index(first.labels(dim)) for dim in first.runs}
+        self.within_task = [dim for dim in self.labels if dim != "task"]
+        self.inputs = data.recorded_inputs(self.attrs)
+        self.resampled: list[str] = self.bootstrap.labels("statistic").tolist()
 
-    def ranked_by(self, task: Any) -> str:
-        return self.by_task.get(task, self.rows)[0]["ranked_by"]
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        """The rows of `table`, indexed by each run's place in `flat`."""
-        places = np.indices([len(each) for each in self.labels.values()])
-        at = {dim: place.ravel() for dim, place in zip(self.run_dims, places, strict=True)}
-        columns = {dim: self.labels[dim][at[dim]] for dim in self.run_dims} | self._scores()
-        columns |= self._columns(self.summary or self.comparison, DETAILS) | self._ranks()
-        columns |= self._columns(self.summary, ["p_blocked"])
-        means = self._means()
-        columns |= {name: values for name, values in means.items() if name not in columns}
-        if "worst_phase" in means:
-            by_jedi = columns["worst_phase"]
-            columns["worst_phase"] = np.where(by_jedi == "", means["worst_phase"], by_jedi)
-        runs = pd.DataFrame(columns)
-        runs["notes"] = [
-            "\n".join(dict.fromkeys(note.text for notes in own for note in notes))
-            for own in zip(*self._notes.values(), strict=True)
-        ]
-        keys = [-runs[name] for name in ("j_min", "jedi") if name in runs]
-        if self.has_means:
-            keys.append(-self._of_first_metric("overall_mean") * self._directions)
-        keys += [-runs["phi"]] if "phi" in runs else []
-        keys += [runs["rank_estimate"]] if self.comparison else []
-        order = np.lexsort([runs.index, *reversed(keys), self._task_places])
-        return runs.iloc[order[~self._absent(runs)[order]]]
-
-    def dropped_scenes(self, row: Row) -> list[str]:
-        """The scenes that a run has, and that Φ and JEDI leave out."""
-        if not row["n_dropped"]:
-            return []
-        summary = self.groups["summary"]
-        places = {dim: self.labels[dim].get_loc(row[dim]) for dim in self.run_dims}
-        dropped = summary.variables["dropped"].isel(places, missing_dims="ignore").values
-        if "scene_task" in summary.coords:
-            dropped = dropped & (summary["scene_task"].values == row["task"])
-        return [str(scene) for scene in summary.get_index("scene")[dropped]]
-
-    def notes(self, row: Row, groups: Iterable[str]) -> list[Note]:
-        """A run's notes from those of `groups` that there are, each once."""
-        found = (self._notes[name][row[PLACE]] for name in groups if name in self.groups)
-        return list(dict.fromkeys(note for notes in found for note in notes))
-
-    def _ranking(self, group: str) -> dict[str, np.ndarray]:
-        """(run,) the columns that one of the comparisons gives."""
-        ranks = self.groups[group]
-        columns = {"shared_estimate": self.flat(ranks["estimate"])} | self._columns(ranks, RANKS)
-        columns["n_shared_units"] = self.flat(ranks["n_units"])
-        if self.reference is not None:
-            against = self._columns(ranks.isel(other=0), PAIRED)
-            columns |= {name.replace("ci_", "difference_"): at for name, at in against.items()}
-        # Results of format 1 rank every task by one statistic, and have no verdict of their own.
-        statistic = xr.DataArray(self.options(group).get("statistic") or "estimate")
-        columns["ranked_by"] = self.flat(ranks.get("ranked_by", statistic))
-        columns["unbeaten"] = self.flat(ranks.get("unbeaten", ranks["rank_low"] == 1))
-        columns["higher_is_better"] = self.flat(ranks.get("higher_is_better", xr.DataArray(True)))
-        return columns | self._columns(ranks, ["own_rank_low", "own_rank_high"])
+    def required_means(self) -> Group:
+        if not self.has_means:
+            raise RpxError(
+                "These results hold no means, or only some of their variables. Make them with "
+                "analyze or means."
+            )
+        return self.means
 
     @cached_property
-    def rows(self) -> list[Row]:
-        columns = {str(name): values.tolist() for name, values in self.runs.items()}
-        values = zip(self.runs.index.tolist(), *columns.values(), strict=True)
-        return [dict(zip([PLACE, *columns], own, strict=True)) for own in values]
+    def cubes(self) -> Mapping[Any, xr.DataArray]:
+        """Each task's; empty if the results have none."""
+        return Tasks.of(self.tree) if "cube" in self.tree.children else {}
+
+    def cube_of(self, task: Any) -> xr.DataArray:
+        return self.cubes[next(iter(self.cubes)) if task is None else task]
 
     @cached_property
-    def _notes(self) -> dict[str, list[list[Note]]]:
-        found, parsed = {}, cache(parse)
-        for name, group in self.groups.items():
-            own = (self.flat(group.variables.get(key, NO_TEXT)) for key in ("notes", "note_codes"))
-            found[name] = list(map(parsed, *own))
-        if self.summary is not None and "phi" in self.summary:
-            phi, own_notes = self.flat(self.summary["phi"]), found["summary"]
-            for quality in self._qualities:
-                for place, note in flattered(phi, quality).items():
-                    own_notes[place] = [*own_notes[place], note]
-        return found
+    def protocol(self) -> Protocol | None:
+        """None for a cube that was built by hand."""
+        text = self.attrs.get("protocol")
+        return Protocol.from_dict(json.loads(text)) if text else None
 
-    def _scores(self) -> dict[str, np.ndarray]:
-        intervals = {}
-        if self.bootstrap is not None:
-            fields = [
-                self.flat(self.bootstrap[name], "statistic").T
-                for name in ("estimate", "ci_low", "ci_high")
-            ]
-            for name, *values in zip(self.bootstrap["statistic"].values, *fields, strict=True):
-                names = (f"{name}{end}" for end in ENDS)
-                intervals[str(name)] = dict(zip(names, values, strict=True))
-        columns: dict[str, np.ndarray] = {}
-        for name in dict.fromkeys([*SCORES, *intervals, "phi_rank"]):
-            columns |= intervals.get(name, {}) | self._columns(self.summary, [name])
-        return columns
+    @property
+    def thresholds(self) -> Mapping[str, float]:
+        return self.protocol.thresholds if self.protocol else {}
 
-    def _means(self) -> dict[str, np.ndarray]:
-        if self.means is None or not self.has_means:
-            return {}
-        columns = {"worst_phase": self._of_first_metric("worst_phase")}
-        fields = {
-            (name, end): self.flat(self.means.variables[f"overall_{name}{end}"], "metric")
-            for name in ("mean", "change")
-            for end in ENDS
-        }
-        for place, metric in enumerate(self.means["metric"].values.tolist()):
-            columns |= {
-                f"{name}[{metric}]{end}": at[:, place] for (name, end), at in fields.items()
-            }
-        return columns
-
-    @cached_property
-    def _qualities(self) -> list[Quality]:
-        """Of each task that has JEDI or means."""
-        measures = {}
-        if self.has_means:
-            _, low, high = (self._of_first_metric(f"overall_mean{end}") for end in ENDS)
-            measures["mean"] = self._of_first_metric("phase_mean", "phase"), high - low
-        if self.summary and "jedi_phase" in self.summary and "phase" in self.summary.dims:
-            scores, jedi = self._scores(), self.flat(self.summary["jedi_phase"], "phase")
-            unknown = np.full(len(jedi), np.nan)
-            measures["JEDI"] = jedi, scores.get("jedi_high", unknown) - scores.get("jedi_low", 0)
-        found = []
-        for number, spec in enumerate(self._first_metrics):
-            own = np.flatnonzero(self._task_places == number)
-            parts = {name: [each[own] for each in arrays] for name, arrays in measures.items()}
-            if "JEDI" in parts and np.isfinite(parts["JEDI"][0]).any():
-                found.append(Quality(own, "JEDI", 1, *parts["JEDI"]))
-            elif "mean" in parts:
-                direction = SIGNS[spec.direction]
-                found.append(Quality(own, f"mean {spec.name}", direction, *parts["mean"]))
-        return found
+    def declared(self, task: Any) -> Task:
+        return self.protocol.for_task(str(task)) if self.protocol else Task()
 
     @cached_property
     def averaging(self) -> dict[Any, str]:
-        return averaging(self.inputs)
+        return remarks.averaging(self.inputs)
 
     @cached_property
-    def tied_phases(self) -> set[int]:
-        """The places of the runs that score the same in all their phases, so none is worst."""
+    def reference(self) -> Any:
+        """The one model that the comparison's differences are from, else None."""
+        others = self.comparison.labels("other").tolist()
+        is_named = self.comparison.options.get("reference") is not None
+        if len(others) == 1 and (is_named or self.labels["model"].tolist() != others):
+            return others[0]
+        return None
+
+    def numbers(self, dims: Sequence[str]) -> np.ndarray:
+        """(run,) in the labels' order: the same for runs that share their labels along `dims`."""
+        shape = [len(labels) for labels in self.labels.values()]
+        own = [size if dim in dims else 1 for dim, size in zip(self.labels, shape, strict=True)]
+        return np.broadcast_to(np.arange(np.prod(own, dtype=int)).reshape(own), shape).ravel()
+
+    @cached_property
+    def _places(self) -> dict[Any, np.ndarray]:
+        """Of each task's runs. Without a `task` dimension, its label is None."""
+        numbers = self.numbers(["task"])
+        tasks = enumerate(self.labels["task"].tolist() if "task" in self.labels else [None])
+        return {task: np.flatnonzero(numbers == number) for number, task in tasks if len(numbers)}
+
+    @cached_property
+    def rules(self) -> dict[Any, Rules]:
+        leaves = self.tree["cube"].leaves if "cube" in self.tree.children else ()
+        settings: dict[Any, dict[str, Any]] = {}
+        for dataset in (*(node.to_dataset() for node in leaves), self.means.dataset):
+            group = Group(dataset, {"task": dataset.sizes.get("task", 1)})
+            for name in {"jedi_floor", "baseline", "relative_to"} & set(dataset.coords):
+                tasks = group.labels("task").tolist() or [None]
+                for task, value in zip(tasks, group.get(name).tolist(), strict=True):
+                    settings.setdefault(task, {})[name] = value
+        floor = data.recorded_options(self.attrs).get("floor")
+        given = {} if floor is None else {"jedi_floor": floor}
+        group = self.means or self.summary
         return {
-            int(place)
-            for quality in self._qualities
-            for place, own in zip(quality.places, quality.by_phase, strict=True)
-            if len(known := own[~np.isnan(own)]) > 1 and known.min() == known.max()
+            task: _rules(group, places[0], self.declared(task), settings.get(task, {}) | given)
+            for task, places in self._places.items()
         }
 
-    def _ranks(self) -> dict[str, np.ndarray]:
-        columns = {} if self.comparison is None else self._ranking("comparison")
-        if "comparison_all_cells" in self.groups:
-            second = self._ranking("comparison_all_cells")
-            columns |= {ALL_CELLS + name: values for name, values in second.items()}
-        return columns
+    def _of_first_metric(self, name: str, *dims: str) -> np.ndarray:
+        """(run, *dims) a variable of the means, for the first metric of each run's task."""
+        first = [next(iter(rules.metrics.values()), 0) for rules in self.rules.values()]
+        values = self.means.get(name, "metric", *dims)
+        return values[np.arange(len(values)), np.array(first, dtype=int)[self.numbers(["task"])]]
 
-    def _columns(self, group: xr.Dataset | None, names: Iterable[str]) -> dict[str, np.ndarray]:
-        return {name: self.flat(group.variables[name]) for name in names if group and name in group}
-
-    def _absent(self, runs: pd.DataFrame) -> np.ndarray:
-        if "status" in runs:
-            return (runs["status"] == "absent").to_numpy()
+    @cached_property
+    def columns(self) -> Columns:
+        """Those of `table`, but for the notes."""
+        found = {dim: labels[self.numbers([dim])] for dim, labels in self.labels.items()}
+        for name in dict.fromkeys([*SCORES, *self.resampled, "phi_rank"]):
+            if name in self.resampled:
+                for end, key in zip(ENDS, ("estimate", "ci_low", "ci_high"), strict=True):
+                    values = self.bootstrap.get(key, "statistic")
+                    found[name + end] = values[:, self.resampled.index(name)]
+            found |= _columns(self.summary, [name])
+        found |= _columns(self.summary or self.comparison, DETAILS) | self.ranking("comparison")
+        found |= {f"all_cells_{k}": at for k, at in self.ranking("comparison_all_cells").items()}
+        found |= _columns(self.summary, ["p_blocked"])
         if self.has_means:
-            return self.n_cells.sum(axis=(1, 2)) == 0
-        return never_read(runs, self.attrs)
+            by_jedi = self.summary.get("worst_phase", default="")
+            by_mean = self._of_first_metric("worst_phase")
+            found["worst_phase"] = np.where(by_jedi == "", by_mean, by_jedi)
+            for place, metric in enumerate(self.means.labels("metric")):
+                for kind, end in ((kind, end) for kind in ("mean", "change") for end in ENDS):
+                    values = self.means.get(f"overall_{kind}{end}", "metric")
+                    found.setdefault(f"{kind}[{metric}]{end}", values[:, place])
+        return found
+
+    def ranking(self, name: str) -> Columns:
+        """The columns that one of the comparisons gives."""
+        if not (group := self.groups[name]):
+            return {}
+        found = {"shared_estimate": group.get("estimate")} | _columns(group, RANKS)
+        found["n_shared_units"] = group.get("n_units")
+        for key in PAIRED if self.reference is not None else ():
+            if key in group:
+                found[key.replace("ci_", "difference_")] = group.get(key, "other")[:, 0]
+        # Results of format 1 rank every task by one statistic, and have no verdict of their own.
+        statistic = group.options.get("statistic") or "estimate"
+        found["ranked_by"] = group.get("ranked_by", default=statistic)
+        found["unbeaten"] = group.get("unbeaten", default=found["rank_low"] == 1)
+        found["higher_is_better"] = group.get("higher_is_better", default=True)
+        return found | _columns(group, ["own_rank_low", "own_rank_high"])
+
+    @cached_property
+    def runs(self) -> "Runs":
+        """All that are not absent: task by task, with the best first."""
+        columns, tasks = self.columns, self.numbers(["task"])
+        keys = [-columns[name] for name in ("j_min", "jedi") if name in columns]
+        if self.has_means:
+            signs = np.array([SIGNS[each.first_metric.direction] for each in self.rules.values()])
+            keys.append(-self._of_first_metric("overall_mean") * signs[tasks])
+        keys += [-columns["phi"]] if "phi" in columns else []
+        keys += [columns["rank_estimate"]] if self.comparison else []
+        order = np.lexsort([*reversed(keys), tasks])
+        if "status" in columns:
+            absent = columns["status"] == "absent"
+        elif self.has_means:
+            absent = ~self.means.get("n_cells", "phase", "metric").any(axis=(1, 2))
+        else:
+            absent = never_read(pd.DataFrame(columns), self.attrs)
+        return Runs(self, order[~absent[order]], columns)
+
+    @cached_property
+    def by_task(self) -> dict[Any, "Runs"]:
+        """The runs of each task that has any."""
+        return {runs.task: runs for runs in self.runs.split(["task"])}
+
+    @cached_property
+    def qualities(self) -> dict[Any, remarks.Quality]:
+        """How good each task's runs are in each phase: by JEDI, or else by its first metric."""
+        jedi, found = self.summary.get("jedi_phase", "phase"), {}
+        if self.has_means:
+            means = self._of_first_metric("phase_mean", "phase")
+            _, low, high = (self._of_first_metric(f"overall_mean{end}") for end in ENDS)
+        for task, runs in self.by_task.items():
+            at, spec = runs.places, runs.rules.first_metric
+            if np.isfinite(jedi[at]).any():
+                widths = runs["jedi_high"] - runs["jedi_low"]
+                found[task] = remarks.Quality("JEDI", 1, jedi[at], widths)
+            elif self.has_means:
+                name, sign = f"mean {spec.name}", SIGNS[spec.direction]
+                found[task] = remarks.Quality(name, sign, means[at], high[at] - low[at])
+        return found
+
+    @cached_property
+    def notes(self) -> dict[str, list[list[Note]]]:
+        """Each group's, for each run."""
+        found, parsed = {}, cache(parse)
+        for name, group in self.groups.items():
+            texts, codes = (group.get(key, default="").tolist() for key in ("notes", "note_codes"))
+            found[name] = list(map(parsed, texts, codes))
+        for task, quality in self.qualities.items() if "phi" in self.summary else ():
+            runs = self.by_task[task]
+            for at, note in remarks.flattered(runs["phi"], quality).items():
+                found["summary"][runs.places[at]] = [*found["summary"][runs.places[at]], note]
+        return found
+
+    @cached_property
+    def is_tied(self) -> np.ndarray:
+        """(run,) whether it scores the same in all its phases, so that none is the worst."""
+        found = np.zeros(len(self.numbers([])), dtype=bool)
+        for task, (_, _, by_phase, _) in self.qualities.items():
+            low, high = (pick.reduce(by_phase, axis=1) for pick in (np.fmin, np.fmax))
+            found[self.by_task[task].places] = (low == high) & (np.isfinite(by_phase).sum(1) > 1)
+        return found
+
+    @cached_property
+    def is_partial(self) -> np.ndarray:
+        """(run,) whether it lacks much of the others' data, and may look best for it."""
+        codes = {"low_coverage", "unusual_coverage"}
+        found = np.array([any(n.code in codes for n in own) for own in self.notes["comparison"]])
+        n_cells = self.means.get("n_cells", "phase", "metric", default=0).sum(axis=(1, 2))
+        for at in (runs.places for runs in self.by_task.values()):
+            for sizes in (n_cells[at], self.summary.get("n_eff", default=0)[at]):
+                found[at] |= sizes < FULL_ENTRY * np.median(sizes)
+        return found
 
 
-def means_frame(results: Results) -> pd.DataFrame:
-    """A row for each run, and each metric and phase of its task, in their order."""
-    means, runs = results.required_means(), results.runs
-    indexes = {dim: means.get_index(dim).astype(str) for dim in ("metric", "phase")}
-    grids = [np.empty((3, 0), dtype=int)]
-    for task in results.tasks:
-        rules = results.rules(task)
-        own = np.flatnonzero(runs["task"] == task) if task is not None else np.arange(len(runs))
-        metrics = indexes["metric"].get_indexer([spec.name for spec in rules.metrics])
-        phases = indexes["phase"].get_indexer(list(map(str, rules.phases)))
-        grids.append(np.reshape(np.meshgrid(own, metrics, phases, indexing="ij"), (3, -1)))
-    row, metric, phase = np.concatenate(grids, axis=1)
-    place = runs.index.to_numpy()[row]
-    found = {dim: runs[dim].to_numpy()[row] for dim in results.run_dims}
-    found |= {"metric": means["metric"].values[metric], "phase": means["phase"].values[phase]}
-    found |= {
-        key: results.flat(means[key], "metric", "phase")[place, metric, phase] for key in OF_PHASE
-    }
-    found |= {key: results.flat(means[key], "metric")[place, metric] for key in OF_METRIC}
-    found |= {key: results.flat(means[key])[place] for key in ("baseline", "relative_to", "notes")}
-    logs = results.flat(
-        means.get("log", xr.DataArray(False)).broadcast_like(means["metric"]), "metric"
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Some of the runs, in order. Whatever speaks of a task is that of the first."""
+
+    results: Results
+    places: np.ndarray
+    columns: Columns
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Any:
+        """A column of `table`, which is all NaN if the results lack it."""
+        return self.columns[name][self.places] if name in self else np.full(len(self), np.nan)
+
+    def first(self, name: str) -> Any:
+        return self.columns[name][self.places[0]] if name in self else None
+
+    def of(self, group: str, name: str, *dims: str) -> np.ndarray:
+        """(run, *dims) a variable of a group."""
+        return self.results.groups[group].get(name, *dims)[self.places]
+
+    def take(self, chosen: Any) -> Self:
+        return replace(self, places=self.places[chosen])
+
+    def split(self, dims: Sequence[str]) -> list[Self]:
+        """The runs for each set of labels along those of `dims` that the results have."""
+        numbers = self.results.numbers(dims)[self.places]
+        return [self.take(numbers == number) for number in dict.fromkeys(numbers.tolist())]
+
+    def boards(self) -> list[Self]:
+        """The sets of models that are ranked against each other."""
+        return self.split([dim for dim in self.results.labels if dim != "model"])
+
+    def ranked(self) -> Self:
+        """Those that are in the comparison, best first."""
+        ranks = self["rank_estimate"]
+        return self.take(np.argsort(ranks, kind="stable")[: np.isfinite(ranks).sum()])
+
+    @cached_property
+    def task(self) -> Any:
+        return self["task"][:1].tolist()[0] if "task" in self else None
+
+    @property
+    def rules(self) -> Rules:
+        return self.results.rules[self.task]
+
+    @property
+    def has_changes(self) -> bool:
+        return self.results.has_means and self.rules.baseline != "" and len(self.rules.phases) > 1
+
+    @property
+    def is_contender(self) -> np.ndarray:
+        """Whether a model was tested against others, and none is shown to be better."""
+        return self["unbeaten"] & (self["n_shared_units"] > 1)
+
+    @property
+    def is_blocked(self) -> np.ndarray:
+        """Whether `p_blocked` stands in for `p_value`."""
+        return np.isnan(self["p_value"]) & ~np.isnan(self["p_blocked"])
+
+    def names(self) -> list[str]:
+        """Within a task."""
+        return names_of(self, self.results.within_task)
+
+    def full_names(self) -> list[str]:
+        """Among all the results' runs."""
+        if len(self.results.labels.get("task", ())) < 2:
+            return self.names()
+        pairs = zip(self.names(), self["task"].tolist(), strict=True)
+        return [f"{name} in {task}" if name else str(task) for name, task in pairs]
+
+    def notes(self, groups: Iterable[str] = GROUPS) -> list[list[Note]]:
+        """Each run's notes from these groups, each once."""
+        every = [self.results.notes[name] for name in groups]
+        return [
+            list({note.text: note for notes in every for note in notes[place]}.values())
+            for place in self.places.tolist()
+        ]
+
+    def dropped_scenes(self) -> list[list[str]]:
+        """The scenes that each run has, and that Φ and JEDI leave out."""
+        summary = self.results.summary
+        if "dropped" not in summary:
+            return [[]] * len(self)
+        # Where tasks have scenes of their own, it has no `task` dimension, and would not fit one.
+        scenes, tasks = summary.labels("scene").astype(str), summary.labels("scene_task")
+        dims = self.results.within_task if len(tasks) else list(summary.runs)
+        dropped = Group(summary.dataset, {dim: summary.runs[dim] for dim in dims})
+        rows = zip(self.results.numbers(dims)[self.places], self["task"].tolist(), strict=True)
+        masks = ((dropped.get("dropped", "scene")[row], task) for row, task in rows)
+        return [
+            scenes[own & (tasks == task) if len(tasks) and own.any() else own].tolist()
+            for own, task in masks
+        ]
+
+    def known(self, names: Iterable[str]) -> list[str]:
+        """Those of the statistics that some run has."""
+        return [name for name in names if not np.isnan(self[name]).all()]
+
+    def of_metrics(self, n: int) -> list[str]:
+        """The mean of each of the task's first metrics, and its change if it has one."""
+        kinds = ["mean", "change"] if self.has_changes else ["mean"]
+        return [f"{kind}[{spec.name}]" for spec in list(self.rules.metrics)[:n] for kind in kinds]
+
+    def headline(self) -> list[str]:
+        """The statistics that every leaderboard shows, of those that the task can have."""
+        has_jedi = self.rules.has_windows or not self.rules.metrics
+        names = [name for name in ("j_min", "jedi") if has_jedi and name in self][:1]
+        names += self.of_metrics(1 if names else MOST_METRICS)
+        # A selection of one phase still has the Φ of them all.
+        names += ["phi"] if self.known(["phi"]) or len(self.rules.phases) != 1 else []
+        return [name for name in names if name in self]
+
+    def leading(self) -> str | None:
+        """The first statistic of a leaderboard that says how good some run is."""
+        names = self.known(self.headline())
+        return next((name for name in names if name.startswith(("j_min", "jedi", "mean["))), None)
+
+
+def names_of(runs: Runs | pd.DataFrame, dims: Iterable[str]) -> list[str]:
+    """As `depth-net, seed 3`; empty if there is nothing to tell."""
+
+    def part(dim: str, label: Any) -> str:
+        if dim == "model":
+            return str(label)
+        return "" if (dim, label) == ("task", UNNAMED_TASK) else f"{dim} {label}"
+
+    parts = ([part(dim, label) for label in runs[dim].tolist()] for dim in dims)
+    return [", ".join(filter(None, own)) for own in zip([""] * len(runs), *parts, strict=True)]
+
+
+def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
+    """The two phases of each label that a transition can have, since a phase may hold an arrow."""
+    return {f"{one}->{other}": (one, other) for one, other in permutations(map(str, phases), 2)}
+
+
+def _columns(group: Group, names: Iterable[str]) -> Columns:
+    return {name: group.get(name) for name in names if name in group}
+
+
+def _rules(group: Group, place: int, declared: Task, settings: Mapping[str, Any]) -> Rules:
+    """Of the task that has the run at this place."""
+
+    def in_use(dim: str) -> dict[Any, int]:
+        order, labels = group.get(f"{dim}_order", dim, default=0)[place], group.labels(dim).tolist()
+        places = np.argsort(order, kind="stable")[: min(np.isfinite(order).sum(), len(labels))]
+        return {labels[at]: at for at in places.tolist()}
+
+    known, metrics = {spec.name: spec for spec in declared.metrics}, {}
+    keys = [key for key in ("best", "worst", "weight", "direction", "log") if key in group]
+    for name, at in in_use("metric").items():
+        recorded = {key: group.get(key, "metric")[place, at].item() for key in keys}
+        metrics[_spec(str(name), known, recorded)] = at
+    floor = float(settings.get("jedi_floor", declared.floor or 0))
+    baseline, relative_to = (settings.get(name, "") for name in ("baseline", "relative_to"))
+    return Rules(in_use("phase"), metrics, floor, baseline, relative_to)
+
+
+def _spec(name: str, known: Mapping[str, MetricSpec], recorded: Mapping[str, float]) -> MetricSpec:
+    """As recorded, with what only the protocol or the catalogue tells of the same window."""
+    spec = known.get(name) or find_metric(name) or MetricSpec(name)
+    bounds = [recorded.get(key, getattr(spec, key)) for key in ("best", "worst")]
+    best, worst = (None if bound is None or np.isnan(bound) else bound for bound in bounds)
+    if (best, worst) != (spec.best, spec.worst):
+        spec = MetricSpec(name, best=best, worst=worst)
+    directions: dict[float, Any] = {1: "higher", -1: "lower"}
+    weight = recorded.get("weight", spec.weight)
+    return replace(
+        spec,
+        name=name,
+        aliases=(),
+        weight=weight if weight > 0 else spec.weight,
+        direction=directions.get(recorded.get("direction", 0), spec.direction),
+        log=bool(recorded.get("log", spec.log)),
     )
-    return pd.DataFrame(found | {"log": logs[place, metric]})

@@ -13,9 +13,8 @@ from rpx_xr.errors import RpxError, check_choice, check_count, count
 from rpx_xr.notes import parse
 from rpx_xr.report import data, formatting, remarks, terminal
 from rpx_xr.report.formatting import NOT_AVAILABLE
-from rpx_xr.report.groups import is_sensitivity
+from rpx_xr.report.groups import is_sensitivity, never_read
 from rpx_xr.report.model import Cell, Column, Table
-from rpx_xr.report.results import never_read
 
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
 

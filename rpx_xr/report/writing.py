@@ -1,10 +1,10 @@
 """Any result as a DataFrame, as a file in the format of its suffix, or on the terminal."""
 
 import sys
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from rpx_xr.errors import RpxError, check_choice
@@ -22,37 +22,16 @@ from rpx_xr.report import (
 )
 from rpx_xr.report.groups import is_sensitivity
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import Results, means_frame
-
-
-def _runs_frame(results: Results) -> pd.DataFrame:
-    return results.runs.reset_index(drop=True)
-
-
-LAYOUTS = {
-    "scores": (tables.of_scores, _runs_frame),
-    "comparison": (tables.of_comparison, _runs_frame),
-    "means": (tables.of_means, means_frame),
-    "tasks": (tables.of_tasks, tables.tasks_frame),
-}
+from rpx_xr.report.results import ENDS, OF_METRIC, OF_PHASE, Results
 
 
 class Report(NamedTuple):
-    """What one result has to say, in each form. Only the form that is asked for gets built."""
+    """What one kind of result has to say, in each form. Only the one asked for gets built."""
 
-    frame: Callable[[], pd.DataFrame]
-    tables: Callable[[], Iterable[Table]]
-    document: Callable[[], data.Json]
-    others: dict[str, Callable[[], str]]  # the formats that only this kind of result has
-
-    @property
-    def formats(self) -> dict[str, Callable[[], str]]:
-        return {
-            ".json": lambda: data.json_text(self.document()),
-            ".csv": lambda: data.csv_text(self.frame()),
-            ".md": lambda: markdown.render(list(self.tables())),
-            ".tex": lambda: latex.render(list(self.tables())),
-        } | self.others
+    frame: Callable[[Any], pd.DataFrame]
+    tables: Callable[[Any], Iterable[Table]]
+    document: Callable[[Any], data.Json]
+    others: Mapping[str, Callable[[Any], str]]  # the formats that only this kind has
 
 
 def table(results: object, *, layout: str | None = None) -> pd.DataFrame:
@@ -84,7 +63,8 @@ def table(results: object, *, layout: str | None = None) -> pd.DataFrame:
     0  model-01   T1            1.0
     1  model-02   T1            2.0
     """
-    return _report(results, layout).frame()
+    report, results = _report(results, layout)
+    return report.frame(results)
 
 
 def write_report(results: object, path: PathLike, *, layout: str | None = None) -> None:
@@ -111,7 +91,14 @@ def write_report(results: object, path: PathLike, *, layout: str | None = None) 
     ...     print(path.read_text(encoding="utf-8").splitlines()[0])
     ## Task T1: mean absrel
     """
-    formats, suffix = _report(results, layout).formats, as_path(path).suffix.lower()
+    (report, results), suffix = _report(results, layout), as_path(path).suffix.lower()
+    formats: dict[str, Callable[[Any], str]] = {
+        ".json": lambda of: data.json_text(report.document(of)),
+        ".csv": lambda of: data.csv_text(report.frame(of)),
+        ".md": lambda of: markdown.render(report.tables(of)),
+        ".tex": lambda of: latex.render(report.tables(of)),
+        **report.others,
+    }
     if suffix not in formats:
         remedy = " rpx_xr.save writes archives." if suffix == ".nc" else ""
         raise RpxError(
@@ -120,12 +107,13 @@ def write_report(results: object, path: PathLike, *, layout: str | None = None) 
         )
     with replacing(path) as file:
         # A file name that is not UTF-8 reaches the provenance as lone surrogates.
-        file.write_text(formats[suffix](), encoding="utf-8", errors="backslashreplace", newline="")
+        file.write_bytes(formats[suffix](results).encode(errors="backslashreplace"))
 
 
 def print_report(results: object, layout: str | None = None) -> None:
     """Tables and the reasons for their gaps go to standard output, and other notes to stderr."""
-    shown = list(_report(results, layout).tables())
+    report, results = _report(results, layout)
+    shown = list(report.tables(results))
     terminal.show(terminal.lines(shown, terminal.width_of(sys.stdout)), sys.stdout)
     notes, width = remarks.of_all(shown), terminal.width_of(sys.stderr)
     wrapped = (
@@ -134,39 +122,64 @@ def print_report(results: object, layout: str | None = None) -> None:
     terminal.show(wrapped, sys.stderr)
 
 
-def _report(results: object, layout: str | None) -> Report:
+def _report(results: object, layout: str | None) -> tuple[Report, Any]:
+    """How to report these results, and the results as its functions take them."""
     if layout is not None:
-        check_choice("layout", layout, LAYOUTS)
+        check_choice("layout", layout, ("scores", "comparison", "means", "tasks"))
     if layout is not None and (is_sensitivity(results) or check.is_result(results)):
         raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
     if is_sensitivity(results):
-        result = sensitivity.as_result(results)
-        return Report(
-            partial(sensitivity.table, result),
-            partial(sensitivity.tables, result),
-            partial(sensitivity.document, result),
-            {},
-        )
+        report = Report(sensitivity.table, sensitivity.tables, sensitivity.document, {})
+        return report, sensitivity.as_result(results)
     if check.is_result(results):
-        return Report(
-            partial(check.frame, results),
-            partial(check.tables, results),
-            partial(check.document, results),
-            {".xml": partial(check.junit, results)},
-        )
-    found = Results.of(results)
-    layout = layout or ("means" if list(found.groups) == ["means"] else None)
-    build, frame = LAYOUTS[layout] if layout else (tables.for_paper, _runs_frame)
+        return Report(check.frame, check.tables, check.document, {".xml": check.junit}), results
+    found = Results(results)
+    build, frame = {
+        None: (tables.for_paper, _runs if found.has_scores or found.comparison else _means),
+        "scores": (tables.of_scores, _runs),
+        "comparison": (tables.of_comparison, _runs),
+        "means": (tables.of_means, _means),
+        "tasks": (tables.of_tasks, _tasks),
+    }[layout]
     set_aside = Table(("rows",), "", [], warnings=remarks.rows_set_aside(found.inputs))
-    return Report(
-        partial(frame, found),
-        lambda: [*build(found), set_aside],
-        partial(calculator.document, found),
-        {".html": partial(_html, found)},
-    )
+    others = {".html": _html}
+    return Report(frame, lambda of: [*build(of), set_aside], calculator.document, others), found
 
 
 def _html(results: Results) -> str:
     from rpx_xr.report import html
 
     return html.render(results)
+
+
+def _runs(results: Results) -> pd.DataFrame:
+    runs = results.runs
+    notes = ["\n".join(note.text for note in own) for own in runs.notes()]
+    return pd.DataFrame({name: runs[name] for name in runs.columns} | {"notes": notes})
+
+
+def _means(results: Results) -> pd.DataFrame:
+    """A row for each run, and each metric and phase of its task, in their order."""
+    means, grids = results.required_means(), [np.empty((3, 0), dtype=int)]
+    for runs in results.by_task.values():
+        axes = runs.places, list(runs.rules.metrics.values()), list(runs.rules.phases.values())
+        grids.append(np.reshape(np.meshgrid(*axes, indexing="ij"), (3, -1)))
+    place, metric, phase = np.concatenate(grids, axis=1)
+    found = {dim: results.columns[dim][place] for dim in results.labels}
+    found |= {"metric": means.labels("metric")[metric], "phase": means.labels("phase")[phase]}
+    for name in (*OF_PHASE, *OF_METRIC, "baseline", "relative_to", "notes", "log"):
+        found[name] = means.get(name, "metric", "phase")[place, metric, phase]
+    return pd.DataFrame(found)
+
+
+def _tasks(results: Results) -> pd.DataFrame:
+    """A row a model, and a column such as `T1: j_min` for each task and statistic."""
+    numbers, everyone = results.numbers(results.within_task), results.runs
+    rows, firsts = np.unique(numbers[everyone.places], return_index=True)
+    found = {dim: everyone[dim][firsts] for dim in results.within_task}
+    for task, runs in results.by_task.items():
+        for name in (name + end for name in tables.for_tasks(runs) for end in ENDS):
+            if name in runs:
+                title = name if task is None else f"{task}: {name}"
+                found[title] = pd.Series(runs[name], numbers[runs.places]).reindex(rows).to_numpy()
+    return pd.DataFrame(found)

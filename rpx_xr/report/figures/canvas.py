@@ -13,7 +13,6 @@ from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from rpx_xr.errors import RpxError
 from rpx_xr.report.figures.text import (
@@ -26,7 +25,7 @@ from rpx_xr.report.figures.text import (
     width,
     wrapped,
 )
-from rpx_xr.report.formatting import listed
+from rpx_xr.report.formatting import joined, listed
 
 # All lengths are in points.
 COLUMN_WIDTH, PAGE_WIDTH = 3.4 * 72, 7.2 * 72
@@ -41,6 +40,9 @@ VECTOR_CELLS = 150  # more go into a PDF or SVG as one image
 NUMBERED_CELLS = 2500
 # How many interquartile ranges an axis follows a value beyond the quartiles.
 FENCE = 20
+LEGEND: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
+LEGEND |= {"fontsize": SMALL, "borderaxespad": 0.2, "borderpad": 0, "columnspacing": 1}
+LEGEND |= {"handlelength": 1.5, "handletextpad": 0.4, "labelspacing": 0.3}
 
 Entry = tuple[Artist, str]  # of a legend
 
@@ -51,6 +53,10 @@ class Estimates(NamedTuple):
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+    @classmethod
+    def exact(cls, values: np.ndarray) -> "Estimates":
+        return cls(values, *np.full((2, *values.shape), np.nan))
 
     def at(self, *index: Any) -> "Estimates":
         return Estimates(*(each[index] for each in self))
@@ -81,11 +87,6 @@ def series_style(number: int, size: float = 3.5, **changes: Any) -> dict[str, An
         "linestyle": "none",
         **changes,
     }
-
-
-def legend_mark(**style: Any) -> Line2D:
-    """A legend's entry."""
-    return Line2D([], [], **style)
 
 
 def round_ticks(*, integer: bool = False) -> ticker.MaxNLocator:
@@ -149,7 +150,8 @@ class Canvas:
             raise RpxError(f"ax must be one matplotlib Axes or None, not a {type(ax).__name__}.")
         self.ax = ax
         self.own_figure = ax.figure if isinstance(ax.figure, FittedFigure) else None
-        self.width = COLUMN_WIDTH if self.own_figure else self._points(ax.bbox.width)
+        given_width, self.given_height = np.array(ax.bbox.size) * 72 / ax.figure.dpi
+        self.width = COLUMN_WIDTH if self.own_figure else given_width
         self.room = self.width - 45 * bool(self.own_figure)  # the width of the axes
         self.height = 0.0  # of the axes and what stands above them
         self.notes: list[str] = []
@@ -159,13 +161,12 @@ class Canvas:
         ax.set_axisbelow(True)
         _plain_ticks(ax.xaxis, 0, 1, log=False)
 
-    def _points(self, pixels: float) -> float:
-        return pixels * 72 / self.ax.figure.dpi
-
-    def span(self, axis: str, found: Estimates, log: bool, *also: float) -> None:
-        """Fit the "x" or "y" axis to the `fenced` estimates, their intervals, and `also`."""
-        value, low, high = np.log(found) if log else np.array(found)
-        ends = np.log(also) if log else np.array(also)
+    def span(
+        self, axis: str, found: Estimates, log: bool, line: float | None = None, **style: Any
+    ) -> Any:
+        """Fit the "x" or "y" axis to the `fenced` estimates, and to a `line` that this draws."""
+        scaled = np.log if log else np.array
+        (value, low, high), ends = scaled(found), scaled([] if line is None else [line])
         lengths = (high - low)[np.isfinite(high - low)]
         typical = np.nanquantile(np.abs(value), 0.5, method="lower")
         usual = np.quantile(lengths, 0.5, method="lower") if len(lengths) else 0
@@ -181,6 +182,9 @@ class Canvas:
         beyond = found.value[(found.value < limits[0]) | (found.value > limits[1])]
         if len(beyond):
             self.notes.append(f"Off the scale: {listed([f'{each:.3g}' for each in beyond], 4)}.")
+        draw = self.ax.axvline if axis == "x" else self.ax.axhline
+        usual: Any = {"color": GREY, "linewidth": 0.6, "zorder": 1}
+        return None if line is None else draw(line, **usual | style)
 
     def rows(
         self, names: Sequence[str], groups: Sequence[str] = (), pitch: float = ROW_HEIGHT
@@ -200,7 +204,7 @@ class Canvas:
         if self.own_figure:
             self.room = self.width - max(map(width, labels)) - 16
         else:
-            pitch = 0.9 * self._points(self.ax.bbox.height) / len(labels)
+            pitch = 0.9 * self.given_height / len(labels)
         self.pitch = pitch
         self.row_font, step = _fitting(pitch)
         if step > 1:
@@ -214,8 +218,11 @@ class Canvas:
         ]
         self.ax.tick_params(axis="y", left=False, labelsize=self.row_font)
         self.ax.set_yticks(ticks, [labels[row] for row in ticks], **LITERAL)
-        for tick, drawn in zip(ticks, self.ax.yaxis.majorTicks, strict=False):
-            drawn.label1.set_fontweight("bold" if tick in headings else "normal")
+        # Measuring them all would take a quarter of the time, and tell the layout no more.
+        measured = {*headings, *sorted(ticks, key=lambda row: width(labels[row]))[-3:]}
+        for row, tick in zip(ticks, self.ax.yaxis.majorTicks, strict=False):
+            tick.label1.set_fontweight("bold" if row in headings else "normal")
+            tick.label1.set_in_layout(row in measured)
         return np.array(places)
 
     def guides(self, y: np.ndarray) -> None:
@@ -226,41 +233,58 @@ class Canvas:
         self.ax.add_collection(PolyCollection(bands, color="#F2F2F2", **style), autolim=False)
         self.ax.spines["left"].set_visible(False)
 
-    def remark(self, y: np.ndarray, texts: Sequence[str], x: float = 0.02) -> None:
+    def remark(self, y: np.ndarray, texts: str | Sequence[str], x: float = 0.02) -> None:
         """Words in the rows at `y`: in place of their marks, or with `x` above 1, beside them."""
-        inside = {"color": GREY, "bbox": {"facecolor": "white", "edgecolor": "none", "pad": 0.3}}
-        style = {"fontsize": min(SMALL, self.row_font), **LITERAL, **(inside if x < 1 else {})}
-        along, longest = self.ax.get_yaxis_transform(), max(texts, key=len, default="")
-        for place, text in zip(y, texts, strict=True):
-            if place in self.named_rows:
-                # Measuring them all would slow the layout, and tell it no more.
-                measured, longest = (x > 1, "") if text == longest else (False, longest)
-                self.ax.text(
-                    x,
-                    place,
-                    text,
-                    transform=along,
-                    va="center_baseline",
-                    in_layout=measured,
-                    **style,
-                )
+        style: Any = {"fontsize": min(SMALL, self.row_font), "va": "center_baseline", **LITERAL}
+        style["transform"] = self.ax.get_yaxis_transform()
+        if x < 1:
+            style |= {
+                "color": GREY,
+                "bbox": {"facecolor": "white", "edgecolor": "none", "pad": 0.3},
+            }
+        pairs = zip(y, np.broadcast_to(texts, len(y)), strict=True)
+        named = [(at, str(text)) for at, text in pairs if at in self.named_rows]
+        for at, text in named:
+            self.ax.text(x, at, text, in_layout=False, **style)
+        if named and x > 1:
+            max(self.ax.texts, key=lambda each: len(each.get_text())).set_in_layout(True)
 
-    def marks(self, y: np.ndarray, found: Estimates, hollow: Any, style: dict[str, Any]) -> None:
-        """Estimates along x, with their intervals. One off the scale is an arrow at its end."""
-        ax, limits = self.ax, self.ax.get_xlim()
-        value, low, high = np.clip(found, *limits)
-        bounded = ~np.isnan(low + high)
-        thickness = style["markersize"] / 4
-        ax.hlines(y[bounded], low[bounded], high[bounded], color=style["color"], lw=thickness)
-        inside = value == found.value
-        for own, changes in (
-            (inside & ~np.asarray(hollow), {}),
-            (inside & hollow, {"markerfacecolor": "white"}),
-            (found.value < value, {"marker": "<", "clip_on": False}),
-            (found.value > value, {"marker": ">", "clip_on": False}),
-        ):
-            if own.any():
-                ax.plot(value[own], y[own], **style | changes)
+    def marks(
+        self,
+        y: np.ndarray,
+        found: Estimates,
+        style: dict[str, Any],
+        hollow: Any,
+        shapes: Any = None,
+    ) -> None:
+        """Estimates along x, with their intervals."""
+        size = min(3.3, 0.45 * self.pitch)
+        _, low, high = np.clip(found, *self.ax.get_xlim())
+        known = ~np.isnan(low + high)
+        self.ax.hlines(y[known], low[known], high[known], color=style["color"], lw=size / 4)
+        self.points(found.value, y, style | {"markersize": size}, hollow, shapes)
+
+    def points(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        style: dict[str, Any],
+        hollow: Any = False,
+        shapes: Any = None,
+    ) -> None:
+        """One that is off the scale is an arrow at its end."""
+        shown = np.clip(x, *self.ax.get_xlim())
+        shapes = np.select(
+            [x < shown, x > shown], ["<", ">"], style["marker"] if shapes is None else shapes
+        )
+        faces = np.where(hollow & (x == shown), "white", style["color"])
+        known = ~np.isnan(x)
+        for shape, face in dict.fromkeys(zip(shapes[known], faces[known], strict=True)):
+            own = known & (shapes == shape) & (faces == face)
+            changes = {"marker": shape, "markerfacecolor": face}
+            self.ax.plot(
+                shown[own], y[own], zorder=3, clip_on=False, in_layout=False, **style | changes
+            )
 
     def cells(
         self,
@@ -306,17 +330,12 @@ class Canvas:
         dark = mesh.to_rgba(values)[..., :3] @ [0.3, 0.59, 0.11] < 0.5
         fit = min(self.room / len(columns) / needed, self.pitch / (1.15 * SMALLEST))
         if numbers is not None and fit > 0.999:
-            style = {"ha": "center", "va": "center_baseline", "in_layout": False, **LITERAL}
+            style: Any = {"ha": "center", "va": "center_baseline", "in_layout": False, **LITERAL}
+            style["fontsize"] = min(SMALL, fit * SMALLEST)
             for row, column in np.argwhere(np.isfinite(values)):
-                self.ax.text(
-                    column,
-                    y[row],
-                    numbers[row, column],
-                    color="white" if dark[row, column] else INK,
-                    fontsize=min(SMALL, fit * SMALLEST),
-                    fontweight="bold" if sure is not None and sure[row, column] else "normal",
-                    **style,
-                )
+                style["color"] = "white" if dark[row, column] else INK
+                style["weight"] = "bold" if sure is not None and sure[row, column] else "normal"
+                self.ax.text(column, y[row], numbers[row, column], **style)
             return "Bold"
         size = float(np.clip(0.25 * self.room / len(columns), 0.8, 2))
         for own, colour in () if sure is None else ((sure & dark, "white"), (sure & ~dark, INK)):
@@ -352,27 +371,14 @@ class Canvas:
 
     def legend(self, entries: Sequence[Entry]) -> None:
         """A legend above the axes, where it hides nothing."""
-        handles, labels = zip(*entries, strict=True)
+        if not entries:
+            return
         room = self.width - 12 * bool(self.own_figure)
-        labels = tuple(shortened(labels, room - 20))
+        handles, labels = [at for at, _ in entries], shortened((at for _, at in entries), room - 20)
         spans = [width(label, SMALL) + 3 * SMALL for label in labels]
         n_columns = len(labels) if sum(spans) <= room else max(int(room / max(spans)), 1)
         # The names are set afterwards, since a legend skips one that starts with an underscore.
-        legend = self.ax.legend(
-            handles,
-            ["name"] * len(labels),
-            loc="lower right",
-            bbox_to_anchor=(1, 1),
-            ncols=n_columns,
-            fontsize=SMALL,
-            frameon=False,
-            borderaxespad=0.2,
-            borderpad=0,
-            columnspacing=1,
-            handlelength=1.5,
-            handletextpad=0.4,
-            labelspacing=0.3,
-        )
+        legend = self.ax.legend(handles, ["name"] * len(labels), ncols=n_columns, **LEGEND)
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set(text=label, **LITERAL)
         self.height += 8.5 * math.ceil(len(labels) / n_columns)
@@ -393,7 +399,7 @@ class Canvas:
         xlabel = wrapped(xlabel, self.room, FONT_SIZE)
         ax.set_xlabel(xlabel, **style)
         ax.set_ylabel(wrapped(ylabel, max(self.height - 20, 100), FONT_SIZE), **style)
-        note = wrapped(" ".join(self.notes), self.width - 8 * bool(self.own_figure), SMALL)
+        note = wrapped(joined(*self.notes), self.width - 8 * bool(self.own_figure), SMALL)
         style = {"color": GREY, "fontsize": SMALL, **LITERAL}
         if self.own_figure:
             self.own_figure.supxlabel(note, x=4 / self.width, ha="left", **style)

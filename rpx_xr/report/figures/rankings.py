@@ -1,47 +1,32 @@
 """How the runs stand against each other: ranks, differences, and robustness against quality."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_choice
-from rpx_xr.report.columns import notation_of
 from rpx_xr.report.figures.canvas import (
     COLOURS,
     DIVERGING,
-    GREY,
     INK,
     LIGHT,
     ROW_HEIGHT,
     Canvas,
-    Entry,
     Estimates,
     colour_scale,
-    legend_mark,
     round_ticks,
     series_style,
 )
-from rpx_xr.report.figures.rows import (
-    TOP,
-    Labels,
-    Rows,
-    better,
-    board,
-    chosen,
-    level_of,
-    phase_scores,
-    required,
-    short_list,
-)
+from rpx_xr.report.figures.rows import TOP, Labels, Rows, better, chosen, interval, short_list
+from rpx_xr.report.figures.scenes import phase_scores
 from rpx_xr.report.figures.text import LITERAL, SMALL, short
 from rpx_xr.report.formatting import title
-from rpx_xr.report.groups import of_task
-from rpx_xr.report.results import Results
+from rpx_xr.report.results import ENDS, Runs
+from rpx_xr.report.tables import Notation
 
 PHI_TITLES = {"phi": "pooled Φ", "phi_paired": "paired Φ", "phi_rank": "rank Φ"}
 # Beyond this many points a column has no room for all names, and only the leaders get theirs.
@@ -86,37 +71,35 @@ def leaderboard(
     >>> rx.plot.leaderboard(ranks).get_xlabel()
     'Rank by j_min (1 is best)'
     """
-    found, rows = _ranked(results, task, models)
-    rows, canvas = rows.first(top), Canvas(ax)
-    pitch = min(ROW_HEIGHT, COMPACT_HEIGHT / len(rows.runs)) if compact else ROW_HEIGHT
-    ax, y, rank = canvas.ax, rows.draw(canvas, pitch=pitch), rows.column("rank_estimate")
+    rows, canvas = _ranked(results, task, models).first(top), Canvas(ax)
+    runs, found = rows.runs, rows.runs.results
+    pitch = min(ROW_HEIGHT, COMPACT_HEIGHT / len(runs)) if compact else ROW_HEIGHT
+    ax, y, rank = canvas.ax, rows.draw(canvas, pitch=pitch), runs["rank_estimate"]
     canvas.guides(y)
-    ranges = {"rank": (LIGHT, "for all at once"), "own_rank": (COLOURS[0], "for one model")}
-    if found.reference is not None and "own_rank_low" in rows.runs:
+    ranges = {"rank": (LIGHT, 4.5, "all at once"), "own_rank": (COLOURS[0], 1.5, "one model")}
+    if found.reference is not None and "own_rank_low" in runs:
         del ranges["rank"]  # only a model's own range agrees with its p-value
-    entries, worst = list[Entry](), np.nanmax([1, *rank])
-    for name, (colour, label) in ranges.items():
-        _, low, high = rows.estimates(name)
+    entries, worst = [], np.nanmax([1, *rank])
+    for name, (colour, thickness, scope) in ranges.items():
+        low, high = runs[f"{name}_low"], runs[f"{name}_high"]
         if (known := np.isfinite(low)).any():
-            thickness = min(canvas.pitch, 4.5 if name == "rank" else 1.5)
             ends = low[known] - 0.3, high[known] + 0.3
-            ax.hlines(y[known], *ends, color=colour, linewidth=thickness, zorder=1)
-            entries.append((Patch(color=colour), f"{level_of(found, 'comparison')}range {label}"))
+            ax.hlines(y[known], *ends, color=colour, lw=min(canvas.pitch, thickness), zorder=1)
+            entries.append((Patch(color=colour), interval(found.comparison, f"range for {scope}")))
             worst = max(worst, high[known].max())
+    canvas.legend(entries)
     ax.plot(rank, y, **series_style(0, min(3, canvas.pitch), color=INK, markeredgewidth=0))
-    margin = max(0.5, 0.02 * worst)
+    margin, ticks = max(0.5, 0.02 * worst), round_ticks(integer=True).tick_values(0, worst)
     ax.set_xlim(1 - margin, worst + margin)
-    ticks = round_ticks(integer=True).tick_values(0, worst)
     ax.set_xticks([1, *(tick for tick in ticks if max(1, 0.15 * worst) < tick <= worst)])
-    left_out = np.isnan(rank)
-    canvas.remark(y[left_out], ["left out"] * left_out.sum())
-    statistics = [found.ranked_by(task) for task in rows.tasks]
-    formats = [notation_of(found, *each).show for each in zip(statistics, rows.tasks, strict=True)]
-    scores = zip(rows.task_numbers, rows.column("shared_estimate"), strict=True)
-    canvas.remark(y, [formats[task](value) for task, value in scores], x=1.02)
-    if entries:
-        canvas.legend(entries)
-    score = short_list(map(title, filter(None, statistics)), 3)
+    scores: list[str] = []
+    for own in runs.split(["task"]):
+        scores += map(
+            Notation.of(own, own.first("ranked_by")).show, own["shared_estimate"].tolist()
+        )
+    canvas.remark(y, scores, x=1.02)
+    canvas.remark(y[np.isnan(rank)], "left out")
+    score = short_list(map(title, filter(None, runs["ranked_by"].tolist())), 3)
     canvas.notes.append(f"Right: {score} on the data that all ranked models have.")
     return canvas.finish(f"Rank by {score} (1 is best)")
 
@@ -153,83 +136,62 @@ def differences(
     >>> rx.plot.differences(ranks, reference="model-01").get_xlabel()
     'j_min minus that of model-01 (higher is better)'
     """
-    found, rows = _ranked(results, task, models)
-    comparison = required(found, "comparison", "difference", "other")
 
-    def kind_of(task: Any) -> tuple[str, bool, bool] | None:
-        higher, log = (
-            bool(of_task(comparison, name, task).any()) if name in comparison else default
-            for name, default in (("higher_is_better", True), ("is_ratio", False))
-        )
-        return (statistic, higher, log) if (statistic := found.ranked_by(task)) else None
+    def kind_of(runs: Runs) -> tuple[str, bool, bool] | None:
+        statistic, is_ratio = runs.first("ranked_by"), runs.of("comparison", "is_ratio")[0] == 1
+        return (statistic, runs.first("higher_is_better"), bool(is_ratio)) if statistic else None
 
-    rows, kind = rows.alike(kind_of, "their statistic differs")
+    rows, kind = _ranked(results, task, models).alike(kind_of, "their statistic differs")
     rows, (statistic, higher, log) = rows.first(top), kind or ("", True, False)
+    runs, found, canvas = rows.runs, rows.runs.results, Canvas(ax)
     names = ("ratio", "ratio_low", "ratio_high") if log else ("difference", "ci_low", "ci_high")
-    gaps = Estimates(*(found.flat(comparison[name], "other")[rows.runs.index] for name in names))
-    canvas, others = Canvas(ax), comparison.get_index("other")
+    gaps = Estimates(*(runs.of("comparison", name, "other") for name in names))
+    others = pd.Index(found.comparison.labels("other"))
     score, minus = short(title(statistic), 150), "divided by" if log else "minus"
     hint = better("higher" if higher else "lower")
-    test = f"the {level_of(found, 'comparison')}interval leaves out {int(log)}"
-    reference = found.reference if reference is None else reference
-    if reference is None:
-        if np.isfinite(rows.column("rank_estimate")).sum() < 2:
+    test = f"the {interval(found.comparison)} leaves out {log:d}. The intervals all hold at once."
+    if (reference := found.reference if reference is None else reference) is None:
+        if len(runs.ranked()) < 2:
             return canvas.nothing("There are no two models to compare.")
         y, grid = _pairs(canvas, rows, others, gaps)
-        canvas.cells(
-            grid.value,
-            y,
-            [str(number + 1) for number in range(grid.value.shape[1])],
-            f"{score}: row {minus} column{hint}",
-            DIVERGING + "_r" * (not higher),
-            colour_scale(grid.value, log=log, centred=True, fence=5),
-            numbered=False,
-            sure=grid.exclude(int(log)),
-        )
-        canvas.notes.append(f"Dots: {test}. The intervals all hold at once.")
+        numbers = [str(number + 1) for number in range(grid.value.shape[1])]
+        label, colours = f"{score}: row {minus} column{hint}", DIVERGING + "_r" * (not higher)
+        scale, sure = colour_scale(grid.value, log=log, centred=True, fence=5), grid.exclude(log)
+        canvas.cells(grid.value, y, numbers, label, colours, scale, numbered=False, sure=sure)
+        canvas.notes.append(f"Dots: {test}")
         return canvas.finish("Model, numbered as in the rows")
-
     chosen(others.to_frame(name="reference"), {"reference": [reference]})
-    itself = (rows.runs["model"] == reference).to_numpy()
-    gaps = gaps.at(slice(None), others.get_loc(reference))
-    missing, y = np.isnan(gaps.value) & ~itself, rows.draw(canvas)
-    canvas.guides(y)
+    itself, gaps = runs["model"] == reference, gaps.at(..., others.get_loc(reference))
+    canvas.guides(y := rows.draw(canvas))
     canvas.span("x", gaps, log, int(log))
-    canvas.ax.axvline(int(log), color=GREY, linewidth=0.6, zorder=1)
-    style, gaps = series_style(0, min(3.5, 0.45 * canvas.pitch)), gaps.at(~itself)
-    canvas.marks(y[~itself], gaps, ~gaps.exclude(int(log)), style)
-    canvas.remark(y[itself], ["reference"] * itself.sum())
-    canvas.remark(y[missing], ["not compared"] * missing.sum())
-    canvas.notes.append(f"Filled: {test}. The intervals all hold at once.")
+    canvas.marks(y[~itself], gaps.at(~itself), series_style(0), ~gaps.exclude(log)[~itself])
+    canvas.remark(y[itself], "reference")
+    canvas.remark(y[np.isnan(gaps.value) & ~itself], "not compared")
+    canvas.notes.append(f"Filled: {test}")
     return canvas.finish(f"{score} {minus} that of {short(reference)}{hint}")
 
 
-def _ranked(results: object, task: Labels, models: Labels) -> tuple[Results, Rows]:
-    found, rows = board(results, task, models)
-    required(found, "comparison", "rank_estimate")
-    order = np.lexsort([rows.column("rank_estimate"), rows.task_numbers])
-    return found, replace(rows, runs=rows.runs.iloc[order])
+def _ranked(results: object, task: Labels, models: Labels) -> Rows:
+    rows = Rows.of(results, task, models, "comparison/rank_estimate")
+    return rows.take(np.lexsort([rows.runs["rank_estimate"], rows.task_numbers]))
 
 
-def _pairs(
-    canvas: Canvas, rows: Rows, others: Any, gaps: Estimates
-) -> tuple[np.ndarray, Estimates]:
-    """Rows are numbered within their task, and column n is the model of that task's row n."""
-    compared = np.isfinite(rows.column("rank_estimate"))
-    left_out = np.array(rows.names(), dtype=object)[~compared]
-    rows, fields = replace(rows, runs=rows.runs[compared]), np.array(gaps.at(compared))
-    boards = [rows.runs[dim] for dim in rows.dims if dim != "model"] or rows.task_numbers
-    grouped = rows.runs["model"].groupby(boards, sort=False)
-    numbers = grouped.cumcount().to_numpy() + 1
-    grid = np.full((3, len(numbers), numbers.max()), np.nan)
-    for members in grouped.indices.values():
-        places = others.get_indexer(rows.runs["model"].iloc[members])
-        grid[:, members, : len(members)] = np.where(
-            places < 0, np.nan, fields[:, members][..., places]
-        )
-    names = [f"{name} ({number})" for name, number in zip(rows.names(80), numbers, strict=True)]
-    y = rows.draw(canvas, names)
-    canvas.notes += [f"Left out: {short_list(left_out)}."] if len(left_out) else []
+def _pairs(canvas: Canvas, rows: Rows, others: pd.Index, gaps: Estimates) -> tuple[Any, Estimates]:
+    """Rows are numbered within their board, and column n is the model of that board's row n."""
+    compared = np.isfinite(rows.runs["rank_estimate"])
+    left_out = short_list(np.array(rows.names())[~compared])
+    rows, fields = rows.take(compared), np.array(gaps.at(compared))
+    boards = rows.runs.boards()
+    grid = np.full((3, len(rows.runs), max(map(len, boards))), np.nan)
+    numbers = np.zeros(len(rows.runs), dtype=int)
+    for board in boards:
+        own, places = np.isin(rows.runs.places, board.places), others.get_indexer(board["model"])
+        grid[:, own, : len(board)] = np.where(places < 0, np.nan, fields[:, own][..., places])
+        numbers[own] = np.arange(len(board)) + 1
+    y = rows.draw(
+        canvas, [f"{name} ({n})" for name, n in zip(rows.names(80), numbers, strict=True)]
+    )
+    canvas.notes.append(left_out and f"Left out: {left_out}.")
     return y, Estimates(*grid)
 
 
@@ -268,108 +230,69 @@ def robustness(
     'Robustness: pooled Φ'
     """
     check_choice("statistic", statistic, PHI_TITLES)
-    found, rows = board(results, task, models)
-    rows, (quality, label, direction, log) = rows.alike(
-        partial(quality_of, found), "their quality has another measure"
+    rows, kind = Rows.of(results, task, models).alike(
+        quality_of, "their quality has another measure"
     )
-    if quality not in rows.runs and quality != "j_min" and not log:
-        means = phase_scores(found, rows.runs, rows.tasks[0])[0].mean(axis=1)
-        rows = replace(rows, runs=rows.runs.assign(**{quality: means}))
-    if lacking := [name for name in (statistic, quality) if name not in rows.runs]:
+    runs, (quality, label, direction, log), phi = rows.runs, kind, PHI_TITLES[statistic]
+    x, y = (Estimates(*(runs[name + end] for end in ENDS)) for name in (quality, statistic))
+    lacking = [name for name in (statistic, quality) if name not in runs]
+    if lacking == [quality] and quality != "j_min" and not log:
+        x = Estimates.exact(phase_scores(runs)[0].mean(axis=1).to_numpy())
+    elif lacking:
         raise RpxError(
             f"robustness needs {' and '.join(lacking)}, which these results lack. Pass the result "
             "of rpx_xr.analyze or rpx_xr.summarize."
         )
-    canvas, phi = Canvas(ax), PHI_TITLES[statistic]
+    canvas, drawn, thresholds = Canvas(ax), np.isfinite(x.value + y.value), runs.results.thresholds
     rows.introduce(canvas)
-    x, y = rows.estimates(quality), rows.estimates(statistic)
-    drawn, wanted = np.isfinite(x.value + y.value), _wanted(rows, named)
     if not drawn.any():
         return canvas.nothing(f"No run has both {phi} and {short(quality)}: see the runs' notes.")
-    names = np.array(rows.names(70), dtype=object)[drawn]
-    if not drawn.all():
-        absent = short_list(np.array(rows.names(with_task=True))[~drawn])
+    if absent := short_list(np.array(rows.names(with_task=True))[~drawn]):
         canvas.notes.append(f"Not drawn, as {phi} or {short(quality)} is unavailable: {absent}.")
-    x, y, wanted = x.at(drawn), y.at(drawn), wanted[drawn]
-    thresholds = [
-        *_axis(canvas, "x", x, log, quality, found.thresholds),
-        *_axis(canvas, "y", y, False, statistic, found.thresholds),
-    ]
-    if entries := _points(canvas, x, y, rows.task_numbers[drawn], rows.tasks) + thresholds:
-        canvas.legend(entries)
+    x, y, numbers, lines = x.at(drawn), y.at(drawn), rows.task_numbers[drawn], []
+    for axis, own, name, dashes in (("x", x, quality, ":"), ("y", y, statistic, "--")):
+        at = thresholds.get(name)
+        if line := canvas.span(axis, own, log and axis == "x", at, color=INK, ls=dashes, zorder=2):
+            lines.append((line, f"threshold: {PHI_TITLES.get(name, name)} {at:g}"))
+    faint: Any = {"linewidth": 0.6, "alpha": np.clip(5 / len(numbers), 0.1, 0.6), "zorder": 1}
+    entries, across = [], Estimates(*np.clip(x, *canvas.ax.get_xlim()))
+    for number, name in enumerate(rows.tasks):
+        style = series_style(number, 3.5 if len(numbers) <= MOST_NAMED else 2)
+        (value, left, right), (up, low, high) = (at.at(numbers == number) for at in (across, y))
+        canvas.ax.hlines(up, left, right, color=style["color"], **faint)
+        canvas.ax.vlines(value, low, high, color=style["color"], **faint)
+        canvas.points(x.value[numbers == number], up, style)
+        entries.append((Line2D([], [], **style), str(name)))
+    canvas.legend((entries if 1 < len(entries) <= MOST_IN_LEGEND else []) + lines)
     if np.isfinite([x.low, y.low]).any():
-        canvas.notes.append(f"Bars are {level_of(found, 'bootstrap')}intervals.")
-    if statistic != "phi" and "phi" in found.thresholds:
+        canvas.notes.append(f"Bars are {interval(runs.results.bootstrap)}s.")
+    if statistic != "phi" and "phi" in thresholds:
         canvas.notes.append(f"The protocol's threshold for Φ is for pooled Φ, not {phi}.")
-    if named is None and len(names) > MOST_NAMED:
-        wanted = _leaders(-x.value if direction == "lower" else x.value, y.value)
+    wanted = np.arange(len(numbers))
+    if named is not None:
+        places = chosen(runs, {"model": named}).places if np.size(named) else []
+        wanted = wanted[np.isin(runs.places[drawn], places)]
+    elif len(numbers) > MOST_NAMED:
+        merit = -x.value if direction == "lower" else x.value
+        beaten = [np.sum((merit > merit[at]) & (y.value > y.value[at])) for at in wanted]
+        wanted = np.lexsort([-merit, np.array(beaten)])[:LEADERS]
         canvas.notes.append(
-            f"Of {len(names):,} runs, the {LEADERS} that the fewest others beat on both axes are "
+            f"Of {len(numbers):,} runs, the {LEADERS} that the fewest others beat on both axes are "
             "named."
         )
-    points = np.c_[np.clip(x.value, *canvas.ax.get_xlim()), y.value]
-    _name_points(canvas, points[wanted], names[wanted])
+    names = np.array(rows.names(70), dtype=object)[drawn]
+    _name_points(canvas, np.c_[across.value, y.value][wanted], names[wanted])
     return canvas.finish(label, f"Robustness: {phi}")
 
 
-def _axis(
-    canvas: Canvas,
-    axis: str,
-    found: Estimates,
-    log: bool,
-    name: str,
-    thresholds: Mapping[str, float],
-) -> list[Entry]:
-    """Fit an axis to a statistic, and draw its threshold if it has one."""
-    marked = [thresholds[name]] if name in thresholds else []
-    canvas.span(axis, found, log, *marked)
-    line, dashes = (canvas.ax.axvline, ":") if axis == "x" else (canvas.ax.axhline, "--")
-    style: Any = {"color": INK, "linewidth": 0.6, "linestyle": dashes, "zorder": 2}
-    return [(line(at, **style), f"threshold: {PHI_TITLES.get(name, name)} {at:g}") for at in marked]
-
-
-def _points(
-    canvas: Canvas, x: Estimates, y: Estimates, numbers: np.ndarray, tasks: Sequence[Any]
-) -> list[Entry]:
-    """Each task has its colour. A point off the scale is an arrow at its end."""
-    ax, (low, high), entries = canvas.ax, canvas.ax.get_xlim(), list[Entry]()
-    faint: Any = {"linewidth": 0.6, "alpha": np.clip(5 / len(numbers), 0.1, 0.6), "zorder": 1}
-    for number, task in enumerate(tasks):
-        style = series_style(number, 3.5 if len(numbers) <= MOST_NAMED else 2)
-        across, (up, bottom, top) = x.at(numbers == number), y.at(numbers == number)
-        shapes = np.select([across.value < low, across.value > high], ["<", ">"], style["marker"])
-        value, left, right = np.clip(across, low, high)
-        ax.hlines(up, left, right, color=style["color"], **faint)
-        ax.vlines(value, bottom, top, color=style["color"], **faint)
-        for shape in np.unique(shapes):
-            own = shapes == shape
-            ax.plot(value[own], up[own], zorder=3, clip_on=False, **style | {"marker": shape})
-        entries.append((legend_mark(**style), str(task)))
-    return entries if 1 < len(entries) <= MOST_IN_LEGEND else []
-
-
-def quality_of(results: Results, task: Any) -> tuple[str, str, str | None, bool]:
+def quality_of(runs: Runs) -> tuple[str, str, str | None, bool]:
     """The column that says how good a run is; its title, its direction, and whether it is `log`."""
-    rules = results.rules(task)
+    rules, spec = runs.rules, runs.rules.first_metric
     if rules.has_windows or not rules.metrics:
         return "j_min", "Quality: j_min, the JEDI of the worst phase", "higher", False
-    spec = rules.metrics[0]
     label = f"Quality: {'geometric ' * spec.log}mean {short(spec.name)}"
     label += f" relative to {short(rules.relative_to)}" * bool(rules.relative_to)
     return f"mean[{spec.name}]", label + better(spec.direction), spec.direction, spec.log
-
-
-def _wanted(rows: Rows, named: Labels) -> np.ndarray:
-    if isinstance(named, list | tuple) and not named:
-        return np.zeros(len(rows.runs), dtype=bool)
-    return rows.runs.index.isin(chosen(rows.runs, {"model": named}).index)
-
-
-def _leaders(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    beaten = [
-        np.count_nonzero((x > own_x) & (y > own_y)) for own_x, own_y in zip(x, y, strict=True)
-    ]
-    return np.isin(np.arange(len(x)), np.lexsort([-x, np.array(beaten)])[:LEADERS])
 
 
 def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
@@ -379,9 +302,7 @@ def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
     places then lie below that line, so no two lines cross.
     """
     ax, n = canvas.ax, len(points)
-    height = (
-        max(150, 1.25 * SMALL * n) if canvas.own_figure else ax.bbox.height * 72 / ax.figure.dpi
-    )
+    height = max(150, 1.25 * SMALL * n) if canvas.own_figure else canvas.given_height
     canvas.height += height
     step = min(1.25 * SMALL / height, 1 / max(n, 1))
     across, up = (ax.transScale + ax.transLimits).transform(points).T
@@ -390,25 +311,10 @@ def _name_points(canvas: Canvas, points: np.ndarray, names: np.ndarray) -> None:
     slack = np.sort(up) - stack
     slack = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
     waiting = np.ones(n, dtype=bool)
-    line = {
-        "arrowstyle": "-",
-        "color": "#999999",
-        "linewidth": 0.3,
-        "relpos": (0, 0.5),
-        "patchA": None,
-    }
+    line = {"arrowstyle": "-", "color": "#999999", "lw": 0.3, "relpos": (0, 0.5), "patchA": None}
+    style = {"va": "center", "fontsize": step * height / 1.25, "zorder": 0.5, **LITERAL}
+    style |= {"annotation_clip": False, "arrowprops": line | {"shrinkA": 1, "shrinkB": 2}}
     for place in (np.clip(slack, 0, 1 - n * step) + stack)[::-1]:
-        point = np.where(waiting, (up - place) / (1.04 - across), -np.inf).argmax()
-        waiting[point] = False
-        ax.annotate(
-            names[point],
-            tuple(points[point]),
-            (1.04, place),
-            textcoords="axes fraction",
-            va="center",
-            fontsize=step * height / 1.25,
-            arrowprops=line | {"shrinkA": 1, "shrinkB": 2},
-            annotation_clip=False,
-            zorder=0.5,  # under the bars
-            **LITERAL,
-        )
+        at = np.where(waiting, (up - place) / (1.04 - across), -np.inf).argmax()
+        waiting[at] = False
+        ax.annotate(names[at], tuple(points[at]), (1.04, place), textcoords=ax.transAxes, **style)

@@ -1,18 +1,88 @@
-"""Where one run fails."""
+"""Single scenes: how runs score on them, and where one run fails."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+from rpx_xr.analysis.sweep import RunArrays, Sweep
 from rpx_xr.cube.schema import CORE
+from rpx_xr.cube.task_data import JEDI
 from rpx_xr.cube.tasks import Tasks
-from rpx_xr.errors import RpxError, check_count
+from rpx_xr.errors import RpxError, check_choice, check_count
 from rpx_xr.report.figures.canvas import Canvas, colour_scale
 from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
 from rpx_xr.report.figures.text import short, shortened
-from rpx_xr.report.results import Results
-from rpx_xr.report.scenes import of_runs, weakest_first
+from rpx_xr.report.results import Runs
+
+
+class SceneScores(NamedTuple):
+    values: np.ndarray  # (scene, phase), NaN where the run has no cell; logarithms if `is_log`
+    scenes: np.ndarray
+    phases: np.ndarray
+    name: str
+    statistic: str  # the mean of these values
+    direction: float  # NaN where it is not known whether higher is better
+    is_log: bool
+
+    def reported(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(values) if self.is_log else values
+
+    def weakest_first(self) -> np.ndarray:
+        """The scenes that have a cell: by their worst, then by their mean."""
+        rows = np.flatnonzero(~np.isnan(self.values).all(axis=1))
+        merits = -self.values[rows] if self.direction < 0 else self.values[rows]
+        return rows[np.lexsort([np.nanmean(merits, axis=1), np.nanmin(merits, axis=1)])]
+
+
+def scene_scores(
+    cube: xr.DataArray, runs: Any, metric: str | None, floor: float | None
+) -> Iterator[SceneScores]:
+    """Each run's cells in a metric: by default JEDI, or without windows the task's first.
+
+    `cube` is of one task, with any model that the values are relative to.
+    """
+    (swept,) = Sweep.of(cube, floor=floor).cubes
+    boards = list(swept.divider(RunArrays(*(each.values for each in swept.arrays)), by_board=True))
+    found = {place: (data, row) for places, data in boards for row, place in enumerate(places)}
+    places = np.zeros(len(runs), dtype=int)
+    for dim, size in swept.run_sizes.items():
+        places = places * size + (cube.get_index(dim).get_indexer(runs[dim]) if size > 1 else 0)
+    for data, row in (found[place] for place in places):
+        layout, known = data.layout, data.layout.metric.names()
+        if metric is not None:
+            check_choice("metric", str(metric), known)
+        name = str(metric or (JEDI if layout.has_windows and JEDI not in known else known[0]))
+        place = layout.metric.places.get(name)
+        with np.errstate(all="ignore"):
+            values = data.batch(slice(row, row + 1)).measure(name)[:, 0].T
+        kind = (1.0, False) if place is None else (layout.direction[place], layout.log[place])
+        labels, title = (
+            (layout.scene.labels, layout.phase.labels),
+            "JEDI" if place is None else name,
+        )
+        yield SceneScores(values, *labels, title, f"mean[{name}]", *kind)
+
+
+def phase_scores(runs: Runs) -> tuple[pd.DataFrame, str]:
+    """A task's (run, phase) JEDI or first metric on Φ's scenes, with its name; else it is empty."""
+    results, rules, spec = runs.results, runs.rules, runs.rules.first_metric
+    phases, metrics = (results.summary.labels(dim).astype(str) for dim in ("phase", "metric"))
+    if "metric_mean" in results.summary and rules.has_windows:
+        return pd.DataFrame(runs.of("summary", "jedi_phase", "phase"), columns=phases), "JEDI"
+    if "metric_mean" in results.summary and not (spec.log or rules.relative_to):
+        means = runs.of("summary", "metric_mean", "metric", "phase")
+        return pd.DataFrame(means[:, metrics.tolist().index(spec.name)], columns=phases), spec.name
+    if not results.cubes:  # which is needed, since `metric_mean` is of the values as read
+        return pd.DataFrame(index=range(len(runs))), ""
+    cells = (
+        pd.DataFrame(own.values, columns=own.phases.astype(str)).dropna(axis=1, how="all").dropna()
+        for own in scene_scores(results.cube_of(runs.task), runs, spec.name, None)
+    )
+    return pd.DataFrame([each.mean() for each in cells]), spec.name
 
 
 def scene_map(
@@ -53,50 +123,36 @@ def scene_map(
     """
     if top is not None:
         check_count("top", top, 1)
-    cube, run, floor = _one_run(results, model, task)
-    (scores,), canvas = of_runs(cube, run.runs.to_dict("records"), metric, floor), Canvas(ax)
+    if isinstance(results, xr.DataArray | Tasks):
+        tasks = Tasks.of(results)
+        dims = [str(dim) for dim in tasks.cubes[0].dims if dim not in CORE]
+        every = pd.concat([runs_along(cube, dims) for cube in tasks.cubes])
+        run = Rows(chosen(every, {"model": model, "task": task}), dims)
+        cube, floor = tasks[run.tasks[0]], None
+    else:
+        run = Rows.of(results, task, model)
+        if not run.runs.results.cubes:
+            raise RpxError("scene_map needs the scenes' values. Pass a cube or an analyze tree.")
+        cube, floor = run.runs.results.cube_of(run.runs.task), run.runs.rules.floor
+    if len(run.runs) > 1:
+        varying = (dim for dim in run.dims if run.runs[dim].nunique() > 1)
+        choices = "; ".join(f"{dim}: {short_list(run.runs[dim])}" for dim in varying)
+        raise RpxError(
+            f"scene_map shows one run, and {len(run.runs):,} match. Choose with model= and task=, "
+            f"or with sel for other dimensions ({choices})."
+        )
+    (scores,), canvas = scene_scores(cube, run.runs, metric, floor), Canvas(ax)
     canvas.notes.append(f"Run: {run.names(200)[0]}.")
     run.introduce(canvas)
-    order = weakest_first(scores.values if scores.higher_is_better else -scores.values)
-    if not len(order):
+    if not len(order := scores.weakest_first()):
         return canvas.nothing(f"The run has no {short(scores.name)} in any scene.")
-    values = scores.values[order[:top]]
-    y = canvas.rows(shortened(np.asarray(scores.scenes)[order[:top]], 110))
-    fence = np.inf if scores.name == "JEDI" else 3
-    scale = colour_scale(scores.values, log=scores.is_log, fence=fence)
-    colours = "viridis" if scores.higher_is_better else "viridis_r"
-    phases = shortened(scores.phases, 70)
-    canvas.cells(values, y, phases, short(scores.name), colours, scale, numbered=False)
-    if len(values) < len(order):
-        canvas.notes.append(f"Showing {len(values):,} of {len(order):,} scenes.")
-    worst = "lowest" if scores.higher_is_better else "highest"
+    every, shown = scores.reported(scores.values), order[:top]
+    y, phases = canvas.rows(shortened(scores.scenes[shown], 110)), shortened(scores.phases, 70)
+    scale = colour_scale(every, log=scores.is_log, fence=np.inf if scores.name == "JEDI" else 3)
+    colours, worst = ("viridis_r", "highest") if scores.direction < 0 else ("viridis", "lowest")
+    canvas.cells(every[shown], y, phases, short(scores.name), colours, scale, numbered=False)
+    if len(shown) < len(order):
+        canvas.notes.append(f"Showing {len(shown):,} of {len(order):,} scenes.")
     canvas.notes.append(f"Scenes with the {worst} cell first, then by their mean.")
-    canvas.notes += ["Hatched: no records."] if np.isnan(values).any() else []
+    canvas.notes += ["Hatched: no records."] if np.isnan(every[shown]).any() else []
     return canvas.finish("Phase")
-
-
-def _one_run(
-    results: object, model: Labels, task: Labels
-) -> tuple[xr.DataArray, Rows, float | None]:
-    """The cube of the run's task, its labels, and the floor of its JEDI if an option gave that."""
-    if isinstance(results, xr.DataArray | Tasks):
-        cubes, floor, selected = Tasks.of(results).cubes, None, {}
-    else:
-        found = Results.of(results)
-        if found.cube is None:
-            raise RpxError("scene_map needs the scenes' values. Pass a cube or an analyze tree.")
-        cubes, floor = found.cube.cubes, found.options("summary").get("floor")
-        selected = found.labels
-    dims = [str(dim) for dim in cubes[0].dims if dim not in CORE]
-    runs = pd.concat({place: runs_along(cube, dims) for place, cube in enumerate(cubes)})
-    for dim, labels in selected.items():
-        runs = runs[runs[dim].isin(labels)]
-    runs = chosen(runs, {"model": model, "task": task})
-    if len(runs) > 1:
-        choices = (f"{dim}: {short_list(runs[dim])}" for dim in dims if runs[dim].nunique() > 1)
-        raise RpxError(
-            f"scene_map shows one run, and {len(runs):,} match. Choose with model= and task=, or "
-            f"with sel for other dimensions ({'; '.join(choices)})."
-        )
-    cube = cubes[runs.index[0][0]].sel(task=[runs["task"].iloc[0]])
-    return cube, Rows(runs, dims), floor

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
@@ -23,8 +22,7 @@ from rpx_xr.report.figures.canvas import (
 from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
 from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.formatting import level, title
-from rpx_xr.report.groups import flattened
-from rpx_xr.report.results import never_read
+from rpx_xr.report.groups import Group, never_read
 from rpx_xr.report.sensitivity import as_result
 
 MOST_FACTORS = 20
@@ -172,8 +170,8 @@ class _Influences:
                 self.notes.append(f"Parameters at 0 have none: {short_list(labels[at_zero], 4)}.")
 
     def _flat(self, name: str, *dims: str, default: float = np.nan) -> np.ndarray:
-        variable = self.data.variables.get(name, xr.Variable((), default))
-        return flattened(variable, {dim: self.data.sizes[dim] for dim in self.dims}, *dims)
+        runs = {dim: self.data.sizes[dim] for dim in self.dims}
+        return Group(self.data, runs).get(name, *dims, default=default)
 
     def _rows(self, task: Labels, models: Labels) -> Rows:
         runs, scores = runs_along(self.data, self.dims), self._flat("score", default=0)
