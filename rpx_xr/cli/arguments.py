@@ -4,9 +4,9 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, nearest
@@ -22,22 +22,35 @@ examples:
 """
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     purpose: str
     suffixes: tuple[str, ...]
     settings: tuple[str, ...]  # keys of SETTINGS
+    layouts: tuple[str, ...] = ()  # The first is printed by default.
 
 
 _REPORTS = (".nc", ".json", ".csv", ".md", ".tex", ".html")
 _RESAMPLING = ("n_resamples", "confidence_level", "by", "reference")
 _ANALYSIS = (*_RESAMPLING, "method", "statistic", "min_coverage", "floor", "condition_limit")
 COMMANDS = {
-    "summarize": Command("each run's robustness (Φ) and quality", _REPORTS, _ANALYSIS),
-    "means": Command(
-        "each phase's mean and its change from the baseline", _REPORTS, ("confidence_level", "by")
+    "summarize": Command(
+        "each run's robustness (Φ) and quality",
+        _REPORTS,
+        _ANALYSIS,
+        ("scores", "comparison", "means", "tasks"),
     ),
-    "compare": Command("a leaderboard for each task, with rank intervals", _REPORTS, _ANALYSIS),
+    "means": Command(
+        "each phase's mean and its change from the baseline",
+        _REPORTS,
+        ("confidence_level", "by"),
+        ("means", "tasks"),
+    ),
+    "compare": Command(
+        "a leaderboard for each task, with rank intervals",
+        _REPORTS,
+        _ANALYSIS,
+        ("comparison", "scores", "means", "tasks"),
+    ),
     "check": Command(
         "whether a model got worse; if so, the exit status is 1",
         (".md", ".json", ".xml", ".csv"),
@@ -59,94 +72,47 @@ class _Parser(argparse.ArgumentParser):
 class _Pairs(argparse.Action):
     """Collects NAME=VALUE words. A word without `=` after them is an input."""
 
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        options: argparse.Namespace,
-        words: Any,
-        flag: str | None = None,
-    ) -> None:
+    def __call__(self, parser: Any, options: Any, words: Any, flag: Any = None) -> None:
         first, *rest = words
         pairs = [first, *(word for word in rest if "=" in word)]
         setattr(options, self.dest, [*getattr(options, self.dest, []), *pairs])
         options.inputs = [*options.inputs, *(word for word in rest if "=" not in word)]
 
 
-def _flag(*flags: str, **arguments: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
-    return flags, arguments
-
-
-_WINDOWS = replace(OPTIONS["bounds"], flags=("--windows", "--window"))
+_WINDOWS = replace(OPTIONS["bounds"], flags=("--windows",))
 _MARGINS = replace(OPTIONS["bounds"], flags=("--margin",), metavar="METRIC=LOSS", parse=float)
+_COUNT, _NUMBER = {"type": int, "metavar": "N"}, {"type": float, "metavar": "NUMBER"}
+_METHODS = ("inversion", "percentile", "basic", "bca")
 # By the analyses' keywords. A flag that is not given is not passed, so the defaults are theirs.
-SETTINGS = {
-    "n_resamples": _flag(
-        "--n-resamples", "--resamples", type=int, metavar="N", help="default: 2000"
+SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
+    "n_resamples": (_COUNT, "default: 2000"),
+    "confidence_level": (_NUMBER, "default: 0.95"),
+    "method": ({"type": str.lower, "choices": _METHODS}, "of the intervals (default: inversion)"),
+    "by": (
+        {"choices": ("scene", "tier", "cluster")},
+        "the independent unit (default: clusters if there are any, else scenes)",
     ),
-    "confidence_level": _flag(
-        "--confidence-level", type=float, metavar="LEVEL", help="default: 0.95"
+    "statistic": (
+        {"metavar": "NAME"},
+        "to rank by, such as jedi, phi, phi_rank, mean[acc] or change[acc] (default: j_min, or "
+        "without windows the first metric's mean)",
     ),
-    "method": _flag(
-        "--method",
-        type=str.lower,
-        choices=("inversion", "percentile", "basic", "bca"),
-        help="of the intervals (default: inversion)",
+    "reference": ({"metavar": "MODEL"}, "set each model beside this one alone"),
+    "min_coverage": (_NUMBER, "the share of the cells that a ranked model needs (default: 0.9)"),
+    "floor": (_NUMBER, "the least desirability in JEDI (default: the protocol's)"),
+    "condition_limit": (_NUMBER, "above which metrics are collinear (default: the protocol's)"),
+    "margin": (
+        {"nargs": "+", "action": _Pairs, "metavar": "[METRIC=]LOSS"},
+        "the tolerated loss, in the metric's units; a share for a --log metric (default: 0)",
     ),
-    "by": _flag(
-        "--by",
-        choices=("scene", "tier", "cluster"),
-        help="the independent unit (default: clusters if there are any, else scenes)",
+    "spread": (_NUMBER, "the share of its window by which each bound varies (default: 0.2)"),
+    "windows": (
+        {"nargs": "+", "action": _Pairs, "metavar": _WINDOWS.metavar},
+        "also show the leaderboard under these windows",
     ),
-    "statistic": _flag(
-        "--statistic",
-        metavar="NAME",
-        help="to rank by, such as jedi, phi, phi_rank, mean[acc] or change[acc] (default: j_min, "
-        "or without windows the first metric's mean)",
-    ),
-    "reference": _flag("--reference", metavar="MODEL", help="set each model beside this one alone"),
-    "min_coverage": _flag(
-        "--min-coverage",
-        type=float,
-        metavar="SHARE",
-        help="of the best-covered model's scenes that a ranked model needs (default: 0.9)",
-    ),
-    "floor": _flag(
-        "--floor",
-        type=float,
-        metavar="NUMBER",
-        help="the least desirability in JEDI (default: the protocol's)",
-    ),
-    "condition_limit": _flag(
-        "--condition-limit",
-        type=float,
-        metavar="NUMBER",
-        help="above which metrics are collinear (default: the protocol's)",
-    ),
-    "margin": _flag(
-        *_MARGINS.flags,
-        nargs="+",
-        action=_Pairs,
-        metavar="[METRIC=]LOSS",
-        help="the loss that is tolerated, in the metric's units; a share for a --log metric "
-        "(default: 0)",
-    ),
-    "spread": _flag(
-        "--spread",
-        type=float,
-        metavar="SHARE",
-        help="of its window by which each bound varies (default: 0.2)",
-    ),
-    "windows": _flag(
-        *_WINDOWS.flags,
-        nargs="+",
-        action=_Pairs,
-        metavar=_WINDOWS.metavar,
-        help="also show the leaderboard under these windows",
-    ),
-    "n_samples": _flag(
-        "--n-samples", "--samples", type=int, metavar="N", help="other protocols (default: 1024)"
-    ),
+    "n_samples": (_COUNT, "other protocols (default: 1024)"),
 }
+_OTHER_FLAGS = {"n_resamples": ["--resamples"], "n_samples": ["--samples"], "windows": ["--window"]}
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -169,8 +135,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _add_inputs(own, name)
         _add_reading(own)
         statistics = own.add_argument_group("statistics", argument_default=argparse.SUPPRESS)
-        for flags, arguments in map(SETTINGS.__getitem__, command.settings):
-            statistics.add_argument(*flags, **arguments)
+        for key in command.settings:
+            flags = [f"--{key.replace('_', '-')}", *_OTHER_FLAGS.get(key, ())]
+            statistics.add_argument(*flags, **SETTINGS[key][0], help=SETTINGS[key][1])
         _add_running(own)
         _add_writing(own, name)
 
@@ -226,15 +193,11 @@ def _is_new_file(word: str, suffixes: Sequence[str]) -> bool:
 
 def _add_inputs(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument_group("inputs").add_argument
-    add(
-        "inputs",
-        nargs="*",
-        action="extend",
-        default=[],
-        metavar="INPUT",
-        help="files of records, folders, globs, archives, or quoted templates such as "
-        "'results/{model}/{phase}.csv'; - is standard input",
+    kinds = (
+        "files of records, folders, globs, archives, or quoted templates such as "
+        "'results/{model}/{phase}.csv'; - is standard input"
     )
+    add("inputs", nargs="*", action="extend", default=[], metavar="INPUT", help=kinds)
     add("--input", dest="inputs", nargs="+", action="extend", metavar="INPUT", help="the same")
     if name == "check":
         command.set_defaults(synthetic=False)
@@ -273,20 +236,10 @@ def _add_running(command: argparse.ArgumentParser) -> None:
 def _add_writing(command: argparse.ArgumentParser, name: str) -> None:
     command.set_defaults(figures=None, layout=None)
     add = command.add_argument_group("writing").add_argument
-    add(
-        "-o",
-        "--output",
-        dest="outputs",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help=f"{', '.join(COMMANDS[name].suffixes)}; may be given more than once",
-    )
+    kinds = f"{', '.join(COMMANDS[name].suffixes)}; may be given more than once"
+    add("-o", "--output", dest="outputs", action="append", default=[], metavar="FILE", help=kinds)
     add("--overwrite", action="store_true", help="even if records, or an archive's runs, are lost")
-    if name in ("summarize", "compare", "means"):
-        layouts = (
-            ("means", "tasks") if name == "means" else ("scores", "comparison", "means", "tasks")
-        )
+    if layouts := COMMANDS[name].layouts:
         add("--layout", choices=layouts, help="of the tables; tasks is models × tasks")
     if name != "check":
         add("--figures", metavar="DIR", help="write the figures into this folder")

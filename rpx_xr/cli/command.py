@@ -7,12 +7,12 @@ import threading
 import traceback
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rpx_xr.cli.arguments import parse
+from rpx_xr.cli.arguments import COMMANDS, parse
 from rpx_xr.cli.outputs import Outputs
 from rpx_xr.display import visible
 from rpx_xr.errors import RpxError, check_count
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from rpx_xr.cube.tasks import Tasks
 
 DONE, CHECK_FAILED, BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 70, 130, 141
-DEFAULT_LAYOUTS = {"summarize": "scores", "compare": "comparison", "means": "means"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,7 +67,7 @@ def _analyze(options: Namespace, outputs: Outputs) -> int:
     outputs.refuse_losses(tasks, archived=tasks)
     from rpx_xr.analysis.analyze import GROUPS, analyze
 
-    layout = options.layout or DEFAULT_LAYOUTS[options.command]
+    layout = options.layout or COMMANDS[options.command].layouts[0]
     is_ranked = options.command == "compare" or layout == "comparison"
     groups = list(GROUPS)
     if options.command == "means":
@@ -98,10 +97,9 @@ def _check(options: Namespace, outputs: Outputs) -> int:
     from rpx_xr.io.read import read_for_check
 
     reference = options.settings.get("reference")
-    with _importing_xarray():
-        new, old = read_for_check(
-            options.inputs, options.against, reference=reference, **options.reading
-        )
+    new, old = read_for_check(
+        options.inputs, options.against, reference=reference, **options.reading
+    )
     outputs.refuse_losses(new, old)
     from rpx_xr.analysis.check import check
 
@@ -133,19 +131,13 @@ def _read(options: Namespace) -> "Tasks":
         return Tasks.of(from_records(simulate(rng=0), **options.reading))
     from rpx_xr.io.read import read_tasks
 
-    with _importing_xarray():
-        return read_tasks(options.inputs, **options.reading)
-
-
-@contextmanager
-def _importing_xarray() -> Iterator[None]:
-    """Import it while polars, which needs no interpreter lock, parses the records."""
-    # What both threads need comes first, since two that import one package can see it half made.
+    # xarray is imported while polars, which needs no interpreter lock, parses the records. What
+    # both threads need comes first, since two that import one package can see it half made.
     import_module("rpx_xr.io.records.reading")
     thread = threading.Thread(target=import_module, args=["xarray"], daemon=True)
     thread.start()
     try:
-        yield
+        return read_tasks(options.inputs, **options.reading)
     finally:
         if not isinstance(sys.exception(), KeyboardInterrupt):
             thread.join()

@@ -1,6 +1,7 @@
 """The files that a command writes, and what they may replace."""
 
 import hashlib
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from rpx_xr.cube.tasks import Tasks
 
 _REMEDY = "choose another name, or pass --overwrite."
+# A report in CSV has a column of limits or of Φ's units, and one in JSON its provenance.
+_REPORT = re.compile(
+    rb'[^{[\n][^\n]*(_low"?|,n_eff|,rank_estimate),|\{.*"rpx_xr_version":', re.DOTALL
+)
 
 
 class Outputs:
@@ -68,21 +73,26 @@ class Outputs:
 
 
 def _is_records(path: Path, tasks: "Tasks") -> bool:
-    """Whether `tasks` came from its bytes, by any name or pipe, or it is a table of records."""
-    from rpx_xr.cube.with_protocol import recorded, recorded_protocol
+    """Whether `tasks` came from its bytes, by any name or pipe, or it is a table but no report."""
+    from rpx_xr.cube.recorded import recorded, recorded_protocol
     from rpx_xr.io.paths import RECORD_SUFFIXES, record_suffix
     from rpx_xr.io.records import holds_records
 
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    was_read = any(entry["sha256"] == digest for entry in recorded(tasks.attrs, "inputs", list))
+    target = path.resolve()
     # A line of any page of prose can pass for a header.
-    is_table = record_suffix(path) in RECORD_SUFFIXES
-    return was_read or (is_table and holds_records(path, recorded_protocol(tasks.attrs)))
+    is_table = record_suffix(target) in RECORD_SUFFIXES
+    if is_table and holds_records(target, recorded_protocol(tasks.attrs)):
+        return True
+    content = target.read_bytes()
+    # Under other options, any table of numbers may be records.
+    if is_table and re.search(rb"\d", content) and not _REPORT.match(content):
+        return True
+    digest = hashlib.sha256(content).hexdigest()
+    return any(entry["sha256"] == digest for entry in recorded(tasks.attrs, "inputs", list))
 
 
 def _refuse_lost_runs(path: Path, new: "Tasks | None") -> None:
-    from rpx_xr.io.archived import lost_by_replacing
+    from rpx_xr.io.archive.board import lost_by_replacing
 
     try:
         lost = lost_by_replacing(path, new)

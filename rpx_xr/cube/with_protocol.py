@@ -1,125 +1,30 @@
-"""A cube's protocol, and the same cells under another."""
+"""A cube's cells under another protocol."""
 
-import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.cube.schema import RULES, SIGNS, describe, dims_of, mark_rare_phases, present
+from rpx_xr.cube.recorded import (
+    ROW_OPTIONS,
+    known_columns,
+    protocol_of,
+    recorded,
+)
+from rpx_xr.cube.schema import describe, mark_rare_phases, present
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import MetricSpec, Protocol, Task
 from rpx_xr.protocol.labels import IGNORED, RPX_PHASES, phase_positions
-from rpx_xr.protocol.metrics import Vector, amend, by_name, without_rpx_units
-from rpx_xr.protocol.options import OPTIONS
+from rpx_xr.protocol.metrics import Vector, by_name, without_rpx_units
 from rpx_xr.protocol.overrides import METRIC_OPTIONS, candidate_metrics, check_used, with_options
-from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, with_rules
-from rpx_xr.protocol.values import fold, whole_number
+from rpx_xr.protocol.protocol import with_rules
+from rpx_xr.protocol.values import fold
 from rpx_xr.provenance import to_json
 
-# The options that say what cells mean. The others say how rows became cells.
-CELL_OPTIONS = ("metrics", "phases", *METRIC_OPTIONS, "relative_to", "baseline")
-FILTERS = ("where", "exclude")
 NEEDS_RECORDS = "Leave the option out, or read the records that it was made from."
-
-_RPX = Protocol.rpx()
-_DIRECTIONS = {sign: direction for direction, sign in SIGNS.items() if direction}
-
-
-def recorded(attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
-    """One of the provenance attributes, which a hand-built cube lacks."""
-    try:
-        value = json.loads(attributes[key]) if key in attributes else kind()
-    except (TypeError, ValueError):
-        value = None
-    if not isinstance(value, kind):
-        raise RpxError(
-            f"The cube's attribute {key!r} is not the JSON that read records there. "
-            "Rename or remove it."
-        )
-    return value
-
-
-def recorded_protocol(attributes: Mapping[Any, Any]) -> Protocol:
-    if recorded(attributes, "protocol", dict):
-        return _parsed(attributes["protocol"])
-    return replace(_RPX, name=Protocol.name, thresholds={}, baseline=None)
-
-
-@lru_cache(maxsize=4)
-def _parsed(text: str) -> Protocol:
-    return Protocol.from_dict(json.loads(text))
-
-
-def open_phases(board: Tasks) -> list[str]:
-    """The tasks whose phases nobody declared, so that more records may bring others."""
-    content = recorded(board.attrs, "protocol", dict)
-    # Where "clean" alone was taken for RPX's three phases, they do not count as inferred.
-    is_default = content.get("name") == _RPX.name and "phases" not in content
-    return [
-        task
-        for cube in board.cubes
-        for task, inferred in zip(cube.indexes["task"], cube["phases_inferred"].values, strict=True)
-        if inferred or (is_default and _RPX.task_name(str(task)) is None)
-    ]
-
-
-def protocol_of(cube: xr.DataArray | Tasks, base: Protocol | None = None) -> Protocol:
-    """The protocol that reads more records like the cube's.
-
-    It is the recorded one, or `base`, with each task's rules taken from the coordinates, which
-    follow selections and edits.
-    """
-    board = Tasks.of(cube)
-    base = base or recorded_protocol(board.attrs)
-    rules = {}
-    for part in board.cubes:
-        tables = {str(name): part[name].values for name in {*part.coords, *part.dims}}
-        for number, label in enumerate(map(str, tables["task"])):
-            rules[label] = _rules(tables, number, base.for_task(label))
-    return with_rules(base, rules)
-
-
-def _rules(tables: Mapping[str, np.ndarray], task: int, base: Task) -> Task:
-    def in_use(dim: str) -> dict[str, int]:
-        order = tables[f"{dim}_order"][task]
-        return {str(tables[dim][at]): at for at in np.argsort(order) if not np.isnan(order[at])}
-
-    specs = {spec.name: spec for spec in base.metrics}
-    vector = []
-    for name, at in in_use("metric").items():
-        own = {key: tables[key][task, at].item() for key in ("best", "worst", "weight", "log")}
-        own = {key: None if np.isnan(value) else value for key, value in own.items()}
-        own["theoretical"] = own["best"] is not None and bool(tables["theoretical"][task, at])
-        own["direction"] = _DIRECTIONS.get(tables["direction"][task, at])
-        vector.append(amend(specs.get(name) or MetricSpec(name), own))
-    phases = tuple(in_use("phase"))
-    # A phase that a selection has dropped is not wanted from more records either.
-    ignored = dict.fromkeys((*(base.ignore_phases or ()), *(base.phases or ())))
-    given = {rule: tables[name][task].item() for name, rule in RULES.items()}
-    settings: dict[str, Any] = {rule: None if v == "" else v for rule, v in given.items()}
-    return replace(
-        base,
-        metrics=tuple(vector),
-        phases=phases,
-        full_phases=None,
-        ignore_phases=tuple(phase for phase in ignored if phase not in phases),
-        **settings,
-    )
-
-
-def known_columns(columns: Mapping[str, Any], protocol: Protocol) -> dict[str, Any]:
-    """The `columns` of roles, and of the metrics that the protocol still has."""
-    metrics = by_name(protocol.declared)
-    return {
-        key: column
-        for key, column in columns.items()
-        if key in (*ROLES, *LONG_ROLES) or fold(key) in metrics
-    }
 
 
 def with_protocol(
@@ -127,14 +32,12 @@ def with_protocol(
 ) -> Any:
     """The cube that its records would give under `protocol` and these options of `read`.
 
-    The options are CELL_OPTIONS, and `where` and `exclude` on the columns that became labels. What
-    would need the rows is refused. A `Tasks` gives a `Tasks`.
-
-    Values are copied only if some are left out or moved.
+    The options are among CELL_OPTIONS. What would need the rows is refused. A `Tasks` gives a
+    `Tasks`. Values are copied only if some are left out or moved.
     """
     given = {name: value for name, value in options.items() if value is not None}
     asked = with_options(protocol or Protocol(), given)
-    board = _filtered(Tasks.of(cube), asked)
+    board = Tasks.of(cube)
     own = protocol_of(board)
     wanted = with_options(own, given, inherited=True) if protocol is None else asked
     # The analyses take "clean" unasked, so RPX's choice of it is as good as none.
@@ -150,7 +53,7 @@ def with_protocol(
         wanted.metrics, by_name(s for task in rules.values() for s in task.metrics)
     )
     used = with_rules(replace(wanted, columns={}, metrics=shared), rules)
-    of_rows = {name: getattr(own, name) for name in OPTIONS if name not in CELL_OPTIONS}
+    of_rows = {name: getattr(own, name) for name in ROW_OPTIONS}
     of_rows["columns"] = known_columns(own.columns, used)
     used = replace(used, **of_rows)
     applied = {name: getattr(asked, name) for name in given}
@@ -253,6 +156,8 @@ def _phases(
             name = names[position]
             if found.setdefault(name, phase) != phase and phase in with_cells:
                 raise RpxError(f"they join phases that it keeps apart: {name!r}. {NEEDS_RECORDS}")
+    if not names:
+        raise RpxError(f"the protocol ignores every phase of task {label!r}. Exclude the task.")
     if lacking := [name for name in names if name not in found]:
         raise RpxError(f"they have a phase that it lacks: {listing(lacking)}. {NEEDS_RECORDS}")
     return {name: found[name] for name in names}
@@ -279,70 +184,3 @@ def _relabelled(
     np.copyto(values, np.nan, where=index < 0)
     coords = cube.coords.to_dataset().drop_dims(dim).assign_coords({dim: labels}).coords
     return xr.DataArray(values, coords, cube.dims, cube.name)
-
-
-def labels_from(column: str, protocol: Protocol) -> str | None:
-    """The coordinate that a column of the records became, if it became one as it was."""
-    named = {role: protocol.columns.get(role, usual) for role, usual in ROLES.items()}
-    for names in (named, ROLES):
-        for role, own in names.items():
-            if fold(column) in map(fold, [own] if isinstance(own, str) else own):
-                return f"scene_{role}" if role in ("tier", "cluster") else role
-    return None
-
-
-def matches(cube: xr.DataArray, name: str, values: Iterable[str], own: Protocol) -> xr.DataArray:
-    """Where the labels of the coordinate `name` are among the values of `where` or `exclude`."""
-    labels = cube[name].reset_coords(drop=True)
-    distinct = list(map(str, np.unique(labels)))
-    if name == "phase":
-        return labels.astype(str).isin([_among(v, distinct, own.aliases) or "" for v in values])
-    keys = set(map(whole_number, values))
-    return labels.astype(str).isin([label for label in distinct if whole_number(label) in keys])
-
-
-def _filtered(board: Tasks, asked: Protocol) -> Tasks:
-    """The board without the cells that `where` and `exclude` leave out."""
-    own = recorded_protocol(board.attrs)
-    filters = [
-        (option, column, values)
-        for option in FILTERS
-        for column, values in getattr(asked, option).items()
-        if values != getattr(own, option).get(column)
-    ]
-    if not filters:
-        return board
-    cubes = []
-    for cube in board.cubes:
-        keep = xr.DataArray(True)
-        for option, column, values in filters:
-            if (name := labels_from(column, own)) is None:
-                raise RpxError(
-                    f"{option} names the column {column!r}, but cells have only the labels "
-                    f"{listing(ROLES)}. {NEEDS_RECORDS}"
-                )
-            keep = keep & (matches(cube, name, values, own) == (option == "where"))
-        if (cube := _without_gaps(cube.where(keep))).size:
-            cubes.append(mark_rare_phases(cube))
-    if not cubes:
-        raise RpxError("where and exclude leave none of its cells. Check their values.")
-    excluded = {k: (*own.exclude.get(k, ()), *values) for k, values in asked.exclude.items()}
-    own = with_options(own, {"where": asked.where, "exclude": excluded}, inherited=True)
-    left = Tasks(cubes).models
-    attrs = board.attrs | {"protocol": to_json(own.to_dict())}
-    return Tasks(cubes, models=board.models[np.isin(board.models, left)], attrs=attrs)
-
-
-def _without_gaps(cube: xr.DataArray) -> xr.DataArray:
-    """Less the models, tasks, scenes and inferred phases that have no cell."""
-    has = {dim: present(cube.variable, dim) for dim in ("model", "scene", "phase")}
-    is_kept = has["phase"] | ~cube["phases_inferred"].variable
-    tables = {
-        name: np.where(has["scene"], cube[name], "") for name in ("scene_tier", "scene_cluster")
-    }
-    tables["scene_in_task"] = has["scene"].values
-    tables["phase_order"] = np.where(is_kept, cube["phase_order"], np.nan)
-    coords = {name: (dims_of(name), table) for name, table in tables.items()}
-    used = {dim: has[dim].any("task") for dim in ("model", "scene")}
-    used |= {"task": has["scene"].any("scene"), "phase": is_kept.any("task")}
-    return cube.assign_coords(coords).isel(used)

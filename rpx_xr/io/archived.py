@@ -1,164 +1,73 @@
-"""An archive as an input: its board, under other options, and its rules for new records."""
+"""Archives as inputs: their cells under a read's options, and their rules for new records."""
 
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.cube.schema import CORE
-from rpx_xr.cube.tasks import Tasks
-from rpx_xr.cube.with_protocol import (
+from rpx_xr.cube.recorded import (
     CELL_OPTIONS,
-    FILTERS,
-    NEEDS_RECORDS,
-    labels_from,
-    matches,
+    ROW_OPTIONS,
     open_phases,
     protocol_of,
     recorded,
     recorded_protocol,
-    with_protocol,
 )
+from rpx_xr.cube.schema import dims_of, mark_rare_phases, present
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.cube.with_protocol import NEEDS_RECORDS, with_protocol
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io import records
-from rpx_xr.io.archive.reader import Archive
-from rpx_xr.io.combine import combine_named, labels_by_task, spelled_alike
+from rpx_xr.io.archive.board import StoredBoard, with_tasks
+from rpx_xr.io.combine import combine_named
 from rpx_xr.io.paths import InputFile
 from rpx_xr.io.records.doubts import CellValues, check_values
 from rpx_xr.protocol import Protocol, load_protocol
-from rpx_xr.protocol.labels import RPX_PHASES
+from rpx_xr.protocol.labels import phase_positions
 from rpx_xr.protocol.metrics import by_name
 from rpx_xr.protocol.options import OPTIONS, spelled
 from rpx_xr.protocol.overrides import with_options
 from rpx_xr.protocol.protocol import ROLES
-from rpx_xr.protocol.values import fold, within
+from rpx_xr.protocol.values import fold, whole_number, within
 from rpx_xr.provenance import to_json
 
+Options = Mapping[str, Any]
+FILTERS = ("where", "exclude")
 # These say what to make of new rows, and nothing about the cells of an archive.
 _FOR_NEW_ROWS = ("missing", "shards", "accept")
 
 
-class NoCubeError(RpxError):
-    """The archive holds results alone."""
-
-
-class StoredBoard:
-    """The cubes in an archive. Unless `lazy` is False, no value is read until it is asked for."""
-
-    def __init__(self, path: Path, lazy: bool = True) -> None:
-        self.name = str(path)
-        with Archive(path) as archive:
-            groups = archive.contents["groups"]
-            top = "/cube" if "/cube" in groups else "/"
-            own = [name for name in groups if re.fullmatch(rf"{top}(/?\d+)?", name)]
-            loaded = archive.load(lazy, own)
-        self._archive = archive
-        self._models: Any = None
-        if isinstance(loaded, xr.DataArray):
-            self.cubes = [loaded]
-        else:
-            node = xr.DataTree(loaded) if isinstance(loaded, xr.Dataset) else loaded[top]
-            self.cubes = [part.to_dataset()["value"] for part in node.subtree if "value" in part]
-            self._models = node.get("models")
-        if not self.cubes or not set(CORE) <= {*self.cubes[0].dims, *self.cubes[0].coords}:
-            raise NoCubeError(
-                f"{path} holds results without their cube, so it cannot be an input. Open it with "
-                "rpx_xr.load, or give an archive of a cube or of the results of analyze."
-            )
-        self._attrs = self.cubes[0].attrs if self._models is None else node.attrs
-
-    def whole(self) -> Tasks:
-        return self._board(lambda cube: cube)
-
-    def labels(self) -> Tasks:
-        """The board with a placeholder of 1 in every cell."""
-        return self._board(lambda cube: cube.copy(data=np.broadcast_to(1.0, cube.shape)))
-
-    def of_models(self, models: Collection[str]) -> Tasks:
-        def selected(cube: xr.DataArray) -> xr.DataArray:
-            if "model" in cube.dims:
-                cube = cube.isel(model=np.isin(cube["model"].astype(str), list(models)))
-            return cube.compute(scheduler="synchronous")
-
-        return self._board(selected)
-
-    def absent_runs(self) -> set[tuple[str, str]] | None:
-        """The (model, task) that have no cell, if the archive has a summary that says so."""
-        summary = self._archive.contents["groups"].get("/summary", {}).get("variables", {})
-        if summary.get("status", {}).get("dims") != ["model", "task"]:
-            return None
-        status, models, tasks = (
-            self._archive.values("/summary", name) for name in ("status", "model", "task")
-        )
-        return {(str(models[m]), str(tasks[t])) for m, t in np.argwhere(status == "absent")}
-
-    def _board(self, prepare: Callable[[xr.DataArray], xr.DataArray]) -> Tasks:
-        with within(self.name):
-            board = Tasks([c for c in map(prepare, self.cubes) if c.size], attrs=self._attrs)
-        if self._models is not None:
-            board.models = self._models.values[np.isin(self._models, board.models)]
-        return _from_format_1(board) if self._archive.version == 1 else board
-
-
-def _from_format_1(board: Tasks) -> Tasks:
-    """With what format 1 left unsaid, and without RPX's name on another benchmark's records."""
-    if "protocol" not in board.attrs:
-        return board
-    own, (cube,) = recorded_protocol(board.attrs), board.cubes
-    options = recorded(board.attrs, "read_options", dict)
-    own = replace(own, missing=options.get("missing", own.missing))
-    cube = cube.assign_coords(phases_inferred=("task", np.isin(list(board), open_phases(board))))
-    has_rpx_phases = len(set(RPX_PHASES).intersection(cube["phase"].values)) > 1
-    if own.name == "rpx" and not has_rpx_phases and not any(map(Protocol.rpx().task_name, board)):
-        tasks = {task: own.tasks[task] for task in board if task in own.tasks}
-        own = replace(own, name=Protocol.name, thresholds={}, aliases={}, tasks=tasks)
-    return Tasks([cube], attrs=board.attrs | {"protocol": to_json(own.to_dict())})
-
-
 def read_beside(
-    archives: Sequence[Path],
+    archives: Sequence[InputFile],
     tables: Sequence[InputFile],
     protocol: Any,
     replaces: bool,
-    options: Mapping[str, Any],
+    options: Options,
 ) -> Tasks:
     """The archives under the options, joined with each other and with any records."""
-    stored = [StoredBoard(path, lazy=False) for path in archives]
-    wholes = [each.whole() for each in stored]
+    names = [str(file.path) for file in archives]
+    wholes = [StoredBoard(file.path, lazy=False).whole() for file in archives]
     if not tables:
         _check_filters_match(wholes, options)
     named = [
-        (each.name, under_options(each.name, whole, protocol, options, bool(tables)))
-        for each, whole in zip(stored, wholes, strict=True)
+        (name, under_options(name, whole, protocol, options, has_records=bool(tables)))
+        for name, whole in zip(names, wholes, strict=True)
     ]
     board = named[0][1] if len(named) == 1 else combine_named(named, replace=replaces)
     if not tables:
         return board
 
-    name = ", ".join(each.name for each in stored)
-    added = read_under(board, name, tables, protocol, for_records(wholes, options))
+    added = read_under(board, ", ".join(names), tables, protocol, for_records(wholes, options))
     _check_filters_match([*wholes, added], options)
     if "spelling" not in recorded_protocol(added.attrs).accept:
         _check_spelling(board, added)
     source = str(tables[0].path) if len(tables) == 1 else "the records"
-    return combine_named([(name, board), (source, added)], replace=replaces)
-
-
-def for_records(boards: Sequence[Tasks], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, less the filters that a board has matched: the records inherit those."""
-    left = dict(options)
-    for option in options.keys() & FILTERS:
-        given = OPTIONS[option].check(option, options[option]).items()
-        left[option] = {c: own for c, own in given if _unmatched(boards, c, own) == list(own)}
-    return left
+    return combine_named([(", ".join(names), board), (source, added)], replace=replaces)
 
 
 def read_under(
-    board: Tasks, name: str, tables: Sequence[InputFile], protocol: Any, options: Mapping[str, Any]
+    board: Tasks, name: str, tables: Sequence[InputFile], protocol: Any, options: Options
 ) -> Tasks:
     """Records under a board's protocol and reading options, and the caller's."""
     with within(f"Under the protocol of {name}"):
@@ -172,26 +81,30 @@ def read_under(
 
 
 def under_options(
-    name: str, board: Tasks, protocol: Any, options: Mapping[str, Any], has_records: bool
+    name: str,
+    board: Tasks,
+    protocol: Any,
+    options: Options,
+    *,
+    has_records: bool = True,
+    has_cells: bool = True,
 ) -> Tasks:
     """An archive's board as if read with these options. Those about rows are left to records."""
+    if protocol is None and not options:
+        return board
     own = recorded_protocol(board.attrs)
     rules = None if protocol is None else load_protocol(protocol)
     # With the archive's metrics, which `columns` may name.
     asked = with_options(rules or Protocol(tasks=own.tasks), options)
     for_cells = {option: options[option] for option in CELL_OPTIONS if option in options}
-    for option in FILTERS:
-        given = getattr(asked, option).items()
-        if of_labels := {c: v for c, v in given if not has_records or labels_from(c, own)}:
-            for_cells[option] = of_labels
     with within(f"The options do not fit the archive {name}"):
         if not has_records:
             _check_row_options(asked, own)
-        if rules is None and not for_cells:
+        kept = _filtered(board, asked, has_records)
+        if rules is None and not for_cells and kept is board:
             return board
-        result = with_protocol(board, rules and replace(rules, where={}, exclude={}), **for_cells)
-        _check_no_rows_needed(board, result)
-        _check_values(board, result, (*own.accept, *asked.accept))
+        result = with_protocol(kept, rules, **for_cells)
+        _check_changes(board, result, (*own.accept, *asked.accept), has_cells)
     return result
 
 
@@ -205,74 +118,139 @@ def _check_row_options(asked: Protocol, own: Protocol) -> None:
                 f"it did not take its {key} from a column {column!r}, and has no columns to choose "
                 f"from. {NEEDS_RECORDS}"
             )
-    for option in OPTIONS.keys() - {*CELL_OPTIONS, *FILTERS, *_FOR_NEW_ROWS, "columns"}:
+    for option in set(ROW_OPTIONS) - {*FILTERS, *_FOR_NEW_ROWS, "columns"}:
         given = {option: value} if (value := getattr(asked, option)) else {}
         if getattr(with_options(own, given, inherited=True), option) != getattr(own, option):
             raise RpxError(f"{spelled(option)} is about rows, and it has cells. {NEEDS_RECORDS}")
 
 
-def _check_no_rows_needed(board: Tasks, result: Tasks) -> None:
-    """Refuse what cell means cannot show: rows that were left out, or given another value."""
+def _check_changes(board: Tasks, result: Tasks, accepted: Sequence[str], has_cells: bool) -> None:
+    """Refuse rules that would have left other rows out, or under which the records would fail."""
     own, wanted = protocol_of(board), protocol_of(result)
     inputs = recorded(board.attrs, "inputs", list)
     had = {key for entry in inputs for key, n_rows in entry.items() if n_rows}
-    worsts = [
-        [
-            {fold(spec.name): spec.worst for spec in p.for_task(str(task)).metrics}
-            for p in (own, wanted)
-        ]
-        for task in result
-    ]
-    causes = {
-        "some of its rows were dropped for missing values, perhaps of the metrics left out": (
-            "n_missing" in had and any(len(after) < len(before) for before, after in worsts)
-        ),
-        "its missing values were scored as a worst bound that they change": (
-            "n_worst" in had and any(after.items() - before.items() for before, after in worsts)
-        ),
-        "they mark ablations in another way": (
-            wanted.ablation_column != own.ablation_column
-            and (wanted.ablation_column or "n_ablation" in had)
-        ),
-    }
-    for cause, applies in causes.items():
-        if applies:
-            raise RpxError(f"{cause}. {NEEDS_RECORDS}")
-
-
-def _check_values(board: Tasks, result: Tasks, accepted: Sequence[str]) -> None:
-    """Put the cells of each metric whose rules have changed to the tests that records pass."""
-    own, wanted = protocol_of(board), protocol_of(result)
+    marker = wanted.ablation_column
+    if marker != own.ablation_column and (marker or "n_ablation" in had):
+        raise RpxError(f"they mark ablations in another way. {NEEDS_RECORDS}")
     for task in result:
-        for spec in set(wanted.for_task(str(task)).metrics) - set(own.for_task(str(task)).metrics):
-            cells = result[task].sel(metric=spec.name).transpose("model", ...)
-            runs = [f"model {str(model)!r}, task {str(task)!r}" for model in cells["model"].values]
-            check_values(CellValues(cells.values.reshape(len(runs), -1), runs), spec, accepted)
-
-
-def _unmatched(boards: Sequence[Tasks], column: str, values: Sequence[str]) -> list[str]:
-    """The values of `where` or `exclude` that no board has as a label, or was read with."""
-    left = list(values)
-    for board in boards:
-        own = recorded_protocol(board.attrs)
-        if name := labels_from(column, own):
-            left = [
-                v for v in left if not any(matches(c, name, [v], own).any() for c in board.cubes)
-            ]
-        left = [value for value in left if value not in own.exclude.get(column, ())]
-    return left
-
-
-def _check_filters_match(boards: Sequence[Tasks], options: Mapping[str, Any]) -> None:
-    own = recorded_protocol(boards[0].attrs)
-    for option in options.keys() & FILTERS:
-        for column, values in OPTIONS[option].check(option, options[option]).items():
-            if (name := labels_from(column, own)) and (left := _unmatched(boards, column, values)):
-                known = np.unique(np.concatenate([c[name].values.ravel() for c in boards[0].cubes]))
+        before, after = (rules.for_task(str(task)).metrics for rules in (own, wanted))
+        if "n_missing" in had and len(after) < len(before):
+            raise RpxError(
+                "some of its rows were dropped for missing values, perhaps of the metrics left "
+                f"out. {NEEDS_RECORDS}"
+            )
+        worsts = {fold(spec.name): spec.worst for spec in before}
+        for spec in (spec for spec in after if spec not in before):
+            if "n_worst" in had and (fold(spec.name), spec.worst) not in worsts.items():
                 raise RpxError(
-                    f"{option}: no cell has the {column} {left[0]!r}.{nearest(left[0], known)} "
-                    f"There are {listing(known)}."
+                    "its missing values were scored as a worst bound that they change. "
+                    + NEEDS_RECORDS
                 )
+            if has_cells:
+                cells = result[task].sel(metric=spec.name).transpose("model", ...)
+                runs = [f"model {str(m)!r}, task {str(task)!r}" for m in cells["model"].values]
+                check_values(CellValues(cells.values.reshape(len(runs), -1), runs), spec, accepted)
+
+
+def _labels_from(column: str, protocol: Protocol) -> str | None:
+    """The coordinate that a column of the records became, if it became one as it was."""
+    named = {role: protocol.columns.get(role, usual) for role, usual in ROLES.items()}
+    for names in (named, ROLES):
+        for role, own in names.items():
+            if fold(column) in map(fold, [own] if isinstance(own, str) else own):
+                return f"scene_{role}" if role in ("tier", "cluster") else role
+    return None
+
+
+def _matches(cube: xr.DataArray, name: str, values: Sequence[str], own: Protocol) -> xr.Variable:
+    """Where the labels of the coordinate `name` are among the values of `where` or `exclude`."""
+    labels = cube[name].variable.to_base_variable().astype(str)
+    distinct = np.unique(labels).tolist()
+    if name == "phase":
+        places = phase_positions(values, distinct, (), own.aliases).values()
+        found = [distinct[place] for place in places if place is not None]
+    else:
+        keys = set(map(whole_number, values))
+        found = [label for label in distinct if whole_number(label) in keys]
+    return labels.copy(data=np.isin(labels, found))
+
+
+def _filtered(board: Tasks, asked: Protocol, has_records: bool) -> Tasks:
+    """The board without the cells that `where` and `exclude` leave out."""
+    own, cubes = recorded_protocol(board.attrs), board.cubes
+    applied: dict[str, dict[str, Any]] = {}
+    for option in FILTERS:
+        for column, values in getattr(asked, option).items():
+            if values == getattr(own, option).get(column):
+                continue
+            if name := _labels_from(column, own):
+                is_kept = option == "where"
+                cubes = [c.where(_matches(c, name, values, own) == is_kept) for c in cubes]
+                earlier = () if is_kept else own.exclude.get(column, ())
+                applied.setdefault(option, {})[column] = (*earlier, *values)
+            elif not has_records:
+                raise RpxError(
+                    f"{option} names the column {column!r}, but cells have only the labels "
+                    f"{listing(ROLES)}. {NEEDS_RECORDS}"
+                )
+    if not applied:
+        return board
+    cubes = [mark_rare_phases(cube) for cube in map(_without_gaps, cubes) if cube.size]
+    if not cubes:
+        raise RpxError("where and exclude leave none of its cells. Check their values.")
+    attrs = board.attrs | {
+        "protocol": to_json(with_options(own, applied, inherited=True).to_dict()),
+        "read_options": to_json(recorded(board.attrs, "read_options", dict) | applied),
+    }
+    left = board.models[np.isin(board.models, Tasks(cubes).models)]
+    return Tasks(cubes, models=left, attrs=attrs)
+
+
+def _without_gaps(cube: xr.DataArray) -> xr.DataArray:
+    """Less the models, tasks, scenes and inferred phases that have no cell."""
+    has = {dim: present(cube.variable, dim) for dim in ("model", "scene", "phase")}
+    is_kept = has["phase"] | ~cube["phases_inferred"].variable
+    tables = {
+        name: np.where(has["scene"], cube[name], "") for name in ("scene_tier", "scene_cluster")
+    }
+    tables["scene_in_task"] = has["scene"].values
+    tables["phase_order"] = np.where(is_kept, cube["phase_order"], np.nan)
+    coords = {name: (dims_of(name), table) for name, table in tables.items()}
+    used = {dim: has[dim].any("task") for dim in ("model", "scene")}
+    used |= {"task": has["scene"].any("scene"), "phase": is_kept.any("task")}
+    return cube.assign_coords(coords).isel(used)
+
+
+def _unmatched(boards: Sequence[Tasks], options: Options) -> Iterator[tuple[str, str, Any, Any]]:
+    """Each filter's option, column and values, and those that no board has or was read with."""
+    for option in (option for option in FILTERS if option in options):
+        for column, values in OPTIONS[option].check(option, options[option]).items():
+            left = values
+            for board in boards:
+                own = recorded_protocol(board.attrs)
+                left = [value for value in left if value not in own.exclude.get(column, ())]
+                for cube in board.cubes if (name := _labels_from(column, own)) else ():
+                    left = [v for v in left if not _matches(cube, str(name), [v], own).any()]
+            yield option, column, values, left
+
+
+def for_records(boards: Sequence[Tasks], options: Options) -> dict[str, Any]:
+    """The options, less the filters that a board has matched: the records inherit those."""
+    given: dict[str, Any] = {k: {} if k in FILTERS else value for k, value in options.items()}
+    for option, column, values, left in _unmatched(boards, options):
+        if len(left) == len(values):
+            given[option][column] = values
+    return given
+
+
+def _check_filters_match(boards: Sequence[Tasks], options: Options) -> None:
+    for option, column, _, left in _unmatched(boards, options):
+        if left and (name := _labels_from(column, recorded_protocol(boards[0].attrs))):
+            known = np.unique(np.concatenate([c[name].values.ravel() for c in boards[0].cubes]))
+            raise RpxError(
+                f"{option}: no cell has the {column} {left[0]!r}.{nearest(left[0], known)} "
+                f"There are {listing(known)}."
+            )
 
 
 def _check_spelling(board: Tasks, added: Tasks) -> None:
@@ -281,7 +259,7 @@ def _check_spelling(board: Tasks, added: Tasks) -> None:
     def labels(own: Tasks, name: str) -> set[tuple[str, str]]:
         if name in ("model", "task"):
             return {(str(label), "") for label in own.labels(name)}
-        return _with_tasks(own, name)
+        return with_tasks(own.cubes, name)
 
     for name in ("model", "task", "scene", "scene_cluster"):
         old = labels(board, name)
@@ -293,53 +271,3 @@ def _check_spelling(board: Tasks, added: Tasks) -> None:
                     f"case from the archive's {label!r}. If they are one, spell it one way. If "
                     f"they are two, pass {spelled('accept', ['spelling'])}."
                 )
-
-
-def spelled_as(old: Tasks, new: Tasks) -> Tasks:
-    """`new`, with "5.0" as "5" if that is how `old` has it."""
-    return Tasks(spelled_alike([old.cubes, new.cubes])[1], attrs=new.attrs)
-
-
-def models_to_check(new: Tasks, old: Tasks, reference: str | None) -> set[str]:
-    """The old models that `check` needs."""
-    known = list(map(str, old.models))
-    wanted = list(map(str, new.models if reference is None else [reference]))
-    if set(wanted).isdisjoint(known):
-        raise RpxError(
-            f"Nothing can be compared: the old runs have no model {listing(wanted)}, only "
-            f"{listing(known)}.{nearest(wanted[0], known)} Name the old model to compare with in "
-            "reference / --reference."
-        )
-    return {*wanted, *(str(name) for cube in old.cubes for name in cube["relative_to"].values)}
-
-
-def lost_by_replacing(
-    path: Path, new: xr.DataArray | Tasks | None
-) -> dict[str, list[tuple[str, str]]]:
-    """The "runs", "metrics" and "phases" of an archive that `new` lacks, each as (label, task).
-
-    The labels tell. Only an archive without a summary does not say which of its runs are absent:
-    there, the cells of the models that `new` may lose are read.
-    """
-    try:
-        stored = StoredBoard(path)
-    except NoCubeError:
-        return {}
-    old = stored.labels()
-    lost = {dim: _with_tasks(old, dim) for dim in ("model", "metric", "phase")}
-    if new is not None:
-        kept = spelled_as(old, Tasks.of(new))
-        lost = {dim: labels - _with_tasks(kept, dim) for dim, labels in lost.items()}
-    runs = lost.pop("model")
-    if runs and (absent := stored.absent_runs()) is not None:
-        runs -= absent
-    elif runs:
-        runs &= _with_tasks(stored.of_models({model for model, _ in runs}), "model")
-    kinds = {"runs": runs, "metrics": lost["metric"], "phases": lost["phase"]}
-    return {kind: sorted(pairs) for kind, pairs in kinds.items() if pairs}
-
-
-def _with_tasks(board: Tasks, name: str) -> set[tuple[str, str]]:
-    """Each label of a coordinate with each task that uses it."""
-    by_task = labels_by_task(board.cubes, name)
-    return {(label, task) for task, labels in by_task.items() for label in labels}

@@ -1,7 +1,10 @@
-"""Joining cubes into the one that reading all their records at once would give."""
+"""Joining cubes into the one that reading all their records at once would give.
+
+`xr.merge` joins the cells and the coordinates, and refuses a conflict. Around it is what it cannot
+know: which runs are replaced, that a cell is given once, the order of phases, and the provenance.
+"""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,23 +14,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rpx_xr._version import __version__
 from rpx_xr.cube import schema
+from rpx_xr.cube.recorded import joint_attributes, open_phases, recorded, without_runs
 from rpx_xr.cube.schema import CORE, DIMS, SCHEMA, UNUSED, dims_of, present
 from rpx_xr.cube.tasks import Tasks, check_size, pack
-from rpx_xr.cube.with_protocol import (
-    CELL_OPTIONS,
-    known_columns,
-    open_phases,
-    protocol_of,
-    recorded,
-)
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.labels import DEFAULT_LABELS, RPX_PHASES, number_in
-from rpx_xr.protocol.options import OPTIONS
 from rpx_xr.protocol.values import fold, switch, whole_number, within
-from rpx_xr.provenance import to_json
 
 _SAME_PROTOCOL = "Read them with the same protocol and options."
 _CELLS = "the cells"
@@ -40,22 +33,20 @@ _IDENTITIES: dict[str, Callable[[str], object]] = {
     "scene_tier": fold,
 }
 
-Run = tuple[str, str]
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _Input:
-    """A completed cube, and what was known of it before."""
+    """A board, and what was known of it before its cubes were completed."""
 
     name: str
-    cube: xr.DataArray
+    board: Tasks
     stated: Collection[Any]  # The coordinates that it came with, and not by default.
     open_phases: Collection[str]  # The tasks whose phases nobody declared.
     fixes_order: bool  # Someone chose the phases' order, which otherwise is that of the first rows.
 
 
-# The phases or metrics that each input has in a task, in their order and with their positions.
-Orders = dict[_Input, dict[str, float]]
+# The cubes that become one, each with the input that it is from.
+Parts = Sequence[tuple[_Input, xr.DataArray]]
 
 
 def combine(cubes: Iterable[xr.DataArray | Tasks], *, replace: bool = False) -> Any:
@@ -97,55 +88,28 @@ def combine(cubes: Iterable[xr.DataArray | Tasks], *, replace: bool = False) -> 
 
 
 def combine_named(
-    named: Sequence[tuple[str, xr.DataArray | Tasks]], *, replace: bool, is_dense: bool = False
+    named: Sequence[tuple[str, Any]], *, replace: bool, is_dense: bool = False
 ) -> Tasks:
     """`combine`, with the name by which messages call each cube, packed unless `is_dense`."""
-    switch("replace", replace)
-    given = [_cubes(name, own) for name, own in named]
-    extra = dict.fromkeys(d for cubes in given for d in cubes[0].dims if d not in DIMS)
-    dims, is_dense = (*extra, *DIMS), is_dense or bool(extra)
-    labelled = [
-        [_labelled(name, cube, dims) for cube in cubes]
-        for (name, _), cubes in zip(named, given, strict=True)
-    ]
-    if is_dense:
-        every = list(itertools.chain(*labelled))
-        check_size({dim: len(set().union(*(c.indexes[dim] for c in every))) for dim in dims})
-
-    boards: list[tuple[str, Tasks]] = []
-    inputs: list[_Input] = []
-    replaced: list[set[Run]] = []
-    taken: set[tuple[Any, ...]] = set()
-    # From the last, since its runs replace the others'.
-    for (name, own), cubes in reversed(list(zip(named, spelled_alike(labelled), strict=True))):
-        with within(name):
-            protocol = recorded(own.attrs, "protocol", dict)
-            is_whole = isinstance(own, Tasks)
-            board = Tasks(cubes if is_whole else map(schema.completed, cubes), attrs=own.attrs)
-        boards.insert(0, (name, board))
-        replaced.insert(0, set())
-        undeclared = set(open_phases(board))
-        for cube, whole in zip(cubes, board.cubes, strict=True):
-            if "scene_in_task" not in cube.coords:
-                whole = _with_scenes(whole, present(whole.variable, "scene"))
-            if replace:
-                whole = _without_runs(whole, taken, replaced[0])
-            fixes_order = "phases" in protocol if protocol else "phase_order" in cube.coords
-            inputs.insert(0, _Input(name, whole, set(cube.coords), undeclared, fixes_order))
-
-    merged = list(map(_merge, [inputs] if is_dense else _packed(inputs)))
+    for name, own in named:
+        if not isinstance(own, xr.DataArray | Tasks):
+            raise RpxError(
+                f"{name} is a {type(own).__name__}, but combine takes cubes. Files go through "
+                "read(paths), and the cube of results is Tasks.of(results)."
+            )
+    given = [(name, own.cubes if isinstance(own, Tasks) else [own]) for name, own in named]
+    extra = dict.fromkeys(dim for _, cubes in given for dim in cubes[0].dims if dim not in DIMS)
+    labelled = [[_labelled(name, c, (*extra, *DIMS)) for c in cubes] for name, cubes in given]
+    if is_dense := is_dense or bool(extra):
+        _check_joint_size(list(itertools.chain(*labelled)))  # Before any is computed.
+    inputs = list(map(_input, named, spelled_alike(labelled)))
+    if switch("replace", replace):
+        _drop_replaced_runs(inputs)
+    parts = [(each, cube) for each in inputs for cube in each.board.cubes]
+    merged = list(map(_merge, [parts] if is_dense else _packed(parts)))
     joined = Tasks(merged, models=sorted({model for c in merged for model in c.indexes["model"]}))
-    joined.attrs = _attributes(boards, replaced, joined)
+    joined.attrs = joint_attributes([(each.name, each.board) for each in inputs], joined, replace)
     return joined
-
-
-def _cubes(name: str, given: object) -> list[xr.DataArray]:
-    if not isinstance(given, xr.DataArray | Tasks):
-        raise RpxError(
-            f"{name} is a {type(given).__name__}, but combine takes cubes. Files go through "
-            "read(paths), and the cube of results is Tasks.of(results)."
-        )
-    return given.cubes if isinstance(given, Tasks) else [given]
 
 
 def _labelled(name: str, cube: xr.DataArray, dims: Sequence[Any]) -> xr.DataArray:
@@ -168,49 +132,63 @@ def _labelled(name: str, cube: xr.DataArray, dims: Sequence[Any]) -> xr.DataArra
     return cube if cube.dims == dims else cube.transpose(*dims)
 
 
-def spelled_alike(boards: Sequence[Sequence[xr.DataArray]]) -> list[list[xr.DataArray]]:
+def _check_joint_size(cubes: Sequence[xr.DataArray]) -> None:
+    labels = {dim: [cube.get_index(dim).tolist() for cube in cubes] for dim in cubes[0].dims}
+    check_size({dim: len(set().union(*own)) for dim, own in labels.items()})
+
+
+def spelled_alike(boards: Iterable[Sequence[xr.DataArray]]) -> Iterator[list[xr.DataArray]]:
     """Each board's cubes, with the labels that one read takes for the same spelled as at first."""
-    respelled = [list(cubes) for cubes in boards]
-    for name, identity in _IDENTITIES.items():
-        known: set[str] = set()
-        for cubes in respelled:
-            labels = {
-                number: cube.coords.variables[name]
-                for number, cube in enumerate(cubes)
-                if name in cube.coords and cube.coords.variables[name].dtype.kind == "U"
-            }
-            own = set().union(*(each.values.ravel().tolist() for each in labels.values()))
+    seen: dict[str, set[str]] = {name: set() for name in _IDENTITIES}
+    for cubes in map(list, boards):
+        for name, identity in _IDENTITIES.items():
+            if name not in cubes[0].coords or cubes[0].coords.variables[name].dtype.kind != "U":
+                continue
+            tables = [cube.coords.variables[name] for cube in cubes]
+            known, own = seen[name], {x for table in tables for x in table.values.ravel().tolist()}
             fresh = sorted(own - known) if known else []
             earlier = {identity(label): label for label in sorted(known - own)} if fresh else {}
             same = {new: old for new in fresh if (old := earlier.pop(identity(new), None))}
             known |= own - same.keys()
-            for number, each in labels.items() if same else ():
-                text = np.array([same.get(label, label) for label in each.values.ravel().tolist()])
-                cubes[number] = cubes[number].assign_coords(
-                    {name: each.copy(data=text.reshape(each.shape))}
-                )
-    return respelled
+            for at, table in enumerate(tables if same else ()):
+                text = np.reshape([same.get(x, x) for x in table.values.flat], table.shape)
+                cubes[at] = cubes[at].assign_coords({name: table.copy(data=text)})
+        yield cubes
+
+
+def _input(named: tuple[str, xr.DataArray | Tasks], cubes: list[xr.DataArray]) -> _Input:
+    (name, given), stated = named, set(cubes[0].coords)
+    with within(name):
+        if not isinstance(given, Tasks):
+            cubes = [schema.completed(cubes[0])]
+        if "scene_in_task" not in stated:
+            cubes = [_with_scenes(cubes[0], present(cubes[0].variable, "scene"))]
+        board, protocol = Tasks(cubes, attrs=given.attrs), recorded(given.attrs, "protocol", dict)
+    fixes_order = "phases" in protocol if protocol else "phase_order" in stated
+    return _Input(name, board, stated, set(open_phases(board)), fixes_order)
 
 
 def _with_scenes(cube: xr.DataArray, in_task: xr.Variable) -> xr.DataArray:
     return cube.assign_coords(scene_in_task=(dims_of("scene_in_task"), in_task.values))
 
 
-def _without_runs(cube: xr.DataArray, taken: set[Any], replaced: set[Run]) -> xr.DataArray:
-    """Less the runs that are `taken`, which are added to `replaced`. It then takes its own."""
-    dims = cube.dims[: -len(CORE)]
-    has = present(cube.variable, *map(str, dims))
-    runs = list(itertools.product(*(cube.indexes[dim] for dim in dims)))
-    lost = has & np.reshape([run in taken for run in runs], has.shape)
-    taken.update(itertools.compress(runs, has.values.ravel()))
-    if not lost.any():
-        return cube
-    left = {run[-2:] for run in itertools.compress(runs, (has & ~lost).values.ravel())}
-    replaced.update({run[-2:] for run in itertools.compress(runs, lost.values.ravel())} - left)
-    rest = cube.copy(deep=False, data=cube.variable.where(~lost).values)
-    # A selection of models remembers the other models' scenes, which fix its draws.
-    emptied = present(cube.variable, "scene") & ~present(rest.variable, "scene")
-    return _with_scenes(rest, rest["scene_in_task"].variable & ~emptied)
+def _drop_replaced_runs(inputs: Sequence[_Input]) -> None:
+    """Empty each run that a later input has. The boards are this module's own, unlike the cubes."""
+    later: set[tuple[Any, ...]] = set()
+    for board in (each.board for each in reversed(inputs)):
+        own: set[tuple[Any, ...]] = set()
+        for at, cube in enumerate(board.cubes):
+            has = present(cube.variable, *map(str, cube.dims[: -len(CORE)]))
+            runs = list(itertools.product(*(cube.indexes[dim] for dim in has.dims)))
+            own.update(itertools.compress(runs, has.values.flat))
+            if (lost := has & np.reshape([run in later for run in runs], has.shape)).any():
+                rest = cube.copy(deep=False, data=cube.variable.where(~lost).values)
+                # A selection of models remembers the other models' scenes, which fix its draws.
+                emptied = present(cube.variable, "scene") & ~present(rest.variable, "scene")
+                board.cubes[at] = _with_scenes(rest, rest["scene_in_task"].variable & ~emptied)
+        gone = {run[-2:] for run in own & later} - {run[-2:] for run in own - later}
+        board.attrs = without_runs(board.attrs, gone)
+        later |= own
 
 
 def labels_by_task(cubes: Iterable[xr.DataArray], name: str) -> dict[str, set[str]]:
@@ -230,76 +208,59 @@ def labels_by_task(cubes: Iterable[xr.DataArray], name: str) -> dict[str, set[st
     return found
 
 
-def _packed(inputs: Sequence[_Input]) -> Iterator[Sequence[_Input]]:
-    """For each cube of the result, the inputs less the labels that its tasks do not use."""
-    along = {d: labels_by_task((each.cube for each in inputs), d) for d in ("model", *CORE)}
+def _packed(parts: Parts) -> Iterator[Parts]:
+    """For each cube of the result, the parts less the labels that its tasks do not use."""
+    along = {dim: labels_by_task((cube for _, cube in parts), dim) for dim in ("model", *CORE)}
     tasks = sorted(along["model"])
-    groups = pack([[labels[task] for labels in along.values()] for task in tasks])
-    if len(groups) == 1:
-        yield inputs
-        return
-    owned = [set(each.cube.indexes["task"]) for each in inputs]
-    for group in groups:
+    owned = [set(cube.indexes["task"]) for _, cube in parts]
+    for group in pack([[labels[task] for labels in along.values()] for task in tasks]):
         own = tasks[group.start : group.stop]
         used = {dim: set().union(*map(labels.__getitem__, own)) for dim, labels in along.items()}
-        used["task"] = set(own)
         yield [
-            dataclasses.replace(each, cube=_only(each.cube, used))
-            for each, its_tasks in zip(inputs, owned, strict=True)
+            (each, cube if own == tasks else _only(cube, used | {"task": set(own)}))
+            for (each, cube), its_tasks in zip(parts, owned, strict=True)
             if not its_tasks.isdisjoint(own)
         ]
 
 
 def _only(cube: xr.DataArray, labels: Mapping[str, set[str]]) -> xr.DataArray:
-    masks = {dim: cube.indexes[dim].isin(own) for dim, own in labels.items()}
+    masks = {dim: cube.get_index(dim).isin(own) for dim, own in labels.items()}
     return cube.isel({dim: mask for dim, mask in masks.items() if not mask.all()})
 
 
-def _merge(inputs: Sequence[_Input]) -> xr.DataArray:
-    """One cube from inputs along the same dimensions."""
-    axes: dict[Any, pd.Index] = {}
-    for dim in inputs[0].cube.dims[:-2]:
-        indexes = (
-            cube.indexes[dim][cube["scene_in_task"].values.any(axis=0) if dim == "scene" else ...]
-            for cube in (each.cube for each in inputs)
-        )
-        axes[dim] = functools.reduce(pd.Index.union, indexes).sort_values()
-    orders = {dim: _orders_by_task(inputs, dim) for dim in ("phase", "metric")}
-    is_open = {"phase": _open_tasks(inputs, orders["phase"]), "metric": {}}
+def _merge(parts: Parts) -> xr.DataArray:
+    """One cube from parts along the same dimensions."""
+    _check_joint_size([cube for _, cube in parts])
+    given: dict[Any, list[xr.Variable]] = {}
+    for _, cube in parts:
+        for name, variable in cube.coords.variables.items():
+            given.setdefault(name, []).append(variable)
+    cell_dims, skipped = parts[0][1].dims, (*parts[0][1].dims, *_DERIVED)
+    dims = {name: _dims(own, len(parts)) for name, own in given.items() if name not in skipped}
+    stated, fallbacks = zip(*(_statements(*part, dims) for part in parts), strict=True)
+    merged = _merged(stated)
+
+    axes: dict[Any, pd.Index] = {dim: merged.indexes[dim] for dim in cell_dims[:-2]}
+    axes["scene"] = axes["scene"][(merged.variables["scene_in_task"].values == 1).any(axis=0)]
+    axes = {dim: labels.sort_values() for dim, labels in axes.items()}
     coords: dict[Any, Any] = {}
-    for dim, own in orders.items():
-        rows = [
-            _merged_order(task, own[task], dim, is_open[dim].get(task)) for task in axes["task"]
-        ]
+    dim: Any
+    for dim in ("phase", "metric"):
+        rows, is_inferred = zip(*_orders(parts, merged, axes["task"], dim), strict=True)
         axes[dim] = pd.Index(list(dict.fromkeys(itertools.chain(*rows))))
         table = [[row.get(label, np.nan) for label in axes[dim]] for row in rows]
         coords[f"{dim}_order"] = (("task", dim), np.array(table, float))
-        if dim == "phase":
-            with_cells = map(is_open[dim].get, axes["task"])
-            inferred = [row.keys() == own for row, own in zip(rows, with_cells, strict=True)]
-            coords["phases_inferred"] = ("task", inferred)
-    check_size({dim: len(labels) for dim, labels in axes.items()})
+        coords.setdefault("phases_inferred", ("task", list(is_inferred)))
 
-    given: dict[Any, list[xr.Variable]] = {}
-    for each in inputs:
-        for name, variable in each.cube.coords.variables.items():
-            given.setdefault(name, []).append(variable)
-    dims = {k: _dims(own, len(inputs)) for k, own in given.items() if k not in (*axes, *_DERIVED)}
-    stated, fallbacks = zip(*(_statements(each, dims) for each in inputs), strict=True)
-    merged = _merged(stated).reindex(axes)
+    merged = merged.reindex(axes)
     cells, merged = merged.variables[_CELLS], merged.drop_vars(_CELLS)
-    for fallback in filter(len, fallbacks):
+    for fallback in filter(None, fallbacks):
         merged = merged.combine_first(fallback.reindex(axes))
     for name in dims:
         coords[name] = (dims[name], _filled(merged, name, given[name]), given[name][0].attrs)
     for dim, axis in axes.items():
-        labels = np.array(axis.tolist(), str) if dim in DIMS else axis
-        coords[dim] = (dim, labels, given[dim][0].attrs)
-    cube = xr.DataArray(cells, coords, name="value")
-    for dim, by_task in orders.items():
-        for task in sorted(by_task.keys() - is_open[dim].keys()):
-            _check_complete(cube, task, by_task[task], dim)
-    return schema.mark_rare_phases(cube)
+        coords[dim] = (dim, np.array(axis, str) if dim in DIMS else axis, given[dim][0].attrs)
+    return schema.mark_rare_phases(xr.DataArray(cells, coords, name="value"))
 
 
 def _dims(given: Sequence[xr.Variable], n_inputs: int) -> tuple[Any, ...]:
@@ -309,9 +270,12 @@ def _dims(given: Sequence[xr.Variable], n_inputs: int) -> tuple[Any, ...]:
     return dims if is_known else ("model",)
 
 
-def _statements(each: _Input, dims: Mapping[Any, Sequence[Any]]) -> tuple[xr.Dataset, xr.Dataset]:
-    """What an input says, with NaN for nothing; and what holds only if no other speaks."""
-    cube, coords = each.cube, each.cube.coords.variables
+def _statements(
+    each: _Input, cube: xr.DataArray, dims: Mapping[Any, Sequence[Any]]
+) -> tuple[xr.Dataset, xr.Dataset | None]:
+    """What a part says, with NaN for nothing; and what holds only if no other speaks."""
+    coords = cube.coords.variables
+    in_task, unused = coords["scene_in_task"].values, coords["metric_order"].isnull()
     stated: dict[Any, Any] = {}
     fallbacks: dict[Any, Any] = {}
     for name in filter(coords.__contains__, dims):
@@ -322,25 +286,28 @@ def _statements(each: _Input, dims: Mapping[Any, Sequence[Any]]) -> tuple[xr.Dat
             stated[name] = own.where(has_cell & (own != ""))
             continue
         values, is_text = variable.values, variable.dtype.kind in "OUT"
-        speaks: Any = values != "" if is_text else True
-        if name in ("theoretical", "scene_in_task"):
-            speaks = values
-        elif "metric" in variable.dims:
-            speaks = ~np.isnan(coords["metric_order"].values)
-            # That a metric has no bounds is a statement too.
-            values = np.nan_to_num(values, nan=np.inf) if name in ("best", "worst") else values
+        if is_text or name in ("theoretical", "scene_in_task"):
+            speaks = values != UNUSED[name]
+        else:
+            speaks = ~unused.values if "metric" in variable.dims else np.True_
+        if name in ("best", "worst"):  # That a metric has no bounds is a statement too.
+            values = np.nan_to_num(values, nan=np.inf)
+        if not speaks.any():
+            continue
         values = np.where(speaks, values.astype(object if is_text else float), np.nan)
-        if "scene" in variable.dims and (speaks & ~coords["scene_in_task"].values).any():
+        if "scene" in variable.dims and (speaks & ~in_task).any():
             fallbacks[name] = variable.dims, values  # Only a replaced run had some of these scenes.
-            values = np.where(coords["scene_in_task"].values, values, np.nan)
-        (stated if name in each.stated else fallbacks)[name] = variable.dims, values
-    unused = coords["phase_order"].isnull() | coords["metric_order"].isnull()
+            values = np.where(in_task, values, np.nan)
+        is_stated = name in each.stated or name == "scene_in_task"
+        (stated if is_stated else fallbacks)[name] = variable.dims, values
+    unused = unused | coords["phase_order"].isnull()
     cells = cube.variable.where(~unused) if unused.any() else cube.variable
     stated[_CELLS] = cells.astype(float, copy=False)
     labels = xr.Coordinates(
         {d: coords[d] for d in cube.dims}, {d: cube.xindexes[d] for d in cube.dims}
     )
-    return xr.Dataset(stated, labels, {"name": each.name}), xr.Dataset(fallbacks, labels)
+    fallback = xr.Dataset(fallbacks, labels) if fallbacks else None
+    return xr.Dataset(stated, labels, {"name": each.name}), fallback
 
 
 def _merged(parts: Sequence[xr.Dataset]) -> xr.Dataset:
@@ -390,6 +357,8 @@ def _conflict(parts: Sequence[xr.Dataset], first: xr.Dataset, second: xr.Dataset
 
 def _filled(merged: xr.Dataset, name: Any, given: Sequence[xr.Variable]) -> np.ndarray:
     """A coordinate in its own type again, with what stands for nothing in its gaps."""
+    if name not in merged:
+        return np.full([merged.sizes[dim] for dim in dims_of(name)], UNUSED[name])
     values = merged.variables[name].values
     gaps = pd.isna(values)
     if name in ("best", "worst"):
@@ -403,154 +372,51 @@ def _filled(merged: xr.Dataset, name: Any, given: Sequence[xr.Variable]) -> np.n
     return values if gaps.any() else values.astype(np.result_type(*(v.dtype for v in given)))
 
 
-def _orders_by_task(inputs: Sequence[_Input], dim: str) -> dict[str, Orders]:
-    by_task: dict[str, Orders] = {}
-    for each in inputs:
-        coords = each.cube.coords.variables
-        labels, rows = coords[dim].values.tolist(), coords[f"{dim}_order"].values
+def _orders(
+    parts: Parts, merged: xr.Dataset, tasks: Iterable[str], dim: str
+) -> Iterator[tuple[dict[str, float], bool]]:
+    """For each task: the position of each phase or metric, and whether the cells alone set them."""
+    claims: dict[str, dict[_Input, dict[str, float]]] = {task: {} for task in tasks}
+    for each, cube in parts:
+        coords = cube.coords.variables
+        names, rows = coords[dim].values.tolist(), coords[f"{dim}_order"].values
         for task, row in zip(coords["task"].values.tolist(), rows, strict=True):
-            positions = {labels[at]: row[at] for at in np.argsort(row) if not np.isnan(row[at])}
-            by_task.setdefault(task, {}).update({each: positions} if positions else {})
-    return by_task
+            if own := {names[at]: row[at] for at in np.argsort(row) if not np.isnan(row[at])}:
+                claims[task][each] = own
+    cells, index = merged.variables[_CELLS], merged.indexes[dim]
+    has = present(cells, *map(str, cells.dims[: -len(CORE)]), dim).transpose("task", ...).values
+    by_run = dict(zip(merged.indexes["task"], has.reshape(len(has), -1, len(index)), strict=True))
+
+    for task, claimed in claims.items():
+        stated = {each: own for each, own in claimed.items() if f"{dim}_order" in each.stated}
+        labels = list(dict.fromkeys(itertools.chain(*stated.values(), *claimed.values())))
+        with_cells = set(index[by_run[task].any(axis=0)])
+        is_open = dim == "phase" and {task in each.open_phases for each in stated} == {True}
+        if is_open and not with_cells <= set(RPX_PHASES):
+            labels = [label for label in labels if label in with_cells]
+        if not is_open and len(set(map(frozenset, claimed.values()))) > 1:
+            # They may differ if together they complete every run.
+            runs = by_run[task][:, index.get_indexer(labels)]
+            if (runs.any(axis=1) != runs.all(axis=1)).any():
+                raise _differing(task, claimed, dim)
+        pairs = {pair for own in stated.values() for pair in own.items()}
+        # They agree if they are selections of one cube.
+        agree = len(pairs) == len(dict(pairs)) == len({position for _, position in pairs})
+        if dim == "phase" and not agree and any(each.fixes_order for each in claimed):
+            raise _differing(task, claimed, dim)
+        positions: Iterable[tuple[str, float]] = zip(labels, itertools.count())
+        if dim == "phase" and (is_open or not agree) and None not in map(number_in, labels):
+            positions = zip(sorted(labels, key=float), itertools.count())
+        elif agree and dict(pairs).keys() == set(labels):
+            positions = sorted(pairs, key=lambda pair: pair[1])
+        yield dict(positions), is_open and with_cells == set(labels)
 
 
-def _open_tasks(inputs: Sequence[_Input], by_task: Mapping[str, Orders]) -> dict[str, set[str]]:
-    """The tasks whose phases no input declares, each with the phases that have a cell."""
-    found: dict[str, set[str]] = {
-        task: set()
-        for task, orders in by_task.items()
-        if {task in each.open_phases for each in orders if "phase_order" in each.stated} == {True}
-    }
-    for each in inputs if found else ():
-        has, phases = present(each.cube.variable, "phase").values, each.cube["phase"].values
-        for task, mask in zip(each.cube.indexes["task"], has, strict=True):
-            found.get(task, set()).update(phases[mask].tolist())
-    return found
-
-
-def _merged_order(
-    task: str, orders: Orders, dim: str, with_cells: set[str] | None
-) -> dict[str, float]:
-    """The position of each label. Where phases are open, they are those `with_cells`."""
-    stated = [own for each, own in orders.items() if f"{dim}_order" in each.stated]
-    pairs = {pair for own in stated for pair in own.items()}
-    labels = list(dict.fromkeys(label for own in (*stated, *orders.values()) for label in own))
-    if with_cells and not with_cells <= set(RPX_PHASES):
-        labels = [label for label in labels if label in with_cells]
-    # They agree if they are selections of one cube.
-    agree = len(pairs) == len(dict(pairs)) == len({position for _, position in pairs})
-    if dim == "phase" and not agree and any(each.fixes_order for each in orders):
-        raise _differing(task, orders, dim)
-    if dim == "phase" and (with_cells or not agree) and None not in map(number_in, labels):
-        labels.sort(key=float)
-    elif agree and dict(pairs).keys() == set(labels):
-        return dict(sorted(pairs, key=lambda pair: pair[1]))
-    return {label: position for position, label in enumerate(labels)}
-
-
-def _check_complete(cube: xr.DataArray, task: str, orders: Orders, dim: str) -> None:
-    """Refuse differing phases or metrics for a task, unless together they complete every run."""
-    if len(set(map(frozenset, orders.values()))) > 1:
-        own = cube.sel(task=task)
-        has = own.notnull().any(set(CORE) - {dim}).isel({dim: own[f"{dim}_order"].notnull()})
-        if (has.any(dim) != has.all(dim)).any():
-            raise _differing(task, orders, dim)
-
-
-def _differing(task: str, orders: Orders, dim: str) -> RpxError:
+def _differing(task: str, claimed: Mapping[_Input, Iterable[str]], dim: str) -> RpxError:
     first_to_have: dict[tuple[str, ...], str] = {}
-    for each, own in orders.items():
+    for each, own in claimed.items():
         first_to_have.setdefault(tuple(own), each.name)
     shown = "; ".join(f"{name} has {listing(labels)}" for labels, name in first_to_have.items())
     return RpxError(
         f"Conflicting protocols: the {dim}s of task {task!r} differ: {shown}. {_SAME_PROTOCOL}"
     )
-
-
-def _attributes(
-    boards: Sequence[tuple[str, Tasks]], replaced: Sequence[Collection[Run]], joined: Tasks
-) -> dict[Any, Any]:
-    """The attributes of `joined`. Of the user's own, those on which no two boards differ stay."""
-    each = [board.attrs for _, board in boards]
-    attributes = _agreed(each)
-    attributes["inputs"] = to_json(_inputs(each, replaced))
-    is_stale = "protocol" not in attributes or any(replaced)
-    if is_stale and any("protocol" in own for own in each):
-        base = _protocol([(name, board) for name, board in boards if "protocol" in board.attrs])
-        attributes["protocol"] = to_json(protocol_of(joined, base).to_dict())
-    options = [recorded(own, "read_options", dict) for own in each]
-    reads = {to_json(read): read for own in options if own for read in own.get("combined", [own])}
-    distinct = list(reads.values())
-    several = {"combined": distinct} if len(distinct) > 1 else {}
-    attributes["read_options"] = to_json(_agreed(distinct) | several)
-    return attributes | {"rpx_xr_version": __version__}
-
-
-def _agreed(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
-    return {
-        key: value
-        for key, value in _first_of_each(mappings).items()
-        if all(repr(mapping.get(key, value)) == repr(value) for mapping in mappings)
-    }
-
-
-def _first_of_each(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
-    merged: dict[Any, Any] = {}
-    for mapping in mappings:
-        merged |= {key: value for key, value in mapping.items() if key not in merged}
-    return merged
-
-
-def _inputs(
-    attributes: Sequence[Mapping[Any, Any]], replaced: Sequence[Collection[Run]]
-) -> list[dict[str, Any]]:
-    """Every input once, less the runs that were replaced and the inputs that held only those."""
-    merged: dict[str, dict[str, Any]] = {}
-    for own, lost in zip(attributes, replaced, strict=True):
-        for entry in recorded(own, "inputs", list):
-            listed = {(run["model"], run["task"]): run for run in entry["runs"]}
-            kept = {key: run for key, run in listed.items() if key not in lost}
-            if kept or not listed:
-                # A table in memory has no digest, so its runs have to tell it from others.
-                identity = to_json(entry | {"runs": None} if entry["sha256"] else entry)
-                merged.setdefault(identity, entry | {"runs": {}})["runs"] |= kept
-    return [entry | {"runs": list(entry["runs"].values())} for entry in merged.values()]
-
-
-def _protocol(boards: Sequence[tuple[str, Tasks]]) -> Protocol:
-    """What the protocols share, and how any of them reads rows; a task's rules from its first."""
-    protocols = [protocol_of(board) for _, board in boards]
-    contents = [protocol.to_dict() for protocol in protocols]
-    names = dict.fromkeys(name for own in protocols for name in own.name.split(" + "))
-    names.pop(Protocol.name, None)
-    merged: dict[str, Any] = {}
-    for key, first in _first_of_each(contents).items():
-        given = [content[key] for content in contents if key in content]
-        if key in ("aliases", "thresholds", "tasks") or (
-            key in OPTIONS and key not in CELL_OPTIONS
-        ):
-            if isinstance(first, list):
-                first = list(dict.fromkeys(item for own in given for item in own))
-            merged[key] = _first_of_each(given) if isinstance(first, dict) else first
-        # Records that were not RPX's alone are so beside RPX's, and then have its baseline.
-        elif given == [first] * len(contents) or (key, *names) == ("baseline", "rpx"):
-            merged[key] = first
-    for (name, _), protocol in zip(boards, protocols, strict=True):
-        if not protocol.thresholds.items() <= merged.get("thresholds", {}).items():
-            raise RpxError(
-                f"Conflicting protocols: {name} has the thresholds {dict(protocol.thresholds)}, "
-                f"and an earlier cube has {merged['thresholds']}. {_SAME_PROTOCOL}"
-            )
-    columns = merged.pop("columns", {})
-    base = Protocol.from_dict(merged | {"name": " + ".join(names) or Protocol.name})
-
-    tasks = dict(base.tasks)
-    for (_, board), protocol in zip(boards[::-1], protocols[::-1], strict=True):
-        for label in map(str, board):
-            own = dataclasses.replace(
-                protocol.for_task(label), aliases=base.for_task(label).aliases
-            )
-            # The joined cube says which phases there are: one that only a replaced run had is gone.
-            tasks[base.task_name(label) or label] = dataclasses.replace(own, phases=())
-    base = dataclasses.replace(base, tasks=tasks)
-    return dataclasses.replace(base, columns=known_columns(columns, base))

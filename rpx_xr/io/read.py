@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from rpx_xr.errors import RpxError
+from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.files import PathLike, is_archive
 from rpx_xr.io import records
 from rpx_xr.io.paths import InputFile, find_files
@@ -58,7 +58,7 @@ def read(
     """
     archives, tables = _find(paths, protocol, options)
     if len(archives) == 1 and not (tables or options or protocol or switch("replace", replace)):
-        from rpx_xr.io.archived import StoredBoard
+        from rpx_xr.io.archive.board import StoredBoard
 
         stored = StoredBoard(archives[0].path, lazy=False)
         return stored.cubes[0] if len(stored.cubes) == 1 else stored.whole().to_cube()
@@ -110,29 +110,41 @@ def read_for_check(
     Of a lone old archive, only the models that `check` needs are read: those named like a new one,
     or `reference`, and the one that values are relative to.
     """
-    from rpx_xr.io import archived
+    from rpx_xr.cube.recorded import recorded_protocol
+    from rpx_xr.cube.tasks import Tasks
+    from rpx_xr.io.archive.board import StoredBoard
+    from rpx_xr.io.archived import for_records, read_under, under_options
+    from rpx_xr.io.combine import spelled_alike
 
     archives, tables = _find(against, protocol, options)
-    stored = archived.StoredBoard(archives[0].path) if len(archives) == 1 and not tables else None
+    stored = StoredBoard(archives[0].path, lazy=True) if len(archives) == 1 and not tables else None
     if stored is None:
         old = _read(archives, tables, protocol, replace, options)
         # The old records have taken the options, so the new ones need not match each of them.
         rules, given = None, {name: options[name] for name in options.keys() & {"shards"}}
     else:
         labels = stored.labels()
-        old = archived.under_options(stored.name, labels, protocol, options, has_records=True)
-        rules, given = protocol, archived.for_records([labels], options)
+        old = under_options(stored.name, labels, protocol, options, has_cells=False)
+        rules, given = protocol, for_records([labels], options)
 
-    archives, tables = _find(new, archived.recorded_protocol(old.attrs), given)
+    archives, tables = _find(new, recorded_protocol(old.attrs), given)
     if archives:
         fresh = _read(archives, tables, protocol, replace, options)
     else:
-        fresh = archived.read_under(old, "the old runs", tables, rules, given)
-    fresh = archived.spelled_as(old, fresh)
-    if stored is not None:
-        needed = stored.of_models(archived.models_to_check(fresh, old, reference))
-        old = archived.under_options(stored.name, needed, protocol, options, has_records=True)
-    return fresh, old
+        fresh = read_under(old, "the old runs", tables, rules, given)
+    fresh = Tasks(list(spelled_alike([old.cubes, fresh.cubes]))[1], attrs=fresh.attrs)
+    if stored is None:
+        return fresh, old
+    known = list(map(str, old.models))
+    wanted = list(map(str, fresh.models if reference is None else [reference]))
+    if set(wanted).isdisjoint(known):
+        raise RpxError(
+            f"Nothing can be compared: the old runs have no model {listing(wanted)}, only "
+            f"{listing(known)}.{nearest(wanted[0], known)} Name the old model to compare with in "
+            "reference / --reference."
+        )
+    wanted += (str(name) for cube in old.cubes for name in cube["relative_to"].values)
+    return fresh, under_options(stored.name, stored.of_models(wanted), protocol, options)
 
 
 def _find(
@@ -165,8 +177,6 @@ def _read(
     switch("replace", replace)
     if not archives:
         return records.read_files(tables, options, protocol=protocol)
-    from rpx_xr.io import archived
+    from rpx_xr.io.archived import read_beside
 
-    return archived.read_beside(
-        [file.path for file in archives], tables, protocol, replace, options
-    )
+    return read_beside(archives, tables, protocol, replace, options)

@@ -63,6 +63,30 @@ def test_nor_those_whose_scene_is_in_their_path(run, refused):
     refused("means board.nc -o scene-001.csv", "records")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.csv", "question,language,correct\nq1,en,1\nq1,de,0\n"),
+        ("x.csv", "system;item;bleu\na;s;0,3\n"),
+        ("x.csv", "model,scene,score_low,score\na,s,0.1,0.3\n"),
+        ("x.json", '[{"question": "q", "correct": 1}]'),
+        ("x.json", '{"results": [{"question": "q", "correct": 1}]}'),
+    ],
+)
+def test_nor_those_of_another_benchmark(name, text, refused):
+    Path(name).write_text(text)
+    Path("link.md").symlink_to(name)
+    for output in (name, "link.md"):
+        refused(f"means records.csv -o {output}", "records")
+
+
+def test_a_report_replaces_one_of_another_kind(run):
+    rx.write_report(rx.summarize(rx.read("records.csv")), "a.csv")
+    for line in ("means --layout tasks", "sensitivity --statistic phi --n-samples 16", "means"):
+        run(f"{line} records.csv -o a.csv -o a.json")
+    assert "phase_mean" in Path("a.csv").read_text()
+
+
 def test_a_folder_may_hold_its_own_reports(run):
     line = "summarize . -o a.csv -o a.json -o a.nc"
     first = run(line).out

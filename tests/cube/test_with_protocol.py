@@ -35,7 +35,7 @@ def test_a_window_changes_jedi_alone_and_keeps_the_runs_dimensions(cube):
 def test_the_values_are_not_copied_for_a_window_and_the_cube_is_not_changed():
     before = CUBE.copy(deep=True)
     assert np.shares_memory(with_protocol(CUBE, bounds={"rmse": (0, 7)}), CUBE)
-    with_protocol(CUBE, metrics=["rmse"], exclude={"model": "model-01"})
+    with_protocol(CUBE, metrics=["rmse"])
     xr.testing.assert_identical(CUBE, before)
 
 

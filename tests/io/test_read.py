@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import rpx_xr as rx
-from rpx_xr.io.archived import lost_by_replacing
+from rpx_xr.io.archive.board import lost_by_replacing
 from rpx_xr.io.read import read_for_check
 from tests.io.archive.objects import FORECAST_OPTIONS, FORMAT_1, forecasts
 
@@ -269,6 +269,7 @@ JOINED = rx.Protocol(phases=["clutter", "clean"], aliases={"interaction": "clutt
         ({"phases": ["clutter", "clean"]}, "'interaction'"),
         ({"phases": [*RPX, "rain"]}, "a phase that it lacks"),
         ({"protocol": JOINED}, "join phases"),
+        ({"protocol": rx.Protocol(ignore_phases=RPX)}, "ignores every phase"),
         ({"protocol": rx.Protocol(ablation_column="stride")}, "ablations"),
         ({"protocol": rx.Protocol(columns={"cluster": "site"})}, "cluster from a column 'site'"),
         ({"columns": {"tier": "cluster"}}, "tier from a column 'cluster'"),
@@ -511,6 +512,15 @@ def test_new_runs_need_not_have_what_the_old_options_exclude(published_board):
     csv("nightly/a/scores.csv", rows[~rows.name.str.startswith("mean")])
     new, old = read_for_check("nightly/{model}/scores.csv", "board.nc", **PUBLISHED)
     np.testing.assert_array_equal(new.to_cube(), old.to_cube().sel(model=["a"]))
+
+
+def test_a_check_tests_a_narrow_window_on_the_old_values():
+    board(RECORDS.assign(rmse=RECORDS.rmse / 100))
+    csv("new.csv", NEW.assign(rmse=NEW.rmse / 100))
+    for side in read_for_check("new.csv", "board.nc", bounds={"rmse": (0, 0.02)}):
+        assert side["T1"].worst.sel(metric="rmse") == 0.02
+    with pytest.raises(rx.RpxError, match="--accept unit"):
+        read_for_check(csv("new.csv", NEW.assign(rmse=0)), "board.nc", bounds={"rmse": (0, 1e-6)})
 
 
 def test_a_check_with_nothing_to_compare_names_the_old_models():
