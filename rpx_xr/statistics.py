@@ -10,7 +10,7 @@ import numpy as np
 from rpx_xr import diagnosis
 from rpx_xr.cube.task_data import JEDI, Layout, TaskData
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.kernels import derivatives, intervals, means, phi_terms
+from rpx_xr.kernels import intervals, means, phi_terms, rescoring
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.means import ChangeTerms, MeanTerms
 from rpx_xr.kernels.phi import Contrasts
@@ -62,7 +62,7 @@ class Definition:
 
     @property
     def gradient(self) -> Callable[[Any, np.ndarray], np.ndarray] | None:
-        """The derivative of `value`, by columns or contrasts, if `GRADIENTS` has it."""
+        """The derivative of `value`, by columns or values, if `GRADIENTS` has it."""
         return GRADIENTS.get((self.terms, self.value))
 
 
@@ -321,10 +321,10 @@ DEFINITIONS = [
 # A gradient holds for certain terms and a certain value, so a copy that changes either has none.
 # A new value can be added here. New terms also need a scorer, in `sensitivity.scorers`.
 GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
-    (_pooled, phi_terms.wilks): derivatives.wilks_slopes,
-    (_paired, phi_terms.wilks): derivatives.wilks_slopes,
-    (_pooled, phi_terms.pillai): derivatives.pillai_slopes,
-    (_paired, phi_terms.pillai): derivatives.pillai_slopes,
+    (_pooled, phi_terms.wilks): rescoring.wilks_slopes,
+    (_paired, phi_terms.wilks): rescoring.wilks_slopes,
+    (_pooled, phi_terms.pillai): rescoring.pillai_slopes,
+    (_paired, phi_terms.pillai): rescoring.pillai_slopes,
     (_jedi_by_phase, means.average): means.average_slopes,
     (phase_means, means.average): means.average_slopes,
     (overall_mean, means.average): means.average_slopes,

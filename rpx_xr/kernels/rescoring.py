@@ -1,179 +1,210 @@
-"""JEDI and Φ after a change to one metric, at the cost of that metric alone.
+"""How JEDI and Φ change with one metric: their derivatives, and a step at that metric's cost alone.
 
-Axes: S protocols, K metrics, G groups of cells, N scenes, P phases, R runs.
+Axes: S samples, K metrics, G groups of cells, N scenes, P phases, R runs, J rows of contrasts.
 """
 
 import math
-from typing import NamedTuple, Self
+from itertools import product
 
 import numpy as np
+from scipy.special import entr
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.jedi import desirability, log_desirability
-from rpx_xr.kernels.phi import Contrasts, combine_phases, ratio_of
+from rpx_xr.kernels.jedi import Windows, cell_jedi, desirability, log_desirability, position
+from rpx_xr.kernels.phi import Contrasts, combine_phases, helmert, ratio_of
+from rpx_xr.kernels.phi_terms import PhiTerms, wilks
 
+# The rows of a task's settings, which have a column for each metric.
+BEST, WORST, WEIGHT = range(3)
+WINDOWS, SCALES = slice(3), slice(3, None)
 # The values worked on at once: few enough for the cache, and enough to hide Python's overhead.
 TILE = 2**18
 ROW = 2**13
+# Positions in a window, of which the first is below every worst.
+_GRID = np.append(-np.inf, np.arange(1, 256) / 200)
 
 
-class Protocols(NamedTuple):
-    """(S, K) each."""
-
-    best: np.ndarray
-    worst: np.ndarray
-    weight: np.ndarray
-
-    @property
-    def shares(self) -> np.ndarray:
-        return self.weight / self.weight.sum(axis=-1, keepdims=True)
-
-
-def log_of_zero(shares: np.ndarray, dtype: np.dtype) -> float:
-    """A stand-in for −∞ that can be subtracted, and still makes a cell 0 at the least share."""
-    least = float(shares.min(initial=1, where=shares > 0))
-    return (math.log(np.finfo(dtype).smallest_subnormal) - 2) / least
-
-
-def swap_metrics(
-    total: np.ndarray, old: np.ndarray, new: np.ndarray, shares: np.ndarray
-) -> np.ndarray:
-    """The log of cells' JEDI when one log desirability goes from `old` to `new`; in `old`."""
-    change = np.subtract(new, old, out=old)
-    change *= shares
-    return np.add(change, total, out=change)
-
-
-class _WindowTable(NamedTuple):
-    """The V distinct windows that some protocols give the metrics, each a row of a table.
-
-    Those that are the same in every protocol come first, and those of the swaps last.
-    """
-
-    metric: np.ndarray  # (V,)
-    best: np.ndarray  # (V, S, 1), like the next
-    worst: np.ndarray
-    n_fixed: int
-    mixing: np.ndarray  # (S, whole protocol, V) the shares with which rows make a cell's JEDI
-    swapped: np.ndarray  # the row that each swap replaces
-
-    @classmethod
-    def of(
-        cls, a: Protocols, b: Protocols | None, swaps: np.ndarray, scaled: bool, dtype: np.dtype
-    ) -> Self:
-        n_samples, n_metrics = a.best.shape
-        varies, own = np.zeros((n_metrics, 2), dtype=int), np.array(a[:2])
-        varies[*swaps.T] = 1
-        moves = np.any(varies, axis=1) | (own != own[:, :1]).any(axis=(0, 1)) | scaled
-        # A row is known by its metric, and by whether its best and its worst are those of `b`.
-        of_a = [(k, 0, 0) for k in range(n_metrics)]
-        of_b = [(k, best, worst) for k, (best, worst) in enumerate(varies.tolist())]
-        of_swaps = [(k, 1 - bound, bound) for k, bound in swaps.tolist()]
-        others = sorted({*of_a, *of_b} - {*of_swaps}, key=lambda row: (moves[row[0]], row))
-        places = {row: place for place, row in enumerate(others + of_swaps)}
-
-        wholes = [(a, of_a)] if b is None else [(a, of_a), (b, of_b), (b, of_a)]
-        mixing = np.zeros((n_samples, len(wholes), len(places)), dtype)
-        for whole, (weighted, rows) in enumerate(wholes):
-            mixing[:, whole, [places[row] for row in rows]] = weighted.shares
-        metric, *sources = np.transpose([*places])
-        bounds = np.array([own, (b or a)[:2]], dtype)[..., None]
-        best, worst = (bounds[source, bound, :, metric] for bound, source in enumerate(sources))
-        swapped = np.array([places[of_a[k]] for k in swaps[:, 0]], dtype=int)
-        return cls(metric, best, worst, int((~moves).sum()), mixing, swapped)
-
-
-@np.errstate(all="ignore")
-def jedi_sums(
-    values: np.ndarray,
+def jedi_slopes(
     counts: np.ndarray,
+    values: np.ndarray,
+    best: np.ndarray,
+    worst: np.ndarray,
+    weight: np.ndarray,
     floor: float,
-    a: Protocols,
-    b: Protocols | None = None,
-    swaps: np.ndarray | None = None,
-    scale: np.ndarray | None = None,
-) -> np.ndarray:
-    """(·, S, G) each group's total JEDI, from finite (K, G, N) values and their (G, N) counts.
+) -> list[np.ndarray]:
+    """The derivatives of Σ counts × JEDI over the scenes, for (S, K, ..., N) values.
 
-    It is under `a`; and with `b`, under `b`, under `a` with `b`'s weights, and under `a` with each
-    of `b`'s bounds in `swaps`: rows of (metric, 0 for best or 1 for worst). `b` has no other bound
-    of its own. `scale` (K, S, G) multiplies the values. The work is in their dtype.
+    They are (S, K, ...): by best, worst and weight, which broadcast against the values, and by the
+    values' relative change. A clipped value has no slope, nor has any value of a cell whose JEDI is
+    zero. A value exactly where clipping starts has the mean of the slopes on its two sides.
     """
-    # numpy copies rows that are shorter than its buffer before it broadcasts along them.
-    np.setbufsize(256)
-    swaps = np.empty((0, 2), dtype=int) if swaps is None else swaps
-    windows = _WindowTable.of(a, b, swaps, scale is not None, values.dtype)
-    (n_groups, n_scenes), counts = counts.shape, counts.astype(values.dtype)
-    sums = np.zeros((windows.mixing.shape[1] + len(swaps), len(a.best), n_groups))
-    for groups in _spans(n_groups, ROW // n_scenes):
-        for scenes in _spans(n_scenes, ROW):
-            tile, counted = values[windows.metric, None, groups, scenes], counts[groups, scenes]
-            scales = None if scale is None else scale[windows.metric, :, groups, None]
-            sums[..., groups] += _tile_sums(tile, counted, floor, windows, scales)
-    return sums
+    cells = cell_jedi(values, best, worst, weight, floor, axis=1)[:, None]
+    place = position(values, best, worst)
+    sides = (place > floor).view(np.int8) - (place < floor) + (place < 1) - (place > 1)
+    desirability = place.clip(floor, 1, out=place)
+    share = cells * counts / weight.sum(axis=1, keepdims=True)
+    # Where a desirability is 0, so is the cell's share or the metric's weight.
+    cells[cells == 0] = 1
+    np.copyto(desirability, cells, where=desirability == 0)
+    by_value = share * sides / desirability
+    logs = np.log(desirability / cells)
+    rate = (weight / (best - worst) / 2)[..., 0]
+    # Wherever there is a slope, the desirability is the place, and unlike the place it is bounded.
+    by_best = -np.vecdot(by_value, desirability) * rate
+    by_worst = -by_best - by_value.sum(axis=-1) * rate
+    return [by_best, by_worst, np.vecdot(share, logs), np.vecdot(by_value, values) * rate]
+
+
+def jedi_changes(values: np.ndarray, others: np.ndarray, windows: Windows) -> np.ndarray:
+    """(K, ...) in cells' JEDI, when one metric at a time has `others` for its (K, ...) values."""
+    best, worst, shares = (
+        each.reshape(-1, *[1] * (values.ndim - 1))
+        for each in (windows.best, windows.worst, windows.weight / windows.weight.sum())
+    )
+    old, new = (
+        log_desirability(each, best, worst, windows.floor).clip(_log_of_zero(shares), 0)
+        for each in (values, others)
+    )
+    total = (old * shares).sum(axis=0)
+    return np.exp(total + (new - old) * shares) - np.exp(total)
+
+
+class SwappedWindows:
+    """JEDI under the windows of a Sobol' step, along a first axis of its results.
+
+    They are the (S, 3, K) windows `a`; `b`; `a` with `b`'s weights; and `a` with each of `b`'s
+    bounds in `swaps`, rows of (metric, BEST or WORST). No other bound differs. Work is in their
+    dtype.
+    """
+
+    def __init__(self, a: np.ndarray, b: np.ndarray, swaps: np.ndarray, floor: float) -> None:
+        (n_samples, _, n_metrics), (swapped, bound) = a.shape, swaps.T
+        # Each of the W windows is applied once: those of `a`, of the swaps, and the rest of `b`'s.
+        twice = np.flatnonzero(np.bincount(swapped) == 2)
+        self.metrics = np.concatenate([np.arange(n_metrics), swapped, twice])
+        mixed = np.where(np.arange(3)[:, None] == bound, b[..., swapped], a[..., swapped])
+        self.best, self.worst, _ = np.dstack([a, mixed, b[..., twice]]).transpose(1, 2, 0)[
+            ..., None
+        ]
+        # (3, S, W) their shares in a cell: under `a`, under `b`, and under `a` with `b`'s weights.
+        shares = np.zeros((3, n_samples, len(self.metrics)), a.dtype)
+        shares[::2, :, :n_metrics] = a[:, WEIGHT], b[:, WEIGHT]
+        shares[1][:, [np.flatnonzero(self.metrics == k)[-1] for k in range(n_metrics)]] = b[
+            :, WEIGHT
+        ]
+        self.shares = shares / shares.sum(axis=-1, keepdims=True)
+        self.n_metrics, self.swapped, self.floor = n_metrics, swapped, floor
+        self.lowest = _log_of_zero(self.shares)
+
+    @np.errstate(divide="ignore")
+    def totals(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """(·, S, G) of finite (K, G, N) values with their (G, N) counts."""
+        # numpy copies rows that are shorter than its buffer before it broadcasts along them.
+        np.setbufsize(256)
+        (n_groups, n_scenes), n_samples, dtype = counts.shape, self.shares.shape[1], self.best.dtype
+        totals = np.zeros((n_groups, 3 + len(self.swapped), n_samples))
+        for groups, scenes in product(_spans(n_groups, ROW // n_scenes), _spans(n_scenes, ROW)):
+            tile = (
+                values[self.metrics, groups, scenes].astype(dtype).reshape(len(self.metrics), 1, -1)
+            )
+            own = counts[groups, scenes].astype(dtype)
+            for some in _spans(n_samples, 2 * TILE // tile.size):
+                rows = desirability(tile, self.best[:, some], self.worst[:, some], self.floor)
+                if self.n_metrics == 1:  # its desirability is the JEDI itself
+                    cells = rows[[0, -1, 0, *range(1, 1 + len(self.swapped))]]
+                else:
+                    cells = self._jedi(self._logs(rows), some)
+                found = cells.reshape(-1, *own.shape).swapaxes(0, 1) @ own[..., None]
+                totals[groups, :, some] += found.reshape(len(own), len(cells), -1)
+        return totals.transpose(1, 2, 0)
+
+    def least_totals(self, histograms: np.ndarray, n_effective: np.ndarray) -> np.ndarray:
+        """A lower bound on `totals` from the groups' `sketch`, whatever their number of cells.
+
+        By Jensen's inequality, Σ J ≥ exp(Σ p·log J − Σ p·log p) for any weights p that add to 1.
+        And log J is a sum over the metrics, which does not rise when values are rounded down.
+        """
+        dtype = self.best.dtype
+        logs = self._logs(desirability(_GRID.astype(dtype), self.best, self.worst, self.floor))
+        return (
+            self._jedi(logs @ histograms.astype(dtype)[self.metrics].mT, slice(None)) * n_effective
+        )
+
+    def _logs(self, desirabilities: np.ndarray) -> np.ndarray:
+        return np.log(desirabilities, out=desirabilities).clip(self.lowest, 0, out=desirabilities)
+
+    def _jedi(self, logs: np.ndarray, some: slice) -> np.ndarray:
+        """(·, S, cell) from (W, S, cell) logs. A swap changes one term of `a`'s sum."""
+        cells = np.empty((3 + len(self.swapped), *logs.shape[1:]), logs.dtype)
+        np.matmul(self.shares[:, some, None], logs.swapaxes(0, 1), out=cells[:3, :, None])
+        # In its default mode, `take` would write to a buffer first.
+        changes = logs.take(self.swapped, axis=0, out=cells[3:], mode="clip")
+        np.subtract(logs[self.n_metrics :][: len(changes)], changes, out=changes)
+        changes *= self.shares[0, some, self.swapped, None]
+        changes += cells[0]
+        return np.exp(cells, out=cells)
+
+
+def sketch(places: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where cells' (..., N) weights lie, for each metric, and the exponential of their entropy.
+
+    Their (K, ..., N) positions in a window are rounded down to a grid. Any weights give a bound,
+    and those in proportion to JEDI a tight one.
+    """
+    points = np.searchsorted(_GRID, places, side="right") - 1
+    weights = np.nan_to_num(weights / weights.sum(axis=-1, keepdims=True))
+    histograms = np.zeros((*places.shape[:-1], len(_GRID)))
+    np.add.at(histograms, (*np.indices(places.shape, sparse=True)[:-1], points), weights)
+    return histograms, np.exp(entr(weights).sum(axis=-1)) * weights.any(axis=-1)
 
 
 def _spans(length: int, most: int) -> list[slice]:
     return [slice(start, start + max(most, 1)) for start in range(0, length, max(most, 1))]
 
 
-def _tile_sums(
-    tile: np.ndarray,
-    counts: np.ndarray,
-    floor: float,
-    windows: _WindowTable,
-    scale: np.ndarray | None,
-) -> np.ndarray:
-    """(·, S, G) from (V, 1, G, N) values, a few protocols at a time."""
-    (n_samples, n_wholes, n_rows), n_swaps = windows.mixing.shape, len(windows.swapped)
-    flat, step = tile.reshape(n_rows, 1, -1), min(n_samples, max(1, TILE // tile.size))
-    table, cells = (
-        np.empty((n, step, counts.size), tile.dtype) for n in (n_rows, n_wholes + n_swaps)
-    )
-    ends = np.dstack([flat.min(axis=-1), flat.max(axis=-1)])
-    has_zeros = (
-        scale is not None or not desirability(ends, windows.best, windows.worst, floor).all()
-    )
-    lowest = log_of_zero(windows.mixing, tile.dtype)
-    shares = windows.mixing[:, 0, windows.swapped].T[..., None]
-    # One metric's desirability is the JEDI itself, so then the rows of the table are summed.
-    is_single = not windows.metric.any()
-    sums = np.empty((n_rows if is_single else len(cells), n_samples, len(counts)))
-    for some in _spans(n_samples, step):
-        mixing, fresh = windows.mixing[some], slice(windows.n_fixed if some.start else 0, None)
-        rows, found = table[:, : len(mixing)], cells[:, : len(mixing)]
-        own = flat if scale is None else (tile * scale[:, some]).reshape(rows.shape)
-        window = own[fresh], windows.best[fresh, some], windows.worst[fresh, some], floor
-        if is_single:
-            desirability(*window, out=rows[fresh])
-            found = rows
-        else:
-            logs = log_desirability(*window, out=rows[fresh])
-            if has_zeros:
-                logs.clip(lowest, 0, out=logs)
-            # A vector at a time, which with many metrics is twice as fast as one product.
-            wholes = found[:n_wholes].swapaxes(0, 1)[:, :, None]
-            np.matmul(mixing[:, :, None], rows.swapaxes(0, 1)[:, None], out=wholes)
-            # In its default mode, `take` would write to a buffer first.
-            old = rows.take(windows.swapped, axis=0, out=found[n_wholes:], mode="clip")
-            swap_metrics(found[0], old, rows[n_rows - n_swaps :], shares[:, some])
-            np.exp(found, out=found)
-        sums[:, some] = np.vecdot(found.reshape(len(found), -1, *counts.shape), counts)
-    if is_single:
-        return sums[[*windows.mixing[0].argmax(axis=1), *range(n_rows - n_swaps, n_rows)]]
-    return sums
+def _log_of_zero(shares: np.ndarray) -> float:
+    """A stand-in for −∞ that can be subtracted, and still makes a cell 0 at the least share."""
+    least = float(shares.min(initial=1, where=shares > 0))
+    return (math.log(np.finfo(shares.dtype).smallest_subnormal) - 2) / least
 
 
-def shifted_ratios(
-    contrasts: Contrasts, kept: np.ndarray, basis: np.ndarray, shifts: np.ndarray
-) -> np.ndarray:
+def wilks_slopes(terms: PhiTerms, state: np.ndarray) -> np.ndarray:
+    """(P, K, R, N) by each value. Φ changes by −Φ/s·tr(G⁻¹dG)."""
+    return _trace_slopes(terms, power=1) * wilks(terms, state)
+
+
+def pillai_slopes(terms: PhiTerms, _: np.ndarray) -> np.ndarray:
+    """As `wilks_slopes`. Φ changes by −tr(G⁻²dG)/s."""
+    return _trace_slopes(terms, power=2)
+
+
+def _trace_slopes(terms: PhiTerms, power: int) -> np.ndarray:
+    """With B = √N·Mᵀ, W = E⁻¹B and G = I + BᵀW, dG = dBᵀW + WᵀdB − WᵀdE·W."""
+    contrasts, n = terms.contrasts, terms.kept.sum(axis=-1)
+    upper, z = _whitened(contrasts, n)
+    failed = ~np.isfinite(z).all(axis=(1, 2), keepdims=True)
+    upper = np.where(failed, np.eye(z.shape[1]), upper)
+    # In the singular vectors of Z = U⁻ᵀB, G is diagonal, which keeps a huge effect's digits.
+    left, size, right = np.linalg.svd(np.where(failed, 0.0, z), full_matrices=False)
+    size, directions = size[:, None], np.linalg.solve(upper, left)
+    pull = (1 / (1 + size**2)) ** power * size * -2 / np.maximum(contrasts.rank, 1)[:, None, None]
+    pulled = directions * pull
+
+    residuals = contrasts.deviations - contrasts.deviations.sum(axis=-1, keepdims=True) / n[:, None]
+    slopes = (-pulled @ (directions * size).mT @ residuals.swapaxes(1, 2)).swapaxes(1, 2)
+    slopes[-len(contrasts.offset) :] += (pulled @ right).T[..., None] / np.sqrt(n)[:, None]
+    slopes = np.where(terms.kept & contrasts.used[..., None], slopes, 0.0)
+    return combine_phases(_basis(contrasts).T, slopes)
+
+
+def shifted_ratios(contrasts: Contrasts, kept: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """(·, R, P, K) Φ's packed ratio when one metric's values in one phase move by their `shifts`.
 
-    `shifts` is (P, K, R, N), 0 on dropped scenes, and `basis` (J, P) makes the contrasts' rows from
-    phases. Whitened, a metric's residual on the others is one direction, and the effect changes
-    along that alone. It is NaN where the residual all but vanishes, and digits with it.
+    `shifts` is (P, K, R, N), 0 on dropped scenes. Whitened, a metric's residual on the others is
+    one direction, and the effect changes along that alone. It is NaN where the residual all but
+    vanishes, and digits with it.
     """
-    n, n_metrics = kept.sum(axis=-1), shifts.shape[1]
+    n, basis = kept.sum(axis=-1), _basis(contrasts)
     means = shifts.sum(axis=-1) / n
     centred = (shifts - means[..., None]) * kept
     own_squares = np.vecdot(centred, centred).T * np.square(basis).sum(axis=0)
@@ -182,13 +213,12 @@ def shifted_ratios(
     by_phase = combine_phases(basis.T, contrasts.deviations)
     products = by_phase.swapaxes(1, 2) @ centred.transpose(0, 2, 3, 1)
 
-    matrix, squares = contrasts.error_and_effect(*contrasts.totals(n))
-    effect = np.moveaxis(linalg.whiten(matrix, squares)[..., 0], -1, 0)
-    whitener = np.linalg.inv(np.triu(np.moveaxis(matrix[:, :n_metrics, :, 0], -1, 0))).mT
+    upper, effect = _whitened(contrasts, n)
+    whitener = np.linalg.inv(upper).mT
     lengths = 1 / np.hypot.reduce(whitener, axis=1, initial=0)
     products = whitener @ products
     ratios = []
-    for k in range(n_metrics):
+    for k in range(shifts.shape[1]):
         direction, length = whitener[..., k] * lengths[:, [k]], lengths[:, k]
         shift, squared = products[..., k], own_squares[:, k].T
         along, before = np.vecdot(shift, direction), np.einsum("rk,rkj->rj", direction, effect)
@@ -201,3 +231,15 @@ def shifted_ratios(
             ratio_of(effect.transpose(1, 2, 0)[..., None] + direction.T[:, None, :, None] * change)
         )
     return np.stack(ratios, axis=-1)
+
+
+def _whitened(contrasts: Contrasts, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(R, K, K) the U of E = UᵀU, and (R, K, P − 1) the effect Z = √N·U⁻ᵀMᵀ."""
+    matrix, squares = contrasts.error_and_effect(*contrasts.totals(n))
+    effect = np.moveaxis(linalg.whiten(matrix, squares)[..., 0], -1, 0)
+    return np.triu(np.moveaxis(matrix[:, : len(matrix), :, 0], -1, 0)), effect
+
+
+def _basis(contrasts: Contrasts) -> np.ndarray:
+    """(J, P): its rows as combinations of its phases. Only a pooled one has their mean."""
+    return helmert(len(contrasts.offset) + 1)[-len(contrasts.deviations) :]

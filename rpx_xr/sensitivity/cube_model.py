@@ -1,31 +1,47 @@
-"""A cube's own scores as a model."""
+"""A cube's own scores as a model, and the other protocols that could as well have been chosen."""
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.chunks import working
-from rpx_xr.analysis.sweep import Cubes
-from rpx_xr.cube.task_data import Layout
+from rpx_xr.analysis.sweep import Cubes, RunArrays, Sweep
+from rpx_xr.cube.task_data import JEDI, Layout
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.kernels.rescoring import Protocols
+from rpx_xr.kernels.rescoring import BEST, SCALES, WEIGHT, WORST
 from rpx_xr.notes import Notes
+from rpx_xr.protocol import find_metric
 from rpx_xr.provenance import stamp
-from rpx_xr.sensitivity.inputs import Samples
-from rpx_xr.sensitivity.model import (
-    UNNAMED,
-    Model,
-    Parameter,
-    as_dict,
-    check_finite,
-    check_known,
-    choose_output,
+from rpx_xr.sensitivity.inputs import Factor, Samples
+from rpx_xr.sensitivity.model import Model, Parameter, as_dict, check_dims, check_known
+from rpx_xr.sensitivity.scorers import (
+    Board,
+    JediScorer,
+    Scorer,
+    SwapScorer,
+    add_notes,
+    own_settings,
+    scorers_of,
 )
-from rpx_xr.sensitivity.scored_runs import ScoredRuns
-from rpx_xr.sensitivity.scorers import Settings
+from rpx_xr.statistics import DEFINITIONS
+
+DEFAULT_SPREAD = 0.2
+# A score whose standard deviation is less than this would drown in the rounding of float32.
+_STEADY = 2e-4
+
+# Where higher is better, these are perfect: no loss, all right, and all right in percent.
+_PERFECT_SCORES = (0, 1, 100)
+# What a word in a metric's name says that it cannot pass, as a fraction or in percent.
+_RANGE_ENDS = {
+    "smape": (2, 200),
+    "c2st|ece|brier|error.rate|top.?[15].err(or)?": (1, 100),
+    "corr|correlation|pearsonr?|spearmanr?|kendall|mcc|kappa|cosine|ssim": (-1, -100),
+    "perplexity|ppl": (1,),
+}
 
 
 def from_cube(
@@ -59,54 +75,69 @@ def from_cube(
     >>> slopes.elasticity.sel(parameter="scale[clean,rmse]").values.ravel()
     array([1., 1.])
     """
-    return CubeModel(ScoredRuns.of(cube, statistic), inputs)
+    return CubeModel(ScoredRuns(cube, statistic), inputs)
 
 
-def _setting_names(layout: Layout) -> Settings:
-    """The parameters' names, laid out as a task's settings without their axis of samples."""
-    metrics, phases = layout.metric.names(), layout.phase.names()
-    windows = [np.array([f"{kind}[{m}]" for m in metrics], object) for kind in Protocols._fields]
-    scale = np.array([[f"scale[{p},{m}]" for m in metrics] for p in phases], object)
-    return Settings._make([*windows, scale])
+class ScoredRuns:
+    """Every run of a cube under one statistic: with a scorer if it has it, or else with a reason.
+
+    Arrays are by flattened run.
+    """
+
+    def __init__(self, cube: Cubes, name: str) -> None:
+        if not isinstance(name, str):
+            raise RpxError(f"statistic must be one name, such as 'j_min', not {name!r:.60}.")
+        self.sweep = sweep = Sweep.of(cube.compute() if isinstance(cube, xr.DataArray) else cube)
+        check_dims(list(sizes := sweep.run_sizes), "cube")
+        self.statistic = statistic = sweep.statistic(name)
+        if statistic.definition.gradient is None:
+            kinds = dict.fromkeys(each.kind for each in DEFINITIONS if each.gradient)
+            raise RpxError(
+                f"statistic: {name!r} has no gradient, so it has no sensitivity. Choose from "
+                f"{listing(kinds)}."
+            )
+        is_of_jedi = statistic.metric in {None, JEDI} - {*sweep.metrics}
+        self.uses_windows = is_of_jedi and not statistic.needs("two phases")
+        coords = sweep.result_coords(set(sizes))
+        self.labels = xr.DataArray(np.zeros([*sizes.values()]), coords, [*sizes], statistic.name)
+        self.layouts: list[Layout] = list(sweep.by_task(lambda layout: layout).values.flat)
+        self.boards, self.notes = list(_boards(sweep)), Notes(self.labels.size)
+        self.estimate, absent = np.full(self.labels.size, np.nan), np.full(self.labels.size, True)
+        self.by_board: list[list[Scorer]] = []
+        with working():
+            for board in self.boards:
+                absent[board.runs] = ~board.data.present
+                self.by_board.append(list(scorers_of(board, statistic, self.notes)))
+        self.notes.add(absent, "absent_run")
+        self.scorers = [scorer for own in self.by_board for scorer in own]
+        for scorer in self.scorers:
+            self.estimate[scorer.board.runs] = scorer.estimate
 
 
-class RunsModel(Model):
-    """A model whose output has a cube's runs for dimensions, and NaN where they are unavailable."""
-
-    def __init__(self, runs: ScoredRuns, function: Callable[..., Any], **arguments: Any) -> None:
-        self.runs = runs
-        super().__init__(function, **arguments)
-
-    @property
-    def values_per_sample(self) -> int:
-        # Scorers bound their own memory, so the cells only keep batches short enough to share out.
-        cells = [batch.scorer.data.cells for batch in self.runs.batches]
-        widest = max((each[:, 0].size for each in cells), default=0)
-        total = sum(each.size for each in cells)
-        return super().values_per_sample + max(widest, min(total // 64, 2**13))
-
-    def call(self, samples: Samples, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        return {self.runs.statistic.name: super().call(samples, parameters)[UNNAMED]}
-
-    def checked(self, name: str, returned: Any, samples: Samples) -> np.ndarray:
-        array = returned if samples else returned[None]
-        check_finite(name, array.reshape(len(array), -1)[:, ~np.isnan(self.runs.estimate)], samples)
-        return array
-
-    def labels(self, name: str, returned: Any, array: np.ndarray) -> xr.DataArray:
-        return self.runs.labels
-
-    def notes(self, size: int) -> Notes:
-        return self.runs.notes()
-
-    def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
-        return stamp(self.runs.sweep.attrs) | super().stamp(analysis, seed=seed, **options)
+def _boards(sweep: Sweep) -> Iterator[Board]:
+    sizes = sweep.run_sizes
+    flat = np.arange(np.prod([*sizes.values()], dtype=int)).reshape([*sizes.values()])
+    tasks = np.zeros(flat.size, dtype=int)
+    if "task" in sizes:
+        tasks = np.indices(flat.shape)[list(sizes).index("task")].ravel()
+    for swept in sweep.cubes:
+        places = np.ravel(flat[np.ix_(*(sweep.places(swept, dim) for dim in sizes))])
+        # As `apply_ufunc` would give them: an axis for each dimension of the runs, then their own.
+        arrays = RunArrays._make(
+            each.set_dims([*sizes, *own]).values
+            for each, own in zip(swept.arrays, swept.core_dims, strict=True)
+        )
+        for runs, data in swept.divider(arrays, by_board=True):
+            phases = sweep.places(swept, "phase")[data.layout.phase.positions]
+            metrics = sweep.places(swept, "metric")[data.layout.metric.positions]
+            yield Board(tasks[places[runs[0]]], places[runs], data, (phases, metrics))
 
 
-class CubeModel(RunsModel):
+class CubeModel(Model):
     """What `from_cube` gives."""
 
     def __init__(self, runs: ScoredRuns, inputs: Mapping[Any, Any] | None = None) -> None:
+        self.runs, self.unavailable = runs, np.isnan(runs.estimate).reshape(runs.labels.shape)
         self.names = [_setting_names(layout) for layout in runs.layouts]
         self._protocol = _protocol_values(runs.layouts, self.names)
         keys = as_dict("inputs", inputs)
@@ -118,13 +149,28 @@ class CubeModel(RunsModel):
             for name, value in self._protocol.items()
             if name not in varied
         }
-        super().__init__(runs, self._scores, inputs=inputs, parameters=fixed)
+        super().__init__(self._scores, inputs=inputs, parameters=fixed)
         for factor in self.factors:
             if math.prod(factor.shape) != len(factor.names):
                 raise RpxError(
                     f"Input {factor.label!r} is one number, but its distribution has shape "
                     f"{factor.shape}. A joint distribution takes a tuple of names."
                 )
+
+    @property
+    def values_per_sample(self) -> int:
+        # Scorers bound their own memory, so the cells only keep batches short enough to share out.
+        cells = [scorer.data.cells for scorer in self.runs.scorers]
+        widths = [each[:, 0].size for each in cells]
+        return max(2**11, min(sum(each.size for each in cells) // 32, 2**13), *widths)
+
+    def labels(self, name: str, returned: Any, array: np.ndarray) -> xr.DataArray:
+        return self.runs.labels
+
+    def notes(self, size: int) -> Notes:
+        notes = Notes(size)
+        add_notes(notes, np.arange(size), self.runs.notes)
+        return notes
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -135,8 +181,9 @@ class CubeModel(RunsModel):
             if np.any(value != self._protocol[name])
         }
 
-    def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
-        return super().stamp(analysis, seed=seed, changes=self.changes, **options)
+    def stamp(self, analysis: str, **options: Any) -> dict[str, str]:
+        own = super().stamp(analysis, changes=self.changes, **options)
+        return stamp(self.runs.sweep.attrs) | own
 
     def element_labels(self) -> list[str]:
         return list(self.parameters)
@@ -149,80 +196,75 @@ class CubeModel(RunsModel):
         sizes = {**self.runs.labels.sizes, "parameter": len(self.parameters)}
         return xr.Variable(("task", "parameter"), columns).set_dims(sizes).values.copy()
 
-    def settings(self, task: int, given: Mapping[str, Any]) -> Settings:
-        """A task's settings from the values of parameters and inputs."""
-        tables, n_samples = [], self._n_samples(given)
-        for names in self.names[task]:
-            table = np.empty((n_samples, names.size))
-            for place, name in enumerate(names.flat):
-                # A metric without bounds has no parameters for them.
-                value = given.get(name, self._protocol.get(name, np.nan))
-                is_by_task = isinstance(value, np.ndarray) and name not in self.input_names
-                table[:, place] = value[task] if is_by_task else np.ravel(value)
-            tables.append(table.reshape(n_samples, *names.shape))
-        settings = Settings._make(tables)
-        if self.runs.uses_windows:
-            _check_settings(self.runs.layouts[task], settings)
+    def settings(self, task: int, given: Mapping[str, Any]) -> np.ndarray:
+        """A task's settings, from the values of parameters and inputs."""
+        names, layout = self.names[task], self.runs.layouts[task]
+        settings = np.empty((names.size, self._n_samples(given)))
+        for row, name in zip(settings, names.flat, strict=True):
+            value = given.get(name, np.nan)  # a metric without bounds has no parameters for them
+            is_by_task = isinstance(value, np.ndarray) and name in self.parameters
+            row[:] = value[task] if is_by_task else np.ravel(value)
+        settings = settings.T.reshape(-1, *names.shape)
+        is_closed = (settings[:, BEST] - settings[:, WORST]) * layout.direction <= 0
+        faults = {
+            "best meets or passes worst": is_closed,
+            "the weight is negative": settings[:, WEIGHT] < 0,
+        }
+        for fault, where in faults.items():
+            if self.runs.uses_windows and where.any():
+                raise RpxError(
+                    f"For metric {listing(layout.metric.names(where.any(axis=0)))}, {fault}. Give "
+                    "values or bounded distributions that keep windows open and weights at least 0."
+                )
         return settings
 
-    def _n_samples(self, given: Mapping[str, Any]) -> int:
-        return max((np.size(given.get(name, 0)) for name in self.input_names), default=1)
+    def slopes(self, samples: Samples) -> np.ndarray:
+        """(run, parameter) the gradient of the scores' sum over the samples."""
+        places = {name: place for place, name in enumerate(self.parameters)}
+        # The last column takes the slopes of what is no parameter.
+        gradient = np.zeros((self.runs.labels.size, len(places) + 1))
+        with working():
+            for scorer, settings in self._with_settings(self.parameters | samples):
+                columns = [places.get(name, -1) for name in self.names[scorer.board.task].flat]
+                slopes = scorer.slopes(settings).reshape(-1, len(columns))
+                # Labels with commas can give two cells one name, and so one parameter.
+                np.add.at(gradient, np.ix_(scorer.board.runs, columns), slopes)
+        gradient[np.ravel(self.unavailable)] = np.nan
+        return gradient[:, :-1]
 
-    def _scores(self, **given: Any) -> np.ndarray:
-        """The statistic for every run, after an axis of samples if there are inputs."""
-        for name in given.keys() - self._protocol.keys():
-            check_known("parameter", name, list(self._protocol))
+    def _scores(self, **given: Any) -> dict[str, np.ndarray]:
         scores = np.full((self._n_samples(given), self.runs.labels.size), np.nan)
         with working():
-            for task, batches in self.runs.by_task.items():
-                settings = self.settings(task, given)
-                for batch in batches:
-                    scores[:, batch.runs] = batch.scorer.scores(settings)
+            for scorer, settings in self._with_settings(given):
+                scores[:, scorer.board.runs] = scorer.scores(settings)
         scores = scores.reshape(-1, *self.runs.labels.shape)
-        return scores if self.factors else scores[0, ...]
+        return {self.runs.statistic.name: scores if self.factors else scores[0]}
+
+    def _with_settings(self, given: Mapping[str, Any]) -> Iterator[tuple[Scorer, np.ndarray]]:
+        for own in filter(None, self.runs.by_board):
+            settings = self.settings(own[0].board.task, given)
+            yield from ((scorer, settings) for scorer in own)
+
+    def _n_samples(self, given: Mapping[str, Any]) -> int:
+        return len(given[self.input_names[0]]) if self.factors else 1
 
 
-class CubeTrace:
-    """A call of a `CubeModel`. Runs do not affect each other, so one backward pass serves all."""
-
-    def __init__(self, model: CubeModel, samples: Samples, output: str | None) -> None:
-        returned = model.call(samples)
-        name = choose_output(returned, output)
-        self.model, self.samples = model, samples
-        self.array, self.labels = model.checked(name, returned[name], samples), model.runs.labels
-
-    def gradient(self, weights: np.ndarray) -> np.ndarray:
-        """(Q, run, parameter) of Σ weights × output over the samples, for (Q, S, run) weights."""
-        model = self.model
-        places = {name: place for place, name in enumerate(model.parameters)}
-        # The last column takes the slopes of what is no parameter.
-        gradient = np.full((len(weights), self.labels.size, len(places) + 1), np.nan)
-        with working():
-            for task, batches in model.runs.by_task.items():
-                settings = model.settings(task, model.parameters | self.samples)
-                columns = [
-                    places.get(name, -1) for names in model.names[task] for name in names.flat
-                ]
-                for batch in batches:
-                    slopes = batch.scorer.slopes(settings)
-                    flat = np.concatenate(
-                        [each.reshape(*each.shape[:2], -1) for each in slopes], -1
-                    )
-                    found = np.einsum("qsr,srv->qrv", weights[..., batch.runs], flat)
-                    gradient[:, batch.runs] = 0
-                    # Labels with commas can give two cells one name, and so one parameter.
-                    cells: Any = np.s_[:, batch.runs[:, None], columns]
-                    np.add.at(gradient, cells, found)
-        return gradient[..., :-1]
+def _setting_names(layout: Layout) -> np.ndarray:
+    """The parameters' names, laid out as one sample of a task's settings."""
+    metrics = layout.metric.names()
+    windows = [[f"{kind}[{m}]" for m in metrics] for kind in ("best", "worst", "weight")]
+    scales = [[f"scale[{p},{m}]" for m in metrics] for p in layout.phase.names()]
+    return np.array(windows + scales, object)
 
 
-def _protocol_values(layouts: list[Layout], names: list[Settings]) -> dict[str, Any]:
+def _protocol_values(layouts: list[Layout], names: list[np.ndarray]) -> dict[str, Any]:
     """Every parameter: a number, or one for each task where they differ."""
     found: dict[str, dict[int, float]] = {}
-    own = [Settings.of(layout) for layout in layouts]
-    for kind in range(len(Settings._fields)):
-        for task, settings in enumerate(own):
-            for name, value in zip(names[task][kind].flat, settings[kind].flat, strict=True):
+    for rows in (BEST, WORST, WEIGHT, SCALES):
+        for task, layout in enumerate(layouts):
+            for name, value in zip(
+                names[task][rows].flat, own_settings(layout)[rows].flat, strict=True
+            ):
                 if not math.isnan(value):
                     found.setdefault(name, {})[task] = float(value)
     values: dict[str, Any] = {}
@@ -233,14 +275,98 @@ def _protocol_values(layouts: list[Layout], names: list[Settings]) -> dict[str, 
     return values
 
 
-def _check_settings(layout: Layout, settings: Settings) -> None:
-    faults = {
-        "best meets or passes worst": (settings.best - settings.worst) * layout.direction <= 0,
-        "the weight is negative": settings.weight < 0,
-    }
-    for fault, where in faults.items():
-        if where.any():
-            raise RpxError(
-                f"For metric {listing(layout.metric.names(where.any(axis=0)))}, {fault}. Give "
-                "values or bounded distributions that keep windows open and weights at least 0."
-            )
+class OtherProtocols:
+    """A model's scores when the judgement calls vary, in each task about its own values.
+
+    Each such bound moves uniformly within ±`spread` of its window, as far as its metric can go. The
+    weights are one factor, in which each is multiplied by a number uniform within 1 ± `spread`. A
+    sample holds `levels` from 0 to 1: one for each of those bounds, then one for each weight.
+    """
+
+    def __init__(self, model: CubeModel, spread: float) -> None:
+        runs, self.spread = model.runs, spread
+        self.labels, self.values_per_sample = runs.labels, model.values_per_sample
+        self._extremes = [
+            _extremes(layout, model.settings(task, model.parameters)[0], spread)
+            for task, layout in enumerate(runs.layouts)
+        ]
+        # Each task's (metric, BEST or WORST) that move, and their names.
+        swaps = [np.argwhere((low < high)[:WEIGHT].T) for low, high in self._extremes]
+        bounds = [names.T[*own.T] for names, own in zip(model.names, swaps, strict=True)]
+        self.names = [*dict.fromkeys(np.concatenate(bounds)), "weights"]
+        levels = [*self.names[:-1], *(f"weight[{metric}]" for metric in runs.sweep.metrics)]
+        self.factors = [Factor("levels", (len(levels),), len(levels), np.asarray)]
+        places = {name: place for place, name in enumerate(levels)}
+        self._columns = [np.vectorize(places.get)(names, 0) for names in model.names]
+        self._rows = [[0, 1, -1, *(2 + places[name] for name in own)] for own in bounds]
+
+        self._unmoved, self.moving = runs.estimate, []
+        if model.changes:
+            self._unmoved = np.ravel(model.call({})[runs.statistic.name])
+        trials = np.random.default_rng(0).random((8, len(levels)))
+        with working():
+            for scorer in runs.scorers:
+                task = scorer.board.task
+                if (
+                    isinstance(scorer, JediScorer)
+                    and len(swaps[task]) + len(scorer.layout.metric) > 1
+                ):
+                    is_steady = scorer.scores(self.settings(task, trials)).std(axis=0) < _STEADY
+                    self.moving.append(
+                        SwapScorer(scorer, self._extremes[task], swaps[task], is_steady)
+                    )
+
+    def settings(self, task: int, levels: np.ndarray) -> np.ndarray:
+        low, high = self._extremes[task]
+        return low + (high - low) * levels[:, self._columns[task]]
+
+    def __call__(self, a: Samples, b: Samples) -> np.ndarray:
+        """(2 + factor, sample, flat run) at A, at B, and at A with each factor from B."""
+        scores = np.tile(self._unmoved, (2 + len(self.names), len(a["levels"]), 1))
+        for own in self.moving:
+            task, runs, *_ = own.scorer.board
+            # Another task's factor leaves this one as it is at A.
+            order = np.zeros(len(scores), dtype=int)
+            order[self._rows[task]] = range(len(self._rows[task]))
+            found = own.scores(self.settings(task, a["levels"]), self.settings(task, b["levels"]))
+            scores[..., runs] = found[order]
+        return scores
+
+
+def _extremes(layout: Layout, settings: np.ndarray, spread: float) -> np.ndarray:
+    """The lowest and the highest of a task's (3 + P, K) settings."""
+    extremes = np.array([settings, settings])
+    extremes[:, WEIGHT] *= [[1 - spread], [1 + spread]]
+    for k, metric in enumerate(layout.metric.names()):
+        best, worst = settings[:WEIGHT, k]
+        ranges = _bound_ranges(metric, best, worst, layout.theoretical[k], spread)
+        extremes[:, :WEIGHT, k] = np.transpose(ranges)
+    return extremes
+
+
+def _bound_ranges(
+    metric: str, best: float, worst: float, theoretical: bool, spread: float
+) -> list[tuple[float, float]]:
+    """The lowest and highest of a best, and of a worst. A bound that is a fact stays."""
+    known = find_metric(metric)
+    facts: list[Any] = [known.best, known.worst] if known and known.theoretical else []
+    if theoretical:
+        # Its worst is a fact too, unless the catalogue knows another.
+        facts = [best, facts[1] if facts else worst]
+    low, high = sorted([best, worst])
+    facts += [0] if low >= 0 else []
+    facts += [score for score in _PERFECT_SCORES if worst < best <= score]
+    # A worst at the end of such a range is still a choice, since a nearer one is possible.
+    ends = [
+        end
+        for words, own in _RANGE_ENDS.items()
+        if re.search(f"(?<![a-z])({words})(?![a-z])", metric.casefold())
+        for end in own
+    ]
+    lowest = max((limit for limit in facts + ends if limit <= low), default=-math.inf)
+    highest = min((limit for limit in facts + ends if limit >= high), default=math.inf)
+    reaches = (spread * (high - low) * (bound not in facts) for bound in (best, worst))
+    return [
+        (max(bound - reach, lowest), min(bound + reach, highest))
+        for bound, reach in zip((best, worst), reaches, strict=True)
+    ]

@@ -6,16 +6,15 @@ numbers.
 
 import copy
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import dask
 import numpy as np
+from scipy.special import betaincinv, ndtr, ndtri
 
-from rpx_xr.analysis.schedule import compute, one_blas_thread
+from rpx_xr.analysis.chunks import spread
 from rpx_xr.errors import RpxError, listing
 
 Quantile = Callable[[np.ndarray], np.ndarray]
@@ -86,8 +85,6 @@ class GaussianCopula:
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         """Draws (sample, marginal) from independent uniform values of the same shape."""
-        from scipy.special import ndtr
-
         levels = ndtr(_normal(0.0, self._root, unit)).clip(_EDGE, 1 - _EDGE)
         return np.column_stack([f(u) for f, u in zip(self._quantiles, levels.T, strict=True)])
 
@@ -203,19 +200,30 @@ def _square_root(covariance: np.ndarray) -> np.ndarray:
 
 
 def _normal(mean: Any, root: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    from scipy.special import ndtri
-
     return mean + ndtri(unit) @ root
 
 
 def _dirichlet(alpha: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Break a stick with beta quantiles; normalised gammas would be 0/0 for a small alpha."""
-    from scipy.special import betaincinv
-
     shares = np.ones_like(unit)
     shares[:, :-1] = betaincinv(alpha[:-1], np.cumsum(alpha[::-1])[::-1][1:], unit[:, :-1])
     shares[:, 1:] *= np.cumprod(1 - shares[:, :-1], axis=1)
     return shares
+
+
+def describe(distribution: Any) -> Any:
+    """A distribution for the record. Most of scipy's have no repr beyond an address."""
+    if hasattr(distribution, "dist"):
+        return {"name": distribution.dist.name, "args": distribution.args, **distribution.kwds}
+    if hasattr(distribution, "icdf"):
+        return str(distribution)
+    described = {"name": type(distribution).__name__.removesuffix("_frozen")}
+    for field in ("mean", "cov", "alpha", "correlation"):
+        if isinstance(getattr(distribution, field, None), np.ndarray):
+            described[field] = getattr(distribution, field)
+    if hasattr(distribution, "marginals"):
+        return described | {"marginals": [describe(one) for one in distribution.marginals]}
+    return described
 
 
 class SampleStream:
@@ -226,7 +234,7 @@ class SampleStream:
         self.start, self.size = 0, size if factors else 1
         self._engine: Any = None
         if dimension := n_copies * sum(factor.n_uniforms for factor in factors):
-            from scipy.stats.qmc import Sobol
+            from scipy.stats.qmc import Sobol  # slow to import, and a cube's gradient needs none
 
             if dimension > Sobol.MAXDIM:
                 raise RpxError(
@@ -236,27 +244,34 @@ class SampleStream:
             # With `seed`, unlike `rng`, the points are those that SALib draws from that seed.
             self._engine = Sobol(dimension, bits=_BITS, seed=seed)
 
-    def take(self, size: int) -> list[Samples]:
-        """The inputs' values for the next `size` samples, in each copy."""
-        size = min(size, self.size)
-        unit = self._points(size).reshape(size, self.n_copies, -1).swapaxes(0, 1)
-        rng = np.random.default_rng([self.start, 1, self.seed])
-        self.start += size
-        self.size -= size
-        copies: list[Samples] = [{} for _ in range(self.n_copies)]
-        column = 0
-        for factor in self.factors:
-            own = unit[..., column : column + factor.n_uniforms]
-            column += factor.n_uniforms
-            drawn = factor.draw(own.reshape(self.n_copies * size, factor.n_uniforms), rng)
-            for name, values in drawn.items():
-                for index, target in enumerate(copies):
-                    target[name] = values[index * size : (index + 1) * size]
-        return copies
-
     def batches(self, size: int) -> Iterator[list[Samples]]:
+        """The inputs' values in each copy, for so many samples at a time."""
         while self.size:
             yield self.take(size)
+
+    def take(self, size: int) -> list[Samples]:
+        size = min(size, self.size)
+        unit = self._points(size).reshape(size, self.n_copies, -1).swapaxes(0, 1)
+        unit = unit.reshape(self.n_copies * size, unit.shape[-1])
+        rng = np.random.default_rng([self.start, 1, self.seed])
+        self.start, self.size = self.start + size, self.size - size
+        drawn: Samples = {}
+        for factor in self.factors:
+            drawn |= factor.draw(unit[:, : factor.n_uniforms], rng)
+            unit = unit[:, factor.n_uniforms :]
+        return [
+            {name: values[start : start + size] for name, values in drawn.items()}
+            for start in range(0, len(unit), size)
+        ]
+
+    def split(self, size: int) -> "SampleStream":
+        """A stream of the next `size` samples, which this one then skips."""
+        part = copy.copy(self)
+        part.size, part._engine = min(size, self.size), copy.deepcopy(self._engine)
+        self.start, self.size = self.start + part.size, self.size - part.size
+        if self._engine is not None and self.size:
+            self._engine.fast_forward(part.size)
+        return part
 
     def share_out(
         self, task: Callable[["SampleStream", int], Result], width: int, description: str
@@ -266,26 +281,12 @@ class SampleStream:
         `width` is how many numbers the work on one sample takes, which bounds a batch.
         """
         batch_size = min(max(BATCH_VALUES // width, 1), BATCH_SAMPLES)
-        task_size = batch_size * -(-self.size // (batch_size * MAX_TASKS))
-        # The task may hold a whole cube, so the graph has it once. Bound in a partial, arguments
-        # are not searched for dask collections.
-        run = dask.delayed(partial(_run, task, batch_size), pure=False)
-        tasks = []
-        while self.size:
-            stretch = self.fork()
-            stretch.size = min(task_size, self.size)
-            tasks.append(dask.delayed(operator.call, pure=False)(run, stretch))
-            self.start += stretch.size
-            self.size -= stretch.size
-            if self._engine is not None and self.size:
-                self._engine.fast_forward(stretch.size)
-        return list(compute(tuple(tasks), description)) if tasks else []
-
-    def fork(self) -> "SampleStream":
-        """A copy that is read without advancing this one."""
-        forked = copy.copy(self)
-        forked._engine = copy.deepcopy(self._engine)
-        return forked
+        length = batch_size * math.ceil(self.size / (batch_size * MAX_TASKS))
+        stretches = [self.split(length) for _ in range(0, self.size, length or 1)]
+        # Each reads a copy, since a cluster may run a task twice.
+        return spread(
+            lambda own: task(copy.copy(own).split(length), batch_size), stretches, description
+        )
 
     def _points(self, size: int) -> np.ndarray:
         if self._engine is None:
@@ -297,10 +298,3 @@ class SampleStream:
             points = np.concatenate([points, self._engine.random(size - first)])
         # The middle of each cell of the grid, since a quantile at 0 may be infinite.
         return points + 2.0 ** -(_BITS + 1)
-
-
-def _run(
-    task: Callable[[SampleStream, int], Result], batch_size: int, stream: SampleStream
-) -> Result:
-    with one_blas_thread():
-        return task(stream.fork(), batch_size)  # a cluster may run a task twice

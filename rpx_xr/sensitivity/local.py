@@ -10,9 +10,9 @@ import xarray as xr
 
 from rpx_xr.errors import RpxError, check_choice, check_count
 from rpx_xr.provenance import Rng, resolve_seed
-from rpx_xr.sensitivity.cube_model import CubeModel, CubeTrace
+from rpx_xr.sensitivity.cube_model import CubeModel
 from rpx_xr.sensitivity.inputs import MAX_SAMPLES, SampleStream, as_numbers
-from rpx_xr.sensitivity.model import Model, check_model, note_variables
+from rpx_xr.sensitivity.model import Model, Outputs, check_model, note_variables
 from rpx_xr.sensitivity.tracing import Trace, checked_gradient
 
 _NOT_SMOOTH = ("quantile", "percentile", "median", "cvar", "var")
@@ -131,9 +131,14 @@ def _differentiate(
     size = stream.size
     batch_size = min(_TRACED_SAMPLES, max(_TRACED_VALUES // max(model.values_per_sample, 1), 1))
     value = gradient = np.zeros(())
-    record: Any = CubeTrace if isinstance(model, CubeModel) else Trace
     for (samples,) in stream.batches(batch_size):
-        trace = record(model, samples, output)
+        if isinstance(model, CubeModel):  # it has no noise, and so no CDF
+            (scores,) = Outputs(model, output)(samples).values()
+            value, gradient = value + scores.sum(0) / size, gradient + model.slopes(samples) / size
+            labels = model.runs.labels
+            continue
+        trace = Trace(model, samples, output)
+        labels = trace.labels
         # The first batch is enough to show a path that autograd misses.
         is_checked = isinstance(trace, Trace) and not gradient.ndim
         pull_back = partial(checked_gradient, trace) if is_checked else trace.gradient
@@ -143,7 +148,7 @@ def _differentiate(
         else:
             terms, slopes = _cdf(model, pull_back, points.reshape(-1, 1, 1) - terms)
         value, gradient = value + terms.sum(axis=1) / size, gradient + slopes / size
-    return trace.labels, value, gradient
+    return labels, value, gradient
 
 
 def _cdf(

@@ -1,11 +1,11 @@
-"""A vectorised function with its uncertain inputs and fixed parameters."""
+"""A vectorised function with its uncertain inputs and fixed parameters, and what it gives."""
 
 import copy
 import inspect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
@@ -13,10 +13,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.errors import RpxError, check_count, listing, nearest
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import stamp
-from rpx_xr.sensitivity.inputs import Samples, as_factor, as_numbers
+from rpx_xr.provenance import Rng, resolve_seed, stamp
+from rpx_xr.sensitivity.inputs import (
+    MAX_SAMPLES,
+    PILOT_SAMPLES,
+    Samples,
+    SampleStream,
+    as_factor,
+    as_numbers,
+    describe,
+)
 
 Dims = str | Sequence[Hashable]
 
@@ -106,6 +114,9 @@ class Model:
     Model(inputs=['x'], parameters=['gain'], noise=None)
     """
 
+    # The elements of the output that may be NaN. Only a cube's scores have any.
+    unavailable: np.ndarray | bool = False
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -176,65 +187,34 @@ class Model:
             raise RpxError(f"Named outputs need text for names, not {list(returned)!r:.60}.")
         return dict(returned)
 
-    def first_call(
-        self, samples: Samples, output: str | None, *, every: bool = False
-    ) -> tuple[dict[str, np.ndarray], dict[str, xr.DataArray]]:
-        """The chosen output, or `every` one if none is chosen, and the labels of one sample."""
-        returned = self.call(samples)
-        names = list(returned) if every and output is None else [choose_output(returned, output)]
-        arrays = {name: self.checked(name, returned[name], samples) for name in names}
-        return arrays, {name: self.labels(name, returned[name], arrays[name]) for name in names}
-
-    def evaluate(
-        self, samples: Samples, shapes: Mapping[str, tuple[int, ...]]
-    ) -> dict[str, np.ndarray]:
-        """The outputs in `shapes`, which the first call fixed."""
-        returned, arrays = self.call(samples), {}
-        for name, shape in shapes.items():
-            arrays[name] = self.checked(name, returned[choose_output(returned, name)], samples)
-            if arrays[name].shape[1:] != shape:
-                raise RpxError(
-                    f"One sample of output {name!r} has shape {arrays[name].shape[1:]}, but had "
-                    f"{shape} before. Only the first axis may depend on the number of samples."
-                )
-        return arrays
-
-    def evaluate_swaps(
-        self, a: Samples, b: Samples, labels: xr.DataArray, at_a: np.ndarray | None = None
-    ) -> np.ndarray:
-        """(2 + factor, sample, ...) an output at A, at B, and at A with each factor from B."""
-        name = str(labels.name)
-        swaps = [(), self.input_names, *(factor.names for factor in self.factors)]
-        values = np.empty((len(swaps), len(a[self.input_names[0]]), *labels.shape))
-        for row, swapped in enumerate(swaps):
-            if at_a is not None and not swapped:
-                values[row] = at_a
-            else:
-                mixed = a | {key: b[key] for key in swapped}
-                values[row] = self.evaluate(mixed, {name: labels.shape})[name]
-        return values
-
     def checked(self, name: str, returned: Any, samples: Samples) -> np.ndarray:
         """What the function returned for `samples`, as finite floats (sample, ...)."""
-        size = len(next(iter(samples.values()))) if samples else None
+        advice = "For several outputs, return a dict of arrays."
         try:
-            values = np.asarray(returned)
+            values = np.asarray(returned if samples else [returned])
         except ValueError:
             values = np.asarray(None)
         if values.dtype.kind not in "biuf" or values.size == 0:
             raise RpxError(
-                f"Output {name!r} must be an array of real numbers, not {returned!r:.60}. "
-                "For several outputs, return a dict of arrays."
+                f"Output {name!r} must be an array of real numbers, not {returned!r:.60}. {advice}"
             )
-        if size is not None and values.shape[:1] != (size,):
+        if values.shape[:1] != (size := len(next(iter(samples.values()), [0])),):
             raise RpxError(
                 f"Output {name!r} has shape {values.shape} for {size} samples. The function must "
-                f"be vectorised, with the samples first: ({size},) or ({size}, ...). "
-                "For several outputs, return a dict of arrays."
+                f"be vectorised, with the samples first: ({size},) or ({size}, ...). {advice}"
             )
-        values = (values if samples else values[None]).astype(float, copy=False)
-        check_finite(name, values, samples)
-        return values
+        if not (usable := np.isfinite(values) | self.unavailable).all():
+            first = tuple(np.argwhere(~usable)[0])
+            where = ", ".join(
+                f"{key}={np.array2string(column[first[0]], precision=6, threshold=6)}"
+                for key, column in list(samples.items())[:8]
+            )
+            raise RpxError(
+                f"Output {name!r} is {'NaN' if np.isnan(values[first]) else 'infinite'} at "
+                f"{where or 'these parameters'}. The function must be finite wherever its inputs "
+                "can fall."
+            )
+        return values.astype(float, copy=False)
 
     def labels(self, name: str, returned: Any, array: np.ndarray) -> xr.DataArray:
         """Zeros with the dimensions and labels of one sample of an output."""
@@ -281,13 +261,14 @@ class Model:
     def element_values(self) -> np.ndarray:
         return np.concatenate([*self.parameters.values()], axis=None, dtype=float)
 
-    def stamp(self, analysis: str, *, seed: int | None = None, **options: Any) -> dict[str, str]:
+    def stamp(self, analysis: str, **options: Any) -> dict[str, str]:
         """The attributes of a result."""
-        described = {factor.label: _describe(self.inputs[factor.key]) for factor in self.factors}
-        function = getattr(self.function, "__name__", type(self.function).__name__)
-        return stamp(
-            {}, seed=seed, function=function, distributions=described, noise=self.noise, **options
-        ) | {"analysis": analysis}
+        own = {
+            "function": getattr(self.function, "__name__", type(self.function).__name__),
+            "distributions": {each.label: describe(self.inputs[each.key]) for each in self.factors},
+            "noise": self.noise,
+        }
+        return stamp({}, **own | options) | {"analysis": analysis}
 
     def _check_noise(self) -> None:
         if self.noise is None:
@@ -313,28 +294,182 @@ class Model:
                 f"{listing(repeated)} is declared twice. Keep one, in inputs or in parameters."
             )
         try:
-            arguments = list(inspect.signature(self.function).parameters.values())
+            arguments = inspect.signature(self.function).parameters.values()
         except ValueError:
             return None
-        named = [a for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
-        if any(a.kind is a.POSITIONAL_ONLY and a.default is a.empty for a in named):
+        named = {a.name: a for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}
+        needed = {name: a for name, a in named.items() if a.default is a.empty}
+        if any(a.kind is a.POSITIONAL_ONLY for a in needed.values()):
             raise RpxError("function must take its arguments by keyword. Wrap it in a lambda.")
-        known = dict.fromkeys(argument.name for argument in named)
-        takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in arguments)
-        unknown = [] if takes_any else [name for name in names if name not in known]
-        withheld = self.noise if isinstance(self.noise, str) and self.noise in unknown else None
-        problems = []
-        if unknown := [name for name in unknown if name != withheld]:
-            problems.append(
-                f"The function has no argument {listing(unknown)}; it takes {listing(known)}."
-                + nearest(unknown[0], known)
+        takes_any = any(a.kind is a.VAR_KEYWORD for a in arguments)
+        untaken = [] if takes_any else [name for name in names if name not in named]
+        if unknown := [name for name in untaken if name != self.noise]:
+            raise RpxError(
+                f"The function has no argument {listing(unknown)}; it takes {listing(named)}."
+                + nearest(unknown[0], named)
             )
-        declared = set(names)
-        if missing := [a.name for a in named if a.default is a.empty and a.name not in declared]:
-            problems.append(f"{listing(missing)} is missing. Add it to inputs or parameters.")
-        if problems:
-            raise RpxError(" ".join(problems))
-        return withheld
+        if missing := sorted(needed.keys() - names):
+            raise RpxError(f"{listing(missing)} is missing. Add it to inputs or parameters.")
+        return untaken[0] if untaken else None
+
+
+class Outputs:
+    """Calls a model for one `output`, or for `every` one if none is chosen.
+
+    The first call sets their `labels`, and later ones are held to its shapes.
+    """
+
+    def __init__(self, model: Model, output: str | None, *, every: bool = False) -> None:
+        check_model(model)
+        self.model, self.output, self.every = model, output, every and output is None
+        self.labels: dict[str, xr.DataArray] = {}
+
+    def __call__(self, samples: Samples) -> dict[str, np.ndarray]:
+        returned, arrays = self.model.call(samples), {}
+        for wanted in list(self.labels or (returned if self.every else [self.output])):
+            name = choose_output(returned, wanted)
+            arrays[name] = array = self.model.checked(name, returned[name], samples)
+            if name not in self.labels:
+                self.labels[name] = self.model.labels(name, returned[name], array)
+            if array.shape[1:] != (shape := self.labels[name].shape):
+                raise RpxError(
+                    f"One sample of output {name!r} has shape {array.shape[1:]}, but had {shape} "
+                    "before. Only the first axis may depend on the number of samples."
+                )
+        return arrays
+
+
+def expectation(
+    model: Model, *, output: str | None = None, n_samples: int = 4096, rng: Rng = None
+) -> xr.DataArray | xr.Dataset:
+    """The mean output over draws of the inputs, Σ f(xᵢ)/n.
+
+    Parameters
+    ----------
+    model : Model
+    output : str, optional
+        Which of several named outputs to average; all by default.
+    n_samples : int
+        How many draws to take.
+    rng : int, numpy Generator or SeedSequence, optional
+        The seed, which the result records.
+
+    Returns
+    -------
+    xarray.DataArray or xarray.Dataset
+        With the output's own dimensions; a Dataset for several outputs.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from rpx_xr.sensitivity import Model, expectation
+    >>> model = Model(lambda x: x**2, inputs={"x": stats.uniform(0, 3)})
+    >>> round(float(expectation(model, rng=0)), 3)
+    3.0
+    """
+    outputs = Outputs(model, output, every=True)
+    check_count("n_samples", n_samples, 1, MAX_SAMPLES)
+    stream = SampleStream(model.factors, resolve_seed(rng), int(n_samples))
+    size = stream.size
+
+    def totals(stretch: SampleStream, batch_size: int) -> Counter[str]:
+        found: Any = Counter()
+        for (samples,) in stretch.batches(batch_size):
+            found.update({name: array.sum(axis=0) for name, array in outputs(samples).items()})
+        return found
+
+    first = totals(stream.split(PILOT_SAMPLES), PILOT_SAMPLES)
+    width = max(model.values_per_sample, sum(each.size for each in outputs.labels.values()))
+    parts = [first, *stream.share_out(totals, width, "Averaging")]
+    means = {
+        name: labels.copy(data=sum(part[name] for part in parts) / size)
+        for name, labels in outputs.labels.items()
+    }
+    attrs = model.stamp("expectation", seed=stream.seed, output=output, n_samples=size)
+    return _together(means).assign_attrs(attrs)
+
+
+def conditional_expectation(
+    model: Model, values: Any, *, output: str | None = None
+) -> xr.DataArray | xr.Dataset:
+    """The output in each scenario, from one call of the function.
+
+    Parameters
+    ----------
+    model : Model
+    values : dict, DataFrame or Dataset
+        n values for every input. A single number holds in all scenarios.
+    output : str, optional
+        Which of several named outputs to give; all by default.
+
+    Returns
+    -------
+    xarray.DataArray or xarray.Dataset
+        As from `expectation`, along `scenario`.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from rpx_xr.sensitivity import Model, conditional_expectation
+    >>> model = Model(lambda x, y: x * y, inputs={"x": stats.norm(), "y": stats.norm()})
+    >>> conditional_expectation(model, {"x": [1, 2, 3], "y": 10}).values
+    array([10., 20., 30.])
+    """
+    outputs = Outputs(model, output, every=True)
+    scenarios = _scenarios(model, values)
+    arrays = {
+        name: outputs.labels[name].expand_dims(scenario=np.arange(len(array))).copy(data=array)
+        for name, array in outputs(scenarios).items()
+    }
+    result = _together(arrays).assign_attrs(model.stamp("conditional_expectation", output=output))
+    taken = {*result.coords, *result.dims, *arrays}
+    # NetCDF names cannot hold every character.
+    names = [name for name in scenarios if name.isidentifier() and name not in taken]
+    return result.assign_coords(
+        {name: ("scenario", scenarios[name]) for name in names if scenarios[name].ndim == 1}
+    )
+
+
+def _together(arrays: dict[str, xr.DataArray]) -> xr.DataArray | xr.Dataset:
+    return next(iter(arrays.values())) if len(arrays) == 1 else xr.Dataset(arrays)
+
+
+def _scenarios(model: Model, values: Any) -> Samples:
+    """Every input's values, checked and of one length."""
+    if not hasattr(values, "keys") and not hasattr(values, "columns"):
+        raise RpxError(
+            f"values must be a dict or DataFrame keyed by input, not a {type(values).__name__}."
+        )
+    given: dict[str, np.ndarray] = {}
+    for key in values.keys() if hasattr(values, "keys") else values.columns:
+        array = as_numbers(values[key], f"values[{key!r}]")
+        if isinstance(key, tuple) and array.shape[1:] == (len(key),):
+            given.update(zip(key, array.T, strict=True))
+        else:
+            given[key] = array
+    for name in given:
+        check_known("input", name, model.input_names)
+    if missing := [name for name in model.input_names if name not in given]:
+        raise RpxError(f"values is missing the input {listing(missing)}. Give every input.")
+    shapes = {f.key: f.shape for f in model.factors if isinstance(f.key, str)}
+    lengths = {}
+    for name, array in given.items():
+        shape = shapes.get(name, ())
+        if array.shape[1:] == shape and array.ndim > len(shape):
+            lengths[name] = len(array)
+        elif array.shape != shape:
+            raise RpxError(
+                f"values[{name!r}] has shape {array.shape}. Give one value of shape {shape} for "
+                "each scenario."
+            )
+    if len(set(lengths.values())) > 1 or 0 in lengths.values():
+        found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+        raise RpxError(f"The arrays in values must have the same length, at least 1: {found}.")
+    size = max(lengths.values(), default=1)
+    return {
+        name: np.broadcast_to(array, (size, *shapes.get(name, ()))).copy()
+        for name, array in given.items()
+    }
 
 
 def check_model(model: object) -> None:
@@ -345,7 +480,7 @@ def check_model(model: object) -> None:
         )
 
 
-def choose_output(outputs: Mapping[str, Any], output: str | None) -> str:
+def choose_output(outputs: Collection[str], output: str | None) -> str:
     """The name of the one output to analyse."""
     if output is None and len(outputs) == 1:
         return next(iter(outputs))
@@ -355,21 +490,6 @@ def choose_output(outputs: Mapping[str, Any], output: str | None) -> str:
             f"{problem}: set output to one of {listing(outputs)}.{nearest(output, outputs)}"
         )
     return output
-
-
-def check_finite(name: str, values: np.ndarray, samples: Samples) -> None:
-    finite = np.isfinite(values)
-    if finite.all():
-        return
-    row = np.argwhere(~finite)[0][0]
-    where = ", ".join(
-        f"{key}={np.array2string(column[row], precision=6, threshold=6)}"
-        for key, column in list(samples.items())[:8]
-    )
-    raise RpxError(
-        f"Output {name!r} is {'NaN' if np.isnan(values[row]).any() else 'infinite'} at "
-        f"{where or 'these parameters'}. The function must be finite wherever its inputs can fall."
-    )
 
 
 def check_dims(dims: Sequence[Hashable], owner: str) -> None:
@@ -396,18 +516,3 @@ def as_dict(argument: str, value: Any) -> dict[Any, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise RpxError(f"{argument} must be a dict keyed by name, not a {type(value).__name__}.")
     return {} if value is None else dict(value)
-
-
-def _describe(distribution: Any) -> Any:
-    """A distribution for the record. Most of scipy's have no repr beyond an address."""
-    if hasattr(distribution, "dist"):
-        return {"name": distribution.dist.name, "args": distribution.args, **distribution.kwds}
-    if hasattr(distribution, "icdf"):
-        return str(distribution)
-    described = {"name": type(distribution).__name__.removesuffix("_frozen")}
-    for field in ("mean", "cov", "alpha", "correlation"):
-        if isinstance(getattr(distribution, field, None), np.ndarray):
-            described[field] = getattr(distribution, field)
-    if hasattr(distribution, "marginals"):
-        return described | {"marginals": [_describe(one) for one in distribution.marginals]}
-    return described

@@ -1,6 +1,7 @@
-"""Runs of one task, scored under other windows, weights and scales, with the derivatives.
+"""Runs of one task, scored under other settings, with the derivatives.
 
-Axes: S samples, R runs, N scenes, P phases, K metrics.
+Axes: S samples, R runs, N scenes, P phases, K metrics, G groups of cells. A task's *settings* are
+(S, 3 + P, K): the metrics' best, worst and weight, and then a scale on their values in each phase.
 """
 
 import math
@@ -8,161 +9,179 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpx_xr.analysis.chunks import slices
 from rpx_xr.cube.task_data import Layout, TaskData
-from rpx_xr.kernels import derivatives, rescoring
-from rpx_xr.kernels.jedi import log_desirability
-from rpx_xr.kernels.means import ChangeTerms, MeanTerms
-from rpx_xr.kernels.phi import combine_phases
+from rpx_xr.kernels import means, rescoring
+from rpx_xr.kernels.jedi import cell_jedi, position
+from rpx_xr.kernels.means import ChangeTerms
 from rpx_xr.kernels.phi_terms import PhiTerms
-from rpx_xr.kernels.rescoring import TILE, Protocols
+from rpx_xr.kernels.rescoring import SCALES, TILE, WEIGHT, WINDOWS, WORST, SwappedWindows
 from rpx_xr.kernels.sobol import ROUNDING
+from rpx_xr.notes import Notes
 from rpx_xr.statistics import Statistic
 
+_BATCH_VALUES = 2**17
+# With fewer scenes, scoring a phase is as quick as bounding it.
+_SKETCHED_SCENES = 64
 
-class Settings(NamedTuple):
-    """A task's parameters in S samples. A derivative by them has an axis of runs after those."""
 
-    best: np.ndarray  # (S, K), like the next two
-    worst: np.ndarray
-    weight: np.ndarray
-    scale: np.ndarray  # (S, P, K)
+class Board(NamedTuple):
+    """Models of one task, and their places in the results."""
 
-    @classmethod
-    def of(cls, layout: Layout) -> Self:
-        """A task's own."""
-        own, scale = layout.windows, np.ones((len(layout.phase), len(layout.metric)))
-        return cls._make(each[None] for each in (own.best, own.worst, own.weight, scale))
+    task: int
+    runs: np.ndarray  # among the flattened runs
+    data: TaskData
+    cells: tuple[np.ndarray, np.ndarray]  # along `phase` and `metric`
 
-    @property
-    def protocols(self) -> Protocols:
-        return Protocols(self.best, self.worst, self.weight)
+    def only(self, runs: np.ndarray) -> "Board":
+        return self._replace(runs=self.runs[runs], data=self.data.only(runs))
+
+
+def own_settings(layout: Layout) -> np.ndarray:
+    """(3 + P, K)"""
+    own, scales = layout.windows, np.ones((len(layout.phase), len(layout.metric)))
+    return np.vstack([own.best, own.worst, own.weight, scales])
+
+
+def add_notes(notes: Notes, runs: np.ndarray, added: Notes) -> None:
+    for run, own in zip(runs.tolist(), added.of_run, strict=True):
+        notes.of_run[run] |= own
+
+
+def scorers_of(board: Board, statistic: Statistic, notes: Notes) -> Iterator["Scorer"]:
+    """For the runs that have the statistic, few enough at a time for the cache.
+
+    The others get `notes`.
+    """
+    present, layout = np.flatnonzero(board.data.present), board.data.layout
+    for some in slices(len(present), _BATCH_VALUES // board.data.cells[0].size):
+        own = board.only(present[some])
+        estimate, reasons = np.full(len(own.runs), np.nan), Notes(len(own.runs))
+        if statistic.obstacle(layout) is None:
+            estimate = statistic.scale(layout).reported(statistic.estimate(own.data))
+        available = ~np.isnan(estimate)
+        statistic.explain(reasons, own.data, ~available)
+        add_notes(notes, own.runs, reasons)
+        if available.any():
+            kind: Any = MetricScorer if statistic.metric in layout.metric.places else JediScorer
+            kind = PhiScorer if isinstance(statistic.terms(own.data), PhiTerms) else kind
+            yield kind(
+                statistic, own if available.all() else own.only(available), estimate[available]
+            )
 
 
 class Scorer(ABC):
     """Runs whose statistic is available. The model that they are relative to never changes."""
 
-    def __init__(self, statistic: Statistic, data: TaskData) -> None:
-        self.statistic, self.data, self.layout = statistic, data, data.layout
-        self.reported = statistic.scale(data.layout).reported
+    def __init__(self, statistic: Statistic, board: Board, estimate: np.ndarray) -> None:
+        self.statistic, self.board, self.estimate = statistic, board, estimate
+        self.data, self.layout = board.data, board.data.layout
+        self.terms: Any = statistic.terms(self.data)
         self.gradient: Any = statistic.definition.gradient
+        self.values_per_sample = self.data.cells.size
         # The places of the phases that its terms are made from.
         self.phases = np.array([self.layout.phase.places[each] for each in statistic.phases], int)
         if not statistic.phases:
             is_scored = self.layout.scored | (not statistic.needs("complete scenes"))
             self.phases = np.flatnonzero(is_scored)
 
-    @abstractmethod
-    def scores(self, settings: Settings) -> np.ndarray:
+    def scores(self, settings: np.ndarray) -> np.ndarray:
         """(S, R) the statistic, or (1, R) if the samples do not move it."""
+        return np.concatenate([self._scores(some) for some in self._few_at_a_time(settings)])
 
-    @abstractmethod
-    def slopes(self, settings: Settings) -> Settings:
-        """Its derivatives."""
+    def slopes(self, settings: np.ndarray) -> np.ndarray:
+        """(R, 3 + P, K) the derivatives of its sum over the samples."""
+        total = np.zeros((len(self.data), *settings.shape[1:]))
+        for some in self._few_at_a_time(settings):
+            slopes = self._slopes(some)
+            slopes[:, :, SCALES] /= some[:, None, SCALES]
+            total += slopes.sum(axis=0)
+        return total
 
     @abstractmethod
     def gains(self, improved: np.ndarray) -> np.ndarray:
         """(R, P, K) its change when those cells alone take their (R, N, P, K) `improved` values."""
 
-    def _no_slopes(self, settings: Settings) -> Settings:
-        shape = (len(settings.scale), len(self.data))
-        return Settings._make(np.zeros(shape + each.shape[1:]) for each in settings)
+    @abstractmethod
+    def _scores(self, settings: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _slopes(self, settings: np.ndarray) -> np.ndarray:
+        """(S, R, 3 + P, K) by the windows, and by the scales' relative change."""
+
+    def _few_at_a_time(self, settings: np.ndarray) -> list[np.ndarray]:
+        return [settings[some] for some in slices(len(settings), TILE // self.values_per_sample)]
 
     def _with_cells(self, cells: np.ndarray) -> TaskData:
         # The guard has judged the data themselves. A small change must not flip its verdict.
         return TaskData(replace(self.layout, condition_limit=math.inf), cells, self.data.reference)
 
 
-def scorer_of(statistic: Statistic, data: TaskData) -> Scorer:
-    if isinstance(statistic.terms(data), PhiTerms):
-        return PhiScorer(statistic, data)
-    is_of_metric = statistic.metric in data.layout.metric.places
-    return (MetricScorer if is_of_metric else JediScorer)(statistic, data)
-
-
 class PhiScorer(Scorer):
     """Any Φ, which only the scales move."""
 
-    def scores(self, settings: Settings) -> np.ndarray:
-        scale = (
-            settings.scale[:1] if (settings.scale == settings.scale[0]).all() else settings.scale
-        )
-        found = [self.statistic.estimate(data) for _, data in self._scaled(scale)]
-        return np.concatenate(found).reshape(-1, len(self.data))
+    def scores(self, settings: np.ndarray) -> np.ndarray:
+        is_moved = (settings[:, SCALES] != settings[0, SCALES]).any()
+        return super().scores(settings if is_moved else settings[:1])
 
-    def slopes(self, settings: Settings) -> Settings:
-        slopes = self._no_slopes(settings)
-        for samples, data in self._scaled(settings.scale):
-            terms: Any = self.statistic.terms(data)
-            by_value = combine_phases(
-                derivatives.contrast_basis(terms.contrasts).T, self.gradient(terms, terms.observed)
-            )
-            # A scale multiplies a value, and so adds to its logarithm.
-            rates = np.where(self.layout.log[:, None, None], 1.0, self._in_phases(data.scaled))
-            rates = np.where(data.kept, rates * _kernel_units(data), 0.0)
-            relative = np.vecdot(by_value, rates).transpose(2, 0, 1)
-            shape = (-1, len(self.data), *relative.shape[1:])
-            slopes.scale[samples, :, np.sort(self.phases)] = relative.reshape(shape)
-        return slopes._replace(scale=slopes.scale / settings.scale[:, None])
+    def _scores(self, settings: np.ndarray) -> np.ndarray:
+        return self.statistic.estimate(self._scaled(settings)).reshape(len(settings), -1)
+
+    def _slopes(self, settings: np.ndarray) -> np.ndarray:
+        data = self._scaled(settings)
+        terms = self.statistic.terms(data)
+        # A scale multiplies a value, and so adds to its logarithm.
+        rates = self._as_in_terms(data, np.where(self.layout.log, 1.0, data.scaled))
+        slopes = np.zeros((len(data), *settings.shape[1:]))
+        relative = np.vecdot(self.gradient(terms, terms.observed), rates)
+        slopes[:, SCALES][:, np.sort(self.phases)] = relative.transpose(2, 0, 1)
+        return slopes.reshape(len(settings), -1, *settings.shape[1:])
 
     def gains(self, improved: np.ndarray) -> np.ndarray:
-        data, phases = self.data, np.sort(self.phases)
-        terms: Any = self.statistic.terms(data)
-        shifts = self._in_phases(self._with_cells(improved).scaled - data.scaled)
-        shifts = np.where(data.kept, shifts * _kernel_units(data), 0.0)
-        ratios = rescoring.shifted_ratios(
-            terms.contrasts, data.kept, derivatives.contrast_basis(terms.contrasts), shifts
-        )
+        data, phases, contrasts = self.data, np.sort(self.phases), self.terms.contrasts
+        shifts = self._as_in_terms(data, self._with_cells(improved).scaled - data.scaled)
+        ratios = rescoring.shifted_ratios(contrasts, data.kept, shifts)
         after = self.statistic.value(data, ratios.reshape(*ratios.shape[:2], -1).swapaxes(0, 1))
-        after, before = after.reshape(ratios.shape[1:]), self.statistic.estimate(data)
-        moves = np.moveaxis(np.any(shifts, axis=-1), -1, 0)
+        after, moves = after.reshape(ratios.shape[1:]), shifts.any(axis=-1).transpose(2, 0, 1)
         # Where a metric joins or leaves those that vary, more than its row of the sums changes.
-        for run, p, k in np.argwhere(moves & (np.isnan(after) | ~terms.contrasts.used.T[:, None])):
+        for run, p, k in np.argwhere(moves & (np.isnan(after) | ~contrasts.used.T[:, None])):
             cells = data.cells[[run]]
             cells[0, :, phases[p], k] = improved[run, :, phases[p], k]
             (after[run, p, k],) = self.statistic.estimate(self._with_cells(cells))
         gains = np.zeros((len(data), *data.cells.shape[2:]))
-        gains[:, phases] = np.where(moves, after - before[:, None, None], 0.0)
+        gains[:, phases] = np.where(moves, after - self.estimate[:, None, None], 0.0)
         return gains
 
-    def _scaled(self, scale: np.ndarray) -> Iterator[tuple[slice, TaskData]]:
-        """A few samples at a time, with each sample's runs as further runs."""
-        cells = self.data.cells
-        for samples in slices(len(scale), TILE // cells.size):
-            if len(scale) == 1 and (scale == 1).all():
-                yield samples, self.data
-            else:
-                scaled = cells * scale[samples, None, None]
-                yield samples, self._with_cells(scaled.reshape(-1, *cells.shape[1:]))
+    def _scaled(self, settings: np.ndarray) -> TaskData:
+        """With each sample's runs as further runs."""
+        if len(settings) == 1 and (settings[:, SCALES] == 1).all():
+            return self.data
+        scaled = self.data.cells * settings[:, None, None, SCALES]
+        return self._with_cells(scaled.reshape(-1, *scaled.shape[2:]))
 
-    def _in_phases(self, cells: np.ndarray) -> np.ndarray:
-        """(P, K, R, N) from (R, N, P, K)."""
-        return cells.transpose(2, 3, 0, 1)[np.sort(self.phases)]
-
-
-def _kernel_units(data: TaskData) -> np.ndarray:
-    """(K, R, 1) the power of two by which Φ's kernels have multiplied each metric."""
-    after, before = (
-        np.fmax.reduce(np.abs(each), axis=(0, 3))
-        for each in (data.runs.values, data.complete_scaled)
-    )
-    return np.where(before > 0, after / before, 1.0)[..., None]
+    def _as_in_terms(self, data: TaskData, changes: np.ndarray) -> np.ndarray:
+        """(P, K, R, N) from (R, N, P, K), times the power of two by which Φ scales each metric."""
+        after, before = (
+            np.fmax.reduce(np.abs(each), axis=(0, 3))
+            for each in (data.runs.values, data.complete_scaled)
+        )
+        units = np.where(before > 0, after / before, 1.0)[..., None]
+        return np.where(data.kept, changes.transpose(2, 3, 0, 1)[np.sort(self.phases)] * units, 0.0)
 
 
 class MeanScorer(Scorer):
-    """A statistic of means, whose columns are made from the totals of G groups of cells.
+    """A statistic of means, whose columns are made from the totals of groups of cells.
 
     A group lies in one phase. It adds to a column, or for a paired change is taken from it.
     """
 
-    def __init__(self, statistic: Statistic, data: TaskData) -> None:
-        super().__init__(statistic, data)
-        self.terms = cast(MeanTerms, statistic.terms(data))
-        terms, phases, signs = statistic.terms(data), self.phases, np.ones(())
+    def __init__(self, statistic: Statistic, board: Board, estimate: np.ndarray) -> None:
+        super().__init__(statistic, board, estimate)
+        terms, phases, signs = self.terms, self.phases, np.ones(())
         if isinstance(terms, ChangeTerms):
             baseline = self.layout.baseline_place or 0
             phases = np.insert(phases, 0, baseline) if statistic.phases else phases
@@ -173,14 +192,53 @@ class MeanScorer(Scorer):
             own = np.broadcast_to(terms.counts, terms.totals.shape)
             self.counts = np.concatenate([own, own & paired[..., None]])
         else:
-            self.counts = statistic.cells(data).transpose(2, 0, 1)[phases]
+            self.counts = statistic.cells(self.data).transpose(2, 0, 1)[phases]
         # (G, R) what a group's total adds to its column's mean.
-        sizes = np.tile(self.terms.sizes, (len(self.phases) // len(self.terms.sizes), 1))
+        sizes = np.tile(terms.sizes, (len(self.phases) // len(terms.sizes), 1))
         self.factors = np.where(sizes > 0, signs / sizes, 0.0)
+        self._in_phase = self.phases == np.arange(len(self.layout.phase))[:, None]  # (P, G)
+        self._scale = statistic.scale(self.layout)
+
+    @abstractmethod
+    def _totals(self, settings: np.ndarray) -> np.ndarray:
+        """(S, G, R)"""
+
+    @abstractmethod
+    def _rates(self, settings: np.ndarray) -> np.ndarray:
+        """(4, S, K, G, R) their derivatives by best, worst, weight and a relative change."""
+
+    @abstractmethod
+    def _changes(self, improved: np.ndarray) -> np.ndarray:
+        """(K, G, R) in them, when one metric at a time has its `improved` values."""
+
+    def _scores(self, settings: np.ndarray) -> np.ndarray:
+        return self.value(self._totals(settings))
+
+    def _slopes(self, settings: np.ndarray) -> np.ndarray:
+        totals = self._totals(settings)
+        shares = self.gradient(self.terms, self._state(totals)).T
+        by_total = np.tile(shares, (1, len(self.phases) // shares.shape[1], 1)) * self.factors
+        if self._scale.log:
+            by_total *= self.value(totals)[:, None]
+        rates = self._rates(settings) * by_total[:, None]
+        by_window = rates[WINDOWS].sum(axis=3).transpose(1, 3, 0, 2)
+        return np.concatenate(
+            [by_window, (self._in_phase @ rates[3]).transpose(0, 3, 2, 1)], axis=2
+        )
+
+    def gains(self, improved: np.ndarray) -> np.ndarray:
+        before = self._totals(own_settings(self.layout)[None])
+        gains = []
+        for change in self._changes(improved):
+            found = self.value(
+                np.concatenate([before, before + self._in_phase[..., None] * change])
+            )
+            gains.append(found[1:] - found[0])
+        return np.transpose(gains)
 
     def value(self, totals: np.ndarray) -> np.ndarray:
         """(S, R) from the groups' (S, G, R) totals."""
-        return self.reported(self.statistic.definition.value(self.terms, self._state(totals))).T
+        return self._scale.reported(self.statistic.value(self.data, self._state(totals))).T
 
     def _state(self, totals: np.ndarray) -> np.ndarray:
         added = (totals * self.factors).reshape(len(totals), -1, *self.terms.sizes.shape)
@@ -188,109 +246,110 @@ class MeanScorer(Scorer):
         # What rounding leaves of a change that cancels has no variance to share out.
         return np.where(abs(state) < ROUNDING * abs(added[:, 0]), 0.0, state).T
 
-    def _by_total(self, totals: np.ndarray) -> np.ndarray:
-        """(S, G, R) the derivative of `value`."""
-        shares = self.gradient(self.terms, self._state(totals)).T
-        shares = np.tile(shares, (1, len(self.phases) // shares.shape[1], 1)) * self.factors
-        is_ratio = self.statistic.scale(self.layout).log
-        return shares * self.value(totals)[:, None] if is_ratio else shares
-
     def _groups(self, cells: np.ndarray, otherwise: Any) -> np.ndarray:
         """(K, G, R, N) from (R, N, P, K) cells, with `otherwise` for those outside their group."""
         return np.where(self.counts, cells.transpose(3, 2, 0, 1)[:, self.phases], otherwise)
-
-    @property
-    def _in_phase(self) -> np.ndarray:
-        """(P, G) which groups lie in each phase."""
-        return self.phases == np.arange(len(self.layout.phase))[:, None]
-
-    def _gains(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """(R, P) from (G, R) totals, when one phase at a time has those from `after`."""
-        found = self.value(
-            np.concatenate([[before], np.where(self._in_phase[..., None], after, before)])
-        )
-        return (found[1:] - found[0]).T
 
 
 class MetricScorer(MeanScorer):
     """A mean of one metric, which only that metric's scales move."""
 
-    @cached_property
-    def _metric(self) -> int:
-        return self.layout.metric.places[self.statistic.metric or ""]
+    def __init__(self, statistic: Statistic, board: Board, estimate: np.ndarray) -> None:
+        super().__init__(statistic, board, estimate)
+        self.values_per_sample = self.data.cells[:, 0].size
+        self._metric = self.layout.metric.places[statistic.metric or ""]
+        self._own, self._sizes = self._totals_of(self.data), self.counts.sum(axis=-1)
 
-    def _totals(self, data: TaskData) -> np.ndarray:
+    def _totals_of(self, data: TaskData) -> np.ndarray:
         return self._groups(data.scaled[..., [self._metric]], 0.0)[0].sum(axis=-1)
 
-    def _scaled(self, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-        """(S, G, R) the totals, and their derivatives by their own scale."""
-        scale, totals = settings.scale[:, self.phases, self._metric, None], self._totals(self.data)
-        if self.layout.log[self._metric]:
-            n = self.counts.sum(axis=-1)
-            return totals + n * np.log(scale), n / scale
-        return totals * scale, totals
+    def _totals(self, settings: np.ndarray) -> np.ndarray:
+        scale = settings[:, SCALES][:, self.phases, self._metric, None]
+        return self._own + self._sizes * np.log(scale) if self._scale.log else self._own * scale
 
-    def scores(self, settings: Settings) -> np.ndarray:
-        return self.value(self._scaled(settings)[0])
+    def _rates(self, settings: np.ndarray) -> np.ndarray:
+        rates = np.zeros((4, len(settings), len(self.layout.metric), *self._own.shape))
+        rates[3, :, self._metric] = self._sizes if self._scale.log else self._totals(settings)
+        return rates
 
-    def slopes(self, settings: Settings) -> Settings:
-        slopes, (totals, rates) = self._no_slopes(settings), self._scaled(settings)
-        by_phase = self._in_phase @ (self._by_total(totals) * rates)
-        slopes.scale[..., self._metric] = by_phase.swapaxes(1, 2)
-        return slopes
-
-    def gains(self, improved: np.ndarray) -> np.ndarray:
-        gains = np.zeros((len(self.data), *improved.shape[2:]))
-        before, after = self._totals(self.data), self._totals(self._with_cells(improved))
-        gains[..., self._metric] = self._gains(before, after)
-        return gains
+    def _changes(self, improved: np.ndarray) -> np.ndarray:
+        changes = np.zeros((len(self.layout.metric), *self._own.shape))
+        changes[self._metric] = self._totals_of(self._with_cells(improved)) - self._own
+        return changes
 
 
 class JediScorer(MeanScorer):
     """A mean of cells' JEDI."""
 
-    def __init__(self, statistic: Statistic, data: TaskData) -> None:
-        super().__init__(statistic, data)
-        self.windows = self.layout.windows
-        self.values = self._groups(data.cells, self.windows.best[:, None, None, None])
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self._groups(self.data.cells, self.layout.windows.best[:, None, None, None])
 
-    def scores(self, settings: Settings) -> np.ndarray:
-        return self.value(self._totals(settings))
+    def arguments(self, settings: np.ndarray) -> tuple[Any, ...]:
+        """The (S, K, G, R, N) values, and the best, worst, weight and floor that score them."""
+        scale = settings[:, SCALES][:, self.phases].mT[..., None, None]
+        values = self._values[None] if (scale == 1).all() else self._values * scale
+        windows = settings[:, WINDOWS, :, None, None, None].swapaxes(0, 1)
+        return values, *windows, self.layout.windows.floor
 
-    def _totals(self, settings: Settings) -> np.ndarray:
-        n_metrics, _, n_runs, n_scenes = self.values.shape
-        values, scale = self.values.reshape(n_metrics, -1, n_scenes), None
-        if (settings.scale != 1).any():
-            scale = settings.scale[:, self.phases].repeat(n_runs, axis=1).transpose(2, 0, 1)
-        counts, floor = self.counts.reshape(-1, n_scenes), self.windows.floor
-        (sums,) = rescoring.jedi_sums(values, counts, floor, settings.protocols, scale=scale)
-        return sums.reshape(len(sums), -1, n_runs)
+    def _totals(self, settings: np.ndarray) -> np.ndarray:
+        return np.vecdot(cell_jedi(*self.arguments(settings), axis=1), self.counts)
 
-    def slopes(self, settings: Settings) -> Settings:
-        slopes, by_total = self._no_slopes(settings), self._by_total(self._totals(settings))
-        for samples in slices(len(by_total), TILE // self.values.size):
-            scale = settings.scale[samples, self.phases].swapaxes(1, 2)[..., None, None]
-            best, worst, weight = (
-                each[samples, :, None, None, None] for each in settings.protocols
+    def _rates(self, settings: np.ndarray) -> np.ndarray:
+        return np.array(rescoring.jedi_slopes(self.counts, *self.arguments(settings)))
+
+    def _changes(self, improved: np.ndarray) -> np.ndarray:
+        windows = self.layout.windows
+        after = self._groups(improved, windows.best[:, None, None, None])
+        return np.vecdot(rescoring.jedi_changes(self._values, after, windows), self.counts)
+
+
+class SwapScorer:
+    """A `JediScorer`'s runs in Sobol' steps, whose settings lie between two `extremes`.
+
+    Values and bounds become positions in one window, which keep their digits in any unit.
+    """
+
+    def __init__(
+        self, scorer: JediScorer, extremes: np.ndarray, swaps: np.ndarray, precise: np.ndarray
+    ) -> None:
+        self.scorer, self.swaps, self.precise = scorer, swaps, precise
+        centre = extremes.mean(axis=0, keepdims=True)
+        (values,), (best,), (worst,), (weight,), floor = scorer.arguments(centre)
+        self._window = centre[0, :WEIGHT]
+        self._places = position(values, best, worst).clip(-1e9, 1e9)
+        self._first, self._sketch = scorer.factors != 0, None
+        is_worst = scorer.statistic.definition.value is means.worst
+        if is_worst and len(self._first) > 1 and scorer.counts.shape[-1] >= _SKETCHED_SCENES:
+            self._first = np.arange(len(self._first))[:, None] == scorer.terms.worst_column
+            # A cell that can come close to 0 would drag the bound down, so it gets no weight.
+            harshest = self._windows(extremes)[:, WORST].max(axis=0)[:, None, None, None] + 0.01
+            weights = cell_jedi(self._places, np.ones(()), harshest, weight, floor, axis=0)
+            self._sketch = rescoring.sketch(self._places, weights * scorer.counts)
+
+    def scores(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """(·, S, R) in the order of `SwappedWindows`. Only `precise` runs take float64's time."""
+        factors, counts = self.scorer.factors, self.scorer.counts
+        both, floor = self._windows(np.array([a, b])), self.scorer.layout.windows.floor
+        totals = np.zeros((3 + len(self.swaps), len(a), *factors.shape))
+        for dtype, runs in ((np.float32, ~self.precise), (np.float64, self.precise)):
+            if not runs.any():
+                continue
+            windows, due = (
+                SwappedWindows(*both.astype(dtype), self.swaps, floor),
+                self._first & runs,
             )
-            found = derivatives.jedi_slopes(
-                self.values * scale, self.counts, best, worst, weight, self.windows.floor
-            )
-            *by_window, relative = (each * by_total[samples, None] for each in found)
-            for target, own in zip(slopes, by_window, strict=False):
-                target[samples] = own.sum(axis=2).swapaxes(1, 2)
-            slopes.scale[samples] = (self._in_phase @ relative).transpose(0, 3, 2, 1)
-        return slopes._replace(scale=slopes.scale / settings.scale[:, None])
+            totals[..., due] = windows.totals(self._places[:, due], counts[due])
+            if self._sketch:
+                # A phase keeps its lower bound where that shows it not to be the worst.
+                ceiling, rest = (totals * factors).sum(axis=2, keepdims=True), ~self._first & runs
+                histograms, n_effective = self._sketch
+                totals[..., rest] = windows.least_totals(histograms[:, rest], n_effective[rest])
+                due = rest & (totals * factors < ceiling).any(axis=(0, 1))
+                totals[..., due] = windows.totals(self._places[:, due], counts[due])
+        scores = self.scorer.value(totals.reshape(-1, *factors.shape))
+        return scores.reshape(len(totals), len(a), -1)
 
-    def gains(self, improved: np.ndarray) -> np.ndarray:
-        own = Settings.of(self.layout).protocols
-        best, worst, shares = (each[0, :, None, None, None] for each in (*own[:2], own.shares))
-        lowest = rescoring.log_of_zero(shares, shares.dtype)
-        old, new = (
-            log_desirability(values, best, worst, self.windows.floor).clip(lowest, 0)
-            for values in (self.values, self._groups(improved, best))
-        )
-        total = (old * shares).sum(axis=0)
-        cells, swapped = np.exp(total), np.exp(rescoring.swap_metrics(total, old, new, shares))
-        before, changes = np.vecdot(cells, self.counts), np.vecdot(swapped - cells, self.counts)
-        return np.stack([self._gains(before, before + each) for each in changes], axis=-1)
+    def _windows(self, settings: np.ndarray) -> np.ndarray:
+        bounds = position(settings[..., :WEIGHT, :], *self._window)
+        return np.concatenate([bounds, settings[..., [WEIGHT], :]], axis=-2)

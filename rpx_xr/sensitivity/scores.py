@@ -1,7 +1,7 @@
 """How far a leaderboard rests on its protocol, and what would raise each score."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,18 @@ from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.kernels.comparison import rank
 from rpx_xr.notes import Notes
 from rpx_xr.protocol import MetricSpec
-from rpx_xr.provenance import Rng, resolve_seed, stamp
-from rpx_xr.sensitivity.cube_model import CubeModel
+from rpx_xr.provenance import Rng, stamp
+from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols, ScoredRuns
 from rpx_xr.sensitivity.inputs import Samples, as_numbers
 from rpx_xr.sensitivity.local import local
 from rpx_xr.sensitivity.model import as_dict, note_variables
-from rpx_xr.sensitivity.protocols import DEFAULT_SPREAD, TOO_CLOSE, OtherProtocols
-from rpx_xr.sensitivity.scored_runs import Batch, ScoredRuns, add_notes
-from rpx_xr.sensitivity.sobol import check_sampling, share_variance
+from rpx_xr.sensitivity.scorers import Scorer, add_notes, scorers_of
+from rpx_xr.sensitivity.sobol import Sampling, share_variance
 from rpx_xr.statistics import PHI, named
 
 IMPROVEMENT = 0.01
+# Scores from float32 that lie closer than this may be tied, or in the other order.
+_TOO_CLOSE = 2e-6
 
 
 def of_scores(
@@ -94,58 +95,49 @@ def of_scores(
     check_fraction("spread", spread)
     if spread >= 0.5:
         raise RpxError(f"spread must be below 0.5, or best could pass worst; it is {spread}.")
-    check_sampling(n_samples, n_resamples, confidence_level)
+    sampling = Sampling.checked(n_samples, n_resamples, confidence_level, rng)
     check_fraction("min_coverage", min_coverage, zero=True, one=True)
-    seed, runs = resolve_seed(rng), ScoredRuns.of(cube, statistic)
-    given, notes = _checked_windows(runs, windows), runs.notes()
+    model = CubeModel(runs := ScoredRuns(cube, statistic))
+    given, notes = _checked_windows(runs, windows), model.notes(runs.labels.size)
 
-    model, leaderboard = CubeModel(runs), _Leaderboard(runs, min_coverage, notes)
-    protocols = OtherProtocols(model, spread)
-    tally = _Stability(leaderboard, protocols, spread)
-    n_protocols = int(n_samples) if protocols.moving else 2
-    shares = share_variance(
-        protocols, None, n_protocols, int(n_resamples), confidence_level, seed, tally
-    )
-    notes.add(shares.constant & runs.uses_windows, "score_unmoved")
-    by_run = {
-        "score": runs.estimate,
-        "higher_is_better": ~(leaderboard.direction < 0),
-        "rank_estimate": leaderboard.rank,
-        **tally.combine(shares.tallies, n_protocols),
-    }
-    by_cell = {"gain": _gains(runs, runs.batches, notes)[1]}
-    if runs.uses_windows and any(len(layout.phase) > 1 for layout in runs.layouts):
-        phi = replace(runs, statistic=named(PHI))
-        by_run["phi"], by_cell["phi_gain"] = _gains(phi, phi.score(notes), notes)
-    if given:
-        whole: Any = Tasks.of(cube) if runs.sweep.per_task else cube
-        other = ScoredRuns.of(with_protocol(whole, bounds=given), statistic)
-        add_notes(notes, np.arange(runs.labels.size), other.notes())
-        by_run["window_score"] = other.estimate
-        by_run["window_rank"] = _Leaderboard(other, min_coverage, notes).rank
+    with working():
+        leaderboard = _Leaderboard(runs, min_coverage, notes)
+        protocols = OtherProtocols(model, spread)
+        indices, constant, tallies = share_variance(
+            protocols,
+            sampling if protocols.moving else sampling._replace(n_samples=2),
+            partial(leaderboard.tally, protocols),
+        )
+        notes.add(constant & runs.uses_windows, "score_unmoved")
+        by_run = leaderboard.variables(tallies)
+        arrays = {"gain": _gains(runs, runs.scorers, notes)[1]}
+        if runs.uses_windows and any(len(layout.phase) > 1 for layout in runs.layouts):
+            of_phi = (
+                each for board in runs.boards for each in scorers_of(board, named(PHI), notes)
+            )
+            by_run["phi"], arrays["phi_gain"] = _gains(runs, of_phi, notes)
+        if given:
+            whole: Any = Tasks.of(cube) if runs.sweep.per_task else cube
+            other = ScoredRuns(with_protocol(whole, bounds=given), statistic)
+            add_notes(notes, np.arange(runs.labels.size), other.notes)
+            by_run["window_score"] = other.estimate
+            by_run["window_rank"] = _Leaderboard(other, min_coverage, notes).rank
 
     dims, shape = runs.labels.dims, runs.labels.shape
     variables: dict[Any, Any] = {name: (dims, each.reshape(shape)) for name, each in by_run.items()}
     variables |= note_variables(notes, runs.labels)
-    for name, gains in by_cell.items():
+    for name, gains in arrays.items():
         variables[name] = ((*dims, "phase", "metric"), gains.reshape(shape + gains.shape[1:]))
-    slopes = local(model, rng=seed)
-    variables |= {
-        name: slopes.variables[name] for name in ("gradient", "elasticity", "parameter_value")
-    }
-    variables |= {name: each for name, each in shares.variables.items() if name != "expectation"}
-    coords = runs.sweep.result_coords({*dims, "phase", "metric"}) | {
-        "parameter": slopes.variables["parameter"],
-        "factor": xr.Variable("factor", protocols.input_names),
-    }
+    slopes = local(model, rng=sampling.seed).variables
+    variables |= {name: slopes[name] for name in ("gradient", "elasticity", "parameter_value")}
+    variables |= {name: each for name, each in indices.items() if name != "expectation"}
+    coords = runs.sweep.result_coords({*dims, "phase", "metric"})
+    coords |= {"parameter": slopes["parameter"], "factor": xr.Variable("factor", protocols.names)}
     attrs = stamp(
         runs.sweep.attrs,
-        seed=seed,
         statistic=statistic,
         uses_windows=runs.uses_windows,
-        n_samples=n_samples,
-        n_resamples=n_resamples,
-        confidence_level=confidence_level,
+        **sampling._asdict(),
         spread=spread,
         windows=given or None,
         min_coverage=min_coverage,
@@ -157,75 +149,55 @@ class _Leaderboard:
     """The models that `compare` ranks, on the cells that they share. Arrays are by flat run."""
 
     def __init__(self, runs: ScoredRuns, min_coverage: float, notes: Notes) -> None:
-        self.runs, self.ranked, narrowed, statistic = runs, [], [], runs.statistic
-        self.direction = np.ones(runs.labels.size)
-        for board in runs.boards:
-            own, available = Notes(len(board.runs)), ~np.isnan(runs.estimate[board.runs])
+        statistic, self.score = runs.statistic, runs.estimate
+        self.direction, self.rank = np.ones_like(self.score), np.full_like(self.score, np.nan)
+        # For each board: its ranked runs, their scorers, and whether those leave cells out.
+        self._ranked: list[tuple[np.ndarray, list[Scorer], bool]] = []
+        shared_score = self.score.copy()
+        for board, scorers in zip(runs.boards, runs.by_board, strict=True):
+            own, available = Notes(len(board.runs)), ~np.isnan(self.score[board.runs])
             self.direction[board.runs] = direction = statistic.scale(board.data.layout).direction
+            data, entrants = board.data.only(slice(None)), None  # a copy's derived data go with it
             if np.isnan(direction):
                 own.add(available, "no_direction", statistic="A rank", metric=statistic.metric)
-            elif available.any():
-                data = board.data.only(slice(None))  # what is derived from a copy is freed with it
-                with working():
-                    chosen, entrants = line_up(statistic, data, available, min_coverage, None, own)
-                    cells = statistic.cells(data)
-                if entrants:
-                    self.ranked.append(board.runs[chosen])
-                    shared = cells[chosen].all(axis=0)
-                    loses = chosen & (cells != shared).any(axis=(1, 2))
-                    own.add(loses, "ranked_on_shared", n=shared.any(axis=1).sum())
-                    if loses.any():
-                        data = entrants.data.only(slice(None))
-                        narrowed.append(board._replace(runs=board.runs[chosen], data=data))
+            elif scorers:
+                chosen, entrants = line_up(statistic, data, available, min_coverage, None, own)
+            if entrants:
+                cells, ranked = statistic.cells(data), board.runs[chosen]
+                shared = cells[chosen].all(axis=0)
+                loses = chosen & (cells != shared).any(axis=(1, 2))
+                own.add(loses, "ranked_on_shared", n=shared.any(axis=1).sum())
+                if loses.any():
+                    narrowed = board._replace(runs=ranked, data=entrants.data)
+                    scorers = list(scorers_of(narrowed, statistic, Notes(len(self.score))))
+                for scorer in scorers:
+                    shared_score[scorer.board.runs] = scorer.estimate
+                self.rank[ranked] = rank(shared_score[ranked] * direction)
+                self._ranked.append((ranked, scorers, loses.any()))
             add_notes(notes, board.runs, own)
-        self.shared = replace(runs, boards=narrowed)
-        self.is_narrowed = ~np.isnan(self.shared.estimate)
-        self.rank = self.ranks(np.where(self.is_narrowed, self.shared.estimate, runs.estimate))
 
-    def ranks(self, scores: np.ndarray) -> np.ndarray:
-        """From (..., run) scores on the shared cells."""
-        ranks = np.full(scores.shape, np.nan)
-        for runs in self.ranked:
-            ranks[..., runs] = rank(scores[..., runs] * self.direction[runs])
-        return ranks
+    def tally(self, protocols: OtherProtocols, samples: Samples, scores: np.ndarray) -> np.ndarray:
+        """From (sample, run) scores: the extremes of scores and ranks, and the ranks kept."""
+        exact, ranks = scores.copy(), np.full(scores.shape, np.nan)
+        for runs, scorers, is_narrowed in self._ranked:
+            again = (np.diff(np.sort(scores[:, runs])) < _TOO_CLOSE).any(axis=1) | is_narrowed
+            for scorer in scorers if again.any() else ():
+                settings = protocols.settings(scorer.board.task, samples["levels"][again])
+                exact[np.ix_(again, scorer.board.runs)] = scorer.scores(settings)
+            ranks[:, runs] = rank(exact[:, runs] * self.direction[runs])
+        counts = [(ranks == self.rank).sum(axis=0), np.isfinite(ranks).sum(axis=0)]
+        both = np.array([scores, ranks])
+        return np.array([both.min(axis=1), both.max(axis=1), counts])
 
-    def close_calls(self, scores: np.ndarray) -> np.ndarray:
-        """Which of (sample, run) scores are too close to a rival's to be ranked as they are."""
-        close = np.zeros(scores.shape, dtype=bool)
-        for runs in self.ranked:
-            order = runs[np.argsort(scores[:, runs], axis=1)]
-            sample, place = np.nonzero(np.diff(np.take_along_axis(scores, order, 1)) < TOO_CLOSE)
-            close[sample, order[sample, place]] = close[sample, order[sample, place + 1]] = True
-        return close
-
-
-class _Stability:
-    """How the ranks and the scores fare under other protocols, tallied a batch at a time."""
-
-    def __init__(self, leaderboard: _Leaderboard, protocols: OtherProtocols, spread: float) -> None:
-        self.leaderboard, self.own, self.shared = leaderboard, protocols, None
-        if leaderboard.shared.boards:
-            self.shared = OtherProtocols(CubeModel(leaderboard.shared), spread)
-
-    def __call__(self, samples: Samples, scores: np.ndarray) -> tuple[np.ndarray, ...]:
-        leaderboard, scores = self.leaderboard, scores.reshape(len(scores), -1)
-        ranked = scores.copy()
-        if self.shared:
-            shared = self.shared.function(**samples).reshape(scores.shape)
-            np.copyto(ranked, shared, where=leaderboard.is_narrowed)
-        close = leaderboard.close_calls(ranked)
-        self.own.refine(samples, ranked, close & ~leaderboard.is_narrowed)
-        if self.shared:
-            self.shared.refine(samples, ranked, close)
-        both = np.array([scores, leaderboard.ranks(ranked)])
-        return (both[1] == leaderboard.rank).sum(axis=0), both.min(axis=1), both.max(axis=1)
-
-    def combine(self, tallies: list[Any], n_samples: int) -> dict[str, np.ndarray]:
-        kept, lowest, highest = zip(*tallies, strict=True)
-        own = [self.leaderboard.runs.estimate, self.leaderboard.rank]
+    def variables(self, tallies: list[np.ndarray]) -> dict[str, np.ndarray]:
+        lowest, highest, counts = np.swapaxes(tallies, 0, 1)
+        own, (n_kept, n_ranked) = [self.score, self.rank], counts.sum(axis=0)
         low, high = np.min([own, *lowest], axis=0), np.max([own, *highest], axis=0)
         return {
-            "keeps_rank": np.where(np.isnan(own[1]), np.nan, sum(kept) / n_samples),
+            "score": self.score,
+            "higher_is_better": ~(self.direction < 0),
+            "rank_estimate": self.rank,
+            "keeps_rank": n_kept / n_ranked,
             "rank_low": low[1],
             "rank_high": high[1],
             "score_low": low[0],
@@ -234,7 +206,7 @@ class _Stability:
 
 
 def _gains(
-    runs: ScoredRuns, batches: Iterable[Batch], notes: Notes
+    runs: ScoredRuns, scorers: Iterable[Scorer], notes: Notes
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each flat run's score, and (run, phase, metric) what an improvement adds to it.
 
@@ -244,21 +216,20 @@ def _gains(
     sizes = {**runs.sweep.cubes[0].cube.sizes, **runs.sweep.outline.sizes}
     scores = np.full(runs.labels.size, np.nan)
     gains = np.full((runs.labels.size, sizes["phase"], sizes["metric"]), np.nan)
-    with working():
-        for board, places, scorer, estimate in batches:
-            layout, cells, own = scorer.layout, scorer.data.cells, Notes(len(places))
-            direction = np.nan_to_num(layout.direction)
-            room = np.where(layout.theoretical, direction * (layout.windows.best - cells), np.inf)
-            found = scorer.gains(cells + direction * np.clip(room, 0, IMPROVEMENT * np.abs(cells)))
-            failed = [layout.metric.names(each) for each in np.isnan(found).any(axis=1)]
-            own.add([bool(each) for each in failed], "no_gain_phi", metrics=failed.__getitem__)
-            unknown = direction == 0
-            if runs.statistic.metric in layout.metric.places:
-                unknown &= np.array(layout.metric.names()) == runs.statistic.metric
-            own.add(unknown.any(), "no_gain_direction", metrics=layout.metric.names(unknown))
-            add_notes(notes, places, own)
-            scores[places] = estimate
-            gains[np.ix_(places, *board.cells)] = np.where(unknown, np.nan, found)
+    for scorer in scorers:
+        board, layout, cells = scorer.board, scorer.layout, scorer.data.cells
+        direction, own = np.nan_to_num(layout.direction), Notes(len(cells))
+        room = np.where(layout.theoretical, direction * (layout.windows.best - cells), np.inf)
+        found = scorer.gains(cells + direction * np.clip(room, 0, IMPROVEMENT * np.abs(cells)))
+        failed = [layout.metric.names(each) for each in np.isnan(found).any(axis=1)]
+        own.add([bool(each) for each in failed], "no_gain_phi", metrics=failed.__getitem__)
+        unknown = direction == 0
+        if scorer.statistic.metric in layout.metric.places:
+            unknown &= np.array(layout.metric.names()) == scorer.statistic.metric
+        own.add(unknown.any(), "no_gain_direction", metrics=layout.metric.names(unknown))
+        add_notes(notes, board.runs, own)
+        scores[board.runs] = scorer.estimate
+        gains[np.ix_(board.runs, *board.cells)] = np.where(unknown, np.nan, found)
     return scores, gains
 
 

@@ -1,23 +1,20 @@
 """Sobol' indices of a model, with bootstrap intervals."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.schedule import one_blas_thread
+from rpx_xr.analysis.chunks import working
 from rpx_xr.errors import RpxError, check_count, check_fraction
 from rpx_xr.kernels import sobol as kernel
 from rpx_xr.kernels.draws import draw_counts
 from rpx_xr.provenance import Rng, resolve_seed
-from rpx_xr.sensitivity.cube_model import CubeModel
+from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols
 from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, Samples, SampleStream
-from rpx_xr.sensitivity.model import Model, check_model, note_variables
-from rpx_xr.sensitivity.protocols import DEFAULT_SPREAD, OtherProtocols
-
-INDEX_NAMES = ("first_order", "total_order", "interaction")
+from rpx_xr.sensitivity.model import Model, Outputs, choose_output, note_variables
 
 # Samples are dealt at random into about this many groups, and the groups are resampled. The
 # intervals are those of resampling the samples, at a cost that does not grow with their number.
@@ -76,116 +73,114 @@ def sobol(
     >>> sobol(model, rng=0).total_order.values.round(2)
     array([0.2, 0.8])
     """
-    check_model(model)
-    check_sampling(n_samples, n_resamples, confidence_level)
+    sampling = Sampling.checked(n_samples, n_resamples, confidence_level, rng)
+    swaps: _Swaps | OtherProtocols
     if isinstance(model, CubeModel) and not model.factors:
-        model = OtherProtocols(model, DEFAULT_SPREAD)
-    if not model.factors:
-        raise RpxError("Sobol indices need inputs. Give a parameter a distribution in inputs.")
-    seed = resolve_seed(rng)
-    labels, variables, constant, _ = share_variance(
-        model, output, int(n_samples), int(n_resamples), confidence_level, seed
-    )
-    notes = model.notes(labels.size)
+        choose_output([model.runs.statistic.name], output)
+        swaps = OtherProtocols(model, DEFAULT_SPREAD)
+        defaults = {"distributions": dict.fromkeys(swaps.names, "uniform"), "spread": swaps.spread}
+    else:
+        swaps, defaults = _Swaps(model, output), {}
+    variables, constant, _ = share_variance(swaps, sampling)
+    notes = model.notes(constant.size)
     notes.add(constant, "zero_variance")
     attrs = model.stamp(
         "sobol",
-        seed=seed,
-        output=labels.name,
-        n_samples=n_samples,
-        n_evaluations=(len(model.factors) + 2) * int(n_samples),
-        n_resamples=n_resamples,
-        confidence_level=confidence_level,
+        output=swaps.labels.name,
+        n_evaluations=(len(swaps.names) + 2) * sampling.n_samples,
+        **sampling._asdict(),
+        **defaults,
     )
-    coords = {**labels.coords, "factor": [factor.label for factor in model.factors]}
-    return xr.Dataset(variables | note_variables(notes, labels), coords, attrs)
+    coords = {**swaps.labels.coords, "factor": swaps.names}
+    return xr.Dataset(variables | note_variables(notes, swaps.labels), coords, attrs)
 
 
-def check_sampling(n_samples: int, n_resamples: int, confidence_level: float) -> None:
-    check_count("n_samples", n_samples, 2, MAX_SAMPLES)
-    check_count("n_resamples", n_resamples, 50, _MAX_RESAMPLES)
-    check_fraction("confidence_level", confidence_level)
+class Sampling(NamedTuple):
+    n_samples: int
+    n_resamples: int
+    confidence_level: float
+    seed: int
+
+    @classmethod
+    def checked(cls, n_samples: int, n_resamples: int, confidence_level: float, rng: Rng) -> Self:
+        check_count("n_samples", n_samples, 2, MAX_SAMPLES)
+        check_count("n_resamples", n_resamples, 50, _MAX_RESAMPLES)
+        check_fraction("confidence_level", confidence_level)
+        return cls(int(n_samples), int(n_resamples), confidence_level, resolve_seed(rng))
 
 
-class VarianceShares(NamedTuple):
-    labels: xr.DataArray  # of one sample of the output
-    variables: dict[str, xr.Variable]
-    constant: np.ndarray  # for each element of the output
-    tallies: list[Any]  # one for each batch
+class _Swaps:
+    """One output of a model, when its factors are swapped between two samples."""
+
+    def __init__(self, model: Model, output: str | None) -> None:
+        self.outputs = Outputs(model, output)
+        if not model.factors:
+            raise RpxError("Sobol indices need inputs. Give a parameter a distribution in inputs.")
+        self.factors, self.values_per_sample = model.factors, model.values_per_sample
+        self.names = [factor.label for factor in model.factors]
+
+    def __call__(self, a: Samples, b: Samples) -> np.ndarray:
+        """(2 + factor, sample, element) at A, at B, and at A with each factor from B."""
+        mixed = (a | {name: b[name] for name in factor.names} for factor in self.factors)
+        values = np.array([each for own in (a, b, *mixed) for each in self.outputs(own).values()])
+        return values.reshape(*values.shape[:2], -1)
+
+    @property
+    def labels(self) -> xr.DataArray:
+        return next(iter(self.outputs.labels.values()))
 
 
 def share_variance(
-    model: Model,
-    output: str | None,
-    n_samples: int,
-    n_resamples: int,
-    confidence_level: float,
-    seed: int,
+    swaps: _Swaps | OtherProtocols,
+    sampling: Sampling,
     tally: Callable[[Samples, np.ndarray], Any] = lambda samples, outputs: None,
-) -> VarianceShares:
-    """`sobol`'s numbers. `tally` is given each batch of A with f(A), to make more use of them."""
-    stream = SampleStream(model.factors, seed, n_samples, n_copies=2)
-    with one_blas_thread():
-        a, b = stream.take(PILOT_SAMPLES)
-        pilot, templates = model.first_call(a, output)
-        ((name, labels),) = templates.items()
-        values = model.evaluate_swaps(a, b, labels, pilot[name])
-        centre, scale = kernel.location_and_scale(values.reshape(-1, labels.size))
-        summer = _GroupSums(model, labels, centre, scale, -(-n_samples // _GROUPS), tally)
-        first = summer.of_batch(values, len(values[0]), 0, seed), [tally(a, values[0])]
-    width = max(model.values_per_sample, labels.size)
-    stretches = [first, *stream.share_out(summer, width, "Sobol indices")]
-    sums = np.concatenate([own for own, _ in stretches])
+) -> tuple[dict[str, xr.Variable], np.ndarray, list[Any]]:
+    """`sobol`'s variables, which elements are constant, and a `tally` of each batch of A, f(A)."""
+    n_samples, n_resamples, confidence_level, seed = sampling
+    stream, group_size = (
+        SampleStream(swaps.factors, seed, n_samples, 2),
+        math.ceil(n_samples / _GROUPS),
+    )
 
-    counts = draw_counts(seed, 0, n_resamples, np.array([len(sums)])).astype(float)
-    with one_blas_thread():
-        found = kernel.estimate(sums.sum(axis=0), centre / scale)
-        low, high = kernel.intervals(sums, centre / scale, counts, confidence_level)
-
-    def labelled(array: np.ndarray) -> xr.Variable:
-        dims = labels.dims + ("factor",) * (array.ndim - 1)
-        return xr.Variable(dims, array.T.reshape(labels.shape + array.shape[:-1]))
-
-    variables = {}
-    for position, index in enumerate(INDEX_NAMES):
-        estimate = found.indices[position]
-        variables[index] = labelled(estimate)
-        variables[f"{index}_low"] = labelled(np.minimum(low[position], estimate))
-        variables[f"{index}_high"] = labelled(np.maximum(high[position], estimate))
-    variables["unexplained"] = labelled(1 - found.indices[0].sum(axis=0))
-    with np.errstate(over="ignore"):
-        variables["variance"] = labelled(found.variance * scale * scale)
-    variables["expectation"] = labelled(found.mean * scale)
-    tallies = [each for _, own in stretches for each in own]
-    return VarianceShares(labels, variables, found.variance == 0, tallies)
-
-
-@dataclass(frozen=True)
-class _GroupSums:
-    """Reduces a stream of samples to the sums of its groups, and its batches' tallies."""
-
-    model: Model
-    labels: xr.DataArray
-    centre: np.ndarray
-    scale: np.ndarray
-    group_size: int
-    tally: Callable[[Samples, np.ndarray], Any]
-
-    def __call__(self, stream: SampleStream, batch_size: int) -> tuple[np.ndarray, list[Any]]:
-        size, total, tallies = stream.size, np.zeros(()), []
-        while stream.size:
-            start = stream.start
-            a, b = stream.take(batch_size)
-            values = self.model.evaluate_swaps(a, b, self.labels)
-            total = total + self.of_batch(values, size, start, stream.seed)
-            tallies.append(self.tally(a, values[0]))
-        return total, tallies
-
-    def of_batch(self, values: np.ndarray, size: int, start: int, seed: int) -> np.ndarray:
-        """For the batch at `start`, of a stretch of `size` samples."""
-        n_groups, values = -(-size // self.group_size), values.reshape(*values.shape[:2], -1)
+    def group_sums(values: np.ndarray, start: int, n_in_stretch: int) -> np.ndarray:
         # Neighbours in a Sobol' sequence balance each other, so groups of them would vary less
         # than the estimate does.
         order = np.random.default_rng([start, 2, seed]).permutation(values.shape[1])
-        places = start % n_groups + order
-        return kernel.sums_by_group((values - self.centre) / self.scale, places, n_groups)
+        n_groups = math.ceil(n_in_stretch / group_size)
+        return kernel.sums_by_group((values - centre) / scale, start % n_groups + order, n_groups)
+
+    def summed(stretch: SampleStream, batch_size: int) -> tuple[np.ndarray, list[Any]]:
+        size, total, tallies = stretch.size, np.zeros(()), []
+        for a, b in stretch.batches(batch_size):
+            values = swaps(a, b)
+            total = total + group_sums(values, stretch.start - values.shape[1], size)
+            tallies.append(tally(a, values[0]))
+        return total, tallies
+
+    with working():
+        a, b = stream.take(PILOT_SAMPLES)
+        pilot, labels = swaps(a, b), swaps.labels
+        centre, scale = kernel.location_and_scale(pilot.reshape(-1, labels.size))
+        stretches = [(group_sums(pilot, 0, pilot.shape[1]), [tally(a, pilot[0])])]
+        width = max(swaps.values_per_sample, labels.size)
+        stretches += stream.share_out(summed, width, "Sobol indices")
+        sums = np.concatenate([own for own, _ in stretches])
+        counts = draw_counts(seed, 0, n_resamples, np.array([len(sums)])).astype(float)
+        indices, mean, variance = kernel.estimate(sums.sum(axis=0), centre / scale)
+        low, high = kernel.intervals(sums, centre / scale, counts, confidence_level)
+        limits = {"": indices, "_low": np.minimum(low, indices), "_high": np.maximum(high, indices)}
+        arrays = {
+            name + suffix: values[place].T
+            for place, name in enumerate(("first_order", "total_order", "interaction"))
+            for suffix, values in limits.items()
+        }
+        arrays["unexplained"] = 1 - indices[0].sum(axis=0)
+        arrays |= {"variance": variance * scale * scale, "expectation": mean * scale}
+    variables = {
+        name: xr.Variable(
+            labels.dims + ("factor",) * (array.ndim - 1),
+            array.reshape(labels.shape + array.shape[1:]),
+        )
+        for name, array in arrays.items()
+    }
+    return variables, variance == 0, [each for _, own in stretches for each in own]

@@ -251,6 +251,26 @@ def test_default_indices_equal_those_of_scoring_every_protocol_whole(statistic, 
         np.testing.assert_allclose(found[name], expected[name], atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_no_phase_that_can_be_the_worst_is_passed_over(seed):
+    """Phases that take turns at being the worst, with values beyond both ends of the window."""
+    rng, n_metrics = np.random.default_rng(seed), 1 + seed % 3
+    spreads = rng.choice([0, 0.3, 2], (3, 1, 6, n_metrics))
+    values = rng.normal(rng.uniform(7, 8, spreads.shape), spreads, (3, 80, 6, n_metrics))
+    cube = ragged(by_hand(values, 5, 10), 0.01).assign_coords(jedi_floor=seed % 2 / 10)
+    metrics = cube.metric.values
+    ranges = {"best": stats.uniform(4, 2), "worst": stats.uniform(9, 2)}
+    inputs = {f"{bound}[{metric}]": ranges[bound] for metric in metrics for bound in ranges}
+    inputs[tuple(f"weight[{metric}]" for metric in metrics)] = stats.uniform([0.8] * n_metrics, 0.4)
+    statistic = "j_min" if seed < 9 else "worst[jedi]"
+    found, expected = (
+        sobol(from_cube(cube, statistic=statistic, inputs=own), n_samples=256, rng=0)
+        for own in (None, inputs)
+    )
+    np.testing.assert_allclose(found.expectation, expected.expectation, atol=1e-7, rtol=0)
+    np.testing.assert_allclose(found.total_order, expected.total_order, atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("metric", "window", "factors"),
     [
