@@ -1,19 +1,18 @@
 """Local sensitivity: the gradient and elasticity of a statistic for every parameter."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtr
 
 from rpx_xr.errors import RpxError, check_choice, check_count
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.sensitivity.cube_model import CubeModel
-from rpx_xr.sensitivity.inputs import MAX_SAMPLES, SampleStream, as_numbers
+from rpx_xr.sensitivity.inputs import MAX_SAMPLES, Samples, SampleStream, as_numbers
 from rpx_xr.sensitivity.model import Model, Outputs, check_model, note_variables
-from rpx_xr.sensitivity.tracing import Trace, checked_gradient
+from rpx_xr.sensitivity.tracing import GradientCheck, Trace
 
 _NOT_SMOOTH = ("quantile", "percentile", "median", "cvar", "var")
 _USE_SOBOL = "For what drives the output's spread, use Sobol indices: sensitivity.sobol(model)."
@@ -35,7 +34,7 @@ def local(
 
     The elasticity of a statistic s in a parameter θ is (∂s/∂θ)·θ/s: its change in percent for 1%
     of θ. The function must be written with `autograd.numpy`. Its gradient is checked against a
-    central difference along one direction, and refused where they disagree.
+    finite difference along one direction, and refused where they disagree.
 
     Parameters
     ----------
@@ -74,8 +73,12 @@ def local(
         raise RpxError(f"The model has no parameters to differentiate by. {_USE_SOBOL}")
     seed = resolve_seed(rng)
     stream = SampleStream(model.factors, seed, int(n_samples))
-    size = stream.size
-    labels, value, gradient = _differentiate(model, stream, output, points)
+    size, value, gradient = stream.size, np.zeros(()), np.zeros(())
+    batch_size = min(_TRACED_SAMPLES, math.ceil(_TRACED_VALUES / max(model.values_per_sample, 1)))
+    for place, (samples,) in enumerate(stream.batches(batch_size)):
+        # The first batch is enough to show a path that autograd misses.
+        labels, total, slopes = _sums(model, samples, output, points, check=place == 0)
+        value, gradient = value + total / size, gradient + slopes / size
     if points is not None:
         labels = labels.expand_dims(at=points) if points.ndim else labels.assign_coords(at=points)
     names, parameter_value = model.element_labels(), model.element_values()
@@ -124,45 +127,22 @@ def _check_statistic(model: Model, statistic: str, at: Any) -> np.ndarray | None
     return points
 
 
-def _differentiate(
-    model: Model, stream: SampleStream, output: str | None, points: np.ndarray | None
+def _sums(
+    model: Model, samples: Samples, output: str | None, points: np.ndarray | None, check: bool
 ) -> tuple[xr.DataArray, np.ndarray, np.ndarray]:
-    """The output's labels, the statistic (point, output) and its gradient (point, output, ·)."""
-    size = stream.size
-    batch_size = min(_TRACED_SAMPLES, max(_TRACED_VALUES // max(model.values_per_sample, 1), 1))
-    value = gradient = np.zeros(())
-    for (samples,) in stream.batches(batch_size):
-        if isinstance(model, CubeModel):  # it has no noise, and so no CDF
-            (scores,) = Outputs(model, output)(samples).values()
-            value, gradient = value + scores.sum(0) / size, gradient + model.slopes(samples) / size
-            labels = model.runs.labels
-            continue
-        trace = Trace(model, samples, output)
-        labels = trace.labels
-        # The first batch is enough to show a path that autograd misses.
-        is_checked = isinstance(trace, Trace) and not gradient.ndim
-        pull_back = partial(checked_gradient, trace) if is_checked else trace.gradient
-        terms = trace.array.reshape(1, len(trace.array), -1)
-        if points is None:
-            slopes = pull_back(np.ones_like(terms))
-        else:
-            terms, slopes = _cdf(model, pull_back, points.reshape(-1, 1, 1) - terms)
-        value, gradient = value + terms.sum(axis=1) / size, gradient + slopes / size
-    return labels, value, gradient
-
-
-def _cdf(
-    model: Model, pull_back: Callable[[np.ndarray], np.ndarray], gaps: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """P(noise ≤ gap) for (point, sample, output) gaps, and the gradient of its sum over samples."""
-    from scipy.special import ndtr
-
-    noise = model.noise
-    deviation: Any = model.parameters[noise] if isinstance(noise, str) else noise
-    # Beyond 40 deviations the density is 0 in floating point, and the square might overflow.
-    z = (gaps / deviation).clip(-40, 40)
-    density = np.exp(-z * z / 2) / (deviation * math.sqrt(2 * math.pi))
-    gradient = pull_back(-density)
-    if isinstance(noise, str):
-        gradient[..., model.element_labels().index(noise)] -= (density * z).sum(axis=1)
-    return ndtr(z), gradient
+    """The output's labels, the sum of the statistic's terms (point, output), and its gradient."""
+    if isinstance(model, CubeModel):  # it has no noise, and so no CDF
+        (scores,) = Outputs(model, output)(samples).values()
+        return model.runs.labels, scores.sum(axis=0), model.slopes(samples)
+    trace, noise = Trace(model, samples, output, model.element_values()), model.noise
+    terms, weights = trace.outputs[None], np.ones((1, *trace.outputs.shape))
+    with np.errstate(all="ignore"):
+        if points is not None:
+            deviation: Any = model.parameters[noise] if isinstance(noise, str) else noise
+            # Beyond 40 deviations the density is 0 in floating point, and the square may overflow.
+            z = ((points.reshape(-1, 1, 1) - terms) / deviation).clip(-40, 40)
+            terms, weights = ndtr(z), -np.exp(-z * z / 2) / (deviation * math.sqrt(2 * math.pi))
+        gradient = GradientCheck(trace, weights).checked() if check else trace.gradient(weights)
+    if points is not None and isinstance(noise, str):
+        gradient[..., model.element_labels().index(noise)] += (weights * z).sum(axis=1)
+    return trace.labels, terms.sum(axis=1), gradient

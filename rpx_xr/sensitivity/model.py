@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -260,6 +261,22 @@ class Model:
 
     def element_values(self) -> np.ndarray:
         return np.concatenate([*self.parameters.values()], axis=None, dtype=float)
+
+    def unflatten(self, flat: np.ndarray) -> dict[str, Any]:
+        """The parameters from such values."""
+        parameters, start = {}, 0
+        for name, value in self.parameters.items():
+            is_array = isinstance(value, np.ndarray)
+            stop = start + (value.size if is_array else 1)
+            parameters[name] = flat[start:stop].reshape(value.shape) if is_array else flat[start]
+            start = stop
+        return parameters
+
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """The lowest of each such value, and the highest."""
+        sizes = [np.size(value) for value in self.parameters.values()]
+        return np.repeat([each.limits for each in self.constraints.values()], sizes, axis=0).T
 
     def stamp(self, analysis: str, **options: Any) -> dict[str, str]:
         """The attributes of a result."""

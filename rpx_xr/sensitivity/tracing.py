@@ -5,8 +5,9 @@ that it cannot see. Axes: Q weightings, S samples, E elements of the output, V o
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import autograd.numpy as anp
 import numpy as np
@@ -24,12 +25,29 @@ REMEDY = (
     "scipy; do not pass a parameter through float(), np.asarray() or np.full_like(), or assign "
     "into an array."
 )
-
-# The first step is long enough for a threshold on an input to pass a sample. Shorter ones are
-# taken only until the gradient and the difference agree to within the tolerance.
+# The first step is long enough for a threshold on an input to pass a sample.
 _STEPS = np.geomspace(1e-2, 1e-14, 9)
+_SHORT_STEP = 3e-7
 _TOLERANCE = 1e-4
 _NEIGHBOURS = 8
+_EPSILON = np.finfo(float).eps
+
+
+class _Slopeless(set[Any]):
+    """The operations that autograd leaves out of a trace, such as comparisons and rounding.
+
+    autograd asks about every operation on a traced value, so `last_step` is new whenever a function
+    may have jumped. Another thread's step costs only a fuller check.
+    """
+
+    last_step = object()
+    _JUMPING = frozenset({np.mod, np.arctan2, np.angle})
+
+    def __contains__(self, primitive: Any) -> bool:
+        is_slopeless = primitive in notrace_primitives[VJPNode]
+        if is_slopeless or primitive.fun in self._JUMPING:
+            self.last_step = object()
+        return is_slopeless
 
 
 class _Operation(VJPNode):
@@ -37,13 +55,17 @@ class _Operation(VJPNode):
 
     vjp: Callable[[Any], Any]
 
-    def __init__(self, value: Any, primitive: Any, args: Any, *rest: Any) -> None:
-        super().__init__(value, primitive, args, *rest)
-        if getattr(primitive, "fun", None) is np.where:
+    def __init__(self, value: Any, primitive: Any, args: Any, kwargs: Any, *rest: Any) -> None:
+        super().__init__(value, primitive, args, kwargs, *rest)
+        if primitive.fun is np.where:
             # autograd's rule forgets to undo broadcasting, which multiplies the gradient of a
             # scalar that is used both there and elsewhere.
-            rule, shapes = self.vjp, [anp.metadata(args[place]) for place in rest[1]]
+            rule, shapes = self.vjp, [anp.metadata(args[place]) for place in rest[0]]
             self.vjp = lambda slope: map(unbroadcast, rule(slope), shapes)
+        elif primitive.fun is np.sum and [*kwargs] == ["axis"] and kwargs["axis"] is not None:
+            # autograd's rule writes the slope out for every term, where a view will do.
+            axis, shape = kwargs["axis"], np.shape(args[0])
+            self.vjp = lambda slope: [np.broadcast_to(np.expand_dims(slope, axis), shape)]
 
 
 class _RoundedOperation(_Operation):
@@ -61,24 +83,29 @@ class _RoundedOperation(_Operation):
         return rule(slope)
 
 
-notrace_primitives[_Operation] = notrace_primitives[_RoundedOperation] = notrace_primitives[VJPNode]
+notrace_primitives[_Operation] = notrace_primitives[_RoundedOperation] = _SLOPELESS = _Slopeless()
 
 
 class Trace:
-    """One recorded call: `array` (S, ...) and the `labels` of one sample of it."""
+    """One recorded call, with the parameters `at` a flat vector: `outputs` (S, E) and `labels`."""
 
     def __init__(
         self,
         model: Model,
         samples: Samples,
         output: str | None,
-        at: np.ndarray | None = None,
+        at: np.ndarray,
         operation: type[_Operation] = _Operation,
     ) -> None:
-        self.model, self.samples = model, samples
-        self.at = model.element_values() if at is None else at
+        self.model, self.samples, self.at = model, samples, at
+        self._slopes: dict[str, Any] = {}
+        last_step = _SLOPELESS.last_step
         with trace_stack.new_trace() as level:
-            traced = self.unflatten(new_box(self.at, level, operation.new_root()))
+            traced = model.unflatten(at)
+            for name, value in traced.items():
+                root = operation.new_root()
+                root.vjp = partial(_keep, self._slopes, name)
+                traced[name] = new_box(value, level, root)
             outputs = self._guarded(model.call, samples, traced)
             self.name = choose_output(outputs, output)
             returned = outputs[self.name]
@@ -86,51 +113,38 @@ class Trace:
                 returned = returned.data
             elif isinstance(returned, list | tuple):
                 returned = self._guarded(anp.array, returned)
+        self.may_jump = _SLOPELESS.last_step is not last_step
         self._last = returned._node if isbox(returned) and returned._trace == level else None
         returned = getval(returned)
         if np.asarray(returned).dtype == object:
             self._refuse("its output left autograd's arrays", None)
-        self.array = model.checked(self.name, returned, samples)
-        self.labels = model.labels(self.name, outputs[self.name], self.array)
-        self._shape = np.shape(returned)
+        array, self._shape = model.checked(self.name, returned, samples), np.shape(returned)
+        self.outputs = array.reshape(len(array), -1)
+        self.labels = model.labels(self.name, outputs[self.name], array)
 
     def gradient(self, weights: np.ndarray) -> np.ndarray:
         """(Q, E, V) of Σ weights × output over the samples, for (Q, S, E) weights; unchecked."""
-        with np.errstate(all="ignore"):
-            return np.array(
-                [[self._pull_back(own, e) for e, own in enumerate(each.T)] for each in weights]
-            )
+        return np.array([[self._pull_back(own, e) for e, own in enumerate(q.T)] for q in weights])
 
     def _pull_back(self, weights: np.ndarray, element: int) -> np.ndarray:
         """(V,) from one backward pass, for (S,) weights on one element of the output."""
-        if self._last is None:
-            return np.zeros(len(self.at))
-        seed = np.zeros((len(weights), self.labels.size))
+        seed = np.zeros_like(self.outputs)
         seed[:, element] = weights
-        return self._guarded(backward_pass, seed.reshape(self._shape), self._last)
+        if self._last is not None:
+            self._guarded(backward_pass, seed.reshape(self._shape), self._last)
+        parameters = self.model.parameters.items()
+        slopes = [self._slopes[name] if name in self._slopes else 0 * at for name, at in parameters]
+        return np.concatenate(slopes, axis=None, dtype=float)
 
     def rounding(self, weights: np.ndarray, element: int) -> float:
         """A bound on the rounding error of that sum: Σ ε·|value × slope| over the operations."""
         twin = self._rounded
-        if twin._last is None:
-            return 0.0
         twin._pull_back(weights, element)
-        return sum(operation.error for operation in toposort(twin._last))
+        return sum(operation.error for operation in toposort(twin._last)) if twin._last else 0.0
 
     @cached_property
     def _rounded(self) -> "Trace":
         return Trace(self.model, self.samples, self.name, self.at, _RoundedOperation)
-
-    def unflatten(self, flat: Any) -> dict[str, Any]:
-        parameters, start = {}, 0
-        for name, value in self.model.parameters.items():
-            if isinstance(value, np.ndarray):
-                parameters[name] = flat[start : start + value.size].reshape(value.shape)
-                start += value.size
-            else:
-                parameters[name] = flat[start]
-                start += 1
-        return parameters
 
     def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -150,42 +164,34 @@ class Trace:
         ) from cause
 
 
-def checked_gradient(trace: Trace, weights: np.ndarray) -> np.ndarray:
-    """`trace.gradient`, or an error if a difference shows it to be wrong."""
-    with np.errstate(all="ignore"):
-        check = _GradientCheck(trace, weights)
-        check.run()
-    return check.gradient
+def _keep(slopes: dict[str, Any], name: str, slope: Any) -> tuple[()]:
+    slopes[name] = slope
+    return ()
 
 
-class _Disagreement(NamedTuple):
-    """Along one direction; (Q, E) each."""
-
-    excess: np.ndarray  # the slope by differences less the gradient's; 0 unless that is certain
-    jumps: bool  # the output has a step, here or where a threshold passes a sample
-
-
-class _GradientCheck:
-    """A trace's gradient beside central differences along one direction through all parameters."""
+class GradientCheck:
+    """A trace's `gradient` beside differences along a direction through all the parameters."""
 
     def __init__(self, trace: Trace, weights: np.ndarray) -> None:
-        self.trace, self.weights = trace, weights
-        self.outputs = trace.array.reshape(weights.shape[1:])
-        self.gradient = trace.gradient(weights)
+        self.trace, self.weights, self.gradient = trace, weights, trace.gradient(weights)
         self.slopes = np.where(np.isfinite(self.gradient), self.gradient, 0.0)
-        self.magnitude = abs(weights * self.outputs).sum(axis=1)
+        own, self.magnitude = abs(trace.at), abs(weights * trace.outputs).sum(axis=1)
+        self.rounding = _EPSILON * (self.magnitude + abs(self.slopes) @ own)
+        self.magnitude[self.magnitude == 0] = 1
         # A unit step changes neither a parameter nor an output by more than its own size.
-        own, sizes = abs(trace.at), np.where(self.magnitude > 0, self.magnitude, 1)[..., None]
-        self.longest = np.maximum((sizes / abs(self.slopes)).min(axis=(0, 1)), 1e-9 * own)
-        self.longest[~np.isfinite(self.gradient).all(axis=(0, 1))] = 0
+        reach = (self.magnitude[..., None] / abs(self.slopes)).min(axis=(0, 1))
+        self.longest = np.maximum(reach, 1e-9 * own) * np.isfinite(self.gradient).all(axis=(0, 1))
         self.units = np.minimum(self.longest, np.where(own > 0, own, 1))
 
-    def run(self) -> None:
+    def checked(self) -> np.ndarray:
+        """The gradient, or an error if a difference shows it to be wrong."""
         for units in self._units():
             direction = self._direction(units, 0)
-            found = self._compare(direction, _STEPS)
-            if found.jumps or (found.excess.any() and not self._is_corner(direction, found.excess)):
-                self._refuse(direction, _STEPS)
+            if self.trace.may_jump or not self._agrees_at_once(direction):
+                excess, jumps = self._disagreement(direction, _STEPS)
+                if jumps or (excess.any() and not self._is_corner(direction, excess)):
+                    self._refuse(direction, _STEPS)
+        return self.gradient
 
     def _units(self) -> Iterator[np.ndarray]:
         """(V,) for each direction. There is one, unless some parameters would go unseen in it."""
@@ -200,34 +206,52 @@ class _GradientCheck:
         if (is_small := wider > 10 * units).any():
             yield wider * is_small
 
-    def _compare(self, direction: np.ndarray, steps: np.ndarray) -> _Disagreement:
-        rounding = np.finfo(float).eps * (self.magnitude + abs(self.slopes) @ abs(self.trace.at))
-        errors, allowed = np.full((2, len(steps), *rounding.shape), np.nan)
-        undecided, agrees = np.full(rounding.shape, True), np.full(rounding.shape, False)
+    def _agrees_at_once(self, direction: np.ndarray) -> bool:
+        """Whether one short step, which rounding does not blur, confirms the gradient."""
+        at, outputs = self._move(_SHORT_STEP * direction)
+        error, allowed = self._error(at - self.trace.at, outputs - self.trace.outputs)
+        moves_all = (at != self.trace.at)[direction != 0].all()
+        return bool(moves_all and (abs(error) + 10 * self.rounding < allowed).all())
+
+    def _error(self, step: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(Q, E) by how much the outputs' change exceeds the gradient's, and how much it may.
+
+        That is a small share of the gradient or, where the samples cancel, of its standard error.
+        """
+        predicted, found = self.slopes * step, (self.weights * change).mT
+        sizes = (np.hypot.reduce(each, axis=-1, initial=0) for each in (predicted, found))
+        return found.sum(axis=-1) - predicted.sum(axis=-1), _TOLERANCE * np.maximum(*sizes)
+
+    def _disagreement(self, direction: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, bool]:
+        """(Q, E) the slope by central differences less the gradient's, or 0 unless that is certain;
+        and whether the output jumps, here or where a threshold passes a sample.
+        """
+        errors, rounding = np.full((len(steps), *self.rounding.shape), np.nan), self.rounding.copy()
+        agrees, jump = np.full(rounding.shape, False), np.zeros(())
         for rung, step in enumerate(steps):
             (up, above), (down, below) = self._move(step * direction), self._move(-step * direction)
             if (up == down).all():
                 continue
-            effects = self.slopes * (up - down)
-            errors[rung] = (self.weights * (above - below)).sum(axis=1) - effects.sum(axis=-1)
-            allowed[rung] = _TOLERANCE * np.hypot.reduce(effects, axis=-1, initial=0)
-            small = abs(errors[rung]) <= np.maximum(allowed[rung], 10 * rounding)
+            errors[rung], allowed = self._error(up - down, above - below)
+            is_small = abs(errors[rung]) <= np.maximum(allowed, 10 * rounding)
             # An error that has only shrunk into the rounding is no agreement.
-            agrees |= undecided & small & ~(abs(errors[rung - 1]) < 1e3 * rounding)
-            undecided &= ~small
-            if not undecided.any():
+            agrees |= is_small & ~(abs(errors[rung - 1]) < 1e3 * rounding)
+            if rung == 0 and (abs(errors[0]) > 10 * (allowed + rounding)).any():
+                jump = self._lone_jump(step * direction)
+            if (agrees | is_small).all():
                 break
-        # The long step's error is from curvature if it goes with the cube of the step.
-        beyond, curvature = 10 * (allowed[0] + rounding), errors[1] * (steps[0] / steps[1]) ** 3
-        may_jump = (abs(errors[0]) > beyond) & ~(abs(errors[0] - curvature) <= beyond)
-        jump = self._lone_jump(steps[0] * direction) if may_jump.any() else np.zeros(())
         errors[:, agrees] = 0
         # Cancellation or float32 inside the function may explain an error, at a further cost.
-        for q, e in np.argwhere((np.nan_to_num(errors) != 0).sum(axis=0) + 2 * (jump > 0) > 1):
+        for q, e in np.argwhere((abs(errors) > 10 * rounding).any(axis=0) | (jump > 0)):
             rounding[q, e] += self.trace.rounding(self.weights[q, :, e], e)
-        found = _settled(errors, steps, rounding)
-        crosses = bool((jump > 10 * rounding / len(self.outputs)).any())
-        return _Disagreement(found.excess, found.jumps or crosses)
+        # Only the last two errors above rounding count. If they are in proportion to the step they
+        # are the gradient's, and if equal a jump. One that falls faster belongs to the difference.
+        n_usable = np.logical_and.accumulate(~(abs(errors) <= 30 * rounding), axis=0).sum(axis=0)
+        fine, coarse = (np.take_along_axis(errors, n_usable[None] - at, axis=0)[0] for at in (1, 2))
+        ratio = np.where(n_usable > 1, coarse / fine, np.nan)
+        is_slope = np.abs(ratio * steps[1] / steps[0] - 1) < 0.2
+        jumps = (np.abs(ratio - 1) < 0.01) | (jump > 10 * rounding / len(self.trace.outputs))
+        return np.where(is_slope, coarse / (2 * steps[n_usable - 2]), 0.0), bool(jumps.any())
 
     def _lone_jump(self, reach: np.ndarray) -> np.ndarray:
         """(Q, E) how far one sample jumps within ±`reach`, found by narrowing in on it; or 0.
@@ -241,9 +265,9 @@ class _GradientCheck:
             places = np.linspace(low, high, 5)
             rises = np.diff([outputs(place) for place in places], axis=0)
             gaps = abs((rises - np.median(rises, axis=0))[:, None] * self.weights)
-            sizes = (gaps / np.where(self.magnitude > 0, self.magnitude, 1)[:, None]).max((1, 3))
+            sizes = (gaps / self.magnitude[:, None]).max((1, 3))
             first = first or sizes.max()
-            if len(self.outputs) < 2 or not sizes.max() > first / 3:
+            if len(self.trace.outputs) < 2 or not sizes.max() > first / 3:
                 return np.zeros(())
             quarter = sizes.max(axis=1).argmax()
             low, high = places[quarter : quarter + 2]
@@ -255,13 +279,14 @@ class _GradientCheck:
 
         Close by, the gradient is then right, and is neither always this one nor always theirs.
         """
-        own = self.slopes @ direction
+        own, trace = self.slopes @ direction, self.trace
         leaves = np.zeros((2, *excess.shape), dtype=bool)
         for attempt in range(1, 1 + _NEIGHBOURS):
             at, _ = self._move(self._direction(self.units, attempt) / 10 ** (3 + attempt))
-            trace = Trace(self.trace.model, self.trace.samples, self.trace.name, at)
-            close_by = _GradientCheck(trace, self.weights)
-            if attempt == 1 and close_by._compare(direction, _STEPS[2:]).excess.any():
+            close_by = GradientCheck(
+                Trace(trace.model, trace.samples, trace.name, at), self.weights
+            )
+            if attempt == 1 and close_by._disagreement(direction, _STEPS[2:])[0].any():
                 close_by._refuse(direction, _STEPS[2:])
             leaves |= np.abs(close_by.slopes @ direction - [own, own + excess]) > abs(excess) / 100
             if leaves[:, excess != 0].all():
@@ -272,8 +297,10 @@ class _GradientCheck:
         suspects = np.flatnonzero(direction)
         while suspects.size > 1:
             half, rest = np.array_split(suspects, 2)
-            found = self._compare(direction * np.isin(np.arange(len(direction)), half), steps)
-            suspects = half if found.jumps or found.excess.any() else rest
+            excess, jumps = self._disagreement(
+                direction * np.isin(range(len(direction)), half), steps
+            )
+            suspects = half if jumps or excess.any() else rest
         name = self.trace.model.element_labels()[suspects[0]]
         raise RpxError(
             f"The output depends on {name!r} in a way that autograd cannot differentiate, such as "
@@ -290,35 +317,12 @@ class _GradientCheck:
 
     def _move(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The parameters and (S, E) outputs after a step; as they were where it is not allowed."""
-        trace, (low, high) = self.trace, self._limits
+        trace, model, (low, high) = self.trace, self.trace.model, self.trace.model.limits
         at = trace.at + step
         at = np.where((at >= low) & (at <= high), at, trace.at)
-        if (at == trace.at).all():
-            return at, self.outputs
-        try:
-            returned = trace.model.call(trace.samples, trace.unflatten(at))[trace.name]
-            outputs = np.asarray(returned, dtype=float).reshape(self.outputs.shape)
-        except Exception:  # the step left the function's domain
-            return trace.at, self.outputs
-        return (at, outputs) if np.isfinite(outputs).all() else (trace.at, self.outputs)
-
-    @cached_property
-    def _limits(self) -> np.ndarray:
-        model = self.trace.model
-        sizes = [np.size(value) for value in model.parameters.values()]
-        return np.repeat([each.limits for each in model.constraints.values()], sizes, axis=0).T
-
-
-def _settled(errors: np.ndarray, steps: np.ndarray, rounding: np.ndarray) -> _Disagreement:
-    """From the (step, Q, E) errors of differences. Only the last two above rounding count.
-
-    An error that is proportional to the step is the gradient's, and a constant one is a jump. One
-    that falls faster belongs to the difference.
-    """
-    usable = np.logical_and.accumulate(~(abs(errors) <= 30 * rounding), axis=0).sum(axis=0)
-    last = np.maximum(usable - 1, 0)[None]
-    fine, coarse = (np.take_along_axis(errors, at, axis=0)[0] for at in (last, last - 1))
-    ratio = np.where(usable > 1, coarse / fine, np.nan)
-    is_slope = np.abs(ratio * steps[1] / steps[0] - 1) < 0.2
-    excess = np.where(is_slope, coarse / (2 * steps[last[0] - 1]), 0.0)
-    return _Disagreement(excess, bool((np.abs(ratio - 1) < 0.01).any()))
+        with suppress(Exception):  # the step may leave the function's domain
+            returned = model.call(trace.samples, model.unflatten(at))[trace.name]
+            return at, model.checked(trace.name, returned, trace.samples).reshape(
+                trace.outputs.shape
+            )
+        return trace.at, trace.outputs

@@ -49,13 +49,13 @@ def test_a_thousand_parameters_take_one_traced_call_and_one_difference():
         return x * anp.sum(basis * w**2)
 
     result = local(Model(function, inputs=X, parameters={"w": np.full(1000, 3)}), rng=0)
-    assert calls == [True, False, False]
+    assert calls == [True, False]
     np.testing.assert_allclose(result.gradient, 6 * basis, rtol=1e-3)
     assert result.parameter[999] == "w[999]"
 
 
-@pytest.mark.parametrize(("frequency", "n_differences"), [(0, 1), (10, 2)])
-def test_only_a_disagreement_costs_a_further_difference(frequency, n_differences):
+@pytest.mark.parametrize("frequency", [0, 10])
+def test_curvature_costs_no_further_difference(frequency):
     """The slope of the first weight is close to 0, as one of many may be."""
     calls = []
 
@@ -64,7 +64,7 @@ def test_only_a_disagreement_costs_a_further_difference(frequency, n_differences
         return x * anp.sum((w - 0.9999) ** 2 + anp.cos(frequency * (w - 1)))
 
     local(Model(function, inputs=X, parameters={"w": np.linspace(1, 2, 200)}), rng=0)
-    assert calls == [True] + [False, False] * n_differences
+    assert calls == [True, False]
 
 
 def test_a_sample_too_large_for_one_trace():
@@ -190,6 +190,10 @@ WRONG = {
     "a threshold near zero": (lambda x, a: (x > a) + a, {"a": 1e-4}),
     "a fine threshold": (lambda x, a: (x * 1e-6 > a) + a, {"a": 1.5e-6}),
     "a threshold beside curvature": (lambda x, a: (x > a) + anp.sin(40 * a) / 40, {"a": 1.5}),
+    "a hidden threshold": (lambda x, a: (x > anp.full_like(x, a)) + a, {"a": 1.5}),
+    "a remainder": (lambda x, a: (x + a) % 1 + a, {"a": 1.5}),
+    "an angle's cut": (lambda x, a: anp.arctan2(x - a, -1.0), {"a": 1.5}),
+    "whole numbers": (lambda x, a: (a * x).astype(int) + a, {"a": 1.5}),
     "a step": (lambda x, a: anp.floor(a) * x + a, {"a": 2.0}),
 }
 
