@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 import sys
+from contextlib import suppress
 from types import ModuleType
 
 import wrapt
@@ -19,7 +20,7 @@ def run() -> int:
     # of a short command's time.
     gc.set_threshold(200_000)
     if platform.libc_ver()[0] == "glibc":
-        # With an arena for each thread, the arrays that they have freed double the peak memory.
+        # With an arena for each thread, the arrays that they have freed add a third to the peak.
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     wrapt.register_post_import_hook(_spare_dask_array, "xarray")
     status = main()
@@ -32,12 +33,13 @@ def run() -> int:
 def _spare_dask_array(xarray: ModuleType) -> None:
     """xarray imports dask.array at its first array, only to tell whether that is a masked one.
 
-    That is a tenth of a short command's time. The command has no masked arrays, and dask.array
-    can still be imported where it is used.
+    That is a sixth of a short command's time. The command has no masked arrays, and dask.array can
+    still be imported where it is used. If xarray changes, this only stops saving time.
     """
     if "dask.array" not in sys.modules:
         sys.modules["dask.array"] = None  # type: ignore[assignment]
-        xarray.Variable((), 0)
+        with suppress(Exception):
+            xarray.Variable((), 0)
         del sys.modules["dask.array"]
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -163,11 +163,8 @@ def _agreed(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
     }
 
 
-def _first_of_each(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
-    merged: dict[Any, Any] = {}
-    for mapping in mappings:
-        merged |= {key: value for key, value in mapping.items() if key not in merged}
-    return merged
+def _first_of_each(mappings: Sequence[Mapping[Any, Any]]) -> Mapping[Any, Any]:
+    return reduce(lambda earlier, later: {**earlier, **later, **earlier}, mappings, {})
 
 
 def _joint_protocol(boards: Sequence[tuple[str, Tasks]]) -> Protocol:

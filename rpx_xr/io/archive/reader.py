@@ -110,6 +110,10 @@ class Archive:
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self._absolute, self.checksum, pickle.dumps(self._lock))
 
+    def check_is(self, checksum: str) -> None:
+        if self.checksum != checksum:
+            raise RpxError(f"{self.path} has been replaced since it was loaded. Load it again.")
+
     def n_bytes(self) -> int:
         with self._reading():
             return sum(
@@ -171,20 +175,19 @@ class Archive:
         block, name = _block(stored, entry), stored.name
         chunks = dask.array.core.normalize_chunks(block, stored.shape)
         layer = "load-" + dask.base.tokenize(str(self._absolute), self.checksum, group, name)
-        keys = [(layer, *index) for index in np.ndindex(*map(len, chunks))]
-        tasks = {
-            key: Task(key, Archive._read_later, self, group, name, number, region)
-            for number, (key, region) in enumerate(
-                zip(keys, netcdf.regions(stored.shape, block), strict=True)
-            )
-        }
+        tasks: dict[Any, Any] = {}
+        indices, regions = np.ndindex(*map(len, chunks)), netcdf.regions(stored.shape, block)
+        for number, (index, region) in enumerate(zip(indices, regions, strict=True)):
+            key = (layer, *index)
+            tasks[key] = Task(key, Archive._read_later, self, group, name, number, region)
         return dask.array.Array(tasks, layer, chunks, dtype=dtype_named(entry["dtype"]))
 
     def _read_later(self, group: str, name: str, number: int, region: netcdf.Region) -> np.ndarray:
         # A map shows what is written into the file itself, as by `cp`, and may then crash.
         now = fingerprint(self._absolute) if isinstance(self._image, mmap.mmap) else ()
         if now[:1] == self._fingerprint[:1] and now != self._fingerprint:
-            _reopened.__wrapped__(self._absolute, self.checksum, pickle.dumps(self._lock))
+            with Archive(self._absolute, self._lock) as found:
+                found.check_is(self.checksum)
             self._fingerprint = now
         entry = self.groups[group]["variables"][name]
         with self._reading():
@@ -222,8 +225,7 @@ def _reopened(path: Path, checksum: str, lock: bytes) -> Archive:
     if not path.exists():
         raise RpxError(f"A worker cannot see {path}. Open it with load(path, lazy=False).")
     archive = Archive(path, pickle.loads(lock))
-    if archive.checksum != checksum:
-        raise RpxError(f"{path} has been replaced since it was loaded. Load it again.")
+    archive.check_is(checksum)
     return archive
 
 
