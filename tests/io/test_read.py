@@ -554,6 +554,16 @@ def test_what_a_new_cube_lacks_of_an_archive_is_named(wrap, keep, lost):
     assert lost_by_replacing(Path("board.nc"), keep(cube)) == lost
 
 
+@pytest.mark.parametrize("wrap", [lambda c: c, lambda c: rx.analyze(c, groups=["cube", "summary"])])
+def test_a_large_ragged_archive_loses_only_the_runs_that_it_has(wrap):
+    rows = rx.simulate(n_models=3, n_scenes=600, rng=0)
+    cube = rx.from_records(pd.concat([rows, rows[rows.model == "model-02"].assign(task="T2x")]))
+    rx.save(wrap(cube), "board.nc")
+    assert lost_by_replacing(Path("board.nc"), cube) == {}
+    lost = lost_by_replacing(Path("board.nc"), cube.drop_sel(model="model-03"))
+    assert lost == {"runs": [("model-03", "T1")]}
+
+
 def test_a_label_that_is_spelled_another_way_is_not_lost():
     old, new = (forecasts("a", (zero, "0.10")) for zero in ("0", "0.00"))
     board(old, **FORECAST_OPTIONS)

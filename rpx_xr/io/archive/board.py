@@ -21,20 +21,23 @@ from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.values import within
 from rpx_xr.provenance import to_json
 
+# Less is read far sooner than dask.array is imported.
+_LAZY_FROM_BYTES = 2**18
+
 
 class NoCubeError(RpxError):
     """The archive holds results alone."""
 
 
 class StoredBoard:
-    """The cubes in an archive. If `lazy`, no cell is read until it is asked for."""
+    """The cubes in an archive. If `lazy`, a large one's cells are not read until asked for."""
 
     def __init__(self, path: Path, *, lazy: bool) -> None:
         self.name = str(path)
         with Archive(path) as self.archive:
             top = "/cube" if "/cube" in self.archive.groups else "/"
             own = [g for g in self.archive.groups if re.fullmatch(rf"/|{top}(/?\d+)?", g)]
-            loaded = self.archive.load(1 if lazy else math.inf, own)
+            loaded = self.archive.load(_LAZY_FROM_BYTES if lazy else math.inf, own)
         if isinstance(loaded, xr.DataArray):
             node, self.cubes = xr.DataTree(), [loaded]
         else:
@@ -104,7 +107,7 @@ def lost_by_replacing(
     )
     summary = stored.archive.groups.get("/summary", {}).get("variables", {})
     if runs and summary.get("status", {}).get("dims") == ["model", "task"]:
-        status = stored.archive.dataset("/summary", lazy_from=1)["status"]
+        status = stored.archive.dataset("/summary", _LAZY_FROM_BYTES)["status"]
         runs -= {run for run, value in status.to_series().items() if value == "absent"}
     elif runs:
         runs &= with_tasks(stored.of_models({model for model, _ in runs}).cubes, "model")
