@@ -34,10 +34,11 @@ class StoredBoard:
 
     def __init__(self, path: Path, *, lazy: bool) -> None:
         self.name = str(path)
-        with Archive(path) as self.archive:
-            top = "/cube" if "/cube" in self.archive.groups else "/"
-            own = [g for g in self.archive.groups if re.fullmatch(rf"/|{top}(/?\d+)?", g)]
-            loaded = self.archive.load(_LAZY_FROM_BYTES if lazy else math.inf, own)
+        with Archive(path) as archive:
+            top = "/cube" if "/cube" in archive.groups else "/"
+            own = [g for g in archive.groups if re.fullmatch(rf"/|{top}(/?\d+)?", g)]
+            loaded = archive.load(_LAZY_FROM_BYTES if lazy else math.inf, own)
+        self.groups, self._version = archive.groups, archive.version
         if isinstance(loaded, xr.DataArray):
             node, self.cubes = xr.DataTree(), [loaded]
         else:
@@ -70,7 +71,7 @@ class StoredBoard:
             board = Tasks(cubes, attrs=self._attrs)
         if self._models is not None:
             board.models = self._models.values[np.isin(self._models.values, board.models)]
-        return _from_format_1(board) if self.archive.version == 1 else board
+        return _from_format_1(board) if self._version == 1 else board
 
 
 def _from_format_1(board: Tasks) -> Tasks:
@@ -105,9 +106,10 @@ def lost_by_replacing(
     runs, metrics, phases = (
         with_tasks(old.cubes, dim) - with_tasks(kept, dim) for dim in ("model", "metric", "phase")
     )
-    summary = stored.archive.groups.get("/summary", {}).get("variables", {})
+    summary = stored.groups.get("/summary", {}).get("variables", {})
     if runs and summary.get("status", {}).get("dims") == ["model", "task"]:
-        status = stored.archive.dataset("/summary", _LAZY_FROM_BYTES)["status"]
+        with Archive(path) as archive:
+            status = archive.dataset("/summary", _LAZY_FROM_BYTES)["status"]
         runs -= {run for run, value in status.to_series().items() if value == "absent"}
     elif runs:
         runs &= with_tasks(stored.of_models({model for model, _ in runs}).cubes, "model")
