@@ -7,7 +7,6 @@ from rpx_benchmark import phi as calculator
 
 import rpx_xr as rx
 from benchmarks.timing import best_time
-from rpx_xr.protocol import find_metric
 
 logging.getLogger("rpx_benchmark").setLevel(logging.ERROR)
 
@@ -17,11 +16,9 @@ def synthetic_cube(n_models, n_scenes=100, n_phases=3, n_metrics=4, rng=0, **opt
     sizes = {"n_scenes": n_scenes, "n_phases": n_phases, "n_metrics": n_metrics}
     records = rx.simulate(n_models=n_models, **sizes, rng=rng, **options)
     metrics = list(records.select_dtypes(float).columns.drop("true_phi"))
-    # Outside RPX's own tasks, a name as common as rmse is given no window.
-    specs = {name: find_metric(name) for name in metrics}
-    bounds = {name: (spec.best, spec.worst) if spec else (-8, 8) for name, spec in specs.items()}
+    bounds = {name: (-8, 8) for name in metrics if name.startswith("metric")}
     n_rows = n_scenes * n_phases
-    first = rx.from_records(records[:n_rows], metrics=metrics, bounds=bounds, accept=["impossible"])
+    first = rx.from_records(records[:n_rows], metrics=metrics, bounds=bounds or None)
     cube = first.drop_attrs().reindex(model=list(records["model"][::n_rows]))
     return cube.copy(data=np.ascontiguousarray(records[metrics]).reshape(cube.shape))
 
