@@ -13,7 +13,7 @@ def pooled_fit(data: TaskData) -> Fit:
 
 
 def rank_fit(data: TaskData) -> Fit:
-    return Fit.of(data.ranked_runs(), data.layout.condition_limit)
+    return Fit.of(data.runs.ranked(), data.layout.condition_limit)
 
 
 def explain_left_out(notes: Notes, data: TaskData) -> None:
@@ -88,7 +88,7 @@ def _explain_collinearity(notes: Notes, data: TaskData, fit: Fit) -> None:
     if len(layout.metric) < 2 or not (refused | warned).any():
         return
     first, second, correlation = (each[:, 0] for each in fit.closest_pair())
-    within = np.einsum("kkr->kr", fit.error[..., 0])
+    within = fit.variances[..., 0]
     lopsided = within.max(axis=0) / within.min(axis=0) > np.sqrt(condition)
     evidence = {
         "condition": condition.__getitem__,

@@ -23,14 +23,14 @@ EFFECTS = {"negligible": 0.99, "small": 0.94, "medium": 0.86, "large": -np.inf}
 
 
 def effect_labels(phi: np.ndarray) -> np.ndarray:
-    labels = np.select([phi > lowest for lowest in EFFECTS.values()], list(EFFECTS), "")
-    return labels.astype(object)
+    n_below = (phi[..., None] > list(EFFECTS.values())).sum(axis=-1)
+    return np.array(["", *reversed(EFFECTS)], dtype=object)[n_below, ...]
 
 
 def _explain_cells(statistic: "Statistic", notes: Notes, data: TaskData) -> None:
     if statistic.metric not in data.layout.metric.places:
         diagnosis.explain_windows(notes, data, data.cells.transpose(2, 3, 0, 1))
-    unexplained = [not each for each in notes.of_run]
+    unexplained = [run not in notes.of_run for run in range(len(data))]
     notes.add(
         unexplained,
         "no_rival" if statistic.needs("rivals") else "no_cells",

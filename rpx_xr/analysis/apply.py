@@ -45,7 +45,7 @@ class Analysis:
     outputs: Mapping[str, Output]
     labels: Mapping[str, Any] = field(default_factory=dict)  # of the outputs' new dimensions
     options: Mapping[str, Any] = field(default_factory=dict)  # for the result to record
-    passes: float = 250  # its work on a value, as so many resamples of it
+    passes: float = 500  # its work on a value, as so many resamples of it
     by_board: bool = False  # the kernel needs all of a task's models at once
     spreads: bool = False  # the kernel shares its own work out, so it is called here
 
@@ -112,7 +112,7 @@ def _fill(
     divider: Divider, analysis: Analysis, record: np.dtype, most_runs: int, *arrays: np.ndarray
 ) -> np.ndarray:
     shape = arrays[0].shape[: len(divider.run_dims)]
-    records = np.empty(math.prod(shape), record)
+    records = np.zeros(math.prod(shape), record)
     for name, out in analysis.outputs.items():
         records[name] = out.fill
 
@@ -149,7 +149,7 @@ def _call(kernel: Kernel, piece: list[tuple[np.ndarray, TaskData]]) -> list[Mapp
     return [kernel(data.only(slice(None))) for _, data in piece]
 
 
-def in_batches(kernel: Kernel, data: TaskData, most_values: int = 2**19) -> dict[str, np.ndarray]:
+def in_batches(kernel: Kernel, data: TaskData, most_values: int = 2**20) -> dict[str, np.ndarray]:
     """A kernel's results from a few runs at a time, whose arrays stay in the CPU's cache."""
     batches = slices(len(data), most_values // data.cells[0].size)
     return concatenated([kernel(data.batch(runs)) for runs in batches])

@@ -1,7 +1,7 @@
 """Comparing the models of each task."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -282,20 +282,20 @@ class _Comparison:
         models, scale, estimate = entrants.models, entrants.scale, entrants.estimate
         board, name = entrants.board(self.level), entrants.statistic.name
         reference = models.index(self.reference) if self.reference in models else None
-        tally = self._tally(board, reference) if board.takes_flips else None
+        tally, wins = self._drawn(entrants, board, reference)
         findings = board.findings(tally, reference, entrants.freedom, entrants.span < np.inf)
         own = findings.ranks | {
             "estimate": scale.reported(estimate),
             "rank_estimate": rank(scale.direction * estimate),
         }
-        found = {"n_units": entrants.n_units, "n_flips": len(tally.reported) if tally else 0}
+        found = {"n_units": entrants.n_units, "n_flips": tally.n_flips if tally else 0}
         difference = np.where(board.pairs.total == 0, 0, estimate[:, None] - estimate)
         pairs: dict[str, np.ndarray] = {"difference": difference}
         if entrants.n_units > 1:
             low = findings.low if scale.direction > 0 else findings.low.T
             low = low.clip(-entrants.span, entrants.span)
             pairs |= {"ci_low": low, "ci_high": 0 - low.T, "p_adjusted": findings.p_adjusted}
-            wins, n_draws = self._wins(entrants), self.plan.n_resamples
+            n_draws = self.plan.n_resamples
             found["n_success"] = n_success = round(wins.sum())
             if n_success >= min(MIN_RESAMPLES, n_draws / 2):
                 own["p_best"] = wins / n_success
@@ -312,16 +312,28 @@ class _Comparison:
         notes.add(chosen & (not columns), "reference_left_out")
         return found | {key: _among(chosen, own[key], OUTPUTS[key].fill) for key in own}
 
-    def _tally(self, board: Board, reference: int | None) -> Tally:
-        n_flips = max(self.plan.n_resamples, min(math.ceil(1 / self.level), MAX_RESAMPLES))
-        flips, n_models = Flips(self.plan.seed, board.n_units, n_flips, True), len(board.lead)
-        work = n_models * (board.n_units + PAIR_WORK * n_models)
-        return Tally.join(_shared_out(partial(board.tally, flips, reference), len(flips), work))
-
-    def _wins(self, entrants: "_Entrants") -> np.ndarray:
-        wins = partial(_count_wins, self.plan, entrants.statistic, entrants.data)
-        every = _shared_out(wins, self.plan.n_resamples, entrants.data.cells.size)
-        return sum(every, np.zeros(len(entrants.data)))
+    def _drawn(
+        self, entrants: "_Entrants", board: Board, reference: int | None
+    ) -> tuple[Tally | None, np.ndarray]:
+        """The flips' tally and each model's wins in resamples, from all workers."""
+        n_draws, n_models = self.plan.n_resamples, len(entrants.data)
+        n_flips = max(n_draws, min(math.ceil(1 / self.level), MAX_RESAMPLES))
+        flips = Flips(self.plan.seed, board.n_units, n_flips, two_sided=True)
+        n_flips = len(flips) * board.takes_flips
+        work = n_flips * n_models * (board.n_units + PAIR_WORK * n_models)
+        n_shares = min(n_pieces(work + n_draws * entrants.data.cells.size), n_draws)
+        shares = [
+            [range(at * n // n_shares, (at + 1) * n // n_shares) for n in (n_flips, n_draws)]
+            for at in range(n_shares)
+        ]
+        tally = partial(board.tally, flips, reference)
+        draw = partial(_draw, tally, self.plan, entrants.statistic, entrants.data)
+        tallies, wins = [], np.zeros(n_models)
+        # Only a few shares' results are held at a time.
+        for some in slices(n_shares, 8 * free_workers()):
+            for tallied, won in spread(draw, shares[some], "Comparing"):
+                tallies, wins = [Tally.join(tallies + tallied)] if tallied else tallies, wins + won
+        return next(iter(tallies), None), wins
 
 
 @dataclass(frozen=True)
@@ -438,21 +450,18 @@ def _well_covered(
     return chosen
 
 
-def _count_wins(plan: Resampling, statistic: Statistic, data: TaskData, draws: range) -> np.ndarray:
+def _draw(
+    tally: Callable[[range], Tally],
+    plan: Resampling,
+    statistic: Statistic,
+    data: TaskData,
+    share: list[range],
+) -> tuple[list[Tally], np.ndarray]:
+    flips, draws = share
     direction, wins = statistic.scale(data.layout).direction, np.zeros(len(data))
     for some in slices(len(draws), MOST_RESAMPLED // len(data)):
         wins += count_wins(direction * plan.values(data, [statistic], draws[some])[:, 0])
-    return wins
-
-
-def _shared_out(
-    function: Callable[[range], Any], n_draws: int, work_of_one: float
-) -> Iterator[Any]:
-    """A function of ranges of draws, on all workers, with only a few results held at a time."""
-    size = math.ceil(n_draws / n_pieces(n_draws * work_of_one))
-    ranges = [range(n_draws)[some] for some in slices(n_draws, size)]
-    for some in slices(len(ranges), 8 * free_workers()):
-        yield from spread(function, ranges[some], "Comparing")
+    return [tally(flips)] if flips else [], wins
 
 
 def _among(chosen: np.ndarray, values: np.ndarray, fill: Any) -> np.ndarray:

@@ -251,12 +251,6 @@ class TaskData:
     def runs(self) -> Runs:
         return Runs.of(self.complete_scaled)
 
-    def ranked_runs(self) -> Runs:
-        """With each metric replaced by its mid-ranks over the run's kept cells."""
-        values = np.moveaxis(self.complete_scaled, 0, -2)
-        ranks = mid_ranks(values.reshape(*values.shape[:2], -1)).reshape(values.shape)
-        return Runs.of(np.moveaxis(ranks, -2, 0))
-
     def measure(self, metric: str) -> np.ndarray:
         """(P, R, N) every cell of a metric, scaled, or every cell's JEDI."""
         if metric == JEDI and metric not in self.layout.metric.places:

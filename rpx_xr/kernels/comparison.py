@@ -20,6 +20,7 @@ from rpx_xr.kernels.flips import (
     inverse_norm,
     normal_score,
     safe_unit,
+    squared_statistic,
     t_critical,
     t_tail,
     too_few_units,
@@ -30,7 +31,7 @@ SURELY_ABOVE = 3.0
 # A pair's limits allow for at least the scatter that this many units give the median pair.
 UNSEEN_UNITS = 4
 # Pairs × flips worked on at once: few enough for the cache, enough for threads to run side by side.
-TILE = 2**17
+TILE = 2**18
 
 
 def rank(scores: np.ndarray) -> np.ndarray:
@@ -65,19 +66,22 @@ def _rank_range(name: str, beats: np.ndarray, beaten_by: np.ndarray) -> dict[str
 class Tally(NamedTuple):
     """What some flips showed. Its size hardly grows with their number."""
 
-    every_pair: np.ndarray  # (B,) each flip's largest normal score
-    reported: np.ndarray  # (B,) the same over the reference's pairs, if there is one
-    centred: np.ndarray  # (B,) the same as `reported`, from parts that sum to 0
+    # (3, B) each flip's largest normal score: of every pair; of the reference's pairs, if there is
+    # one; and of those again, from parts that sum to 0.
+    maxima: np.ndarray
     own_hits: np.ndarray  # (M, M) flips in which a pair of the row's model reaches this pair
+
+    @property
+    def n_flips(self) -> int:
+        return self.maxima.shape[1]
 
     @classmethod
     def join(cls, tallies: Iterable[Self]) -> Self:
         maxima, own_hits = [], 0
         for tally in tallies:
-            maxima.append(np.stack(tally[:-1]))
+            maxima.append(tally.maxima)
             own_hits = own_hits + tally.own_hits
-        every_pair, reported, centred = np.concatenate(maxima, axis=1)
-        return cls(every_pair, reported, centred, np.asarray(own_hits))
+        return cls(np.concatenate(maxima, axis=1), np.asarray(own_hits))
 
 
 class Findings(NamedTuple):
@@ -273,18 +277,16 @@ class Board:
         pairs = _FlippedPairs(distinct.parts(self.weights), self.pairs.squares, flips.exact)
         centred_pairs = _FlippedPairs(distinct.residuals, self.pairs.scatter, flips.exact)
         rows = np.vstack([distinct.residuals, self.weights])
-        either_lead = np.maximum(self.lead, self.lead.T)
+        observed = np.sqrt(squared_statistic(np.maximum(self.lead, self.lead.T), self.n_units))
         family = slice(None) if reference is None else [reference]
-        for signs in flips.blocks(which):
+        for signs in flips.blocks(which, len(rows)):
             sums = rows @ signs.T
             own = pairs.largest(sums[:-1] + distinct.total[:, None] * sums[-1])
-            own = normal_score(own, self.n_units)
-            every_pair, reported = own.max(axis=0), own[family].max(axis=0)
-            centred = centred_pairs.largest(sums[:-1])[family].max(axis=0)
+            centred = centred_pairs.largest(sums[:-1], each_own=reference is not None)
+            maxima = [each.max(axis=0) for each in (own, own[family], centred[family])]
             own.sort(axis=1)
-            below = [np.searchsorted(*each) for each in zip(own, either_lead, strict=True)]
-            hits = own.shape[1] - np.array(below)
-            yield Tally(every_pair, reported, normal_score(centred, self.n_units), hits)
+            below = [row.searchsorted(reach) for row, reach in zip(own, observed, strict=True)]
+            yield Tally(normal_score(np.array(maxima), self.n_units), len(signs) - np.array(below))
 
     def findings(
         self, tally: Tally | None, reference: int | None, freedom: float, bounded: bool
@@ -301,9 +303,9 @@ class Board:
         every_p = reported_p = own_p = alone = np.zeros_like(self.lead)
         critical, either_lead = 0.0, np.maximum(self.lead, self.lead.T)
         if tally is not None:
-            every_pair, reported, centred = map(Maxima, tally[:-1])
+            every_pair, reported, centred = map(Maxima, tally.maxima)
             every_p, reported_p = every_pair.p_value(either_lead), reported.p_value(either_lead)
-            own_p = (1 + tally.own_hits) / (1 + len(tally.reported))
+            own_p = (1 + tally.own_hits) / (1 + tally.n_flips)
             critical = max(reported.critical(self.level), centred.critical(self.level))
         steady = self.pairs.is_steady()
         if tally is None or freedom < np.inf:
@@ -361,24 +363,28 @@ class _FlippedPairs:
     def __init__(self, parts: np.ndarray, squares: np.ndarray, exact: bool) -> None:
         sizes = np.sqrt(np.vecdot(parts, parts))
         self._unit = unit = sizes.max() or 1.0
-        self._inverse = inverse_norm(squares) * unit
+        inverse = inverse_norm(squares) * unit
         # Single precision halves the time. It will do unless two models are nearly the same or
         # differ vastly in size, and it errs on the side of a larger p.
-        if not exact and (self._inverse * sizes).max() < 200 * unit and self._inverse.max() < 1e30:
-            self._inverse = (self._inverse * (1 + 1e-4)).astype(np.float32)
+        if not exact and (inverse * sizes).max() < 200 * unit and inverse.max() < 1e30:
+            inverse = (inverse * (1 + 1e-4)).astype(np.float32)
+        # With the models in a ring, each meets the one so many steps on, up to half way round.
+        models, steps = np.arange(len(parts)), np.arange(1, len(parts) // 2 + 1)[:, None]
+        self._inverse = inverse[models, (models + steps) % len(parts), None]
 
-    def largest(self, sums: np.ndarray) -> np.ndarray:
-        """(M, B) the largest among each model's own pairs."""
-        sums = (sums / self._unit).astype(self._inverse.dtype, copy=False)
-        size = TILE // sums.shape[1]
-        largest, buffer = np.zeros_like(sums), np.empty_like(sums[:size])
-        for start in range(0, len(sums), size):
-            stop = min(start + size, len(sums))
-            for model in range(stop - 1):
-                others = slice(max(start, model + 1), stop)
-                tile = np.subtract(sums[others], sums[model], out=buffer[: stop - others.start])
-                tile *= self._inverse[model, others, None]
+    def largest(self, sums: np.ndarray, each_own: bool = True) -> np.ndarray:
+        """(M, B) the largest among each model's own pairs; else each pair is in one row only."""
+        n_models, found = len(sums), []
+        for some in np.array_split(sums, -(-sums.size // TILE), axis=1):
+            ring = np.empty((2 * n_models, some.shape[1]), self._inverse.dtype)
+            ring[n_models:] = own = np.divide(some, self._unit, out=ring[:n_models])
+            largest, tile = np.zeros_like(ring), np.empty_like(own)
+            for step, inverse in enumerate(self._inverse, 1):
+                np.subtract(ring[step : step + n_models], own, out=tile)
+                tile *= inverse
                 np.abs(tile, out=tile)
-                np.maximum(largest[model], tile.max(axis=0), out=largest[model])
-                np.maximum(largest[others], tile, out=largest[others])
-        return largest.astype(float)
+                for first in (0, step)[: 1 + each_own]:
+                    rows = largest[first : first + n_models]
+                    np.maximum(rows, tile, out=rows)
+            found.append(np.maximum(largest[:n_models], largest[n_models:]))
+        return np.concatenate(found, axis=1, dtype=float)

@@ -14,37 +14,37 @@ BLOCK = 2**15
 FEW_UNITS = 10
 
 
-def random_words(seed: int, start: int, stop: int, width: int) -> np.ndarray:
-    """Rows `start` to `stop` of the seed's endless (·, width) table of random 64-bit words.
+def _stream(seed: int, start: int, width: int) -> np.random.BitGenerator:
+    """At row `start` of the seed's endless (·, width) table of random 64-bit words.
 
     numpy promises never to change a bit generator's raw stream, so archives stay reproducible.
     """
-    stream = np.random.PCG64(seed).advance(int(start) * int(width))
-    return stream.random_raw((stop - start, width))
+    return np.random.PCG64(seed).advance(int(start) * int(width))
 
 
 def draw_counts(seed: int, start: int, stop: int, strata: np.ndarray) -> np.ndarray:
     """(stop − start, U) counts as uint8, drawn within consecutive strata of the given sizes."""
     n_units = int(strata.sum())
-    sizes = np.repeat(strata, strata)
+    sizes, width = np.repeat(strata, strata), (n_units + 1) // 2
     rows = max(1, min(BLOCK // n_units, stop - start))
     offsets = np.repeat(np.cumsum(strata) - strata, strata) + n_units * np.arange(rows)[:, None]
+    stream = _stream(seed, start, width)
     # A count is near Poisson(1): reaching 256 has a chance below 1e-500.
-    counts = np.empty((stop - start, n_units), dtype=np.uint8)
-    for first in range(start, stop, rows):
-        words = random_words(seed, first, min(first + rows, stop), (n_units + 1) // 2)
-        picks = words.astype("<u8", copy=False).view("<u4")[:, :n_units].astype(np.int64)
-        picks *= sizes
+    counts = np.zeros((stop - start, n_units), dtype=np.uint8)
+    for first in range(0, len(counts), rows):
+        block = counts[first : first + rows]
+        words = stream.random_raw((len(block), width)).astype("<u8", copy=False)
+        picks = words.view("<u4")[:, :n_units] * sizes
         picks >>= 32
         picks += offsets[: len(picks)]
-        tally = np.bincount(picks.ravel(), minlength=picks.size)
-        counts[first - start : first - start + rows] = tally.reshape(picks.shape)
+        np.add.at(block.ravel(), picks.ravel(), np.uint8(1))
     return counts
 
 
 def draw_signs(seed: int, start: int, stop: int, n_units: int) -> np.ndarray:
     """(stop − start, U) independent signs, as the floats ±1."""
-    return _signs_of(random_words(seed, start, stop, -(-n_units // 64)), n_units)
+    width = -(-n_units // 64)
+    return _signs_of(_stream(seed, start, width).random_raw((stop - start, width)), n_units)
 
 
 def all_signs(start: int, stop: int, n_units: int) -> np.ndarray:
@@ -115,9 +115,8 @@ class Counts:
         return self._length
 
     def block(self, first: int, last: int) -> np.ndarray:
-        """(last − first, U) as floats, counted from `start`."""
-        counts = self._kept[first:last] if last <= self._n_kept else self._draw(first, last)
-        return counts.astype(float)
+        """(last − first, U), counted from `start`."""
+        return self._kept[first:last] if last <= self._n_kept else self._draw(first, last)
 
     @cached_property
     def _kept(self) -> np.ndarray:

@@ -21,7 +21,7 @@ TIE = 1e-13
 ROUNDING = 1e-9
 # Flips cannot serve a level that fewer patterns of signs than this fall within.
 FEW_PATTERNS = 10
-# Signs are made this many at a time.
+# Signs, and sums under them, are made this many at a time.
 BLOCK = 2**19
 
 
@@ -192,9 +192,9 @@ class Flips:
     def __len__(self) -> int:
         return 2 ** (self.n_units - self.two_sided) - 1 if self.exact else self.n_wanted
 
-    def blocks(self, which: range) -> Iterator[np.ndarray]:
-        """The flips numbered `which`, in (flips, U) blocks."""
-        step = max(64, min(2048, BLOCK // self.n_units))
+    def blocks(self, which: range, n_rows: int) -> Iterator[np.ndarray]:
+        """The flips numbered `which`, in (flips, U) blocks that suit so many rows of parts."""
+        step = max(64, BLOCK // max(self.n_units, n_rows))
         for start in range(which.start, which.stop, step):
             stop = min(start + step, which.stop)
             if self.exact:

@@ -7,8 +7,10 @@ from typing import Self
 import numpy as np
 
 from rpx_xr.kernels import linalg
+from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.phi import Contrasts, ratio_of
 from rpx_xr.kernels.runs import Runs
+from rpx_xr.kernels.terms import sums_without_each
 
 # The `distance` past which a value has diverged. Published heavy-tailed scores stay below 300.
 DIVERGED = 1e4
@@ -32,8 +34,7 @@ class Fit:
     pooled: Contrasts
     status: np.ndarray  # (R, B)
     ratio: np.ndarray  # (·, R, B), NaN unless the status is ok
-    condition: np.ndarray  # (R, B), of the standardised error matrix
-    error: np.ndarray  # (K, K, R, B) upper triangles, standardised
+    error: np.ndarray  # (·, R, B) packed and standardised
     scale: np.ndarray  # (K, R, B): the standardisation
 
     @classmethod
@@ -55,30 +56,44 @@ class Fit:
         matrix, squares = pooled.error_and_effect(totals, n)
         used, n_used = pooled.used[..., None], pooled.used.sum(axis=0)[:, None]
         order = len(matrix)
-        diagonal = (np.arange(order),) * 2
+        (rows, columns), diagonal = linalg.packed_places(order), linalg.packed_diagonal(order)
+        error = matrix[rows, columns]
         if scale is None:
-            scale = np.sqrt(matrix[diagonal] + np.square(matrix[:, order:]).sum(axis=1))
-        error = matrix[:, :order] / scale / scale[:, None]
+            scale = np.sqrt(error[diagonal] + np.square(matrix[:, order:]).sum(axis=1))
+        error /= scale[rows]
+        error /= scale[columns]
         # The mean eigenvalue stands in for a constant metric, which leaves the condition as it is.
         typical = np.where(used, error[diagonal], 0.0).sum(axis=0) / n_used
         error[diagonal] = np.where(used, error[diagonal], typical)
-        condition = linalg.condition_number(error)
         ratio = ratio_of(linalg.whiten(matrix, squares))
         status = np.select(
             [
                 (n <= n_used) | (n < 2),
                 (n_used == 0) | runs.only_between[..., None].any(axis=0),
-                (condition > limit) | np.isnan(ratio[0]),
+                linalg.is_ill_conditioned(error, limit) | np.isnan(ratio[0]),
             ],
             np.array([Status.too_few_scenes, Status.no_variation, Status.collinear]),
             Status.ok.value,
         )
         ratio[:, status != Status.ok] = np.nan
-        return cls(runs, limit, pooled, status, ratio, condition, error, scale)
+        return cls(runs, limit, pooled, status, ratio, error, scale)
 
-    def under(self, sums: np.ndarray, n: np.ndarray) -> "Fit":
-        """The same runs under other weights, from the sums of their terms and of their scenes."""
+    @cached_property
+    def without_each_scene(self) -> "Fit":
+        """The same runs, with a weighting for each scene that is left out."""
+        n = self.runs.n[:, None] - self.runs.kept
+        sums = sums_without_each(self.pooled.terms())
         return self.of(self.runs, self.limit, pooled=self.pooled, sums=(sums, n))
+
+    @cached_property
+    def condition(self) -> np.ndarray:
+        """(R, B), of the standardised error matrix."""
+        return linalg.condition_number(self.error)
+
+    @property
+    def variances(self) -> np.ndarray:
+        """(K, R, B) the share of each metric's variation that lies within phases."""
+        return self.error[linalg.packed_diagonal(len(self.scale))]
 
     @property
     def ok(self) -> np.ndarray:
@@ -86,9 +101,9 @@ class Fit:
 
     def closest_pair(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(R, B) each: the two metrics most correlated within phases, and their correlation."""
-        first, second = np.triu_indices(len(self.error), 1)
-        spread = np.sqrt(self.error[(np.arange(len(self.error)),) * 2])
-        correlation = np.nan_to_num(self.error[first, second] / spread[first] / spread[second])
+        first, second = np.triu_indices(len(self.scale), 1)
+        spread, products = np.sqrt(self.variances), linalg.unpack(self.error)[first, second]
+        correlation = np.nan_to_num(products / spread[first] / spread[second])
         pair = np.abs(correlation).argmax(axis=0)
         return first[pair], second[pair], np.take_along_axis(correlation, pair[None], 0)[0]
 
@@ -116,7 +131,8 @@ def distance(runs: Runs) -> np.ndarray:
     same, like a rare count, has no such scale and is passed over.
     """
     deviations = np.abs(runs.centred.deviations).max(axis=0)
-    ordered = np.sort(np.where(runs.kept, deviations, np.nan), axis=-1)
-    typical = ordered[:, np.arange(len(runs.kept)), np.maximum(runs.n - 1, 0) * 9 // 10, None]
-    scaled = np.where(runs.varies[..., None] & (typical > 0), deviations / typical, 0.0)
-    return np.where(runs.kept, scaled.max(axis=0), np.nan)
+    # A dropped scene's deviation is 0, and so is sorted before the others.
+    place = np.maximum(runs.n - 1, 0) * 9 // 10 - runs.n
+    typical = np.sort(deviations, axis=-1)[:, np.arange(len(runs.kept)), place]
+    deviations /= np.where(runs.varies & (typical > 0), typical, np.inf)[..., None]
+    return np.where(runs.kept, deviations.max(axis=0), np.nan)

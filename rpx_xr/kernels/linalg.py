@@ -36,6 +36,13 @@ def packed_diagonal(order: int) -> list[int]:
     return [entries.start for _, entries in packed_rows(order)]
 
 
+@functools.cache
+def packed_places(order: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each entry of a packed matrix."""
+    rows, columns = np.triu_indices(order)
+    return rows, columns
+
+
 def unpack(packed: np.ndarray, extra: int = 0) -> np.ndarray:
     """(order, order + extra, ...) with the upper triangle set and the rest undefined."""
     order = order_of(packed)
@@ -56,6 +63,7 @@ def weighted_sums(terms: np.ndarray, weights: np.ndarray, rows: slice = slice(No
 
     If all weightings have the same total, only the `varying` rows need the matrix product.
     """
+    weights = weights.astype(terms.dtype, copy=False)
     sums = np.empty((*terms.shape[:2], len(weights)), terms.dtype)
     for end in {0, len(terms) - 1}.difference(range(len(terms))[rows]):
         sums[end] = terms[end, :, :1] * weights[0].sum()
@@ -130,15 +138,22 @@ def inverse_trace(packed: np.ndarray, floor: float | None = None) -> np.ndarray:
     return np.einsum("ij...,ij...->...", inverse_factor, inverse_factor)
 
 
-def condition_number(matrix: np.ndarray) -> np.ndarray:
-    """The 2-norm condition number from upper triangles; infinite unless positive definite."""
-    order = len(matrix)
-    stack = np.moveaxis(matrix, (0, 1), (-2, -1))
-    stack = np.where(np.tri(order, dtype=bool).T, stack, 0.0)
-    stack[~np.isfinite(stack).all(axis=(-2, -1))] = 0
-    eigenvalues = np.linalg.eigvalsh(stack, UPLO="U")
+def condition_number(packed: np.ndarray) -> np.ndarray:
+    """The 2-norm condition number of packed matrices; infinite unless positive definite."""
+    finite = np.where(np.isfinite(packed).all(axis=0), packed, 0.0)
+    eigenvalues = np.linalg.eigvalsh(np.moveaxis(unpack(finite), (0, 1), (-2, -1)), UPLO="U")
     smallest, largest = eigenvalues[..., 0], eigenvalues[..., -1]
     return np.where(smallest > 0, largest / smallest, np.inf)
+
+
+def is_ill_conditioned(packed: np.ndarray, limit: float) -> np.ndarray:
+    """Whether the `condition_number` is above a limit."""
+    # This bound is within order² of the truth, so few matrices need their eigenvalues.
+    trace = packed[packed_diagonal(order_of(packed))].sum(axis=0)
+    ill = ~(trace * inverse_trace(packed) <= limit)
+    if ill.any():
+        ill[ill] = condition_number(packed[:, ill]) > limit
+    return ill
 
 
 def whiten(matrix: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -157,17 +172,8 @@ def whiten(matrix: np.ndarray, squares: np.ndarray) -> np.ndarray:
         singular = doubtful & ~(shares.min(axis=0) > ROUNDING)
         doubtful &= ~singular
         if doubtful.any():
-            singular[doubtful] = _ill_conditioned(matrix[:, :order, doubtful])
+            upper = np.where(np.tri(order, dtype=bool).T[..., None], matrix[:, :order, doubtful], 0)
+            upper /= np.sqrt(np.square(upper).sum(axis=0))
+            singular[doubtful] = is_ill_conditioned(gram(upper, upper), SINGULAR_CONDITION)
         whitened[:, :, singular] = np.nan
     return whitened
-
-
-def _ill_conditioned(cholesky: np.ndarray) -> np.ndarray:
-    order = len(cholesky)
-    upper = np.where(np.tri(order, dtype=bool).T[..., None], cholesky, 0.0)
-    upper /= np.sqrt(np.square(upper).sum(axis=0))
-    correlation = gram(upper, upper)
-    # This bound is within order² of the truth, so few matrices need their eigenvalues.
-    ill = ~(order * inverse_trace(correlation) <= SINGULAR_CONDITION)
-    ill[ill] = condition_number(unpack(correlation[:, ill])) > SINGULAR_CONDITION
-    return ill

@@ -130,7 +130,7 @@ def _maxima(families: np.ndarray, n_units: np.ndarray, flips: Flips) -> list[Max
     sizes, starts = np.unique(n_units[order], return_index=True)
     families = (families * inverse_norm(np.vecdot(families, families))[..., None])[:, order]
     largest = []
-    for signs in flips.blocks(range(len(flips))):
+    for signs in flips.blocks(range(len(flips)), 2 * len(order)):
         statistic = (families.reshape(-1, flips.n_units) @ signs.T).reshape(*families.shape[:2], -1)
         by_size = [each.max(axis=1) for each in np.split(statistic, starts[1:], axis=1)]
         largest.append(normal_score(np.array(by_size), sizes[:, None, None]).max(axis=0))

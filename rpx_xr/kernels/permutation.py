@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import all_signs, draw_signs
 from rpx_xr.kernels.linalg import SINGULAR_CONDITION
 from rpx_xr.kernels.phi import Contrasts
@@ -35,14 +36,13 @@ class CountedFlips(NamedTuple):
 def blocked_p(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
     """(R,) p without draws: by a curve, or exact where few scenes change. NaN under 2 scenes."""
     whitened = _whitened(paired, kept)
-    changes = np.asarray(whitened.any(axis=1))
+    changes = np.any(whitened != 0, axis=1)
     n_changing = changes.sum(axis=-1)
-    few, p = n_changing <= FEW_SCENES, np.empty(len(kept))
+    p = np.ldexp(1.0, 1 - n_changing)  # the least that the signs themselves can give
+    if not (few := n_changing <= FEW_SCENES).all():
+        p = np.maximum(_curve_p(whitened), p)
     if few.any():
         p[few] = _exact_p(whitened[few], changes[few])
-    if not few.all():
-        least = np.ldexp(1.0, 1 - n_changing[~few])  # what the signs themselves can give
-        p[~few] = np.maximum(_curve_p(whitened[~few]), least)
     return np.where(kept.sum(axis=-1) > 1, p, np.nan)
 
 
@@ -103,21 +103,21 @@ def _count_hits(
 def _whitened(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
     """(R, D, N) Zᵀ, without the metrics that the others determine.
 
-    Gram–Schmidt keeps the other scenes' digits beside a diverged one, which a rotation would not.
+    A triangular matrix keeps the other scenes' digits beside a diverged one, unlike a rotation.
     """
-    n_runs, n_scenes = kept.shape
     contrasts = np.add(
         paired.deviations.transpose(2, 1, 0, 3), paired.offset.T[..., None], order="C"
     )
     contrasts.transpose(0, 3, 1, 2)[~kept] = 0
-    metrics = contrasts.reshape(n_runs, contrasts.shape[1], -1)
-    totals = np.einsum("rkc,rkc->kr", metrics, metrics)
-    for k, total in enumerate(totals):
-        metric, later = metrics[:, k], metrics[:, k + 1 :]
-        left = np.einsum("rc,rc->r", metric, metric)
-        metric /= np.sqrt(np.where(left * SINGULAR_CONDITION > total, left, np.inf))[:, None]
-        later -= (later @ metric[..., None]) * metric[:, None]
-    return metrics.reshape(n_runs, -1, n_scenes)
+    metrics = contrasts.reshape(*contrasts.shape[:2], -1)
+    products = (metrics @ metrics.mT).T
+    order, totals = len(products), products.diagonal().T
+    matrix = np.concatenate([products, np.broadcast_to(np.eye(order)[..., None], products.shape)], 1)
+    for k, row in enumerate(matrix):
+        row /= np.sqrt(np.where(row[k] * SINGULAR_CONDITION > totals[k], row[k], np.inf))
+        matrix[k + 1 :] -= row[k + 1 : order, None] * row
+    whitening = matrix[:, order:].transpose(2, 0, 1).copy()
+    return (whitening @ metrics).reshape(len(kept), -1, kept.shape[1])
 
 
 @dataclass(frozen=True)
@@ -146,11 +146,11 @@ class _Products:
         largest[largest == 0] = 1
         if n_heavy == whitened.shape[2]:
             return cls(places, among / largest, heavy[:, :0], whitened[:, :0])
-        light = whitened / np.sqrt(largest)
+        light = whitened * largest**-0.5
         np.put_along_axis(light, places[:, None], 0.0, axis=-1)
-        return cls(places, among / largest, heavy / np.sqrt(largest), light)
+        return cls(places, among / largest, heavy * largest**-0.5, light)
 
-    @property
+    @cached_property
     def light_norms(self) -> np.ndarray:
         """(R, N) the squared lengths of the light scenes."""
         return np.einsum("rdn,rdn->rn", self.light, self.light)
@@ -170,7 +170,7 @@ class _Products:
         """(R,) tr G² and tr G³: sums over pairs and triples of scenes, by how many are light."""
         among, heavy, norms = self.among_heavy, self.heavy, self.light_norms
         scatter = _gram(self.light.swapaxes(1, 2))
-        weighted = _gram((self.light * np.sqrt(norms)[:, None]).swapaxes(1, 2))
+        weighted = (self.light * norms[:, None]) @ self.light.mT
         spread = scatter @ heavy
         squares = _dot(among, among) + 2 * _dot(heavy, spread)
         squares += _dot(scatter, scatter) - np.square(norms).sum(axis=-1)

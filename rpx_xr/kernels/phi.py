@@ -28,7 +28,7 @@ def helmert(n_phases: int) -> np.ndarray:
 
 def combine_phases(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(J, P) weights applied to the first axis of (P, ...) values."""
-    return np.dot(weights, values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+    return (weights @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,8 @@ class Contrasts:
 
     def totals(self, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`sums` and `n` with every scene counted once, which give the estimate."""
-        by_run, upper = self.deviations.transpose(2, 0, 1, 3), np.tri(len(self.used), dtype=bool).T
-        products = (by_run @ by_run.mT).sum(axis=1)[:, upper].T
+        by_run = self.deviations.transpose(2, 0, 1, 3)
+        products = (by_run @ by_run.mT).sum(axis=1).T[linalg.packed_places(len(self.used))]
         sums = self.deviations.sum(axis=-1).reshape(-1, len(n))
         return np.concatenate([sums, products])[..., None], n[:, None]
 

@@ -51,10 +51,12 @@ class PhiTerms(Terms):
 
     def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
         """The guards are applied afresh. Sums cannot tell if one scene makes a metric vary."""
-        sums = sums_without_each(self.per_scene)
-        state = self.contrasts.ratio(sums[1:], sums[0])
-        state[:, ~self.fit.under(sums_without_each(self.fit.pooled.terms()), sums[0]).ok] = np.nan
-        shares = np.maximum(leverage(self.contrasts), leverage(self.fit.pooled))
+        fit = self.fit.without_each_scene
+        state, shares = fit.ratio, leverage(fit.pooled)
+        if self.contrasts is not fit.pooled:
+            sums = sums_without_each(self.per_scene)
+            state = np.where(fit.ok, self.contrasts.ratio(sums[1:], sums[0]), np.nan)
+            shares = np.maximum(shares, leverage(self.contrasts))
         return state.swapaxes(0, 1), (shares > 0.5).any(axis=0)
 
     def value(self, state: np.ndarray, formula: Formula) -> np.ndarray:

@@ -24,18 +24,23 @@ class Centred(NamedTuple):
     highest: np.ndarray
 
 
-def centre(values: np.ndarray, kept: np.ndarray) -> Centred:
+def _landmarks(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """(3, ..., R) the median, the lowest and the highest of (..., R, N) values."""
+    ordered = np.sort(values, axis=-1)
+    run, last = np.arange(len(kept)), np.maximum(kept.sum(axis=-1) - 1, 0)
+    return np.array([ordered[..., run, at] for at in (last // 2, 0, last)])
+
+
+def centre(values: np.ndarray, kept: np.ndarray, landmarks: np.ndarray | None = None) -> Centred:
     """Centre (..., R, N) values, NaN on dropped scenes, on their medians.
 
     A mean would let one diverged value erase the digits of every other scene.
     """
-    ordered = np.sort(values, axis=-1)
-    run, last = np.arange(len(kept)), np.maximum(kept.sum(axis=-1) - 1, 0)
-    median = ordered[..., run, last // 2]
-    deviations = values - median[..., None]
+    median, lowest, highest = _landmarks(values, kept) if landmarks is None else landmarks
+    deviations = np.subtract(values, median[..., None], order="C")
     if not kept.all():
         np.copyto(deviations, 0.0, where=~kept)
-    return Centred(deviations, median, ordered[..., 0], ordered[..., run, last])
+    return Centred(deviations, median, lowest, highest)
 
 
 def unit_for(largest: np.ndarray) -> np.ndarray:
@@ -57,21 +62,41 @@ def mid_ranks(values: np.ndarray) -> np.ndarray:
     rows = values.reshape(-1, values.shape[-1])
     gaps = np.flatnonzero(np.isnan(rows))
     if len(gaps):
-        rows = np.fmin(rows, np.inf)  # numpy sorts NaN several times slower
-    order = np.argsort(rows, axis=-1)
-    order += np.arange(0, rows.size, rows.shape[1])[:, None]
-    ordered = rows.take(order)
+        rows = np.fmin(rows, np.inf)
+    order, ordered = _sorted(rows)
     starts = np.ones(rows.shape, dtype=bool)
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
     ranks = np.empty(rows.size)
     if starts.all():
-        ranks[order] = np.arange(1.0, rows.shape[1] + 1)
+        ordered[:] = np.arange(1, rows.shape[1] + 1)
+        ranks[order.ravel()] = ordered.ravel()
     else:
         first = np.flatnonzero(starts)
         lengths = np.diff(first, append=rows.size)
         ranks[order.ravel()] = np.repeat(first % rows.shape[1] + (lengths + 1) / 2, lengths)
     ranks[gaps] = np.nan
     return ranks.reshape(values.shape)
+
+
+def _sorted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat places that sort each row of floats without NaN, and the values in that order.
+
+    `sort` is three times as fast as `argsort`, so each value carries its place in its last bits.
+    """
+    bits = 2 ** (rows.shape[1] - 1).bit_length() - 1
+    order = np.bitwise_and(rows.view(np.int64), ~bits, order="C")
+    if rows.min() < 0:  # as integers, negative floats are in reverse
+        order ^= (order >> 63) & (np.iinfo(np.int64).max ^ bits)
+    order |= np.arange(rows.shape[1])
+    order.sort(axis=-1)
+    order &= bits
+    order += np.arange(0, rows.size, rows.shape[1])[:, None]
+    ordered = rows.take(order)
+    # Values that differ in those bits alone may be out of order.
+    mixed = np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=-1))
+    order[mixed] = np.take_along_axis(order[mixed], ordered[mixed].argsort(axis=-1), -1)
+    ordered[mixed] = rows.take(order[mixed])
+    return order, ordered
 
 
 def by_phase(cells: np.ndarray) -> np.ndarray:
@@ -93,14 +118,16 @@ class Runs:
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
         """From the result of `by_phase`."""
-        magnitude = np.fmax.reduce(np.abs(values).max(axis=0), axis=-1, initial=0.0)
-        shift = np.minimum(TOP_EXPONENT - np.frexp(magnitude)[1], 1000)
-        return cls._of_scaled(np.multiply(values, np.ldexp(1.0, shift)[..., None], order="C"))
+        kept = ~np.isnan(values[0, 0])
+        landmarks = _landmarks(values, kept)
+        magnitude = np.nan_to_num(np.abs(landmarks).max(axis=(0, 1)))
+        scale = np.ldexp(1.0, np.minimum(TOP_EXPONENT - np.frexp(magnitude)[1], 1000))
+        return cls._of_scaled(np.multiply(values, scale[..., None], order="C"), landmarks * scale)
 
     @classmethod
-    def _of_scaled(cls, values: np.ndarray) -> Self:
+    def _of_scaled(cls, values: np.ndarray, landmarks: np.ndarray | None = None) -> Self:
         kept = ~np.isnan(values[0, 0])
-        centred = centre(values, kept)
+        centred = centre(values, kept, landmarks)
         varies = _has_range(centred.lowest.min(axis=0), centred.highest.max(axis=0))
         return cls(values, kept, centred, varies)
 
@@ -113,6 +140,16 @@ class Runs:
     def only_between(self) -> np.ndarray:
         """(K, R): the metric varies between phases and not within them."""
         return self.varies & ~_has_range(self.centred.lowest, self.centred.highest).any(axis=0)
+
+    def ranked(self) -> Self:
+        """With each metric's mid-ranks over the kept cells. What was constant stays so."""
+        by_metric = np.moveaxis(self.values, 0, -2)
+        ranks = mid_ranks(by_metric.reshape(*by_metric.shape[:2], -1)).reshape(by_metric.shape)
+        ranks = np.moveaxis(ranks, -2, 0)
+        at_median = ((self.centred.deviations == 0) & self.kept).argmax(axis=-1, keepdims=True)
+        median = np.take_along_axis(ranks, at_median, -1)[..., 0]
+        landmarks = np.array([median, self.centred.lowest, self.centred.highest])
+        return replace(self, values=ranks, centred=centre(ranks, self.kept, landmarks))
 
     def on_scenes(self, scenes: np.ndarray) -> Self:
         """The same runs on some of their scenes, in the same units."""

@@ -133,7 +133,8 @@ class Variables:
         counts = group_sums(self.kept, groups)
         means = group_sums(self.deviations, groups) / np.maximum(counts, 1)
         residuals = self.deviations - (means if groups is None else means[..., groups])
-        residuals *= self.kept
+        if not self.kept.all():
+            residuals *= self.kept
         return counts, means, residuals
 
     def _test(
@@ -144,7 +145,7 @@ class Variables:
         wilks = np.full(len(v), np.nan)
         # With many phases, D × D can dwarf the data; then there are no degrees of freedom anyway.
         if (free := v >= n_variables).any():
-            by_run = residuals.swapaxes(0, 1)[free]
+            by_run = residuals.swapaxes(0, 1)[slice(None) if free.all() else free]
             error = by_run @ by_run.swapaxes(1, 2)
             diagonal = np.einsum("rdd->rd", error)
             diagonal[~self.used.T[free]] = 1
@@ -164,8 +165,11 @@ def _whiten(error: np.ndarray, effect: np.ndarray) -> np.ndarray:
     scale = np.sqrt(np.einsum("rdd->rd", error))[..., None]
     scale[~(scale > 0)] = np.inf
     correlation = error / scale / scale.swapaxes(1, 2)
-    eigenvalues = np.linalg.eigvalsh(np.nan_to_num(correlation, copy=False))
-    regular = eigenvalues[:, 0] * linalg.SINGULAR_CONDITION > eigenvalues[:, -1]
+    # At a unit diagonal the condition number is below e·D / determinant, which clears most.
+    sign, log = np.linalg.slogdet(np.nan_to_num(correlation, copy=False))
+    regular = (sign > 0) & (log > np.log(np.e * error.shape[1] / linalg.SINGULAR_CONDITION))
+    eigenvalues = np.linalg.eigvalsh(correlation[~regular])
+    regular[~regular] = eigenvalues[:, 0] * linalg.SINGULAR_CONDITION > eigenvalues[:, -1]
     whitened = np.full(effect.shape, np.nan)
     factor = np.linalg.cholesky(correlation[regular])
     whitened[regular] = np.linalg.solve(factor, (effect / scale)[regular])

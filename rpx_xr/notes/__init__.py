@@ -1,7 +1,7 @@
 """A note is a code with arguments, and is worded last."""
 
 import json
-import string
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,17 @@ if TYPE_CHECKING:
 NAMES_SHOWN = 6
 NAMES_RECORDED = 50
 
+_to_json = json.JSONEncoder(default=str).encode
 
-class _Formatter(string.Formatter):
-    def format_field(self, value: Any, spec: str) -> str:
+
+class _Field:
+    """An argument in a note's wording, with the formats that `Kind` adds."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __format__(self, spec: str) -> str:
+        value = self._value
         if spec == "names":
             return listing(value if isinstance(value, list) else [value], NAMES_SHOWN)
         if spec.startswith("count "):
@@ -42,8 +50,9 @@ class Note:
         }
         wording = KINDS[code].wording
         template = wording if isinstance(wording, str) else wording(**plain)
+        text = template.format_map({name: _Field(value) for name, value in plain.items()})
         # A label with a line break must not pass for two notes.
-        return cls(code, " ".join(_Formatter().format(template, **plain).splitlines()), plain)
+        return cls(code, " ".join(text.splitlines()), plain)
 
     @property
     def kind(self) -> Kind:
@@ -60,7 +69,7 @@ class Note:
     def coded(self) -> str:
         """Its line of `note_codes`."""
         arguments = {name: _recorded(value) for name, value in self.arguments.items()}
-        return f"{self.code} {json.dumps(arguments, default=str)}"
+        return f"{self.code} {_to_json(arguments)}"
 
 
 def _recorded(value: Any) -> Any:
@@ -86,33 +95,35 @@ class Notes:
     """The notes of each run of a batch, without repeats."""
 
     def __init__(self, n_runs: int) -> None:
-        self.of_run: list[dict[Note, None]] = [{} for _ in range(n_runs)]
+        self._n_runs = n_runs
+        self.of_run: defaultdict[int, dict[Note, None]] = defaultdict(dict)
 
     def add(self, runs: "ArrayLike", code: str, /, **arguments: Any) -> None:
         """Note the runs in a mask. An argument may be a function of the run's index."""
         import numpy as np
 
-        shared = None
-        for run in np.flatnonzero(np.broadcast_to(runs, len(self.of_run))).tolist():
-            if any(map(callable, arguments.values())):
-                own = {name: at(run) if callable(at) else at for name, at in arguments.items()}
-                self.of_run[run][Note.of(code, **own)] = None
-            else:
-                shared = shared or Note.of(code, **arguments)
-                self.of_run[run][shared] = None
+        if not np.count_nonzero(runs):
+            return
+        shared = None if any(map(callable, arguments.values())) else Note.of(code, **arguments)
+        for run in np.flatnonzero(np.broadcast_to(runs, self._n_runs)).tolist():
+            own = {name: at(run) if callable(at) else at for name, at in arguments.items()}
+            self.of_run[run][shared or Note.of(code, **own)] = None
 
     def extend(self, runs: "np.ndarray", others: "Notes") -> None:
         """Take over another's notes on the same runs, for those in a mask."""
-        for run in runs.nonzero()[0].tolist():
-            self.of_run[run] |= others.of_run[run]
+        for run, notes in others.of_run.items():
+            if runs[run]:
+                self.of_run[run] |= notes
 
     def variables(self) -> "dict[str, np.ndarray]":
         """`notes` and `note_codes`, (R,) each, with a line a note."""
         import numpy as np
 
-        text = ["\n".join(note.text for note in notes) for notes in self.of_run]
-        codes = ["\n".join(note.coded() for note in notes) for notes in self.of_run]
-        return {"notes": np.array(text, dtype=object), "note_codes": np.array(codes, dtype=object)}
+        text, codes = np.full((2, self._n_runs), "", dtype=object)
+        for run, notes in self.of_run.items():
+            text[run] = "\n".join(note.text for note in notes)
+            codes[run] = "\n".join(note.coded() for note in notes)
+        return {"notes": text, "note_codes": codes}
 
 
 class NoteWarning(UserWarning):
