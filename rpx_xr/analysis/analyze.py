@@ -126,8 +126,8 @@ def _comparisons(cube: Cubes, seed: int, options: Options) -> dict[str, xr.Datas
         return {"comparison": xr.Dataset(attrs={"notes": note.text, "note_codes": note.coded()})}
     found = {"comparison": (first := compare(cube, rng=seed, **options))}
     if options["statistic"] is None and not first.chunks:
-        left_out = 1 - first["n_shared"] / first["n_scenes"]
-        if ((first["ranked_by"] == "j_min") & (left_out > MOST_LEFT_OUT)).any():
+        left_out = 1 - first.variables["n_shared"] / first.variables["n_scenes"]
+        if ((first.variables["ranked_by"] == "j_min") & (left_out > MOST_LEFT_OUT)).any():
             all_cells: Options = options | {"statistic": "mean[jedi]"}
             found["comparison_all_cells"] = compare(cube, rng=seed, **all_cells)
     return found

@@ -140,7 +140,7 @@ def _fill(
                     getattr(data.layout, dim).positions if dim in CORE else np.arange(size)
                     for dim, size in zip(analysis.outputs[name].dims, target.shape[1:], strict=True)
                 ]
-                target[np.ix_(runs, *places)] = result
+                target[np.ix_(runs, *places) if places else runs] = result
     return records.reshape(shape)
 
 

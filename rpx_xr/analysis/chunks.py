@@ -82,6 +82,7 @@ def working() -> Iterator[None]:
     """The setting in which kernels run. They mark what is unavailable by letting NaN through."""
     _hold_heap()
     with one_blas_thread(), np.errstate(all="ignore"):
+        np.setbufsize(256)  # until errstate ends; numpy copies rows that are shorter than this
         yield
 
 

@@ -113,11 +113,12 @@ def _between(left: _Split, right: _Split, weights: np.ndarray) -> Differences:
     scatter = sizes - 2 * (a @ b.T)
     cubes = np.subtract.outer(np.vecdot(a2, a), np.vecdot(b2, b)) + 3 * (a @ b2.T - a2 @ b.T)
     # Those subtractions leave no digits for two models that are nearly the same.
-    close = scatter < 1e-5 * sizes
-    for row in np.flatnonzero(close.any(axis=1)):
-        apart = a[row] - b[close[row]]
-        scatter[row, close[row]] = np.vecdot(apart, apart)
-        cubes[row, close[row]] = np.vecdot(apart**2, apart)
+    close, step = np.argwhere(scatter < 1e-5 * sizes), 1 + TILE // len(weights)
+    for first in range(0, len(close), step):
+        rows, columns = close[first : first + step].T
+        apart = a[rows] - b[columns]
+        scatter[rows, columns] = np.vecdot(apart, apart)
+        cubes[rows, columns] = np.vecdot(apart**2, apart)
     lean = np.subtract.outer(a @ weights, b @ weights)
     total, concentration = np.subtract.outer(left.total, right.total), weights @ weights
     rounding = TIE * np.maximum.outer(np.abs(left.total), np.abs(right.total))

@@ -29,7 +29,7 @@ def draw_counts(seed: int, start: int, stop: int, strata: np.ndarray) -> np.ndar
     rows = max(1, min(BLOCK // n_units, stop - start))
     offsets = np.repeat(np.cumsum(strata) - strata, strata) + n_units * np.arange(rows)[:, None]
     stream = _stream(seed, start, width)
-    # A count is near Poisson(1): reaching 256 has a chance below 1e-500.
+    # A count is near Poisson(1): reaching 128 has a chance below 1e-200.
     counts = np.zeros((stop - start, n_units), dtype=np.uint8)
     for first in range(0, len(counts), rows):
         block = counts[first : first + rows]

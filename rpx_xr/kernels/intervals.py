@@ -110,7 +110,7 @@ def bca_limits(resampled: Resampled) -> Limits:
     size = np.maximum(group_sums(counted, stratum), 1)[:, stratum]
     pull = (group_sums(left_out, stratum)[:, stratum] / size - left_out) * counted
     pull *= (size - 1) / size / unit_for(np.abs(pull).max(axis=-1, keepdims=True))
-    skew = np.nan_to_num((pull**3).sum(axis=-1) / (6 * (pull**2).sum(axis=-1) ** 1.5))
+    skew = np.nan_to_num(np.vecdot(pull**2, pull) / (6 * np.vecdot(pull, pull) ** 1.5))
 
     z = bias + special.ndtri(resampled.tails)
     stretch = 1 - skew[:, None] * z

@@ -69,7 +69,7 @@ class Inversion:
         return Resampler(self._n_terms, 3, self._fill)
 
     def _fill(self, counts: np.ndarray, state: np.ndarray) -> None:
-        changes = np.subtract(counts, 1, dtype=np.float32)
+        changes = counts.view(np.int8) - 1
         state[~self._available] = np.nan
         for runs, whitened in self._groups:
             plain, damped = whitened.moments(changes)

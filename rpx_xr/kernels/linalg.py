@@ -13,6 +13,8 @@ import numpy as np
 SINGULAR_CONDITION = 1e10
 # A pivot this small beside the sum of squares that it came from is rounding error.
 ROUNDING = 1e-13
+# Weights become floats for this many units at a time, which keeps them in the CPU's cache.
+UNITS = 2**10
 
 
 def packed_size(order: int) -> int:
@@ -63,12 +65,15 @@ def weighted_sums(terms: np.ndarray, weights: np.ndarray, rows: slice = slice(No
 
     If all weightings have the same total, only the `varying` rows need the matrix product.
     """
-    weights = weights.astype(terms.dtype, copy=False)
     sums = np.empty((*terms.shape[:2], len(weights)), terms.dtype)
     for end in {0, len(terms) - 1}.difference(range(len(terms))[rows]):
         sums[end] = terms[end, :, :1] * weights[0].sum()
     product = sums[rows].reshape(-1, len(weights))
-    np.matmul(terms[rows].reshape(-1, terms.shape[2]), weights.T, out=product)
+    flat = terms[rows].reshape(-1, terms.shape[2])
+    np.matmul(flat[:, :UNITS], weights[:, :UNITS].astype(terms.dtype).T, out=product)
+    for first in range(UNITS, flat.shape[1], UNITS):
+        some = slice(first, first + UNITS)
+        product += flat[:, some] @ weights[:, some].astype(terms.dtype).T
     return sums
 
 

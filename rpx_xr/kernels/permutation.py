@@ -112,7 +112,9 @@ def _whitened(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
     metrics = contrasts.reshape(*contrasts.shape[:2], -1)
     products = (metrics @ metrics.mT).T
     order, totals = len(products), products.diagonal().T
-    matrix = np.concatenate([products, np.broadcast_to(np.eye(order)[..., None], products.shape)], 1)
+    matrix = np.concatenate(
+        [products, np.broadcast_to(np.eye(order)[..., None], products.shape)], 1
+    )
     for k, row in enumerate(matrix):
         row /= np.sqrt(np.where(row[k] * SINGULAR_CONDITION > totals[k], row[k], np.inf))
         matrix[k + 1 :] -= row[k + 1 : order, None] * row

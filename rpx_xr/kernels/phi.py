@@ -146,9 +146,9 @@ def phi_wilks(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """Λ^(1/s), which is 1 if no metric is in use."""
     if len(ratio) == 1:
         return 1 / ratio[0]  # a power would take a tenth of such a sweep
-    roots = np.unique(np.maximum(rank, 1))
-    # For one exponent of 1 or ½, numpy has much quicker loops.
-    return wilks_lambda(ratio) ** (1 / (roots.item() if len(roots) == 1 else np.maximum(rank, 1)))
+    roots, order = np.maximum(rank, 1), linalg.order_of(ratio)
+    # For one exponent of ½, numpy has a much quicker loop.
+    return wilks_lambda(ratio) ** (1 / (order if (roots == order).all() else roots))
 
 
 def phi_pillai(ratio: np.ndarray, rank: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from rpx_xr.kernels.linalg import varying, weighted_sums
 # Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
 # few enough for the cache.
 TILE, TILE_SUMS = 2**15, 2**20
-MOST_COUNTS = 2**21
+# Counts, of a byte each, drawn at once. A product with fewer resamples than the last is slow.
+MOST_COUNTS, FEWEST_RESAMPLES = 2**22, 96
 
 
 class Resampler(NamedTuple):
@@ -103,7 +104,7 @@ def resample(all_terms: Sequence[Resamplable], counts: Counts) -> list[np.ndarra
     n_runs = len(all_terms[0].kept)
     states = [np.empty((each.n_rows, n_runs, len(counts))).swapaxes(0, 1) for each in resamplers]
     tile = min(TILE, TILE_SUMS // max(each.n_terms for each in resamplers))
-    step = max(1, min(max(tile // n_runs, 64), MOST_COUNTS // len(counts.units)))
+    step = max(min(tile // n_runs, MOST_COUNTS // len(counts.units)), FEWEST_RESAMPLES)
     for first in range(0, len(counts), step):
         block = counts.block(first, min(first + step, len(counts)))
         for resampler, state in zip(resamplers, states, strict=True):

@@ -117,15 +117,15 @@ class Whitened:
         The second are under the damped counts; they are the first if no unit is damped.
         """
         plain = damped = linalg.weighted_sums(self.terms, changes, self._varying)
+        linalg.add_identity(plain[-linalg.packed_size(self.shape[2]) :])
         heavy, ignored = self._ignored
         if len(heavy):
             damped = linalg.weighted_sums(ignored, changes[:, heavy])
-            self._to_moments(np.subtract(plain, damped, out=damped))
-        self._to_moments(plain)
+            self._rescale(np.subtract(plain, damped, out=damped))
+        self._rescale(plain)
         return (plain[1:], damped[1:]) if len(heavy) else (plain[1:],) * 2
 
-    def _to_moments(self, sums: np.ndarray) -> None:
-        linalg.add_identity(sums[-linalg.packed_size(self.shape[2]) :])
+    def _rescale(self, sums: np.ndarray) -> None:
         size = sums[0]
         if size.any():
             n = self.n[:, None].astype(size.dtype)
