@@ -120,8 +120,7 @@ def explain_units(
 ) -> None:
     """Where the intervals of `runs`, from their (R,) units, are less sure than they look."""
     layout = data.layout
-    clustered = layout.test_clusters(by) is not None
-    ignored = clustered and by == "tier" and layout.tiers is not None
-    unit = "cluster" if clustered and not ignored else "scene"
+    split = layout.splits_clusters(by)
+    unit = "scene" if split or layout.test_clusters(by) is None else "cluster"
     notes.add(runs & (n_units < FEW_UNITS), "few_units", n=lambda run: int(n_units[run]), unit=unit)
-    notes.add(runs & ignored, "tiers_ignore_clusters")
+    notes.add(runs & split, "tiers_ignore_clusters")

@@ -119,6 +119,21 @@ def test_phi_rank_is_phi_of_scipys_ranks(decimals):
     cubes.assert_same(ours, theirs)
 
 
+def test_ranks_tell_apart_values_that_differ_in_their_last_digits():
+    rng = np.random.default_rng(0)
+    x = rng.choice([-7.0, -0.0, 0.0, 1e-200, 3.0], (40, 3, 2)) * (
+        1 + rng.integers(20, size=(40, 3, 2)) * 2.0**-52
+    )
+    ranks = stats.rankdata(x.reshape(-1, 2), axis=0).reshape(x.shape)
+    close(rx.phi(cubes.cube_of(x))["phi_rank"], oracles.phi(ranks))
+
+
+def test_phi_rank_leaves_out_a_metric_that_varies_by_rounding_alone():
+    x = cubes.values()
+    x[..., 0] = [0.3, 0.1 + 0.2, 0.3]
+    close(rx.phi(cubes.cube_of(x))["phi_rank"], rx.phi(cubes.cube_of(x[..., 1:]))["phi_rank"])
+
+
 def test_phi_rank_sees_the_effect_that_an_erratic_scene_hides():
     x = cubes.values(effect=1)
     x[0, 0, 0], x[1, 1, 1], x[2, 2, 2] = 1e3, 1e3, 1e3

@@ -45,6 +45,7 @@ class Analysis:
     outputs: Mapping[str, Output]
     labels: Mapping[str, Any] = field(default_factory=dict)  # of the outputs' new dimensions
     options: Mapping[str, Any] = field(default_factory=dict)  # for the result to record
+    coords: Mapping[str, xr.Variable] = field(default_factory=dict)  # more, on the runs' dimensions
     passes: float = 500  # its work on a value, as so many resamples of it
     by_board: bool = False  # the kernel needs all of a task's models at once
     spreads: bool = False  # the kernel shares its own work out, so it is called here
@@ -65,7 +66,7 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
         for name, out in analysis.outputs.items()
     }
     dims = {dim for variable in variables.values() for dim in variable.dims}
-    coords = sweep.result_coords(dims) | dict(analysis.labels)
+    coords = sweep.result_coords(dims) | {**analysis.labels, **analysis.coords}
     if sweep.per_task and "scene" in dims:
         coords |= _scenes_of_tasks(sweep)
     return xr.Dataset(variables, coords, sweep.stamp(**analysis.options))
@@ -134,13 +135,13 @@ def _fill(
 
     for piece, all_results in zip(pieces, found, strict=True):
         for (runs, data), results in zip(piece, all_results, strict=True):
+            axes = {dim: getattr(data.layout, dim) for dim in CORE}
+            sizes = zip(axes.items(), arrays[0].shape[-3:], strict=True)
+            own = {dim: axis.positions for (dim, axis), size in sizes if not axis.is_all(size)}
             for name, result in results.items():
-                target = records[name]
-                places = [
-                    getattr(data.layout, dim).positions if dim in CORE else np.arange(size)
-                    for dim, size in zip(analysis.outputs[name].dims, target.shape[1:], strict=True)
-                ]
-                target[np.ix_(runs, *places) if places else runs] = result
+                target, dims = records[name], analysis.outputs[name].dims
+                places = map(own.get, dims, map(np.arange, target.shape[1:]))
+                target[np.ix_(runs, *places) if own.keys() & dims else runs] = result
     return records.reshape(shape)
 
 

@@ -20,9 +20,9 @@ from rpx_xr.cube.schema import CORE, DIMS
 from rpx_xr.cube.task_data import Axis, Layout, TaskData
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.kernels.flips import TIE, full_marks
+from rpx_xr.kernels.flips import TIE
 from rpx_xr.kernels.losses import Losses, judge
-from rpx_xr.kernels.means import MeanTerms
+from rpx_xr.kernels.means import MeanTerms, full_marks
 from rpx_xr.notes import Note, Notes
 from rpx_xr.provenance import Rng, stamp
 

@@ -15,15 +15,15 @@ from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply
 from rpx_xr.analysis.chunks import free_workers, n_pieces, slices, spread
 from rpx_xr.analysis.resampling import MAX_RESAMPLES, MIN_RESAMPLES, N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep
-from rpx_xr.cube.schema import labels_of
+from rpx_xr.cube.schema import is_selected, labels_of
 from rpx_xr.cube.task_data import Layout, TaskData
 from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.kernels.comparison import Board, Tally, count_wins, rank
-from rpx_xr.kernels.flips import Flips, full_marks
-from rpx_xr.kernels.means import ChangeTerms, MeanTerms
+from rpx_xr.kernels.flips import Flips
+from rpx_xr.kernels.means import ChangeTerms, MeanTerms, full_marks
 from rpx_xr.kernels.terms import Parts, jackknife_parts
 from rpx_xr.notes import Note, Notes
-from rpx_xr.provenance import Rng, stamp
+from rpx_xr.provenance import Rng
 from rpx_xr.statistics import Scale, Statistic, default_for
 
 MAX_MODELS = 2000
@@ -137,14 +137,9 @@ def compare(
     """
     level = level_of(confidence_level)
     check_fraction("min_coverage", min_coverage, zero=True, one=True)
-    if isinstance(cube, xr.DataArray) and "model" in cube.coords and cube["model"].ndim == 0:
+    if isinstance(cube, xr.DataArray) and is_selected(cube, "model"):
         cube = cube.expand_dims("model")
-    rules: dict[str, Any] = {
-        "baseline": baseline,
-        "floor": floor,
-        "condition_limit": condition_limit,
-    }
-    sweep = Sweep.of(cube, **rules)
+    sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
     plan = Resampling.of(sweep, n_resamples, by, rng)
     models = _models(sweep)
     others = models if reference is None else models[[place_of(reference, models)]]
@@ -152,11 +147,18 @@ def compare(
     places = {label: place for place, label in enumerate(others.tolist())}
     kernel = _Comparison(named, reference, places, plan, level, float(min_coverage))
     run_values = max(len(at.scene) * len(at.phase) * len(at.metric) for at in sweep.layouts)
+    options = {
+        "statistic": statistic,
+        "reference": reference,
+        "confidence_level": confidence_level,
+        "min_coverage": min_coverage,
+    }
     analysis = Analysis(
         "Comparing",
         kernel,
         OUTPUTS,
         {"other": others},
+        plan.record(sweep) | options,
         passes=n_resamples * (1 + PAIR_WORK * len(models) / run_values),
         by_board=True,
         spreads=math.prod(sweep.run_sizes.values()) < 4 * free_workers() * len(models),
@@ -167,15 +169,6 @@ def compare(
             with np.errstate(over="ignore"):
                 result[name] = np.exp(result[logged].where(result["is_ratio"]))
             result[name].attrs = {"long_name": long_name}
-    result.attrs = stamp(
-        sweep.attrs,
-        **plan.record(sweep),
-        statistic=statistic,
-        reference=reference,
-        confidence_level=confidence_level,
-        min_coverage=min_coverage,
-        **rules,
-    )
     return result
 
 
@@ -328,11 +321,14 @@ class _Comparison:
         ]
         tally = partial(board.tally, flips, reference)
         draw = partial(_draw, tally, self.plan, entrants.statistic, entrants.data)
-        tallies, wins = [], np.zeros(n_models)
+        tallies: list[Tally] = []
+        wins = np.zeros(n_models)
         # Only a few shares' results are held at a time.
         for some in slices(n_shares, 8 * free_workers()):
             for tallied, won in spread(draw, shares[some], "Comparing"):
-                tallies, wins = [Tally.join(tallies + tallied)] if tallied else tallies, wins + won
+                wins += won
+                if tallied:
+                    tallies = [Tally.join([*tallies, tallied])]
         return next(iter(tallies), None), wins
 
 
@@ -456,12 +452,12 @@ def _draw(
     statistic: Statistic,
     data: TaskData,
     share: list[range],
-) -> tuple[list[Tally], np.ndarray]:
+) -> tuple[Tally | None, np.ndarray]:
     flips, draws = share
     direction, wins = statistic.scale(data.layout).direction, np.zeros(len(data))
     for some in slices(len(draws), MOST_RESAMPLED // len(data)):
         wins += count_wins(direction * plan.values(data, [statistic], draws[some])[:, 0])
-    return [tally(flips)] if flips else [], wins
+    return tally(flips) if flips else None, wins
 
 
 def _among(chosen: np.ndarray, values: np.ndarray, fill: Any) -> np.ndarray:

@@ -92,11 +92,11 @@ def means(
     sweep.check_by(by)
     kernel = partial(in_batches, partial(_means, by, tail_shares(float(confidence_level))))
     options = {"by": sweep.applied(by), "confidence_level": confidence_level}
-    analysis = Analysis("Averaging", kernel, OUTPUTS, options=options, passes=100)
-    return apply(sweep, analysis).assign_coords(
-        baseline=sweep.by_task(lambda layout: layout.baseline_phase),
-        relative_to=sweep.by_task(lambda layout: layout.relative_to),
-    )
+    coords = {
+        "baseline": sweep.by_task(lambda layout: layout.baseline_phase),
+        "relative_to": sweep.by_task(lambda layout: layout.relative_to),
+    }
+    return apply(sweep, Analysis("Averaging", kernel, OUTPUTS, {}, options, coords, passes=100))
 
 
 def _means(by: str | None, tails: np.ndarray, data: TaskData) -> dict[str, np.ndarray]:
@@ -127,7 +127,7 @@ def _means(by: str | None, tails: np.ndarray, data: TaskData) -> dict[str, np.nd
     for name in ESTIMATES.keys() & found.keys():
         alone = ~np.isnan(found[name]) & np.isnan(found[f"{name}_low"])
         notes.add(alone.reshape(len(data), -1).any(axis=1), "one_unit")
-    notes.add(by == "tier" and len(layout.units(None)) < len(units), "tiers_ignore_clusters")
+    notes.add(layout.splits_clusters(by), "tiers_ignore_clusters")
     return found | notes.variables()
 
 

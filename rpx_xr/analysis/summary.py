@@ -354,7 +354,7 @@ def standardise(cube: Cubes) -> Cubes:
     scores = apply(sweep, analysis)["value"].variable
     scores = scores.squeeze([dim for dim in CORE if dim not in cube.dims]).transpose(*cube.dims)
     applied = ["best", "worst", "log", "relative_to"]
-    result = cube.drop_vars(applied, errors="ignore").copy(data=scores.data)
+    result = cube.drop_vars(applied, errors="ignore").copy(deep=False, data=scores.data)
     result.attrs = stamp(sweep.attrs) | {"long_name": "z-score"}
     return result.assign_coords(best=np.nan, worst=np.nan)
 

@@ -103,6 +103,11 @@ def dims_of(name: str) -> tuple[str, ...]:
     return ("task", dim) if dim else ("task",)
 
 
+def is_selected(cube: xr.DataArray, dim: str) -> bool:
+    """Whether selecting one label has left a dimension as a scalar coordinate."""
+    return dim in cube.coords and cube.coords.variables[dim].ndim == 0
+
+
 def with_core_dims(cube: object) -> xr.DataArray:
     """The cube with `scene`, `phase` and `metric` as dimensions, or an error if it is no cube."""
     if not isinstance(cube, xr.DataArray):
@@ -112,7 +117,7 @@ def with_core_dims(cube: object) -> xr.DataArray:
             "results['cube']['value']."
         )
     for dim in CORE:
-        if dim in cube.coords and cube.coords[dim].ndim == 0:
+        if is_selected(cube, dim):
             cube = cube.expand_dims(dim)
         if dim not in cube.dims:
             raise RpxError(
@@ -240,8 +245,7 @@ def completed(cube: object) -> xr.DataArray:
     whole = with_core_dims(cube).compute()
     for dim, label in DEFAULT_LABELS.items():
         if dim not in whole.dims:
-            scalar = dim in whole.coords and whole.coords[dim].ndim == 0
-            whole = whole.expand_dims(dim if scalar else {dim: [label]})
+            whole = whole.expand_dims(dim if is_selected(whole, dim) else {dim: [label]})
     tables = tables_of(whole)
     unused = np.isnan(tables["metric_order"])
     for name, each in SCHEMA.items():

@@ -40,10 +40,12 @@ class Axis:
     def places(self) -> dict[str, int]:
         return {label: place for place, label in enumerate(self.names())}
 
+    def is_all(self, size: int) -> bool:
+        """Whether it is the whole of a dimension of this size, in the same order."""
+        return np.array_equal(self.positions, np.arange(size))
+
     def take(self, values: np.ndarray, axis: int) -> np.ndarray:
-        if np.array_equal(self.positions, np.arange(values.shape[axis])):
-            return values
-        return values.take(self.positions, axis)
+        return values if self.is_all(values.shape[axis]) else values.take(self.positions, axis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +159,10 @@ class Layout:
     def test_clusters(self, by: str | None) -> np.ndarray | None:
         """The clusters whose means a test takes as its scenes, if any."""
         return None if by == "scene" else self.clusters
+
+    def splits_clusters(self, by: str | None) -> bool:
+        """Whether resampling within tiers takes a cluster's scenes as independent."""
+        return by == "tier" and len(self.units(None)) < len(self.units(by))
 
     def units(self, by: str | None) -> Units:
         """What to resample. A task without the tiers or clusters asked for takes its default."""

@@ -188,7 +188,8 @@ def is_per_task(source: object) -> TypeGuard[Mapping[Any, Any]]:
 def _is_complete(cube: object) -> bool:
     if not isinstance(cube, xr.DataArray) or cube.dims != DIMS or cube.chunks:
         return False
-    return all(name in cube.coords and "task" in cube.coords[name].dims for name in UNUSED)
+    coords = cube.coords.variables
+    return all(name in coords and "task" in coords[name].dims for name in UNUSED)
 
 
 def _as_task(task: Any, cube: object) -> xr.DataArray:

@@ -30,12 +30,6 @@ def safe_unit(largest: np.ndarray) -> np.ndarray:
     return np.ldexp(1.0, np.maximum(np.frexp(largest)[1] - 256, -1000))
 
 
-def full_marks(cells: np.ndarray) -> float:
-    """1 if every cell is 0, 1 or NaN; 100 if they are that in percent; else NaN."""
-    scored = cells[np.abs(cells) > 0]
-    return next((full for full in (1.0, 100.0) if (scored == full).all()), np.nan)
-
-
 def _wallace(n_units: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The degrees of freedom ν, and k in Wallace's z² ≈ k·log(1 + t²/ν)."""
     freedom = np.maximum(np.subtract(n_units, 1.0), TIE)
@@ -48,7 +42,7 @@ def normal_score(statistic: np.ndarray, n_units: ArrayLike) -> np.ndarray:
     return np.copysign(np.sqrt(-_wallace(n_units)[1] * np.log1p(-explained)), statistic)
 
 
-def squared_statistic(score: ArrayLike, n_units: np.ndarray) -> np.ndarray:
+def squared_statistic(score: ArrayLike, n_units: np.ndarray | int) -> np.ndarray:
     """T², from its normal score."""
     return -n_units * np.expm1(-np.square(score) / _wallace(n_units)[1])
 

@@ -314,6 +314,11 @@ def _marks(totals: np.ndarray) -> np.ndarray:
     return marks * ((totals == 0) | (totals == marks[:, None])).all(axis=-1)
 
 
+def full_marks(cells: np.ndarray) -> float:
+    """The `marks` of all these cells together, which may be NaN; or NaN if they have none."""
+    return _marks(np.nan_to_num(cells).reshape(1, 1, -1)).item() or np.nan
+
+
 def _within(limits: np.ndarray, marks: np.ndarray) -> np.ndarray:
     """No more than a right answer can be lost or gained."""
     most = np.where(marks > 0, marks, np.inf)[..., None]

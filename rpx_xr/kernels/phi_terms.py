@@ -57,7 +57,7 @@ class PhiTerms(Terms):
             sums = sums_without_each(self.per_scene)
             state = np.where(fit.ok, self.contrasts.ratio(sums[1:], sums[0]), np.nan)
             shares = np.maximum(shares, leverage(self.contrasts))
-        return state.swapaxes(0, 1), (shares > 0.5).any(axis=0)
+        return state.swapaxes(0, 1), shares.max(axis=0) > 0.5
 
     def value(self, state: np.ndarray, formula: Formula) -> np.ndarray:
         return formula(state.swapaxes(0, 1), self.contrasts.rank[:, None])

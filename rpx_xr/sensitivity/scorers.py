@@ -48,8 +48,8 @@ def own_settings(layout: Layout) -> np.ndarray:
 
 
 def add_notes(notes: Notes, runs: np.ndarray, added: Notes) -> None:
-    for run, own in zip(runs.tolist(), added.of_run, strict=True):
-        notes.of_run[run] |= own
+    for run, own in added.of_run.items():
+        notes.of_run[int(runs[run])] |= own
 
 
 def scorers_of(board: Board, statistic: Statistic, notes: Notes) -> Iterator["Scorer"]:

@@ -34,3 +34,9 @@ def test_repeated_scenes_are_named_and_the_advice_undoes_them():
         assert (rx.summarize(doubled)["n_eff"] == 24).all()
     once = doubled.drop_duplicates("scene")
     assert rx.summarize(once)["p_value"].equals(rx.summarize(cube)["p_value"])
+
+
+@pytest.mark.parametrize("analysis", [rx.means, rx.bootstrap, rx.compare])
+def test_tiers_split_no_cluster_of_one_scene(analysis):
+    clustered = cube_of(tiers=True, n_clusters=100)
+    assert cubes.codes(analysis(clustered, by="tier")) == [set(), set()]

@@ -30,7 +30,7 @@ def assert_recomputed(run, *, found=None, by=None, rtol=1e-9, **jedi_options):
 
 
 @pytest.mark.parametrize(
-    "shape", [(12, 2, 1), (12, 4, 1), (25, 2, 4), (30, 3, 3), (33, 4, 2), (40, 5, 6), (301, 3, 4)]
+    "shape", [(12, 2, 1), (12, 4, 1), (25, 2, 4), (30, 3, 3), (33, 4, 2), (40, 5, 6), (2101, 3, 4)]
 )
 def test_by_scene(shape):
     assert_recomputed(cubes.cube(*shape))
