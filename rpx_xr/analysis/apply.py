@@ -150,7 +150,7 @@ def _call(kernel: Kernel, piece: list[tuple[np.ndarray, TaskData]]) -> list[Mapp
     return [kernel(data.only(slice(None))) for _, data in piece]
 
 
-def in_batches(kernel: Kernel, data: TaskData, most_values: int = 2**20) -> dict[str, np.ndarray]:
+def in_batches(kernel: Kernel, data: TaskData, most_values: int = 2**19) -> dict[str, np.ndarray]:
     """A kernel's results from a few runs at a time, whose arrays stay in the CPU's cache."""
     batches = slices(len(data), most_values // data.cells[0].size)
     return concatenated([kernel(data.batch(runs)) for runs in batches])

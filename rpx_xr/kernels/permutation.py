@@ -175,10 +175,10 @@ class _Products:
         weighted = (self.light * norms[:, None]) @ self.light.mT
         spread = scatter @ heavy
         squares = _dot(among, among) + 2 * _dot(heavy, spread)
-        squares += _dot(scatter, scatter) - np.square(norms).sum(axis=-1)
+        squares += _dot(scatter, scatter) - np.vecdot(norms, norms)
         cubes = _dot(among, _gram(among)) + 3 * _dot(heavy @ among, spread)
         cubes += 3 * (_dot(spread, spread) - _dot(heavy, weighted @ heavy))
-        cubes += _dot(scatter, _gram(scatter) - 3 * weighted) + 2 * (norms * norms * norms).sum(-1)
+        cubes += _dot(scatter, _gram(scatter) - 3 * weighted) + 2 * np.vecdot(norms**2, norms)
         return squares, cubes
 
 

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.runs import CONSTANT, Runs
+from rpx_xr.kernels.runs import CONSTANT, Runs, total
 
 Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Φ from a packed ratio and the rank
 
@@ -110,10 +110,9 @@ class Contrasts:
 
     def totals(self, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`sums` and `n` with every scene counted once, which give the estimate."""
-        by_run = self.deviations.transpose(2, 0, 1, 3)
-        products = (by_run @ by_run.mT).sum(axis=1).T[linalg.packed_places(len(self.used))]
-        sums = self.deviations.sum(axis=-1).reshape(-1, len(n))
-        return np.concatenate([sums, products])[..., None], n[:, None]
+        rows = self.deviations
+        products = [np.vecdot(rows[:, k, None], rows[:, k:]).sum(0) for k in range(rows.shape[1])]
+        return np.concatenate([*total(rows), *products])[..., None], n[:, None]
 
     def estimate(self, n: np.ndarray) -> np.ndarray:
         """The packed (·, R) ratio of the data themselves."""

@@ -8,7 +8,7 @@ from scipy import special
 
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.phi import ratio_of, wilks_lambda
-from rpx_xr.kernels.runs import Runs, group_sums
+from rpx_xr.kernels.runs import Runs, group_sums, total
 
 MAX_UNITS = 2**24
 
@@ -119,7 +119,7 @@ class Variables:
         """Hotelling's T² of the mean against zero, with the error taken within `groups`."""
         counts, _, residuals = self._within(groups)
         n = counts.sum(axis=-1)
-        effect = (self.offset + self.deviations.sum(axis=-1) / n) * np.sqrt(n)
+        effect = (self.offset + total(self.deviations) / n) * np.sqrt(n)
         return self._test(residuals, effect[:, None], 1, counts)
 
     def test_groups(self, groups: np.ndarray) -> FTest:

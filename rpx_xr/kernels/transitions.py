@@ -4,7 +4,7 @@ import numpy as np
 
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.phi import Contrasts
-from rpx_xr.kernels.runs import CONSTANT, TOP_EXPONENT, Runs
+from rpx_xr.kernels.runs import CONSTANT, TOP_EXPONENT, Runs, total
 
 # A change that keeps less than this share of its phases' squares has lost too many digits.
 CANCELLED = 1e-5
@@ -25,16 +25,18 @@ def pair_ratios(runs: Runs, pairs: np.ndarray, wanted: np.ndarray) -> tuple[np.n
     columns = deviations.reshape(-1, n_runs, n_scenes).swapaxes(0, 1)
     products = (columns @ columns.swapaxes(1, 2)).reshape(n_runs, *[len(phases), n_metrics] * 2)
     products = products.transpose(1, 3, 2, 4, 0)
-    sums, medians = deviations.sum(axis=-1), runs.centred.median[phases] * runs.varies
+    sums, medians = total(deviations), runs.centred.median[phases] * runs.varies
 
     ratio = np.empty((len(pairs), n_runs))
     step = max(1, BLOCK // products[0, 0].size)
     for first in range(0, len(pairs), step):
         a, b = places[first : first + step].T
         own = products[a, a] + products[b, b]
-        total = sums[b] - sums[a]
-        error = own - products[a, b] - products[b, a] - total[:, None] * total[:, :, None] / runs.n
-        effect = (medians[b] - medians[a] + total / runs.n) * np.sqrt(runs.n)
+        change = sums[b] - sums[a]
+        error = (
+            own - products[a, b] - products[b, a] - change[:, None] * change[:, :, None] / runs.n
+        )
+        effect = (medians[b] - medians[a] + change / runs.n) * np.sqrt(runs.n)
         matrix = np.moveaxis(np.concatenate([error, effect[:, :, None]], axis=2), 0, 2).copy()
         squares = np.einsum("ikkr->kir", own) + (CONSTANT * 2.0**TOP_EXPONENT) ** 2 * runs.n
         for metric, run in zip(*np.nonzero(~runs.varies), strict=True):
