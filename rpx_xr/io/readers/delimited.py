@@ -9,37 +9,36 @@ import io
 import itertools
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
-from rpx_xr.io.readers.header import (
-    HEADER_SEARCH_LINES,
-    blank,
-    distinct_names,
-    find_header,
-    header_positions,
-    is_number,
-    is_score,
-    without_headers,
-)
+from rpx_xr.errors import count
+from rpx_xr.io.readers import table
 from rpx_xr.io.readers.layout import Layout
 from rpx_xr.io.readers.memory import read_dicts
-from rpx_xr.io.readers.table import Batch, RowFinder, Unreadable, empty_file, split_rows
-from rpx_xr.io.readers.text import MAX_LINE_BYTES, Span, Text, decode, span_of, too_long
+from rpx_xr.io.readers.table import Batch, Unreadable, blank, distinct_names, is_number
+from rpx_xr.io.readers.text import (
+    MAX_LINE_BYTES,
+    Block,
+    Span,
+    Text,
+    decode,
+    joined,
+    parted,
+    too_long,
+)
 from rpx_xr.protocol.options import spelled
 
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 20
-_ROW_NAMES = "row name"
 
 
 class _OpenQuote(Unreadable):
     """The block ends inside a quoted field."""
 
 
-@dataclass(frozen=True)
-class _Dialect:
+class _Dialect(NamedTuple):
     """`width` is each row's number of fields. Trailing separators may set it off the header's.
 
     `positions` are the columns that matter, and `numeric` those of them that may be metrics.
@@ -47,76 +46,63 @@ class _Dialect:
 
     separator: str
     header: tuple[str, ...]
-    positions: tuple[int, ...]
-    numeric: tuple[int, ...]
+    positions: list[int]
+    numeric: list[int]
     width: int
 
 
-def read_delimited(text: Text, layout: Layout) -> Iterator[Batch]:
+def read_table(text: Text, layout: Layout) -> Iterator[Batch]:
     blocks = text.blocks()
-    if (first := next(blocks, None)) is None:
-        raise empty_file()
-    data, span = first
-    top = _TopLines(data)
+    top = _TopLines(first := next(blocks))
     end, dialect = _dialect(top, layout)
     if layout.lacking(dialect.header):
         # These are no records, but a few rows help to say what they are.
         names = distinct_names(dialect.header)
         rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, dialect.separator)]
-        yield from read_dicts(rows or [dict.fromkeys(names)], layout)
+        yield from read_dicts(lambda: rows or [dict.fromkeys(names)], layout)
         return
-    data, span = _below(data, span, top.lines[:end])
-    while True:
-        frame = _parse_regular(data, span.n_lines, dialect)
-        is_regular = frame is not None
+    block: Block | None = _below(first, top.lines[:end])
+    while block:
+        data, span = block
+        regular = _parse_regular(data, span.n_lines, dialect)
         try:
-            if frame is None:
-                frame = _parse_irregular(data, span, dialect, layout, at_end=text.share() >= 1)
+            frame = _parse_irregular(block, dialect, layout) if regular is None else regular
         except _OpenQuote:
-            if (more := next(blocks, None)) is None:
+            if not (more := next(blocks, None)):
                 raise
             if len(data) > MAX_LINE_BYTES:
                 raise too_long(span.line) from None
-            data += more[0]
-            span = span_of(data, span.start, span.line)
+            block = data + more[0], text.span(data + more[0], span.start, span.line)
             continue
-        yield _batch(without_headers(frame), text, span, dialect, is_regular, text.share())
-        if (more := next(blocks, None)) is None:
-            return
-        data, span = more
+        yield _batch(table.without_headers(frame), span, dialect, frame is regular, text.share())
+        block = next(blocks, None)
 
 
-def read_delimited_together(texts: Sequence[Text], layout: Layout) -> list[Batch] | None:
-    """A batch for each small file from one parse, if all are regular under one first line."""
-    blocks = [block for text in texts for block in text.blocks()]
-    top = _TopLines(blocks[0][0])
+def read_together(blocks: Sequence[Block], layout: Layout) -> list[Batch]:
+    """A batch for each small file from one parse, if all are regular under one header."""
+    top = _TopLines(blocks[0])
     end, dialect = _dialect(top, layout)
-    if len(blocks) != len(texts) or end != 1 or layout.lacking(dialect.header):
-        return None
-    bodies = [_below(data, span, top.lines[:1]) for data, span in blocks]
-    data = b"".join(body if body.endswith(b"\n") else body + b"\n" for body, _ in bodies)
-    spans = [span for _, span in bodies]
-    heights = [span.n_lines for span in spans]
-    if (frame := _parse_regular(data, sum(heights), dialect)) is None:
-        return None
-    files = zip(split_rows(without_headers(frame), heights), texts, spans, strict=True)
-    return [_batch(*file, dialect, is_regular=True, share=1) for file in files]
+    header = b"".join(top.lines[:end])
+    if layout.lacking(dialect.header) or not all(data.startswith(header) for data, _ in blocks):
+        return []
+    bodies = [_below(block, top.lines[:end]) for block in blocks]
+    if (frame := _parse_regular(*joined(bodies), dialect)) is None:
+        return []
+    return [_batch(*file, dialect) for file in parted(table.without_headers(frame), bodies)]
 
 
-def _below(data: bytes, span: Span, top: Sequence[bytes]) -> tuple[bytes, Span]:
+def _below(block: Block, top: Sequence[bytes]) -> Block:
     """A block without the lines at its top."""
-    n_bytes = sum(map(len, top))
-    body = data[n_bytes:]
-    return body, span_of(body, span.start + n_bytes, span.line + len(top))
+    (data, span), n_bytes = block, sum(map(len, top))
+    start, line, n_lines = span.start + n_bytes, span.line + len(top), span.n_lines - len(top)
+    return data[n_bytes:], span._replace(start=start, line=line, n_lines=n_lines)
 
 
 class _TopLines:
     """The `lines` in which the header is looked for."""
 
-    def __init__(self, data: bytes) -> None:
-        if not data or data.isspace():
-            raise empty_file()
-        self.lines = list(itertools.islice(io.BytesIO(data), HEADER_SEARCH_LINES))
+    def __init__(self, block: Block) -> None:
+        self.lines = list(itertools.islice(io.BytesIO(block[0]), table.HEADER_SEARCH_LINES))
 
     def row(self, start: int, separator: str) -> tuple[int, list[str]]:
         """The index of the line after a row, and its fields. A quoted field may span lines."""
@@ -136,29 +122,29 @@ class _TopLines:
                 yield fields
 
     def candidates(self, layout: Layout) -> Iterator[tuple[tuple[int, int, str], list[str]]]:
-        for start in range(len(self.lines)):
-            for separator in _SEPARATORS:
-                end, fields = self.row(start, separator)
-                if fields and not layout.wants(fields[0]):
-                    # numpy's savetxt writes the header as a comment.
-                    fields[0] = fields[0].removeprefix("#").lstrip()
-                yield (start, end, separator), fields
+        for start, separator in itertools.product(range(len(self.lines)), _SEPARATORS):
+            end, fields = self.row(start, separator)
+            if fields and not layout.wants(fields[0]):
+                # numpy's savetxt writes the header as a comment.
+                fields[0] = fields[0].removeprefix("#").lstrip()
+            yield (start, end, separator), fields
 
 
 def _dialect(top: _TopLines, layout: Layout) -> tuple[int, _Dialect]:
     """The number of lines above the rows, and how the rows are written."""
-    (start, end, separator), header = find_header(top.candidates(layout), layout)
+    (start, end, separator), header = table.find_header(top.candidates(layout), layout)
     first = next(top.rows(end, separator), header)
     above = top.row(start - 1, separator)[1] if start else []
-    positions = header_positions(header, above, first, layout, f"line {end}")
-    numeric = [at for at in positions if layout.is_metric(header[at])]
-    trailing = blank(header[len(first) :] + first[len(header) :])
-    width = len(first if trailing else header)
-    dialect = _Dialect(separator, tuple(header), tuple(positions), tuple(numeric), width)
-    if len(first) != len(header) + 1 or not _has_row_names(top, end, dialect):
-        return end, dialect
-    wanted, scores = (tuple(at + 1 for at in each) for each in (positions, numeric))
-    return end, _Dialect(separator, (_ROW_NAMES, *header), wanted, scores, len(first))
+    table.check_header(header, above, first, layout, f"line {end}")
+
+    def under(names: list[str]) -> _Dialect:
+        positions = layout.select(names)
+        numeric = [at for at in positions if layout.is_metric(names[at])]
+        width = len(first if blank(names[len(first) :] + first[len(names) :]) else names)
+        return _Dialect(separator, tuple(names), positions, numeric, width)
+
+    is_named = len(first) == len(header) + 1 and _has_row_names(top, end, under(header))
+    return end, under(["row name", *header] if is_named else header)
 
 
 def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
@@ -166,15 +152,14 @@ def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
     width = len(dialect.header) + 1
     every = list(top.rows(end, dialect.separator))
     rows = [row for row in every if len(row) == width]
-    if 2 * len(rows) <= len(every) or len({row[0] for row in rows}) < len(rows):
-        return False
-    if blank(dialect.header[:1]):
+    names = [row[0] for row in rows]
+    if 2 * len(rows) <= len(every) or len(set(names)) < len(names) or blank(dialect.header[:1]):
         return False
     is_quoted = top.lines[end].startswith(b'"')
     if not blank([row[-1] for row in rows]):
         # Between commas, a decimal comma gives each row a field too many as well.
         has_points = any("." in row[at + 1] for row in rows for at in dialect.numeric)
-        is_counted = has_points and all(row[0].isdecimal() for row in rows)
+        is_counted = has_points and all(map(str.isdecimal, names))
         return is_quoted or dialect.separator != "," or is_counted
     unshifted, shifted = (
         sum(is_number(row[at + shift]) for row in rows for at in dialect.numeric)
@@ -182,7 +167,7 @@ def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
     )
     if shifted != unshifted or not shifted:
         return shifted > unshifted
-    if is_quoted and [row[0] for row in rows] == [str(n + 1) for n in range(len(rows))]:
+    if is_quoted and names == [str(n + 1) for n in range(len(rows))]:
         return True
     raise Unreadable(
         f"line {end + 1}",
@@ -197,7 +182,7 @@ def _parse_regular(data: bytes, n_lines: int, dialect: _Dialect) -> pl.DataFrame
     if quoted and f'{separator} "'.encode() in data:
         return None
     # Polars reads numbers sooner than text, but they may need more care.
-    for numeric in (dialect.numeric, ()):
+    for numeric in (dialect.numeric, []):
         schema = {
             str(at): pl.Float64 if at in numeric else pl.String for at in range(dialect.width)
         }
@@ -224,14 +209,12 @@ def _parse_regular(data: bytes, n_lines: int, dialect: _Dialect) -> pl.DataFrame
     return pl.DataFrame(wanted or None, height=frame.height)
 
 
-def _parse_irregular(
-    data: bytes, span: Span, dialect: _Dialect, layout: Layout, *, at_end: bool
-) -> pl.DataFrame:
-    rows = []
+def _parse_irregular(block: Block, dialect: _Dialect, layout: Layout) -> pl.DataFrame:
+    (data, span), rows = block, []
     for line, next_line, fields in _rows(data, span, dialect):
         if len(fields) != dialect.width or not blank(fields[len(dialect.header) :]):
             if not blank(fields) and tuple(fields) != dialect.header:
-                is_last = at_end and next_line == span.line + span.n_lines
+                is_last = next_line == span.line + span.n_lines and span.text.share() >= 1
                 raise Unreadable(f"line {line}", _ragged(fields, dialect, is_last))
             fields = [""] * dialect.width
         if next_line > line + 1 and "multiline" not in layout.protocol.accept:
@@ -246,7 +229,7 @@ def _check_swallowed(fields: list[str], dialect: _Dialect, line: int, next_line:
     bare = (field if "\n" in field else field.replace(dialect.separator, "") for field in fields)
     lines = (text.split(dialect.separator) for text in dialect.separator.join(bare).split("\n"))
     whole = [row for row in lines if len(row) == dialect.width]
-    if sum(any(is_score(row[at]) for at in dialect.numeric) for row in whole) > 1:
+    if sum(any(table.is_score(row[at]) for at in dialect.numeric) for row in whole) > 1:
         at = next(at for at, field in enumerate(fields) if "\n" in field)
         raise Unreadable(
             f"line {line}, column {dialect.header[at]!r}",
@@ -266,16 +249,13 @@ def _ragged(fields: list[str], dialect: _Dialect, is_last: bool) -> str:
         remedy = "The file looks cut off: write it again, or remove this line."
     else:
         remedy = "Give it a field for each column, or remove it."
-    count = f"{len(fields)} field{'s' * (len(fields) != 1)}"
     expected = f"the header has {len(dialect.header)}"
     if len(fields) != dialect.width != len(dialect.header):
         expected += f" and the first row {dialect.width}"
-    return f"the row is ragged: it has {count}, where {expected}. {remedy}"
+    return f"the row is ragged: it has {count(len(fields), 'field')}, where {expected}. {remedy}"
 
 
-def _rows(
-    data: bytes, span: Span, dialect: _Dialect
-) -> Generator[tuple[int, int, list[str]], None, None]:
+def _rows(data: bytes, span: Span, dialect: _Dialect) -> Generator[tuple[int, int, list[str]]]:
     """Each row's first line, the line after it, and its fields."""
     text = io.StringIO(decode(data), newline="\n")
     reader = csv.reader(text, delimiter=dialect.separator, skipinitialspace=True, strict=True)
@@ -300,22 +280,19 @@ def _rows(
 
 
 def _batch(
-    frame: pl.DataFrame, text: Text, span: Span, dialect: _Dialect, is_regular: bool, share: float
+    frame: pl.DataFrame, span: Span, dialect: _Dialect, is_regular: bool = True, share: float = 1
 ) -> Batch:
     """In a regular block, each line is a row."""
 
     def place(row: int) -> str:
-        with closing(_rows(text.again(span), span, dialect)) as rows:
+        with closing(_rows(span.read(), span, dialect)) as rows:
             return f"line {next(itertools.islice(rows, row, None))[0]}"
 
-    def take(rows: Sequence[int], without: Collection[str]) -> pl.DataFrame:
-        data = b"\n".join([*text.some_lines(span, rows), b""]) if is_regular else text.again(span)
+    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
+        data = b"\n".join([*span.lines(rows), b""]) if is_regular else span.read()
         found = [fields for _, _, fields in _rows(data, span, dialect)]
         chosen = found if is_regular else [found[row] for row in rows]
-        names = distinct_names(dialect.header)
-        columns = itertools.islice(itertools.zip_longest(names, *chosen, fillvalue=""), len(names))
-        return pl.DataFrame(
-            [pl.Series(name, own, pl.String) for name, *own in columns if name not in without]
-        )
+        columns = itertools.zip_longest(distinct_names(dialect.header), *chosen, fillvalue="")
+        return pl.DataFrame({name: own for name, *own in columns if name and name not in without})
 
-    return Batch(frame, dialect.header, RowFinder(take, place), share, dialect.separator == ";")
+    return Batch(frame, dialect.header, take, place, share, dialect.separator == ";")

@@ -6,37 +6,27 @@ import itertools
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.paths import (
-    DELIMITED_SUFFIXES,
-    LINES_SUFFIXES,
-    STANDARD_INPUT,
-    InputFile,
-    record_suffix,
-)
-from rpx_xr.io.readers.delimited import read_delimited, read_delimited_together
-from rpx_xr.io.readers.json_records import (
-    ROWS_KEY,
-    read_json_document,
-    read_json_lines,
-    read_json_lines_together,
-)
+from rpx_xr.io.paths import STANDARD_INPUT, InputFile, record_suffix
+from rpx_xr.io.readers import delimited, json_records
 from rpx_xr.io.readers.layout import Layout
 from rpx_xr.io.readers.memory import read_parquet
-from rpx_xr.io.readers.table import Batch, Table, empty_file
-from rpx_xr.io.readers.text import Text, TextFiles
+from rpx_xr.io.readers.table import EMPTY_FILE, Batch, Table
+from rpx_xr.io.readers.text import OpenFile, Text
 from rpx_xr.io.readers.values import encodable
 from rpx_xr.io.readers.workbook import read_workbook
 
+_DELIMITED, _LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
 _SMALL_BYTES, _FILES_TOGETHER = 2**18, 64
+_TOGETHER = dict.fromkeys(_DELIMITED, delimited.read_together)
+_TOGETHER |= dict.fromkeys(_LINES, json_records.read_together)
 
 Batches = Iterable[tuple[Table, Iterable[Batch]]]
 
@@ -45,38 +35,32 @@ Batches = Iterable[tuple[Table, Iterable[Batch]]]
 def opened(files: Sequence[InputFile], layout: Layout) -> Iterator[tuple[list[Table], Batches]]:
     """The tables of some files, and their batches. Meanwhile their rows can be read again."""
     with ExitStack() as stack:
-        shared = stack.enter_context(TextFiles())
+        shared = stack.enter_context(OpenFile())
         contents = [_on_disk(file.path, stack) for file in files]
-        texts = [Text(path, path.stat().st_size, shared) for path in contents]
         hashing = ThreadPoolExecutor(1)
         stack.callback(hashing.shutdown, cancel_futures=True)
-        tables = [_table(file, text, hashing) for file, text in zip(files, texts, strict=True)]
-        yield tables, _batches(zip(tables, texts, strict=True), layout)
+        texts = [Text(path, path.stat().st_size, shared) for path in contents]
+        tables = {_table(f, text, hashing): text for f, text in zip(files, texts, strict=True)}
+        yield list(tables), _batches(tables, layout)
 
 
-def _batches(files: Iterable[tuple[Table, Text]], layout: Layout) -> Batches:
+def _batches(texts: dict[Table, Text], layout: Layout) -> Batches:
     """Small files that are alike are parsed as one, which is six times as fast."""
-    for kind, alike in itertools.groupby(files, lambda pair: _kind(*pair)):
+
+    def kind(table: Table) -> tuple[object, frozenset[str]]:
+        suffix = texts[table].path.suffix.lower()
+        return 0 < table.size < _SMALL_BYTES and _TOGETHER.get(suffix), frozenset(table.fields)
+
+    for (read, fields), alike in itertools.groupby(texts, kind):
         while few := list(itertools.islice(alike, _FILES_TOGETHER)):
-            batches = None
-            if kind and len(few) > 1:
+            batches: list[Batch] = []
+            if callable(read) and len(few) > 1:
                 # Alone, a file that is at fault gets its error.
-                with suppress(RpxError, OSError):
-                    batches = kind[0]([text for _, text in few], layout.beside(kind[2]))
-            for at, (table, _) in enumerate(few):
-                yield table, [batches[at]] if batches else table.batches(layout)
-
-
-def _kind(table: Table, text: Text) -> tuple[Callable[..., Any], bytes, frozenset[str]] | None:
-    """What small files must share to be parsed as one: their reader, header and fields."""
-    suffix = text.path.suffix.lower() if 0 < text.size < _SMALL_BYTES else ""
-    if suffix in LINES_SUFFIXES:
-        return read_json_lines_together, b"", frozenset(table.fields)
-    if suffix in DELIMITED_SUFFIXES:
-        with suppress(RpxError, OSError):
-            header = text.read(0, 0, whole_lines=True)
-            return read_delimited_together, header, frozenset(table.fields)
-    return None
+                with suppress(ValueError, OSError):
+                    blocks = [block for (block,) in (texts[table].blocks() for table in few)]
+                    batches = read(blocks, layout.beside(fields))
+            for table, batch in itertools.zip_longest(few, batches):
+                yield table, [batch] if batch and batch.frame.height else table.batches(layout)
 
 
 def _on_disk(path: Path, stack: ExitStack) -> Path:
@@ -120,25 +104,19 @@ def _table(file: InputFile, text: Text, hashing: ThreadPoolExecutor) -> Table:
 
 def _read(text: Text, suffix: str, layout: Layout) -> Iterator[Batch]:
     magic = text.read(0, 4)
-    if not magic:
-        raise empty_file()
-    if magic == _PARQUET or suffix in (".parquet", ".pq"):
+    if magic == _PARQUET or (magic and suffix in (".parquet", ".pq")):
         return read_parquet(text.path, text.size, layout)
-    if magic == _ZIP or suffix == ".xlsx":
+    if magic == _ZIP or (magic and suffix == ".xlsx"):
         return read_workbook(text.path, layout)
-    if suffix in DELIMITED_SUFFIXES:
-        return read_delimited(text, layout)
-    head = text.read(0, min(64 * text.size, 2**20))
-    if not (head := head.removeprefix(codecs.BOM_UTF8).lstrip()):
-        raise empty_file()
-    if suffix not in (".json", *LINES_SUFFIXES) and not head.startswith((b"{", b"[")):
-        return read_delimited(text, layout)
-    return (read_json_lines if _is_json_lines(head, suffix) else read_json_document)(text, layout)
-
-
-def _is_json_lines(head: bytes, suffix: str) -> bool:
-    """Either suffix gets used for either kind, so the first line decides."""
+    head = text.read(0, min(64 * text.size, 2**20)).removeprefix(codecs.BOM_UTF8).lstrip()
+    if not head:
+        raise RpxError(EMPTY_FILE)
+    is_json = suffix in (".json", *_LINES) or head.startswith((b"{", b"["))
+    if suffix in _DELIMITED or not is_json:
+        return delimited.read_table(text, layout)
+    # Either suffix gets used for either kind of JSON, so the first line decides.
     line, _, rest = map(bytes.strip, head.partition(b"\n"))
-    if line.startswith(b"[") or f'"{ROWS_KEY}"'.encode() in line or line == b"{":
-        return False
-    return suffix in LINES_SUFFIXES or (line.endswith(b"}") and bool(rest))
+    is_document = line[:1] == b"[" or line == b"{" or b'"per_sample"' in line
+    if not is_document and (suffix in _LINES or (line.endswith(b"}") and rest)):
+        return json_records.read_lines(text, layout)
+    return json_records.read_document(text, layout)

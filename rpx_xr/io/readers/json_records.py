@@ -8,28 +8,21 @@ the line.
 
 import io
 import json
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing
+from rpx_xr.io.readers import memory
 from rpx_xr.io.readers.layout import Layout, column_key
-from rpx_xr.io.readers.memory import (
-    dicts_as_text,
-    dicts_to_frame,
-    flattened,
-    not_a_record,
-    read_dicts,
-    unnested,
-)
-from rpx_xr.io.readers.table import Batch, NoRecords, RowFinder, Unreadable, split_rows
-from rpx_xr.io.readers.text import Span, Text, decode, find_byte
+from rpx_xr.io.readers.table import Batch, NoRecords, Unreadable
+from rpx_xr.io.readers.text import Block, Span, Text, decode, find_byte, joined, parted
 
-ROWS_KEY = "per_sample"
 MAX_JSON_DEPTH = 100
 _CONTAINERS = frozenset({list, dict})
 
@@ -40,8 +33,6 @@ _STUB = rb"\ud83d\ude00"
 _GAP = r"[ \t\r]*"
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _SCALAR = rf"(?:{_STRING}|[-+.0-9A-Za-z]+)"
-# Python writes these bare words, and polars refuses them.
-_NOT_FINITE = (b"NaN", b"Infinity", b"-Infinity")
 # Polars would take true for 1 among numbers.
 _NUMBER, _BOOLEAN = r"(?:[-+.0-9eE]+|null|NaN)", r"(?:true|false|null|NaN)"
 # The labels that polars spells as Python does: no half of a surrogate pair, no exponent.
@@ -51,45 +42,49 @@ _LABEL = (
 )
 
 
-def read_json_lines(text: Text, layout: Layout) -> Iterator[Batch]:
-    parser = _Parser(layout)
-    for data, span in text.blocks():
-        parsed = _parse_regular(data, span.n_lines, parser, _MAX_SHAPES)
-        if parsed is None:
-            parsed = dicts_to_frame([parser.record(*line) for line in _lines(data, span)], layout)
-        yield Batch(*parsed, _finder(text, span, parsed[0].height), text.share())
+Parsed = tuple[pl.DataFrame, tuple[str, ...]]
 
 
-def read_json_lines_together(texts: Sequence[Text], layout: Layout) -> list[Batch] | None:
-    """A batch for each small file from one parse, if all their lines are records of one shape."""
-    blocks = [block for text in texts for block in text.blocks()]
-    data = b"".join(own if own.endswith(b"\n") else own + b"\n" for own, _ in blocks)
-    heights = [span.n_lines for _, span in blocks]
-    parsed = _parse_regular(data, sum(heights), _Parser(layout), 1)
-    if parsed is None or len(blocks) != len(texts) or parsed[0].height != sum(heights):
-        return None
-    return [
-        Batch(frame, parsed[1], _finder(text, span, frame.height))
-        for text, (_, span), frame in zip(
-            texts, blocks, split_rows(parsed[0], heights), strict=True
+def read_lines(text: Text, layout: Layout) -> Iterator[Batch]:
+    def parse(data: bytes, span: Span) -> Batch:
+        parsed = _parse_regular(data, span.n_lines, layout, _MAX_SHAPES) or memory.dicts_to_frame(
+            [_record(*line, layout) for line in _lines(data, span)], layout
         )
-    ]
+        return _batch(parsed[0], span, parsed[1])
+
+    # Two blocks at a time keep the cores busy between polars' calls, which saves a tenth.
+    with ThreadPoolExecutor(2) as pool:
+        pending: deque[Future[Batch]] = deque()
+        for block in text.blocks():
+            pending.append(pool.submit(parse, *block))
+            if len(pending) > 1:
+                yield pending.popleft().result()._replace(share=text.share())
+        yield from (last.result() for last in pending)
 
 
-def _parse_regular(
-    data: bytes, n_lines: int, parser: "_Parser", n_shapes: int
-) -> tuple[pl.DataFrame, tuple[str, ...]] | None:
+def read_together(blocks: Sequence[Block], layout: Layout) -> list[Batch]:
+    """A batch for each small file from one parse, if all their lines have one shape."""
+    data, n_lines = joined(blocks)
+    parsed = _parse_regular(data, n_lines, layout, 1)
+    if parsed is None or parsed[0].height != n_lines:
+        return []
+    return [_batch(*file, parsed[1]) for file in parted(parsed[0], blocks)]
+
+
+def _parse_regular(data: bytes, n_lines: int, layout: Layout, n_shapes: int) -> Parsed | None:
     """The block's columns and keys, if its lines have few shapes and plain values."""
     is_wordy = len(data) > _LONG_LINE * n_lines
     for version in [_without_long_texts(data), data] if is_wordy else [data]:
         with suppress(pl.exceptions.PolarsError, OSError, ValueError, IndexError):
-            return _parse_shapes(version, n_lines, parser, n_shapes)
+            lines = pl.read_lines(version, name="line")
+            if lines.height == n_lines and (parsed := _parse_shapes(lines, layout, n_shapes)):
+                return parsed
     return None
 
 
 def _without_long_texts(data: bytes) -> bytes:
     """The lines with a stub for each long string, which no label or number can match."""
-    array, quotes = np.frombuffer(data, dtype=np.uint8), find_byte(data, b'"')
+    array, quotes = np.frombuffer(data, np.uint8), find_byte(data, b'"')
     # A quote is escaped by an odd number of backslashes.
     is_escaped, behind, step = np.zeros(len(quotes), dtype=bool), np.arange(len(quotes)), 1
     while step < _LONG_LINE and len(behind := behind[array[quotes[behind] - step] == ord("\\")]):
@@ -101,36 +96,32 @@ def _without_long_texts(data: bytes) -> bytes:
     return _STUB.join([data[start:stop] for start, stop in kept])
 
 
-def _parse_shapes(
-    data: bytes, n_lines: int, parser: "_Parser", n_shapes: int
-) -> tuple[pl.DataFrame, tuple[str, ...]]:
-    layout, lines = parser.layout, pl.read_lines(data, name="line")
+def _parse_shapes(lines: pl.DataFrame, layout: Layout, n_shapes: int) -> Parsed | None:
+    line = pl.col("line")
     kinds: dict[str, Any] = {}
     header: dict[str, Any] = {}
-    unmatched, n_records = lines, 0
+    unmatched = lines
     for _ in range(n_shapes):
-        entry = parser.record(next(filter(str.strip, unmatched["line"][:100]), ""), 1)
-        header |= flattened(entry, layout.opens)
-        shape = f"^{_GAP}{_shape(entry, '', layout, kinds)}{_GAP}$"
+        entry = _record(next(filter(str.strip, unmatched["line"][:100]), ""), 1, layout)
+        header |= memory.flattened(entry, layout.opens)
+        shape = f"^{_GAP}(?:{_shape(entry, '', layout, kinds)}{_GAP})?$"
         # `select` runs on all cores, where `filter` would use one.
-        alike = unmatched.select(pl.col("line").str.contains(shape)).to_series()
-        n_records += int(alike.sum())
+        alike = unmatched.select(line.str.contains(shape)).to_series()
         if alike.all() or not alike.any():
             break
-        unmatched = unmatched.filter(~alike, pl.col("line").str.contains(r"\S"))
-        if unmatched.is_empty():
-            break
-    is_whole = alike.all() or unmatched.is_empty()
-    if not is_whole or lines.height != n_lines or not kinds:
-        raise RpxError("the lines are irregular.")
-    if lines["line"].str.contains("NaN|Infinity").any():
-        for word in _NOT_FINITE:
-            data = data.replace(b'": ' + word, b'":null').replace(b'":' + word, b'":null')
-    frame = pl.read_ndjson(data, schema=_schema(kinds))
-    if frame.height != n_records:
-        raise RpxError("the lines are irregular.")
-    wanted = [each for each in unnested(frame.get_columns(), layout.opens) if each.name in header]
-    return pl.DataFrame(wanted), tuple(header)
+        unmatched = unmatched.filter(~alike)
+    if not (alike.all() and kinds):
+        return None
+    schema = pl.Struct(_schema(kinds))
+    try:
+        frame = lines.select(line.str.json_decode(schema)).unnest("line")
+    except pl.exceptions.PolarsError:
+        # Polars refuses empty lines, and the bare words that Python writes.
+        filled = lines.filter(line.str.contains(r"\S"))
+        line = line.str.replace_all('": ?(?:NaN|-?Infinity)', '":null')
+        frame = filled.select(line.str.json_decode(schema)).unnest("line")
+    columns = memory.unnested(frame.get_columns(), layout.opens)
+    return pl.DataFrame([column for column in columns if column.name in header]), tuple(header)
 
 
 def _shape(entry: dict[str, Any], outer: str, layout: Layout, kinds: dict[str, Any]) -> str:
@@ -174,33 +165,32 @@ def _lines(data: bytes, span: Span) -> Iterator[tuple[str, int]]:
     return ((text.rstrip("\n"), at) for at, text in enumerate(lines, span.line) if text.strip())
 
 
-def _finder(text: Text, span: Span, n_rows: int) -> RowFinder:
-    def numbers(rows: Sequence[int]) -> Sequence[int]:
+def _batch(frame: pl.DataFrame, span: Span, header: tuple[str, ...]) -> Batch:
+    has_gaps = frame.height < span.n_lines
+
+    def numbers(rows: list[int]) -> list[int]:
         """The rows' lines, counted in the span."""
-        if n_rows == span.n_lines:
+        if not has_gaps:
             return rows
-        filled = [at - span.line for _, at in _lines(text.again(span), span)]
+        filled = [at - span.line for _, at in _lines(span.read(), span)]
         return [filled[row] for row in rows]
 
-    def take(rows: Sequence[int], without: Collection[str]) -> pl.DataFrame:
-        return dicts_as_text(
-            json.loads(b"[%b]" % b",".join(text.some_lines(span, numbers(rows)))), without
-        )
+    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
+        records = json.loads(b"[%b]" % b",".join(span.lines(numbers(rows))))
+        return memory.dicts_as_text(records, without)
 
-    return RowFinder(take, lambda row: f"line {span.line + numbers([row])[0]}")
-
-
-def read_json_document(text: Text, layout: Layout) -> Iterator[Batch]:
-    rows = _records_in(_Parser(layout).parse(decode(text.read(0))), layout)
-    # Only the last document is worth its memory; another is parsed again if its rows are needed.
-    text.files.last_document = {text.path: rows}
-    yield from read_dicts(rows, layout, partial(_records_again, text, layout))
+    return Batch(frame, header, take, lambda row: f"line {span.line + numbers([row])[0]}")
 
 
-def _records_again(text: Text, layout: Layout) -> list[Any]:
-    if text.path not in text.files.last_document:
-        text.files.last_document = {text.path: _records_in(json.loads(text.read(0)), layout)}
-    return text.files.last_document[text.path]
+def read_document(text: Text, layout: Layout) -> Iterator[Batch]:
+    def records() -> list[Any]:
+        """Only the last document is worth its memory. Another is parsed again if it is needed."""
+        if text.path not in text.file.document:
+            content = _parse(decode(text.read(0)), None, layout)
+            text.file.document = {text.path: _records_in(content, layout)}
+        return text.file.document[text.path]
+
+    return memory.read_dicts(records, layout)
 
 
 def _records_in(content: Any, layout: Layout) -> list[Any]:
@@ -212,9 +202,9 @@ def _records_in(content: Any, layout: Layout) -> list[Any]:
         rows
         for rows in entries.values()
         if rows and isinstance(rows, list) and isinstance(rows[0], dict)
-        if not layout.lacking(list(flattened(rows[0], layout.opens)))
+        if not layout.lacking(list(memory.flattened(rows[0], layout.opens)))
     ]
-    rows = entries.get(ROWS_KEY, lists[0] if len(lists) == 1 else None)
+    rows = entries.get("per_sample", lists[0] if len(lists) == 1 else None)
     if isinstance(rows, list) and rows:
         keys = {column_key(key) for row in rows if isinstance(row, dict) for key in row}
         for role in ("model", "task"):
@@ -223,7 +213,7 @@ def _records_in(content: Any, layout: Layout) -> list[Any]:
                 for row in filter(lambda row: isinstance(row, dict), rows):
                     row.setdefault(role, entries[role])
         return rows
-    plain = flattened(entries, layout.opens).items()
+    plain = memory.flattened(entries, layout.opens).items()
     if not layout.lacking([key for key, value in plain if type(value) not in _CONTAINERS]):
         return [entries]
     keys_seen = f" Its keys are {listing(entries)}." if entries else ""
@@ -247,43 +237,36 @@ def _depth(value: object, n_brackets: int = 2**62) -> int:
     return MAX_JSON_DEPTH + 1
 
 
-class _Parser:
-    """Python's parser, with our messages and a check that no key we read is repeated."""
+def _record(text: str, line: int, layout: Layout) -> dict[str, Any]:
+    if not isinstance(entry := _parse(text, line, layout), dict):
+        raise memory.not_a_record(f"line {line}", entry)
+    return entry
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self._decode = json.JSONDecoder(object_pairs_hook=self._object).decode
 
-    def record(self, text: str, line: int) -> dict[str, Any]:
-        entry = self.parse(text, line)
-        if not isinstance(entry, dict):
-            raise not_a_record(f"line {line}", entry)
-        return entry
+def _parse(text: str, line: int | None, layout: Layout) -> Any:
+    """The value in a file, or in its line with this number. No key that we read may be repeated."""
 
-    def parse(self, text: str, line: int | None = None) -> Any:
-        """The value in `text`, which is the whole file or else its line with this number."""
-        try:
-            value = self._decode(text)
-            if _depth(value, text.count("[") + text.count("{")) > MAX_JSON_DEPTH:
-                raise RecursionError
-            return value
-        except json.JSONDecodeError as error:
-            cut_off = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
-            remedy = "It looks cut off: write it again." if cut_off else "Correct it there."
-            raise Unreadable(
-                f"line {line or error.lineno}, column {error.colno}",
-                f"this is not valid JSON ({error.msg.removesuffix(' at')}). {remedy}",
-            ) from None
-        except RecursionError:
-            problem = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels. Flatten it."
-        except RpxError as error:
-            problem = str(error)
-        except ValueError as error:
-            problem = f"this JSON cannot be read ({str(error).partition(';')[0]})."
-        raise Unreadable(f"line {line}", problem) if line else RpxError(problem)
-
-    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        entries = dict(pairs)
-        if len(entries) < len(pairs):
-            self.layout.select([name for name, _ in pairs])
+    def to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(entries := dict(pairs)) < len(pairs):
+            layout.select([name for name, _ in pairs])
         return entries
+
+    try:
+        value = json.loads(text, object_pairs_hook=to_dict)
+        if _depth(value, text.count("[") + text.count("{")) > MAX_JSON_DEPTH:
+            raise RecursionError
+        return value
+    except json.JSONDecodeError as error:
+        cut_off = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
+        remedy = "It looks cut off: write it again." if cut_off else "Correct it there."
+        raise Unreadable(
+            f"line {line or error.lineno}, column {error.colno}",
+            f"this is not valid JSON ({error.msg.removesuffix(' at')}). {remedy}",
+        ) from None
+    except RecursionError:
+        problem = f"the JSON is nested past the limit of {MAX_JSON_DEPTH} levels. Flatten it."
+    except RpxError as error:
+        problem = str(error)
+    except ValueError as error:
+        problem = f"this JSON cannot be read ({str(error).partition(';')[0]})."
+    raise Unreadable(f"line {line}", problem) if line else RpxError(problem)

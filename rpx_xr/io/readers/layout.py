@@ -13,13 +13,16 @@ from rpx_xr.protocol.overrides import METRIC_PREFIX, candidate_metrics
 from rpx_xr.protocol.protocol import LONG_ROLES, ROLES
 from rpx_xr.protocol.values import fold
 
-ABLATION, VIEW = "ablation", "view"
+# Columns with a use, which nobody needs to name.
+ABLATION, VIEW, FRAME = "ablation", "view", "frame number"
+_FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "sample_idx", "episode")
 # Where RPX's tracking script says that a row is of the view "ego".
 _RUNNER_VIEW = "dataset_protocol"
 # The runner's table of cells may call the tier "split". Anywhere else that means train or test.
 _RUNNER_TIER = "split"
-# Columns that number the rows or the repeats. They hold no scores, whatever template they match.
+# Columns that number the rows, or hold another's spread, have no scores whatever they match.
 _COUNTERS = re.compile(r"unnamed: \d+|index|row name|(seed|frame|run|trial|fold)(_id|_idx|_index)?")
+SPREAD = re.compile(r"(?i)(\b|_)std?[ _.]?(err|error|dev)(\b|_)")
 
 
 @lru_cache(maxsize=2**16)
@@ -61,13 +64,17 @@ class Layout:
         )
 
         taken = labelling | self.measurements
-        self.usual = {role: [n for n in names if n not in taken] for role, names in usual.items()}
-        ablation = column_key(protocol.ablation_column or "")
-        self.usual[ABLATION] = [ablation] if ablation and ablation not in taken else []
-        self.usual[VIEW] = [_RUNNER_VIEW] if protocol.ignore_phases else []
-        self._numbers = self.measurements | {
-            *map(str, self.named.get("value", self.usual["value"]))
+        implied = {
+            ABLATION: [column_key(protocol.ablation_column)] if protocol.ablation_column else [],
+            VIEW: [_RUNNER_VIEW] if protocol.ignore_phases else [],
+            FRAME: _FRAME_COLUMNS,
         }
+        self.usual = {
+            role: [key for key in keys if key not in taken]
+            for role, keys in {**usual, **implied}.items()
+        }
+        values = self.named.get("value", self.usual["value"])
+        self._numbers = self.measurements.union(map(str, values))
 
         self.labels = {_RUNNER_TIER, *self.splits}.union(*self.usual.values())
         self.labels.update(map(column_key, (*protocol.where, *protocol.exclude, *protocol.average)))
@@ -98,7 +105,9 @@ class Layout:
         key = column_key(name)
         if self.wide is None or key in self.labels or _COUNTERS.fullmatch(key):
             return None
-        return self.wide.match(name.strip().removeprefix(METRIC_PREFIX))
+        found = self.wide.match(name.strip().removeprefix(METRIC_PREFIX)) or {}
+        labels = (text for field, text in found.items() if field != self.wide_metric)
+        return found if found and not any(map(SPREAD.search, labels)) else None
 
     def added(self, header: Iterable[str]) -> set[str]:
         """The keys of the columns that the path, `split` and `wide` give a table."""
@@ -132,10 +141,12 @@ class Layout:
             found["metric"], found["value"] = [], []
         return {role: sources for role, sources in found.items() if sources}
 
-    def unlabelled(self, header: Sequence[str]) -> list[str]:
-        """The columns that fill no role."""
-        used = {key for each in self.roles(header).values() for key in parts(each[0])}
-        return [name for name in header if column_key(name) not in used]
+    def used(self, header: Sequence[str]) -> set[str]:
+        """The keys of the columns that give the rows their labels."""
+        roles = self.roles(header)
+        return set(self.splits).union(
+            *(parts(roles[role][0]) for role in roles.keys() - {VIEW, FRAME})
+        )
 
     def metric_columns(self, present: Collection[str]) -> dict[str, list[str]]:
         """The columns of each metric that has any among these, in their order."""

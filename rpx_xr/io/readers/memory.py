@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import sys
-import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,20 +13,16 @@ import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.readers.header import distinct_names
 from rpx_xr.io.readers.layout import Layout, column_key
-from rpx_xr.io.readers.table import Batch, RowFinder, Table, Unreadable
-from rpx_xr.io.readers.values import as_strings, encodable, excerpt, to_column, to_text_column
+from rpx_xr.io.readers.table import SEVERAL_ROWS, Batch, Table, Take, Unreadable, distinct_names
+from rpx_xr.io.readers.values import as_strings, as_text, encodable, excerpt, to_column
 
-BATCH_ROWS = 250_000
+BATCH_ROWS = 400_000
 # Below this size, streaming a Parquet file costs more than reading all of it.
 _STREAMED_BYTES = 2**19
 # How many levels of unused objects are opened to see whether rows differ in their fields.
 _SPARE_DEPTH = 3
-
-_SWITCH, _SWITCH_LOCK = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR", threading.Lock()
-# An entry for each reader that has the switch on: its value before the first of them.
-_switch_users: list[str | None] = []
+_ZONE_SWITCH = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
 
 
 def memory_table(records: Any) -> Table:
@@ -49,7 +44,8 @@ def memory_table(records: Any) -> Table:
             "records must be dicts or a pandas, polars or Arrow table, not "
             f"{excerpt(records)}. To read a file, use read."
         )
-    return Table("records", partial(read_dicts, list(map(_as_mapping, records))))
+    rows = list(map(_as_mapping, records))
+    return Table("records", partial(read_dicts, lambda: rows))
 
 
 def first_line(error: BaseException) -> str:
@@ -59,25 +55,29 @@ def first_line(error: BaseException) -> str:
 @contextmanager
 def _offsets_allowed() -> Iterator[None]:
     """Polars has only this switch for a time zone such as +05:30, even in an unused column."""
-    with _SWITCH_LOCK:
-        _switch_users.append(_switch_users[0] if _switch_users else os.environ.get(_SWITCH))
-        os.environ[_SWITCH] = "1"
+    was_set = _ZONE_SWITCH in os.environ
+    os.environ.setdefault(_ZONE_SWITCH, "1")
     try:
         yield
     finally:
-        with _SWITCH_LOCK:
-            before = _switch_users.pop()
-            if not _switch_users:
-                del os.environ[_SWITCH]
-                os.environ.update({} if before is None else {_SWITCH: before})
+        if not was_set:
+            os.environ.pop(_ZONE_SWITCH, None)
 
 
-def _finder(start: int, take: Callable[[list[int], Collection[str]], pl.DataFrame]) -> RowFinder:
-    """Rows count from 1, as lines do; the position is what indexes a table."""
-    return RowFinder(
+def _batch(frame: pl.DataFrame, header: Iterable[str], take: Take, start: int, total: int) -> Batch:
+    """`take` counts rows from the table's first."""
+    return Batch(
+        frame,
+        tuple(dict.fromkeys(header)),
         lambda rows, without: take([start + row for row in rows], without),
-        lambda row: f"row {start + row + 1} (position {start + row})",
+        lambda row: _place(start + row),
+        (start + frame.height) / max(total, 1),
     )
+
+
+def _place(row: int) -> str:
+    """Rows count from 1, as lines do; the position is what indexes a table."""
+    return f"row {row + 1} (position {row})"
 
 
 def _is_shallow(name: str) -> bool:
@@ -101,17 +101,14 @@ def _read_polars(
 ) -> Iterator[Batch]:
     @_offsets_allowed()
     def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
-        wanted = again().select(
-            pl.nth([at for at, n in enumerate(names) if n not in without] or [0])
-        )
-        span = wanted.slice(rows[0], rows[-1] - rows[0] + 1).with_row_index("\0", rows[0])
+        wanted = pl.nth([at for at, name in enumerate(names) if name not in without] or [0])
+        span = again().select(wanted)[rows[0] : rows[-1] + 1].with_row_index("\0", rows[0])
         chosen = span.filter(pl.nth(0).is_in(rows)).drop("\0").collect(engine="streaming")
         return pl.DataFrame(list(map(as_strings, unnested(chosen.get_columns(), _is_shallow))))
 
     frames: Iterable[pl.DataFrame]
     if isinstance(table, pl.DataFrame):
-        names, total = table.columns, table.height
-        frames = table.iter_slices(BATCH_ROWS) if total > BATCH_ROWS else [table]
+        names, total, frames = table.columns, table.height, table.iter_slices(BATCH_ROWS)
     else:
         names, total = table.collect_schema().names(), table.select(pl.len()).collect().item()
         needed = [at for at, name in enumerate(names) if layout.wants(name) or layout.opens(name)]
@@ -119,13 +116,10 @@ def _read_polars(
     start = 0
     for frame in frames:
         columns = unnested(frame.get_columns(), layout.opens)
-        header = tuple(dict.fromkeys([*names, *(column.name for column in columns)]))
-        layout.select(header)
+        layout.select([column.name for column in columns])
         wanted = [column for column in columns if layout.wants(column.name)]
-        share = (start + frame.height) / max(total, 1)
-        yield Batch(
-            pl.DataFrame(wanted or None, height=frame.height), header, _finder(start, take), share
-        )
+        header = [*names, *(column.name for column in columns)]
+        yield _batch(pl.DataFrame(wanted or None, height=frame.height), header, take, start, total)
         start += frame.height
 
 
@@ -155,24 +149,19 @@ def flattened(row: Mapping[Any, Any], opens: Callable[[str], bool]) -> dict[str,
     return flat
 
 
-def read_dicts(
-    rows: Sequence[Any], layout: Layout, again: Callable[[], Sequence[Any]] | None = None
-) -> Iterator[Batch]:
-    """Rows with any keys. `again` gives them once more, where they are too many to keep."""
-    take = partial(_take_dicts, again or (lambda: rows))
-    for row, entry in enumerate(rows):
+def read_dicts(records: Callable[[], Sequence[Any]], layout: Layout) -> Iterator[Batch]:
+    """Rows with any keys. `records` gives them, and again later, so that they need not be kept."""
+
+    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
+        return dicts_as_text(list(map(records().__getitem__, rows)), without)
+
+    every = records()
+    for row, entry in enumerate(every):
         if not isinstance(entry, dict | Mapping):
-            raise not_a_record(_finder(0, take).place(row), entry)
-    for start in range(0, len(rows), BATCH_ROWS):
-        chunk = rows[start : start + BATCH_ROWS]
-        share = (start + len(chunk)) / len(rows)
-        yield Batch(*dicts_to_frame(chunk, layout), _finder(start, take), share)
-
-
-def _take_dicts(
-    again: Callable[[], Sequence[Any]], rows: list[int], without: Collection[str]
-) -> pl.DataFrame:
-    return dicts_as_text(list(map(again().__getitem__, rows)), without)
+            raise not_a_record(_place(row), entry)
+    for start in range(0, len(every), BATCH_ROWS):
+        frame, header = dicts_to_frame(every[start : start + BATCH_ROWS], layout)
+        yield _batch(frame, header, take, start, len(every))
 
 
 def not_a_record(place: str, entry: object) -> Unreadable:
@@ -197,10 +186,12 @@ def dicts_to_frame(
 
 
 def dicts_as_text(rows: Sequence[Mapping[Any, Any]], without: Collection[str]) -> pl.DataFrame:
-    kept = ({name: value for name, value in row.items() if name not in without} for row in rows)
-    flat = [flattened(row, _is_shallow) for row in kept]
-    columns = [to_text_column(name, (row.get(name) for row in flat)) for name in _keys(flat)]
-    return pl.DataFrame(columns or None, height=len(rows))
+    columns = {name: [row.get(name) for row in rows] for name in _keys(rows) if name not in without}
+    for name in [name for name in columns if dict in set(map(type, columns[name]))]:
+        flat = [flattened({name: entry}, _is_shallow) for entry in columns.pop(name)]
+        columns = {key: [row.get(key) for row in flat] for key in _keys(flat)} | columns
+    texts = [to_column(encodable(str(name)), list(map(as_text, columns[name]))) for name in columns]
+    return pl.DataFrame(texts or None, height=len(rows))
 
 
 def _keys(rows: Sequence[Mapping[Any, Any]]) -> Iterable[Any]:
@@ -234,10 +225,7 @@ def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterable[Any]:
 def _read_pandas(table: Any, layout: Layout) -> Iterator[Batch]:
     """Column by column, since polars' own conversion needs pyarrow and one type in a column."""
     if table.columns.nlevels > 1:
-        raise RpxError(
-            "the header has several rows. Give each column one name, as with "
-            'table.columns = table.columns.map("_".join).'
-        )
+        raise RpxError(SEVERAL_ROWS)
     present = {column_key(str(name)) for name in table.columns}
     if levels := [n for n in table.index.names if n and column_key(str(n)) not in present]:
         table = table.reset_index(level=levels)
@@ -255,9 +243,8 @@ def _read_pandas(table: Any, layout: Layout) -> Iterator[Batch]:
             if layout.opens(name):
                 nested, _ = dicts_to_frame([{name: entry} for entry in rows.iloc[:, at]], layout)
                 columns |= {c.name: c for c in nested if c.name not in columns}
-        header = (*names, *(name for name in columns if name not in names))
         frame = pl.DataFrame(columns or None, height=len(rows))
-        yield Batch(frame, header, _finder(start, take), (start + len(rows)) / len(table))
+        yield _batch(frame, [*names, *columns], take, start, len(table))
 
 
 def _from_pandas(column: Any) -> pl.Series:

@@ -4,7 +4,7 @@ import datetime
 import enum
 import json
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 
 import polars as pl
@@ -41,10 +41,8 @@ def as_strings(column: pl.Series) -> pl.Series:
         return _mapped(column.dt.total_nanoseconds(), _duration)
     if kind == pl.Time:
         return column.dt.to_string("%H:%M:%S%.f")
-    if kind == pl.Binary:
-        return _mapped(column, as_text)
-    if kind.is_nested() or kind == pl.Object:
-        return to_text_column(column.name, column.to_list())
+    if kind.is_nested() or kind in (pl.Object, pl.Binary):
+        return to_column(column.name, list(map(as_text, column.to_list())))
     return column.cast(pl.String)
 
 
@@ -59,13 +57,18 @@ def _duration(nanoseconds: int) -> str:
     return str(datetime.timedelta(microseconds=micro)) + f" {rest} ns" * bool(rest)
 
 
+def as_filled(column: pl.Series) -> pl.Series:
+    """A column as text, with "" for a gap."""
+    texts = as_strings(column)
+    return texts.fill_null("") if texts.has_nulls() else texts
+
+
 def as_label(column: pl.Series) -> pl.Series:
     """Text without the differences that do not show: padding, and how text is coded."""
-    texts = as_strings(column).fill_null("")
-    typed = texts.unique()
-    clean = typed.str.strip_chars(_PADDING).str.replace_all("\u00a0", " ", literal=True)
-    clean = clean.str.normalize("NFC")
-    return texts if clean.equals(typed) else texts.replace(typed, clean)
+    texts = as_filled(column)
+    if not texts.str.contains("[^ -~]|^ | $").any():
+        return texts
+    return texts.str.strip_chars(_PADDING).str.replace_all("\u00a0", " ").str.normalize("NFC")
 
 
 def label_identity(labels: pl.Series) -> pl.Series:
@@ -78,14 +81,7 @@ def to_column(name: str, entries: Sequence[object]) -> pl.Series:
     kinds = set(map(type, entries)) - {type(None)}
     if kinds == {float}:
         return pl.Series(name, entries, dtype=pl.Float64)
-    return _from_texts(name, entries) if kinds == {str} else to_text_column(name, entries)
-
-
-def to_text_column(name: str, entries: Iterable[object]) -> pl.Series:
-    return _from_texts(name, list(map(as_text, entries)))
-
-
-def _from_texts(name: str, texts: Sequence[object]) -> pl.Series:
+    texts = entries if kinds == {str} else list(map(as_text, entries))
     try:
         return pl.Series(name, texts, dtype=pl.String)
     except UnicodeEncodeError:

@@ -2,22 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.paths import InputFile, template_for
-from rpx_xr.io.readers.header import is_score
+from rpx_xr.io.paths import template_for
 from rpx_xr.io.readers.layout import column_key
-from rpx_xr.io.readers.table import Table
+from rpx_xr.io.readers.table import Table, is_score
 from rpx_xr.io.readers.values import excerpt
 from rpx_xr.io.records.groups import GroupedRows, Groups
-from rpx_xr.io.records.numbers import CLASH, NOT_A_NUMBER
+from rpx_xr.io.records.numbers import CLASH, NO_NUMBER
 from rpx_xr.io.records.request import Request
+from rpx_xr.io.records.reshape import ROW
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.options import flag_words, spelled
 from rpx_xr.protocol.overrides import METRIC_OPTIONS, METRIC_PREFIX
@@ -36,151 +35,119 @@ _ROLE_WORDS = {
 
 def tutorial(table: Table, tables: Sequence[Table], request: Request) -> RpxError:
     """Everything that a table lacks, and a command with our best guess at each."""
-    lessons: dict[tuple[str, ...], _Tutorial] = {}
+    layout = request.layout.beside(frozenset(table.fields))
+    header, sample = _sample(table, request)
+    roles, lacking, used = layout.roles(header), layout.lacking(header), layout.used(header)
+    spare = [column for column in sample if column_key(column.name) not in used]
+    kin = _kin(table, tables, request, set(_numeric(spare)))
+    options: dict[str, Any] = {"columns": {}} | request.given
+    if "metrics" in request.options:
+        options["metrics"] = [spec.name for spec in request.protocol.metrics]
+    columns = options["columns"] = {
+        key: list(entries(key, names))
+        for key, names in request.required_columns.items()
+        if key in roles or (key not in layout.usual and "metric" not in lacking)
+    }
 
-    def lesson_of(each: Table) -> _Tutorial:
-        batch = next(batch for batch in each.batches(request.layout) if batch.frame.height)
-        if batch.header not in lessons:
-            with each.named():
-                sample = batch.finder.take(range(min(batch.frame.height, _SAMPLE_ROWS)), ())
-            lessons[batch.header] = _Tutorial(each, batch.header, sample, request)
-        return lessons[batch.header]
-
-    # The command is for the files that share a numeric column with this one, by any names of roles.
-    lesson, suffix = lesson_of(table), Path(table.name).suffix
-    kin = [each for each in tables if each.file and each.file.path.suffix == suffix]
-    for other in kin[:_SAMPLE_FILES]:
-        with suppress(RpxError, StopIteration):
-            own = lesson_of(other)
-            if own is lesson or set(own.numeric) & set(lesson.numeric):
-                for role in own.columns.keys() & lesson.columns.keys():
-                    names = (*lesson.columns[role], *own.columns[role])
-                    lesson.columns[role] = list(dict.fromkeys(names))
-                continue
-        kin.remove(other)
-    command = lesson.command([each.file for each in kin if each.file])
-    return RpxError("\n".join([*lesson.lines, f"Try: {command}"]))
-
-
-class _Tutorial:
-    """Collects the `lines` of the message, and guesses `columns` and `options` from a sample."""
-
-    def __init__(
-        self, table: Table, header: Sequence[str], sample: pl.DataFrame, request: Request
-    ) -> None:
-        layout = request.layout.beside(frozenset(table.fields))
-        self.table, self.header, self.protocol = table, header, request.protocol
-        self.roles, self.lacking = layout.roles(header), layout.lacking(header)
-        unlabelled = layout.unlabelled([*header, *sample.columns])
-        self.spare = [column for column in sample if column.name in unlabelled]
-        self.numeric = _numeric(self.spare)
-        self.first = {
-            role: column[0]
-            for role, sources in self.roles.items()
-            for column in sample
-            if column_key(column.name) == sources[0]
-        }
-        self.lines = [f"{table.name} cannot be read as records yet."]
-        self.options = {name: value for name, value in request.given.items() if name != "columns"}
-        if "metrics" in request.options:
-            self.options["metrics"] = [spec.name for spec in self.protocol.metrics]
-        self.columns = {
-            key: list(entries(key, names))
-            for key, names in request.required_columns.items()
-            if key in self.roles or (key not in layout.usual and "metric" not in self.lacking)
-        }
-        if "scene" in self.lacking:
-            self._find_scene()
-        self._find_phase_and_model()
-        if "metric" in self.lacking:
-            self._find_metric()
-        self.lines.append(
-            f"The columns are {listing(dict.fromkeys([*header, *table.fields]), 40)}."
-        )
-
-    def _take(self, role: str) -> pl.Series | None:
-        guess = _guess(self.spare, role)
-        if guess is not None:
-            self.columns[role] = [guess.name]
-            self.spare = [column for column in self.spare if column is not guess]
+    def take(role: str) -> pl.Series | None:
+        """Guess a role's column, also by the names that the other files have for it."""
+        if (guess := _guess(spare, role)) is not None:
+            others = (_guess(own, role) for own in kin.values() if guess.name not in own)
+            columns[role] = [*{c.name: None for c in (guess, *others) if c is not None}]
+            spare[:] = [column for column in spare if column is not guess]
         return guess
 
-    def _find_scene(self) -> None:
-        sought = str(self.protocol.columns.get("scene", "scene"))
-        problem = (
-            f"The column {sought!r} is named for another use, so none is the scene."
-            if column_key(sought) in map(column_key, self.header)
-            else f"There is no column {sought!r} for the scene: the item that is scored in each "
-            f"phase.{nearest(sought, (column.name for column in self.spare))}"
+    lines, free = [f"{table.name} cannot be read as records yet."], ["model", "phase", "task"]
+    if "scene" in lacking:
+        lines.append(f"- {_no_scene(request, header, spare)}")
+        if (guess := take("scene")) is None:
+            columns["scene"] = ["NAME"]
+            lines[-1] += " A table of averages has none, and cannot be used."
+        elif "phase" not in roles and _holds_phase(guess):
+            options["split"] = {columns.pop("scene")[0]: "{scene}/{phase}"}
+            free.remove("phase")
+    if "phase" not in roles:
+        lines.append(
+            "- There is no column 'phase' for the condition. Without one there are means but no Φ. "
+            f"Name it with {spelled('columns', {'phase': 'NAME'})}, or if the names of columns "
+            f"hold it, with {spelled('wide', '{metric}_{phase}')}."
         )
-        problem += f" Name it with {spelled('columns', {'scene': 'NAME'})}."
-        if (guess := self._take("scene")) is None:
-            self.columns["scene"] = ["NAME"]
-            problem += " A table of averages has none, and cannot be used."
-        elif "phase" not in self.roles and _holds_phase(guess):
-            self.options["split"] = {self.columns.pop("scene")[0]: "{scene}/{phase}"}
-        self.lines.append(f"- {problem}")
+    free = [role for role in free if role not in roles and (role == "task" or take(role) is None)]
+    if "metric" in lacking:
+        task = sample["task"][0] if "task" in sample else None
+        lines.append(f"- {_no_known_metric(request, task or '', header, spare)}")
+        if _guess(spare, "value") is None or take("metric") is None or take("value") is None:
+            options = {name: value for name, value in options.items() if name not in METRIC_OPTIONS}
+            options["metrics"] = [_likeliest_metric(spare)]
+    lines.append(f"The columns are {listing(dict.fromkeys([*header, *table.fields]), 40)}.")
 
-    def _find_phase_and_model(self) -> None:
-        if "phase" not in self.roles:
-            self.lines.append(
-                "- There is no column 'phase' for the condition. Without one there are means but "
-                f"no Φ. Name it with {spelled('columns', {'phase': 'NAME'})}, or if the names of "
-                f"columns hold it, with {spelled('wide', '{metric}_{phase}')}."
-            )
-        for role in self._free(("phase", "model")):
-            self._take(role)
-
-    def _free(self, roles: Sequence[str]) -> list[str]:
-        splits = "".join(self.options.get("split", {}).values())
-        return [
-            r for r in roles if r not in (*self.roles, *self.columns) and f"{{{r}}}" not in splits
-        ]
-
-    def _find_metric(self) -> None:
-        vector = self.protocol.for_task(self.first.get("task") or "").metrics
-        sought = [spec.name for spec in vector] or self.protocol.named_metrics
-        hint = next(filter(None, (nearest(name, self.header) for name in sought)), "")
-        problem = "No column is a metric that the catalogue knows."
-        if sought:
-            problem = f"There is no column for {listing(sought)}.{hint}"
-        numeric = _numeric(self.spare)
-        self.lines.append(
-            f"- {problem} {_on_offer(numeric)} Choose with {spelled('metrics')}, and say which way "
-            "is better with --maximize, --minimize or --bounds."
-        )
-        if _guess(self.spare, "metric") is not None and _guess(self.spare, "value") is not None:
-            self._take("metric")
-            self._take("value")
-            return
-        for name in METRIC_OPTIONS:
-            self.options.pop(name, None)
-        measured = [column.alias(column.name.removeprefix(METRIC_PREFIX)) for column in self.spare]
-        measured = [c for c in measured if c.name in numeric and _guess([c], "scene") is None]
-        fractional = [c.name for c in measured if c.str.contains(".", literal=True).any()]
-        self.options["metrics"] = (fractional or [c.name for c in measured] or ["NAME"])[:1]
-
-    def command(self, files: Sequence[InputFile]) -> str:
-        options: dict[str, Any] = {"columns": self.columns} | self.options
-        if not files:
-            options["columns"] = {key: names[0] for key, names in self.columns.items()}
-            keywords = (f"{name}={value!r}" for name, value in options.items() if value)
-            return f"from_records(records, {', '.join(keywords)})"
-        free = self._free(("model", "phase", "task"))
-        if "model" in self.first and _plain(self.first["model"]) in _plain(self.table.name):
-            free.insert(0, "model")
-        paths = [file.path for file in files]
-        given = dict.fromkeys(file.pattern or file.path for file in files)
-        sources = list(map(str, paths if len(paths) == 1 and not self.table.fields else given))
-        if not self.table.fields and (template := template_for(paths, free or ["model"])):
-            sources = [template[0]]
-            varying = (f"{{{name}}} is {listing(own, 4)}" for name, own in template[1].items())
-            self.lines.append(f"The paths differ: in {template[0]}, {'; '.join(varying)}.")
-        flags = (flag_words(name, value) for name, value in options.items() if value)
-        return " ".join(["rpx-xr summarize", shlex.join(sources), *flags])
+    options = {name: value for name, value in options.items() if value}
+    if not (files := [each.file for each in kin if each.file]):
+        keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
+        return RpxError("\n".join([*lines, f"Try: from_records(records, {keywords})"]))
+    if "model" in sample and _plain(sample["model"][0]) in _plain(table.name):
+        free.insert(0, "model")
+    is_alone = len(files) == 1 and not table.fields
+    sources = [*{str(file.path if is_alone else file.pattern or file.path): None for file in files}]
+    if not table.fields and (template := template_for([f.path for f in files], free or ["model"])):
+        sources = [template[0]]
+        varying = (f"{{{name}}} is {listing(own, 4)}" for name, own in template[1].items())
+        lines.append(f"The paths differ: in {template[0]}, {'; '.join(varying)}.")
+    flags = " ".join(flag_words(name, value) for name, value in options.items())
+    return RpxError("\n".join([*lines, f"Try: rpx-xr summarize {shlex.join(sources)} {flags}"]))
 
 
-def _guess(columns: Sequence[pl.Series], role: str) -> pl.Series | None:
+def _sample(table: Table, request: Request) -> tuple[tuple[str, ...], pl.DataFrame]:
+    batch = next(table.batches(request.layout))
+    return batch.header, batch.take(list(range(min(batch.frame.height, _SAMPLE_ROWS))), ())
+
+
+def _kin(
+    table: Table, tables: Sequence[Table], request: Request, numeric: set[str]
+) -> dict[Table, pl.DataFrame]:
+    """The files with the table's suffix and one of its numeric columns, the first with samples."""
+    suffix = table.file and table.file.path.suffix
+    kin = {each: pl.DataFrame() for each in tables if each.file and each.file.path.suffix == suffix}
+    for other in list(kin)[:_SAMPLE_FILES]:
+        with suppress(RpxError, StopIteration):
+            kin[other] = _sample(other, request)[1]
+        if other is not table and numeric and numeric.isdisjoint(_numeric(kin[other])):
+            del kin[other]
+    return kin
+
+
+def _no_scene(request: Request, header: Sequence[str], spare: Sequence[pl.Series]) -> str:
+    sought = str(request.protocol.columns.get("scene", "scene"))
+    problem = (
+        f"The column {sought!r} is named for another use, so none is the scene."
+        if column_key(sought) in map(column_key, header)
+        else f"There is no column {sought!r} for the scene: the item that is scored in each "
+        f"phase.{nearest(sought, (column.name for column in spare))}"
+    )
+    return f"{problem} Name it with {spelled('columns', {'scene': 'NAME'})}."
+
+
+def _no_known_metric(
+    request: Request, task: str, header: Sequence[str], spare: Sequence[pl.Series]
+) -> str:
+    protocol = request.protocol
+    problem = "No column is a metric that the catalogue knows."
+    if sought := [spec.name for spec in protocol.for_task(task).metrics] or protocol.named_metrics:
+        problem = f"There is no column for {listing(sought)}.{nearest(sought[0], header)}"
+    return (
+        f"{problem} {_on_offer(_numeric(spare))} Choose with {spelled('metrics')}, and say which "
+        "way is better with --maximize, --minimize or --bounds."
+    )
+
+
+def _likeliest_metric(spare: Sequence[pl.Series]) -> str:
+    """The first numeric column that is no id, with fractions if any has them."""
+    own = {column.name.removeprefix(METRIC_PREFIX): column for column in spare}
+    names = [name for name in _numeric(spare) if _guess([own[name]], "scene") is None]
+    return max(names, key=lambda name: own[name].str.contains(r"\.").any(), default="NAME")
+
+
+def _guess(columns: Iterable[pl.Series], role: str) -> pl.Series | None:
     """The short label whose name best suits a role. A scene may be any text that varies."""
     labels = [
         column
@@ -205,32 +172,58 @@ def _holds_phase(column: pl.Series) -> bool:
     return not ends.has_nulls() and 1 < ends.n_unique() <= column.n_unique() / 2
 
 
-def _numeric(columns: Sequence[pl.Series]) -> list[str]:
+def _numeric(columns: Iterable[pl.Series]) -> list[str]:
     names = [
         column.name
         for column in columns
         if (texts := [text for text in column.drop_nulls()[:20] if text.strip()])
         if all(map(is_score, texts))
     ]
-    prefixed = [
-        name.removeprefix(METRIC_PREFIX) for name in names if name.startswith(METRIC_PREFIX)
-    ]
-    return prefixed or names
+    prefixed = [name for name in names if name.startswith(METRIC_PREFIX)]
+    return [name.removeprefix(METRIC_PREFIX) for name in prefixed or names]
 
 
 def _on_offer(numeric: Sequence[str]) -> str:
-    return (
-        f"The numeric columns are {listing(numeric, 40)}." if numeric else "No column is numeric."
+    return f"The numeric columns are {listing(numeric, 40) or 'none'}."
+
+
+def column_of(grouped: GroupedRows, row: int, role: str) -> str:
+    """The column that fills a role in a row, or the role if that takes several or a split."""
+    header = list(grouped.record(row))
+    sources = grouped.layout.roles(header).get(role, [])
+    return next((name for name in header if [column_key(name)] == sources[:1]), role)
+
+
+def no_label(grouped: GroupedRows, row: int, role: str) -> RpxError:
+    return RpxError(
+        f"{grouped.place(row)}, column {column_of(grouped, row, role)!r}: the {role} is empty. "
+        f"Give every row its {role}, also under merged cells; remove rows of totals or notes."
     )
 
 
-def no_metric(grouped: GroupedRows, context: int, task: str, names: Sequence[str]) -> RpxError:
+def unknown_phase(grouped: GroupedRows, context: int, phases: Sequence[str]) -> RpxError:
+    label, task = (grouped.labels[role].of(context) for role in ("phase", "task"))
+    row = grouped.first_row("phase", context)
+    if not grouped.labels["phase"].is_given[context]:
+        return RpxError(
+            f"{grouped.place(row)}: there is no column 'phase' among "
+            f"{listing(grouped.record(row), 40)}, but task {task!r} has the phases "
+            f"{listing(phases)}. Name their column with {spelled('columns', {'phase': 'NAME'})}."
+        )
+    return RpxError(
+        f"{grouped.place(row)}: the phase {excerpt(label)} is not one of {listing(phases)}, the "
+        f"phases of task {task!r}.{nearest(label, phases)} Correct it, list the phases with "
+        f"{spelled('phases')}, or leave it out with {spelled('exclude', {'phase': label})}."
+    )
+
+
+def no_metric(grouped: GroupedRows, context: int, names: Sequence[str]) -> RpxError:
     """A table lacks these metrics of a task, or any that is known."""
-    table = grouped.tables[grouped.table[context]]
-    record = grouped.first(grouped.contexts["task"], context)
-    layout, header = grouped.layout.beside(frozenset(table.fields)), list(record.fields)
-    spare = layout.unlabelled(header)
-    numeric = _numeric([pl.Series(name, [record.fields[name]], pl.String) for name in spare])
+    table, task = grouped.tables[grouped.table[context]], grouped.labels["task"].of(context)
+    record = grouped.record(grouped.first_row("task", context))
+    layout, header = grouped.layout.beside(frozenset(table.fields)), list(record)
+    used = layout.used(header)
+    numeric = _numeric(pl.Series(n, [record[n]]) for n in header if column_key(n) not in used)
     offer = f"{_on_offer(numeric)} Choose among them with {spelled('metrics')}."
     if "metric" in layout.roles(header):
         offer = f"It is a long table. Choose among its metrics with {spelled('metrics')}."
@@ -255,12 +248,11 @@ def bad_value(
     grouped: GroupedRows, context: int, spec: MetricSpec, state: int, n_rows: int
 ) -> RpxError:
     groups, numbers = grouped.find(lambda groups: groups.context == context)
-    record = grouped.record(numbers[0])
-    column, value = field_of(groups, record.fields, spec)
+    column, value = field_of(groups, grouped.record(numbers[0]), spec)
     rows = "this row" if n_rows == 1 else f"the {n_rows:,} rows with a bad value"
     if state == CLASH:
         problem = f"it and another both stand for the metric {spec.name!r}, and differ. Remove one."
-    elif state == NOT_A_NUMBER:
+    elif state == NO_NUMBER:
         problem = f"{excerpt(value)} is not a number. {_number_advice(str(value).strip())}"
     elif grouped.layout.protocol.missing == "worst":
         problem = (
@@ -278,7 +270,7 @@ def bad_value(
             f"bound with {spelled('missing', 'worst')}, or choose other metrics with "
             f"{spelled('metrics')}."
         )
-    return RpxError(f"{record.place}, column {column!r}: {problem}")
+    return RpxError(f"{grouped.place(numbers[0])}, column {column!r}: {problem}")
 
 
 def _number_advice(text: str) -> str:
@@ -293,8 +285,8 @@ def _number_advice(text: str) -> str:
 
 def two_files(grouped: GroupedRows, pair: pl.DataFrame, repeats: Sequence[str]) -> RpxError:
     """Two rows of one cell are in two tables. They differ in the columns `repeats`."""
-    labels, tables = grouped.contexts, [grouped.tables[at] for at in pair["table"]]
-    context, scene = pair["context"][0], grouped.items["scene"].names[pair["scene"][0]]
+    labels, tables = grouped.labels, [grouped.tables[at] for at in pair["table"]]
+    context, scene = pair["context"][0], labels["scene"].of(pair["item"][0])
     first, second = (table.fields for table in tables)
     free = [role for role in ("model", "phase", "task") if not labels[role].is_given.any()]
     paths = [table.file.path for table in grouped.tables if table.file]
@@ -320,6 +312,6 @@ def two_files(grouped: GroupedRows, pair: pl.DataFrame, repeats: Sequence[str]) 
     return RpxError(
         f"The cell of {grouped.run_name(context)}, scene {scene!r}, phase "
         f"{labels['phase'].of(context)!r} is in two files: "
-        f"{' and '.join(map(grouped.place, pair['row']))}. {remedy} If they are the same run, give "
+        f"{' and '.join(map(grouped.place, pair[ROW]))}. {remedy} If they are the same run, give "
         f"one. Only if they are parts of one run, to be averaged, pass {spelled('shards', True)}."
     )

@@ -1,48 +1,32 @@
 """Average the groups into cells, and make them cubes.
 
 The cubes' values lie end to end in one array, and a group's place in it is the sum of a part from
-its context and a part from its item.
+its context and a part from its item. What is not used goes to a last place, which no cube has.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rpx_xr.errors import RpxError, count
 from rpx_xr.io.records.groups import GroupedRows, Groups, Summary
-from rpx_xr.io.records.labels import scene_attribute
 from rpx_xr.io.records.tasks import TaskRows
+from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.values import fold
 
 if TYPE_CHECKING:
     import xarray as xr
 
-
-class Entries(NamedTuple):
-    """What one batch gives of one metric: a mask of its groups, and their places and values."""
-
-    groups: Groups
-    which: np.ndarray
-    place: np.ndarray
-    n_rows: np.ndarray
-    summary: Summary
-
-    def narrowed(self, keep: np.ndarray) -> np.ndarray:
-        """The mask of the groups, from a mask of the entries."""
-        which = self.which.copy()
-        which[which] = keep
-        return which
+_UNUSED = 2**62
 
 
-@dataclass(frozen=True)
-class _Frame:
+class _Part(NamedTuple):
     """One cube: its tasks, the codes of its models and scenes, and where its values start."""
 
     tasks: Sequence[TaskRows]
-    items: Sequence[np.ndarray]
     models: np.ndarray
     scenes: np.ndarray
     phases: list[str]
@@ -57,111 +41,92 @@ class _Frame:
         return values[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
 
 
-def used_items(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> list[np.ndarray]:
-    """The items of each task that have a row in use."""
-    is_used = np.zeros(len(grouped.table), dtype=bool)
-    is_used[np.concatenate([task.contexts for task in tasks])] = True
-    labels = grouped.items["task"]
-    has_rows = np.zeros(len(labels.codes), dtype=bool)
-    for groups in grouped.batches:
-        has_rows[groups.item[is_used[groups.context]]] = True
-    items = np.flatnonzero(has_rows)
-    items = items[np.argsort(labels.codes[items], kind="stable")]
-    return np.split(items, np.flatnonzero(np.diff(labels.codes[items])) + 1)
-
-
 class Cells:
     """`values` are the means, and `n_rows` says how many rows each is of.
 
-    `cell_of` is each context's part of the place of its cell's first metric.
+    `offsets` has each context's part of the place for each metric, and `cell_offset` for its cell.
     """
 
-    def __init__(
-        self, grouped: GroupedRows, tasks: Sequence[TaskRows], items: Sequence[np.ndarray]
-    ) -> None:
-        self.grouped = grouped
-        self._frames = list(_frames(grouped, tasks, items))
-        self.cell_of = np.zeros(len(grouped.table), dtype=np.intp)
-        self.item_part = np.zeros(len(grouped.items["scene"].codes), dtype=np.intp)
-        # For each metric and context: its part of the place or -1, and any value to use instead.
-        self._context_part: dict[str, np.ndarray] = {}
-        self._instead: dict[str, np.ndarray] = {}
-        for frame in self._frames:
-            self._locate(frame)
+    def __init__(self, grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
+        self.grouped, self._parts = grouped, list(_parts(grouped, tasks))
+        n_contexts = len(grouped.table)
+        self.offsets: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_contexts, _UNUSED))
+        self._worst: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_contexts, np.nan))
+        self.cell_offset = np.zeros(n_contexts, dtype=np.intp)
+        self._scene = np.zeros(len(grouped.labels["scene"].codes), dtype=np.intp)
+        self._item_offset = np.zeros_like(self._scene)
+        for part in self._parts:
+            self._locate(part)
 
-        size = self._frames[-1].start + math.prod(self._frames[-1].shape)
+        size = self._parts[-1].start + math.prod(self._parts[-1].shape) + 1
         self.values, self.n_rows = np.full(size, np.nan), np.zeros(size, dtype=np.uint32)
-        for entries in self.entries():
-            self.values[entries.place] = entries.summary.low
-            np.add.at(self.n_rows, entries.place, entries.n_rows)
+        for groups, place, summary in self.entries():
+            self.values[place] = summary.low
+            np.add.at(self.n_rows, place, groups.n_rows)
+        self.n_rows[-1] = 0
         self.has_repeats = bool(self.n_rows.max() > 1)
         if self.has_repeats:
             self._average()
 
-    def _locate(self, frame: _Frame) -> None:
-        grouped = self.grouped
-        strides = np.cumprod((1, *frame.shape[:0:-1]))[::-1]
-        phase_at, metric_at = (
-            {name: at for at, name in enumerate(names)} for names in (frame.phases, frame.metrics)
-        )
-        for number, (task, items) in enumerate(zip(frame.tasks, frame.items, strict=True)):
-            scene = np.searchsorted(frame.scenes, grouped.items["scene"].codes[items])
-            self.item_part[items] = scene * strides[2]
-            model = np.searchsorted(frame.models, grouped.contexts["model"].codes[task.contexts])
+    def _locate(self, part: _Part) -> None:
+        labels, strides = self.grouped.labels, np.cumprod((1, *part.shape[:0:-1]))[::-1]
+        phase_at = {name: at for at, name in enumerate(part.phases)}
+        for number, task in enumerate(part.tasks):
+            self._scene[task.items] = np.searchsorted(
+                part.scenes, labels["scene"].codes[task.items]
+            )
+            self._item_offset[task.items] = self._scene[task.items] * strides[2]
+            model = np.searchsorted(part.models, labels["model"].codes[task.contexts])
             phase = np.array([phase_at[name] for name in task.rules.phases or ()])[task.phase]
-            cell = frame.start + model * strides[0] + number * strides[1] + phase * strides[3]
-            self.cell_of[task.contexts] = cell
+            cell = part.start + model * strides[0] + number * strides[1] + phase * strides[3]
+            self.cell_offset[task.contexts] = cell
             for at, spec in enumerate(task.rules.metrics):
-                key, fails = fold(spec.name), task.fails[:, at]
-                if key not in self._context_part:
-                    self._context_part[key] = np.full(len(self.cell_of), -1)
-                has = task.gives[:, at] | fails
-                self._context_part[key][task.contexts[has]] = cell[has] + metric_at[spec.name]
+                gives, fails = task.gives[:, at], task.fails[:, at]
+                offsets = cell + part.metrics.index(spec.name)
+                self.offsets[fold(spec.name)][task.contexts[gives | fails]] = offsets[gives | fails]
                 if fails.any():
-                    instead = self._instead.setdefault(key, np.full(len(self.cell_of), np.nan))
-                    instead[task.contexts[fails]] = spec.worst
+                    self._worst[fold(spec.name)][task.contexts[fails]] = spec.worst
 
-    def entries(self) -> Iterator[Entries]:
+    def places(self, groups: Groups, offsets: np.ndarray) -> np.ndarray:
+        places = offsets[groups.context] + self._item_offset[groups.item]
+        return np.minimum(places, len(self.values) - 1, out=places)
+
+    def entries(self) -> Iterator[tuple[Groups, np.ndarray, Summary]]:
+        """For each batch and metric: the groups, and their places and values."""
         for groups in self.grouped.batches:
-            item_part = self.item_part[groups.item]
-            for key, context_part in self._context_part.items():
-                if key not in groups.metrics and key not in self._instead:
-                    continue
-                part = context_part[groups.context]
-                arrays: Sequence[Any] = groups.metrics.get(key, [np.nan] * 3)
-                if key in self._instead:
-                    worst = self._instead[key][groups.context]
-                    pairs = zip(arrays, (worst * groups.count, worst, worst), strict=True)
-                    arrays = [np.where(np.isnan(worst), *pair) for pair in pairs]
-                which, arrays = part >= 0, [part + item_part, groups.count, *arrays]
-                place, n_rows, *summary = arrays if which.all() else (a[which] for a in arrays)
-                yield Entries(groups, which, place, n_rows, Summary(*summary))
+            for key, offsets in self.offsets.items():
+                summary = groups.metrics.get(key)
+                if key in self._worst:
+                    worst = self._worst[key][groups.context]
+                    failed = (worst * groups.n_rows, worst, worst)
+                    summary = Summary(*np.where(np.isnan(worst), summary or np.nan, failed))
+                if summary:
+                    yield groups, self.places(groups, offsets), summary
 
     def _average(self) -> None:
         """Equal rows keep exactly their value, or rounding would make a constant vary."""
         totals, varies = np.zeros(len(self.values)), np.zeros(len(self.values), dtype=bool)
-        for entries in self.entries():
-            (total, low, high), place = entries.summary, entries.place
+        for groups, place, (total, low, high) in self.entries():
             varies[place[(low != high) | (low != self.values[place])]] = True
             with np.errstate(over="ignore", invalid="ignore"):
                 np.add.at(totals, place, total)
+            totals[-1], varies[-1] = 0, False
             if not (is_finite := np.isfinite(totals[place])).all():
-                row = entries.groups.rows(entries.narrowed(~is_finite))[0]
                 raise RpxError(
-                    f"{self.grouped.place(row)}: the values in this row's cell are too large to "
-                    "add up. Rescale them, or empty those that mark a failure."
+                    f"{self.grouped.place(groups.rows(~is_finite)[0])}: the values in this row's "
+                    "cell are too large to add up. Rescale them, or empty any that mark failures."
                 )
         np.divide(totals, self.n_rows, out=self.values, where=varies)
 
     def rows_per_cell(self) -> dict[tuple[int, str], list[int]]:
         """The least and the most rows of a cell, by the code of the model and the task."""
         found = {}
-        for frame in self._frames:
-            counts = frame.view(self.n_rows).reshape(*frame.shape[:2], -1)
+        for part in self._parts:
+            counts = part.view(self.n_rows).reshape(*part.shape[:2], -1)
             most = counts.max(axis=2)
             least = counts.min(axis=2, where=counts > 0, initial=most.max())
             for model, task in zip(*np.nonzero(most), strict=True):
-                run = (int(frame.models[model]), frame.tasks[task].name)
+                run = (int(part.models[model]), part.tasks[task].name)
                 found[run] = [int(least[model, task]), int(most[model, task])]
         return found
 
@@ -170,58 +135,61 @@ class Cells:
 
         from rpx_xr.cube.schema import DIMS, describe, mark_rare_phases
 
-        for frame in self._frames:
-            labels = (
-                np.array(self.grouped.contexts["model"].names, dtype=object)[frame.models],
-                [task.name for task in frame.tasks],
-                [self.grouped.items["scene"].names[code] for code in frame.scenes.tolist()],
-                frame.phases,
-                frame.metrics,
+        for part in self._parts:
+            models, scenes = (
+                [self.grouped.labels[role].names[code] for code in codes.tolist()]
+                for role, codes in (("model", part.models), ("scene", part.scenes))
             )
-            coords: dict[str, Any] = {
-                dim: np.array(names, dtype=str) for dim, names in zip(DIMS, labels, strict=True)
-            }
-            coords |= describe([task.rules for task in frame.tasks], frame.phases, frame.metrics)
-            coords["phases_inferred"] = ("task", [task.phases_inferred for task in frame.tasks])
-            for name, table in self._scene_tables(frame).items():
-                coords[name] = (("task", "scene"), table)
-            yield mark_rare_phases(xr.DataArray(frame.view(self.values), coords, DIMS, "value"))
+            labels = (models, [task.name for task in part.tasks], scenes, part.phases, part.metrics)
+            coords: dict[str, Any] = dict(zip(DIMS, map(np.array, labels), strict=True))
+            coords |= describe([task.rules for task in part.tasks], part.phases, part.metrics)
+            coords["phases_inferred"] = ("task", [task.phases_inferred for task in part.tasks])
+            in_task = np.zeros(part.shape[1:3], dtype=bool)
+            for own, task in zip(in_task, part.tasks, strict=True):
+                own[self._scene[task.items]] = True
+            coords["scene_in_task"] = (("task", "scene"), in_task)
+            for role in ("tier", "cluster"):
+                coords[f"scene_{role}"] = (("task", "scene"), self._of_scenes(part, role))
+            cube = xr.DataArray(part.view(self.values), coords, DIMS, "value")
+            yield mark_rare_phases(cube) if any(t.phases_inferred for t in part.tasks) else cube
 
-    def _scene_tables(self, frame: _Frame) -> dict[str, np.ndarray]:
-        grouped, shape = self.grouped, (len(frame.tasks), len(frame.scenes))
+    def _of_scenes(self, part: _Part, role: str) -> np.ndarray:
+        """The tier or cluster of each task's scenes. The rows that give one must agree."""
+        grouped, labels, codes = (
+            self.grouped,
+            self.grouped.labels[role],
+            np.full(part.shape[1:3], -1),
+        )
+        is_named = labels.among(bool)
+        for own, task in zip(codes, part.tasks, strict=True):
+            items = task.items[is_named[task.items]]
+            if pair := labels.disagreement(items, self._scene):
+                earlier, later = pair
+                raise RpxError(
+                    f"{grouped.place_of(role, later)}: the scene "
+                    f"{grouped.labels['scene'].of(later)!r} of task {task.name!r} has two {role}s: "
+                    f"{labels.of(later)!r} here, and {labels.of(earlier)!r} at "
+                    f"{grouped.place_of(role, earlier)}. Correct one, or if these are different "
+                    f"scenes, name them apart. Another column can be the {role} with "
+                    f"{spelled('columns', {role: 'NAME'})}."
+                )
+            own[self._scene[items]] = labels.codes[items]
+        distinct, inverse = np.unique(codes, return_inverse=True)
+        return np.array([labels.names[code] if code >= 0 else "" for code in distinct])[inverse]
 
-        def places(items: np.ndarray) -> np.ndarray:
-            return np.searchsorted(frame.scenes, grouped.items["scene"].codes[items])
 
-        in_task = np.zeros(shape, dtype=bool)
-        for task, items in enumerate(frame.items):
-            in_task[task, places(items)] = True
-        tables = {"scene_in_task": in_task}
-        for role in ("tier", "cluster"):
-            labels, codes = grouped.items[role], np.full(shape, -1)
-            for task, items in enumerate(frame.items if labels.names != [""] else ()):
-                telling = scene_attribute(grouped, items, role)
-                codes[task, places(telling)] = labels.codes[telling]
-            distinct, inverse = np.unique(codes, return_inverse=True)
-            names = np.array([labels.names[code] if code >= 0 else "" for code in distinct])
-            tables[f"scene_{role}"] = names[inverse]
-        return tables
-
-
-def _frames(
-    grouped: GroupedRows, tasks: Sequence[TaskRows], items: Sequence[np.ndarray]
-) -> Iterator[_Frame]:
+def _parts(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> Iterator[_Part]:
     from rpx_xr.cube.schema import DIMS
     from rpx_xr.cube.tasks import MAX_VALUES, check_size, pack
 
     labels = [
         (
-            np.unique(grouped.contexts["model"].codes[task.contexts]).tolist(),
-            np.unique(grouped.items["scene"].codes[own]).tolist(),
+            np.unique(grouped.labels["model"].codes[task.contexts]).tolist(),
+            np.unique(grouped.labels["scene"].codes[task.items]).tolist(),
             task.rules.phases or (),
             [spec.name for spec in task.rules.metrics],
         )
-        for task, own in zip(tasks, items, strict=True)
+        for task in tasks
     ]
     start = 0
     for members in pack(labels):
@@ -230,15 +198,13 @@ def _frames(
             list(dict.fromkeys(label for own in along for label in own))
             for along in zip(*labels[span], strict=True)
         )
-        frame = _Frame(
-            tasks[span], items[span], np.sort(models), np.sort(scenes), phases, metrics, start
-        )
-        check_size(dict(zip(DIMS, frame.shape, strict=True)))
-        start += math.prod(frame.shape)
+        part = _Part(tasks[span], np.sort(models), np.sort(scenes), phases, metrics, start)
+        check_size(dict(zip(DIMS, part.shape, strict=True)))
+        start += math.prod(part.shape)
         if start > MAX_VALUES:
             raise RpxError(
                 f"The {count(len(tasks), 'task')} would hold more than the limit of "
                 f"{MAX_VALUES:,} values. Check that no frame or row index is being read as a "
                 "label, or read fewer tasks or models at a time."
             )
-        yield frame
+        yield part

@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.records.advice import field_of
-from rpx_xr.io.records.groups import GroupedRows, Groups, Labels
-from rpx_xr.io.records.labels import column_of
+from rpx_xr.io.records.advice import column_of, field_of
+from rpx_xr.io.records.groups import GroupedRows, Groups
 from rpx_xr.io.records.tasks import TaskRows
 from rpx_xr.protocol import MetricSpec, find_metric
 from rpx_xr.protocol.labels import number_in
@@ -34,53 +33,59 @@ def _accept(doubt: str) -> str:
     return spelled("accept", [doubt])
 
 
-def check_labels(
-    grouped: GroupedRows, tasks: Sequence[TaskRows], items: Sequence[np.ndarray]
-) -> None:
-    accepted, used = grouped.layout.protocol.accept, np.concatenate(items)
-    scenes = grouped.items["scene"]
-    is_total = pl.Series(scenes.names).str.contains(_TOTALS).to_numpy()[scenes.codes[used]]
-    if is_total.any() and "totals" not in accepted:
-        record = grouped.first(scenes, used[is_total][0])
-        names = list(dict.fromkeys(map(scenes.of, used[is_total])))
-        raise RpxError(
-            f"{record.place}: the scene {listing(names)} looks like a row of totals, which would "
-            "count as one more scene. Leave it out with "
-            f"{spelled('exclude', {column_of(grouped, record, 'scene'): names})}. If it is a "
-            f"scene, pass {_accept('totals')}."
-        )
-    if grouped.layout.wide and "totals" not in accepted:
-        phases = [name for t in tasks if t.rules.phases_inferred for name in t.rules.phases or ()]
-        if len(phases) > 1 and (totals := [name for name in phases if re.match(_TOTALS, name)]):
-            raise RpxError(
-                f"The phase {totals[0]!r} looks like a column of totals, which would count as one "
-                f"more phase. Leave it out with {spelled('exclude', {'phase': totals[0]})}. If it "
-                f"is a phase, pass {_accept('totals')}."
-            )
+def check_records(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
+    accepted = grouped.layout.protocol.accept
+    if "totals" not in accepted:
+        _check_totals(grouped, tasks)
     if "spelling" not in accepted:
-        contexts = np.concatenate([task.contexts for task in tasks])
         for role in ("model", "task"):
-            _check_spelling(grouped, role, grouped.contexts[role], [contexts])
+            _check_spelling(grouped, role, [np.concatenate([task.contexts for task in tasks])])
         for role in ("scene", "cluster"):
-            _check_spelling(grouped, role, grouped.items[role], items)
+            _check_spelling(grouped, role, [task.items for task in tasks])
+    by_spec: dict[MetricSpec, list[np.ndarray]] = {}
+    for task in tasks:
+        for spec, gives in zip(task.rules.metrics, task.gives.T, strict=True):
+            by_spec.setdefault(spec, []).append(task.contexts[gives])
+    for spec, contexts in by_spec.items():
+        check_values(_extremes(grouped, spec, np.concatenate(contexts)), spec, accepted)
 
 
-def _check_spelling(
-    grouped: GroupedRows, role: str, labels: Labels, scopes: Sequence[np.ndarray]
-) -> None:
-    folded = pl.Series(labels.names).str.to_lowercase()
-    if folded.n_unique() == len(folded):
-        return
-    folded_codes = folded.rank("dense").to_numpy()[labels.codes]
-    for members in scopes:
-        if pair := labels.disagreement(members, folded_codes):
-            earlier, later = pair
+def _check_totals(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
+    scenes, used = grouped.labels["scene"], np.concatenate([task.items for task in tasks])
+    if len(
+        totals := used[pl.Series(scenes.names).str.contains(_TOTALS).to_numpy()[scenes.codes[used]]]
+    ):
+        row, names = (
+            grouped.first_row("scene", totals[0]),
+            list(dict.fromkeys(map(scenes.of, totals))),
+        )
+        raise RpxError(
+            f"{grouped.place(row)}: the scene {listing(names)} looks like a row of totals, which "
+            "would count as one more scene. Leave it out with "
+            f"{spelled('exclude', {column_of(grouped, row, 'scene'): names})}. If it is a scene, "
+            f"pass {_accept('totals')}."
+        )
+    phases = [name for t in tasks if t.rules.phases_inferred for name in t.rules.phases or ()]
+    for name in phases if grouped.layout.wide and len(phases) > 1 else ():
+        if re.match(_TOTALS, name):
             raise RpxError(
-                f"{grouped.first(labels, later).place}: the {role} {labels.of(later)!r} differs "
-                f"only in letter case from {labels.of(earlier)!r} at "
-                f"{grouped.first(labels, earlier).place}. If they are one {role}, spell it one "
-                f"way. If they are two, pass {_accept('spelling')}."
+                f"The phase {name!r} looks like a column of totals, which would count as one more "
+                f"phase. Leave it out with {spelled('exclude', {'phase': name})}. If it is a "
+                f"phase, pass {_accept('totals')}."
             )
+
+
+def _check_spelling(grouped: GroupedRows, role: str, scopes: Sequence[np.ndarray]) -> None:
+    labels = grouped.labels[role]
+    if len(set(folded := list(map(str.lower, labels.names)))) == len(folded):
+        return
+    keys = np.unique(folded, return_inverse=True)[1][labels.codes]
+    for earlier, later in filter(None, (labels.disagreement(own, keys) for own in scopes)):
+        raise RpxError(
+            f"{grouped.place_of(role, later)}: the {role} {labels.of(later)!r} differs only in "
+            f"letter case from {labels.of(earlier)!r} at {grouped.place_of(role, earlier)}. If "
+            f"they are one {role}, spell it one way. If they are two, pass {_accept('spelling')}."
+        )
 
 
 class CellValues(NamedTuple):
@@ -99,31 +104,22 @@ class CellValues(NamedTuple):
         if not len(run):
             return None
         value = float(self.cells[run[0], cell[0]])
-        return self.place(run[0], value) if self.place else self.runs[run[0]], value
+        place = self.place(run[0], value) if self.place else self.runs[run[0]]
+        return place, int(value) if value.is_integer() and abs(value) < 1e15 else value
 
 
 def check_values(values: CellValues, spec: MetricSpec, accepted: Collection[str]) -> None:
     """Refuse the values that a metric cannot take, and a run that is in another unit."""
     if spec.log and (found := values.first(lambda x: x <= 0)):
         raise RpxError(
-            f"{_shown(found)} is not above 0, so {spec.name!r} has no logarithm. Leave out log, or "
-            f"if it marks a failure, pass {spelled('na', [_number(found[1])])} with "
+            f"{found[0]}: {found[1]:.10g} is not above 0, so {spec.name!r} has no logarithm. Leave "
+            f"out log, or if it marks a failure, pass {spelled('na', [found[1]])} with "
             f"{spelled('missing', 'drop')}."
         )
     if "impossible" not in accepted:
         _check_possible(values, spec)
     if "unit" not in accepted:
         _check_unit(values, spec)
-
-
-def check_rows(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
-    by_spec: dict[MetricSpec, list[np.ndarray]] = {}
-    for task in tasks:
-        for at, spec in enumerate(task.rules.metrics):
-            by_spec.setdefault(spec, []).append(task.contexts[task.gives[:, at]])
-    for spec, contexts in by_spec.items():
-        values = _extremes(grouped, spec, np.concatenate(contexts))
-        check_values(values, spec, grouped.layout.protocol.accept)
 
 
 def _extremes(grouped: GroupedRows, spec: MetricSpec, contexts: np.ndarray) -> CellValues:
@@ -162,14 +158,6 @@ def _extremes(grouped: GroupedRows, spec: MetricSpec, contexts: np.ndarray) -> C
     return CellValues(np.where(np.isinf(extremes), np.nan, extremes).T[:-1], names, place)
 
 
-def _number(value: float) -> float | int:
-    return int(value) if value.is_integer() and abs(value) < 1e15 else value
-
-
-def _shown(found: tuple[str, float]) -> str:
-    return f"{found[0]}: {found[1]:.10g}"
-
-
 def _check_possible(values: CellValues, spec: MetricSpec) -> None:
     name, known = spec.name, find_metric(spec.name)
     is_usual = known is not None and known.direction == spec.direction
@@ -193,15 +181,13 @@ def _check_possible(values: CellValues, spec: MetricSpec) -> None:
             raise _impossible(found, f"is below {least:g}, the least that {name!r} can be.")
     is_error = spec.best == 0 and spec.direction == "lower"
     if is_error and (found := values.first(lambda x: (x < 0) & (x == np.floor(x)))):
-        raise _impossible(
-            found, f"is better than 0, the best {name!r}, and would score as perfect."
-        )
+        raise _impossible(found, f"is better than 0, the best {name!r}, so it would score 1.")
 
 
 def _impossible(found: tuple[str, float], problem: str) -> RpxError:
     return RpxError(
-        f"{_shown(found)} {problem} If it marks a failure, pass "
-        f"{spelled('na', [_number(found[1])])} with {spelled('missing', 'worst')} or drop. If it "
+        f"{found[0]}: {found[1]:.10g} {problem} If it marks a failure, pass "
+        f"{spelled('na', [found[1]])} with {spelled('missing', 'worst')} or drop. If it "
         f"is a true value, pass {_accept('impossible')}."
     )
 

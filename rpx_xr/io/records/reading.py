@@ -5,9 +5,8 @@ import itertools
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,22 +18,20 @@ from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.paths import InputFile
 from rpx_xr.io.readers.files import Batches, opened
-from rpx_xr.io.readers.layout import Layout, column_key, parts
+from rpx_xr.io.readers.layout import Layout
 from rpx_xr.io.readers.memory import memory_table
 from rpx_xr.io.readers.table import NoRecords, Table
 from rpx_xr.io.readers.values import encodable
-from rpx_xr.io.records import advice, doubts
-from rpx_xr.io.records.cells import Cells, used_items
-from rpx_xr.io.records.groups import GroupedRows, Grouper, first_of_each
-from rpx_xr.io.records.labels import settle_labels
+from rpx_xr.io.records.advice import tutorial
+from rpx_xr.io.records.cells import Cells
+from rpx_xr.io.records.doubts import check_records
+from rpx_xr.io.records.groups import GroupedRows
 from rpx_xr.io.records.repeats import check_repeats, is_seed
 from rpx_xr.io.records.request import Request
-from rpx_xr.io.records.reshape import Reshaper, no_column
 from rpx_xr.io.records.tasks import FATES, USED, TaskRows, settle_tasks
 from rpx_xr.progress import progress
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.options import spelled, takes_read_options
-from rpx_xr.protocol.values import fold
 from rpx_xr.provenance import to_json
 
 if TYPE_CHECKING:
@@ -82,8 +79,7 @@ def from_records(
     request = Request(options, protocol)
     _check_not_forked()
     table = memory_table(records)
-    batches = [(table, table.batches(request.layout))]
-    return _read([table], batches, request).to_cube()
+    return _read([table], [(table, table.batches(request.layout))], request).to_cube()
 
 
 def read_files(
@@ -145,16 +141,14 @@ def _check_not_forked() -> None:
 
 
 def _read(tables: Sequence[Table], batches: Batches, request: Request) -> "Tasks":
-    reshaper = Reshaper(request.layout, request.required_filters())
-    grouped = _group(tables, batches, request, reshaper)
-    settle_labels(grouped)
-    tasks, fate = settle_tasks(grouped, request, reshaper.found)
-    items = used_items(grouped, tasks)
-    doubts.check_labels(grouped, tasks, items)
-    doubts.check_rows(grouped, tasks)
-    cells = Cells(grouped, tasks, items)
+    grouped = _group(tables, batches, request)
+    tasks, fate = settle_tasks(grouped, request)
+    check_records(grouped, tasks)
+    cells = Cells(grouped, tasks)
     averaged = check_repeats(cells)
-    _warn_of_lost_runs(grouped, fate)
+    # A run without a row to use is in no table, so say here that it was in the records.
+    if len(lost := np.flatnonzero(~np.isin(grouped.runs, grouped.runs[fate == USED]))):
+        notes.warn("lost_runs", run=grouped.run_name(lost[0]), n_runs=len(set(grouped.runs[lost])))
 
     from rpx_xr.cube.tasks import Tasks
 
@@ -169,87 +163,61 @@ def _read(tables: Sequence[Table], batches: Batches, request: Request) -> "Tasks
     return Tasks(cubes, models=models, attrs=attrs)
 
 
-def _group(
-    tables: Sequence[Table], batches: Batches, request: Request, reshaper: Reshaper
-) -> GroupedRows:
-    grouper = Grouper(request.layout, reshaper)
-    # The errors of the files that hold no records. Most are never worded.
-    skipped: dict[str, Callable[[], RpxError]] = {}
+def _group(tables: Sequence[Table], batches: Batches, request: Request) -> GroupedRows:
+    grouped = GroupedRows(request.layout, request.required_filters())
+    # The files that hold no records, with their errors. None stands for the tutorial.
+    skipped: dict[Table, RpxError | None] = {}
     total, done = max(sum(table.size for table in tables), 1), 0
     with progress("Reading") as report:
         for table, own in batches:
-            filled = (batch for batch in own if batch.frame.height)
-            fault: Callable[[], RpxError] | None = None
+            rest, fault = iter(own), None
             try:
-                if (first := next(filled, None)) is None:
-                    raise _no_rows(table)
-            except RpxError as error:
-                fault, is_other = partial(type(error), *error.args), isinstance(error, NoRecords)
+                first = next(rest)
+            except (RpxError, StopIteration) as error:
+                fault = (
+                    error.with_traceback(None) if isinstance(error, RpxError) else _no_rows(table)
+                )
+                is_other = isinstance(error, NoRecords)
             else:
-                if request.lacking(first.header, frozenset(table.fields)):
-                    fault = partial(advice.tutorial, table, tables, request)
-                    # With a scene or a metric of its own it was meant as records.
-                    is_other = len(request.lacking(first.header, frozenset())) != 1
-                else:
-                    for batch in itertools.chain([first], filled):
-                        grouper.add(table, batch)
+                if not request.lacking(first.header, frozenset(table.fields)):
+                    for batch in itertools.chain([first], rest):
+                        grouped.add(table, batch)
                         report((done + batch.share * table.size) / total)
+                    done += table.size
+                    continue
+                # With a scene or a metric of its own it was meant as records.
+                is_other = len(request.lacking(first.header, frozenset())) != 1
             # A file that its path leaves out need not be sound.
-            if fault and not reshaper.rules_out(table.fields):
+            if not grouped.reshaper.rules_out(table.fields):
                 if not (is_other and table.file and table.file.in_folder):
-                    raise fault()
-                skipped[table.name] = fault
-            done += table.size
-    grouped = grouper.finish()
+                    raise fault or tutorial(table, tables, request)
+                skipped[table] = fault
+    grouped.finish()
     if skipped and not grouped.tables:
         # The largest file is the likeliest to have been meant.
-        size = {table.name: table.size for table in tables}
-        raise skipped[max(skipped, key=size.__getitem__)]()
+        largest = max(skipped, key=lambda table: table.size)
+        raise skipped[largest] or tutorial(largest, tables, request)
     if skipped:
-        notes.warn("skipped_files", paths=list(skipped))
+        notes.warn("skipped_files", paths=[table.name for table in skipped])
     header = list(dict.fromkeys(name for names in grouped.headers for name in names))
     if grouped.tables:
-        _check_named_columns(grouped, header, request)
-    reshaper.check_filters(header)
-    for number in np.setdiff1d(np.arange(len(grouped.tables)), grouped.table):
-        if not grouped.n_excluded[number]:
-            raise _no_rows(grouped.tables[number])
+        request.check_columns(grouped.tables, header)
+    grouped.reshaper.check_filters(header)
+    has_rows = {*grouped.table.tolist(), *grouped.reshaper.n_excluded}
+    for table in (table for at, table in enumerate(grouped.tables) if at not in has_rows):
+        raise _no_rows(table)
     if not grouped.batches:
-        protocol = request.protocol
+        protocol, unused = request.protocol, grouped.reshaper.unused
         options = [spelled(o, dict(v)) for o in ("where", "exclude") if (v := getattr(protocol, o))]
-        options += [f"metrics other than {listing(reshaper.unused)}"] * bool(reshaper.unused)
+        options += [f"metrics other than {listing(unused)}"] * bool(unused)
         raise RpxError(f"No row is left of the records under {' and '.join(options)}.")
     return grouped
 
 
 def _no_rows(table: Table) -> RpxError:
     return RpxError(
-        f"{table.name} has no rows: it is empty of records. It needs one for each scene and phase."
+        f"{table.name} has no rows: it is empty. It needs one for each scene and phase."
     )
-
-
-def _check_named_columns(grouped: GroupedRows, header: list[str], request: Request) -> None:
-    """A column that the caller names must exist. A protocol's may give way to the usual name."""
-    fields = frozenset(name for table in grouped.tables for name in table.fields)
-    layout = grouped.layout.beside(fields)
-    present = {*map(column_key, header), *layout.added(header)}
-    roles = layout.roles(header)
-    wanted: list[tuple[str, Iterable[list[str]]]] = [
-        (f"as the {role}", map(parts, layout.named[fold(role)]))
-        for role in request.expected_columns | request.required_columns
-        if role in request.required_columns or (role in layout.usual and role not in roles)
-        if role in layout.usual or not ("metric" in roles or layout.wide)
-    ]
-    for option in ("split", "average"):
-        wanted += [(f"by {option}", [[column_key(n)]]) for n in request.given.get(option, ())]
-    for use, choices in wanted:
-        absent = [[key for key in keys if key not in present] for keys in choices]
-        if all(absent):
-            raise no_column(grouped.tables[0].name, absent[-1][0], use, [*header, *fields])
-    if "wide" in request.given and not any(map(layout.wide_fields, header)):
-        raise RpxError(
-            f"wide={request.given['wide']!r} matches none of the columns {listing(header, 40)}."
-        )
 
 
 def _inputs(
@@ -259,7 +227,7 @@ def _inputs(
     grouped = cells.grouped
     counts = np.zeros((len(grouped.tables), len(FATES)), dtype=int)
     np.add.at(counts, (grouped.table, fate), grouped.n_rows)
-    counts[:, -1] += grouped.n_excluded
+    counts[:, -1] += [grouped.reshaper.n_excluded[table] for table in range(len(counts))]
     failed = np.concatenate([task.contexts[task.fails.any(axis=1)] for task in tasks])
     n_worst = np.bincount(grouped.table[failed], grouped.n_rows[failed], len(counts))
     inputs: list[dict[str, Any]] = [
@@ -273,7 +241,7 @@ def _inputs(
             grouped.tables, counts.tolist(), n_worst, averaged, strict=True
         )
     ]
-    model, task = grouped.contexts["model"], grouped.contexts["task"]
+    model, task = grouped.labels["model"], grouped.labels["task"]
     used = np.flatnonzero(fate == USED)
     run = (grouped.runs * len(inputs) + grouped.table)[used]
     _, first, inverse = np.unique(run, return_index=True, return_inverse=True)
@@ -286,12 +254,3 @@ def _inputs(
             | {"rows_per_cell": per_cell.get((model.codes[context], task.of(context)), [1, 1])}
         )
     return inputs
-
-
-def _warn_of_lost_runs(grouped: GroupedRows, fate: np.ndarray) -> None:
-    """A run without a row to use is in no table, so say here that it was in the records."""
-    run = grouped.runs
-    lost = np.flatnonzero(~np.isin(run, run[fate == USED]))
-    if len(lost):
-        firsts = lost[first_of_each(run[lost])]
-        notes.warn("lost_runs", run=grouped.run_name(firsts[0]), n_runs=len(firsts))

@@ -5,22 +5,22 @@ model, scoring rule or training step. Such spare columns are read only here, for
 *stratum*: the rows of one file, model, task and phase.
 """
 
+import functools
 import math
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from rpx_xr import notes
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.readers.layout import VIEW, column_key, parts
-from rpx_xr.io.readers.values import as_label, label_identity
+from rpx_xr.io.readers.layout import FRAME, Layout, column_key
+from rpx_xr.io.readers.values import as_filled, label_identity
 from rpx_xr.io.records import advice
 from rpx_xr.io.records.cells import Cells
 from rpx_xr.io.records.groups import GroupedRows
-from rpx_xr.io.records.reshape import Rows, with_splits
+from rpx_xr.io.records.reshape import ROW
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.overrides import METRIC_PREFIX
 
@@ -50,311 +50,293 @@ def is_seed(name: str) -> bool:
     return not _words(name).isdisjoint(_SEED_WORDS)
 
 
-def _is_repeat(grouped: GroupedRows, name: str) -> bool:
-    if column_key(name) in map(column_key, grouped.layout.protocol.average):
-        return True
+def _is_averaged(name: str, layout: Layout) -> bool:
+    return column_key(name) in map(column_key, layout.protocol.average)
+
+
+def _is_repeat(name: str, layout: Layout) -> bool:
     words = _words(name)
-    return bool(words & _REPEAT_WORDS) and not words & _SETTING_WORDS
+    return bool(words & _REPEAT_WORDS and not words & _SETTING_WORDS) or _is_averaged(name, layout)
 
 
-def _meant_role(grouped: GroupedRows, name: str) -> str | None:
+def _meant_role(name: str, grouped: GroupedRows) -> str | None:
     """The role without a column that this one looks meant for."""
     for role, words in _ROLE_WORDS.items():
-        labels = grouped.items[role] if role == "cluster" else grouped.contexts[role]
         pattern = rf"(.*[:./])?\W*({words})s?[ _.-]?(id|name)?"
-        if re.fullmatch(pattern, column_key(name)) and not labels.is_given.any():
+        if re.fullmatch(pattern, column_key(name)) and not grouped.labels[role].is_given.any():
             return role
     return None
 
 
-def _spare_columns(
-    grouped: GroupedRows, header: Collection[str], fields: Collection[str]
-) -> list[str]:
-    """The columns and fields of a table that are neither a label nor a measurement."""
-    layout = grouped.layout.beside(frozenset(fields))
-    roles = layout.roles(list(header))
-    used = {key for role in roles.keys() - {VIEW} for key in parts(roles[role][0])}
-    used |= layout.splits.keys()
-    own = [
-        name + _REPLACED * (key in layout.supplied)
-        for name, key in zip(header, map(column_key, header), strict=True)
-        if key not in layout.measurements and key not in grouped.metric_columns
-        if not name.startswith(METRIC_PREFIX) and (key not in used or key in layout.supplied)
-    ]
-    return [*own, *sorted(layout.added(header) - used - {"metric"})]
-
-
 def check_repeats(cells: Cells) -> list[list[str]]:
     """Refuse rows that must not be averaged, and return each table's repeats that were."""
-    grouped = cells.grouped
-    kinds = [
-        (tuple(header), tuple(table.fields))
-        for header, table in zip(grouped.headers, grouped.tables, strict=True)
-    ]
-    by_kind = {kind: _spare_columns(grouped, *kind) for kind in dict.fromkeys(kinds)}
-    spare = [by_kind[kind] for kind in kinds]
-    names = list(dict.fromkeys(name for own in by_kind.values() for name in own))
+    grouped, layout, source = cells.grouped, cells.grouped.layout, _SpareColumns(cells)
+    spare = list(map(source.names, range(len(grouped.tables))))
+    names = list(dict.fromkeys(name for own in spare for name in own))
     averaged: list[str] = []
     if cells.has_repeats:
-        if len(grouped.tables) > 1 and not grouped.layout.protocol.shards:
-            _check_one_file(cells, spare)
-        is_plain = len(names) == 1 and _is_repeat(grouped, names[0]) and not is_seed(names[0])
-        averaged = names if is_plain or not names else _check_crossed(cells, spare)
+        if len(grouped.tables) > 1 and not layout.protocol.shards:
+            _check_one_file(cells, source)
+        is_plain = len(names) == 1 and _is_repeat(names[0], layout) and not is_seed(names[0])
+        averaged = names if is_plain or not names else _check_crossed(cells, source)
     for name in names:
-        if (role := _meant_role(grouped, name)) and column_key(name) not in grouped.layout.labels:
+        if (role := _meant_role(name, grouped)) and column_key(name) not in layout.labels:
             option = spelled("columns", {role: name})
             notes.warn("unused_column", column=name, role=role, option=option)
     return [[name for name in averaged if {name, name.split(".")[0]} & set(own)] for own in spare]
 
 
-def _check_one_file(cells: Cells, spare: Sequence[list[str]]) -> None:
+class _SpareColumns:
+    """The columns and fields that are neither a label nor a measurement."""
+
+    def __init__(self, cells: Cells) -> None:
+        self._cells, self._grouped = cells, cells.grouped
+        self._measured = cells.grouped.layout.measurements.union(
+            *(keys for groups in cells.grouped.batches for keys in groups.sources.values())
+        )
+        self._among = functools.cache(self._find)
+
+    def names(self, table: int, nested: Sequence[str] = ()) -> list[str]:
+        header = self._grouped.headers[table] | dict.fromkeys(nested)
+        return self._among(tuple(header), frozenset(self._grouped.tables[table].fields))
+
+    def _find(self, header: tuple[str, ...], fields: frozenset[str]) -> list[str]:
+        layout = self._grouped.layout.beside(fields)
+        used = layout.used(header)
+        own = [
+            name + _REPLACED * (column_key(name) in layout.supplied)
+            for name in header
+            if column_key(name) not in (used - layout.supplied) | self._measured
+            if not name.startswith(METRIC_PREFIX)
+        ]
+        return [*own, *sorted(layout.added(header) - used - {"metric"})]
+
+    def read(self, places: np.ndarray) -> pl.DataFrame:
+        """The rows of the values at these places: their codes, and each spare column as `:name`."""
+        grouped, members = self._grouped, []
+        is_chosen = np.zeros(len(self._cells.values), dtype=bool)
+        is_chosen[places] = True
+        for groups, place, _ in self._cells.entries():
+            if (hits := is_chosen[place]).any():
+                codes = {"place": place, "context": groups.context, "item": groups.item}
+                codes["cell"] = self._cells.places(groups, self._cells.cell_offset)
+                rows = {
+                    k: np.repeat(v[hits], groups.n_rows[hits]).astype(int) for k, v in codes.items()
+                }
+                own = self.names(grouped.table[rows["context"][0]])
+                wide = {f":{key}": text for key, text in groups.constants.items() if key in own}
+                members.append(pl.DataFrame(rows | {ROW: groups.rows(hits)} | wide))
+        coded = pl.concat(members, how="diagonal")
+        fetched = grouped.fetch(np.unique(coded[ROW]), self._needless)
+        texts = pl.concat((self._texts(*batch) for batch in fetched), how="diagonal")
+        return coded.join(texts, ROW).sort(ROW, "place")
+
+    def _needless(self, table: int) -> set[str]:
+        names = self._grouped.headers[table].keys()
+        others = names - {name.removesuffix(_REPLACED) for name in self.names(table)}
+        return {name for name in others if column_key(name) not in self._grouped.layout.splits}
+
+    def _texts(self, table: int, rows: np.ndarray, frame: pl.DataFrame) -> pl.DataFrame:
+        fields = self._grouped.tables[table].fields.items()
+        columns = {column_key(name): pl.Series([text] * len(rows)) for name, text in fields}
+        own = {column_key(column.name): column for column in frame}
+        columns |= {key + _REPLACED * (key in columns): column for key, column in own.items()}
+        columns = self._grouped.reshaper.with_splits(columns | {ROW: pl.Series(rows)})
+        names = (name for name in self.names(table, frame.columns) if column_key(name) in columns)
+        return pl.DataFrame({ROW: rows} | {f":{name}": columns[column_key(name)] for name in names})
+
+
+def _check_one_file(cells: Cells, source: _SpareColumns) -> None:
     """Files may share a cell only if they differ in a field of repeats or a column of `average`."""
-    grouped = cells.grouped
-    places, tables = [], []
-    for entries in cells.entries():
-        is_shared = cells.n_rows[entries.place] > entries.n_rows
-        places.append(entries.place[is_shared])
-        tables.append(grouped.table[entries.groups.context[entries.narrowed(is_shared)]])
-    repeats = [
-        str(sorted(field for field in table.fields.items() if _is_repeat(grouped, field[0])))
-        for table in grouped.tables
-    ]
-    repeat = pl.lit(pl.Series(repeats).rank("dense")).gather("table").alias("repeat")
+    grouped, layout, shared = cells.grouped, cells.grouped.layout, []
+    for groups, place, _ in cells.entries():
+        is_shared = cells.n_rows[place] > groups.n_rows
+        tables = grouped.table[groups.context[is_shared]]
+        shared.append(pl.DataFrame({"place": place[is_shared], "table": tables}))
+    fields = (sorted(table.fields.items()) for table in grouped.tables)
+    repeats = pl.Series([str([f for f in own if _is_repeat(f[0], layout)]) for own in fields])
+    repeat = pl.lit(repeats.rank("dense")).gather("table").alias("repeat")
     is_clash = pl.min("table") != pl.max("table")
-    shared = pl.DataFrame({"place": np.concatenate(places), "table": np.concatenate(tables)})
-    clashes = shared.with_columns(repeat).filter(is_clash.over("place", "repeat"))
+    clashes = pl.concat(shared).with_columns(repeat).filter(is_clash.over("place", "repeat"))
     if clashes.is_empty():
         return
     # One cell of each file shows whether its rows are other repeats than the others'.
-    averaged = set(map(column_key, grouped.layout.protocol.average))
-    chosen = clashes.unique("table", keep="first", maintain_order=True)["place"]
-    rows = _rows(cells, chosen[: None if averaged else 1].to_numpy(), spare).with_columns(repeat)
-    by = [name for name in rows.columns if name[0] == ":" and column_key(name[1:]) in averaged]
-    rows = rows.filter(is_clash.over("place", "repeat", *by))
-    if not rows.is_empty():
-        pair = rows.filter(place=rows["place"][0]).unique(
-            "table", keep="first", maintain_order=True
-        )
-        columns = [
-            each.name[1:] for each in pair[:2] if each.name[0] == ":" and each.n_unique() > 1
-        ]
-        differing = [name for name in columns if _is_repeat(grouped, name)]
-        raise advice.two_files(grouped, pair[:2], differing)
+    chosen = clashes.unique("table", keep="first", maintain_order=True)["place"].to_numpy()
+    rows = source.read(chosen if layout.protocol.average else chosen[:1])
+    rows = rows.with_columns(table=grouped.table[rows["context"]]).with_columns(repeat)
+    spare = [name for name in rows.columns if name[0] == ":"]
+    by = [name for name in spare if _is_averaged(name[1:], layout)]
+    if not (rows := rows.filter(is_clash.over("place", "repeat", *by))).is_empty():
+        rows = rows.filter(place=rows["place"][0])
+        pair = rows.unique("table", keep="first", maintain_order=True)[:2]
+        differing = (name[1:] for name in spare if pair[name].n_unique() > 1)
+        raise advice.two_files(grouped, pair, [n for n in differing if _is_repeat(n, layout)])
 
 
-def _sample(cells: Cells, strata: np.ndarray) -> np.ndarray:
-    """The places of some values that are means of several rows, from each of the `strata`.
-
-    `strata` runs along the contexts, and is -1 for those to pass over. The values are drawn at
-    random, but each stratum's fullest cell is among them: if few are crossed, they have more rows.
-    """
-    n_strata, n_rows = strata.max() + 1, cells.n_rows.mean(where=cells.n_rows > 1)
-    n_draws = math.ceil(np.clip(_SAMPLE_ROWS / n_rows, _LEAST_CELLS, _MOST_CELLS) / n_strata)
-    # Each draw, and a last one for the fullest cell, goes to the highest of its lots.
-    highest, drawn = np.zeros((n_strata, n_draws + 1)), np.full((n_strata, n_draws + 1), -1)
-    generator = np.random.default_rng(0)
-    for entries in cells.entries():
-        stratum = strata[entries.groups.context[entries.which]]
-        eligible = (stratum >= 0) & (cells.n_rows[entries.place] > 1)
-        stratum, place = stratum[eligible], entries.place[eligible]
-        draw = entries.groups.item[entries.which][eligible].astype(int) % n_draws
-        lots = generator.random(len(place))
-        for own, lot in ((draw, lots), (np.full_like(draw, n_draws), lots + cells.n_rows[place])):
-            np.maximum.at(highest, (stratum, own), lot)
-            wins = lot == highest[stratum, own]
-            drawn[stratum[wins], own[wins]] = place[wins]
-    return drawn[drawn >= 0]
-
-
-def _rows(cells: Cells, places: np.ndarray, spare: Sequence[list[str]]) -> pl.DataFrame:
-    """The rows of the values at these places, with their codes and each spare column as `:name`."""
-    grouped = cells.grouped
-    is_chosen = np.zeros(len(cells.values), dtype=bool)
-    is_chosen[places] = True
-    members = []
-    for entries in cells.entries():
-        if (hits := is_chosen[entries.place]).any():
-            groups, which = entries.groups, entries.narrowed(hits)
-            context, item = groups.context[which].astype(int), groups.item[which]
-            codes = {
-                "place": entries.place[hits],
-                "cell": cells.cell_of[context] + cells.item_part[item],
-                "context": context,
-                "table": grouped.table[context],
-                "scene": grouped.items["scene"].codes[item],
-            }
-            rows = {name: np.repeat(each, entries.n_rows[hits]) for name, each in codes.items()}
-            own = spare[codes["table"][0]]
-            wide = {f":{key}": text for key, text in groups.constants.items() if key in own}
-            members.append(pl.DataFrame(rows | {"row": groups.rows(which)} | wide))
-    coded = pl.concat(members, how="diagonal")
-    texts = pl.concat(_spare_texts(grouped, np.unique(coded["row"]), spare), how="diagonal")
-    return coded.join(texts, "row").sort("row", "place")
-
-
-def _spare_texts(
-    grouped: GroupedRows, rows: np.ndarray, spare: Sequence[list[str]]
-) -> Iterator[pl.DataFrame]:
-    """The spare columns of these rows, in a frame for each kind of table."""
-
-    def needless(table: int) -> set[str]:
-        own = {name.removesuffix(_REPLACED) for name in spare[table]}
-        splits = grouped.layout.splits
-        return {
-            name for name in grouped.headers[table].keys() - own if column_key(name) not in splits
-        }
-
-    by_kind = defaultdict(list)
-    for table, own_rows, frame in grouped.fetch(rows, needless):
-        # Nested fields show only now.
-        header = tuple(grouped.headers[table] | dict.fromkeys(frame.columns))
-        fields = grouped.tables[table].fields
-        by_kind[header, tuple(fields)].append((own_rows, frame, fields))
-    # A long text is told from others by its hash, and shown by its start.
-    text = pl.col(pl.String)
-    ending = pl.when(text.str.len_chars() > _SHOWN).then("…" + text.hash().cast(pl.String))
-    shortened = (text.str.slice(0, _SHOWN) + ending.fill_null("")).name.keep()
-    for (header, names), members in by_kind.items():
-        numbers, frames, paths = zip(*members, strict=True)
-        own = Rows(np.concatenate(numbers), {})
-        for name in names:
-            labels = np.repeat([each[name] for each in paths], list(map(len, numbers)))
-            own.columns[column_key(name)] = pl.Series(labels)
-        supplied = set(own.columns)
-        for column in pl.concat(frames, how="diagonal"):
-            key = column_key(column.name)
-            own.columns[key + _REPLACED * (key in supplied)] = column
-        columns = with_splits(own, grouped.layout, grouped.place).columns
-        texts = {
-            f":{name}": columns[column_key(name)]
-            for name in _spare_columns(grouped, header, names)
-            if column_key(name) in columns
-        }
-        yield pl.DataFrame(texts | {"row": own.positions}).with_columns(shortened)
-
-
-def _check_crossed(cells: Cells, spare: Sequence[list[str]]) -> list[str]:
+def _check_crossed(cells: Cells, source: _SpareColumns) -> list[str]:
     """Refuse a crossed column, and return the repeats in which a cell's rows differ."""
     grouped = cells.grouped
-    keys = np.stack([grouped.table, cells.cell_of], axis=1)
-    strata = np.unique(keys, axis=0, return_inverse=True)[1]
-    repeats, others = _varying(grouped, _rows(cells, _sample(cells, strata), spare))
+    strata = _codes(grouped.table * len(cells.values) + cells.cell_offset)
+    sample = _Sample(source.read(_draw(cells, strata)), grouped)
     crossed = {
-        name: rows
-        for name, rows in others.items()
-        if _meant_role(grouped, name) == "model" or _is_crossed(rows, 0.5)
+        name: sample
+        for name in sample.others
+        if _meant_role(name, grouped) == "model" or sample.is_crossed(name, 0.5)
     }
-    for name, rows in others.items():
-        if not crossed and len(suspects := _suspects(rows, strata)):
+    for name in sample.others:
+        if not crossed and len(suspects := sample.suspects(name, strata)):
             among = np.where(np.isin(strata, suspects), np.searchsorted(suspects, strata), -1)
-            closer = _varying(grouped, _rows(cells, _sample(cells, among), spare))[1].get(name)
+            closer = _Sample(source.read(_draw(cells, among)), grouped)
             # Of many strata some look crossed by chance, so here nearly all groups must be.
-            if closer is not None and closer["cell"].n_unique() > 3 and _is_crossed(closer, 0.9):
+            if name in closer.others and closer.cell.max() >= 3 and closer.is_crossed(name, 0.9):
                 crossed[name] = closer
     if crossed:
         name, *rest = sorted(
-            crossed, key=lambda n: (not _meant_role(grouped, n), crossed[n]["value"].n_unique())
+            crossed, key=lambda n: (not _meant_role(n, grouped), crossed[n].varying[n].max())
         )
         raise _crossed(grouped, crossed[name], name, rest)
-    return repeats
+    return sample.repeats
 
 
-def _varying(grouped: GroupedRows, rows: pl.DataFrame) -> tuple[list[str], dict[str, pl.DataFrame]]:
-    """The spare columns in which a cell's rows differ: the repeats, and the others.
+def _draw(cells: Cells, strata: np.ndarray) -> np.ndarray:
+    """The places of some values that are means of several rows, from each of the `strata`.
 
-    Each other comes with the rows: its `value`, and their `group` by cell and repeats.
+    `strata` runs along the contexts, and is -1 for those to pass over. The values are drawn at
+    random. But if only a few cells are crossed they have more rows, or more for each frame, so each
+    stratum's fullest by either count is among them.
     """
-    codes = rows.select("place", "cell", "scene", "context", "row")
-    n_places = codes["place"].n_unique()
-    frames = {
-        column.name[1:]: codes.with_columns(value=label_identity(as_label(column)))
-        for column in rows
-        if column.name[0] == ":" and column.n_unique() > 1
-    }
-    varying = {
-        name: own for name, own in frames.items() if own.n_unique(["place", "value"]) > n_places
-    }
-    repeats = [
-        name
-        for name, own in varying.items()
-        if _is_repeat(grouped, name)
-        or (_INDEX.fullmatch(name) and own["value"].str.contains(r"^\d+$").all())
-    ]
-    by = [varying[name]["value"].alias(f":{name}") for name in repeats if _recurs(varying[name])]
-    group = pl.DataFrame([codes["place"], *by]).hash_rows()
-    others = {n: own.with_columns(group=group) for n, own in varying.items() if n not in repeats}
-    return repeats, others
+    n_strata, n_rows = strata.max() + 1, cells.n_rows.mean(where=cells.n_rows > 1)
+    n_draws = math.ceil(np.clip(_SAMPLE_ROWS / n_rows, _LEAST_CELLS, _MOST_CELLS) / n_strata)
+    # A group stands for the first metric that it gives.
+    offsets = np.min(list(cells.offsets.values()), axis=0)
+    first, last = np.full((2, len(cells.values)), np.nan)
+    for groups in cells.grouped.batches:
+        if frames := groups.metrics.get(FRAME):
+            np.fmin.at(first, cells.places(groups, offsets), frames.low)
+            np.fmax.at(last, cells.places(groups, offsets), frames.high)
+    # Each draw, and two more for the fullest cells, goes to the highest of its lots.
+    highest, drawn = np.zeros((n_strata, n_draws + 2)), np.full((n_strata, n_draws + 2), -1)
+    generator = np.random.default_rng(0)
+    for groups in cells.grouped.batches:
+        stratum, place = strata[groups.context], cells.places(groups, offsets)
+        eligible = (stratum >= 0) & (cells.n_rows[place] > 1)
+        stratum, place, item = stratum[eligible], place[eligible], groups.item[eligible].astype(int)
+        lots = generator.random(len(place))
+        fullness = cells.n_rows[place] * (1 + lots / 1e6)
+        by_frame = fullness / np.fmax(last[place] - first[place] + 1, 1)
+        for draw, lot in ((item % n_draws, lots), (-1, fullness), (-2, by_frame)):
+            slot = stratum * (n_draws + 2) + draw % (n_draws + 2)
+            np.maximum.at(highest.ravel(), slot, lot)
+            wins = lot == highest.flat[slot]
+            drawn.flat[slot[wins]] = place[wins]
+    return drawn[drawn >= 0]
 
 
-def _recurs(rows: pl.DataFrame) -> bool:
-    """Whether most values recur in a tenth of the cells, and in several scenes.
+class _Sample:
+    """Some cells' rows, and codes for their `place`, `cell`, `scene`, and each column that varies.
 
-    That spares ids, timings and the names of files.
+    Those columns are `repeats` or `others`. A `group` is the rows of a cell with the same repeats.
     """
-    n_cells, n_scenes = pl.col("cell").n_unique(), pl.col("scene").n_unique()
-    values = rows.group_by("value").agg(pl.len(), n_cells, n_scenes)
-    all_cells, all_scenes = rows.select(n_cells, n_scenes).row(0)
-    widely = (values["cell"] >= max(2, all_cells / 10)) & (values["scene"] >= min(2, all_scenes))
-    return values["len"].filter(widely).sum() > rows.height / 2
+
+    def __init__(self, rows: pl.DataFrame, grouped: GroupedRows) -> None:
+        self.rows = rows
+        self.place, self.cell = (_codes(rows[name].to_numpy()) for name in ("place", "cell"))
+        self.scene = _codes(grouped.labels["scene"].codes[rows["item"]])
+        self.texts = {
+            column.name[1:]: label_identity(as_filled(column))
+            for column in rows
+            if column.name[0] == ":" and column.n_unique() > 1
+        }
+        codes = {
+            name: own.rank("dense").to_numpy().astype(int) - 1 for name, own in self.texts.items()
+        }
+        self.varying = {
+            n: own for n, own in codes.items() if _n_different(own, self.place).max() > 1
+        }
+        self.repeats = [
+            name
+            for name in self.varying
+            if _is_repeat(name, grouped.layout)
+            or (_INDEX.fullmatch(name) and self.texts[name].str.contains(r"^\d+$").all())
+        ]
+        self.others = [name for name in self.varying if name not in self.repeats]
+        self.group = self.place
+        for name in filter(self._recurs, self.repeats):
+            self.group = _codes(self.group * rows.height + self.varying[name])
+
+    def _recurs(self, name: str) -> bool:
+        """Whether most values recur in a tenth of the cells, and in several scenes.
+
+        That spares ids, timings and the names of files.
+        """
+        value = self.varying[name]
+        widely = _n_different(self.cell, value) >= max(2, (self.cell.max() + 1) / 10)
+        widely &= _n_different(self.scene, value) > min(1, self.scene.max())
+        return widely[value].mean() > 0.5
+
+    def _evenness(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each group: whether it has several rows, and takes several values equally often."""
+        pair = _codes(self.group * self.rows.height + self.varying[name])
+        size, n_values = np.bincount(self.group), _n_different(pair, self.group)
+        is_odd = np.bincount(pair)[pair] * n_values[self.group] != size[self.group]
+        return size > 1, (n_values > 1) & (np.bincount(self.group, is_odd) == 0)
+
+    def is_crossed(self, name: str, share: float) -> bool:
+        """Whether the column's values recur, and are even in over this share of the groups."""
+        if not self._recurs(name):
+            return False
+        (is_several, is_even), value = self._evenness(name), self.varying[name]
+        if not self.texts[name].replace("", "0").cast(pl.Float64, strict=False).has_nulls():
+            # A rounded measurement recurs and differs too, but other groups have other values.
+            sums = np.bincount(
+                self.group, np.random.default_rng(0).integers(2**32, size=len(value))[value]
+            )
+            kind = _codes(sums * _n_different(value, self.group) / np.bincount(self.group))
+            is_shared = np.bincount(kind, is_several)[kind] >= max(2, is_several.sum() / 10)
+            is_even &= is_shared | (_n_different(value, self.group) > value.max() / 2)
+        return is_even.sum() > share * is_several.sum()
+
+    def suspects(self, name: str, strata: np.ndarray) -> np.ndarray:
+        """The first strata in which the column is even, unless each value is of one scene."""
+        value = self.varying[name]
+        if (_n_different(self.scene, value)[value] == 1).mean() > 0.9:
+            return np.zeros(0, dtype=int)
+        stratum = strata[self.rows["context"]][np.unique(self.group, return_index=True)[1]]
+        n_several, n_even = (np.bincount(stratum, mask) for mask in self._evenness(name))
+        return np.flatnonzero((n_even > 0) & (2 * n_even >= n_several))[:_SUSPECTS]
 
 
-def _groups(rows: pl.DataFrame) -> pl.DataFrame:
-    """The groups of several rows, and whether each takes two or more values equally often."""
-    counts = rows.group_by("group", "value").agg(pl.len(), pl.min("context"))
-    groups = counts.group_by("group").agg(
-        pl.min("context"),
-        pl.sum("len"),
-        n_values=pl.len(),
-        values=pl.col("value").hash().sum(),
-        is_even=(pl.len() > 1) & (pl.min("len") == pl.max("len")),
-    )
-    return groups.filter(pl.col("len") > 1)
+def _codes(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
 
 
-def _is_crossed(rows: pl.DataFrame, share: float) -> bool:
-    """Whether the column's values recur, and are even in over this share of the groups."""
-    if not _recurs(rows) or (groups := _groups(rows)).is_empty():
-        return False
-    is_crossed, values = pl.col("is_even"), rows["value"].unique()
-    if not values.replace("", "0").cast(pl.Float64, strict=False).has_nulls():
-        # A rounded measurement recurs and differs too, but other groups have other values of it.
-        is_shared = pl.len().over("values") >= max(2, groups.height / 10)
-        is_crossed &= is_shared | (pl.col("n_values") >= len(values) / 2)
-    return groups.select(is_crossed.mean() > share).item()
+def _n_different(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """For each code of `within`, how many different `codes` go with it."""
+    return np.bincount(np.unique_counts(within * len(codes) + codes).values // len(codes))
 
 
-def _suspects(rows: pl.DataFrame, strata: np.ndarray) -> np.ndarray:
-    """The first strata in which the column is even, unless its values belong to single scenes."""
-    is_own = pl.min("scene").over("value") == pl.max("scene").over("value")
-    if rows.select(is_own.mean() > 0.9).item():
-        return np.zeros(0, dtype=int)
-    groups = _groups(rows)
-    stratum = strata[groups["context"].to_numpy()]
-    n_even = np.bincount(stratum, groups["is_even"].to_numpy())
-    return np.flatnonzero((n_even > 0) & (2 * n_even >= np.bincount(stratum)))[:_SUSPECTS]
-
-
-def _crossed(grouped: GroupedRows, rows: pl.DataFrame, name: str, others: list[str]) -> RpxError:
-    pair = rows.filter(pl.n_unique("value").over("place") > 1)
-    pair = pair.filter(place=pair["place"][0]).unique("value", keep="first", maintain_order=True)
-    values = [text.partition("…")[0] for text in rows["value"].unique(maintain_order=True)]
+def _crossed(grouped: GroupedRows, sample: _Sample, name: str, others: list[str]) -> RpxError:
+    value, texts = sample.varying[name], sample.texts[name]
+    place = sample.place[(_n_different(value, sample.place) > 1)[sample.place].argmax()]
+    first = int((sample.place == place).argmax())
+    second = int(((sample.place == place) & (value != value[first])).argmax())
     if name.endswith(_REPLACED):
         remedy = "A field of the path replaces this column: give the field another name."
     elif re.fullmatch(r"\(column \d+\)", name):
         remedy = "Give it a header, such as model, or seed if they are repeats."
     else:
-        role = _meant_role(grouped, name) or next(
-            (r for r in ("phase", "model", "task") if not grouped.contexts[r].is_given.any()), None
-        )
+        free = (r for r in ("phase", "model", "task") if not grouped.labels[r].is_given.any())
+        role = _meant_role(name, grouped) or next(free, None)
         label = spelled("columns", {role: name} if role else {"model": f"{{model}}/{{{name}}}"})
-        kept = pair["value"][0] if len(pair["value"][0]) <= _SHOWN else "VALUE"
+        kept = texts[first] if len(texts[first]) <= _SHOWN else "VALUE"
         remedy = (
             f"Keep one value with {spelled('where', {name: kept})}, tell them apart "
             f"with {label}, or if they are repeats, pass {spelled('average', [name])}."
         )
+    values = listing(texts.unique(maintain_order=True).str.slice(0, _SHOWN), 6)
+    places = " and ".join(map(grouped.place, sample.rows[ROW][[first, second]]))
     also = f" They also differ in {listing(others)}." if others else ""
     return RpxError(
-        f"The rows of a cell differ in the unused column {name!r} ({listing(values, 6)}), and "
-        f"would be averaged: for one, {grouped.place(pair['row'][0])} and "
-        f"{grouped.place(pair['row'][1])}.{also} {remedy}"
+        f"The rows of a cell differ in the unused column {name!r} ({values}), and would be "
+        f"averaged: for one, {places}.{also} {remedy}"
     )

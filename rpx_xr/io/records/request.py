@@ -6,8 +6,10 @@ from functools import cache
 from typing import Any
 
 from rpx_xr import notes
-from rpx_xr.io.readers.layout import Layout, column_key
-from rpx_xr.io.records.reshape import FILTERS
+from rpx_xr.errors import RpxError, listing
+from rpx_xr.io.readers.layout import Layout, column_key, parts
+from rpx_xr.io.readers.table import Table
+from rpx_xr.io.records.reshape import FILTERS, no_column
 from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protocol
 from rpx_xr.protocol.labels import RPX_PHASES, SYNTHETIC_PHASE, SYNTHETIC_TASK, phase_positions
 from rpx_xr.protocol.metrics import by_name, without_rpx_units
@@ -51,7 +53,6 @@ class Request:
         self.protocol = with_options(self._base, options, inherited=self._joins_cube)
         self.given = {k: OPTIONS[k].check(k, v) for k, v in options.items() if k != "metrics"}
         self.required_columns = dict(parse_columns(self.given.get("columns", {})))
-        self.expected_columns = dict(self._of_protocol.get("columns", {}))
         self.layout = Layout(self.protocol)
         self.lacking = cache(lambda header, fields: self.layout.beside(fields).lacking(header))
         self.candidates = candidate_metrics(self.protocol)
@@ -70,6 +71,27 @@ class Request:
             for source in (self._of_protocol, self.given)
             for name in source.get(option, ())
         }
+
+    def check_columns(self, tables: Sequence[Table], header: list[str]) -> None:
+        """A column that the caller names must exist. A protocol's may yield to the usual name."""
+        fields = frozenset(name for table in tables for name in table.fields)
+        layout = self.layout.beside(fields)
+        present, roles = {*map(column_key, header), *layout.added(header)}, layout.roles(header)
+        wanted = [
+            (f"as the {role}", layout.named[fold(role)])
+            for role in {**self._of_protocol.get("columns", {}), **self.required_columns}
+            if role in self.required_columns or (role in layout.usual and role not in roles)
+            if role in layout.usual or not ("metric" in roles or layout.wide)
+        ]
+        for option in ("split", "average"):
+            wanted += [(f"by {option}", [column_key(name)]) for name in self.given.get(option, ())]
+        for use, choices in wanted:
+            if all(absent := [set(parts(choice)) - present for choice in choices]):
+                raise no_column(tables[0].name, min(absent[-1]), use, [*header, *fields])
+        if "wide" in self.given and not any(map(layout.wide_fields, header)):
+            raise RpxError(
+                f"wide={self.given['wide']!r} matches none of the columns {listing(header, 40)}."
+            )
 
     def _warn_of_reversal(self) -> None:
         """`delta1=0:1` reads like a range, and would reward the worst values."""

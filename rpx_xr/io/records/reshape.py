@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.readers.layout import Layout, column_key, parts
+from rpx_xr.io.readers.layout import SPREAD, Layout, column_key, parts
 from rpx_xr.io.readers.values import as_label, as_strings, excerpt, label_identity
 from rpx_xr.io.template import Template
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.overrides import METRIC_PREFIX
+from rpx_xr.protocol.protocol import LONG_ROLES
 from rpx_xr.protocol.values import fold
 
 MAX_METRICS = 128
@@ -23,18 +23,9 @@ _UNNAMED_METRIC = "value"
 _VALUES_SHOWN = 20
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
+# Rows are held as columns by key, and under these two are their numbers and their tables'.
+ROW, TABLE = "\0row", "\0table"
 Columns = dict[str, pl.Series]
-
-
-class Rows(NamedTuple):
-    """Some rows of a batch: their `positions` in it, and their columns by key."""
-
-    positions: np.ndarray
-    columns: Columns
-
-    def filter(self, keep: pl.Series) -> "Rows":
-        columns = {key: column.filter(keep) for key, column in self.columns.items()}
-        return Rows(self.positions[keep.to_numpy()], columns)
 
 
 class LabelledRows(NamedTuple):
@@ -43,7 +34,6 @@ class LabelledRows(NamedTuple):
     `constants` are the labels that they got from the names of a wide table's columns.
     """
 
-    positions: np.ndarray
     columns: Columns
     labels: Columns
     sources: Mapping[str, list[str]]
@@ -54,122 +44,138 @@ class LabelledRows(NamedTuple):
 class Reshaper:
     """Applies the options to one batch after another, and remembers what they met.
 
-    `required` are the filters, as (option, key), that must fit: those not inherited. `found`
-    has the spelling of the metrics that only a wide or long table names.
+    `required` are the filters, as (option, key), that must fit: those not inherited. `place` words
+    where a row is. `found` has the spelling of the metrics that only a wide or long table names,
+    `unused` the names that are passed over, and `n_excluded` counts each table's rows left out.
     """
 
-    def __init__(self, layout: Layout, required: Collection[tuple[str, str]]) -> None:
-        self.layout, self.required = layout, required
+    def __init__(
+        self, layout: Layout, required: Collection[tuple[str, str]], place: Callable[[int], str]
+    ) -> None:
+        self._layout, self._required, self._place = layout, required, place
         protocol = layout.protocol
-        self.filters = {
-            (option, column_key(name)): dict(
-                zip(_comparable(as_label(pl.Series(values, dtype=pl.String))), values, strict=True)
-            )
+        self._filters = {
+            (option, column_key(name)): as_label(pl.Series(values, dtype=pl.String))
             for option in FILTERS
             for name, values in getattr(protocol, option).items()
         }
-        self.named = [spec.name for spec in protocol.metrics] or list(protocol.named_metrics)
+        self._unmatched = dict(self._filters)
+        self._seen: dict[str, dict[str, None]] = {}
+        self._named = [spec.name for spec in protocol.metrics] or list(protocol.named_metrics)
         self.found: dict[str, str] = {}
         self.unused: dict[str, None] = {}
-        self._matched: dict[tuple[str, str], set[str]] = {name: set() for name in self.filters}
-        self._seen: dict[str, dict[str, None]] = {}
+        self.n_excluded: Counter[int] = Counter()
 
     def apply(
-        self,
-        rows: Rows,
-        header: Sequence[str],
-        layout: Layout,
-        place: Callable[[int], str],
-        exclude: Callable[[np.ndarray], None],
+        self, columns: Columns, is_filled: pl.Series, header: Sequence[str], layout: Layout
     ) -> Iterator[LabelledRows]:
-        """`place` words a position for an error, and `exclude` is told of the rows left out."""
-        roles = layout.roles(header)
+        roles, columns = layout.roles(header), _kept(columns, is_filled)
         is_long = "metric" in roles
-        derived = {column_key(name) for each in layout.splits.values() for name in each.names}
+        derived = {key for template in layout.splits.values() for key in parts(template)}
         for constants, wide in self._wide_sets(header, is_long) or [({}, {})]:
-            height = len(rows.positions)
-            added = {key: pl.repeat(text, height, eager=True) for key, text in constants.items()}
-            own = Rows(rows.positions, rows.columns | added)
+            height = len(columns[ROW])
+            rows = columns | {
+                key: pl.repeat(constants[key], height, eager=True) for key in constants
+            }
             # A row that is left out need not fit the template that splits the others.
-            early = [name for name in self.filters if name[1] in own.columns.keys() - derived]
-            own = self._filter(own, {name: own.columns[name[1]] for name in early}, exclude)
-            own = with_splits(own, layout, place)
+            early = {key: rows[key] for key in rows.keys() - derived}
+            rows = self.with_splits(self._filter(rows, early))
             late = {}
-            for option, key in self.filters.keys() - early:
-                if key in own.columns or key in roles:
-                    late[option, key] = _label(own.columns, roles.get(key, []), key)
-                elif option == "where" and (option, key) in self.required and len(own.positions):
-                    raise no_column(place(rows.positions[0]), key, "by where", header)
-            own = self._filter(own, late, exclude)
-            if not len(own.positions):
+            for option, key in self._filters:
+                if key not in early and (key in rows or key in roles):
+                    late[key] = rows[key] if key in rows else _label(rows, roles[key])
+                elif (
+                    key not in rows
+                    and option == "where"
+                    and (option, key) in self._required
+                    and len(rows[ROW])
+                ):
+                    raise no_column(self._place(rows[ROW][0]), key, "by where", header)
+            if not len((rows := self._filter(rows, late))[ROW]):
                 continue
             if is_long and not (wide and layout.wide_metric):
                 values = wide["value"] if wide else parts(roles["value"][0])
-                yield from self._long_rows(own, roles, values, constants, exclude)
-                continue
-            sources = wide or layout.metric_columns(own.columns)
-            yield LabelledRows(*own, _labels(own, roles), sources, constants, False)
+                for own, sources, is_named in self._by_metric(rows, roles["metric"], values):
+                    yield LabelledRows(own, _labels(own, roles), sources, constants, is_named)
+            else:
+                sources = wide or layout.metric_columns(rows)
+                yield LabelledRows(rows, _labels(rows, roles), sources, constants, False)
 
-    def _filter(
-        self,
-        rows: Rows,
-        columns: Mapping[tuple[str, str], pl.Series],
-        exclude: Callable[[np.ndarray], None],
-    ) -> Rows:
-        if not columns:
-            return rows
-        keep = pl.repeat(True, len(rows.positions), eager=True)
-        for (option, key), column in columns.items():
-            labels = as_label(column)
-            distinct = labels.unique(maintain_order=True)
-            meant = _comparable(distinct)
-            hits = meant.is_in(list(self.filters[option, key]))
-            self._matched[option, key].update(meant.filter(hits))
-            self._seen.setdefault(key, {}).update(dict.fromkeys(distinct[:_VALUES_SHOWN]))
-            keep &= labels.is_in(distinct.filter(hits).implode()) == (option == "where")
-        exclude(rows.positions[~keep.to_numpy()])
-        return rows if keep.all() else rows.filter(keep)
+    def _filter(self, rows: Columns, columns: Columns) -> Columns:
+        """The rows that pass the filters on these of their columns."""
+        keep = self._passes(columns)
+        if not keep.all():
+            self._leave_out(rows, ~keep)
+        return _kept(rows, keep)
+
+    def _leave_out(self, rows: Columns, which: pl.Series) -> None:
+        self.n_excluded.update(dict(rows[TABLE].filter(which).value_counts().rows()))
+
+    def _passes(self, columns: Columns) -> pl.Series:
+        keep = pl.Series([True])
+        for (option, key), values in self._filters.items():
+            if key in columns:
+                labels, unmatched = as_label(columns[key]), self._unmatched[option, key]
+                distinct = labels.unique(maintain_order=True)
+                self._seen.setdefault(key, {}).update(dict.fromkeys(distinct[:_VALUES_SHOWN]))
+                self._unmatched[option, key] = unmatched.filter(~_is_among(unmatched, distinct))
+                hits = distinct.filter(_is_among(distinct, values))
+                keep &= labels.is_in(hits.implode()) == (option == "where")
+        return keep
 
     def rules_out(self, fields: Mapping[str, str]) -> bool:
         """Whether the fields of a table's path leave none of its rows."""
-        columns = {column_key(name): pl.Series([text]) for name, text in fields.items()}
-        own = {name: columns[name[1]] for name in self.filters if name[1] in columns}
-        return not len(self._filter(Rows(np.arange(1), {}), own, lambda rows: None).positions)
+        return not self._passes({column_key(name): pl.Series([fields[name]]) for name in fields})[0]
 
     def check_filters(self, header: Sequence[str]) -> None:
         """A value that matches no row is most likely mistyped."""
-        for (option, key), values in self.filters.items():
-            if (option, key) not in self.required:
+        for (option, key), values in self._unmatched.items():
+            if (option, key) in self._required and len(values):
+                if (seen := self._seen.get(key)) is None:
+                    raise no_column("the records", key, f"by {option}", header)
+                raise RpxError(
+                    f"{option}: no row has {values[0]!r} in the column {key!r}."
+                    f"{nearest(values[0], seen)} Its values include {listing(seen, _VALUES_SHOWN)}."
+                )
+
+    def with_splits(self, rows: Columns) -> Columns:
+        for key, template in self._layout.splits.items():
+            if key not in rows:
                 continue
-            if key not in self._seen:
-                raise no_column("the records", key, f"by {option}", header)
-            for meant, value in values.items():
-                if meant not in self._matched[option, key]:
-                    raise RpxError(
-                        f"{option}: no row has {value!r} in the column {key!r}."
-                        f"{nearest(value, self._seen[key])} Its values include "
-                        f"{listing(self._seen[key], _VALUES_SHOWN)}."
-                    )
+            texts = as_label(rows[key])
+            distinct = texts.unique(maintain_order=True)
+            regex = template.pattern(literal=pl.escape_regex).pattern
+            fields = distinct.str.extract_groups(f"(?s)^{regex}$").struct.unnest()
+            if fields[:, 0].has_nulls():
+                text = distinct.filter(fields[:, 0].is_null())[0]
+                raise RpxError(
+                    f"{self._place(rows[ROW].filter(texts == text)[0])}, column {key!r}: "
+                    f"{excerpt(text)} does not match {template.text!r}. Correct the template, or "
+                    f"leave out such rows with {spelled('exclude', {key: text})}."
+                )
+            made = (texts.replace_strict(distinct, own, return_dtype=pl.String) for own in fields)
+            rows = rows | dict(zip(parts(template), made, strict=True))
+        return rows
 
     def _wide_sets(
         self, header: Sequence[str], is_long: bool
     ) -> list[tuple[dict[str, str], dict[str, list[str]]]]:
         """The labels that the names of a wide table's columns hold, each with its metrics."""
-        layout = self.layout
+        layout = self._layout
         matches = {name: found for name in header if (found := layout.wide_fields(name))}
         if not matches or layout.wide is None:
             return []
         field = layout.wide_metric
-        if not (field or is_long) and len(self.named) > 1:
+        if not (field or is_long) and len(self._named) > 1:
             raise RpxError(
                 f"wide={layout.wide.text!r} has no field {{metric}}, so its columns hold one "
-                f"metric, but {listing(self.named)} are named. Add the field, or name one."
+                f"metric, but {listing(self._named)} are named. Add the field, or name one."
             )
-        if field and self.named:
+        if field and self._named:
             matches = self._of_named_metrics(matches, layout.wide, field)
         sets: dict[tuple[tuple[str, str], ...], dict[str, list[str]]] = {}
         for name, fields in matches.items():
-            metric = fields[field] if field else [*self.named, _UNNAMED_METRIC][0]
+            metric = fields[field] if field else [*self._named, _UNNAMED_METRIC][0]
             labels = tuple((column_key(key), text) for key, text in fields.items() if key != field)
             for key in self._metric_keys(metric) if field or not is_long else ["value"]:
                 sets.setdefault(labels, {}).setdefault(key, []).append(column_key(name))
@@ -187,13 +193,11 @@ class Reshaper:
             return tuple(text for key, text in fields.items() if key != field)
 
         plain = {name: found for name, found in matches.items() if self._metric_keys(found[field])}
-        labels = set(map(others, plain.values()))
+        labels = {("std",), ("sem",), *map(others, plain.values())}
         endings = Counter(others(found) for found in matches.values() if found[field] in plain)
         labels.update(ending for ending, n in endings.items() if n >= min(2, len(plain)))
-        names = [
-            *self.named,
-            *(str(k) for m in self.named for k in self.layout.named.get(fold(m), ())),
-        ]
+        columns = (str(key) for m in self._named for key in self._layout.named.get(fold(m), ()))
+        names = [*self._named, *columns]
         choice = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         pattern = template.pattern(lambda name: f"(?i:{choice})" if name == field else ".+")
         kept = {}
@@ -201,18 +205,18 @@ class Reshaper:
             narrow = pattern.fullmatch(name.strip().removeprefix(METRIC_PREFIX))
             if name in plain:
                 kept[name] = fields
-            elif narrow and others(fields) not in labels:
+            elif narrow and others(fields) not in labels and not SPREAD.search(name):
                 kept[name] = dict(zip(template.names, narrow.groups(), strict=True))
         return kept
 
     def _metric_keys(self, name: str) -> list[str]:
         """The metrics that a wide or long table means by a name."""
-        known = list(self.layout.metric_columns([column_key(name)]))
-        if self.named and self.layout.wide:
+        known = list(self._layout.metric_columns([column_key(name)]))
+        if self._named and self._layout.wide:
             # Any column may match the template, so the catalogue does not add to those named.
-            chosen = self.layout.metric_columns(list(map(column_key, self.named)))
-            known = [key for key in known if key in chosen or key in map(fold, self.named)]
-        if known or self.named:
+            chosen = self._layout.metric_columns(list(map(column_key, self._named)))
+            known = [key for key in known if key in chosen or key in map(fold, self._named)]
+        if known or self._named:
             self.unused |= {} if known else {name: None}
             return known
         self.found.setdefault(column_key(name), name.strip())
@@ -223,33 +227,33 @@ class Reshaper:
             )
         return [column_key(name)]
 
-    def _long_rows(
-        self,
-        rows: Rows,
-        roles: Mapping[str, list[str | Template]],
-        values: list[str],
-        constants: Mapping[str, str],
-        exclude: Callable[[np.ndarray], None],
-    ) -> Iterator[LabelledRows]:
-        names = as_label(_label(rows.columns, roles["metric"]))
-        is_used = np.zeros(len(names), dtype=bool)
+    def _by_metric(
+        self, rows: Columns, sources: Sequence[str | Template], values: list[str]
+    ) -> Iterator[tuple[Columns, dict[str, list[str]], bool]]:
+        """A long table's rows for each name: its metrics' columns, and whether there is a name."""
+        names = as_label(_label(rows, sources))
         for name in names.unique(maintain_order=True):
             # A row that names no metric lacks its value, like any row without a metric's column.
             keys = self._metric_keys(name) if name else []
             if keys or not name:
-                is_own = names == name
-                own = rows.filter(is_own)
-                is_used |= is_own.to_numpy()
-                sources = dict.fromkeys(keys, values)
-                yield LabelledRows(*own, _labels(own, roles), sources, constants, bool(name))
-        exclude(rows.positions[~is_used])
+                yield _kept(rows, names == name), dict.fromkeys(keys, values), bool(name)
+            else:
+                self._leave_out(rows, names == name)
 
 
-def _comparable(labels: pl.Series) -> pl.Series:
-    """One spelling for True and true, and for 1e-4 and 0.00010. As versions, 3.1 is not 3.10."""
-    is_number = labels.str.contains(r"^-?(0?\.\d+|[\d.]+[eE][-+]?\d+)$")
-    numbers = as_strings(labels.cast(pl.Float64, strict=False)).fill_null(labels)
-    return label_identity(numbers.zip_with(is_number, labels)).replace(_BOOLEANS)
+def _kept(rows: Columns, keep: pl.Series) -> Columns:
+    return rows if keep.all() else {key: column.filter(keep) for key, column in rows.items()}
+
+
+def _is_among(labels: pl.Series, others: pl.Series) -> pl.Series:
+    """True is true, and 1e-4 is 0.00010. But as versions, 3.1 is not 3.10."""
+
+    def comparable(texts: pl.Series) -> pl.Series:
+        is_number = texts.str.contains(r"^-?(0?\.\d+|[\d.]+[eE][-+]?\d+)$")
+        numbers = as_strings(texts.cast(pl.Float64, strict=False)).fill_null(texts)
+        return label_identity(numbers.zip_with(is_number, texts)).replace(_BOOLEANS)
+
+    return comparable(labels).is_in(comparable(others).implode())
 
 
 def no_column(place: str, key: str, use: str, header: Sequence[str]) -> RpxError:
@@ -259,39 +263,12 @@ def no_column(place: str, key: str, use: str, header: Sequence[str]) -> RpxError
     )
 
 
-def with_splits(rows: Rows, layout: Layout, place: Callable[[int], str]) -> Rows:
-    columns = dict(rows.columns)
-    for key, template in layout.splits.items():
-        if key not in columns:
-            continue
-        texts = as_label(columns[key])
-        distinct = texts.unique(maintain_order=True)
-        regex = template.pattern(literal=pl.escape_regex).pattern
-        fields = distinct.str.extract_groups(f"(?s)^{regex}$").struct.unnest()
-        if fields[:, 0].has_nulls():
-            text = distinct.filter(fields[:, 0].is_null())[0]
-            position = int(rows.positions[(texts == text).arg_true()[0]])
-            raise RpxError(
-                f"{place(position)}, column {key!r}: {excerpt(text)} "
-                f"does not match {template.text!r}. Correct the template, or leave out such rows "
-                f"with {spelled('exclude', {key: text})}."
-            )
-        for name, column in zip(template.names, fields, strict=True):
-            columns[column_key(name)] = texts.replace_strict(
-                distinct, column, return_dtype=pl.String
-            )
-    return Rows(rows.positions, columns)
+def _labels(rows: Columns, roles: Mapping[str, list[str | Template]]) -> Columns:
+    return {role: _label(rows, roles[role]) for role in roles if role not in LONG_ROLES}
 
 
-def _labels(rows: Rows, roles: Mapping[str, list[str | Template]]) -> Columns:
-    others = roles.keys() - {"metric", "value"}
-    return {role: _label(rows.columns, roles[role]) for role in roles if role in others}
-
-
-def _label(columns: Columns, sources: Sequence[str | Template], key: str = "") -> pl.Series:
-    """The column `key` if there is one, else the first of the `sources` that is not empty."""
-    if key in columns:
-        return columns[key]
+def _label(columns: Columns, sources: Sequence[str | Template]) -> pl.Series:
+    """The first of the `sources` that is not empty."""
     found = [columns[each] if isinstance(each, str) else _joined(columns, each) for each in sources]
     if len(found) == 1:
         return found[0]

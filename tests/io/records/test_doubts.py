@@ -255,3 +255,13 @@ def test_an_index_that_starts_again_in_each_cell_counts_its_rows(write, refused)
 def test_stray_quotes_among_booleans(write, refused):
     text = 'scene,ok,note\na,True,"x\nb,False,y\nc,True,z"\n'
     refused(write("a.csv", text), "--accept multiline", metrics=["ok"])
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_crossing_in_a_few_short_scenes(is_shuffled):
+    cells = itertools.product(range(4), range(400), ["wet", "dry"], range(30))
+    table = pd.DataFrame(cells, columns=["model", "scene", "phase", "frame"])
+    table = table[table.frame < 10 + table.scene % 21].assign(rmse=1, checkpoint="last")
+    again = table[(table.model == 2) & table.scene.isin([21, 42])].assign(checkpoint="best")
+    both = pd.concat([table, again]).sample(frac=1, random_state=0)
+    assert "'checkpoint'" in refusal(rx.from_records, both if is_shuffled else both.sort_index())

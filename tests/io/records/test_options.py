@@ -318,3 +318,17 @@ def test_a_split_may_come_before_the_one_that_makes_its_column():
         [{"id": "s/wet_1", "rmse": 1}, {"id": "s/dry_1", "rmse": 2}], split=split
     )
     assert cube.squeeze().to_series().to_dict() == {"wet": 1, "dry": 2}
+
+
+@pytest.mark.parametrize("spread", ["acc_stderr", "acc_en_stderr", "acc_de_StdDev"])
+@pytest.mark.parametrize("options", [{}, {"maximize": ["acc"]}])
+def test_a_lone_spread_is_no_phase(spread, options):
+    record = {"scene": "s", "acc_en": 1, "acc_de": 0, spread: 0.5}
+    cube = rx.from_records([record], wide="{metric}_{phase}", **options)
+    assert cube.squeeze(drop=True).to_series().to_dict() == {"en": 1, "de": 0}
+
+
+def test_std_is_a_phase_unless_it_follows_one():
+    record = {"scene": "s", "acc_std": 1, "acc_adv": 0, "acc_adv_std": 0.5, "acc_adv_std_err": 0.1}
+    cube = rx.from_records([record], wide="{metric}_{phase}", maximize=["acc"], accept=["totals"])
+    assert cube.squeeze(drop=True).to_series().to_dict() == {"std": 1, "adv": 0}
