@@ -1,7 +1,6 @@
-"""`compare` beside the released code and `bootstrap`, `check` beside `summarize`, and
+"""`compare` beside `bootstrap`, `check` beside `summarize`, and
 `permutation_test` beside scipy's. All data are synthetic."""
 
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -14,16 +13,12 @@ from scipy import stats
 
 import rpx_xr as rx
 from benchmarks import peers
-from benchmarks.released import released_python
 from benchmarks.timing import COMMAND, best_time, print_table, run_process
 from rpx_xr.cube.schema import DIMS
 
-TIMED = """
-import sys, timeit, rpx_xr as rx
-statistic, n_models, n_resamples, repeats = sys.argv[1], *map(int, sys.argv[2:])
-cube = rx.from_records(rx.simulate(n_models=n_models, n_scenes=100, rng=0))
-call = lambda: rx.compare(cube, statistic=statistic, n_resamples=n_resamples, rng=0)
-print(min(timeit.repeat(call, number=1, repeat=repeats)))
+COMPARE = """
+import sys, rpx_xr as rx
+rx.compare(rx.from_records(rx.simulate(n_models=200, rng=0)), n_resamples=int(sys.argv[1]), rng=0)
 """
 
 
@@ -38,21 +33,6 @@ def right_or_wrong(n_models, n_items, n_phases, prefix="item"):
     return xr.DataArray(values.astype(float), coords, DIMS)
 
 
-def beside_released():
-    boards = [
-        ("j_min", 26, 2000),
-        ("j_min", 65, 10_000),
-        ("phi", 65, 10_000),
-        ("j_min", 1000, 2000),
-    ]
-    for statistic, n_models, n_resamples in boards:
-        arguments = [statistic, str(n_models), str(n_resamples), "2" if n_models > 100 else "9"]
-        ours = float(subprocess.check_output([sys.executable, "-c", TIMED, *arguments]))
-        theirs = float(released_python(TIMED, *arguments))
-        job = f"`{statistic}`, {n_models:,} models × 100 scenes, {n_resamples:,} flips"
-        yield job, f"{ours:.3f} s", f"{theirs / ours:.1f}× as fast as released"
-
-
 def workers_and_memory():
     call = partial(rx.compare, peers.synthetic_cube(1000), rng=0)
     with dask.config.set(num_workers=1):
@@ -60,8 +40,7 @@ def workers_and_memory():
     seconds = best_time(call, 2)
     yield "1,000 models, all workers", f"{seconds:.2f} s", f"{alone / seconds:.1f}× one worker"
     few, many = (
-        run_process([sys.executable, "-c", TIMED, "j_min", 200, n_flips, 1])
-        for n_flips in (10_000, 200_000)
+        run_process([sys.executable, "-c", COMPARE, n_flips]) for n_flips in (10_000, 200_000)
     )
     ratio = f"{many.megabytes / few.megabytes:.2f}× the memory of 10,000"
     yield "200 models, 200,000 flips", f"{many.megabytes:.0f} MB", ratio
@@ -119,7 +98,7 @@ def permutations():
     yield job, f"{ours:.3f} s", f"{theirs / ours:.0f}× as fast as scipy"
 
 
-JOBS = (beside_released, workers_and_memory, large_boards, check_command, permutations)
+JOBS = (workers_and_memory, large_boards, check_command, permutations)
 
 if __name__ == "__main__":
     print_table(["job", "cost", "ratio"], (row for job in JOBS for row in job()))

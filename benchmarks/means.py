@@ -1,6 +1,4 @@
-"""`means` against a pandas groupby that gives the same numbers, and `jedi` against the release."""
-
-import inspect
+"""`means` against a pandas groupby that gives the same numbers."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +6,6 @@ import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
-from benchmarks.released import released_python
 from benchmarks.timing import best_time, print_table
 
 # Models, items and phases.
@@ -57,28 +54,5 @@ def means_row(shape):
     return [" × ".join(f"{n:,}" for n in shape), f"{seconds * 1e3:,.0f} ms", f"{ratio:.1f}×"]
 
 
-def jedi_row(shape):
-    cube = board(*shape)
-    imports = "import time, numpy as np, xarray as xr, rpx_xr as rx\nfrom typing import Callable\n"
-    code = imports + inspect.getsource(board) + inspect.getsource(best_time)
-    before = float(
-        released_python(f"{code}\ncube = board{shape}\nprint(best_time(lambda: rx.jedi(cube), 5))")
-    )
-    seconds = best_time(lambda: rx.jedi(cube), 5)
-    return [
-        " × ".join(f"{n:,}" for n in shape),
-        f"{seconds * 1e3:,.0f} ms",
-        f"{before / seconds:.1f}×",
-    ]
-
-
-def main():
-    print_table(["`means`: models × items × phases", "time", "pandas"], map(means_row, SHAPES))
-    shapes = [(65, 100, 3, 4), (2000, 100, 3, 4), (100, 14_000, 3, 1), (20, 1000, 11, 4)]
-    print_table(
-        ["`jedi`: runs × scenes × phases × metrics", "time", "released"], map(jedi_row, shapes)
-    )
-
-
 if __name__ == "__main__":
-    main()
+    print_table(["`means`: models × items × phases", "time", "pandas"], map(means_row, SHAPES))

@@ -1,4 +1,4 @@
-"""The analyses beside the released code, on every job that its own benchmarks timed.
+"""The analyses beside the released code, on its own benchmarks' jobs and a few more.
 
 Each version has a process, and they take turns, so that a busy spell slows both. The data are
 synthetic. Give words to time only the jobs whose names hold one of them.
@@ -41,7 +41,8 @@ JOBS = [
     ("bootstrap", (1, 100_000, 3, 4), {}, {}),
     *(("summarize", (n_runs, 100, 3, 4), {}, {}) for n_runs in (1, 65, 10_000)),
     *(("compare", USUAL, {}, MANY | {"statistic": name}) for name in ("j_min", "phi")),
-    ("compare", (26, 100, 3, 4), {}, {}),
+    *(("jedi", (n_runs, 100, 3, 4), {}, {}) for n_runs in (65, 2000)),
+    *(("compare", (n_runs, 100, 3, 4), {}, {}) for n_runs in (26, 1000)),
     ("compare", (500, 100, 3, 4), {}, MANY),
     *(("permutation_test", (n_runs, 100, 3, 4), {}, MANY) for n_runs in (65, 1000)),
     *(

@@ -1,13 +1,11 @@
-"""`bootstrap` beside the released code, the calculator and the bare matrix product.
+"""`bootstrap` beside the calculator and the bare matrix product.
 
 The data are synthetic. Name the tables to print, or none for all: `shapes summaries scaling`.
 """
 
-import json
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import dask
 import numpy as np
@@ -15,11 +13,9 @@ import xarray as xr
 
 import rpx_xr as rx
 from benchmarks import peers
-from benchmarks.released import released_python
 from benchmarks.timing import best_time, print_table
 
 N_RESAMPLES = 10_000
-ROUNDS = 2
 # Runs, scenes, phases and metrics, and what differs from normal errors and the default options.
 JOBS = [
     ((65, 100, 3, 4), ""),
@@ -56,31 +52,17 @@ def seconds(shape, variant=""):
     """For one resample of one run."""
     method = "percentile" if variant == "percentile" else "inversion"
     call = partial(rx.bootstrap, cube_of(shape, variant), n_resamples=N_RESAMPLES, method=method)
-    return best_time(call) / (shape[0] * N_RESAMPLES)
-
-
-def summary_seconds(n_runs):
-    return best_time(partial(rx.summarize, cube_of((n_runs, 100, 3, 4))))
-
-
-def when_released(expression):
-    """The value of an expression in this module's names, with the released package."""
-    root = str(Path(__file__).resolve().parents[1])
-    code = f"import sys, rpx_xr; sys.path.insert(0, {root!r}); from benchmarks.sweep import *"
-    return json.loads(released_python(f"{code}; print({expression})"))
+    time.sleep(0.3)  # BLAS threads that a peer has used spin for a moment on the cores
+    return best_time(call, 6) / (shape[0] * N_RESAMPLES)
 
 
 def shapes():
-    # They take turns, so that a busy spell slows both.
-    rounds = [
-        ([seconds(*job) for job in JOBS], when_released("[seconds(*job) for job in JOBS]"))
-        for _ in range(ROUNDS)
-    ]
-    for (shape, variant), ours, released in zip(JOBS, *np.min(rounds, axis=0), strict=True):
+    for shape, variant in JOBS:
+        ours = seconds(shape, variant)
         calculator = peers.calculator_seconds(cube_of(shape).values[0], 300)
         product = peers.floor_seconds(*shape, 2000)
         name = ", ".join(filter(None, [" × ".join(f"{size:,}" for size in shape), variant]))
-        ratios = f"{released / ours:.2f}×", f"{calculator / ours:,.0f}×", f"{ours / product:.1f}×"
+        ratios = f"{calculator / ours:,.0f}×", f"{ours / product:.1f}×"
         yield name, f"{ours * 1e9:,.0f} ns", *ratios
 
 
@@ -94,16 +76,14 @@ def summaries():
     for n_runs in (1, 65, 10_000):
         sample = cube_of((min(n_runs, 500), 100, 3, 4)).values
         calculator = best_time(partial(loop, sample)) / len(sample) * n_runs
-        ours, released = summary_seconds(n_runs), when_released(f"summary_seconds({n_runs})")
-        ratios = f"{released / ours:.2f}×", f"{calculator / ours:.2g}×"
-        yield f"{n_runs:,}", f"{ours * 1e3:,.1f} ms", *ratios
+        ours = best_time(partial(rx.summarize, cube_of((n_runs, 100, 3, 4))))
+        yield f"{n_runs:,}", f"{ours * 1e3:,.1f} ms", f"{calculator / ours:.2g}×"
 
 
 def scaling():
     from distributed import Client, LocalCluster
 
     shape = (1000, 100, 3, 4)
-    time.sleep(0.3)  # BLAS threads that a peer has used spin for a moment on the cores
     with dask.config.set(num_workers=1):
         alone = seconds(shape)
     threads = seconds(shape)
@@ -121,11 +101,10 @@ TABLES = {
     shapes: [
         "runs × scenes × phases × metrics",
         "a resample",
-        "faster than released",
         "faster than the calculator",
         "time of the bare product",
     ],
-    summaries: ["`summarize`, runs", "time", "faster than released", "faster than the calculator"],
+    summaries: ["`summarize`, runs", "time", "faster than the calculator"],
     scaling: ["1,000 runs on", "a resample", "time of threads"],
 }
 
