@@ -41,7 +41,7 @@ class _Slopeless(set[Any]):
     """
 
     last_step = object()
-    _JUMPING = frozenset({np.mod, np.arctan2, np.angle})
+    _JUMPING = frozenset({np.mod, np.arctan2, np.angle, np.where})
 
     def __contains__(self, primitive: Any) -> bool:
         is_slopeless = primitive in notrace_primitives[VJPNode]
@@ -207,20 +207,23 @@ class GradientCheck:
             yield wider * is_small
 
     def _agrees_at_once(self, direction: np.ndarray) -> bool:
-        """Whether one short step, which rounding does not blur, confirms the gradient."""
+        """Whether one short step confirms the gradient.
+
+        Rounding must be negligible beside it or, where the samples cancel, its standard error.
+        """
         at, outputs = self._move(_SHORT_STEP * direction)
-        error, allowed = self._error(at - self.trace.at, outputs - self.trace.outputs)
-        moves_all = (at != self.trace.at)[direction != 0].all()
-        return bool(moves_all and (abs(error) + 10 * self.rounding < allowed).all())
+        step, change = at - self.trace.at, outputs - self.trace.outputs
+        error, allowed = self._error(step, change)
+        spread = np.hypot.reduce(self.weights * change, axis=1, initial=0)
+        is_clear = 10 * self.rounding < allowed + _TOLERANCE * spread
+        agrees = is_clear & (abs(error) <= allowed + self.rounding)
+        return bool(agrees.all() and step[direction != 0].all())
 
     def _error(self, step: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(Q, E) by how much the outputs' change exceeds the gradient's, and how much it may.
-
-        That is a small share of the gradient or, where the samples cancel, of its standard error.
-        """
-        predicted, found = self.slopes * step, (self.weights * change).mT
-        sizes = (np.hypot.reduce(each, axis=-1, initial=0) for each in (predicted, found))
-        return found.sum(axis=-1) - predicted.sum(axis=-1), _TOLERANCE * np.maximum(*sizes)
+        """(Q, E) by how much the outputs' change exceeds the gradient's, and how much it may."""
+        effects = self.slopes * step
+        error = (self.weights * change).sum(axis=1) - effects.sum(axis=-1)
+        return error, _TOLERANCE * np.hypot.reduce(effects, axis=-1, initial=0)
 
     def _disagreement(self, direction: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, bool]:
         """(Q, E) the slope by central differences less the gradient's, or 0 unless that is certain;

@@ -191,6 +191,7 @@ WRONG = {
     "a fine threshold": (lambda x, a: (x * 1e-6 > a) + a, {"a": 1.5e-6}),
     "a threshold beside curvature": (lambda x, a: (x > a) + anp.sin(40 * a) / 40, {"a": 1.5}),
     "a hidden threshold": (lambda x, a: (x > anp.full_like(x, a)) + a, {"a": 1.5}),
+    "a traced condition": (lambda x, a: anp.where(anp.maximum(x - a, 0), 1.0, 0) + a, {"a": 1.5}),
     "a remainder": (lambda x, a: (x + a) % 1 + a, {"a": 1.5}),
     "an angle's cut": (lambda x, a: anp.arctan2(x - a, -1.0), {"a": 1.5}),
     "whole numbers": (lambda x, a: (a * x).astype(int) + a, {"a": 1.5}),
