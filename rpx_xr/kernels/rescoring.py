@@ -3,7 +3,6 @@
 Axes: S samples, K metrics, G groups of cells, N scenes, P phases, R runs, J rows of contrasts.
 """
 
-import math
 from itertools import product
 
 import numpy as np
@@ -56,13 +55,13 @@ def jedi_slopes(
 
 
 def jedi_changes(values: np.ndarray, others: np.ndarray, windows: Windows) -> np.ndarray:
-    """(K, ...) in cells' JEDI, when one metric at a time has `others` for its (K, ...) values."""
-    best, worst, shares = (
-        each.reshape(-1, *[1] * (values.ndim - 1))
-        for each in (windows.best, windows.worst, windows.weight / windows.weight.sum())
-    )
+    """In cells' JEDI, when one metric at a time has `others` for its (K, G, R, N) values."""
+    best, worst, weight = np.array([windows.best, windows.worst, windows.weight])[
+        ..., None, None, None
+    ]
+    shares = weight / weight.sum()
     old, new = (
-        log_desirability(each, best, worst, windows.floor).clip(_log_of_zero(shares), 0)
+        log_desirability(each, best, worst, windows.floor).clip(_log_of_zero(shares, np.float64), 0)
         for each in (values, others)
     )
     total = (old * shares).sum(axis=0)
@@ -73,42 +72,39 @@ class SwappedWindows:
     """JEDI under the windows of a Sobol' step, along a first axis of its results.
 
     They are the (S, 3, K) windows `a`; `b`; `a` with `b`'s weights; and `a` with each of `b`'s
-    bounds in `swaps`, rows of (metric, BEST or WORST). No other bound differs. Work is in their
-    dtype.
+    bounds in `swaps`, rows of (metric, BEST or WORST). No other bound differs.
     """
 
-    def __init__(self, a: np.ndarray, b: np.ndarray, swaps: np.ndarray, floor: float) -> None:
-        (n_samples, _, n_metrics), (swapped, bound) = a.shape, swaps.T
+    def __init__(
+        self, a: np.ndarray, b: np.ndarray, swaps: np.ndarray, floor: float, dtype: type
+    ) -> None:
+        self.n_samples, _, self.n_metrics = a.shape
+        (self.swapped, bound), self.floor, self.dtype = swaps.T, floor, dtype
         # Each of the W windows is applied once: those of `a`, of the swaps, and the rest of `b`'s.
-        twice = np.flatnonzero(np.bincount(swapped) == 2)
-        self.metrics = np.concatenate([np.arange(n_metrics), swapped, twice])
-        mixed = np.where(np.arange(3)[:, None] == bound, b[..., swapped], a[..., swapped])
-        self.best, self.worst, _ = np.dstack([a, mixed, b[..., twice]]).transpose(1, 2, 0)[
-            ..., None
-        ]
+        own, twice = np.arange(self.n_metrics), np.flatnonzero(np.bincount(self.swapped) == 2)
+        self.metrics = np.concatenate([own, self.swapped, twice])
+        mixed = np.where(np.arange(3)[:, None] == bound, b[..., self.swapped], a[..., self.swapped])
+        windows = np.dstack([a, mixed, b[..., twice]])[:, :WEIGHT].astype(dtype)
+        self.best, self.worst = windows.transpose(1, 2, 0)[..., None]
         # (3, S, W) their shares in a cell: under `a`, under `b`, and under `a` with `b`'s weights.
-        shares = np.zeros((3, n_samples, len(self.metrics)), a.dtype)
-        shares[::2, :, :n_metrics] = a[:, WEIGHT], b[:, WEIGHT]
-        shares[1][:, [np.flatnonzero(self.metrics == k)[-1] for k in range(n_metrics)]] = b[
-            :, WEIGHT
-        ]
-        self.shares = shares / shares.sum(axis=-1, keepdims=True)
-        self.n_metrics, self.swapped, self.floor = n_metrics, swapped, floor
-        self.lowest = _log_of_zero(self.shares)
+        of_a, of_b = (each[:, WEIGHT] / each[:, WEIGHT].sum(axis=1)[:, None] for each in (a, b))
+        of_a, of_b = (each.clip(1e-30 * (each > 0)) for each in (of_a, of_b))  # float32 has no less
+        last = [np.flatnonzero(self.metrics == k)[-1] for k in own]
+        self.shares = shares = np.zeros((3, self.n_samples, len(self.metrics)), dtype)
+        shares[0][:, own], shares[1][:, last], shares[2][:, own] = of_a, of_b, of_b
+        self.lowest = _log_of_zero(np.minimum(of_a, of_b).min(axis=0), dtype)[self.metrics]
 
     @np.errstate(divide="ignore")
     def totals(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """(·, S, G) of finite (K, G, N) values with their (G, N) counts."""
         # numpy copies rows that are shorter than its buffer before it broadcasts along them.
         np.setbufsize(256)
-        (n_groups, n_scenes), n_samples, dtype = counts.shape, self.shares.shape[1], self.best.dtype
-        totals = np.zeros((n_groups, 3 + len(self.swapped), n_samples))
+        n_groups, n_scenes = counts.shape
+        totals = np.zeros((n_groups, 3 + len(self.swapped), self.n_samples))
         for groups, scenes in product(_spans(n_groups, ROW // n_scenes), _spans(n_scenes, ROW)):
-            tile = (
-                values[self.metrics, groups, scenes].astype(dtype).reshape(len(self.metrics), 1, -1)
-            )
-            own = counts[groups, scenes].astype(dtype)
-            for some in _spans(n_samples, 2 * TILE // tile.size):
+            tile = values[self.metrics, groups, scenes].reshape(len(self.metrics), 1, -1)
+            own = counts[groups, scenes].astype(self.dtype)
+            for some in _spans(self.n_samples, 2 * TILE // tile.size):
                 rows = desirability(tile, self.best[:, some], self.worst[:, some], self.floor)
                 if self.n_metrics == 1:  # its desirability is the JEDI itself
                     cells = rows[[0, -1, 0, *range(1, 1 + len(self.swapped))]]
@@ -124,18 +120,15 @@ class SwappedWindows:
         By Jensen's inequality, Σ J ≥ exp(Σ p·log J − Σ p·log p) for any weights p that add to 1.
         And log J is a sum over the metrics, which does not rise when values are rounded down.
         """
-        dtype = self.best.dtype
-        logs = self._logs(desirability(_GRID.astype(dtype), self.best, self.worst, self.floor))
-        return (
-            self._jedi(logs @ histograms.astype(dtype)[self.metrics].mT, slice(None)) * n_effective
-        )
+        logs = self._logs(desirability(_GRID.astype(self.dtype), self.best, self.worst, self.floor))
+        return self._jedi(logs @ histograms[self.metrics].mT, slice(None)) * n_effective
 
-    def _logs(self, desirabilities: np.ndarray) -> np.ndarray:
-        return np.log(desirabilities, out=desirabilities).clip(self.lowest, 0, out=desirabilities)
+    def _logs(self, rows: np.ndarray) -> np.ndarray:
+        return np.log(rows, out=rows).clip(self.lowest[:, None, None], self.dtype(0), out=rows)
 
     def _jedi(self, logs: np.ndarray, some: slice) -> np.ndarray:
         """(·, S, cell) from (W, S, cell) logs. A swap changes one term of `a`'s sum."""
-        cells = np.empty((3 + len(self.swapped), *logs.shape[1:]), logs.dtype)
+        cells = np.empty((3 + len(self.swapped), *logs.shape[1:]), self.dtype)
         np.matmul(self.shares[:, some, None], logs.swapaxes(0, 1), out=cells[:3, :, None])
         # In its default mode, `take` would write to a buffer first.
         changes = logs.take(self.swapped, axis=0, out=cells[3:], mode="clip")
@@ -153,7 +146,7 @@ def sketch(places: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     """
     points = np.searchsorted(_GRID, places, side="right") - 1
     weights = np.nan_to_num(weights / weights.sum(axis=-1, keepdims=True))
-    histograms = np.zeros((*places.shape[:-1], len(_GRID)))
+    histograms = np.zeros((*places.shape[:-1], len(_GRID)), places.dtype)
     np.add.at(histograms, (*np.indices(places.shape, sparse=True)[:-1], points), weights)
     return histograms, np.exp(entr(weights).sum(axis=-1)) * weights.any(axis=-1)
 
@@ -162,10 +155,10 @@ def _spans(length: int, most: int) -> list[slice]:
     return [slice(start, start + max(most, 1)) for start in range(0, length, max(most, 1))]
 
 
-def _log_of_zero(shares: np.ndarray) -> float:
-    """A stand-in for −∞ that can be subtracted, and still makes a cell 0 at the least share."""
-    least = float(shares.min(initial=1, where=shares > 0))
-    return (math.log(np.finfo(shares.dtype).smallest_subnormal) - 2) / least
+def _log_of_zero(shares: np.ndarray, dtype: type) -> np.ndarray:
+    """Stand-ins for −∞ that can be subtracted, and still make a cell 0 at these shares of it."""
+    shares = np.where(shares > 0, shares, 1)
+    return ((np.log(np.finfo(dtype).smallest_subnormal) - 2) / shares).astype(dtype)
 
 
 def wilks_slopes(terms: PhiTerms, state: np.ndarray) -> np.ndarray:

@@ -3,35 +3,31 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.chunks import working
-from rpx_xr.analysis.sweep import Cubes, RunArrays, Sweep
-from rpx_xr.cube.task_data import JEDI, Layout
+from rpx_xr.analysis.sweep import Cubes
+from rpx_xr.cube.task_data import Layout
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.kernels.rescoring import BEST, SCALES, WEIGHT, WORST
+from rpx_xr.kernels import means
+from rpx_xr.kernels.jedi import cell_jedi, position
+from rpx_xr.kernels.rescoring import BEST, SCALES, WEIGHT, WINDOWS, WORST, SwappedWindows, sketch
 from rpx_xr.notes import Notes
 from rpx_xr.protocol import find_metric
 from rpx_xr.provenance import stamp
 from rpx_xr.sensitivity.inputs import Factor, Samples
-from rpx_xr.sensitivity.model import Model, Parameter, as_dict, check_dims, check_known
-from rpx_xr.sensitivity.scorers import (
-    Board,
-    JediScorer,
-    Scorer,
-    SwapScorer,
-    add_notes,
-    own_settings,
-    scorers_of,
-)
-from rpx_xr.statistics import DEFINITIONS
+from rpx_xr.sensitivity.model import Model, Parameter, as_dict, check_known
+from rpx_xr.sensitivity.scorers import JediScorer, ScoredRuns, Scorer, add_notes, own_settings
 
 DEFAULT_SPREAD = 0.2
 # A score whose standard deviation is less than this would drown in the rounding of float32.
 _STEADY = 2e-4
+# With fewer scenes, scoring a phase is as quick as bounding it.
+_SKETCHED_SCENES = 64
 
 # Where higher is better, these are perfect: no loss, all right, and all right in percent.
 _PERFECT_SCORES = (0, 1, 100)
@@ -76,61 +72,6 @@ def from_cube(
     array([1., 1.])
     """
     return CubeModel(ScoredRuns(cube, statistic), inputs)
-
-
-class ScoredRuns:
-    """Every run of a cube under one statistic: with a scorer if it has it, or else with a reason.
-
-    Arrays are by flattened run.
-    """
-
-    def __init__(self, cube: Cubes, name: str) -> None:
-        if not isinstance(name, str):
-            raise RpxError(f"statistic must be one name, such as 'j_min', not {name!r:.60}.")
-        self.sweep = sweep = Sweep.of(cube.compute() if isinstance(cube, xr.DataArray) else cube)
-        check_dims(list(sizes := sweep.run_sizes), "cube")
-        self.statistic = statistic = sweep.statistic(name)
-        if statistic.definition.gradient is None:
-            kinds = dict.fromkeys(each.kind for each in DEFINITIONS if each.gradient)
-            raise RpxError(
-                f"statistic: {name!r} has no gradient, so it has no sensitivity. Choose from "
-                f"{listing(kinds)}."
-            )
-        is_of_jedi = statistic.metric in {None, JEDI} - {*sweep.metrics}
-        self.uses_windows = is_of_jedi and not statistic.needs("two phases")
-        coords = sweep.result_coords(set(sizes))
-        self.labels = xr.DataArray(np.zeros([*sizes.values()]), coords, [*sizes], statistic.name)
-        self.layouts: list[Layout] = list(sweep.by_task(lambda layout: layout).values.flat)
-        self.boards, self.notes = list(_boards(sweep)), Notes(self.labels.size)
-        self.estimate, absent = np.full(self.labels.size, np.nan), np.full(self.labels.size, True)
-        self.by_board: list[list[Scorer]] = []
-        with working():
-            for board in self.boards:
-                absent[board.runs] = ~board.data.present
-                self.by_board.append(list(scorers_of(board, statistic, self.notes)))
-        self.notes.add(absent, "absent_run")
-        self.scorers = [scorer for own in self.by_board for scorer in own]
-        for scorer in self.scorers:
-            self.estimate[scorer.board.runs] = scorer.estimate
-
-
-def _boards(sweep: Sweep) -> Iterator[Board]:
-    sizes = sweep.run_sizes
-    flat = np.arange(np.prod([*sizes.values()], dtype=int)).reshape([*sizes.values()])
-    tasks = np.zeros(flat.size, dtype=int)
-    if "task" in sizes:
-        tasks = np.indices(flat.shape)[list(sizes).index("task")].ravel()
-    for swept in sweep.cubes:
-        places = np.ravel(flat[np.ix_(*(sweep.places(swept, dim) for dim in sizes))])
-        # As `apply_ufunc` would give them: an axis for each dimension of the runs, then their own.
-        arrays = RunArrays._make(
-            each.set_dims([*sizes, *own]).values
-            for each, own in zip(swept.arrays, swept.core_dims, strict=True)
-        )
-        for runs, data in swept.divider(arrays, by_board=True):
-            phases = sweep.places(swept, "phase")[data.layout.phase.positions]
-            metrics = sweep.places(swept, "metric")[data.layout.metric.positions]
-            yield Board(tasks[places[runs[0]]], places[runs], data, (phases, metrics))
 
 
 class CubeModel(Model):
@@ -260,19 +201,29 @@ def _setting_names(layout: Layout) -> np.ndarray:
 def _protocol_values(layouts: list[Layout], names: list[np.ndarray]) -> dict[str, Any]:
     """Every parameter: a number, or one for each task where they differ."""
     found: dict[str, dict[int, float]] = {}
-    for rows in (BEST, WORST, WEIGHT, SCALES):
-        for task, layout in enumerate(layouts):
-            for name, value in zip(
-                names[task][rows].flat, own_settings(layout)[rows].flat, strict=True
-            ):
-                if not math.isnan(value):
-                    found.setdefault(name, {})[task] = float(value)
+    settings = list(map(own_settings, layouts))
+    for rows, task in product((BEST, WORST, WEIGHT, SCALES), range(len(layouts))):
+        for name, value in zip(names[task][rows].flat, settings[task][rows].flat, strict=True):
+            if not math.isnan(value):
+                found.setdefault(name, {})[task] = float(value)
     values: dict[str, Any] = {}
     for name, by_task in found.items():
         values[name] = first = next(iter(by_task.values()))
         if len(set(by_task.values())) > 1:
             values[name] = np.array([by_task.get(task, first) for task in range(len(layouts))])
     return values
+
+
+class Choices(NamedTuple):
+    """How the levels of `OtherProtocols` set one task's (3 + P, K) settings."""
+
+    low: np.ndarray
+    high: np.ndarray
+    columns: np.ndarray  # each setting's level
+    swaps: np.ndarray  # the (metric, BEST or WORST) that move
+
+    def at(self, levels: np.ndarray) -> np.ndarray:
+        return self.low + (self.high - self.low) * levels[:, self.columns]
 
 
 class OtherProtocols:
@@ -286,51 +237,87 @@ class OtherProtocols:
     def __init__(self, model: CubeModel, spread: float) -> None:
         runs, self.spread = model.runs, spread
         self.labels, self.values_per_sample = runs.labels, model.values_per_sample
-        self._extremes = [
-            _extremes(layout, model.settings(task, model.parameters)[0], spread)
-            for task, layout in enumerate(runs.layouts)
-        ]
-        # Each task's (metric, BEST or WORST) that move, and their names.
-        swaps = [np.argwhere((low < high)[:WEIGHT].T) for low, high in self._extremes]
-        bounds = [names.T[*own.T] for names, own in zip(model.names, swaps, strict=True)]
-        self.names = [*dict.fromkeys(np.concatenate(bounds)), "weights"]
-        levels = [*self.names[:-1], *(f"weight[{metric}]" for metric in runs.sweep.metrics)]
-        self.factors = [Factor("levels", (len(levels),), len(levels), np.asarray)]
-        places = {name: place for place, name in enumerate(levels)}
-        self._columns = [np.vectorize(places.get)(names, 0) for names in model.names]
-        self._rows = [[0, 1, -1, *(2 + places[name] for name in own)] for own in bounds]
-
-        self._unmoved, self.moving = runs.estimate, []
-        if model.changes:
-            self._unmoved = np.ravel(model.call({})[runs.statistic.name])
-        trials = np.random.default_rng(0).random((8, len(levels)))
+        self.tasks: list[Choices] = []
+        bounds: dict[str, int] = {}
+        for task, layout in enumerate(runs.layouts):
+            low, high = _extremes(layout, model.settings(task, model.parameters)[0], spread)
+            swaps, columns = np.argwhere((low < high)[:WEIGHT].T), np.zeros(low.shape, dtype=int)
+            for k, bound in swaps:
+                columns[bound, k] = bounds.setdefault(model.names[task][bound, k], len(bounds))
+            metrics = runs.sweep.metrics
+            columns[WEIGHT] = [metrics.index(name) - len(metrics) for name in layout.metric.names()]
+            self.tasks.append(Choices(low, high, columns, swaps))
+        self.names, n_levels = [*bounds, "weights"], len(bounds) + len(runs.sweep.metrics)
+        self.factors = [Factor("levels", (n_levels,), n_levels, np.asarray)]
+        self._unmoved = np.ravel(*model.call({}).values()) if model.changes else runs.estimate
+        trials = np.random.default_rng(0).random((8, n_levels))
         with working():
-            for scorer in runs.scorers:
-                task = scorer.board.task
-                if (
-                    isinstance(scorer, JediScorer)
-                    and len(swaps[task]) + len(scorer.layout.metric) > 1
-                ):
-                    is_steady = scorer.scores(self.settings(task, trials)).std(axis=0) < _STEADY
-                    self.moving.append(
-                        SwapScorer(scorer, self._extremes[task], swaps[task], is_steady)
-                    )
+            self.moving = [own for scorer in runs.scorers for own in self._moving(scorer, trials)]
 
-    def settings(self, task: int, levels: np.ndarray) -> np.ndarray:
-        low, high = self._extremes[task]
-        return low + (high - low) * levels[:, self._columns[task]]
+    def _moving(self, scorer: Scorer, trials: np.ndarray) -> Iterator["_SwapScorer"]:
+        """Its runs, if any choice can move them. float32, where it will do, takes half the time."""
+        choices = self.tasks[scorer.board.task]
+        if isinstance(scorer, JediScorer) and (choices.swaps.size or len(scorer.layout.metric) > 1):
+            is_steady = scorer.scores(choices.at(trials)).std(axis=0) < _STEADY
+            for dtype, runs in ((np.float32, ~is_steady), (np.float64, is_steady)):
+                if runs.any():
+                    own = JediScorer(
+                        scorer.statistic, scorer.board.only(runs), scorer.estimate[runs]
+                    )
+                    yield _SwapScorer(own, choices, dtype)
 
     def __call__(self, a: Samples, b: Samples) -> np.ndarray:
         """(2 + factor, sample, flat run) at A, at B, and at A with each factor from B."""
         scores = np.tile(self._unmoved, (2 + len(self.names), len(a["levels"]), 1))
         for own in self.moving:
-            task, runs, *_ = own.scorer.board
+            rows = [0, 1, -1, *(2 + own.choices.columns.T[*own.choices.swaps.T])]
             # Another task's factor leaves this one as it is at A.
             order = np.zeros(len(scores), dtype=int)
-            order[self._rows[task]] = range(len(self._rows[task]))
-            found = own.scores(self.settings(task, a["levels"]), self.settings(task, b["levels"]))
-            scores[..., runs] = found[order]
+            order[rows] = range(len(rows))
+            scores[..., own.scorer.board.runs] = own.scores(a["levels"], b["levels"])[order]
         return scores
+
+
+class _SwapScorer:
+    """A scorer's runs in Sobol' steps.
+
+    Values and bounds become positions in one window, which keep their digits in any unit.
+    """
+
+    def __init__(self, scorer: JediScorer, choices: Choices, dtype: type) -> None:
+        self.scorer, self.choices, self.dtype = scorer, choices, dtype
+        self._centre = choices.low + (choices.high - choices.low) / 2
+        (values,), (best,), (worst,), (weight,), self._floor = scorer.arguments(self._centre[None])
+        self._places: np.ndarray = position(values, best, worst).clip(-1e9, 1e9).astype(dtype)
+        # Of the phases of a worst, one is scored first and the rest only where they might be worse.
+        self._first, self._sketch = scorer.factors != 0, None
+        is_worst = scorer.statistic.definition.value is means.worst
+        if is_worst and len(self._first) > 1 and scorer.counts.shape[-1] >= _SKETCHED_SCENES:
+            self._first = np.arange(len(self._first))[:, None] == scorer.terms.worst_column
+            # A cell that can come close to 0 would drag the bound down, so it gets no weight.
+            harshest = self._windows(np.array(choices[:2]))[:, WORST].max() + 0.01
+            weights = cell_jedi(self._places, np.ones(()), harshest, weight, self._floor, axis=0)
+            self._sketch = sketch(self._places, weights * scorer.counts)
+
+    def scores(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """(·, S, R) in the order of `SwappedWindows`, from the levels of A and B."""
+        factors, counts, due = self.scorer.factors, self.scorer.counts, self._first
+        a, b = (self._windows(self.choices.at(levels)) for levels in (a, b))
+        windows = SwappedWindows(a, b, self.choices.swaps, self._floor, self.dtype)
+        totals = np.zeros((3 + len(self.choices.swaps), len(a), *factors.shape))
+        totals[..., due] = windows.totals(self._places[:, due], counts[due])
+        if self._sketch:
+            ceiling, rest = (totals * factors).sum(axis=2, keepdims=True), ~self._first
+            histograms, n_effective = self._sketch
+            totals[..., rest] = windows.least_totals(histograms[:, rest], n_effective[rest])
+            due = rest & (totals * factors < ceiling).any(axis=(0, 1))
+            totals[..., due] = windows.totals(self._places[:, due], counts[due])
+        scores = self.scorer.value(totals.reshape(-1, *factors.shape))
+        return scores.reshape(len(totals), len(a), -1)
+
+    def _windows(self, settings: np.ndarray) -> np.ndarray:
+        settings[:, :WEIGHT] = position(settings[:, :WEIGHT], *self._centre[:WEIGHT])
+        return settings[:, WINDOWS]
 
 
 def _extremes(layout: Layout, settings: np.ndarray, spread: float) -> np.ndarray:

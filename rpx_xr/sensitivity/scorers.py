@@ -1,4 +1,4 @@
-"""Runs of one task, scored under other settings, with the derivatives.
+"""A cube's runs, scored under other settings, with the derivatives.
 
 Axes: S samples, R runs, N scenes, P phases, K metrics, G groups of cells. A task's *settings* are
 (S, 3 + P, K): the metrics' best, worst and weight, and then a scale on their values in each phase.
@@ -12,21 +12,23 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
-from rpx_xr.analysis.chunks import slices
-from rpx_xr.cube.task_data import Layout, TaskData
-from rpx_xr.kernels import means, rescoring
-from rpx_xr.kernels.jedi import cell_jedi, position
+from rpx_xr.analysis.chunks import slices, working
+from rpx_xr.analysis.sweep import Cubes, RunArrays, Sweep
+from rpx_xr.cube.task_data import JEDI, Layout, TaskData
+from rpx_xr.errors import RpxError, listing
+from rpx_xr.kernels import rescoring
+from rpx_xr.kernels.jedi import cell_jedi
 from rpx_xr.kernels.means import ChangeTerms
 from rpx_xr.kernels.phi_terms import PhiTerms
-from rpx_xr.kernels.rescoring import SCALES, TILE, WEIGHT, WINDOWS, WORST, SwappedWindows
+from rpx_xr.kernels.rescoring import SCALES, TILE, WINDOWS
 from rpx_xr.kernels.sobol import ROUNDING
 from rpx_xr.notes import Notes
-from rpx_xr.statistics import Statistic
+from rpx_xr.sensitivity.model import check_dims
+from rpx_xr.statistics import DEFINITIONS, Statistic
 
 _BATCH_VALUES = 2**17
-# With fewer scenes, scoring a phase is as quick as bounding it.
-_SKETCHED_SCENES = 64
 
 
 class Board(NamedTuple):
@@ -38,7 +40,63 @@ class Board(NamedTuple):
     cells: tuple[np.ndarray, np.ndarray]  # along `phase` and `metric`
 
     def only(self, runs: np.ndarray) -> "Board":
-        return self._replace(runs=self.runs[runs], data=self.data.only(runs))
+        """Those in a mask. What has been derived from all of them is kept for all."""
+        return (
+            self if runs.all() else self._replace(runs=self.runs[runs], data=self.data.only(runs))
+        )
+
+
+class ScoredRuns:
+    """Every run of a cube under one statistic: with a scorer if it has it, or else with a reason.
+
+    Arrays are by flattened run.
+    """
+
+    def __init__(self, cube: Cubes, name: str) -> None:
+        if not isinstance(name, str):
+            raise RpxError(f"statistic must be one name, such as 'j_min', not {name!r:.60}.")
+        self.sweep = sweep = Sweep.of(cube.compute() if isinstance(cube, xr.DataArray) else cube)
+        check_dims(list(sizes := sweep.run_sizes), "cube")
+        self.statistic = statistic = sweep.statistic(name)
+        if statistic.definition.gradient is None:
+            kinds = dict.fromkeys(each.kind for each in DEFINITIONS if each.gradient)
+            raise RpxError(
+                f"statistic: {name!r} has no gradient, so it has no sensitivity. Choose from "
+                f"{listing(kinds)}."
+            )
+        is_of_jedi = statistic.metric in {None, JEDI} - {*sweep.metrics}
+        self.uses_windows = is_of_jedi and not statistic.needs("two phases")
+        coords = sweep.result_coords(set(sizes))
+        self.labels = xr.DataArray(np.zeros([*sizes.values()]), coords, [*sizes], statistic.name)
+        self.layouts: list[Layout] = list(sweep.by_task(lambda layout: layout).values.flat)
+        self.boards, self.notes = list(_boards(sweep)), Notes(self.labels.size)
+        self.estimate, absent = np.full(self.labels.size, np.nan), np.full(self.labels.size, True)
+        self.by_board: list[list[Scorer]] = []
+        with working():
+            for board in self.boards:
+                absent[board.runs] = ~board.data.present
+                self.by_board.append(list(scorers_of(board, statistic, self.notes)))
+        self.notes.add(absent, "absent_run")
+        self.scorers = [scorer for own in self.by_board for scorer in own]
+        for scorer in self.scorers:
+            self.estimate[scorer.board.runs] = scorer.estimate
+
+
+def _boards(sweep: Sweep) -> Iterator[Board]:
+    sizes = sweep.run_sizes
+    flat = np.arange(math.prod(sizes.values())).reshape([*sizes.values()])
+    for swept in sweep.cubes:
+        places = np.ravel(flat[np.ix_(*(sweep.places(swept, dim) for dim in sizes))])
+        # As `apply_ufunc` would give them: an axis for each dimension of the runs, then their own.
+        arrays = RunArrays._make(
+            each.set_dims([*sizes, *own]).values
+            for each, own in zip(swept.arrays, swept.core_dims, strict=True)
+        )
+        for runs, data in swept.divider(arrays, by_board=True):
+            phases = sweep.places(swept, "phase")[data.layout.phase.positions]
+            metrics = sweep.places(swept, "metric")[data.layout.metric.positions]
+            first = dict(zip(sizes, np.unravel_index(places[runs[0]], flat.shape), strict=True))
+            yield Board(int(first.get("task", 0)), places[runs], data, (phases, metrics))
 
 
 def own_settings(layout: Layout) -> np.ndarray:
@@ -59,7 +117,7 @@ def scorers_of(board: Board, statistic: Statistic, notes: Notes) -> Iterator["Sc
     """
     present, layout = np.flatnonzero(board.data.present), board.data.layout
     for some in slices(len(present), _BATCH_VALUES // board.data.cells[0].size):
-        own = board.only(present[some])
+        own = board._replace(runs=board.runs[present[some]], data=board.data.only(present[some]))
         estimate, reasons = np.full(len(own.runs), np.nan), Notes(len(own.runs))
         if statistic.obstacle(layout) is None:
             estimate = statistic.scale(layout).reported(statistic.estimate(own.data))
@@ -69,9 +127,7 @@ def scorers_of(board: Board, statistic: Statistic, notes: Notes) -> Iterator["Sc
         if available.any():
             kind: Any = MetricScorer if statistic.metric in layout.metric.places else JediScorer
             kind = PhiScorer if isinstance(statistic.terms(own.data), PhiTerms) else kind
-            yield kind(
-                statistic, own if available.all() else own.only(available), estimate[available]
-            )
+            yield kind(statistic, own.only(available), estimate[available])
 
 
 class Scorer(ABC):
@@ -302,54 +358,3 @@ class JediScorer(MeanScorer):
         windows = self.layout.windows
         after = self._groups(improved, windows.best[:, None, None, None])
         return np.vecdot(rescoring.jedi_changes(self._values, after, windows), self.counts)
-
-
-class SwapScorer:
-    """A `JediScorer`'s runs in Sobol' steps, whose settings lie between two `extremes`.
-
-    Values and bounds become positions in one window, which keep their digits in any unit.
-    """
-
-    def __init__(
-        self, scorer: JediScorer, extremes: np.ndarray, swaps: np.ndarray, precise: np.ndarray
-    ) -> None:
-        self.scorer, self.swaps, self.precise = scorer, swaps, precise
-        centre = extremes.mean(axis=0, keepdims=True)
-        (values,), (best,), (worst,), (weight,), floor = scorer.arguments(centre)
-        self._window = centre[0, :WEIGHT]
-        self._places = position(values, best, worst).clip(-1e9, 1e9)
-        self._first, self._sketch = scorer.factors != 0, None
-        is_worst = scorer.statistic.definition.value is means.worst
-        if is_worst and len(self._first) > 1 and scorer.counts.shape[-1] >= _SKETCHED_SCENES:
-            self._first = np.arange(len(self._first))[:, None] == scorer.terms.worst_column
-            # A cell that can come close to 0 would drag the bound down, so it gets no weight.
-            harshest = self._windows(extremes)[:, WORST].max(axis=0)[:, None, None, None] + 0.01
-            weights = cell_jedi(self._places, np.ones(()), harshest, weight, floor, axis=0)
-            self._sketch = rescoring.sketch(self._places, weights * scorer.counts)
-
-    def scores(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """(·, S, R) in the order of `SwappedWindows`. Only `precise` runs take float64's time."""
-        factors, counts = self.scorer.factors, self.scorer.counts
-        both, floor = self._windows(np.array([a, b])), self.scorer.layout.windows.floor
-        totals = np.zeros((3 + len(self.swaps), len(a), *factors.shape))
-        for dtype, runs in ((np.float32, ~self.precise), (np.float64, self.precise)):
-            if not runs.any():
-                continue
-            windows, due = (
-                SwappedWindows(*both.astype(dtype), self.swaps, floor),
-                self._first & runs,
-            )
-            totals[..., due] = windows.totals(self._places[:, due], counts[due])
-            if self._sketch:
-                # A phase keeps its lower bound where that shows it not to be the worst.
-                ceiling, rest = (totals * factors).sum(axis=2, keepdims=True), ~self._first & runs
-                histograms, n_effective = self._sketch
-                totals[..., rest] = windows.least_totals(histograms[:, rest], n_effective[rest])
-                due = rest & (totals * factors < ceiling).any(axis=(0, 1))
-                totals[..., due] = windows.totals(self._places[:, due], counts[due])
-        scores = self.scorer.value(totals.reshape(-1, *factors.shape))
-        return scores.reshape(len(totals), len(a), -1)
-
-    def _windows(self, settings: np.ndarray) -> np.ndarray:
-        bounds = position(settings[..., :WEIGHT, :], *self._window)
-        return np.concatenate([bounds, settings[..., [WEIGHT], :]], axis=-2)

@@ -17,11 +17,11 @@ from rpx_xr.kernels.comparison import rank
 from rpx_xr.notes import Notes
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.provenance import Rng, stamp
-from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols, ScoredRuns
+from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols
 from rpx_xr.sensitivity.inputs import Samples, as_numbers
 from rpx_xr.sensitivity.local import local
 from rpx_xr.sensitivity.model import as_dict, note_variables
-from rpx_xr.sensitivity.scorers import Scorer, add_notes, scorers_of
+from rpx_xr.sensitivity.scorers import ScoredRuns, Scorer, add_notes, scorers_of
 from rpx_xr.sensitivity.sobol import Sampling, share_variance
 from rpx_xr.statistics import PHI, named
 
@@ -182,7 +182,7 @@ class _Leaderboard:
         for runs, scorers, is_narrowed in self._ranked:
             again = (np.diff(np.sort(scores[:, runs])) < _TOO_CLOSE).any(axis=1) | is_narrowed
             for scorer in scorers if again.any() else ():
-                settings = protocols.settings(scorer.board.task, samples["levels"][again])
+                settings = protocols.tasks[scorer.board.task].at(samples["levels"][again])
                 exact[np.ix_(again, scorer.board.runs)] = scorer.scores(settings)
             ranks[:, runs] = rank(exact[:, runs] * self.direction[runs])
         counts = [(ranks == self.rank).sum(axis=0), np.isfinite(ranks).sum(axis=0)]

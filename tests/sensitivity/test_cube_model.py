@@ -251,6 +251,14 @@ def test_default_indices_equal_those_of_scoring_every_protocol_whole(statistic, 
         np.testing.assert_allclose(found[name], expected[name], atol=1e-5)
 
 
+@pytest.mark.parametrize("weight", [1e-7, 1e60])
+def test_weights_of_very_different_size_beside_cells_that_score_zero(weight):
+    cube = uniform_cube(2, 4, 11, 5, 10).assign_coords(weight=("metric", [1.0, weight]))
+    expected, _ = scipys_indices(cube, FREE | {"best[b]": (4, 6), "worst[b]": (9, 11)})
+    result = sobol(from_cube(cube), rng=0).squeeze("task")
+    np.testing.assert_allclose(result.total_order, expected.total_order, atol=0.005)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_no_phase_that_can_be_the_worst_is_passed_over(seed):
     """Phases that take turns at being the worst, with values beyond both ends of the window."""
