@@ -4,6 +4,7 @@ Axes: S samples, K metrics, G groups of cells, N scenes, P phases, R runs, J row
 """
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -76,7 +77,7 @@ class SwappedWindows:
     """
 
     def __init__(
-        self, a: np.ndarray, b: np.ndarray, swaps: np.ndarray, floor: float, dtype: type
+        self, a: np.ndarray, b: np.ndarray, swaps: np.ndarray, floor: float, dtype: Any
     ) -> None:
         self.n_samples, _, self.n_metrics = a.shape
         (self.swapped, bound), self.floor, self.dtype = swaps.T, floor, dtype
@@ -155,7 +156,7 @@ def _spans(length: int, most: int) -> list[slice]:
     return [slice(start, start + max(most, 1)) for start in range(0, length, max(most, 1))]
 
 
-def _log_of_zero(shares: np.ndarray, dtype: type) -> np.ndarray:
+def _log_of_zero(shares: np.ndarray, dtype: Any) -> np.ndarray:
     """Stand-ins for −∞ that can be subtracted, and still make a cell 0 at these shares of it."""
     shares = np.where(shares > 0, shares, 1)
     return ((np.log(np.finfo(dtype).smallest_subnormal) - 2) / shares).astype(dtype)

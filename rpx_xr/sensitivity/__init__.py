@@ -2,9 +2,9 @@
 
 from rpx_xr.report.sensitivity import ranked, report, table
 from rpx_xr.sensitivity.cube_model import from_cube
-from rpx_xr.sensitivity.inputs import GaussianCopula
+from rpx_xr.sensitivity.inputs import GaussianCopula, Parameter
 from rpx_xr.sensitivity.local import local
-from rpx_xr.sensitivity.model import Model, Parameter, conditional_expectation, expectation
+from rpx_xr.sensitivity.model import Model, conditional_expectation, expectation
 from rpx_xr.sensitivity.scores import of_scores
 from rpx_xr.sensitivity.sobol import sobol
 

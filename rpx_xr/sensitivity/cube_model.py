@@ -19,8 +19,8 @@ from rpx_xr.kernels.rescoring import BEST, SCALES, WEIGHT, WINDOWS, WORST, Swapp
 from rpx_xr.notes import Notes
 from rpx_xr.protocol import find_metric
 from rpx_xr.provenance import stamp
-from rpx_xr.sensitivity.inputs import Factor, Samples
-from rpx_xr.sensitivity.model import Model, Parameter, as_dict, check_known
+from rpx_xr.sensitivity.inputs import Factor, Parameter, Samples
+from rpx_xr.sensitivity.model import Model, as_dict, check_known
 from rpx_xr.sensitivity.scorers import JediScorer, ScoredRuns, Scorer, add_notes, own_settings
 
 DEFAULT_SPREAD = 0.2
@@ -169,7 +169,7 @@ class CubeModel(Model):
                 columns = [places.get(name, -1) for name in self.names[scorer.board.task].flat]
                 slopes = scorer.slopes(settings).reshape(-1, len(columns))
                 # Labels with commas can give two cells one name, and so one parameter.
-                np.add.at(gradient, np.ix_(scorer.board.runs, columns), slopes)
+                np.add.at(gradient, (scorer.board.runs[:, None], np.array(columns)), slopes)
         gradient[np.ravel(self.unavailable)] = np.nan
         return gradient[:, :-1]
 
@@ -202,7 +202,8 @@ def _protocol_values(layouts: list[Layout], names: list[np.ndarray]) -> dict[str
     """Every parameter: a number, or one for each task where they differ."""
     found: dict[str, dict[int, float]] = {}
     settings = list(map(own_settings, layouts))
-    for rows, task in product((BEST, WORST, WEIGHT, SCALES), range(len(layouts))):
+    kinds: Any = BEST, WORST, WEIGHT, SCALES
+    for rows, task in product(kinds, range(len(layouts))):
         for name, value in zip(names[task][rows].flat, settings[task][rows].flat, strict=True):
             if not math.isnan(value):
                 found.setdefault(name, {})[task] = float(value)

@@ -4,9 +4,8 @@ import copy
 import inspect
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -20,6 +19,7 @@ from rpx_xr.provenance import Rng, resolve_seed, stamp
 from rpx_xr.sensitivity.inputs import (
     MAX_SAMPLES,
     PILOT_SAMPLES,
+    Parameter,
     Samples,
     SampleStream,
     as_factor,
@@ -33,59 +33,6 @@ UNNAMED = "value"
 RESULT_DIMS = ("factor", "parameter", "scenario", "at", "position")
 # In a batch this large, an unnamed axis as long as the batch is no coincidence.
 _SUSPICIOUS_LENGTH = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Parameter:
-    """A number or array that is declared to be positive or bounded.
-
-    Parameters
-    ----------
-    value : float or array_like
-        What the function receives. Every result refers to this value.
-    positive : bool
-        Whether it must be above 0.
-    bounds : (float, float)
-        The lowest and highest values that it may take.
-
-    Examples
-    --------
-    >>> from rpx_xr.sensitivity import Model, Parameter
-    >>> model = Model(lambda rate: 1 / rate, parameters={"rate": Parameter(2, positive=True)})
-    >>> model.with_parameters({"rate": 0})
-    Traceback (most recent call last):
-    rpx_xr.errors.RpxError: Parameter 'rate' must be positive, but it holds 0.0.
-    """
-
-    value: Any
-    _: KW_ONLY
-    positive: bool = False
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-
-    def __post_init__(self) -> None:
-        ends = self.bounds
-        is_pair = isinstance(ends, tuple | list) and len(ends) == 2
-        if not (is_pair and all(isinstance(end, Real) for end in ends) and ends[0] < ends[1]):
-            raise RpxError(f"bounds must be two numbers (low, high) with low < high, not {ends!r}.")
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The lowest and highest values that meet both constraints."""
-        low, high = self.bounds
-        return max(low, math.ulp(0)) if self.positive else low, high
-
-    def checked(self, name: str, value: Any) -> Any:
-        """`value` as the function will receive it, if it meets the constraints."""
-        array = as_numbers(value, f"Parameter {name!r}")
-        low, high = self.limits
-        outside = array[(array < low) | (array > high)]
-        if outside.size:
-            low, high = self.bounds
-            needed = "positive" if self.positive and outside[0] <= 0 else f"from {low} to {high}"
-            raise RpxError(f"Parameter {name!r} must be {needed}, but it holds {outside[0]}.")
-        if array.ndim:
-            return array
-        return value if isinstance(value, int) else float(array)
 
 
 class Model:
@@ -280,7 +227,7 @@ class Model:
 
     def stamp(self, analysis: str, **options: Any) -> dict[str, str]:
         """The attributes of a result."""
-        own = {
+        own: dict[str, Any] = {
             "function": getattr(self.function, "__name__", type(self.function).__name__),
             "distributions": {each.label: describe(self.inputs[each.key]) for each in self.factors},
             "noise": self.noise,
@@ -389,10 +336,11 @@ def expectation(
     stream = SampleStream(model.factors, resolve_seed(rng), int(n_samples))
     size = stream.size
 
-    def totals(stretch: SampleStream, batch_size: int) -> Counter[str]:
-        found: Any = Counter()
+    def totals(stretch: SampleStream, batch_size: int) -> dict[str, Any]:
+        found: dict[str, Any] = defaultdict(float)
         for (samples,) in stretch.batches(batch_size):
-            found.update({name: array.sum(axis=0) for name, array in outputs(samples).items()})
+            for name, array in outputs(samples).items():
+                found[name] += array.sum(axis=0)
         return found
 
     first = totals(stream.split(PILOT_SAMPLES), PILOT_SAMPLES)
@@ -457,36 +405,28 @@ def _scenarios(model: Model, values: Any) -> Samples:
         raise RpxError(
             f"values must be a dict or DataFrame keyed by input, not a {type(values).__name__}."
         )
-    given: dict[str, np.ndarray] = {}
-    for key in values.keys() if hasattr(values, "keys") else values.columns:
-        array = as_numbers(values[key], f"values[{key!r}]")
-        if isinstance(key, tuple) and array.shape[1:] == (len(key),):
-            given.update(zip(key, array.T, strict=True))
-        else:
-            given[key] = array
-    for name in given:
+    given: Samples = {}
+    for name in values.keys() if hasattr(values, "keys") else values.columns:
+        array = as_numbers(values[name], f"values[{name!r}]")
+        is_joint = isinstance(name, tuple) and array.shape[1:] == (len(name),)
+        given.update(zip(name, array.T, strict=True) if is_joint else [(name, array)])
+    shapes: dict[Any, Any] = dict.fromkeys(model.input_names, ())
+    shapes |= {f.key: f.shape for f in model.factors}
+    for name, array in given.items():
         check_known("input", name, model.input_names)
+        if shapes[name] not in (array.shape, array.shape[1:]):
+            raise RpxError(
+                f"values[{name!r}] has shape {array.shape}. Give one value of shape {shapes[name]} "
+                "for each scenario."
+            )
     if missing := [name for name in model.input_names if name not in given]:
         raise RpxError(f"values is missing the input {listing(missing)}. Give every input.")
-    shapes = {f.key: f.shape for f in model.factors if isinstance(f.key, str)}
-    lengths = {}
-    for name, array in given.items():
-        shape = shapes.get(name, ())
-        if array.shape[1:] == shape and array.ndim > len(shape):
-            lengths[name] = len(array)
-        elif array.shape != shape:
-            raise RpxError(
-                f"values[{name!r}] has shape {array.shape}. Give one value of shape {shape} for "
-                "each scenario."
-            )
+    lengths = {name: len(array) for name, array in given.items() if array.shape != shapes[name]}
     if len(set(lengths.values())) > 1 or 0 in lengths.values():
         found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
         raise RpxError(f"The arrays in values must have the same length, at least 1: {found}.")
     size = max(lengths.values(), default=1)
-    return {
-        name: np.broadcast_to(array, (size, *shapes.get(name, ()))).copy()
-        for name, array in given.items()
-    }
+    return {name: np.full((size, *shapes[name]), array) for name, array in given.items()}
 
 
 def check_model(model: object) -> None:

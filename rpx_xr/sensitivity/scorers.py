@@ -23,7 +23,7 @@ from rpx_xr.kernels.jedi import cell_jedi
 from rpx_xr.kernels.means import ChangeTerms
 from rpx_xr.kernels.phi_terms import PhiTerms
 from rpx_xr.kernels.rescoring import SCALES, TILE, WINDOWS
-from rpx_xr.kernels.sobol import ROUNDING
+from rpx_xr.kernels.runs import CONSTANT
 from rpx_xr.notes import Notes
 from rpx_xr.sensitivity.model import check_dims
 from rpx_xr.statistics import DEFINITIONS, Statistic
@@ -193,7 +193,7 @@ class PhiScorer(Scorer):
         # A scale multiplies a value, and so adds to its logarithm.
         rates = self._as_in_terms(data, np.where(self.layout.log, 1.0, data.scaled))
         slopes = np.zeros((len(data), *settings.shape[1:]))
-        relative = np.vecdot(self.gradient(terms, terms.observed), rates)
+        relative: np.ndarray = np.vecdot(self.gradient(terms, terms.observed), rates)
         slopes[:, SCALES][:, np.sort(self.phases)] = relative.transpose(2, 0, 1)
         return slopes.reshape(len(settings), -1, *settings.shape[1:])
 
@@ -300,7 +300,7 @@ class MeanScorer(Scorer):
         added = (totals * self.factors).reshape(len(totals), -1, *self.terms.sizes.shape)
         state = added.sum(axis=1)
         # What rounding leaves of a change that cancels has no variance to share out.
-        return np.where(abs(state) < ROUNDING * abs(added[:, 0]), 0.0, state).T
+        return np.where(abs(state) < CONSTANT * abs(added[:, 0]), 0.0, state).T
 
     def _groups(self, cells: np.ndarray, otherwise: Any) -> np.ndarray:
         """(K, G, R, N) from (R, N, P, K) cells, with `otherwise` for those outside their group."""
@@ -349,7 +349,7 @@ class JediScorer(MeanScorer):
         return values, *windows, self.layout.windows.floor
 
     def _totals(self, settings: np.ndarray) -> np.ndarray:
-        return np.vecdot(cell_jedi(*self.arguments(settings), axis=1), self.counts)
+        return np.vecdot(cell_jedi(*self.arguments(settings), 1), self.counts)
 
     def _rates(self, settings: np.ndarray) -> np.ndarray:
         return np.array(rescoring.jedi_slopes(self.counts, *self.arguments(settings)))

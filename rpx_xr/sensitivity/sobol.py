@@ -1,4 +1,7 @@
-"""Sobol' indices of a model, with bootstrap intervals."""
+"""Sobol' indices of a model, with bootstrap intervals.
+
+They are functions of sums, so that batches add up and a resample is a matrix product.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,10 +10,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.chunks import working
+from rpx_xr.analysis.chunks import slices, working
 from rpx_xr.errors import RpxError, check_count, check_fraction
-from rpx_xr.kernels import sobol as kernel
 from rpx_xr.kernels.draws import draw_counts
+from rpx_xr.kernels.intervals import quantiles
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols
 from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, Samples, SampleStream
@@ -20,6 +23,9 @@ from rpx_xr.sensitivity.model import Model, Outputs, choose_output, note_variabl
 # intervals are those of resampling the samples, at a cost that does not grow with their number.
 _GROUPS = 256
 _MAX_RESAMPLES = 100_000
+_RESAMPLED_VALUES = 2**18
+# An output whose standard deviation is below this share of its mean holds only rounding error.
+_ROUNDING = 1e-13
 
 
 def sobol(
@@ -137,17 +143,15 @@ def share_variance(
 ) -> tuple[dict[str, xr.Variable], np.ndarray, list[Any]]:
     """`sobol`'s variables, which elements are constant, and a `tally` of each batch of A, f(A)."""
     n_samples, n_resamples, confidence_level, seed = sampling
-    stream, group_size = (
-        SampleStream(swaps.factors, seed, n_samples, 2),
-        math.ceil(n_samples / _GROUPS),
-    )
+    stream = SampleStream(swaps.factors, seed, n_samples, n_copies=2)
+    group_size = math.ceil(n_samples / _GROUPS)
 
     def group_sums(values: np.ndarray, start: int, n_in_stretch: int) -> np.ndarray:
         # Neighbours in a Sobol' sequence balance each other, so groups of them would vary less
         # than the estimate does.
         order = np.random.default_rng([start, 2, seed]).permutation(values.shape[1])
         n_groups = math.ceil(n_in_stretch / group_size)
-        return kernel.sums_by_group((values - centre) / scale, start % n_groups + order, n_groups)
+        return _sums_by_group((values - centre) / scale, start % n_groups + order, n_groups)
 
     def summed(stretch: SampleStream, batch_size: int) -> tuple[np.ndarray, list[Any]]:
         size, total, tallies = stretch.size, np.zeros(()), []
@@ -160,14 +164,14 @@ def share_variance(
     with working():
         a, b = stream.take(PILOT_SAMPLES)
         pilot, labels = swaps(a, b), swaps.labels
-        centre, scale = kernel.location_and_scale(pilot.reshape(-1, labels.size))
+        centre, scale = _location_and_scale(pilot.reshape(-1, labels.size))
         stretches = [(group_sums(pilot, 0, pilot.shape[1]), [tally(a, pilot[0])])]
         width = max(swaps.values_per_sample, labels.size)
         stretches += stream.share_out(summed, width, "Sobol indices")
         sums = np.concatenate([own for own, _ in stretches])
         counts = draw_counts(seed, 0, n_resamples, np.array([len(sums)])).astype(float)
-        indices, mean, variance = kernel.estimate(sums.sum(axis=0), centre / scale)
-        low, high = kernel.intervals(sums, centre / scale, counts, confidence_level)
+        indices, mean, variance = _estimate(sums.sum(axis=0), centre / scale)
+        low, high = _intervals(sums, centre / scale, counts, confidence_level)
         limits = {"": indices, "_low": np.minimum(low, indices), "_high": np.maximum(high, indices)}
         arrays = {
             name + suffix: values[place].T
@@ -176,11 +180,79 @@ def share_variance(
         }
         arrays["unexplained"] = 1 - indices[0].sum(axis=0)
         arrays |= {"variance": variance * scale * scale, "expectation": mean * scale}
-    variables = {
-        name: xr.Variable(
-            labels.dims + ("factor",) * (array.ndim - 1),
-            array.reshape(labels.shape + array.shape[1:]),
-        )
-        for name, array in arrays.items()
-    }
+    variables = {}
+    for name, array in arrays.items():
+        dims = labels.dims + ("factor",) * (array.ndim - 1)
+        variables[name] = xr.Variable(dims, array.reshape(labels.shape + array.shape[1:]))
     return variables, variance == 0, [each for _, own in stretches for each in own]
+
+
+def _location_and_scale(pilot: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centre and a unit for each output of `pilot` (sample, output).
+
+    Sums of squares taken about these keep their digits and neither overflow nor underflow.
+    """
+    centre = np.median(pilot, axis=0)
+    spread = np.abs(pilot - centre).max(axis=0)
+    scale = np.where(spread > 0, spread, np.abs(centre))
+    return centre, np.where(scale > 0, scale, 1.0)
+
+
+def _sums_by_group(values: np.ndarray, places: np.ndarray, n_groups: int) -> np.ndarray:
+    """The sums that the estimators need, within each group of samples: (group, term, output).
+
+    `values` is (2 + factor, sample, output): f(A), f(B), then each f(AB_i), all about one centre.
+    The samples are dealt to the groups in turn, each at its own one of the `places`.
+    """
+    n_rounds, n_outputs = places.max() // n_groups + 1, values.shape[-1]
+    dealt = np.zeros((len(values), n_rounds * n_groups, n_outputs))
+    dealt[:, places] = values
+    dealt = dealt.reshape(len(values), n_rounds, n_groups, n_outputs)
+    both, change = dealt[:2], dealt[2:]
+    change -= dealt[0]
+    sizes = np.bincount(places % n_groups, minlength=n_groups)
+    terms = [
+        np.broadcast_to(sizes[:, None], (1, n_groups, n_outputs)),
+        both.sum(axis=(0, 1))[None],
+        np.einsum("frgo,frgo->go", both, both)[None],
+        change.sum(axis=1),
+        np.einsum("frgo,rgo->fgo", change, dealt[1]),
+        np.einsum("frgo,frgo->fgo", change, change),
+    ]
+    return np.concatenate(terms).swapaxes(0, 1)
+
+
+def _estimate(sums: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From (term, ...) sums: the (3, factor, ...) indices, the mean and the variance.
+
+    The indices are NaN where the output does not vary. `offset` is the centre that was taken from
+    each output, in the unit of the sums.
+    """
+    means = sums[1:] / sums[0]
+    mean = means[0] / 2
+    variance = means[1] / 2 - mean**2
+    varies = variance > (_ROUNDING * (offset + mean)) ** 2 + _ROUNDING * mean**2
+    divisor = np.where(varies, variance, np.nan)
+    change, product, square = np.split(means[2:], 3)
+    first = (product - mean * change) / divisor
+    total = square / (2 * divisor)
+    variance = np.where(varies | np.isnan(variance), variance, 0.0)
+    return np.stack([first, total, total - first]), offset + mean, variance
+
+
+def _intervals(
+    sums: np.ndarray, offset: np.ndarray, counts: np.ndarray, confidence_level: float
+) -> np.ndarray:
+    """Percentile intervals (2, 3, factor, output) from resampled groups.
+
+    `sums` is (group, term, output) and `counts` is (resample, group).
+    """
+    n_terms, n_outputs = sums.shape[1:]
+    tails = np.array([1 - confidence_level, 1 + confidence_level]) / 2
+    ends = np.full((3, n_terms // 3 - 1, n_outputs, 2), np.nan)
+    varying = np.flatnonzero(_estimate(sums.sum(axis=0), offset)[2] > 0)
+    for some in slices(len(varying), _RESAMPLED_VALUES // (len(counts) * n_terms)):
+        own = varying[some]
+        resampled = np.tensordot(sums[..., own], counts, axes=(0, 1))
+        ends[:, :, own] = quantiles(_estimate(resampled, offset[own, None])[0], tails)
+    return np.moveaxis(ends, -1, 0)
