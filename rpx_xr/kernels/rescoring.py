@@ -31,18 +31,21 @@ def jedi_slopes(
     worst: np.ndarray,
     weight: np.ndarray,
     floor: float,
-) -> list[np.ndarray]:
-    """The derivatives of Σ counts × JEDI over the scenes, for (S, K, ..., N) values.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Σ counts × JEDI over the scenes of (S, K, ..., N) values, and its (4, S, K, ...) derivatives.
 
-    They are (S, K, ...): by best, worst and weight, which broadcast against the values, and by the
-    values' relative change. A clipped value has no slope, nor has any value of a cell whose JEDI is
-    zero. A value exactly where clipping starts has the mean of the slopes on its two sides.
+    They are by best, worst and weight, which broadcast against the values, and by the values'
+    relative change. A clipped value has no slope, nor has any value of a cell whose JEDI is zero. A
+    value exactly where clipping starts has the mean of the slopes on its two sides.
     """
     cells = cell_jedi(values, best, worst, weight, floor, axis=1)[:, None]
     place = position(values, best, worst)
     sides = (place > floor).view(np.int8) - (place < floor) + (place < 1) - (place > 1)
     desirability = place.clip(floor, 1, out=place)
-    share = cells * counts / weight.sum(axis=1, keepdims=True)
+    totals, share = (
+        np.vecdot(cells[:, 0], counts),
+        cells * counts / weight.sum(axis=1, keepdims=True),
+    )
     # Where a desirability is 0, so is the cell's share or the metric's weight.
     cells[cells == 0] = 1
     np.copyto(desirability, cells, where=desirability == 0)
@@ -52,7 +55,8 @@ def jedi_slopes(
     # Wherever there is a slope, the desirability is the place, and unlike the place it is bounded.
     by_best = -np.vecdot(by_value, desirability) * rate
     by_worst = -by_best - by_value.sum(axis=-1) * rate
-    return [by_best, by_worst, np.vecdot(share, logs), np.vecdot(by_value, values) * rate]
+    relative = np.vecdot(by_value, values) * rate
+    return totals, np.array([by_best, by_worst, np.vecdot(share, logs), relative])
 
 
 def jedi_changes(values: np.ndarray, others: np.ndarray, windows: Windows) -> np.ndarray:

@@ -305,8 +305,9 @@ class SampleStream:
 
     def take(self, size: int) -> list[Samples]:
         size = min(size, self.size)
-        unit: np.ndarray = self._points(size).reshape(size, self.n_copies, -1).swapaxes(0, 1)
-        unit = unit.reshape(self.n_copies * size, unit.shape[-1])
+        # (sample of each copy in turn, variable), with each variable's values side by side.
+        unit: np.ndarray = self._points(size).reshape(size, self.n_copies, -1).T
+        unit = unit.reshape(len(unit), self.n_copies * size).T
         rng = np.random.default_rng([self.start, 1, self.seed])
         self.start, self.size = self.start + size, self.size - size
         drawn: Samples = {}

@@ -456,7 +456,7 @@ def check_dims(dims: Sequence[Hashable], owner: str) -> None:
 
 def note_variables(notes: Notes, labels: xr.DataArray) -> dict[str, xr.Variable]:
     return {
-        name: xr.Variable(labels.dims, lines.reshape(labels.shape))
+        name: xr.Variable(labels.dims, lines.reshape(labels.shape), fastpath=True)
         for name, lines in notes.variables().items()
     }
 

@@ -193,7 +193,7 @@ class PhiScorer(Scorer):
         # A scale multiplies a value, and so adds to its logarithm.
         rates = self._as_in_terms(data, np.where(self.layout.log, 1.0, data.scaled))
         slopes = np.zeros((len(data), *settings.shape[1:]))
-        relative: np.ndarray = np.vecdot(self.gradient(terms, terms.observed), rates)
+        relative: Any = np.vecdot(self.gradient(terms, terms.observed), rates)
         slopes[:, SCALES][:, np.sort(self.phases)] = relative.transpose(2, 0, 1)
         return slopes.reshape(len(settings), -1, *settings.shape[1:])
 
@@ -260,8 +260,8 @@ class MeanScorer(Scorer):
         """(S, G, R)"""
 
     @abstractmethod
-    def _rates(self, settings: np.ndarray) -> np.ndarray:
-        """(4, S, K, G, R) their derivatives by best, worst, weight and a relative change."""
+    def _rates(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those, and (4, S, K, G, R) their slopes by best, worst, weight and a relative change."""
 
     @abstractmethod
     def _changes(self, improved: np.ndarray) -> np.ndarray:
@@ -271,12 +271,12 @@ class MeanScorer(Scorer):
         return self.value(self._totals(settings))
 
     def _slopes(self, settings: np.ndarray) -> np.ndarray:
-        totals = self._totals(settings)
+        totals, rates = self._rates(settings)
         shares = self.gradient(self.terms, self._state(totals)).T
         by_total = np.tile(shares, (1, len(self.phases) // shares.shape[1], 1)) * self.factors
         if self._scale.log:
             by_total *= self.value(totals)[:, None]
-        rates = self._rates(settings) * by_total[:, None]
+        rates *= by_total[:, None]
         by_window = rates[WINDOWS].sum(axis=3).transpose(1, 3, 0, 2)
         return np.concatenate(
             [by_window, (self._in_phase @ rates[3]).transpose(0, 3, 2, 1)], axis=2
@@ -323,10 +323,11 @@ class MetricScorer(MeanScorer):
         scale = settings[:, SCALES][:, self.phases, self._metric, None]
         return self._own + self._sizes * np.log(scale) if self._scale.log else self._own * scale
 
-    def _rates(self, settings: np.ndarray) -> np.ndarray:
+    def _rates(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        totals = self._totals(settings)
         rates = np.zeros((4, len(settings), len(self.layout.metric), *self._own.shape))
-        rates[3, :, self._metric] = self._sizes if self._scale.log else self._totals(settings)
-        return rates
+        rates[3, :, self._metric] = self._sizes if self._scale.log else totals
+        return totals, rates
 
     def _changes(self, improved: np.ndarray) -> np.ndarray:
         changes = np.zeros((len(self.layout.metric), *self._own.shape))
@@ -349,10 +350,11 @@ class JediScorer(MeanScorer):
         return values, *windows, self.layout.windows.floor
 
     def _totals(self, settings: np.ndarray) -> np.ndarray:
-        return np.vecdot(cell_jedi(*self.arguments(settings), 1), self.counts)
+        values, best, worst, weight, floor = self.arguments(settings)
+        return np.vecdot(cell_jedi(values, best, worst, weight, floor, axis=1), self.counts)
 
-    def _rates(self, settings: np.ndarray) -> np.ndarray:
-        return np.array(rescoring.jedi_slopes(self.counts, *self.arguments(settings)))
+    def _rates(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return rescoring.jedi_slopes(self.counts, *self.arguments(settings))
 
     def _changes(self, improved: np.ndarray) -> np.ndarray:
         windows = self.layout.windows
