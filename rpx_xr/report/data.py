@@ -1,5 +1,7 @@
 """CSV and JSON: the formats for programs, which keep every digit."""
 
+import csv
+import io
 import json
 import math
 import re
@@ -19,12 +21,11 @@ BYTE_ORDER_MARK = "\ufeff"
 
 def csv_text(frame: pd.DataFrame) -> str:
     """CSV that a spreadsheet opens with its text intact, and without running any of it."""
-    safe = {
-        _inert(name): column if column.dtype.kind in "fiub" else list(map(_inert, column))
-        for name, column in frame.items()
-    }
-    # With this line ending, which is RFC 4180's, Python quotes a cell that holds either character.
-    text = pd.DataFrame(safe).to_csv(index=False, lineterminator="\r\n")
+    cells, file = frame.to_numpy(dtype=object, na_value=""), io.StringIO()
+    for place in (place for place, kind in enumerate(frame.dtypes) if kind.kind not in "fiub"):
+        cells[:, place] = list(map(_inert, cells[:, place]))
+    csv.writer(file).writerows([map(_inert, frame), *cells.tolist()])
+    text = file.getvalue()
     # Without the mark, Excel reads UTF-8 in the system's legacy encoding.
     return text if text.isascii() else BYTE_ORDER_MARK + text
 

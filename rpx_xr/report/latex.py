@@ -23,6 +23,9 @@ PREAMBLE = rf"""% Needs \usepackage{{booktabs}}. With graphicx, a wide table shr
   \resizebox{{\linewidth}}{{!}}{{\box0}}\else\centerline{{\box0}}\fi\else\usebox0\fi}}"""
 _MARKS = {"": "{}", BEST: r"\textbf{{{}}}", UNBEATEN: r"\underline{{{}}}"}
 _HEADINGS = {"p": "$p$", "adjusted p": "adjusted $p$"}
+_SIGNS = {"%": r"\%", "–": "--"} | {sign: f"${{{sign}}}$" for sign in "<>-+"}
+_SIGNS |= {"≤": r"${\leq}$", "†": r"${^\dagger}$", "×": r"${\times}$", "∞": r"${\infty}$"}
+_SIGN = re.compile(rf"e(-?\d+)|[{re.escape(''.join(_SIGNS))}]")
 
 # Source, and the lines that it takes on the page.
 Piece = tuple[str, int]
@@ -61,8 +64,9 @@ def _floats(table: Table) -> Iterator[str]:
 def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
     """Columns that are too wide for the page continue in another tabular, and so do rows."""
     names, *others = every_column
-    for group in side_by_side(others, _width, TABLE_WIDTH - _width(names)):
-        columns = [names, *group]
+    widths = dict(enumerate(map(_width, others)))
+    for group in side_by_side(others, widths, TABLE_WIDTH - _width(names)):
+        columns = [names, *(others[at] for at in group)]
         alignment = "".join("l" if column.flush_left else "r" for column in columns)
         header = _line(
             [_HEADINGS.get(column.title) or _wrapped(column.title) for column in columns]
@@ -119,10 +123,7 @@ def _wrapped(text: str) -> str:
 
 def _number(text: str) -> str:
     """One of our own cells, with true signs and powers of ten."""
-    text = re.sub(r"[<>]|(?<!e)[-+]", r"${\g<0>}$", text).replace("%", r"\%").replace("–", "--")
-    for sign, source in {"≤": r"\leq", "†": r"^\dagger", "×": r"\times", "∞": r"\infty"}.items():
-        text = text.replace(sign, f"${{{source}}}$")
-    return re.sub(r"e(-?\d+)", r"${\\times}10^{\1}$", text)
+    return _SIGN.sub(lambda at: _SIGNS.get(at[0]) or rf"${{\times}}10^{{{at[1]}}}$", text)
 
 
 # Any text, as source that pdfLaTeX sets with its default fonts and no package.

@@ -1,6 +1,6 @@
 """The one model of a table. Its cells are rounded text, which a format escapes and lays out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rpx_xr.notes import Note
@@ -115,13 +115,13 @@ def panels(sizes: Sequence[int], room: int) -> list[slice]:
 
 
 def side_by_side(
-    columns: Sequence[Column], width_of: Callable[[Column], int], room: int
-) -> list[list[Column]]:
-    """The columns in one group if they fit. Else the main ones, and then the details."""
-    if sum(map(width_of, columns)) <= room:
-        return [list(columns)]
-    kinds = ([each for each in columns if each.is_detail == kind] for kind in (False, True))
-    return [own[at] for own in kinds if own for at in panels(list(map(width_of, own)), room)]
+    columns: Sequence[Column], widths: Mapping[int, int], room: int
+) -> list[list[int]]:
+    """The places in `widths`: together if they fit, else the main columns and then the details."""
+    if sum(widths.values()) <= room:
+        return [list(widths)]
+    kinds = ([at for at in widths if columns[at].is_detail == kind] for kind in (False, True))
+    return [own[part] for own in kinds if own for part in panels([widths[at] for at in own], room)]
 
 
 def as_details(columns: Iterable[Column]) -> list[Column]:

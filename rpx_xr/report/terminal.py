@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TextIO
 
 from rich.cells import cell_len, chop_cells
@@ -16,6 +17,7 @@ from rpx_xr.report.model import Column, Table, side_by_side
 
 # Text and its rich style.
 Line = tuple[str, str]
+Strip = list[str]  # a heading, and a text for each row
 BLANK: Line = ("", "")
 GAP = "  "
 NARROWEST, PROSE_WIDTH = 40, 100
@@ -61,12 +63,8 @@ def show(styled: Iterable[Line], file: TextIO) -> None:
         from rich.segment import Segment, Segments
         from rich.style import Style
 
-        segments = (
-            segment
-            for text, style in styled
-            for segment in (Segment(text, Style.parse(style)), Segment.line())
-        )
-        Console(file=file).print(Segments(segments), crop=False)
+        pairs = ((Segment(text, Style.parse(style)), Segment.line()) for text, style in styled)
+        Console(file=file).print(Segments(chain.from_iterable(pairs)), crop=False)
     else:
         file.write("".join(f"{text}\n" for text, _ in styled))
     file.flush()
@@ -79,56 +77,51 @@ def _grid(table: Table, width: int) -> Iterator[Line]:
     """
     names, *columns = (column for column in table.columns if not column.is_prose)
     prose = [column for column in table.columns if column.is_prose]
-    labels = _texts(names)
-    longest = max(map(cell_len, labels))
-
-    def stacked_width(column: Column) -> int:
-        return len(GAP) + max(map(_widest, _strips(column, table.limits_title)))
-
+    labels = [visible(names.title), *(visible(cell.text) for cell in names.cells)]
+    strips = [_strips(column, table.limits_title) for column in columns]
+    sizes = [[len(GAP) + cell_len(strip[0]) for strip in own] for own in strips]
+    stacked, longest = dict(enumerate(map(max, sizes))), max(map(cell_len, labels))
     # Long names take a line of their own before the main columns are parted.
-    main = sum(stacked_width(column) for column in columns if not column.is_detail)
-    room = width - min(longest, width // 4)
+    main = sum(size for at, size in stacked.items() if not columns[at].is_detail)
+    room, constants = width - min(longest, width // 4), []
     room = main if room < main <= width - cell_len(labels[0]) else room
-    parts, constants = side_by_side(columns, stacked_width, room), []
-    if len(parts) > 1 and len(labels) > 2:
-        constants = [each for each in columns if each.is_detail and len(set(each.cells)) == 1]
-        constants = [each for each in constants if not each.has_limits]
-        varying = [each for each in columns if each not in constants]
-        parts = side_by_side(varying, stacked_width, room)
+    for at, each in enumerate(columns) if sum(stacked.values()) > room and labels[2:] else ():
+        if each.is_detail and not each.has_limits and len(set(each.cells)) == 1:
+            constants.append(f"{each.title} {each.cells[0].text}")
+            del stacked[at]
+    parts = side_by_side(columns, stacked, room)
     for part in parts:
         yield from [] if part is parts[0] else [BLANK]
-        stacks = [(_strips(column, table.limits_title), column.flush_left) for column in part]
-        singles = [([strip], flush_left) for stack, flush_left in stacks for strip in stack]
-        fits = longest + sum(len(GAP) + _widest(strip) for (strip,), _ in singles) <= width
-        fits &= len(parts) == 1 or part[0].is_detail  # the main ones all look alike
-        places = [_padded(*stack) for stack in (singles if fits else stacks)]
-        for text, style in _rows(labels, places, prose if part is parts[-1] else [], width):
-            pieces = chop_cells(text, width) if cell_len(text) > width else [text]
+        fits = longest + sum(sum(sizes[at]) for at in part) <= width
+        if fits and (len(parts) == 1 or columns[part[0]].is_detail):  # the main ones all look alike
+            layers = [[strip for at in part for strip in strips[at]]]
+        else:
+            stacks = (_padded([*strips[at], [""] * len(labels)][:2]) for at in part)
+            layers = list(map(list, zip(*stacks, strict=True)))
+        for text, style in _rows(labels, layers, prose if part is parts[-1] else [], width):
+            pieces = chop_cells(text, width) if 2 * len(text) > width else [text]
             yield from ((piece, style) for piece in pieces)
     if constants:
-        values = ", ".join(f"{each.title} {each.cells[0].text}" for each in constants)
-        yield from paragraph(f"In every row: {values}.", width, indent=GAP)
+        yield from paragraph(f"In every row: {', '.join(constants)}.", width, indent=GAP)
 
 
 def _rows(
-    labels: Sequence[str],
-    places: Sequence[Sequence[Sequence[str]]],
-    prose: Sequence[Column],
-    width: int,
+    labels: Sequence[str], layers: Sequence[Sequence[Strip]], prose: Sequence[Column], width: int
 ) -> Iterator[Line]:
     """A name that is too long for its column gets a line to itself, and prose follows its row."""
-    used = sum(len(GAP) + cell_len(upper[0]) for upper, _ in places)
-    room = max(width - used, cell_len(labels[0]))
-    room = max(size for label in labels if (size := cell_len(label)) <= room)
+    used = sum(len(GAP) + cell_len(strip[0]) for strip in layers[0])
+    most = max(width - used, cell_len(labels[0]))
+    room = max(size for label in labels if (size := cell_len(label)) <= most)
     for row, label in enumerate(labels):
         style = "" if row else "bold"
         if cell_len(label) > room:
             yield label, style
             label = ""
-        padded = label + " " * (room - cell_len(label))
-        yield GAP.join([padded, *(upper[row] for upper, _ in places)]).rstrip(), style
-        if second := GAP.join([" " * room, *(lower[row] for _, lower in places)]).rstrip():
-            yield second, "dim"
+        for layer in layers:
+            start = label + " " * (room - cell_len(label))
+            if line := GAP.join([start, *(strip[row] for strip in layer)]).rstrip():
+                yield line, style
+            label, style = "", "dim"
         if not row:
             yield "-" * min(room + used, width), "dim"
         for column in prose if row else ():
@@ -137,30 +130,22 @@ def _rows(
                 yield from ((GAP + line, style) for line, style in wrapped)
 
 
-def _texts(column: Column) -> list[str]:
-    texts = [cell.text for cell in column.cells]
-    return [visible(column.title), *(map(visible, texts) if column.is_text else texts)]
-
-
-def _strips(column: Column, limits_title: str) -> list[list[str]]:
+def _strips(column: Column, limits_title: str) -> list[Strip]:
     """Its heading and cells, and then any intervals: `0.920–0.998` where no sign is in the way."""
-    if not column.has_limits:
-        return [_texts(column)]
-    is_signed = any(end[0] in "+-" for cell in column.cells for end in cell.limits)
-    limits = (cell.interval if is_signed else "–".join(cell.limits) for cell in column.cells)
-    return [_texts(column), [limits_title, *limits]]
+    texts = [cell.text for cell in column.cells]
+    strips = [[visible(column.title), *(map(visible, texts) if column.is_text else texts)]]
+    if column.has_limits:
+        is_signed = any(end[0] in "+-" for cell in column.cells for end in cell.limits)
+        limits = (cell.interval if is_signed else "–".join(cell.limits) for cell in column.cells)
+        strips.append([limits_title, *limits])
+    return [_padded([strip], column.flush_left)[0] for strip in strips]
 
 
-def _padded(stack: Sequence[Sequence[str]], flush_left: bool) -> list[list[str]]:
-    """The upper and the lower line of each row, all of one width."""
-    size = max(map(_widest, stack))
-
-    def pad(text: str) -> str:
-        fill = " " * (size - cell_len(text))
-        return text + fill if flush_left else fill + text
-
-    return [list(map(pad, strip)) for strip in [*stack, [""] * len(stack[0])][:2]]
-
-
-def _widest(texts: Iterable[str]) -> int:
-    return max(map(cell_len, texts))
+def _padded(strips: Sequence[Strip], flush_left: bool = True) -> list[Strip]:
+    """All to one width."""
+    widths = [[len(at) if at.isascii() else cell_len(at) for at in strip] for strip in strips]
+    size, pad = max(map(max, widths)), str.ljust if flush_left else str.rjust
+    return [
+        [pad(text, len(text) + size - used) for text, used in zip(strip, own, strict=True)]
+        for strip, own in zip(strips, widths, strict=True)
+    ]

@@ -18,7 +18,7 @@ from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
 from rpx_xr.progress import progress
 from rpx_xr.report.figures import phases, rankings
-from rpx_xr.report.figures.canvas import PAGE_ROWS, FittedFigure
+from rpx_xr.report.figures.canvas import PAGE_ROWS, TRUETYPE, FittedFigure
 from rpx_xr.report.figures.rows import MOST_SERIES, TOP
 from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
@@ -31,7 +31,7 @@ LARGE_BOARD = 30
 # Rows take most of the time, so beyond this many tasks only `rank-ranges` has all of them.
 MANY_TASKS = 12
 _SETTINGS: Any = {
-    "pdf.fonttype": 42,
+    **TRUETYPE,
     "svg.fonttype": "none",  # the browser draws the text, in whatever script
     "svg.hashsalt": "rpx_xr",
     "savefig.bbox": "standard",

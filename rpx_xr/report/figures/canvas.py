@@ -40,6 +40,8 @@ VECTOR_CELLS = 150  # more go into a PDF or SVG as one image
 NUMBERED_CELLS = 2500
 # How many interquartile ranges an axis follows a value beyond the quartiles.
 FENCE = 20
+# Journals refuse the default, Type 3. Without the second, a Φ makes a PDF embed its font twice.
+TRUETYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
 LEGEND: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
 LEGEND |= {"fontsize": SMALL, "borderaxespad": 0.2, "borderpad": 0, "columnspacing": 1}
 LEGEND |= {"handlelength": 1.5, "handletextpad": 0.4, "labelspacing": 0.3}
@@ -73,8 +75,7 @@ class FittedFigure(Figure):
         super().__init__(**options)
 
     def savefig(self, *args: Any, **options: Any) -> None:
-        # Journals refuse the default, Type 3.
-        with rc_context({"pdf.fonttype": 42}), one_glyph_warning():
+        with rc_context(TRUETYPE), one_glyph_warning():
             super().savefig(*args, **options)
 
 

@@ -153,6 +153,6 @@ def scene_map(
     canvas.cells(every[shown], y, phases, short(scores.name), colours, scale, numbered=False)
     if len(shown) < len(order):
         canvas.notes.append(f"Showing {len(shown):,} of {len(order):,} scenes.")
-    canvas.notes.append(f"Scenes with the {worst} cell first, then by their mean.")
+    canvas.notes.append(f"Scenes go by their {worst} cell, and then by their mean.")
     canvas.notes += ["Hatched: no records."] if np.isnan(every[shown]).any() else []
     return canvas.finish("Phase")

@@ -12,7 +12,6 @@ from typing import Any
 
 from matplotlib import font_manager, rcParams
 from matplotlib.ft2font import LoadFlags
-from matplotlib.text import Text
 
 from rpx_xr import notes
 from rpx_xr.display import visible
@@ -23,9 +22,6 @@ NAME_WIDTH = 95.0
 MOST_CHARACTERS = 80
 # The properties of a Text that is shown as it is, without mathtext or TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-if hasattr(Text, "set_fontfeatures"):
-    # From matplotlib 3.11, one ligature makes a PDF embed its font twice, in half as long again.
-    LITERAL["fontfeatures"] = ("-liga",)
 MISSING_GLYPH = r"Glyph (\d+) .*missing from"
 
 
