@@ -34,10 +34,9 @@ COMPARED = (
 
 def document(results: Results) -> Json:
     summary = results.summary.dataset
-    is_whole = all(name in summary for name in ("status", "phi", "jedi", "transition"))
-    if summary and not (
-        is_whole and all(dim in summary.dims for dim in OWN_DIMS if dim in summary)
-    ):
+    needed = {"status", "phi", "jedi", "transition", "phase", "metric"}
+    is_cut = any(dim in summary and dim not in summary.dims for dim in OWN_DIMS)
+    if summary and (is_cut or not needed <= {*summary.variables, *summary.dims}):
         raise RpxError(
             "The JSON needs the whole of summarize's result, selected only by its runs. Write "
             "a part of it as .csv, .md or .tex."
@@ -60,7 +59,7 @@ def document(results: Results) -> Json:
             DEFAULT_LABELS["task"] if task is None else str(task): {
                 "phase_order": list(each.phases),
                 "metric_specs": {spec.name: _spec(spec) for spec in each.metrics},
-                "weights": {spec.name: spec.weight for spec in each.metrics},
+                "weights": dict(zip((at.name for at in each.metrics), each.weights, strict=True)),
                 "floor": each.floor,
                 "baseline": plain(each.baseline),
                 "relative_to": plain(each.relative_to),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rpx_xr.errors import count
-from rpx_xr.protocol import MetricSpec
+from rpx_xr.protocol import MetricSpec, Protocol
 from rpx_xr.report.formatting import joined, level, listed, title
 from rpx_xr.report.results import Results, Runs
 
@@ -16,14 +16,14 @@ SIGNIFICANT = 0.05
 
 def benchmark(results: Results) -> str:
     """The protocol's name, if it has one."""
-    return results.protocol.name if results.protocol and results.protocol.name != "custom" else ""
+    return "" if results.protocol.name == Protocol.name else results.protocol.name
 
 
 def protocol(runs: Runs) -> str:
     rules, name, facts = runs.rules, benchmark(runs.results), []
     if rules.phases:
-        weighted = len({spec.weight for spec in rules.metrics}) > 1
-        metrics = [_metric(spec, weighted) for spec in rules.metrics]
+        weights = [f" (weight {at:.10g})" * (len(set(rules.weights)) > 1) for at in rules.weights]
+        metrics = list(map(_metric, rules.metrics, weights))
         facts.append(f"phases {listed(list(map(str, rules.phases)), MOST_LABELS)}")
         facts.append(f"metrics{' (best → worst)' * rules.has_windows} {listed(metrics, None)}")
     if rules.floor:
@@ -33,10 +33,9 @@ def protocol(runs: Runs) -> str:
     return f"{joined('Protocol', name)}: {'; '.join(facts)}."
 
 
-def _metric(spec: MetricSpec, weighted: bool) -> str:
+def _metric(spec: MetricSpec, weight: str) -> str:
     if spec.best is None:
         return f"{spec.name} ({spec.direction} is better)" if spec.direction else spec.name
-    weight = f" (weight {spec.weight:.10g})" if weighted else ""
     return f"{spec.name} {spec.best:.10g} → {spec.worst:.10g}{weight}"
 
 
@@ -54,9 +53,8 @@ def of_means(runs: Runs, *, changes: bool) -> list[str]:
     sentences = of_cells(runs)
     if changes:
         codes = {note.code for notes in runs.notes(["means"]) for note in notes}
-        pairing = ", on the scenes that both have" + " if those are enough" * ("unpaired" in codes)
-        baseline = runs.rules.baseline
-        sentences.append(f"Changes are from the phase {baseline}{pairing * is_ragged(runs)}.")
+        pairing = "on the scenes that both have" + " if those are enough" * ("unpaired" in codes)
+        sentences.append(f"Changes are from the phase {runs.rules.baseline}, {pairing}.")
     if confidence := runs.results.means.options.get("confidence_level"):
         units = _units(runs, "means") + _if_binary(runs)
         sentences.append(f"Means have {level(confidence)} t intervals over {units}.")
@@ -70,13 +68,6 @@ def _if_binary(runs: Runs) -> str:
     is_share = (means >= 0) & (means <= 1) & (abs(hits - hits.round()) <= 1e-12 * hits)
     is_binary = (is_share | (n_cells == 0)).all(axis=1) & is_share.any(axis=1)
     return " (Wilson's for cells of 0 or 1)" * bool(is_binary.any() and not runs.rules.relative_to)
-
-
-def is_ragged(runs: Runs) -> bool:
-    """Whether some of a task's runs, or some of their phases, lack scenes that others have."""
-    n_cells = runs.of("means", "n_cells", "phase", "metric")
-    counts = n_cells[:, n_cells.any(axis=0)], runs["n_eff"]
-    return any(np.ptp(each) > 0 for each in counts if each.size) or any(runs["n_dropped"] > 0)
 
 
 def of_statistics(runs: Runs, names: Sequence[str]) -> list[str]:
@@ -114,7 +105,7 @@ def of_leaderboard(runs: Runs, names: Sequence[str]) -> str:
         sentences.append(f"The worst phase is that of {metric}.")
     sentences += of_statistics(runs, shown)
     scores = " and ".join(title(name) for name in ("j_min", "phi") if name in shown)
-    if scores and runs.results.has_means and is_ragged(runs):
+    if scores and runs.results.has_means and (runs["n_dropped"] > 0).any():
         sentences.append(f"Means are of all of a run's cells, {scores} of its kept scenes.")
     units, tests = _units(runs, "summary"), []
     if runs.known(["p_value"]):
@@ -169,7 +160,7 @@ def basis(ranked: Runs) -> str:
     """What a comparison rests on, as `8 models on 100 shared scenes`."""
     if not ranked:
         return "no model that can be ranked"
-    n_shared, n_units = ranked.first("n_shared"), ranked.first("n_shared_units")
+    n_shared, n_units = ranked.common("n_shared"), ranked.common("n_shared_units")
     clusters = f" in {count(n_units, 'cluster')}" if n_units < n_shared else ""
     selected = ranked["rank_high"].max() > len(ranked)
     models = f"{len(ranked):,} of the ranked models" if selected else count(len(ranked), "model")
@@ -184,7 +175,7 @@ def differs(runs: Runs) -> np.ndarray:
 
 def order(ranked: Runs) -> str:
     """Which models may be the best; with a reference, which differ from it."""
-    if len(ranked) < 2 or ranked.first("n_shared_units") < 2:
+    if len(ranked) < 2 or ranked.common("n_shared_units") < 2:
         return ""
     if (reference := ranked.results.reference) is not None:
         tested = (ranked["model"] != reference) & ~np.isnan(ranked["p_adjusted"])
@@ -194,8 +185,8 @@ def order(ranked: Runs) -> str:
             f"Worse than {reference}": tested & differs(ranked) & ~is_better,
             f"Not shown to differ from {reference}": tested & ~differs(ranked),
         }
-    elif ranked.first("rank_high") == 1:
-        return f"{ranked.first('model')} is better than every other ranked model."
+    elif ranked.common("rank_high") == 1:
+        return f"{ranked.common('model')} is better than every other ranked model."
     else:
         sides = {"Not shown to be worse than any other": ranked.is_contender}
     models = {side: list(map(str, ranked["model"][own])) for side, own in sides.items()}
@@ -204,11 +195,11 @@ def order(ranked: Runs) -> str:
 
 def finding(ranked: Runs) -> str:
     """The `order`, and how many scenes it leaves out if the results tell."""
-    n_scenes = ranked.first("n_scenes") or 0
-    if (n_left := n_scenes - ranked.first("n_shared")) <= 0:
+    n_scenes = ranked.common("n_scenes") or 0
+    if (n_left := n_scenes - ranked.common("n_shared")) <= 0:
         return order(ranked)
     return joined(
         order(ranked),
-        f"{title(ranked.first('ranked_by'))} leaves out {n_left:,} of {count(n_scenes, 'scene')}, "
+        f"{title(ranked.common('ranked_by'))} leaves out {n_left:,} of {count(n_scenes, 'scene')}, "
         "since a model or a phase lacks them.",
     )

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rpx_xr.cube.recorded import recorded
 from rpx_xr.display import visible
 from rpx_xr.errors import count
 from rpx_xr.notes import parse
@@ -162,7 +163,7 @@ def _method(result: xr.Dataset, runs: Sequence[Row]) -> str:
         "The smallest detectable loss is the least that these data could have shown as worse."
         * any(run["verdict"] == "inconclusive" for run in runs),
         "The limits cover the choice of scenes, not another training run.",
-        remarks.averaging(data.recorded_inputs(result.attrs))[None],
+        remarks.averaging(recorded(result.attrs, "inputs", list))[None],
     )
 
 

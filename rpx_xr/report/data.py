@@ -19,19 +19,19 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 BYTE_ORDER_MARK = "\ufeff"
 
 
-def csv_text(frame: pd.DataFrame) -> str:
+def csv_text(columns: Mapping[str, Any] | pd.DataFrame) -> str:
     """CSV that a spreadsheet opens with its text intact, and without running any of it."""
-    cells, file = frame.to_numpy(dtype=object, na_value=""), io.StringIO()
-    for place in (place for place, kind in enumerate(frame.dtypes) if kind.kind not in "fiub"):
-        cells[:, place] = list(map(_inert, cells[:, place]))
-    csv.writer(file).writerows([map(_inert, frame), *cells.tolist()])
+    strips = ([_inert(name), *map(_inert, np.asarray(at, object))] for name, at in columns.items())
+    csv.writer(file := io.StringIO()).writerows(zip(*strips, strict=True))
     text = file.getvalue()
     # Without the mark, Excel reads UTF-8 in the system's legacy encoding.
     return text if text.isascii() else BYTE_ORDER_MARK + text
 
 
 def _inert(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return value if value == value else ""  # NaN
 
 
 def json_text(document: Json) -> str:
@@ -85,10 +85,6 @@ def note_records(notes: Iterable[Note]) -> list[Json]:
 def recorded_options(attrs: Mapping[Any, Any]) -> Json:
     seed = {"seed": attrs["seed"]} if "seed" in attrs else {}
     return json.loads(attrs.get("options", "{}")) | seed
-
-
-def recorded_inputs(attrs: Mapping[Any, Any]) -> list[Json]:
-    return json.loads(attrs.get("inputs", "[]"))
 
 
 def provenance(attrs: Mapping[Any, Any], options: Json) -> Json:

@@ -1,18 +1,23 @@
-"""Whatever a user passes as results, as arrays with a row for each run."""
+"""Whatever a user passes as results, as arrays with a row for each run, and their rules."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rpx_xr.cube.schema import SCHEMA
+from rpx_xr.cube.recorded import recorded
+from rpx_xr.cube.schema import RULES, SCHEMA, SIGNS
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
-from rpx_xr.report.data import recorded_inputs, recorded_options
+from rpx_xr.protocol import MetricSpec, Task, find_metric
+from rpx_xr.protocol.metrics import amend
+from rpx_xr.report.data import recorded_options
 
 # Each group, and the variables along the runs by which a lone Dataset is known as that group.
 GROUPS = {
@@ -24,6 +29,7 @@ GROUPS = {
 }
 OWN_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tier", "term")
 SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
+DIRECTIONS = {sign: direction for direction, sign in SIGNS.items()}
 
 
 class Group:
@@ -55,7 +61,7 @@ class Group:
 
     def get(self, name: str, *dims: str, default: Any = np.nan) -> np.ndarray:
         """(run, *dims)"""
-        own = [self.dataset.sizes.get(dim, 1) for dim in dims]
+        own = [self.dataset.sizes.get(dim, int(dim in self)) for dim in dims]
         shape = (math.prod(self.runs.values()), *own)
         if name not in self.dataset:
             return np.full(shape, default)
@@ -65,10 +71,73 @@ class Group:
             has = [*(dim for dim in wanted if dim not in variable.dims), *variable.dims]
             values = np.array(variable.values, ndmin=len(has), copy=False)
             values = values.transpose([has.index(dim) for dim in wanted])
-            self._arrays[name, dims] = np.broadcast_to(values, [*self.runs.values(), *own]).reshape(
-                shape
-            )
+            values = np.broadcast_to(values, [*self.runs.values(), *own])
+            self._arrays[name, dims] = values.reshape(shape)
         return self._arrays[name, dims]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Phases and metrics are in the task's order, and empty without a summary or means.
+
+    They come from the coordinates, since a cube may be selected or edited after it is read.
+    """
+
+    phases: Mapping[Any, int]  # each with its place along the dimension
+    metrics: Mapping[MetricSpec, int]
+    weights: Sequence[float]  # of the metrics; unlike a protocol's, a cube's may be 0
+    floor: float
+    baseline: Any  # "" for none, like `relative_to`
+    relative_to: Any
+
+    @classmethod
+    def of(cls, group: Group, place: int, declared: Task, settings: dict[str, Any]) -> Self:
+        """Of the task that has the run at this place."""
+
+        def in_use(dim: str) -> dict[Any, int]:
+            order, labels = (
+                group.get(f"{dim}_order", dim, default=0)[place],
+                group.labels(dim).tolist(),
+            )
+            places = np.argsort(order, kind="stable")[: np.isfinite(order).sum()]
+            return {labels[at]: at for at in places.tolist()}
+
+        known, metrics = {spec.name: spec for spec in declared.metrics}, {}
+        keys = [key for key in ("best", "worst", "log") if key in group]
+        for name, at in in_use("metric").items():
+            own = {key: group.get(key, "metric")[place, at].item() for key in keys}
+            own = {key: None if np.isnan(value) else value for key, value in own.items()}
+            own["direction"] = DIRECTIONS.get(group.get("direction", "metric")[place, at])
+            spec = known.get(str(name)) or find_metric(str(name)) or MetricSpec(str(name))
+            metrics[amend(spec, own | {"name": str(name), "aliases": ()})] = at
+        usual: dict[str, Any] = {"floor": declared.floor or 0.0, "baseline": "", "relative_to": ""}
+        weights = group.get("weight", "metric", default=1.0)[place, list(metrics.values())].tolist()
+        return cls(in_use("phase"), metrics, weights, **usual | settings)
+
+    @property
+    def first_metric(self) -> MetricSpec:
+        return next(iter(self.metrics), None) or MetricSpec("unknown")
+
+    @property
+    def lacks_direction(self) -> bool:
+        """Whether no run or phase is known to be the better."""
+        return bool(self.metrics) and self.first_metric.direction is None
+
+    @property
+    def has_windows(self) -> bool:
+        return bool(self.metrics) and all(spec.best is not None for spec in self.metrics)
+
+
+def settings_of(datasets: Iterable[xr.Dataset]) -> dict[Any, dict[str, Any]]:
+    """Each task's floor, baseline and `relative_to`, from the last dataset that has them."""
+    found: defaultdict[Any, dict[str, Any]] = defaultdict(dict)
+    for dataset in datasets:
+        group = Group(dataset, {"task": dataset.sizes.get("task", 1)})
+        tasks = group.labels("task").tolist() or [None]
+        for name in {"jedi_floor", "baseline", "relative_to"} & dataset.variables.keys():
+            for task, value in zip(tasks, group.get(name).tolist(), strict=False):
+                found[task][RULES[name]] = value
+    return found
 
 
 def groups_of(results: object) -> dict[str, Group]:
@@ -120,7 +189,7 @@ def is_sensitivity(result: object) -> bool:
 
 def never_read(runs: pd.DataFrame, attrs: Mapping[Any, Any]) -> np.ndarray:
     """Which rows are of a run that has no number, and that no recorded input holds."""
-    inputs = recorded_inputs(attrs)
+    inputs = recorded(attrs, "inputs", list)
     if not inputs or not {"model", "task"} <= set(runs):
         return np.zeros(len(runs), dtype=bool)
     read = [(run["model"], run["task"]) for file in inputs for run in file["runs"]]

@@ -1,24 +1,23 @@
-"""An analysis's results: the columns of `table`, each task's rules, and selections of the runs."""
+"""An analysis's results: the columns of `table`, and selections of the runs."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rpx_xr.cube.recorded import recorded, recorded_protocol
 from rpx_xr.cube.schema import SIGNS
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note, parse
-from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric
 from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report import data, remarks
-from rpx_xr.report.groups import GROUPS, Group, groups_of, never_read
+from rpx_xr.report.groups import GROUPS, Group, Rules, groups_of, never_read, settings_of
 
 UNNAMED_TASK = DEFAULT_LABELS["task"]
 ENDS = ("", "_low", "_high")
@@ -38,33 +37,6 @@ FULL_ENTRY = 0.9
 Columns = dict[str, Any]  # of arrays, and of indexes for the labels
 
 
-@dataclass(frozen=True)
-class Rules:
-    """Phases and metrics are in the task's order, and empty without a summary or means.
-
-    They come from the coordinates, since a cube may be selected or edited after it is read.
-    """
-
-    phases: Mapping[Any, int]  # each with its place along the dimension
-    metrics: Mapping[MetricSpec, int]
-    floor: float
-    baseline: Any  # "" for none, like `relative_to`
-    relative_to: Any
-
-    @property
-    def first_metric(self) -> MetricSpec:
-        return next(iter(self.metrics), None) or MetricSpec("unknown")
-
-    @property
-    def lacks_direction(self) -> bool:
-        """Whether no run or phase is known to be the better."""
-        return bool(self.metrics) and self.first_metric.direction is None
-
-    @property
-    def has_windows(self) -> bool:
-        return bool(self.metrics) and all(spec.best is not None for spec in self.metrics)
-
-
 class Results:
     """Arrays have a row for every combination of labels, which is a run's *place*."""
 
@@ -73,12 +45,15 @@ class Results:
         self.summary, self.means, self.bootstrap, self.comparison, _ = self.groups.values()
         self.has_scores = bool(self.summary or self.bootstrap)
         self.has_means = all(name in self.means for name in (*OF_PHASE, *OF_METRIC))
+        self.has_means &= all(len(self.means.labels(dim)) for dim in ("phase", "metric"))
         self.tree = results if isinstance(results, xr.DataTree) else xr.DataTree()
         first = next(filter(None, self.groups.values()))
         self.attrs = first.dataset.attrs
         self.labels = {dim: pd.Index(first.labels(dim)) for dim in first.runs}
         self.within_task = [dim for dim in self.labels if dim != "task"]
-        self.inputs = data.recorded_inputs(self.attrs)
+        self.inputs = recorded(self.attrs, "inputs", list)
+        self.protocol = recorded_protocol(self.attrs)
+        self.thresholds = self.protocol.thresholds
         self.resampled: list[str] = self.bootstrap.labels("statistic").tolist()
 
     def required_means(self) -> Group:
@@ -96,19 +71,6 @@ class Results:
 
     def cube_of(self, task: Any) -> xr.DataArray:
         return self.cubes[next(iter(self.cubes)) if task is None else task]
-
-    @cached_property
-    def protocol(self) -> Protocol | None:
-        """None for a cube that was built by hand."""
-        text = self.attrs.get("protocol")
-        return Protocol.from_dict(json.loads(text)) if text else None
-
-    @property
-    def thresholds(self) -> Mapping[str, float]:
-        return self.protocol.thresholds if self.protocol else {}
-
-    def declared(self, task: Any) -> Task:
-        return self.protocol.for_task(str(task)) if self.protocol else Task()
 
     @cached_property
     def averaging(self) -> dict[Any, str]:
@@ -130,28 +92,18 @@ class Results:
         return np.broadcast_to(np.arange(np.prod(own, dtype=int)).reshape(own), shape).ravel()
 
     @cached_property
-    def _places(self) -> dict[Any, np.ndarray]:
-        """Of each task's runs. Without a `task` dimension, its label is None."""
-        numbers = self.numbers(["task"])
-        tasks = enumerate(self.labels["task"].tolist() if "task" in self.labels else [None])
-        return {task: np.flatnonzero(numbers == number) for number, task in tasks if len(numbers)}
-
-    @cached_property
     def rules(self) -> dict[Any, Rules]:
+        """Each task's. Without a `task` dimension, its label is None."""
+        tasks = self.labels["task"].tolist() if "task" in self.labels else [None]
+        _, firsts = np.unique(self.numbers(["task"]), return_index=True)
         leaves = self.tree["cube"].leaves if "cube" in self.tree.children else ()
-        settings: dict[Any, dict[str, Any]] = {}
-        for dataset in (*(node.to_dataset() for node in leaves), self.means.dataset):
-            group = Group(dataset, {"task": dataset.sizes.get("task", 1)})
-            for name in {"jedi_floor", "baseline", "relative_to"} & set(dataset.coords):
-                tasks = group.labels("task").tolist() or [None]
-                for task, value in zip(tasks, group.get(name).tolist(), strict=True):
-                    settings.setdefault(task, {})[name] = value
+        settings = settings_of([*(node.to_dataset() for node in leaves), self.means.dataset])
         floor = data.recorded_options(self.attrs).get("floor")
-        given = {} if floor is None else {"jedi_floor": floor}
-        group = self.means or self.summary
+        given = {} if floor is None else {"floor": float(floor)}
+        group, declared = self.means or self.summary, self.protocol.for_task
         return {
-            task: _rules(group, places[0], self.declared(task), settings.get(task, {}) | given)
-            for task, places in self._places.items()
+            task: Rules.of(group, place, declared(str(task)), settings[task] | given)
+            for task, place in zip(tasks, firsts, strict=False)
         }
 
     def _of_first_metric(self, name: str, *dims: str) -> np.ndarray:
@@ -178,7 +130,7 @@ class Results:
             by_mean = self._of_first_metric("worst_phase")
             found["worst_phase"] = np.where(by_jedi == "", by_mean, by_jedi)
             for place, metric in enumerate(self.means.labels("metric")):
-                for kind, end in ((kind, end) for kind in ("mean", "change") for end in ENDS):
+                for kind, end in product(("mean", "change"), ENDS):
                     values = self.means.get(f"overall_{kind}{end}", "metric")
                     found.setdefault(f"{kind}[{metric}]{end}", values[:, place])
         return found
@@ -266,7 +218,8 @@ class Results:
     def is_partial(self) -> np.ndarray:
         """(run,) whether it lacks much of the others' data, and may look best for it."""
         codes = {"low_coverage", "unusual_coverage"}
-        found = np.array([any(n.code in codes for n in own) for own in self.notes["comparison"]])
+        left_out = (any(note.code in codes for note in own) for own in self.notes["comparison"])
+        found = np.fromiter(left_out, bool)
         n_cells = self.means.get("n_cells", "phase", "metric", default=0).sum(axis=(1, 2))
         for at in (runs.places for runs in self.by_task.values()):
             for sizes in (n_cells[at], self.summary.get("n_eff", default=0)[at]):
@@ -292,7 +245,8 @@ class Runs:
         """A column of `table`, which is all NaN if the results lack it."""
         return self.columns[name][self.places] if name in self else np.full(len(self), np.nan)
 
-    def first(self, name: str) -> Any:
+    def common(self, name: str) -> Any:
+        """The value of a column that is the same for all of them."""
         return self.columns[name][self.places[0]] if name in self else None
 
     def of(self, group: str, name: str, *dims: str) -> np.ndarray:
@@ -416,40 +370,3 @@ def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
 
 def _columns(group: Group, names: Iterable[str]) -> Columns:
     return {name: group.get(name) for name in names if name in group}
-
-
-def _rules(group: Group, place: int, declared: Task, settings: Mapping[str, Any]) -> Rules:
-    """Of the task that has the run at this place."""
-
-    def in_use(dim: str) -> dict[Any, int]:
-        order, labels = group.get(f"{dim}_order", dim, default=0)[place], group.labels(dim).tolist()
-        places = np.argsort(order, kind="stable")[: min(np.isfinite(order).sum(), len(labels))]
-        return {labels[at]: at for at in places.tolist()}
-
-    known, metrics = {spec.name: spec for spec in declared.metrics}, {}
-    keys = [key for key in ("best", "worst", "weight", "direction", "log") if key in group]
-    for name, at in in_use("metric").items():
-        recorded = {key: group.get(key, "metric")[place, at].item() for key in keys}
-        metrics[_spec(str(name), known, recorded)] = at
-    floor = float(settings.get("jedi_floor", declared.floor or 0))
-    baseline, relative_to = (settings.get(name, "") for name in ("baseline", "relative_to"))
-    return Rules(in_use("phase"), metrics, floor, baseline, relative_to)
-
-
-def _spec(name: str, known: Mapping[str, MetricSpec], recorded: Mapping[str, float]) -> MetricSpec:
-    """As recorded, with what only the protocol or the catalogue tells of the same window."""
-    spec = known.get(name) or find_metric(name) or MetricSpec(name)
-    bounds = [recorded.get(key, getattr(spec, key)) for key in ("best", "worst")]
-    best, worst = (None if bound is None or np.isnan(bound) else bound for bound in bounds)
-    if (best, worst) != (spec.best, spec.worst):
-        spec = MetricSpec(name, best=best, worst=worst)
-    directions: dict[float, Any] = {1: "higher", -1: "lower"}
-    weight = recorded.get("weight", spec.weight)
-    return replace(
-        spec,
-        name=name,
-        aliases=(),
-        weight=weight if weight > 0 else spec.weight,
-        direction=directions.get(recorded.get("direction", 0), spec.direction),
-        log=bool(recorded.get("log", spec.log)),
-    )

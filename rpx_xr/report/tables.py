@@ -68,7 +68,7 @@ class Notation(NamedTuple):
 def _metric(runs: Runs, statistic: str) -> MetricSpec | None:
     """The one that a statistic names first, or None for JEDI."""
     labels = statistic.partition("[")[2][:-1] + ","
-    specs = runs.rules.metrics or runs.results.declared(runs.task).metrics
+    specs = runs.rules.metrics or runs.results.protocol.for_task(str(runs.task)).metrics
     if named := [spec for spec in specs if labels.startswith(f"{spec.name},")]:
         return max(named, key=lambda spec: len(spec.name))
     return None if labels.startswith(f"{JEDI},") else MetricSpec("unknown")
@@ -82,7 +82,7 @@ def for_paper(results: Results) -> Iterator[Table]:
         return
     is_plain = results.reference is None and results.within_task == ["model"]
     for runs in results.by_task.values():
-        with_ranks = is_plain and "ranked_by" in runs and runs.first("ranked_by") == runs.leading()
+        with_ranks = is_plain and "ranked_by" in runs and runs.common("ranked_by") == runs.leading()
         yield leaderboard(runs, with_ranks=with_ranks)
         yield from (each for each in comparisons(runs, first=not with_ranks) if each.columns)
     yield from of_tasks(results) if len(results.by_task) > 1 else ()
@@ -117,7 +117,7 @@ def leaderboard(runs: Runs, *, with_ranks: bool = False) -> Table:
     groups, ranks, finding = ["summary", "means", "bootstrap"], [], ""
     method = captions.of_leaderboard(runs, list(shown))
     if with_ranks and len(ranked := runs.ranked()) > 1:
-        by = runs.first("ranked_by")
+        by = runs.common("ranked_by")
         shown[by] = _with_unbeaten(shown[by], runs)
         groups, ranks, finding = [*groups, "comparison"], _ranks(runs), captions.finding(ranked)
         basis = f"Ranks are by {formatting.title(by)}, of {captions.basis(ranked)}."
@@ -148,12 +148,12 @@ def comparisons(runs: Runs, *, first: bool = True, least: int = 2) -> Iterator[T
             yield _comparison(board, "comparison")
         # It is of every task, but only some have scenes that the first leaves out.
         second = replace(board, columns=on_all_cells)
-        if second.first("n_shared") > board.first("n_shared") and second.ranked():
+        if second.common("n_shared") > board.common("n_shared") and second.ranked():
             yield _comparison(second, "comparison_all_cells")
 
 
 def _comparison(runs: Runs, group: str) -> Table:
-    ranked, statistic = runs.ranked(), runs.first("ranked_by")
+    ranked, statistic = runs.ranked(), runs.common("ranked_by")
     # A model that is left out has no row, so each of its notes is a reason.
     notes = list(zip(names_of(runs, ["model"]), runs.notes([group]), strict=True))
     table = _table(group, runs, [], [], ["model"])
@@ -162,7 +162,7 @@ def _comparison(runs: Runs, group: str) -> Table:
     reasons = remarks.one_line_each(notes, remarks.MOST_LEFT_OUT)
     if not ranked:
         return table._replace(title=title, columns=[], reasons=reasons, run_notes=[])
-    direction = 1 if ranked.first("higher_is_better") else -1
+    direction = 1 if ranked.common("higher_is_better") else -1
     notation = Notation.of(runs, statistic)._replace(direction=direction)
     body = [
         _with_unbeaten(notation.column(ranked, ranked["shared_estimate"]), ranked),
@@ -185,9 +185,7 @@ def _comparison(runs: Runs, group: str) -> Table:
         method=joined(
             captions.of_ranks(runs, group),
             "P(best) is the share of resamples won.",
-            "The columns after it are on each model's own data."
-            if context and captions.is_ragged(runs)
-            else "",
+            "The columns after it are on each model's own data." if context else "",
             *captions.of_cells(runs),
         ),
     )
@@ -254,7 +252,7 @@ def _of_tasks(results: Results, kind: str, statistics: Mapping[Any, str]) -> Tab
     for task, name in statistics.items():
         runs = results.by_task[task]
         column = of_statistic(runs, name)
-        if runs.first("ranked_by") == name and results.within_task == ["model"]:
+        if runs.common("ranked_by") == name and results.within_task == ["model"]:
             column = _with_unbeaten(column, runs)
         cells = dict(zip(numbers[runs.places].tolist(), column.cells, strict=True))
         title = ("" if task is None else str(task)) + f" ({column.title})" * (len(titles) > 1)
@@ -289,7 +287,7 @@ def _table(
         explaining.append((labels.cells[place].text, reasons))
         others.append((labels.cells[place].text, [note for note in notes if note not in reasons]))
     return Table(
-        (kind, *(str(runs.first(dim)) for dim in shared)),
+        (kind, *(str(runs.common(dim)) for dim in shared)),
         names_of(first, shared)[0],
         [labels, *body],
         reasons=remarks.one_line_each(explaining),

@@ -100,6 +100,7 @@ SHAPES = {
     ),
     "an attribute": (lambda cube: rx.summarize(cube).assign_attrs(analysis="sobol"), 6),
     "no attrs": (lambda cube: rx.summarize(cube).drop_attrs(), 6),
+    "no run": (lambda cube: rx.analyze(cube, **QUICK).isel(task=[]), 0),
     "absent": (lambda cube: rx.summarize(cube).sel(model="model-01", task="T2"), 0),
 }
 
@@ -116,6 +117,14 @@ def test_every_shape_of_results_is_printed_and_written(sweep, shape, written, pr
     for value in frame[score].dropna():
         assert all(repr(value) in texts[suffix] for suffix in (".csv", ".json"))
         assert all(f"{value:.3f}" in texts[name] for name in ("terminal", ".md", ".tex"))
+
+
+@pytest.mark.parametrize("dim", ["phase", "metric"])
+def test_a_selection_that_drops_its_label_keeps_the_scores_and_refuses_the_means(sweep, dim):
+    results = sweep.isel({dim: 0}, drop=True)
+    pd.testing.assert_series_equal(rx.table(results)["j_min"], rx.table(sweep)["j_min"])
+    with pytest.raises(rx.RpxError, match="no means"):
+        rx.table(results, layout="means")
 
 
 def test_what_is_no_result_is_refused(sweep):

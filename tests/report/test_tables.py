@@ -259,6 +259,14 @@ def test_the_caption_states_what_was_used_not_what_was_read(sweep, written):
     assert "sign flips of whole scenes" in text
 
 
+def test_a_weight_of_0_is_stated(sweep, written):
+    cube = sweep["cube"]["value"].sel(task="T1", metric=["absrel", "rmse"])
+    summary = rx.summarize(cube.assign_coords(weight=("metric", [0.0, 1.0])))
+    assert "absrel 0 → 0.5 (weight 0), rmse 0 → 2 (weight 1)" in written(summary, ".md")
+    weights = json.loads(written(summary, ".json"))["tasks"]["T1"]["weights"]
+    assert weights == {"absrel": 0, "rmse": 1}
+
+
 def test_the_caption_names_clusters_only_where_a_task_has_them(analyzed, written):
     records = rx.simulate(n_models=2, n_scenes=40, n_clusters=10, n_metrics=2, rng=0)
     both = pd.concat([records.assign(task="a"), records.assign(task="b", cluster="")])
@@ -287,8 +295,9 @@ def test_a_metric_without_a_direction_has_no_best_and_no_worst(quiz, analyzed, w
     assert "mean right" not in {title for _, title in page.marks[0]}
 
 
+@pytest.mark.parametrize("groups", [["summary", "means", "comparison"], ["summary", "means"]])
 @pytest.mark.parametrize("layout", ["scores", "tasks", "means"])
-def test_a_run_that_skips_the_hard_scenes_is_not_marked_as_the_best(written, layout):
+def test_a_run_that_skips_the_hard_scenes_is_not_marked_as_the_best(written, layout, groups):
     rng = np.random.default_rng(0)
     records = pd.DataFrame(
         {"model": model, "scene": scene, "phase": phase, "right": level - scene + rng.random()}
@@ -296,7 +305,7 @@ def test_a_run_that_skips_the_hard_scenes_is_not_marked_as_the_best(written, lay
         for scene in range(n_scenes)
         for phase in ("p0", "p1")
     )
-    results = rx.analyze(rx.from_records(records, **QUIZ), n_resamples=50, rng=0)
+    results = rx.analyze(rx.from_records(records, **QUIZ), groups=groups, n_resamples=50, rng=0)
     assert results["means/overall_mean"].idxmax("model").item() == "skips"
     marks = from_markdown(written(results, ".md", layout)).marks[0]
     bold = {

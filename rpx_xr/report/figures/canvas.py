@@ -184,8 +184,8 @@ class Canvas:
         if len(beyond):
             self.notes.append(f"Off the scale: {listed([f'{each:.3g}' for each in beyond], 4)}.")
         draw = self.ax.axvline if axis == "x" else self.ax.axhline
-        usual: Any = {"color": GREY, "linewidth": 0.6, "zorder": 1}
-        return None if line is None else draw(line, **usual | style)
+        faint: Any = {"color": GREY, "linewidth": 0.6, "zorder": 1}
+        return None if line is None else draw(line, **faint | style)
 
     def rows(
         self, names: Sequence[str], groups: Sequence[str] = (), pitch: float = ROW_HEIGHT
@@ -239,10 +239,7 @@ class Canvas:
         style: Any = {"fontsize": min(SMALL, self.row_font), "va": "center_baseline", **LITERAL}
         style["transform"] = self.ax.get_yaxis_transform()
         if x < 1:
-            style |= {
-                "color": GREY,
-                "bbox": {"facecolor": "white", "edgecolor": "none", "pad": 0.3},
-            }
+            style |= {"color": GREY, "bbox": {"color": "white", "linewidth": 0, "pad": 0.3}}
         pairs = zip(y, np.broadcast_to(texts, len(y)), strict=True)
         named = [(at, str(text)) for at, text in pairs if at in self.named_rows]
         for at, text in named:
@@ -250,42 +247,23 @@ class Canvas:
         if named and x > 1:
             max(self.ax.texts, key=lambda each: len(each.get_text())).set_in_layout(True)
 
-    def marks(
-        self,
-        y: np.ndarray,
-        found: Estimates,
-        style: dict[str, Any],
-        hollow: Any,
-        shapes: Any = None,
-    ) -> None:
-        """Estimates along x, with their intervals."""
+    def marks(self, y: np.ndarray, found: Estimates, series: int, filled: Any, shapes: Any) -> None:
+        """Estimates along x, with their intervals. `shapes` may replace the series' marker."""
         size = min(3.3, 0.45 * self.pitch)
-        _, low, high = np.clip(found, *self.ax.get_xlim())
+        style, (_, low, high) = series_style(series, size), np.clip(found, *self.ax.get_xlim())
         known = ~np.isnan(low + high)
         self.ax.hlines(y[known], low[known], high[known], color=style["color"], lw=size / 4)
-        self.points(found.value, y, style | {"markersize": size}, hollow, shapes)
+        self.points(found.value, y, style if shapes is None else style | {"marker": shapes}, filled)
 
-    def points(
-        self,
-        x: np.ndarray,
-        y: np.ndarray,
-        style: dict[str, Any],
-        hollow: Any = False,
-        shapes: Any = None,
-    ) -> None:
-        """One that is off the scale is an arrow at its end."""
-        shown = np.clip(x, *self.ax.get_xlim())
-        shapes = np.select(
-            [x < shown, x > shown], ["<", ">"], style["marker"] if shapes is None else shapes
-        )
-        faces = np.where(hollow & (x == shown), "white", style["color"])
-        known = ~np.isnan(x)
+    def points(self, x: np.ndarray, y: np.ndarray, style: dict[str, Any], filled: Any) -> None:
+        """The style's marker may be an array. A point off the scale is an arrow at its end."""
+        shown, known = np.clip(x, *self.ax.get_xlim()), ~np.isnan(x)
+        shapes = np.select([x < shown, x > shown], ["<", ">"], style["marker"])
+        faces = np.where(filled | (x != shown), style["color"], "white")
+        style = style | {"zorder": 3, "clip_on": False, "in_layout": False}
         for shape, face in dict.fromkeys(zip(shapes[known], faces[known], strict=True)):
             own = known & (shapes == shape) & (faces == face)
-            changes = {"marker": shape, "markerfacecolor": face}
-            self.ax.plot(
-                shown[own], y[own], zorder=3, clip_on=False, in_layout=False, **style | changes
-            )
+            self.ax.plot(shown[own], y[own], **style | {"marker": shape, "markerfacecolor": face})
 
     def cells(
         self,

@@ -95,7 +95,7 @@ def leaderboard(
     scores: list[str] = []
     for own in runs.split(["task"]):
         scores += map(
-            Notation.of(own, own.first("ranked_by")).show, own["shared_estimate"].tolist()
+            Notation.of(own, own.common("ranked_by")).show, own["shared_estimate"].tolist()
         )
     canvas.remark(y, scores, x=1.02)
     canvas.remark(y[np.isnan(rank)], "left out")
@@ -138,8 +138,8 @@ def differences(
     """
 
     def kind_of(runs: Runs) -> tuple[str, bool, bool] | None:
-        statistic, is_ratio = runs.first("ranked_by"), runs.of("comparison", "is_ratio")[0] == 1
-        return (statistic, runs.first("higher_is_better"), bool(is_ratio)) if statistic else None
+        statistic, is_ratio = runs.common("ranked_by"), runs.of("comparison", "is_ratio")[0] == 1
+        return (statistic, runs.common("higher_is_better"), bool(is_ratio)) if statistic else None
 
     rows, kind = _ranked(results, task, models).alike(kind_of, "their statistic differs")
     rows, (statistic, higher, log) = rows.first(top), kind or ("", True, False)
@@ -164,7 +164,7 @@ def differences(
     itself, gaps = runs["model"] == reference, gaps.at(..., others.get_loc(reference))
     canvas.guides(y := rows.draw(canvas))
     canvas.span("x", gaps, log, int(log))
-    canvas.marks(y[~itself], gaps.at(~itself), series_style(0), ~gaps.exclude(log)[~itself])
+    canvas.marks(y[~itself], gaps.at(~itself), 0, gaps.exclude(log)[~itself], None)
     canvas.remark(y[itself], "reference")
     canvas.remark(y[np.isnan(gaps.value) & ~itself], "not compared")
     canvas.notes.append(f"Filled: {test}")
@@ -243,7 +243,8 @@ def robustness(
             f"robustness needs {' and '.join(lacking)}, which these results lack. Pass the result "
             "of rpx_xr.analyze or rpx_xr.summarize."
         )
-    canvas, drawn, thresholds = Canvas(ax), np.isfinite(x.value + y.value), runs.results.thresholds
+    canvas, drawn = Canvas(ax), np.isfinite(x.value + y.value)
+    thresholds = runs.results.thresholds
     rows.introduce(canvas)
     if not drawn.any():
         return canvas.nothing(f"No run has both {phi} and {short(quality)}: see the runs' notes.")
@@ -261,7 +262,7 @@ def robustness(
         (value, left, right), (up, low, high) = (at.at(numbers == number) for at in (across, y))
         canvas.ax.hlines(up, left, right, color=style["color"], **faint)
         canvas.ax.vlines(value, low, high, color=style["color"], **faint)
-        canvas.points(x.value[numbers == number], up, style)
+        canvas.points(x.value[numbers == number], up, style, True)
         entries.append((Line2D([], [], **style), str(name)))
     canvas.legend((entries if 1 < len(entries) <= MOST_IN_LEGEND else []) + lines)
     if np.isfinite([x.low, y.low]).any():

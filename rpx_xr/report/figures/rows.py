@@ -203,7 +203,7 @@ class Grid:
         steps = (np.arange(n_series) - (n_series - 1) / 2) * (0.75 if bounded else 0.5) / n_series
         for number, step in enumerate(steps):
             own, shapes = found.at(..., number), None if markers is None else markers[:, number]
-            canvas.marks(y + step, own, series_style(number), ~sure[:, number], shapes)
+            canvas.marks(y + step, own, number, sure[:, number], shapes)
         shape: Any = {} if markers is None else {"marker": "s"}
         canvas.legend(
             [(Line2D([], [], **series_style(n, **shape)), at) for n, at in enumerate(names)]
