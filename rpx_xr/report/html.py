@@ -161,9 +161,8 @@ def _if_room(results: Results, details: Iterable[Table]) -> list[Table]:
 
 
 def _of_runs(runs: Runs, title: str, body: Sequence[Column], **sentences: Any) -> Table:
-    return Table(
-        (title,), title, [tables.names(runs, runs.results.within_task), *body], **sentences
-    )
+    names = tables.names(runs, runs.results.within_task)
+    return Table((title,), title, [names, *body], **sentences)
 
 
 def _read(results: Results) -> Answer:
@@ -196,27 +195,28 @@ def _read(results: Results) -> Answer:
     ]
     if list(results.by_task) in ([None], [UNNAMED_TASK]):
         del overview[0]
-
-    def table(title: str, names: Iterable[list[str]], *body: Column) -> Table:
-        runs = Column.of_text("runs", (listed(own, MOST_LISTED) for own in names))
-        return Table((title,), title, [runs, *body])
-
-    further, dropped = [], dict[tuple[str, ...], list[str]]()
-    for name, scenes in zip(names, runs.dropped_scenes(), strict=True):
-        if scenes:
-            dropped.setdefault(tuple(scenes), []).append(name)
-    if dropped:
-        counts = Column.of_numbers("count", map(len, dropped), whole)
-        labels = Column.of_prose("scenes", (listed(own, MOST_LISTED) for own in dropped))
-        further.append(
-            table("The scenes that Φ and JEDI leave out", dropped.values(), counts, labels)
-        )
+    shown = [Table(("read",), "", overview)] if tasks and tasks[0].rules.phases else []
+    further = list(_dropped(runs, names))
     for wordings in kinds.values():
         title = f"{next(iter(wordings)).title}: {count(len(remarks.names_in(wordings)), 'run')}"
         texts = Column.of_prose("note", (note.text for note in wordings))
-        further.append(table(title, wordings.values(), texts))
-    has_rules = tasks and tasks[0].rules.phases
-    return Answer(finding, [Table(("read",), "", overview)] if has_rules else [], further)
+        further.append(Table((title,), title, [_listed_runs(wordings.values()), texts]))
+    return Answer(finding, shown, further)
+
+
+def _listed_runs(rows: Iterable[list[str]]) -> Column:
+    return Column.of_text("runs", (listed(names, MOST_LISTED) for names in rows))
+
+
+def _dropped(runs: Runs, names: Sequence[str]) -> Iterator[Table]:
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, scenes in zip(names, runs.dropped_scenes(), strict=True):
+        if scenes:
+            alike.setdefault(tuple(scenes), []).append(name)
+    if alike:
+        body = [_listed_runs(alike.values()), Column.of_numbers("count", map(len, alike), whole)]
+        body.append(Column.of_prose("scenes", (listed(own, MOST_LISTED) for own in alike)))
+        yield Table(("dropped",), "The scenes that Φ and JEDI leave out", body)
 
 
 def _n_scenes(runs: Runs) -> float:
@@ -256,12 +256,9 @@ def _ends(runs: Runs, name: str) -> str:
     if not runs:
         return ""
     values = sorted(runs[name].tolist(), reverse=bool(notation.direction > 0))
-    first, last = (
-        f"{notation.show(end)} ({listed(runs.take(runs[name] == end).names(), 2)})".removesuffix(
-            " ()"
-        )
-        for end in (values[0], values[-1])
-    )
+    holders = (listed(runs.take(runs[name] == end).names(), 2) for end in (values[0], values[-1]))
+    ends = zip(map(notation.show, (values[0], values[-1])), holders, strict=True)
+    first, last = (f"{value} ({names})" if names else value for value, names in ends)
     subject = notation.title if name == "phi" else f"The {notation.title}"
     if values[0] == values[-1]:
         return f"{subject} is {first}."

@@ -86,7 +86,7 @@ def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
         yield picture("means", phases.means, top=top)
     if n_ranked > LARGE_BOARD:
         yield picture("rank-ranges", rankings.leaderboard, compact=True, top=None)
-    if n_ranked > 1:
+    if n_ranked > 1 and has("comparison", "difference", "other"):
         yield picture("differences", rankings.differences, top=top)
     if has("summary", "jedi_phase", "phase"):
         yield picture("jedi-by-phase", phases.jedi_by_phase, top=top)

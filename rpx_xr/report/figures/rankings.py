@@ -71,7 +71,7 @@ def leaderboard(
     >>> rx.plot.leaderboard(ranks).get_xlabel()
     'Rank by j_min (1 is best)'
     """
-    rows, canvas = _ranked(results, task, models).first(top), Canvas(ax)
+    rows, canvas = _ranked(results, task, models, "rank_estimate").first(top), Canvas(ax)
     runs, found = rows.runs, rows.runs.results
     pitch = min(ROW_HEIGHT, COMPACT_HEIGHT / len(runs)) if compact else ROW_HEIGHT
     ax, y, rank = canvas.ax, rows.draw(canvas, pitch=pitch), runs["rank_estimate"]
@@ -141,7 +141,8 @@ def differences(
         statistic, is_ratio = runs.common("ranked_by"), runs.of("comparison", "is_ratio")[0] == 1
         return (statistic, runs.common("higher_is_better"), bool(is_ratio)) if statistic else None
 
-    rows, kind = _ranked(results, task, models).alike(kind_of, "their statistic differs")
+    rows = _ranked(results, task, models, "difference")
+    rows, kind = rows.alike(kind_of, "their statistic differs")
     rows, (statistic, higher, log) = rows.first(top), kind or ("", True, False)
     runs, found, canvas = rows.runs, rows.runs.results, Canvas(ax)
     names = ("ratio", "ratio_low", "ratio_high") if log else ("difference", "ci_low", "ci_high")
@@ -151,7 +152,7 @@ def differences(
     hint = better("higher" if higher else "lower")
     test = f"the {interval(found.comparison)} leaves out {log:d}. The intervals all hold at once."
     if (reference := found.reference if reference is None else reference) is None:
-        if len(runs.ranked()) < 2:
+        if len(runs.ranked()) < 2 or others.empty:
             return canvas.nothing("There are no two models to compare.")
         y, grid = _pairs(canvas, rows, others, gaps)
         numbers = [str(number + 1) for number in range(grid.value.shape[1])]
@@ -171,8 +172,8 @@ def differences(
     return canvas.finish(f"{score} {minus} that of {short(reference)}{hint}")
 
 
-def _ranked(results: object, task: Labels, models: Labels) -> Rows:
-    rows = Rows.of(results, task, models, "comparison/rank_estimate")
+def _ranked(results: object, task: Labels, models: Labels, variable: str) -> Rows:
+    rows = Rows.of(results, task, models, f"comparison/{variable}")
     return rows.take(np.lexsort([rows.runs["rank_estimate"], rows.task_numbers]))
 
 
