@@ -262,10 +262,7 @@ class OtherProtocols:
             is_steady = scorer.scores(choices.at(trials)).std(axis=0) < _STEADY
             for dtype, runs in ((np.float32, ~is_steady), (np.float64, is_steady)):
                 if runs.any():
-                    own = JediScorer(
-                        scorer.statistic, scorer.board.only(runs), scorer.estimate[runs]
-                    )
-                    yield _SwapScorer(own, choices, dtype)
+                    yield _SwapScorer(scorer.only(runs), choices, dtype)
 
     def __call__(self, a: Samples, b: Samples) -> np.ndarray:
         """(2 + factor, sample, flat run) at A, at B, and at A with each factor from B."""

@@ -39,6 +39,7 @@ _STEPS = np.geomspace(1e-2, 1e-14, 9)
 _SHORT_STEP = 3e-7
 _TOLERANCE = 1e-4
 _NEIGHBOURS = 8
+_LIBRARIES = ("numpy", "scipy", "autograd")
 
 
 def local(
@@ -176,11 +177,11 @@ class _Slopeless(set[Any]):
     """
 
     last_step = object()
-    _JUMPING = frozenset({np.mod, np.arctan2, np.angle, np.where})
 
     def __contains__(self, primitive: Any) -> bool:
-        is_slopeless = primitive in notrace_primitives[VJPNode]
-        if is_slopeless or primitive.fun in self._JUMPING:
+        is_slopeless, own = primitive in notrace_primitives[VJPNode], primitive.fun
+        is_users = not str(getattr(own, "__module__", "numpy")).startswith(_LIBRARIES)
+        if is_slopeless or is_users or own in (np.where, np.mod, np.arctan2, np.angle):
             self.last_step = object()
         return is_slopeless
 
@@ -233,7 +234,7 @@ class _Trace:
         operation: type[_Operation] = _Operation,
     ) -> None:
         self.model, self.samples, self.at = model, samples, at
-        self._slopes: dict[str, Any] = {}
+        self._slopes = model.unflatten(np.zeros_like(at))
         last_step = _SLOPELESS.last_step
         with trace_stack.new_trace() as level:
             traced = model.unflatten(at)
@@ -267,9 +268,7 @@ class _Trace:
         seed[:, element] = weights
         if self._last is not None:
             self._guarded(backward_pass, seed.reshape(self._shape), self._last)
-        parameters = self.model.parameters.items()
-        slopes = [self._slopes[name] if name in self._slopes else 0 * at for name, at in parameters]
-        return np.concatenate(slopes, axis=None, dtype=float)
+        return np.concatenate([*self._slopes.values()], axis=None, dtype=float)
 
     def rounding(self, weights: np.ndarray, element: int) -> float:
         """A bound on the rounding error of that sum: Σ ε·|value × slope| over the operations."""
@@ -300,7 +299,7 @@ class _Trace:
 
 
 def _keep(slopes: dict[str, Any], name: str, slope: Any) -> tuple[()]:
-    slopes[name] = slope
+    slopes[name] = np.asarray(slope).reshape(slopes[name].shape)
     return ()
 
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -40,10 +40,7 @@ class Board(NamedTuple):
     cells: tuple[np.ndarray, np.ndarray]  # along `phase` and `metric`
 
     def only(self, runs: np.ndarray) -> "Board":
-        """Those in a mask. What has been derived from all of them is kept for all."""
-        return (
-            self if runs.all() else self._replace(runs=self.runs[runs], data=self.data.only(runs))
-        )
+        return self._replace(runs=self.runs[runs], data=self.data.only(runs))
 
 
 class ScoredRuns:
@@ -117,7 +114,7 @@ def scorers_of(board: Board, statistic: Statistic, notes: Notes) -> Iterator["Sc
     """
     present, layout = np.flatnonzero(board.data.present), board.data.layout
     for some in slices(len(present), _BATCH_VALUES // board.data.cells[0].size):
-        own = board._replace(runs=board.runs[present[some]], data=board.data.only(present[some]))
+        own = board.only(present[some])
         estimate, reasons = np.full(len(own.runs), np.nan), Notes(len(own.runs))
         if statistic.obstacle(layout) is None:
             estimate = statistic.scale(layout).reported(statistic.estimate(own.data))
@@ -127,7 +124,7 @@ def scorers_of(board: Board, statistic: Statistic, notes: Notes) -> Iterator["Sc
         if available.any():
             kind: Any = MetricScorer if statistic.metric in layout.metric.places else JediScorer
             kind = PhiScorer if isinstance(statistic.terms(own.data), PhiTerms) else kind
-            yield kind(statistic, own.only(available), estimate[available])
+            yield kind(statistic, own, estimate).only(available)
 
 
 class Scorer(ABC):
@@ -144,6 +141,12 @@ class Scorer(ABC):
         if not statistic.phases:
             is_scored = self.layout.scored | (not statistic.needs("complete scenes"))
             self.phases = np.flatnonzero(is_scored)
+
+    def only(self, runs: np.ndarray) -> Self:
+        """For the runs in a mask."""
+        if runs.all():
+            return self
+        return type(self)(self.statistic, self.board.only(runs), self.estimate[runs])
 
     def scores(self, settings: np.ndarray) -> np.ndarray:
         """(S, R) the statistic, or (1, R) if the samples do not move it."""

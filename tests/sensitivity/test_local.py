@@ -167,6 +167,13 @@ def hidden(x, a):
     return np.full_like(x, getval(a)) * x + a
 
 
+@primitive
+def is_positive(x):
+    return np.heaviside(x, 0)
+
+
+defvjp(is_positive, None)
+
 WRONG = {
     "full_like": (lambda x, a: anp.full_like(x, a) * x + a, {"a": 1.5}),
     "at zero": (hidden, {"a": 0.0}),
@@ -192,6 +199,7 @@ WRONG = {
     "a threshold beside curvature": (lambda x, a: (x > a) + anp.sin(40 * a) / 40, {"a": 1.5}),
     "a hidden threshold": (lambda x, a: (x > anp.full_like(x, a)) + a, {"a": 1.5}),
     "a traced condition": (lambda x, a: anp.where(anp.maximum(x - a, 0), 1.0, 0) + a, {"a": 1.5}),
+    "a user's own step": (lambda x, a: is_positive(x - a) + a, {"a": 1.5}),
     "a remainder": (lambda x, a: (x + a) % 1 + a, {"a": 1.5}),
     "an angle's cut": (lambda x, a: anp.arctan2(x - a, -1.0), {"a": 1.5}),
     "whole numbers": (lambda x, a: (a * x).astype(int) + a, {"a": 1.5}),
