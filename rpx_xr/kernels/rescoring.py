@@ -3,7 +3,7 @@
 Axes: S samples, K metrics, G groups of cells, N scenes, P phases, R runs, J rows of contrasts.
 """
 
-from itertools import product
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,9 @@ BEST, WORST, WEIGHT = range(3)
 WINDOWS, SCALES = slice(3), slice(3, None)
 # The values worked on at once: few enough for the cache, and enough to hide Python's overhead.
 TILE = 2**18
-ROW = 2**13
+_ROW = 2**13
+# The most cells that are summed in float32, which then errs by less than 1e-6.
+_BLOCK = 256
 # Positions in a window, of which the first is below every worst.
 _GRID = np.append(-np.inf, np.arange(1, 256) / 200)
 
@@ -105,10 +107,16 @@ class SwappedWindows:
         # numpy copies rows that are shorter than its buffer before it broadcasts along them.
         np.setbufsize(256)
         n_groups, n_scenes = counts.shape
-        totals = np.zeros((n_groups, 3 + len(self.swapped), self.n_samples))
-        for groups, scenes in product(_spans(n_groups, ROW // n_scenes), _spans(n_scenes, ROW)):
-            tile = values[self.metrics, groups, scenes].reshape(len(self.metrics), 1, -1)
-            own = counts[groups, scenes].astype(self.dtype)
+        n_blocks = math.ceil(n_scenes / _BLOCK)
+        length, padding = math.ceil(n_scenes / n_blocks), [(0, 0), (0, -n_scenes % n_blocks)]
+        values = np.pad(values, [(0, 0), *padding]).reshape(self.n_metrics, -1, length)
+        counts = np.pad(counts, padding).reshape(-1, length).astype(self.dtype)
+        totals = np.empty((len(counts), 3 + len(self.swapped), self.n_samples))
+        for blocks in _spans(len(counts), _ROW // length):
+            tile, own = (
+                values[self.metrics, blocks].reshape(len(self.metrics), 1, -1),
+                counts[blocks],
+            )
             for some in _spans(self.n_samples, 2 * TILE // tile.size):
                 rows = desirability(tile, self.best[:, some], self.worst[:, some], self.floor)
                 if self.n_metrics == 1:  # its desirability is the JEDI itself
@@ -116,8 +124,8 @@ class SwappedWindows:
                 else:
                     cells = self._jedi(self._logs(rows), some)
                 found = cells.reshape(-1, *own.shape).swapaxes(0, 1) @ own[..., None]
-                totals[groups, :, some] += found.reshape(len(own), len(cells), -1)
-        return totals.transpose(1, 2, 0)
+                totals[blocks, :, some] = found.reshape(len(own), len(cells), -1)
+        return totals.reshape(n_groups, n_blocks, *totals.shape[1:]).sum(axis=1).transpose(1, 2, 0)
 
     def least_totals(self, histograms: np.ndarray, n_effective: np.ndarray) -> np.ndarray:
         """A lower bound on `totals` from the groups' `sketch`, whatever their number of cells.

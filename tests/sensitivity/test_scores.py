@@ -142,6 +142,13 @@ def test_ranks_that_float32_could_not_tell_apart_hold():
     assert list(result.rank_low) == list(result.rank_high) == [2, 2, 1]
 
 
+def test_models_tie_on_thousands_of_equal_values():
+    """Rounding errors then all point one way. The means are equal, and no value is clipped."""
+    values = np.tile(np.reshape([[1.3, 1.3], [0.2, 2.4]], (2, 2, 1, 1)), (1, 4000, 1, 1))
+    result = of_scores(by_hand(values, 0, 5), n_samples=256)
+    assert list(result.rank_high) == [1, 1]
+
+
 def test_models_tie_under_just_the_windows_that_clip_them_alike():
     """The first's 4.5 is clipped under a worst below it, and then its mean is the second's."""
     values = np.reshape([[4.5, 0.3, 0.7], [9.0, 0.1, 0.9]], (2, 3, 1, 1))
