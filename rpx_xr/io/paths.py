@@ -2,35 +2,43 @@
 
 import fnmatch
 import glob
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from rpx_xr.errors import RpxError, nearest
 from rpx_xr.files import PathLike
-from rpx_xr.io.runner import RUN_FILES, each_run_once
 from rpx_xr.io.template import Template
 
 STANDARD_INPUT = Path("-")
-DELIMITED_SUFFIXES = (".csv", ".tsv")
-LINES_SUFFIXES = (".jsonl", ".ndjson")
-RECORD_SUFFIXES = (*DELIMITED_SUFFIXES, *LINES_SUFFIXES, ".json", ".parquet", ".pq", ".xlsx")
+RECORD_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")
 
 _WILDCARDS = re.compile(r"((?:^|(?<=/))\*\*(?:/|$)|\*|\?|\[!?\]?[^]/]*\])")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?")
 
+# RPX writes each run several times. The first names the run and has each frame.
+_CELLS_FILES = ("cells.parquet", "cells.csv", "cells.jsonl")
+_RUN_FILES = ("result.json", *_CELLS_FILES, "per_sample_metrics.parquet")
+# The cells of all the splits' folders again.
+_COMBINED_FILES = ("combined_cells.parquet", "fast_combined_cells.parquet")
+_BY_PRODUCTS = re.compile(
+    r"(run_config|run_metadata|pairs_manifest|phi_jedi|rcpe_metrics|\w*comprehensive_metrics)\.json"
+    r"|(predictions|paper_analysis|paper_table|fast_phase_metrics)\.\w+|summary\.md|\w+\.log"
+)
+_FIRST_ROW = re.compile(r'^\s*\[\s*(?=\{)|"per_sample"\s*:\s*\[\s*(?=\{)')
 
-@dataclass(frozen=True)
-class InputFile:
+
+class InputFile(NamedTuple):
     """A file to read. Each of `fields` is a column that replaces the file's own of that name."""
 
     path: Path
     fields: Mapping[str, str]
-    in_folder: bool  # Only its folder was named, so it is skipped if it holds no records.
+    in_folder: bool = False  # Only its folder was named, so it is skipped if it has no records.
     pattern: Path | None = None  # The template, glob or folder that found it.
 
 
@@ -46,23 +54,21 @@ def find_files(
     if not isinstance(given, Iterable) or hasattr(given, "columns") or isinstance(given, dict):
         raise _not_a_path(paths)
     files: dict[object, InputFile] = {}
-    named: set[object] = set()
     for item in given:
         if not isinstance(item, str | os.PathLike) or not os.fspath(item):
             raise _not_a_path(item)
         path = Path(os.path.expanduser(item))  # noqa: PTH111 (Path's raises for an unknown user)
-        if path == STANDARD_INPUT or (os.path.exists(path) and not path.is_dir()):  # noqa: PTH110
-            file = InputFile(path, _folder_fields(path), in_folder=False)
-            if _identity(file) in named:
+        is_file = path == STANDARD_INPUT or (os.path.exists(path) and not path.is_dir())  # noqa: PTH110
+        for file in [InputFile(path, _folder_fields(path))] if is_file else _expand(path, metrics):
+            # A link under another label, such as `latest`, is another input.
+            key = os.path.realpath(file.path), frozenset(file.fields.items())
+            if is_file and key in files and not files[key].pattern:
                 raise RpxError(
                     f"{path} is given twice, which would put each of its cells in two files. Give "
                     "it once; shards are different files."
                 )
-            named.add(_identity(file))
-            files[_identity(file)] = file
-        else:
-            for file in _expand(path, metrics):
-                files.setdefault(_identity(file), file)
+            if is_file or key not in files:
+                files[key] = file
     if not files:
         raise RpxError("paths is empty. Name at least one file, glob or folder.")
     _refuse_copies(file.path for file in files.values())
@@ -107,9 +113,9 @@ def template_for(
 
 def _common_ends(names: list[str]) -> tuple[str, str]:
     """The whole words that all the files' names start and end with, with some left between."""
-    words = [re.split(r"([-_ ]|\.(?=[A-Za-z]))", name) for name in names]
-    start = _common_start([name[:-3] for name in words])
-    end = _common_start([name[: len(start) : -1] for name in words])
+    pieces = [re.split(r"([-_ ]|\.(?=[A-Za-z]))", name) for name in names]
+    start = _common_start([name[:-3] for name in pieces])
+    end = _common_start([name[: len(start) : -1] for name in pieces])
     return "".join(start), "".join(reversed(end))
 
 
@@ -131,15 +137,10 @@ def _not_a_path(value: object) -> RpxError:
     )
 
 
-def _identity(file: InputFile) -> object:
-    """A link under another label, such as `latest`, is another input."""
-    return os.path.realpath(file.path), frozenset(file.fields.items())
-
-
 def _refuse_copies(paths: Iterable[Path]) -> None:
     first: dict[str, Path] = {}
     for path in paths:
-        if path.name in RUN_FILES:
+        if path.name in _RUN_FILES:
             other = first.setdefault(os.path.realpath(path.parent), path)
             if other.name != path.name:
                 raise RpxError(
@@ -150,15 +151,10 @@ def _refuse_copies(paths: Iterable[Path]) -> None:
 
 def _folder_fields(file: Path) -> dict[str, str]:
     """Folders named `key=value`, as Hive and Arrow write them, or `a=1,b=2`, as Hydra does."""
-    fields = {}
-    for folder in file.parts[:-1]:
-        if "=" in folder:
-            for pair in re.split(r",(?=[^,=]+=)", folder):
-                key, _, value = pair.partition("=")
-                if key:
-                    is_null = value == "__HIVE_DEFAULT_PARTITION__"
-                    fields[unquote(key)] = "" if is_null else unquote(value)
-    return fields
+    folders = (folder for folder in file.parts[:-1] if "=" in folder)
+    pairs = (pair.partition("=") for own in folders for pair in re.split(r",(?=[^,=]+=)", own))
+    null = "__HIVE_DEFAULT_PARTITION__"
+    return {unquote(key): "" if value == null else unquote(value) for key, _, value in pairs if key}
 
 
 def _expand(pattern: Path, metrics: Collection[str]) -> list[InputFile]:
@@ -169,7 +165,7 @@ def _expand(pattern: Path, metrics: Collection[str]) -> list[InputFile]:
         for path in _walk(match) if in_folder else [match]:
             file = InputFile(path, _folder_fields(path) | fields, in_folder, pattern)
             files.setdefault(path, file)
-    kept = each_run_once(list(files), metrics) or list(files)
+    kept = _each_run_once(list(files), metrics) or list(files)
     if not kept:
         raise RpxError(
             f"The folder {next(iter(matches))} has no files of records "
@@ -238,3 +234,57 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _is_content(name: str) -> bool:
     """Not hidden, not a spreadsheet's lock file, and not the inputs of the runner's samples."""
     return not name.startswith((".", "~$", "__MACOSX")) and name != "synthetic_inputs"
+
+
+def _each_run_once(files: Sequence[Path], metrics: Collection[str]) -> list[Path]:
+    """`files` without RPX's by-products, and of a run's copies the one that has the `metrics`."""
+    copies: dict[Path, list[Path]] = {}
+    for file in files:
+        if file.name in _RUN_FILES:
+            copies.setdefault(file.parent, []).append(file)
+    chosen = {_best_copy(run, metrics) for run in copies.values()}
+    above_splits = {folder.parent for folder in copies}
+
+    def is_kept(file: Path) -> bool:
+        if file.name in _RUN_FILES:
+            return file in chosen
+        if file.name in _COMBINED_FILES:
+            folder = file.parent.parent if file.parent.name == "paper" else file.parent
+            return folder not in above_splits
+        return not _BY_PRODUCTS.fullmatch(file.name) or not any(
+            file.with_name(name).exists() for name in (_RUN_FILES[0], *_COMBINED_FILES)
+        )
+
+    return list(filter(is_kept, files))
+
+
+def _best_copy(copies: list[Path], metrics: Collection[str]) -> Path:
+    """Where no metric is named, the cells say which the task has: theirs are `metric:NAME`."""
+    if len(copies) == 1:
+        return copies[0]
+    copies.sort(key=lambda file: _RUN_FILES.index(file.name))
+    columns = {file: _columns(file) for file in copies}
+    marked = {name for names in columns.values() for name in names if name.startswith("metric:")}
+    wanted = _bare(metrics or marked)
+    return max(columns, key=lambda file: (bool(columns[file]), len(wanted & _bare(columns[file]))))
+
+
+def _bare(names: Collection[str]) -> set[str]:
+    return {name.removeprefix("metric:").casefold() for name in names}
+
+
+def _columns(file: Path) -> list[str]:
+    """The names in the first row. A file that is damaged gets its error when it is read."""
+    import polars as pl
+
+    try:
+        if file.suffix == ".parquet":
+            with file.open("rb") as stream:
+                return list(pl.read_parquet_schema(stream))
+        text = file.read_text(encoding="utf-8-sig")
+        if file.suffix == ".csv":
+            return text.partition("\n")[0].split(",")
+        row = re.match("", text) if file.suffix == ".jsonl" else _FIRST_ROW.search(text)
+        return [] if row is None else list(json.JSONDecoder().raw_decode(text, row.end())[0])
+    except (OSError, ValueError, TypeError, RecursionError, pl.exceptions.PolarsError):
+        return []

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from rpx_xr.errors import RpxError
 
 _BRACES = re.compile(r"(\{\{|\}\}|\{[^{}]+\}|[{}])")
 
 
-@dataclass(frozen=True)
-class Template:
+class Template(NamedTuple):
     """Text with `{name}` fields. `{{` and `}}` stand for the braces themselves.
 
     A field has at least one character, and earlier fields take as much as they can. A field that is
@@ -40,14 +38,14 @@ class Template:
                 literals[-1] += piece
         return cls(text, tuple(literals), tuple(fields))
 
-    @cached_property
+    @property
     def names(self) -> tuple[str, ...]:
         """The fields, each once."""
         return tuple(dict.fromkeys(self.fields))
 
     def match(self, value: str) -> dict[str, str] | None:
         """Each field's text in `value`, or None if the whole of it does not fit."""
-        found = self._pattern.fullmatch(value)
+        found = self.pattern().fullmatch(value)
         return None if found is None else dict(zip(self.names, found.groups(), strict=True))
 
     def pattern(
@@ -59,12 +57,7 @@ class Template:
         regex = literal(self.literals[0])
         for place, name in enumerate(self.fields):
             group = f"f{self.names.index(name)}"
-            regex += (
-                f"(?P={group})" if name in self.fields[:place] else f"(?P<{group}>{field(name)})"
-            )
+            is_new = name not in self.fields[:place]
+            regex += f"(?P<{group}>{field(name)})" if is_new else f"(?P={group})"
             regex += literal(self.literals[place + 1])
         return re.compile(regex, re.DOTALL)
-
-    @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        return self.pattern()

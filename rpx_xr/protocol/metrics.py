@@ -97,13 +97,6 @@ class MetricSpec:
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.aliases)
 
-    @property
-    def unit_limit(self) -> float | None:
-        """The value past which one is clearly beyond the best, if that is theoretical."""
-        if not self.theoretical or self.best is None or self.worst is None:
-            return None
-        return self.best + UNIT_SLACK * (self.best - self.worst)
-
     def to_dict(self) -> dict[str, Any]:
         """The metric's table in a protocol."""
         entry = {key: getattr(self, key) for key in _KEYS} | {"aliases": list(self.aliases)}
@@ -131,14 +124,11 @@ _ERRORS = {
     25.0: ["silog"],
     45.0: ["normal_mae"],
 }
-ERRORS = frozenset({"id_sw"}.union(*_ERRORS.values()))
 # These windows are in metres or degrees, so they hold only for RPX's own records.
 _IN_PHYSICAL_UNITS = frozenset(
     {"rmse", "chamfer_l1", "normal_mae", "opw", "tae", "tgm", "tgse"}
     | set(_by_range("rmse", "tae", "tgm", "tgse"))
 )
-# Their worst is a choice, where any other fraction's is the least that it can be.
-MAY_BE_NEGATIVE = frozenset({"mota", "tcc", "tmc"})
 _FRACTIONS = [
     *["delta1", "delta2", "delta3", *_by_range("delta1")],
     *["fscore_5cm", "normal_acc1125", "boundary_f1", "tcc", "tmc"],
@@ -160,6 +150,12 @@ BUILT_IN = (
         for name, worst in _GROUNDING.items()
     ),
 )
+# The least that each can be. The worst of these three fractions is a choice, not a limit.
+LEAST_VALUES = {
+    spec.name: spec.worst if spec.theoretical else 0.0
+    for spec in BUILT_IN
+    if spec.name not in ("mota", "tcc", "tmc")
+}
 
 _catalogue = {fold(name): spec for spec in BUILT_IN for name in spec.names}
 

@@ -27,20 +27,24 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Option:
-    """How an option is described, typed and checked.
+    """How an option is typed, checked and described.
 
-    `check` takes the option's name and a value, and returns the value as a protocol holds it.
-    The flag takes no word ("switch"), "one", a "list", or "pairs" of the form NAME=VALUE, whose
-    VALUE `parse` reads.
+    The flag `takes` no word ("switch"), "one", a "list", or "pairs" of the form NAME=VALUE, whose
+    VALUE `parse` reads. `check` takes the option's name and a value, and returns the value as a
+    protocol holds it.
     """
 
-    help: str
-    check: Callable[[str, Any], Any]
-    takes: Literal["switch", "one", "list", "pairs"] = "list"
+    takes: Literal["switch", "one", "list", "pairs"]
     metavar: str = "NAME"
+    check: Callable[[str, Any], Any] = values.labels
     parse: Callable[[str], Any] = str
     flags: tuple[str, ...] = ()
-    inherited: bool = True
+    help: str = ""
+
+    def means(self, help: str, default: Any = None) -> Any:
+        """The field that declares it."""
+        empty = {"switch": False, "one": default, "list": (), "pairs": FrozenDict()}[self.takes]
+        return field(default=empty, metadata={"option": replace(self, help=help)})
 
     def from_words(self, words: Sequence[str]) -> Any:
         """The keyword's value, from the words after every use of the flag."""
@@ -100,9 +104,9 @@ def _template(key: str, given: Any) -> str:
 
 
 def _doubts(key: str, given: Any) -> tuple[str, ...]:
-    for name in values.items(key, given):
+    for name in (names := values.items(key, given)):
         check_choice(key, name, DOUBTS)
-    return tuple(values.items(key, given))
+    return tuple(names)
 
 
 def _missing(key: str, given: Any) -> str:
@@ -110,126 +114,71 @@ def _missing(key: str, given: Any) -> str:
     return given
 
 
-def _declare(default: Any, *arguments: Any, **keywords: Any) -> Any:
-    return field(default=default, metadata={"option": Option(*arguments, **keywords)})
+_METRICS = Option("list", "METRIC")
+_VECTOR = Option("list", check=lambda key, given: parse_vector(given))
+_FILTER = Option("pairs", "COLUMN=VALUE,...", _table(values.entries), _commas)
+_COLUMNS = Option("pairs", "ROLE=NAME", _table(_alternatives), _commas, ("--column", "--columns"))
+_WINDOWS = Option("pairs", "METRIC=BEST:WORST", _table(_window), _ends)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """The part of a `Protocol` that a caller can override."""
 
-    metrics: tuple[MetricSpec, ...] = _declare(
-        (),
+    metrics: tuple[MetricSpec, ...] = _VECTOR.means(
         "The metrics of every task. By default, the protocol's for each task, else the columns "
-        "that another option names or the catalogue knows.",
-        lambda key, given: parse_vector(given),
+        "that another option names or the catalogue knows."
     )
-    phases: tuple[str, ...] = _declare(
-        (), "The phases of every task, in order. By default, the protocol's.", values.labels
+    phases: tuple[str, ...] = Option("list").means(
+        "The phases of every task, in order. By default, the protocol's."
     )
-    columns: Mapping[str, str | tuple[str, ...]] = _declare(
-        FrozenDict(),
+    columns: Mapping[str, str | tuple[str, ...]] = _COLUMNS.means(
         "The column of the scene, phase, model, task, tier, cluster or a metric, or the metric and "
         "value of a long table. Of several, the first that a file has counts. doc.id is a nested "
-        "field, and {corruption}/{severity} joins two columns.",
-        _table(_alternatives),
-        "pairs",
-        "ROLE=NAME",
-        _commas,
-        flags=("--column", "--columns"),
+        "field, and {corruption}/{severity} joins two columns."
     )
-    split: Mapping[str, str] = _declare(
-        FrozenDict(),
-        "New columns from the parts of one, by a template such as {scene}/{phase}.",
-        _table(_template),
-        "pairs",
-        "COLUMN=TEMPLATE",
+    split: Mapping[str, str] = Option("pairs", "COLUMN=TEMPLATE", _table(_template)).means(
+        "New columns from the parts of one, by a template such as {scene}/{phase}."
     )
-    wide: str | None = _declare(
-        None,
-        "A template for the columns whose names hold labels, such as {metric}_{phase}.",
-        _template,
-        "one",
-        "TEMPLATE",
+    wide: str | None = Option("one", "TEMPLATE", _template).means(
+        "A template for the columns whose names hold labels, such as {metric}_{phase}."
     )
-    where: Mapping[str, tuple[str, ...]] = _declare(
-        FrozenDict(),
-        "Keep only the rows with one of these values in each of these columns.",
-        _table(values.entries),
-        "pairs",
-        "COLUMN=VALUE,...",
-        _commas,
+    where: Mapping[str, tuple[str, ...]] = _FILTER.means(
+        "Keep only the rows with one of these values in each of these columns."
     )
-    exclude: Mapping[str, tuple[str, ...]] = _declare(
-        FrozenDict(),
-        "Leave out the rows with one of these values in any of these columns.",
-        _table(values.entries),
-        "pairs",
-        "COLUMN=VALUE,...",
-        _commas,
+    exclude: Mapping[str, tuple[str, ...]] = _FILTER.means(
+        "Leave out the rows with one of these values in any of these columns."
     )
-    average: tuple[str, ...] = _declare(
-        (),
-        "Columns in which the repeats of a cell differ, such as a camera. They are averaged.",
-        values.labels,
-        metavar="COLUMN",
+    average: tuple[str, ...] = Option("list", "COLUMN").means(
+        "Columns in which the repeats of a cell differ, such as a camera. They are averaged."
     )
-    na: tuple[str, ...] = _declare(
-        (),
-        "Values of a metric that mark a failure, such as -1. They count as missing.",
-        values.entries,
-        metavar="VALUE",
+    na: tuple[str, ...] = Option("list", "VALUE", values.entries).means(
+        "Values of a metric that mark a failure, such as -1. They count as missing."
     )
-    missing: str = _declare(
-        "raise",
+    missing: str = Option("one", "|".join(MISSING), _missing).means(
         "What becomes of an empty or non-finite value: raise an error (the default), drop its "
         "row, or score it as its metric's worst bound. Each is counted.",
-        _missing,
-        "one",
-        "|".join(MISSING),
+        default="raise",
     )
-    bounds: Mapping[str, tuple[float, float]] = _declare(
-        FrozenDict(),
-        "A metric's best and worst value: its window for JEDI.",
-        _table(_window),
-        "pairs",
-        "METRIC=BEST:WORST",
-        _ends,
+    bounds: Mapping[str, tuple[float, float]] = _WINDOWS.means(
+        "A metric's best and worst value: its window for JEDI."
     )
-    maximize: tuple[str, ...] = _declare(
-        (), "Metrics for which higher is better.", values.labels, metavar="METRIC"
+    maximize: tuple[str, ...] = _METRICS.means("Metrics for which higher is better.")
+    minimize: tuple[str, ...] = _METRICS.means("Metrics for which lower is better.")
+    log: tuple[str, ...] = _METRICS.means(
+        "Positive metrics to compare by ratios and geometric means."
     )
-    minimize: tuple[str, ...] = _declare(
-        (), "Metrics for which lower is better.", values.labels, metavar="METRIC"
+    relative_to: str | None = Option("one", "MODEL", values.label).means(
+        "A model by whose value each cell is divided."
     )
-    log: tuple[str, ...] = _declare(
-        (),
-        "Positive metrics to compare by ratios and geometric means.",
-        values.labels,
-        metavar="METRIC",
+    baseline: str | None = Option("one", "PHASE", values.label).means(
+        "The phase from which changes are measured. By default, clean if there is one."
     )
-    relative_to: str | None = _declare(
-        None, "A model by whose value each cell is divided.", values.label, "one", "MODEL"
+    accept: tuple[str, ...] = Option("list", "DOUBT", _doubts).means(
+        f"Doubts about the records that are unfounded: {', '.join(DOUBTS)}."
     )
-    baseline: str | None = _declare(
-        None,
-        "The phase from which changes are measured. By default, clean if there is one.",
-        values.label,
-        "one",
-        "PHASE",
-    )
-    accept: tuple[str, ...] = _declare(
-        (),
-        f"Doubts about the records that are unfounded: {', '.join(DOUBTS)}.",
-        _doubts,
-        metavar="DOUBT",
-    )
-    shards: bool = _declare(
-        False,
-        "The files are parts of the same runs, so several may hold rows of one cell.",
-        values.switch,
-        "switch",
-        inherited=False,
+    shards: bool = Option("switch", check=values.switch).means(
+        "The files are parts of the same runs, so several may hold rows of one cell."
     )
 
 
@@ -244,12 +193,8 @@ OPTIONS: dict[str, Option] = {
 def spelled(name: str, value: Any = None) -> str:
     """An option for a message, as both Python and the command take it."""
     blank = {"pairs": "{...}", "list": "[...]"}.get(OPTIONS[name].takes, "...")
-    python = blank if value is None else _literal(value)
-    return f"{name}={python} / {flag_words(name, value)}"
-
-
-def _literal(value: Any) -> str:
-    return repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
+    literal = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
+    return f"{name}={blank if value is None else literal} / {flag_words(name, value)}"
 
 
 def flag_words(name: str, value: Any = None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import values
 from rpx_xr.protocol.metrics import MetricSpec, Vector, amend, by_name, known_metrics, parse_vector
-from rpx_xr.protocol.options import DEFAULTS, OPTIONS, ReadOptions, spelled
+from rpx_xr.protocol.options import OPTIONS, ReadOptions, spelled
 from rpx_xr.protocol.protocol import Protocol, Task, parse_columns
 from rpx_xr.protocol.values import fold
 
@@ -15,6 +15,12 @@ from rpx_xr.protocol.values import fold
 METRIC_PREFIX = "metric:"
 # The options that say something about single metrics.
 METRIC_OPTIONS = ("bounds", "maximize", "minimize", "log")
+
+
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """As a protocol holds them, but without `metrics`, whose windows depend on the protocol."""
+    names = (name for name in OPTIONS if name in options and name != "metrics")
+    return {name: OPTIONS[name].check(name, options[name]) for name in names}
 
 
 def with_options(
@@ -25,14 +31,9 @@ def with_options(
     Tables of options merge key by key, and lists add up, but `metrics` and `phases` replace. An
     `inherited` protocol is a cube's, whose own options are in its vectors already.
     """
-    given = {
-        name: OPTIONS[name].check(name, value)
-        for name, value in options.items()
-        if name != "metrics"
-    }
-    changes = {
-        name: DEFAULTS[name] for name in OPTIONS if inherited and not OPTIONS[name].inherited
-    }
+    given = checked_options(options)
+    # That some files were shards says nothing about the next.
+    changes: dict[str, Any] = {"shards": False} if inherited else {}
     for name, opposite in (("maximize", "minimize"), ("minimize", "maximize")):
         overruled = set(map(fold, given.get(opposite, ())))
         changes[name] = tuple(m for m in getattr(protocol, name) if fold(m) not in overruled)
@@ -46,9 +47,7 @@ def with_options(
             changes[name] = value
 
     tasks = dict(protocol.tasks)
-    overridden: dict[str, Any] = {
-        key: None for key in ("baseline", "relative_to", "phases") if key in given
-    }
+    overridden: dict[str, Any] = dict.fromkeys(given.keys() & {"baseline", "relative_to", "phases"})
     if "phases" in given:
         changes["aliases"] = _aliases_for(protocol, given["phases"])
         overridden |= {"full_phases": None, "phases_inferred": None}
@@ -61,18 +60,18 @@ def with_options(
 
     merged = {name: changes.get(name, getattr(protocol, name)) for name in OPTIONS}
     fresh = ReadOptions(**(given if inherited else merged))
-    tasks = {
-        name: replace(task, metrics=_amended(task.metrics, fresh), **overridden)
-        for name, task in tasks.items()
-    }
-    return replace(protocol, **changes, metrics=_amended(metrics, fresh), tasks=tasks)
+    for name, task in tasks.items():
+        own = tuple(_amended(spec, fresh) for spec in task.metrics)
+        tasks[name] = replace(task, metrics=own, **overridden)
+    metrics = tuple(_amended(spec, fresh) for spec in metrics)
+    return replace(protocol, **changes, metrics=metrics, tasks=tasks)
 
 
 def candidate_metrics(protocol: Protocol) -> Vector:
     """The metrics that a task without a vector may have: those named, and the catalogue's."""
     known = by_name(known_metrics())
     named = (known.get(fold(name)) or MetricSpec(name) for name in protocol.named_metrics)
-    return _amended(tuple(dict.fromkeys((*named, *known.values()))), protocol)
+    return tuple(_amended(spec, protocol) for spec in dict.fromkeys((*named, *known.values())))
 
 
 def check_used(
@@ -97,11 +96,7 @@ def check_used(
         )
 
 
-def _amended(vector: Vector, options: ReadOptions) -> Vector:
-    return tuple(_amended_spec(spec, options) for spec in vector)
-
-
-def _amended_spec(spec: MetricSpec, options: ReadOptions) -> MetricSpec:
+def _amended(spec: MetricSpec, options: ReadOptions) -> MetricSpec:
     names = set(map(fold, spec.names))
     for name, (best, worst) in options.bounds.items():
         if fold(name) in names:
@@ -121,10 +116,8 @@ def _amended_spec(spec: MetricSpec, options: ReadOptions) -> MetricSpec:
 def _chosen(metrics: object, inherited: Vector) -> Vector:
     """The `metrics` option, each with the window that it has among `inherited`."""
     if not isinstance(metrics, Mapping | MetricSpec):
-        metrics = [
-            name.removeprefix(METRIC_PREFIX) if isinstance(name, str) else name
-            for name in values.items("metrics", metrics)
-        ]
+        names = values.items("metrics", metrics)
+        metrics = [n.removeprefix(METRIC_PREFIX) if isinstance(n, str) else n for n in names]
     if not (vector := parse_vector(metrics, inherited)):
         raise RpxError("metrics is empty. Name at least one, or leave the option out.")
     return vector

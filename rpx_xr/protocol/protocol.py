@@ -1,8 +1,9 @@
 """A benchmark's frozen rules, and their TOML form."""
 
+import math
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
@@ -50,12 +51,7 @@ class Task:
     relative_to: str | None = None
 
     def __post_init__(self) -> None:
-        _check_shared(self)
-        _set(self, aliases=values.labels("aliases", self.aliases))
-        if self.phases_inferred is not None:
-            _set(self, phases_inferred=values.switch("phases_inferred", self.phases_inferred))
-        if self.full_phases is not None:
-            _set(self, full_phases=values.labels("full_phases", self.full_phases))
+        _check_fields(self, aliases=values.labels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,18 +105,10 @@ class Protocol(ReadOptions):
         for spec in fields(self):
             if getattr(self, spec.name) is None and spec.default is not None:
                 raise RpxError(f"{spec.name} cannot be None. Leave it out to get the default.")
-        _check_shared(self)
-        _set(
-            self,
-            name=values.label("name", self.name),
-            thresholds=_thresholds(self.thresholds),
-            columns=parse_columns(self.columns),
-            tasks=self._tasks(),
-        )
-        _set(self, aliases=self._aliases())
+        _check_fields(self)
+        for key, check in (("tasks", self._tasks), ("aliases", self._aliases)):
+            object.__setattr__(self, key, check())
         self._check_metric_names()
-        if self.ablation_column is not None:
-            _set(self, ablation_column=values.label("ablation_column", self.ablation_column))
 
     def _check_metric_names(self) -> None:
         values.check_distinct("maximize with minimize", (*self.maximize, *self.minimize))
@@ -137,7 +125,7 @@ class Protocol(ReadOptions):
 
     @property
     def named_metrics(self) -> tuple[str, ...]:
-        """The metrics that an option says something about."""
+        """The metrics that an option says something about, first those with a direction."""
         names = (*self.maximize, *self.minimize, *self.log, *self.bounds)
         return tuple({fold(name): name for name in names}.values())
 
@@ -150,7 +138,7 @@ class Protocol(ReadOptions):
         tasks = {}
         for name, entry in values.table("tasks", self.tasks).items():
             if not isinstance(entry, Task):
-                entry = values.table(f"task {name!r}", entry, _keys(Task))
+                entry = values.table(f"task {name!r}", entry, Task.__dataclass_fields__)
                 with values.within(f"task {name!r}"):
                     vector = parse_vector(entry.pop("metrics", ()), self.metrics)
                     entry = Task(metrics=vector, **entry)
@@ -199,7 +187,7 @@ class Protocol(ReadOptions):
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Protocol":
         """The protocol from its TOML's content, or from `to_dict`."""
-        return cls(**values.table("the protocol", content, _keys(cls)))
+        return cls(**values.table("the protocol", content, cls.__dataclass_fields__))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON or TOML, with every metric's bounds written out."""
@@ -256,9 +244,8 @@ def parse_columns(columns: Mapping[str, Any]) -> FrozenDict:
     roles = {name: role for role, names in ROLES.items() for name in names}
     values.check_distinct("columns", (roles.get(key, key) for key in columns))
     mapping = {roles.get(key, key): column for key, column in columns.items()}
-    others = [
-        role for role in mapping if fold(str(mapping[role])) == fold(str(mapping.get("phase")))
-    ]
+    columns_of = {role: fold(str(column)) for role, column in mapping.items()}
+    others = [role for role in mapping if columns_of[role] == columns_of.get("phase")]
     if len(others) > 1:
         raise RpxError(f"columns gives {mapping['phase']!r} to both of {listing(others)}.")
     return FrozenDict(mapping)
@@ -270,35 +257,41 @@ def _rpx_under(catalogue: Vector) -> Protocol:
     return Protocol.from_toml(Path(__file__).with_name("rpx.toml"))
 
 
-def _keys(kind: type[Protocol] | type[Task]) -> list[str]:
-    return [spec.name for spec in fields(kind)]
+def _floor(key: str, value: Any) -> float:
+    check_fraction(key, value, zero=True)
+    return float(value)
 
 
-def _set(rules: Protocol | Task, **checked: object) -> None:
-    for key, value in checked.items():
-        object.__setattr__(rules, key, value)
+def _condition_number(key: str, value: Any) -> float:
+    """It may be infinite, to switch it off."""
+    if (number := math.inf if value == math.inf else values.number(key, value)) < 1:
+        raise RpxError(f"{key} must be at least 1, not {value!r}.")
+    return number
 
 
-def _check_shared(rules: Protocol | Task) -> None:
-    """Check the keys that a protocol and a task both have."""
-    for key, option in OPTIONS.items():
-        if getattr(rules, key, None) is not None:
-            _set(rules, **{key: option.check(key, getattr(rules, key))})
-    if rules.ignore_phases is not None:
-        _set(rules, ignore_phases=values.labels("ignore_phases", rules.ignore_phases))
-    if rules.floor is not None:
-        check_fraction("floor", rules.floor, zero=True)
-        _set(rules, floor=float(rules.floor))
-    for key in ("condition_warning", "condition_limit"):
-        if getattr(rules, key) is not None:
-            _set(rules, **{key: values.at_least(key, getattr(rules, key), 1)})
+def _thresholds(key: str, thresholds: object) -> FrozenDict:
+    given = values.table(key, thresholds, ("phi", "j_min"))
+    for name, value in given.items():
+        check_fraction(f"{key}.{name}", value, zero=True, one=True)
+    return FrozenDict({name: float(value) for name, value in given.items()})
 
 
-def _thresholds(thresholds: object) -> FrozenDict:
-    given = values.table("thresholds", thresholds, ("phi", "j_min"))
-    for key, value in given.items():
-        check_fraction(f"thresholds.{key}", value, zero=True, one=True)
-    return FrozenDict({key: float(value) for key, value in given.items()})
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **{key: option.check for key, option in OPTIONS.items()},
+    **dict.fromkeys(("name", "ablation_column"), values.label),
+    **dict.fromkeys(("ignore_phases", "full_phases"), values.labels),
+    **dict.fromkeys(("condition_warning", "condition_limit"), _condition_number),
+    "columns": lambda key, given: parse_columns(OPTIONS[key].check(key, given)),
+    "phases_inferred": values.switch,
+    "floor": _floor,
+    "thresholds": _thresholds,
+}
+
+
+def _check_fields(rules: Protocol | Task, **own: Callable[[str, Any], Any]) -> None:
+    for key, check in (_CHECKS | own).items():
+        if (value := getattr(rules, key, None)) is not None:
+            object.__setattr__(rules, key, check(key, value))
 
 
 def _plain(rules: Protocol | Task) -> dict[str, Any]:

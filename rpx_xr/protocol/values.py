@@ -1,9 +1,8 @@
 """Checks on the values of a protocol, and the rule for when two names are the same."""
 
-import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Real
@@ -78,36 +77,23 @@ def check_distinct(key: str, names: Iterable[str]) -> None:
         seen.add(fold(name))
 
 
-def number(key: str, value: object) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not abs(cast(float, value)) < 1e308
-    ):
+def number(key: str, value: Any) -> float:
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_real and abs(value) < 1e308):
         raise RpxError(f"{key} must be a finite number, not {value!r}.")
     return float(value)
 
 
-def at_least(key: str, value: object, minimum: float) -> float:
-    """A threshold, which may be infinite to switch it off."""
-    result = math.inf if isinstance(value, float) and value == math.inf else number(key, value)
-    if result < minimum:
-        raise RpxError(f"{key} must be at least {minimum:g}, not {value!r}.")
-    return result
-
-
-def table(key: str, value: object, known: Iterable[str] | None = None) -> dict[Any, Any]:
+def table(key: str, value: object, known: Collection[str] | None = None) -> dict[Any, Any]:
     """A copy of a mapping, whose keys must be among `known` if that is given."""
     if not isinstance(value, Mapping):
         raise RpxError(f"{key} must be a table of keys and values, not {value!r}.")
-    if known is not None:
-        known = list(known)
-        for name in value:
-            if name not in known:
-                raise RpxError(
-                    f"{key} has the unknown key {name!r}.{nearest(name, known)} "
-                    f"The keys are {listing(known, limit=20)}."
-                )
+    for name in value:
+        if known is not None and name not in known:
+            raise RpxError(
+                f"{key} has the unknown key {name!r}.{nearest(name, known)} "
+                f"The keys are {listing(known, limit=20)}."
+            )
     return dict(value)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,9 +12,8 @@ from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.paths import template_for
 from rpx_xr.io.readers.layout import column_key
 from rpx_xr.io.readers.table import Table, is_score
-from rpx_xr.io.readers.values import excerpt
+from rpx_xr.io.readers.values import CLASH, NO_NUMBER, excerpt
 from rpx_xr.io.records.groups import GroupedRows, Groups
-from rpx_xr.io.records.numbers import CLASH, NO_NUMBER
 from rpx_xr.io.records.request import Request
 from rpx_xr.io.records.reshape import ROW
 from rpx_xr.protocol import MetricSpec
@@ -53,7 +52,7 @@ def tutorial(table: Table, tables: Sequence[Table], request: Request) -> RpxErro
         """Guess a role's column, also by the names that the other files have for it."""
         if (guess := _guess(spare, role)) is not None:
             others = (_guess(own, role) for own in kin.values() if guess.name not in own)
-            columns[role] = [*{c.name: None for c in (guess, *others) if c is not None}]
+            columns[role] = list(dict.fromkeys(c.name for c in (guess, *others) if c is not None))
             spare[:] = [column for column in spare if column is not guess]
         return guess
 
@@ -80,21 +79,26 @@ def tutorial(table: Table, tables: Sequence[Table], request: Request) -> RpxErro
             options = {name: value for name, value in options.items() if name not in METRIC_OPTIONS}
             options["metrics"] = [_likeliest_metric(spare)]
     lines.append(f"The columns are {listing(dict.fromkeys([*header, *table.fields]), 40)}.")
-
-    options = {name: value for name, value in options.items() if value}
-    if not (files := [each.file for each in kin if each.file]):
-        keywords = ", ".join(f"{name}={value!r}" for name, value in options.items())
-        return RpxError("\n".join([*lines, f"Try: from_records(records, {keywords})"]))
     if "model" in sample and _plain(sample["model"][0]) in _plain(table.name):
         free.insert(0, "model")
-    is_alone = len(files) == 1 and not table.fields
-    sources = [*{str(file.path if is_alone else file.pattern or file.path): None for file in files}]
-    if not table.fields and (template := template_for([f.path for f in files], free or ["model"])):
+    given = {name: value for name, value in options.items() if value}
+    return RpxError("\n".join([*lines, *_command(list(kin), given, free)]))
+
+
+def _command(tables: Sequence[Table], options: Mapping[str, Any], free: list[str]) -> Iterator[str]:
+    """The last lines. The parts in which the paths differ get the `free` roles."""
+    if not (files := [table.file for table in tables if table.file]):
+        yield f"Try: from_records(records, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+        return
+    paths, has_fields = [file.path for file in files], any(file.fields for file in files)
+    given = dict.fromkeys(file.pattern or file.path for file in files)
+    sources = list(map(str, given if has_fields or len(files) > 1 else paths))
+    if not has_fields and (template := template_for(paths, free or ["model"])):
         sources = [template[0]]
         varying = (f"{{{name}}} is {listing(own, 4)}" for name, own in template[1].items())
-        lines.append(f"The paths differ: in {template[0]}, {'; '.join(varying)}.")
+        yield f"The paths differ: in {template[0]}, {'; '.join(varying)}."
     flags = " ".join(flag_words(name, value) for name, value in options.items())
-    return RpxError("\n".join([*lines, f"Try: rpx-xr summarize {shlex.join(sources)} {flags}"]))
+    yield f"Try: rpx-xr summarize {shlex.join(sources)} {flags}"
 
 
 def _sample(table: Table, request: Request) -> tuple[tuple[str, ...], pl.DataFrame]:

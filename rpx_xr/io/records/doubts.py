@@ -11,9 +11,9 @@ from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.records.advice import column_of, field_of
 from rpx_xr.io.records.groups import GroupedRows, Groups
 from rpx_xr.io.records.tasks import TaskRows
-from rpx_xr.protocol import MetricSpec, find_metric
+from rpx_xr.protocol import UNIT_SLACK, MetricSpec, find_metric
 from rpx_xr.protocol.labels import number_in
-from rpx_xr.protocol.metrics import BUILT_IN, ERRORS, MAY_BE_NEGATIVE
+from rpx_xr.protocol.metrics import LEAST_VALUES
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.values import fold
 
@@ -26,7 +26,6 @@ _TOTALS = (
 _FAR_WINDOWS = 10
 # An error may come out this far below 0 by rounding.
 _ROUNDING = 1e-9
-_LEAST = {spec.name: spec.worst for spec in BUILT_IN if spec.theoretical}
 
 
 def _accept(doubt: str) -> str:
@@ -52,13 +51,9 @@ def check_records(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
 
 def _check_totals(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
     scenes, used = grouped.labels["scene"], np.concatenate([task.items for task in tasks])
-    if len(
-        totals := used[pl.Series(scenes.names).str.contains(_TOTALS).to_numpy()[scenes.codes[used]]]
-    ):
-        row, names = (
-            grouped.first_row("scene", totals[0]),
-            list(dict.fromkeys(map(scenes.of, totals))),
-        )
+    is_total = pl.Series(scenes.names).str.contains(_TOTALS).to_numpy()[scenes.codes]
+    if len(totals := used[is_total[used]]):
+        row, names = grouped.first_row("scene", totals[0]), [*dict.fromkeys(map(scenes.of, totals))]
         raise RpxError(
             f"{grouped.place(row)}: the scene {listing(names)} looks like a row of totals, which "
             "would count as one more scene. Leave it out with "
@@ -99,22 +94,22 @@ class CellValues(NamedTuple):
     place: Callable[[int, float], str] | None = None
 
     def first(self, test: Callable[[np.ndarray], np.ndarray]) -> tuple[str, float] | None:
-        """The first value that passes a test, after the words for its place."""
-        run, cell = np.nonzero(test(self.cells))
-        if not len(run):
+        """The first value that passes a test, after the words for it and its place."""
+        if not (hits := test(self.cells)).any():
             return None
-        value = float(self.cells[run[0], cell[0]])
-        place = self.place(run[0], value) if self.place else self.runs[run[0]]
-        return place, int(value) if value.is_integer() and abs(value) < 1e15 else value
+        run, cell = divmod(int(hits.argmax()), hits.shape[1])
+        value = float(self.cells[run, cell])
+        place = self.place(run, value) if self.place else self.runs[run]
+        is_whole = value.is_integer() and abs(value) < 1e15
+        return f"{place}: {value:.10g}", int(value) if is_whole else value
 
 
 def check_values(values: CellValues, spec: MetricSpec, accepted: Collection[str]) -> None:
     """Refuse the values that a metric cannot take, and a run that is in another unit."""
     if spec.log and (found := values.first(lambda x: x <= 0)):
         raise RpxError(
-            f"{found[0]}: {found[1]:.10g} is not above 0, so {spec.name!r} has no logarithm. Leave "
-            f"out log, or if it marks a failure, pass {spelled('na', [found[1]])} with "
-            f"{spelled('missing', 'drop')}."
+            f"{found[0]} is not above 0, so {spec.name!r} has no logarithm. Leave out log. If it "
+            f"marks a failure, pass {spelled('na', found[1:])} with {spelled('missing', 'drop')}."
         )
     if "impossible" not in accepted:
         _check_possible(values, spec)
@@ -159,49 +154,42 @@ def _extremes(grouped: GroupedRows, spec: MetricSpec, contexts: np.ndarray) -> C
 
 
 def _check_possible(values: CellValues, spec: MetricSpec) -> None:
-    name, known = spec.name, find_metric(spec.name)
-    is_usual = known is not None and known.direction == spec.direction
-    ceiling = _ceiling(spec)
-    if ceiling and ceiling.best is not None and ceiling.worst is not None:
-        sign, limit = 1 if spec.direction == "higher" else -1, ceiling.unit_limit or 0.0
-        if found := values.first(lambda x: sign * x > sign * limit):
-            remedy = f"Convert it, or give bounds that fit it with {spelled('bounds')}."
-            if ceiling.best == sign == 1 and found[1] <= 100 * limit:
-                percent = spelled("bounds", {name: (100, round(100 * ceiling.worst))})
-                remedy = f"If it is in percent, divide it by 100, or pass {percent}."
-            cause = f"is beyond {ceiling.best:g}, the theoretical best of {name!r}"
-            raise _impossible(found, f"{cause}, as if in another unit. {remedy}")
+    def refuse(test: Callable[[np.ndarray], np.ndarray], problem: str) -> None:
+        if found := values.first(test):
+            raise RpxError(
+                f"{found[0]} {problem} If it marks a failure, pass {spelled('na', found[1:])} with "
+                f"{spelled('missing', 'worst')} or drop. If not, pass {_accept('impossible')}."
+            )
 
-    least = _LEAST.get(known.name) if known and known.name not in MAY_BE_NEGATIVE else None
-    if known and known.name in ERRORS:
-        least = 0
-    if is_usual and least is not None and min(spec.best or 0, spec.worst or 0) >= least:
-        floor = least - _ROUNDING
-        if found := values.first(lambda x: x < floor):
-            raise _impossible(found, f"is below {least:g}, the least that {name!r} can be.")
-    is_error = spec.best == 0 and spec.direction == "lower"
-    if is_error and (found := values.first(lambda x: (x < 0) & (x == np.floor(x)))):
-        raise _impossible(found, f"is better than 0, the best {name!r}, so it would score 1.")
+    name, sign, known = spec.name, 1 if spec.direction == "higher" else -1, find_metric(spec.name)
+    usual = known if known and known.direction == spec.direction else None
+    if ends := _theoretical_window(spec, usual):
+        best, worst = ends
+        remedy = (
+            f"If it is in another unit, convert it, or give its window with {spelled('bounds')}."
+        )
+        if best == sign == 1:
+            percent = spelled("bounds", {name: (100, round(100 * worst))})
+            remedy = f"If it is in percent, divide it by 100, or pass {percent}."
+        refuse(
+            lambda x: sign * x > sign * (best + UNIT_SLACK * (best - worst)),
+            f"is beyond {best:g}, the theoretical best of {name!r}. {remedy}",
+        )
+    least = LEAST_VALUES.get(usual.name) if usual else None
+    if least is not None and min(spec.best or 0, spec.worst or 0) >= least:
+        refuse(lambda x: x < least - _ROUNDING, f"is below {least:g}, the least {name!r} can be.")
+    if spec.best == 0 and sign < 0:
+        refuse(lambda x: (x < 0) & (x == np.floor(x)), f"is better than 0, the best {name!r}.")
 
 
-def _impossible(found: tuple[str, float], problem: str) -> RpxError:
-    return RpxError(
-        f"{found[0]}: {found[1]:.10g} {problem} If it marks a failure, pass "
-        f"{spelled('na', [found[1]])} with {spelled('missing', 'worst')} or drop. If it "
-        f"is a true value, pass {_accept('impossible')}."
+def _theoretical_window(spec: MetricSpec, usual: MetricSpec | None) -> tuple[float, float] | None:
+    """The window whose best no value can pass. A best inside the usual one leaves that standing."""
+    own = spec if spec.theoretical else usual
+    if not (own and own.theoretical) or own.best is None or own.worst is None or spec.best is None:
+        return None
+    return (
+        (own.best, own.worst) if 0 < (spec.best - own.worst) / (own.best - own.worst) <= 1 else None
     )
-
-
-def _ceiling(spec: MetricSpec) -> MetricSpec | None:
-    """The spec whose best no value can pass. A window inside a known range leaves it standing."""
-    if spec.theoretical:
-        return spec
-    known = find_metric(spec.name)
-    if known is None or not known.theoretical or known.direction != spec.direction:
-        return None
-    if known.best is None or known.worst is None or spec.best is None:
-        return None
-    return known if 0 < (spec.best - known.worst) / (known.best - known.worst) <= 1 else None
 
 
 def _check_unit(values: CellValues, spec: MetricSpec) -> None:

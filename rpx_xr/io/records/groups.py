@@ -15,8 +15,16 @@ import polars as pl
 from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.layout import ABLATION, FRAME, VIEW, Layout, column_key
 from rpx_xr.io.readers.table import Batch, Table
-from rpx_xr.io.readers.values import as_filled, as_label, as_strings, label_identity
-from rpx_xr.io.records.numbers import ABSENT, FINITE, decimal_mark, read_metric
+from rpx_xr.io.readers.values import (
+    ABSENT,
+    FINITE,
+    as_filled,
+    as_label,
+    as_strings,
+    decimal_mark,
+    label_identity,
+    read_metric,
+)
 from rpx_xr.io.records.reshape import ROW, TABLE, Columns, LabelledRows, Reshaper
 from rpx_xr.protocol.options import spelled
 

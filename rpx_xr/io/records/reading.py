@@ -111,7 +111,7 @@ def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
             return True
     for rules in filter(None, (protocol, Protocol.rpx())):
         layout = Layout(rules)
-        with suppress(RpxError), opened([InputFile(path, {}, False)], layout) as (tables, _):
+        with suppress(RpxError), opened([InputFile(path, {})], layout) as (tables, _):
             first = next(tables[0].batches(layout), None)
             lacking = layout.lacking(first.header) if first else ["scene", "metric"]
             # In a table of statistics, a column such as `loss` may only share a metric's name.
@@ -172,12 +172,10 @@ def _group(tables: Sequence[Table], batches: Batches, request: Request) -> Group
         for table, own in batches:
             rest, fault = iter(own), None
             try:
-                first = next(rest)
-            except (RpxError, StopIteration) as error:
-                fault = (
-                    error.with_traceback(None) if isinstance(error, RpxError) else _no_rows(table)
-                )
-                is_other = isinstance(error, NoRecords)
+                if (first := next(rest, None)) is None:
+                    raise _no_rows(table)
+            except RpxError as error:
+                fault, is_other = error.with_traceback(None), isinstance(error, NoRecords)
             else:
                 if not request.lacking(first.header, frozenset(table.fields)):
                     for batch in itertools.chain([first], rest):
@@ -204,8 +202,9 @@ def _group(tables: Sequence[Table], batches: Batches, request: Request) -> Group
         request.check_columns(grouped.tables, header)
     grouped.reshaper.check_filters(header)
     has_rows = {*grouped.table.tolist(), *grouped.reshaper.n_excluded}
-    for table in (table for at, table in enumerate(grouped.tables) if at not in has_rows):
-        raise _no_rows(table)
+    for number, table in enumerate(grouped.tables):
+        if number not in has_rows:
+            raise _no_rows(table)
     if not grouped.batches:
         protocol, unused = request.protocol, grouped.reshaper.unused
         options = [spelled(o, dict(v)) for o in ("where", "exclude") if (v := getattr(protocol, o))]
@@ -215,9 +214,7 @@ def _group(tables: Sequence[Table], batches: Batches, request: Request) -> Group
 
 
 def _no_rows(table: Table) -> RpxError:
-    return RpxError(
-        f"{table.name} has no rows: it is empty. It needs one for each scene and phase."
-    )
+    return RpxError(f"{table.name} has no rows: it is empty. Each scene and phase needs one.")
 
 
 def _inputs(

@@ -120,9 +120,8 @@ class _SpareColumns:
             if (hits := is_chosen[place]).any():
                 codes = {"place": place, "context": groups.context, "item": groups.item}
                 codes["cell"] = self._cells.places(groups, self._cells.cell_offset)
-                rows = {
-                    k: np.repeat(v[hits], groups.n_rows[hits]).astype(int) for k, v in codes.items()
-                }
+                at = np.repeat(np.flatnonzero(hits), groups.n_rows[hits])
+                rows = {name: each[at].astype(int) for name, each in codes.items()}
                 own = self.names(grouped.table[rows["context"][0]])
                 wide = {f":{key}": text for key, text in groups.constants.items() if key in own}
                 members.append(pl.DataFrame(rows | {ROW: groups.rows(hits)} | wide))
@@ -242,17 +241,13 @@ class _Sample:
         self.rows = rows
         self.place, self.cell = (_codes(rows[name].to_numpy()) for name in ("place", "cell"))
         self.scene = _codes(grouped.labels["scene"].codes[rows["item"]])
-        self.texts = {
-            column.name[1:]: label_identity(as_filled(column))
-            for column in rows
-            if column.name[0] == ":" and column.n_unique() > 1
-        }
-        codes = {
-            name: own.rank("dense").to_numpy().astype(int) - 1 for name, own in self.texts.items()
-        }
-        self.varying = {
-            n: own for n, own in codes.items() if _n_different(own, self.place).max() > 1
-        }
+        self.texts: dict[str, pl.Series] = {}
+        self.varying: dict[str, np.ndarray] = {}
+        for column in (each for each in rows if each.name[0] == ":" and each.n_unique() > 1):
+            texts = self.texts[column.name[1:]] = label_identity(as_filled(column))
+            codes = texts.rank("dense").to_numpy().astype(int) - 1
+            if _n_different(codes, self.place).max() > 1:
+                self.varying[column.name[1:]] = codes
         self.repeats = [
             name
             for name in self.varying
@@ -288,10 +283,9 @@ class _Sample:
         (is_several, is_even), value = self._evenness(name), self.varying[name]
         if not self.texts[name].replace("", "0").cast(pl.Float64, strict=False).has_nulls():
             # A rounded measurement recurs and differs too, but other groups have other values.
-            sums = np.bincount(
-                self.group, np.random.default_rng(0).integers(2**32, size=len(value))[value]
-            )
-            kind = _codes(sums * _n_different(value, self.group) / np.bincount(self.group))
+            # The mean of random marks tells one set of values from another.
+            marks = np.random.default_rng(0).integers(2**32, size=len(value))[value]
+            kind = _codes(np.bincount(self.group, marks) / np.bincount(self.group))
             is_shared = np.bincount(kind, is_several)[kind] >= max(2, is_several.sum() / 10)
             is_even &= is_shared | (_n_different(value, self.group) > value.max() / 2)
         return is_even.sum() > share * is_several.sum()

@@ -1,6 +1,6 @@
 """What a read is asked for: the protocol under the caller's options, and whose rules hold."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -14,18 +14,17 @@ from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protoc
 from rpx_xr.protocol.labels import RPX_PHASES, SYNTHETIC_PHASE, SYNTHETIC_TASK, phase_positions
 from rpx_xr.protocol.metrics import by_name, without_rpx_units
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS
-from rpx_xr.protocol.overrides import METRIC_OPTIONS, candidate_metrics, check_used, with_options
+from rpx_xr.protocol.overrides import METRIC_OPTIONS, check_used, checked_options, with_options
 from rpx_xr.protocol.protocol import parse_columns, plain, with_rules
 from rpx_xr.protocol.values import fold, whole_number
 
 # `read_options` lists these even where they are not given, with these values.
-_ALWAYS_RECORDED: dict[str, Any] = {"metrics": None, "phases": None} | {
-    name: DEFAULTS[name] for name in ("columns", "bounds", "missing", "shards")
-}
+_ALWAYS_RECORDED: dict[str, Any] = {"metrics": None, "phases": None, "columns": {}, "bounds": {}}
+_ALWAYS_RECORDED |= {name: DEFAULTS[name] for name in ("missing", "shards")}
 
 
 class Request:
-    """`protocol` has the options in it. A task without a vector draws on the `candidates`.
+    """`protocol` has the options in it.
 
     What is `given` must fit the records, where what is inherited from a cube need not.
     """
@@ -51,17 +50,11 @@ class Request:
         if inherited is not None:
             self._base = with_options(inherited, self._of_protocol, inherited=True)
         self.protocol = with_options(self._base, options, inherited=self._joins_cube)
-        self.given = {k: OPTIONS[k].check(k, v) for k, v in options.items() if k != "metrics"}
+        self.given = checked_options(options)
         self.required_columns = dict(parse_columns(self.given.get("columns", {})))
         self.layout = Layout(self.protocol)
         self.lacking = cache(lambda header, fields: self.layout.beside(fields).lacking(header))
-        self.candidates = candidate_metrics(self.protocol)
         self._warn_of_reversal()
-
-    def metric_keys(self, names: Iterable[str]) -> list[str]:
-        """The keys of the candidates that go by these names."""
-        specs = by_name(self.candidates)
-        return [fold(specs[fold(name)].name) for name in names]
 
     def required_filters(self) -> set[tuple[str, str]]:
         """Each option and column of `where` and `exclude` that is not just inherited."""
@@ -160,10 +153,7 @@ class Request:
 
     def recorded_options(self) -> dict[str, Any]:
         """The options that were given, for the attribute `read_options`."""
-        options = _ALWAYS_RECORDED | {
-            name: self.given[name] for name in OPTIONS if name in self.given
-        }
-        options["columns"] = self.required_columns
+        options: dict[str, Any] = _ALWAYS_RECORDED | self.given | {"columns": self.required_columns}
         if "metrics" in self.options:
             options["metrics"] = [spec.name for spec in self.protocol.metrics]
         return plain(options)

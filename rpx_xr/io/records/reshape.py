@@ -26,6 +26,7 @@ _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 # Rows are held as columns by key, and under these two are their numbers and their tables'.
 ROW, TABLE = "\0row", "\0table"
 Columns = dict[str, pl.Series]
+Roles = Mapping[str, list[str | Template]]
 
 
 class LabelledRows(NamedTuple):
@@ -71,48 +72,43 @@ class Reshaper:
     ) -> Iterator[LabelledRows]:
         roles, columns = layout.roles(header), _kept(columns, is_filled)
         is_long = "metric" in roles
-        derived = {key for template in layout.splits.values() for key in parts(template)}
         for constants, wide in self._wide_sets(header, is_long) or [({}, {})]:
             height = len(columns[ROW])
-            rows = columns | {
-                key: pl.repeat(constants[key], height, eager=True) for key in constants
-            }
-            # A row that is left out need not fit the template that splits the others.
-            early = {key: rows[key] for key in rows.keys() - derived}
-            rows = self.with_splits(self._filter(rows, early))
-            late = {}
-            for option, key in self._filters:
-                if key not in early and (key in rows or key in roles):
-                    late[key] = rows[key] if key in rows else _label(rows, roles[key])
-                elif (
-                    key not in rows
-                    and option == "where"
-                    and (option, key) in self._required
-                    and len(rows[ROW])
-                ):
-                    raise no_column(self._place(rows[ROW][0]), key, "by where", header)
-            if not len((rows := self._filter(rows, late))[ROW]):
+            added = {key: pl.repeat(text, height, eager=True) for key, text in constants.items()}
+            rows = self._selected(columns | added, roles, header)
+            if not len(rows[ROW]):
                 continue
             if is_long and not (wide and layout.wide_metric):
                 values = wide["value"] if wide else parts(roles["value"][0])
-                for own, sources, is_named in self._by_metric(rows, roles["metric"], values):
-                    yield LabelledRows(own, _labels(own, roles), sources, constants, is_named)
+                yield from self._by_metric(rows, roles, values, constants)
             else:
                 sources = wide or layout.metric_columns(rows)
                 yield LabelledRows(rows, _labels(rows, roles), sources, constants, False)
 
-    def _filter(self, rows: Columns, columns: Columns) -> Columns:
-        """The rows that pass the filters on these of their columns."""
-        keep = self._passes(columns)
-        if not keep.all():
-            self._leave_out(rows, ~keep)
-        return _kept(rows, keep)
+    def _selected(self, rows: Columns, roles: Roles, header: Sequence[str]) -> Columns:
+        """The rows that pass the filters, with the columns that `split` makes."""
+        # A row that is left out need not fit the template that splits the others.
+        made = {key for template in self._layout.splits.values() for key in parts(template)}
+        early = {key: rows[key] for key in rows.keys() - made}
+        rows, late = self.with_splits(self._passing(rows, early)), {}
+        for option, key in self._filters:
+            if key in rows or key in roles:
+                late[key] = rows[key] if key in rows else _label(rows, roles[key])
+            elif option == "where" and (option, key) in self._required and len(rows[ROW]):
+                raise no_column(self._place(rows[ROW][0]), key, "by where", header)
+        return self._passing(rows, {key: late[key] for key in late.keys() - early})
 
-    def _leave_out(self, rows: Columns, which: pl.Series) -> None:
+    def _passing(self, rows: Columns, columns: Columns) -> Columns:
+        if (fails := self._fails(columns)).any():
+            self._count_excluded(rows, fails)
+        return _kept(rows, ~fails)
+
+    def _count_excluded(self, rows: Columns, which: pl.Series) -> None:
         self.n_excluded.update(dict(rows[TABLE].filter(which).value_counts().rows()))
 
-    def _passes(self, columns: Columns) -> pl.Series:
-        keep = pl.Series([True])
+    def _fails(self, columns: Columns) -> pl.Series:
+        """Which rows fail the filters on these of their columns."""
+        fails = pl.Series([False])
         for (option, key), values in self._filters.items():
             if key in columns:
                 labels, unmatched = as_label(columns[key]), self._unmatched[option, key]
@@ -120,12 +116,12 @@ class Reshaper:
                 self._seen.setdefault(key, {}).update(dict.fromkeys(distinct[:_VALUES_SHOWN]))
                 self._unmatched[option, key] = unmatched.filter(~_is_among(unmatched, distinct))
                 hits = distinct.filter(_is_among(distinct, values))
-                keep &= labels.is_in(hits.implode()) == (option == "where")
-        return keep
+                fails |= labels.is_in(hits.implode()) == (option == "exclude")
+        return fails
 
     def rules_out(self, fields: Mapping[str, str]) -> bool:
         """Whether the fields of a table's path leave none of its rows."""
-        return not self._passes({column_key(name): pl.Series([fields[name]]) for name in fields})[0]
+        return self._fails({column_key(name): pl.Series([fields[name]]) for name in fields})[0]
 
     def check_filters(self, header: Sequence[str]) -> None:
         """A value that matches no row is most likely mistyped."""
@@ -228,17 +224,18 @@ class Reshaper:
         return [column_key(name)]
 
     def _by_metric(
-        self, rows: Columns, sources: Sequence[str | Template], values: list[str]
-    ) -> Iterator[tuple[Columns, dict[str, list[str]], bool]]:
-        """A long table's rows for each name: its metrics' columns, and whether there is a name."""
-        names = as_label(_label(rows, sources))
+        self, rows: Columns, roles: Roles, values: list[str], constants: Mapping[str, str]
+    ) -> Iterator[LabelledRows]:
+        """A long table's rows, one name of a metric after another."""
+        names = as_label(_label(rows, roles["metric"]))
         for name in names.unique(maintain_order=True):
             # A row that names no metric lacks its value, like any row without a metric's column.
-            keys = self._metric_keys(name) if name else []
-            if keys or not name:
-                yield _kept(rows, names == name), dict.fromkeys(keys, values), bool(name)
+            sources = dict.fromkeys(self._metric_keys(name) if name else (), values)
+            if sources or not name:
+                own = _kept(rows, names == name)
+                yield LabelledRows(own, _labels(own, roles), sources, constants, bool(name))
             else:
-                self._leave_out(rows, names == name)
+                self._count_excluded(rows, names == name)
 
 
 def _kept(rows: Columns, keep: pl.Series) -> Columns:
@@ -263,7 +260,7 @@ def no_column(place: str, key: str, use: str, header: Sequence[str]) -> RpxError
     )
 
 
-def _labels(rows: Columns, roles: Mapping[str, list[str | Template]]) -> Columns:
+def _labels(rows: Columns, roles: Roles) -> Columns:
     return {role: _label(rows, roles[role]) for role in roles if role not in LONG_ROLES}
 
 

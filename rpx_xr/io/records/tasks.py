@@ -8,16 +8,25 @@ import numpy as np
 
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.readers.layout import ABLATION, VIEW, column_key, parts
-from rpx_xr.io.readers.values import excerpt
+from rpx_xr.io.readers.values import (
+    ABSENT,
+    CLASH,
+    EMPTY,
+    EMPTY_WORDS,
+    FAILED,
+    FINITE,
+    NO_NUMBER,
+    excerpt,
+)
 from rpx_xr.io.records import advice
 from rpx_xr.io.records.groups import MAX_PHASES, GroupedRows, first_of_each, too_many_phases
-from rpx_xr.io.records.numbers import ABSENT, CLASH, EMPTY, EMPTY_WORDS, FAILED, FINITE, NO_NUMBER
 from rpx_xr.io.records.request import Request
 from rpx_xr.io.records.reshape import MAX_METRICS
 from rpx_xr.protocol import MetricSpec, Task, labels
 from rpx_xr.protocol.labels import IGNORED, number_in
-from rpx_xr.protocol.metrics import Vector
+from rpx_xr.protocol.metrics import Vector, by_name
 from rpx_xr.protocol.options import spelled
+from rpx_xr.protocol.overrides import candidate_metrics
 from rpx_xr.protocol.values import fold, whole_number
 
 MAX_LABEL_LENGTH = 1000
@@ -124,9 +133,10 @@ class _Settler:
     def __init__(self, grouped: GroupedRows, request: Request) -> None:
         self.grouped, self.request, self.protocol = grouped, request, request.protocol
         self.found = {key: MetricSpec(name) for key, name in grouped.reshaper.found.items()}
-        self.specs = {fold(spec.name): spec for spec in request.candidates} | self.found
-        self.named = request.metric_keys(self.protocol.named_metrics)
-        self.directed = request.metric_keys((*self.protocol.maximize, *self.protocol.minimize))
+        known = by_name(candidate_metrics(protocol := request.protocol))
+        self.specs = {fold(spec.name): spec for spec in known.values()} | self.found
+        self.named = [fold(known[fold(name)].name) for name in protocol.named_metrics]
+        self.directed = self.named[: len(protocol.maximize + protocol.minimize)]
         self.fate = np.where(grouped.labels[ABLATION].among(self._is_ablation), ABLATED, USED)
 
     def _is_ablation(self, text: str) -> bool:
