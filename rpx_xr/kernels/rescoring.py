@@ -93,13 +93,14 @@ class SwappedWindows:
         mixed = np.where(np.arange(3)[:, None] == bound, b[..., self.swapped], a[..., self.swapped])
         windows = np.dstack([a, mixed, b[..., twice]])[:, :WEIGHT].astype(dtype)
         self.best, self.worst = windows.transpose(1, 2, 0)[..., None]
-        # (3, S, W) their shares in a cell: under `a`, under `b`, and under `a` with `b`'s weights.
-        of_a, of_b = (each[:, WEIGHT] / each[:, WEIGHT].sum(axis=1)[:, None] for each in (a, b))
-        of_a, of_b = (each.clip(1e-30 * (each > 0)) for each in (of_a, of_b))  # float32 has no less
-        last = [np.flatnonzero(self.metrics == k)[-1] for k in own]
-        self.shares = shares = np.zeros((3, self.n_samples, len(self.metrics)), dtype)
-        shares[0][:, own], shares[1][:, last], shares[2][:, own] = of_a, of_b, of_b
-        self.lowest = _log_of_zero(np.minimum(of_a, of_b).min(axis=0), dtype)[self.metrics]
+        weights = np.array([a[:, WEIGHT], b[:, WEIGHT]])
+        # (2, S, K) of `a` and `b`. float32 would take a far smaller share for none.
+        shares = (weights / weights.sum(axis=-1, keepdims=True)).clip(1e-30 * (weights > 0))
+        self.shares = shares.astype(dtype)
+        # (S, W) under `b`, whose window for a metric is the last.
+        self.of_b = np.zeros((self.n_samples, len(self.metrics)), dtype)
+        self.of_b[:, [np.flatnonzero(self.metrics == k)[-1] for k in own]] = shares[1]
+        self.lowest = _log_of_zero(shares.min(axis=(0, 1)), dtype)[self.metrics]
 
     @np.errstate(divide="ignore")
     def totals(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -142,7 +143,9 @@ class SwappedWindows:
     def _jedi(self, logs: np.ndarray, some: slice) -> np.ndarray:
         """(·, S, cell) from (W, S, cell) logs. A swap changes one term of `a`'s sum."""
         cells = np.empty((3 + len(self.swapped), *logs.shape[1:]), self.dtype)
-        np.matmul(self.shares[:, some, None], logs.swapaxes(0, 1), out=cells[:3, :, None])
+        by_sample, of_a = logs.swapaxes(0, 1), slice(self.n_metrics)
+        np.matmul(self.shares[:, some, None], by_sample[:, of_a], out=cells[:3:2, :, None])
+        np.matmul(self.of_b[some, None], by_sample, out=cells[1, :, None])
         # In its default mode, `take` would write to a buffer first.
         changes = logs.take(self.swapped, axis=0, out=cells[3:], mode="clip")
         np.subtract(logs[self.n_metrics :][: len(changes)], changes, out=changes)
