@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from rpx_xr.errors import RpxError, check_choice, check_count, count
 from rpx_xr.notes import parse
 from rpx_xr.report import data, formatting, remarks, terminal
 from rpx_xr.report.formatting import NOT_AVAILABLE
-from rpx_xr.report.groups import is_sensitivity, never_read
+from rpx_xr.report.groups import Group, is_sensitivity, never_read
 from rpx_xr.report.model import Cell, Column, Table
 
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
@@ -139,39 +140,29 @@ def _run_columns(result: xr.Dataset) -> list[Hashable]:
 
 
 def _runs(result: xr.Dataset) -> pd.DataFrame:
-    dims = result["score"].dims
-    answers = [name for name in result if set(result[name].dims) == set(dims)]
-    frame = _flatten(result[answers])
+    """A row for each run of `of_scores`: its answers, then what they were chosen from."""
+    runs = Group(result, {str(dim): size for dim, size in result["score"].sizes.items()})
+    answers = [name for name in result if set(result[name].dims) == set(runs.runs)]
+    frame, details = _flatten(result[answers]), {}
     columns = {name: frame[name] for name in _run_columns(result)}
-    columns["statistic"] = data.recorded_options(result.attrs)["statistic"]
+    columns["statistic"] = runs.options["statistic"]
     columns |= {name: frame[name] for name in answers if name not in NOTES}
-    signs = np.where(frame.get("higher_is_better", True), 1, -1)
-    details: dict[str, np.ndarray] = {}
-    phases, metrics = (result[dim].values.astype(str) for dim in ("phase", "metric"))
-    phase, metric = phases.repeat(len(metrics)), np.tile(metrics, len(phases))
-    for prefix in ("", "phi_"):
-        name = f"{prefix}gain"
-        if name in result:
-            gains = result[name].transpose(*dims, "phase", "metric").values.reshape(len(frame), -1)
-            towards_better = np.reshape(1 if prefix else signs, (-1, 1))
-            place, largest = _largest(gains * towards_better)
-            columns[f"{prefix}top_gain"] = largest * towards_better[:, 0]
-            columns[f"{prefix}improve_metric"] = np.append(metric, "")[place]
-            columns[f"{prefix}improve_phase"] = np.append(phase, "")[place]
-            details |= {
-                f"{name}[{p},{m}]": values
-                for p, m, values in zip(phase, metric, gains.T, strict=True)
-                if not np.isnan(values).all()
-            }
-    factors = result["factor"].values.astype(str)
-    totals, highs = (
-        result[name].transpose(*dims, "factor").values.reshape(len(frame), -1)
-        for name in ("total_order", "total_order_high")
-    )
+    phases, metrics = (runs.labels(dim).astype(str) for dim in ("phase", "metric"))
+    cells = np.array([*product(phases, metrics), ("", "")])
+    better = np.where(runs.get("higher_is_better", default=True), 1, -1)
+    signs = {"": better} | ({"phi_": np.ones_like(better)} if "phi_gain" in runs else {})
+    for prefix, sign in signs.items():
+        gains = runs.get(f"{prefix}gain", "phase", "metric").reshape(len(frame), -1)
+        place, largest = _largest(gains * sign[:, None])
+        columns[f"{prefix}top_gain"] = largest * sign
+        columns[f"{prefix}improve_metric"], columns[f"{prefix}improve_phase"] = cells[place, ::-1].T
+        for known in np.flatnonzero(~np.isnan(gains).all(axis=0)):
+            details[f"{prefix}gain[{','.join(cells[known])}]"] = gains[:, known]
+    factors, totals = runs.labels("factor").astype(str), runs.get("total_order", "factor")
     place, share = _largest(totals)
     columns |= {"hangs_on": np.append(factors, "")[place], "top_total_order": share}
     # Equally weighted `best` bounds often matter equally, and then chance picks the largest.
-    tied = (highs >= share[:, None]) & (place[:, None] >= 0)
+    tied = (runs.get("total_order_high", "factor") >= share[:, None]) & (place[:, None] >= 0)
     tied &= np.arange(len(factors)) != place[:, None]
     columns["tied_with"] = ["\n".join(factors[own]) for own in tied]
     details |= {f"total_order[{f}]": values for f, values in zip(factors, totals.T, strict=True)}
@@ -223,7 +214,7 @@ def tables(result: xr.Dataset, max_rows: int = MOST_ROWS) -> list[Table]:
 
 def _of_model(result: xr.Dataset, options: Mapping[str, Any], max_rows: int) -> Table:
     kind = result.attrs["analysis"]
-    title = f"{kind.replace('_', ' ').capitalize()}"
+    title = kind.replace("_", " ").capitalize()
     overall, shown = [], [str(name) for name in result.data_vars if name not in NOTES]
     if kind == "sobol":
         title, overall = "Sobol indices", ["variance", "unexplained"]
@@ -247,7 +238,7 @@ def _of_model(result: xr.Dataset, options: Mapping[str, Any], max_rows: int) -> 
     show = partial(formatting.quantity, typical=1 if kind == "sobol" else None)
     for name in shown:
         ends = [frame[key] for key in (name, f"{name}_low", f"{name}_high") if key in frame]
-        cells = [formatting.estimate(show, *each) for each in zip(*ends, strict=True)]
+        cells = formatting.estimates(show, *ends)
         columns.append(Column("its value" if name == "parameter_value" else name, cells))
     totals = (f"{name} {formatting.quantity(result[name].item())}" for name in overall)
     more = [f"sensitivity.table(result) has {count(n_rows - len(frame), 'more row')}."]

@@ -8,7 +8,6 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_count
-from rpx_xr.report.data import recorded_options
 from rpx_xr.report.figures.canvas import (
     COLOURS,
     DIVERGING,
@@ -78,7 +77,7 @@ def sobol(
         canvas.ax.hlines(y + step, low, high, color=INK, linewidth=0.7)
         entries.append((Patch(color=colour), label))
     canvas.legend(entries)
-    if confidence := found.options.get("confidence_level"):
+    if confidence := found.data.options.get("confidence_level"):
         canvas.notes.append(f"Lines are {level(confidence)} intervals.")
     return canvas.finish(f"Share of the variance of {found.output}")
 
@@ -145,14 +144,16 @@ class _Influences:
             )
         if top is not None:
             check_count("top", top, 1)
-        self.options = recorded_options(data.attrs)
-        self.output = _output(data.attrs["analysis"], self.options)
-        scalars = [
-            name for name in ("model", "task") if name in data.coords and name not in data.dims
-        ]
-        self.data, self.dim = data.expand_dims(scalars), dim
-        self.dims = [str(name) for name in self.data[variable].dims if name != dim]
-        self.rows = self._rows(task, models)
+        scalars = {*data.coords} - {*data.dims}
+        data = data.expand_dims([name for name in ("model", "task") if name in scalars])
+        self.dim, self.dims = dim, [str(name) for name in data[variable].dims if name != dim]
+        self.data = Group(data, {name: data.sizes[name] for name in self.dims})
+        self.output = _output(data.attrs["analysis"], self.data.options)
+        runs, scores = runs_along(data, self.dims), self.data.get("score", default=0)
+        losses = np.where(self.data.get("higher_is_better", default=True), -scores, scores)
+        order = np.lexsort([losses, Rows(runs, self.dims).task_numbers])
+        runs = runs.iloc[order[~never_read(runs.assign(score=scores), data.attrs)[order]]]
+        self.rows = Rows(chosen(runs, {"task": task, "model": models}), self.dims).first(TOP)
 
         self.places: Any = slice(None)
         sizes = np.abs(self.values(variable))
@@ -164,28 +165,16 @@ class _Influences:
         self.notes = []
         if len(self.places) < len(known):
             self.notes.append(f"Showing the largest {len(self.places)} of {len(known):,} {dim}s.")
-        if dim == "parameter" and "parameter_value" in data:
-            at_zero = (self._flat("parameter_value", dim)[self.rows.runs.index] == 0).any(axis=0)
-            if at_zero.any():
-                self.notes.append(f"Parameters at 0 have none: {short_list(labels[at_zero], 4)}.")
-
-    def _flat(self, name: str, *dims: str, default: float = np.nan) -> np.ndarray:
-        runs = {dim: self.data.sizes[dim] for dim in self.dims}
-        return Group(self.data, runs).get(name, *dims, default=default)
-
-    def _rows(self, task: Labels, models: Labels) -> Rows:
-        runs, scores = runs_along(self.data, self.dims), self._flat("score", default=0)
-        losses = np.where(self._flat("higher_is_better", default=True), -scores, scores)
-        order = np.lexsort([losses, Rows(runs, self.dims).task_numbers])
-        runs = runs.iloc[order[~never_read(runs.assign(score=scores), self.data.attrs)[order]]]
-        return Rows(chosen(runs, {"task": task, "model": models}), self.dims).first(TOP)
+        at_zero = (self.data.get("parameter_value", "parameter")[self.rows.runs.index] == 0).any(0)
+        if dim == "parameter" and at_zero.any():
+            self.notes.append(f"Parameters at 0 have none: {short_list(labels[at_zero], 4)}.")
 
     def values(self, name: str) -> np.ndarray:
-        values = self._flat(name, self.dim)[self.rows.runs.index][:, self.places]
+        values = self.data.get(name, self.dim)[self.rows.runs.index][:, self.places]
         return np.where(np.isfinite(values), values, np.nan)
 
     def nothing(self, canvas: Canvas, reason: str) -> Axes:
-        note = str(self._flat("notes")[self.rows.runs.index[0]])
+        note = str(self.data.get("notes")[self.rows.runs.index[0]])
         return canvas.nothing(" ".join([reason, *shortened(note.splitlines()[:1], 400)]))
 
     def bars(self, canvas: Canvas, pitch: float) -> np.ndarray:
@@ -213,6 +202,5 @@ def _output(analysis: str, options: dict[str, Any]) -> str:
         return short(title(options.get("statistic", "the score")))
     name = options.get("output") or "value"
     name = "the output" if name == "value" else short(title(name))
-    return {"mean": f"the mean of {name}", "cdf": f"the CDF of {name}"}.get(
-        options.get("statistic", ""), name
-    )
+    wording = {"mean": "the mean of ", "cdf": "the CDF of "}
+    return wording.get(options.get("statistic", ""), "") + name
