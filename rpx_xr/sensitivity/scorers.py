@@ -196,8 +196,8 @@ class PhiScorer(Scorer):
         # A scale multiplies a value, and so adds to its logarithm.
         rates = self._as_in_terms(data, np.where(self.layout.log, 1.0, data.scaled))
         slopes = np.zeros((len(data), *settings.shape[1:]))
-        relative: Any = np.vecdot(self.gradient(terms, terms.observed), rates)
-        slopes[:, SCALES][:, np.sort(self.phases)] = relative.transpose(2, 0, 1)
+        relative = np.vecdot(self.gradient(terms, terms.observed), rates)
+        slopes[:, SCALES][:, np.sort(self.phases)] = np.moveaxis(relative, -1, 0)
         return slopes.reshape(len(settings), -1, *settings.shape[1:])
 
     def gains(self, improved: np.ndarray) -> np.ndarray:
@@ -205,7 +205,7 @@ class PhiScorer(Scorer):
         shifts = self._as_in_terms(data, self._with_cells(improved).scaled - data.scaled)
         ratios = rescoring.shifted_ratios(contrasts, data.kept, shifts)
         after = self.statistic.value(data, ratios.reshape(*ratios.shape[:2], -1).swapaxes(0, 1))
-        after, moves = after.reshape(ratios.shape[1:]), shifts.any(axis=-1).transpose(2, 0, 1)
+        after, moves = after.reshape(ratios.shape[1:]), np.moveaxis(shifts.any(axis=-1), -1, 0)
         # Where a metric joins or leaves those that vary, more than its row of the sums changes.
         for run, p, k in np.argwhere(moves & (np.isnan(after) | ~contrasts.used.T[:, None])):
             cells = data.cells[[run]]
