@@ -205,7 +205,7 @@ class PhiScorer(Scorer):
         shifts = self._as_in_terms(data, self._with_cells(improved).scaled - data.scaled)
         ratios = rescoring.shifted_ratios(contrasts, data.kept, shifts)
         after = self.statistic.value(data, ratios.reshape(*ratios.shape[:2], -1).swapaxes(0, 1))
-        after, moves = after.reshape(ratios.shape[1:]), np.moveaxis(shifts.any(axis=-1), -1, 0)
+        after, moves = after.reshape(ratios.shape[1:]), np.moveaxis(np.any(shifts, axis=-1), -1, 0)
         # Where a metric joins or leaves those that vary, more than its row of the sums changes.
         for run, p, k in np.argwhere(moves & (np.isnan(after) | ~contrasts.used.T[:, None])):
             cells = data.cells[[run]]
