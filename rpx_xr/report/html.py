@@ -66,6 +66,15 @@ BREAKDOWNS: dict[str, tuple[str, dict[str, tuple[str, Callable[..., str]]]]] = {
     ),
     "term": ("Phase × tier", {"mixed_eta2": ("η²", score), "mixed_p": ("p", p_value)}),
 }
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("rpx_xr.report"),
+    autoescape=True,
+    finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
 
 
 @dataclass
@@ -84,18 +93,9 @@ class Question(NamedTuple):
 
 def render(results: Results) -> str:
     """Equal results give equal text."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("rpx_xr.report"),
-        autoescape=True,
-        finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    asked, script = _questions(results), environment.get_template("report.js").render().encode()
+    asked, script = _questions(results), _TEMPLATES.get_template("report.js").render().encode()
     options = {name: group.options for name, group in results.groups.items() if group}
-    return environment.get_template("report.html").render(
+    return _TEMPLATES.get_template("report.html").render(
         benchmark=captions.benchmark(results),
         questions=asked,
         rows=_rows,

@@ -59,6 +59,10 @@ class Picture(NamedTuple):
                 warnings.filterwarnings("ignore", f"{MISSING_GLYPH}|.*currently does not support")
             figure, file = FittedFigure(dpi=dpi), io.BytesIO()
             self.draw(ax=figure.add_subplot())
+            # To place an empty label, matplotlib would measure the ticks again and again.
+            for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+                if not axis.label.get_text():
+                    axis.set_label_coords(0, 0)
             # Laid out here, since savefig would draw it all one more time to do so.
             ConstrainedLayoutEngine().execute(figure)
             figure.set_layout_engine(None)
