@@ -16,6 +16,7 @@ from rpx_xr.report.figures.canvas import (
     LIGHT,
     ROW_HEIGHT,
     Canvas,
+    Entry,
     Estimates,
     colour_scale,
     round_ticks,
@@ -231,9 +232,8 @@ def robustness(
     'Robustness: pooled Φ'
     """
     check_choice("statistic", statistic, PHI_TITLES)
-    rows, kind = Rows.of(results, task, models).alike(
-        quality_of, "their quality has another measure"
-    )
+    rows = Rows.of(results, task, models)
+    rows, kind = rows.alike(quality_of, "their quality has another measure")
     runs, (quality, label, direction, log), phi = rows.runs, kind, PHI_TITLES[statistic]
     x, y = (Estimates(*(runs[name + end] for end in ENDS)) for name in (quality, statistic))
     lacking = [name for name in (statistic, quality) if name not in runs]
@@ -251,40 +251,46 @@ def robustness(
         return canvas.nothing(f"No run has both {phi} and {short(quality)}: see the runs' notes.")
     if absent := short_list(np.array(rows.names(with_task=True))[~drawn]):
         canvas.notes.append(f"Not drawn, as {phi} or {short(quality)} is unavailable: {absent}.")
-    x, y, numbers, lines = x.at(drawn), y.at(drawn), rows.task_numbers[drawn], []
+    x, y, lines = x.at(drawn), y.at(drawn), []
     for axis, own, name, dashes in (("x", x, quality, ":"), ("y", y, statistic, "--")):
         at = thresholds.get(name)
         if line := canvas.span(axis, own, log and axis == "x", at, color=INK, ls=dashes, zorder=2):
             lines.append((line, f"threshold: {PHI_TITLES.get(name, name)} {at:g}"))
-    faint: Any = {"linewidth": 0.6, "alpha": np.clip(5 / len(numbers), 0.1, 0.6), "zorder": 1}
-    entries, across = [], Estimates(*np.clip(x, *canvas.ax.get_xlim()))
-    for number, name in enumerate(rows.tasks):
-        style = series_style(number, 3.5 if len(numbers) <= MOST_NAMED else 2)
-        (value, left, right), (up, low, high) = (at.at(numbers == number) for at in (across, y))
-        canvas.ax.hlines(up, left, right, color=style["color"], **faint)
-        canvas.ax.vlines(value, low, high, color=style["color"], **faint)
-        canvas.points(x.value[numbers == number], up, style, True)
-        entries.append((Line2D([], [], **style), str(name)))
-    canvas.legend((entries if 1 < len(entries) <= MOST_IN_LEGEND else []) + lines)
+    canvas.legend(_crosses(canvas, x, y, rows.task_numbers[drawn], rows.tasks) + lines)
     if np.isfinite([x.low, y.low]).any():
         canvas.notes.append(f"Bars are {interval(runs.results.bootstrap)}s.")
     if statistic != "phi" and "phi" in thresholds:
         canvas.notes.append(f"The protocol's threshold for Φ is for pooled Φ, not {phi}.")
-    wanted = np.arange(len(numbers))
+    wanted = np.arange(n_drawn := drawn.sum())
     if named is not None:
         places = chosen(runs, {"model": named}).places if np.size(named) else []
         wanted = wanted[np.isin(runs.places[drawn], places)]
-    elif len(numbers) > MOST_NAMED:
+    elif n_drawn > MOST_NAMED:
         merit = -x.value if direction == "lower" else x.value
         beaten = [np.sum((merit > merit[at]) & (y.value > y.value[at])) for at in wanted]
         wanted = np.lexsort([-merit, np.array(beaten)])[:LEADERS]
         canvas.notes.append(
-            f"Of {len(numbers):,} runs, the {LEADERS} that the fewest others beat on both axes are "
+            f"Of {n_drawn:,} runs, the {LEADERS} that the fewest others beat on both axes are "
             "named."
         )
     names = np.array(rows.names(70), dtype=object)[drawn]
-    _name_points(canvas, np.c_[across.value, y.value][wanted], names[wanted])
+    points = np.c_[np.clip(x.value, *canvas.ax.get_xlim()), y.value]
+    _name_points(canvas, points[wanted], names[wanted])
     return canvas.finish(label, f"Robustness: {phi}")
+
+
+def _crosses(canvas: Canvas, x: Estimates, y: Estimates, numbers: Any, tasks: Any) -> list[Entry]:
+    """Points with both intervals, in each task's colour. `numbers` gives each one's task."""
+    faint: Any = {"linewidth": 0.6, "alpha": np.clip(5 / len(numbers), 0.1, 0.6), "zorder": 1}
+    entries, across = list[Entry](), Estimates(*np.clip(x, *canvas.ax.get_xlim()))
+    for number, task in enumerate(tasks):
+        style = series_style(number, 3.5 if len(numbers) <= MOST_NAMED else 2)
+        (value, left, right), (up, low, high) = (at.at(numbers == number) for at in (across, y))
+        canvas.ax.hlines(up, left, right, color=style["color"], **faint)
+        canvas.ax.vlines(value, low, high, color=style["color"], **faint)
+        canvas.points(x.value[numbers == number], up, style, filled=True)
+        entries.append((Line2D([], [], **style), str(task)))
+    return entries if 1 < len(entries) <= MOST_IN_LEGEND else []
 
 
 def quality_of(runs: Runs) -> tuple[str, str, str | None, bool]:
