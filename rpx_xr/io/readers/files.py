@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from rpx_xr.errors import RpxError
@@ -96,9 +96,18 @@ def _sha256(text: Text) -> str:
 def _table(file: InputFile, text: Text, hashing: ThreadPoolExecutor) -> Table:
     name = "standard input" if file.path == STANDARD_INPUT else str(file.path)
     fields = {encodable(key): encodable(value) for key, value in file.fields.items()}
-    digest = partial(_sha256, text)
-    sha256 = digest if text.size < _SMALL_BYTES else hashing.submit(digest).result
-    read = partial(_read, text, record_suffix(file.path))
+    digest = cache(partial(hashing.submit, _sha256, text))
+
+    def read(layout: Layout) -> Iterator[Batch]:
+        for batch in _read(text, record_suffix(file.path), layout):
+            # Not sooner, since parsing the first batch takes all cores and what follows does not.
+            if text.size >= _SMALL_BYTES:
+                digest()
+            yield batch
+
+    def sha256() -> str:
+        return _sha256(text) if text.size < _SMALL_BYTES else digest().result()
+
     return Table(name, read, file, text.size, fields, sha256)
 
 

@@ -8,9 +8,8 @@ the line.
 
 import io
 import json
-from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -46,19 +45,22 @@ Parsed = tuple[pl.DataFrame, tuple[str, ...]]
 
 
 def read_lines(text: Text, layout: Layout) -> Iterator[Batch]:
-    def parse(data: bytes, span: Span) -> Batch:
-        parsed = _parse_regular(data, span.n_lines, layout, _MAX_SHAPES) or memory.dicts_to_frame(
-            [_record(*line, layout) for line in _lines(data, span)], layout
+    def parse(block: Block, share: float) -> Batch:
+        data, span = block
+        frame, header = _parse_regular(data, span.n_lines, layout, _MAX_SHAPES) or (
+            memory.dicts_to_frame([_record(*line, layout) for line in _lines(data, span)], layout)
         )
-        return _batch(parsed[0], span, parsed[1])
+        return _batch(frame, span, header)._replace(share=share)
 
+    blocks = text.blocks()
+    yield parse(next(blocks), text.share())
     # Two blocks at a time keep the cores busy between polars' calls, which saves a tenth.
     with ThreadPoolExecutor(2) as pool:
-        pending: deque[Future[Batch]] = deque()
-        for block in text.blocks():
-            pending.append(pool.submit(parse, *block))
-            if len(pending) > 1:
-                yield pending.popleft().result()._replace(share=text.share())
+        pending = []
+        for block in blocks:
+            pending.append(pool.submit(parse, block, text.share()))
+            if len(pending) > 2:
+                yield pending.pop(0).result()
         yield from (last.result() for last in pending)
 
 

@@ -84,7 +84,8 @@ def as_label(column: pl.Series) -> pl.Series:
 
 def label_identity(labels: pl.Series) -> pl.Series:
     """What two spellings of one label share: 5.0 is 5, but 007 is not 7."""
-    return labels.str.replace(r"^(-?\d+)\.0+$", "$1")
+    has_zeros = labels.str.contains(r"\.0+$").any()
+    return labels.str.replace(r"^(-?\d+)\.0+$", "$1") if has_zeros else labels
 
 
 def to_column(name: str, entries: Sequence[object]) -> pl.Series:
