@@ -105,7 +105,7 @@ def of_leaderboard(runs: Runs, names: Sequence[str]) -> str:
         sentences.append(f"The worst phase is that of {metric}.")
     sentences += of_statistics(runs, shown)
     scores = " and ".join(title(name) for name in ("j_min", "phi") if name in shown)
-    if scores and runs.results.has_means:
+    if scores and runs.results.has_means and (runs["n_dropped"] > 0).any():
         sentences.append(f"Means are of all of a run's cells, {scores} of its kept scenes.")
     units, tests = _units(runs, "summary"), []
     if runs.known(["p_value"]):

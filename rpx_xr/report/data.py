@@ -31,6 +31,8 @@ def csv_text(columns: Mapping[str, Any] | pd.DataFrame) -> str:
 def _inert(value: object) -> object:
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, pd.Timestamp):
+        return str(value).removesuffix(" 00:00:00")
     return value if value == value else ""  # NaN
 
 

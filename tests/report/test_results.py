@@ -167,3 +167,8 @@ def test_a_selection_of_means_keeps_its_numbers(sweep, tables_of, labels):
     assert float(tables_of(means)[0].loc["model-02", "clean"].split()[0]) == pytest.approx(
         clean.item(), rel=5e-3
     )
+
+
+def test_a_day_is_written_without_a_time(sweep, written):
+    days = sweep["cube"]["value"].expand_dims(day=pd.date_range("2020", periods=1))
+    assert ",2020-01-01," in written(rx.summarize(days), ".csv")
