@@ -124,7 +124,7 @@ class _TopLines:
     def candidates(self, layout: Layout) -> Iterator[tuple[tuple[int, int, str], list[str]]]:
         for start, separator in itertools.product(range(len(self.lines)), _SEPARATORS):
             end, fields = self.row(start, separator)
-            if fields and not layout.wants(fields[0]):
+            if fields and not layout.needs(fields[0]):
                 # numpy's savetxt writes the header as a comment.
                 fields[0] = fields[0].removeprefix("#").lstrip()
             yield (start, end, separator), fields

@@ -140,7 +140,7 @@ def _shape(entry: dict[str, Any], outer: str, layout: Layout, kinds: dict[str, A
         elif layout.is_metric(name):
             is_boolean = isinstance(value, bool) or (value is None and kinds.get(key) == pl.Boolean)
             pattern, kind = (_BOOLEAN, pl.Boolean) if is_boolean else (_NUMBER, pl.Float64)
-        elif layout.wants(name):
+        elif layout.needs(name) or (layout.wants(name) and type(value) is int):
             pattern, kind = _LABEL, pl.String
         elif isinstance(value, list | dict) and not layout.opens(name):
             pattern = f"(?:{_SCALAR}|{_nested(_depth(value) + 1)})"

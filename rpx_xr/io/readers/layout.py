@@ -14,8 +14,9 @@ from rpx_xr.protocol.protocol import LONG_ROLES, ROLES
 from rpx_xr.protocol.values import fold
 
 # Columns with a use, which nobody needs to name.
-ABLATION, VIEW, FRAME = "ablation", "view", "frame number"
-_FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "sample_idx", "episode")
+ABLATION, VIEW = "ablation", "view"
+# The number of a row in its cell. It only shows where to look for a crossed column.
+FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "sample_idx", "episode")
 # Where RPX's tracking script says that a row is of the view "ego".
 _RUNNER_VIEW = "dataset_protocol"
 # The runner's table of cells may call the tier "split". Anywhere else that means train or test.
@@ -67,7 +68,6 @@ class Layout:
         implied = {
             ABLATION: [column_key(protocol.ablation_column)] if protocol.ablation_column else [],
             VIEW: [_RUNNER_VIEW] if protocol.ignore_phases else [],
-            FRAME: _FRAME_COLUMNS,
         }
         self.usual = {
             role: [key for key in keys if key not in taken]
@@ -82,7 +82,7 @@ class Layout:
             self.labels.update(key for choice in self.named.get(role, ()) for key in parts(choice))
         wanted = self.labels | self._numbers
         self.openings = {key[:at] for key in wanted for at, sign in enumerate(key) if sign == "."}
-        self.is_metric, self.wants = cache(self._is_metric), cache(self._wants)
+        self.is_metric, self.needs = cache(self._is_metric), cache(self._needs)
         self.beside = cache(self._beside)
 
     def _beside(self, fields: frozenset[str]) -> "Layout":
@@ -94,8 +94,11 @@ class Layout:
     def _is_metric(self, name: str) -> bool:
         return column_key(name) in self._numbers or self.wide_fields(name) is not None
 
-    def _wants(self, name: str) -> bool:
+    def _needs(self, name: str) -> bool:
         return column_key(name) in self.labels or self.is_metric(name)
+
+    def wants(self, name: str) -> bool:
+        return self.needs(name) or name in FRAME_COLUMNS
 
     def opens(self, name: str) -> bool:
         """Whether a field that matters may be nested in this one."""
@@ -144,9 +147,7 @@ class Layout:
     def used(self, header: Sequence[str]) -> set[str]:
         """The keys of the columns that give the rows their labels."""
         roles = self.roles(header)
-        return set(self.splits).union(
-            *(parts(roles[role][0]) for role in roles.keys() - {VIEW, FRAME})
-        )
+        return set(self.splits).union(*(parts(roles[role][0]) for role in roles.keys() - {VIEW}))
 
     def metric_columns(self, present: Collection[str]) -> dict[str, list[str]]:
         """The columns of each metric that has any among these, in their order."""
@@ -173,7 +174,9 @@ class Layout:
         """The positions of the columns that matter, in a header that must not repeat one."""
         positions: dict[str, int] = {}
         for position, name in enumerate(header):
-            if self.wants(name) and positions.setdefault(column_key(name), position) != position:
+            if not self.wants(name):
+                continue
+            if positions.setdefault(column_key(name), position) != position and self.needs(name):
                 raise RpxError(
                     f"the column {name!r} is repeated, as columns "
                     f"{positions[column_key(name)] + 1} and {position + 1}. Remove or rename one."

@@ -78,7 +78,7 @@ def find_header(
     """The first candidate with every column that records need, else the one that comes closest."""
     scored = []
     for place, fields in candidates:
-        n_wanted = sum(map(layout.wants, fields))
+        n_wanted = sum(map(layout.needs, fields))
         n_names = sum(bool(field.strip()) and not is_number(field) for field in fields)
         # A path or a wide template may supply all that is needed, and a title is still no header.
         lacking = layout.lacking(fields) if n_wanted else ["scene"]

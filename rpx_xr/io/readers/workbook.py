@@ -88,7 +88,7 @@ def _sheet_of_records(sheets: dict[str, pl.DataFrame], layout: Layout) -> str:
     names = [
         name
         for name, cells in sheets.items()
-        if any(any(map(layout.wants, row)) and not layout.lacking(row) for row in _top_rows(cells))
+        if any(any(map(layout.needs, row)) and not layout.lacking(row) for row in _top_rows(cells))
     ]
     if len(names) > 1:
         raise RpxError(

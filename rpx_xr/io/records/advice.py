@@ -188,7 +188,7 @@ def _numeric(columns: Iterable[pl.Series]) -> list[str]:
 
 
 def _on_offer(numeric: Sequence[str]) -> str:
-    return f"The numeric columns are {listing(numeric, 40) or 'none'}."
+    return f"The numeric columns are {listing(numeric, 40)}." if numeric else "None is numeric."
 
 
 def column_of(grouped: GroupedRows, row: int, role: str) -> str:

@@ -1,6 +1,5 @@
 """Labels and values that are probably a mistake, and would change a number."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -50,23 +49,21 @@ def check_records(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
 
 
 def _check_totals(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
-    scenes, used = grouped.labels["scene"], np.concatenate([task.items for task in tasks])
-    is_total = pl.Series(scenes.names).str.contains(_TOTALS).to_numpy()[scenes.codes]
-    if len(totals := used[is_total[used]]):
-        row, names = grouped.first_row("scene", totals[0]), [*dict.fromkeys(map(scenes.of, totals))]
-        raise RpxError(
-            f"{grouped.place(row)}: the scene {listing(names)} looks like a row of totals, which "
-            "would count as one more scene. Leave it out with "
-            f"{spelled('exclude', {column_of(grouped, row, 'scene'): names})}. If it is a scene, "
-            f"pass {_accept('totals')}."
-        )
-    phases = [name for t in tasks if t.rules.phases_inferred for name in t.rules.phases or ()]
-    for name in phases if grouped.layout.wide and len(phases) > 1 else ():
-        if re.match(_TOTALS, name):
+    """Those of a scene are rows, and in a wide table those of a phase are columns."""
+    scopes = {"scene": [task.items for task in tasks]}
+    found = [task for task in tasks if task.rules.phases_inferred and task.phase.any()]
+    if grouped.layout.wide and found:
+        scopes["phase"] = [task.contexts for task in found]
+    for role, members in scopes.items():
+        labels, used = grouped.labels[role], np.concatenate(members)
+        is_total = pl.Series(labels.names).str.contains(_TOTALS).to_numpy()[labels.codes]
+        if len(totals := used[is_total[used]]):
+            row, names = grouped.first_row(role, totals[0]), sorted(set(map(labels.of, totals)))
             raise RpxError(
-                f"The phase {name!r} looks like a column of totals, which would count as one more "
-                f"phase. Leave it out with {spelled('exclude', {'phase': name})}. If it is a "
-                f"phase, pass {_accept('totals')}."
+                f"{grouped.place(row)}: the {role} {listing(names)} looks like totals, which would "
+                f"count as one more {role}. Leave it out with "
+                f"{spelled('exclude', {column_of(grouped, row, role): names})}. If it is a {role}, "
+                f"pass {_accept('totals')}."
             )
 
 

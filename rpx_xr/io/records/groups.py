@@ -6,14 +6,14 @@ afterwards which phases, metrics and rows count.
 """
 
 import bisect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.readers.layout import ABLATION, FRAME, VIEW, Layout, column_key
+from rpx_xr.io.readers.layout import ABLATION, FRAME_COLUMNS, VIEW, Layout, column_key
 from rpx_xr.io.readers.table import Batch, Table
 from rpx_xr.io.readers.values import (
     ABSENT,
@@ -29,6 +29,8 @@ from rpx_xr.io.records.reshape import ROW, TABLE, Columns, LabelledRows, Reshape
 from rpx_xr.protocol.options import spelled
 
 MAX_PHASES = 1000
+# The numbers of frames are summarized like a metric, under this key.
+FRAME = "\0frame"
 _CONTEXT_ROLES = ("model", "task", "phase", ABLATION, VIEW)
 _ITEM_ROLES = ("scene", "tier", "cluster")
 _ROLES = (*_CONTEXT_ROLES, *_ITEM_ROLES)
@@ -172,13 +174,17 @@ class GroupedRows:
 
     def _flush(self) -> None:
         frames, self._waiting = self._waiting, []
-        if not frames or not frames[0].width:
+        if not frames or not any(map(self.layout.needs, frames[0].columns)):
             return
         numbers = np.array([number for number, _ in self._read[-len(frames) :]], dtype=np.uint32)
         first, header = self._starts[-1 - len(frames)], self._read[-1][1].header
         fields, heights = self.tables[numbers[0]].fields, [frame.height for frame in frames]
-        columns = _by_key(pl.concat(frames, rechunk=len(frames) > 1), first, self.place)
+        frame = pl.concat(frames, rechunk=len(frames) > 1)
+        columns = _by_key((c for c in frame if self.layout.needs(c.name)), first, self.place)
         is_filled = ~_is_blank(columns)
+        for column in frame:
+            if column.name in FRAME_COLUMNS and _is_plain(column):
+                columns[FRAME] = column.cast(pl.Float64, strict=False)
         columns[ROW] = pl.Series(np.arange(first, self._starts[-1]))
         columns[TABLE] = pl.Series(np.repeat(numbers, heights))
         for name in fields:
@@ -202,8 +208,8 @@ class GroupedRows:
         keys, values = rows.labels | {TABLE: rows.columns[TABLE]}, {}
         if "scene" not in keys:
             keys["scene"] = pl.repeat("", len(table), eager=True)
-        if FRAME in keys:
-            values[FRAME] = keys.pop(FRAME).cast(pl.Float64, strict=False).to_numpy()
+        if FRAME in rows.columns:
+            values[FRAME] = rows.columns[FRAME].to_numpy()
         constants = [("is_long", int(rows.is_long))]
         for metric, sources in rows.sources.items():
             columns = [rows.columns[key] for key in sources]
@@ -335,7 +341,7 @@ def _summary(values: np.ndarray, starts: np.ndarray) -> Summary:
         return Summary(*(of.reduceat(values, starts) for of in (np.add, np.minimum, np.maximum)))
 
 
-def _by_key(frame: pl.DataFrame, first_row: int, place: Callable[[int], str]) -> Columns:
+def _by_key(frame: Iterable[pl.Series], first_row: int, place: Callable[[int], str]) -> Columns:
     """The columns by key. Rows of JSON may spell one key in different ways."""
     columns: Columns = {}
     for column in frame:
@@ -346,9 +352,12 @@ def _by_key(frame: pl.DataFrame, first_row: int, place: Callable[[int], str]) ->
                     f"{earlier.name!r}. Remove or rename one."
                 )
             column = as_strings(earlier).fill_null(as_strings(column))
-        is_plain = column.dtype.is_numeric() or column.dtype == pl.Boolean
-        columns[column_key(column.name)] = column if is_plain else as_strings(column)
+        columns[column_key(column.name)] = column if _is_plain(column) else as_strings(column)
     return columns
+
+
+def _is_plain(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String)
 
 
 def _is_blank(columns: Columns) -> pl.Series:

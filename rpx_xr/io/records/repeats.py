@@ -15,11 +15,11 @@ import polars as pl
 
 from rpx_xr import notes
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.readers.layout import FRAME, Layout, column_key
+from rpx_xr.io.readers.layout import Layout, column_key
 from rpx_xr.io.readers.values import as_filled, label_identity
 from rpx_xr.io.records import advice
 from rpx_xr.io.records.cells import Cells
-from rpx_xr.io.records.groups import GroupedRows
+from rpx_xr.io.records.groups import FRAME, GroupedRows
 from rpx_xr.io.records.reshape import ROW
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.overrides import METRIC_PREFIX

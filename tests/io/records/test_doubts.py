@@ -265,3 +265,13 @@ def test_a_crossing_in_a_few_short_scenes(is_shuffled):
     again = table[(table.model == 2) & table.scene.isin([21, 42])].assign(checkpoint="best")
     both = pd.concat([table, again]).sample(frac=1, random_state=0)
     assert "'checkpoint'" in refusal(rx.from_records, both if is_shuffled else both.sort_index())
+
+
+def test_a_column_of_frames_may_hold_anything(rows, write, same):
+    for at, frame in enumerate([{"png": [1]}, [1, 2], "a.png", 2.5]):
+        for suffix in ("jsonl", "parquet"):
+            same(rx.read(write(f"{at}.{suffix}", [row | {"frame": frame} for row in rows])))
+    same(rx.read(write("a.jsonl", [{"episode": 1, "event": "start"}, *rows])))
+    header, *lines = write("a.csv", rows).read_text("utf-8").splitlines()
+    twice = [f"{header},frame,frame,Frame", *(f"{line},1,2,3" for line in lines)]
+    same(rx.read(write("a.csv", "\n".join(twice))))
