@@ -142,7 +142,9 @@ def without_headers(frame: pl.DataFrame) -> pl.DataFrame:
     if set(frame.dtypes) != {pl.String}:
         return frame
     # A byte-order mark may lead the line.
-    is_name = (column.is_in([column.name, f"\ufeff{column.name}"]) for column in frame)
-    return frame.select(
-        pl.when(~pl.all_horizontal(is_name).fill_null(False)).then(pl.all()).name.keep()
+    is_header = pl.Series([True])
+    for name, column in frame.to_dict().items():
+        is_header &= column.alias("").is_in([name, f"\ufeff{name}"]).fill_null(False)
+    return (
+        frame.select(pl.when(~is_header).then(pl.all()).name.keep()) if is_header.any() else frame
     )

@@ -158,11 +158,17 @@ class GroupedRows:
             self._marks.append(None)
         self.headers[-1] |= dict.fromkeys(batch.header)
         frame = batch.frame
-        texts = [c for c in frame if c.dtype == pl.String and self.layout.is_metric(c.name)]
-        self._marks[-1] = self._marks[-1] or decimal_mark(texts, batch.comma_is_decimal)
-        if self._marks[-1] == ",":
+        # Without its name, since polars takes one such as ^x$ for a pattern.
+        texts = {c.name: c.alias("") for c in frame if c.dtype == pl.String}
+        texts = {name: texts[name] for name in filter(self.layout.is_metric, texts)}
+        mark = self._marks[-1] or decimal_mark(list(texts.values()), batch.comma_is_decimal)
+        self._marks[-1] = mark
+        if mark == ",":
             # Swapped, a point no longer parses: here it would separate thousands.
-            frame = frame.with_columns(c.str.replace_many([",", "."], [".", ","]) for c in texts)
+            swapped = {
+                name: c.str.replace_many([",", "."], [".", ","]) for name, c in texts.items()
+            }
+            frame = pl.DataFrame(frame.to_dict() | swapped)
         if (kind := (batch.header, tuple(table.fields), frame.columns, frame.dtypes)) != self._kind:
             self._flush()
         self._kind = kind
@@ -352,7 +358,8 @@ def _by_key(frame: Iterable[pl.Series], first_row: int, place: Callable[[int], s
                     f"{earlier.name!r}. Remove or rename one."
                 )
             column = as_strings(earlier).fill_null(as_strings(column))
-        columns[column_key(column.name)] = column if _is_plain(column) else as_strings(column)
+        key, column = column_key(column.name), column.alias("")
+        columns[key] = column if _is_plain(column) else as_strings(column)
     return columns
 
 

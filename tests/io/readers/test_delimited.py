@@ -196,3 +196,8 @@ def test_a_quoted_field_may_span_blocks(write, refused):
 
 def test_numbered_rows_without_a_header_for_their_numbers(rows, write, same):
     same(rx.read(write("a.csv", pd.DataFrame(rows).to_csv(index_label=False))))
+
+
+@pytest.mark.parametrize("text", ["scene,^x$\na,1.5\nb,2\n", "scene;^x$\na;1,5\nscene;^x$\nb;2\n"])
+def test_a_name_is_never_a_pattern(text, write):
+    assert rx.read(write("a.csv", text), metrics=["^x$"]).values.ravel().tolist() == [1.5, 2]
