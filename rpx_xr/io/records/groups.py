@@ -350,15 +350,15 @@ def _summary(values: np.ndarray, starts: np.ndarray) -> Summary:
 def _by_key(frame: Iterable[pl.Series], first_row: int, place: Callable[[int], str]) -> Columns:
     """The columns by key. Rows of JSON may spell one key in different ways."""
     columns: Columns = {}
-    for column in frame:
-        if (earlier := columns.get(column_key(column.name))) is not None:
+    for named in frame:
+        key, column = column_key(named.name), named.alias("")
+        if (earlier := columns.get(key)) is not None:
             if len(both := (earlier.is_not_null() & column.is_not_null()).arg_true()):
                 raise RpxError(
-                    f"{place(first_row + both[0])}: the column {column.name!r} is repeated as "
-                    f"{earlier.name!r}. Remove or rename one."
+                    f"{place(first_row + both[0])}: the column {named.name!r} is repeated in "
+                    "another spelling. Remove or rename one."
                 )
             column = as_strings(earlier).fill_null(as_strings(column))
-        key, column = column_key(column.name), column.alias("")
         columns[key] = column if _is_plain(column) else as_strings(column)
     return columns
 
