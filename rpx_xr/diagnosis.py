@@ -13,7 +13,7 @@ def pooled_fit(data: TaskData) -> Fit:
 
 
 def rank_fit(data: TaskData) -> Fit:
-    return Fit.of(data.runs.ranked(), data.layout.condition_limit)
+    return Fit.of(data.runs.ranked(data.complete_scaled), data.layout.condition_limit)
 
 
 def explain_left_out(notes: Notes, data: TaskData) -> None:

@@ -184,7 +184,7 @@ def _paired(data: TaskData, *phases: str) -> PhiTerms:
 
 def _ranked(data: TaskData) -> PhiTerms:
     fit = diagnosis.rank_fit(data)
-    return PhiTerms(fit.pooled, fit)
+    return phi_terms.RankTerms(fit.pooled, fit)
 
 
 def _explain_phi(statistic: Statistic, notes: Notes, data: TaskData) -> None:

@@ -128,6 +128,13 @@ def test_ranks_tell_apart_values_that_differ_in_their_last_digits():
     close(rx.phi(cubes.cube_of(x))["phi_rank"], oracles.phi(ranks))
 
 
+def test_ranks_tell_apart_tiny_values_beside_a_huge_one():
+    x = cubes.values() * 1e-200
+    x[0, 0, 0] = 1e200
+    ranks = stats.rankdata(x.reshape(-1, x.shape[-1]), axis=0).reshape(x.shape)
+    close(rx.phi(cubes.cube_of(x))["phi_rank"], oracles.phi(ranks))
+
+
 def test_phi_rank_leaves_out_a_metric_that_varies_by_rounding_alone():
     x = cubes.values()
     x[..., 0] = [0.3, 0.1 + 0.2, 0.3]

@@ -40,7 +40,7 @@ def influence(
     """Each statistic with one scene left out, for every scene: ``influence = all − without it``.
 
     The value without a scene is what dropping it from the cube gives, except that `phi_rank` keeps
-    its ranks and a change stays paired or unpaired.
+    its ranks (unless that scene alone makes a metric vary) and a change stays paired or unpaired.
 
     Parameters
     ----------

@@ -63,6 +63,13 @@ class PhiTerms(Terms):
         return formula(state.swapaxes(0, 1), self.contrasts.rank[:, None])
 
 
+class RankTerms(PhiTerms):
+    def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
+        """No rank is extreme, so the others keep theirs wherever that gives a value."""
+        state, undecided = super().without_each_scene()
+        return state, undecided & np.isnan(state[:, 0])
+
+
 def wilks(terms: PhiTerms, state: np.ndarray) -> np.ndarray:
     return terms.value(state, phi_wilks)
 

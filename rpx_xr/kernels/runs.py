@@ -146,9 +146,12 @@ class Runs:
         """(K, R): the metric varies between phases and not within them."""
         return self.varies & ~_has_range(self.centred.lowest, self.centred.highest).any(axis=0)
 
-    def ranked(self) -> Self:
-        """With each metric's mid-ranks over the kept cells. What was constant stays so."""
-        by_metric = np.moveaxis(self.values, 0, -2)
+    def ranked(self, unscaled: np.ndarray) -> Self:
+        """With each metric's mid-ranks over the kept cells. What was constant stays so.
+
+        It takes the argument of `of` again, since scaling can turn the smallest values into ties.
+        """
+        by_metric = np.moveaxis(unscaled, 0, -2)
         ranks = mid_ranks(by_metric.reshape(*by_metric.shape[:2], -1)).reshape(by_metric.shape)
         ranks = np.moveaxis(ranks, -2, 0)
         landmarks = np.array(self.centred[1:])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import stats
 
 import rpx_xr as rx
 from tests import oracles
@@ -40,6 +41,18 @@ def test_coarse_scores_where_one_scene_decides_the_guards(shape):
     x = cubes.coarse(*shape, models=100)
     x[::3, 0, 0] = np.nan
     assert_as_if_dropped(cubes.cube_of(x))
+
+
+def test_phi_rank_keeps_its_ranks_unless_the_scene_alone_makes_a_metric_vary():
+    x = np.random.default_rng(0).normal(size=(30, 5, 2, 2))
+    ranks = stats.rankdata(x.reshape(30, -1, 2), axis=1).reshape(x.shape)
+    expected = [[oracles.phi(np.delete(run, n, axis=0)) for n in range(5)] for run in ranks]
+    ours = rx.influence(cubes.cube_of(x), statistics="phi_rank")["left_out"]
+    np.testing.assert_allclose(ours.squeeze(), expected)
+    x[..., 1] = 0
+    x[:, 0, 0, 1] = 1
+    ours = rx.influence(cubes.cube_of(x), statistics="phi_rank")["left_out"]
+    np.testing.assert_allclose(ours.squeeze()[:, 0], rx.phi(cubes.cube_of(x[:, 1:]))["phi_rank"])
 
 
 @pytest.mark.parametrize("name", ["dysts", "gift_eval", "sbibm"])

@@ -117,11 +117,18 @@ def test_the_first_command_does_not_destroy_a_model_added_since(board, run, refu
         ("means new.csv", "model-01"),
         ("means board.nc --metrics rmse", "absrel"),
         ("means old.csv --exclude phase=clutter --phases clean interaction", "clutter"),
+        ("means old.csv --exclude phase=clutter", "clutter"),
+        ("means board.nc --exclude phase=clutter", "clutter"),
         ("sensitivity board.nc", "model-01"),
     ],
 )
 def test_an_archive_is_not_replaced_with_less(line, lost, board, refused):
     refused(f"{line} -o board.nc", f"'{lost} on T1'")
+
+
+def test_a_phase_that_was_always_empty_is_no_loss(run):
+    for _ in range(2):
+        run("means records.csv --exclude phase=clutter -o board.nc")
 
 
 def test_nor_through_a_link_nor_when_it_cannot_be_read(board, refused):

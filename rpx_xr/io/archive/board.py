@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.cube.recorded import open_phases, recorded, recorded_protocol
-from rpx_xr.cube.schema import CORE
+from rpx_xr.cube.schema import CORE, present
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.io.archive.reader import Archive
@@ -95,7 +95,8 @@ def lost_by_replacing(
     """The "runs", "metrics" and "phases" of an archive that `new` lacks, each as (label, task).
 
     The labels tell. Only an archive without a summary does not say which of its runs are absent:
-    there, the cells of the models that `new` may lose are read.
+    there, the cells of the models that `new` may lose are read. Nor do labels say whether a phase
+    that `new` declares and leaves empty had cells.
     """
     try:
         stored = StoredBoard(path, lazy=True)
@@ -113,8 +114,18 @@ def lost_by_replacing(
         runs -= {run for run, value in status.to_series().items() if value == "absent"}
     elif runs:
         runs &= with_tasks(stored.of_models({model for model, _ in runs}).cubes, "model")
+    if empty := with_tasks(kept, "phase") - _filled_phases(kept):
+        phases |= empty & _filled_phases(stored.whole().cubes)
     lost = {"runs": runs, "metrics": metrics, "phases": phases}
     return {kind: sorted(pairs) for kind, pairs in lost.items() if pairs}
+
+
+def _filled_phases(cubes: list[xr.DataArray]) -> set[tuple[str, str]]:
+    return {
+        (str(cube.indexes["phase"][phase]), str(cube.indexes["task"][task]))
+        for cube in cubes
+        for task, phase in np.argwhere(present(cube.variable, "phase").values)
+    }
 
 
 def with_tasks(cubes: list[xr.DataArray], name: str) -> set[tuple[str, str]]:
