@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +24,8 @@ _STREAMED_BYTES = 2**19
 # How many levels of unused objects are opened to see whether rows differ in their fields.
 _SPARE_DEPTH = 3
 _ZONE_SWITCH = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
+_zone_lock = threading.RLock()
+_was_set: list[bool] = []  # for each reader that is using the switch
 
 
 def memory_table(records: Any) -> Table:
@@ -55,13 +58,16 @@ def first_line(error: BaseException) -> str:
 @contextmanager
 def _offsets_allowed() -> Iterator[None]:
     """Polars has only this switch for a time zone such as +05:30, even in an unused column."""
-    was_set = _ZONE_SWITCH in os.environ
-    os.environ.setdefault(_ZONE_SWITCH, "1")
+    # The variable is the process's, so the last thread to leave takes it away.
+    with _zone_lock:
+        _was_set.append(_was_set[0] if _was_set else _ZONE_SWITCH in os.environ)
+        os.environ.setdefault(_ZONE_SWITCH, "1")
     try:
         yield
     finally:
-        if not was_set:
-            os.environ.pop(_ZONE_SWITCH, None)
+        with _zone_lock:
+            if not _was_set.pop() and not _was_set:
+                os.environ.pop(_ZONE_SWITCH, None)
 
 
 def _batch(frame: pl.DataFrame, header: Iterable[str], take: Take, start: int, total: int) -> Batch:

@@ -3,6 +3,7 @@ import copy
 import datetime
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -124,4 +125,13 @@ def test_parquet_labels_of_any_type_stay_apart(labels, first, tmp_path):
 def test_reading_parquet_leaves_the_environment_as_it_was(rows, write):
     before = dict(os.environ)
     rx.read(write("a.parquet", [row | {"note": "x"} for row in rows]))
+    assert os.environ == before
+
+
+def test_threads_read_parquet_with_an_offset_at_once(tmp_path):
+    times = pd.date_range("2024-01-01T12:00+05:30", periods=2)
+    pd.DataFrame({"scene": times, "rmse": [1, 2]}).to_parquet(path := tmp_path / "a.parquet")
+    before = dict(os.environ)
+    with ThreadPoolExecutor(4) as pool:
+        assert [cube.sum() for cube in pool.map(rx.read, [path] * 40)] == [3] * 40
     assert os.environ == before
