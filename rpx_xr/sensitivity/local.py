@@ -36,7 +36,7 @@ _REMEDY = (
 )
 # The first step is long enough for a threshold on an input to pass a sample.
 _STEPS = np.geomspace(1e-2, 1e-14, 9)
-_SHORT_STEP = 3e-7
+_SHORT_STEP, _LONG_STEP = 3e-7, 0.05
 _TOLERANCE = 1e-4
 _NEIGHBOURS = 8
 _LIBRARIES = ("numpy", "scipy", "autograd")
@@ -341,7 +341,7 @@ class _GradientCheck:
             yield wider * is_small
 
     def _agrees_at_once(self, direction: np.ndarray) -> bool:
-        """Whether one short step confirms the gradient.
+        """Whether one short step confirms the gradient, and no sample seems to jump further on.
 
         Rounding must be negligible beside it or, where the samples cancel, its standard error.
         """
@@ -351,7 +351,22 @@ class _GradientCheck:
         spread = np.hypot.reduce(self.weights * change, axis=1, initial=0)
         is_clear = 10 * self.rounding < allowed + _TOLERANCE * spread
         agrees = is_clear & (abs(error) <= allowed + self.rounding)
-        return bool(agrees.all() and step[direction != 0].all())
+        is_right = agrees.all() and step[direction != 0].all()
+        return bool(is_right) and not self._samples_part(direction, change / _SHORT_STEP)
+
+    def _samples_part(self, direction: np.ndarray, rates: np.ndarray) -> bool:
+        """Whether a long step on a few samples takes some far from the rest, given (S, E) `rates`.
+
+        It shows the thresholds that autograd is never asked about, such as on a `getval`.
+        """
+        if len(rates) == 1:
+            return False
+        size = max(len(rates) // 8, 512)
+        at, after = self._move(_LONG_STEP * direction, size)
+        errors = np.sort(after - self.trace.outputs[:size] - _LONG_STEP * rates[:size], axis=0)
+        widest, rounding = np.diff(errors, axis=0).max(axis=0), 1e-9 * abs(after).max(axis=0)
+        is_blocked = (at == self.trace.at)[direction != 0].any()
+        return bool(is_blocked or (widest > (errors[-1] - errors[0]) / 2 + rounding).any())
 
     def _error(self, step: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(Q, E) by how much the outputs' change exceeds the gradient's, and how much it may."""
@@ -398,7 +413,8 @@ class _GradientCheck:
         """
         low, high, first = -1.0, 1.0, 0.0
         outputs = lru_cache(8)(lambda place: self._move(place * reach)[1])
-        for _ in range(26):
+        # Any closer, and a place might be the threshold itself, where `sign` has half of its jump.
+        for _ in range(12):
             places = np.linspace(low, high, 5)
             rises = np.diff([outputs(place) for place in places], axis=0)
             gaps = abs((rises - np.median(rises, axis=0))[:, None] * self.weights)
@@ -450,13 +466,13 @@ class _GradientCheck:
         falls = (sides < 0.75) & ((self.trace.at != 0) | (index > 0))
         return units * np.where(falls, -sizes, sizes)
 
-    def _move(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The parameters and (S, E) outputs after a step; as they were where it is not allowed."""
+    def _move(self, step: np.ndarray, size: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters and (size, E) outputs after a step; unchanged where it is not allowed."""
         trace, model, (low, high) = self.trace, self.trace.model, self.trace.model.limits
-        at = trace.at + step
+        samples = {name: values[:size] for name, values in trace.samples.items()}
+        at, before = trace.at + step, trace.outputs[:size]
         at = np.where((at >= low) & (at <= high), at, trace.at)
         with suppress(Exception):  # the step may leave the function's domain
-            returned = model.call(trace.samples, model.unflatten(at))[trace.name]
-            outputs = model.checked(trace.name, returned, trace.samples)
-            return at, outputs.reshape(trace.outputs.shape)
-        return trace.at, trace.outputs
+            returned = model.call(samples, model.unflatten(at))[trace.name]
+            return at, model.checked(trace.name, returned, samples).reshape(before.shape)
+        return trace.at, before

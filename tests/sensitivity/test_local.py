@@ -45,11 +45,11 @@ def test_a_thousand_parameters_take_one_traced_call_and_one_difference():
     calls, basis = [], np.linspace(1, 2, 1000)
 
     def function(x, w):
-        calls.append(isbox(w))
+        calls.append((isbox(w), len(x)))
         return x * anp.sum(basis * w**2)
 
     result = local(Model(function, inputs=X, parameters={"w": np.full(1000, 3)}), rng=0)
-    assert calls == [True, False]
+    assert calls == [(True, 4096), (False, 4096), (False, 512)]
     np.testing.assert_allclose(result.gradient, 6 * basis, rtol=1e-3)
     assert result.parameter[999] == "w[999]"
 
@@ -60,11 +60,11 @@ def test_curvature_costs_no_further_difference(frequency):
     calls = []
 
     def function(x, w):
-        calls.append(isbox(w))
+        calls.append((isbox(w), len(x)))
         return x * anp.sum((w - 0.9999) ** 2 + anp.cos(frequency * (w - 1)))
 
     local(Model(function, inputs=X, parameters={"w": np.linspace(1, 2, 200)}), rng=0)
-    assert calls == [True, False]
+    assert calls == [(True, 4096), (False, 4096), (False, 512)]
 
 
 def test_a_sample_too_large_for_one_trace():
@@ -198,6 +198,13 @@ WRONG = {
     "a fine threshold": (lambda x, a: (x * 1e-6 > a) + a, {"a": 1.5e-6}),
     "a threshold beside curvature": (lambda x, a: (x > a) + anp.sin(40 * a) / 40, {"a": 1.5}),
     "a hidden threshold": (lambda x, a: (x > anp.full_like(x, a)) + a, {"a": 1.5}),
+    "an untraced threshold": (lambda x, a: (x > getval(a)) + a, {"a": 1.5}),
+    "one that most pass": (lambda x, a: (x + 99 > getval(a)) + a / 100, {"a": 100.5}),
+    "one beside curvature": (lambda x, a: (x > getval(a)) / 9 + anp.sin(a * x), {"a": 1.5}),
+    "a truth value": (lambda x, a: np.asarray(anp.maximum(x - a, 0), bool) + a, {"a": 1.5}),
+    "a pole": (lambda x, a: anp.arctan(1 / (x - a)), {"a": 1.5}),
+    "a sign": (lambda x, a: anp.sign(x - a) + a, {"a": 1.5}),
+    "a ramp that no sample is on": (lambda x, a: anp.tanh(1e12 * (x - a)) + a, {"a": 1.5}),
     "a traced condition": (lambda x, a: anp.where(anp.maximum(x - a, 0), 1.0, 0) + a, {"a": 1.5}),
     "a user's own step": (lambda x, a: is_positive(x - a) + a, {"a": 1.5}),
     "a remainder": (lambda x, a: (x + a) % 1 + a, {"a": 1.5}),
