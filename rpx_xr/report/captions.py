@@ -21,7 +21,9 @@ def benchmark(results: Results) -> str:
 
 def protocol(runs: Runs) -> str:
     rules, name, facts = runs.rules, benchmark(runs.results), []
-    if rules.phases:
+    # A summary that is cut to one phase or metric still has the scores of them all.
+    summary = runs.results.summary
+    if rules.phases and (not summary or {"phase", "metric"} <= {*summary.dataset.dims}):
         weights = [f" (weight {at:.10g})" * (len(set(rules.weights)) > 1) for at in rules.weights]
         metrics = list(map(_metric, rules.metrics, weights))
         facts.append(f"phases {listed(list(map(str, rules.phases)), MOST_LABELS)}")
@@ -49,8 +51,13 @@ def of_cells(runs: Runs) -> list[str]:
     return sentences
 
 
+def _of_own_cells(runs: Runs) -> list[str]:
+    caveat = "A run that lacks much of the others' data does not count as the best."
+    return [*of_cells(runs), caveat * bool(runs.is_partial.any())]
+
+
 def of_means(runs: Runs, *, changes: bool) -> list[str]:
-    sentences = of_cells(runs)
+    sentences = _of_own_cells(runs)
     if changes:
         codes = {note.code for notes in runs.notes(["means"]) for note in notes}
         pairing = "on the scenes that both have" + " if those are enough" * ("unpaired" in codes)
@@ -76,7 +83,7 @@ def of_statistics(runs: Runs, names: Sequence[str]) -> list[str]:
     resampled = [name for name in names if name in runs.results.resampled]
     of_metrics = [name for name in names if name not in resampled and f"{name}_low" in runs]
     changes = any(name.startswith("change[") for name in of_metrics)
-    sentences = of_means(runs, changes=changes) if of_metrics else of_cells(runs)
+    sentences = of_means(runs, changes=changes) if of_metrics else _of_own_cells(runs)
     if not resampled or "method" not in options:
         return sentences
     methods: dict[str, dict[str, None]] = {}

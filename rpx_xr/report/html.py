@@ -251,20 +251,20 @@ def _quality_of_all(results: Results, _: object) -> Answer:
 
 def _ends(runs: Runs, name: str) -> str:
     """The range of a statistic over one task's full entries."""
-    notation = tables.Notation.of(runs, name)
-    runs = runs.take(~runs.results.is_partial[runs.places] & ~np.isnan(runs[name]))
-    if not runs:
+    notation, runs = tables.Notation.of(runs, name), runs.take(~np.isnan(runs[name]))
+    end = ", of the runs with nearly all the data." if runs.is_partial.any() else "."
+    if not (runs := runs.take(~runs.is_partial)):
         return ""
     values = sorted(runs[name].tolist(), reverse=bool(notation.direction > 0))
-    holders = (listed(runs.take(runs[name] == end).names(), 2) for end in (values[0], values[-1]))
+    holders = (listed(runs.take(runs[name] == at).names(), 2) for at in (values[0], values[-1]))
     ends = zip(map(notation.show, (values[0], values[-1])), holders, strict=True)
     first, last = (f"{value} ({names})" if names else value for value, names in ends)
     subject = notation.title if name == "phi" else f"The {notation.title}"
     if values[0] == values[-1]:
-        return f"{subject} is {first}."
+        return f"{subject} is {first}{end}"
     if np.isnan(notation.direction) or name == "phi":
-        return f"{subject} runs from {first} to {last}."
-    return f"The best {notation.title} is {first}, and the worst is {last}."
+        return f"{subject} runs from {first} to {last}{end}"
+    return f"The best {notation.title} is {first}, and the worst is {last}{end}"
 
 
 def _resampled(runs: Runs) -> Iterator[Table]:
@@ -294,7 +294,7 @@ def _loss(runs: Runs) -> Answer:
     first = [table for table in means if table.key[-1] == runs.rules.first_metric.name]
     further = [*means[len(first) :], *_if_room(results, _breakdowns(runs))]
     shown = [*runs.of_metrics(1)[1:], "phi"]
-    ends = (_ends(runs, name) for name in shown if name in headline and n_phases != 1)
+    ends = (_ends(runs, name) for name in shown if name in headline)
     return Answer(joined(_worst_phase(runs), *ends) or NO_LOSS, first[::-1], further)
 
 
@@ -311,7 +311,7 @@ def _worst_phase(runs: Runs) -> str:
     has_phases = np.array([len(rules.phases) != 1 for rules in runs.results.rules.values()], bool)
     runs = runs.take(has_phases[runs.results.numbers(["task"])[runs.places]])
     if not runs:
-        return "There is only one phase, so nothing can be lost between phases."
+        return "These results hold only one phase."
     runs = runs.take(runs["worst_phase"] != "" if "worst_phase" in runs else slice(0))
     phases = Counter(runs["worst_phase"][~runs.results.is_tied[runs.places]].tolist())
     for phase, n_runs in phases.most_common(1):
@@ -358,9 +358,9 @@ def _order_of_all(results: Results, _: object) -> Answer:
 
 
 def _scenes(runs: Runs) -> Answer:
-    if not runs.results.cubes:
+    if runs.cube is None:
         return Answer(NO_SCENES)
-    each = scene_scores(runs.results.cube_of(runs.task), runs, None, runs.rules.floor)
+    each = scene_scores(runs.cube, runs, None, runs.rules.floor)
     if np.isnan((own := next(each)).direction):
         return Answer(NO_SCENES)
     show = tables.Notation.of(runs, own.statistic).show

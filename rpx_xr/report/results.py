@@ -31,7 +31,7 @@ OVERALL = [name + end for name in ("overall_mean", "overall_change") for end in 
 OF_METRIC = [*OVERALL, "worst_phase"]
 # Without JEDI to sum the metrics up, a leaderboard shows this many of them.
 MOST_METRICS = 3
-# The share of the usual run's cells, and of its kept scenes, that makes a full entry.
+# The share of the usual run's cells of each metric, or else kept scenes, that makes a full entry.
 FULL_ENTRY = 0.9
 
 Columns = dict[str, Any]  # of arrays, and of indexes for the labels
@@ -68,9 +68,6 @@ class Results:
     def cubes(self) -> Mapping[Any, xr.DataArray]:
         """Each task's; empty if the results have none."""
         return Tasks.of(self.tree) if "cube" in self.tree.children else {}
-
-    def cube_of(self, task: Any) -> xr.DataArray:
-        return self.cubes[next(iter(self.cubes)) if task is None else task]
 
     @cached_property
     def averaging(self) -> dict[Any, str]:
@@ -220,10 +217,11 @@ class Results:
         codes = {"low_coverage", "unusual_coverage"}
         left_out = (any(note.code in codes for note in own) for own in self.notes["comparison"])
         found = np.fromiter(left_out, bool)
-        n_cells = self.means.get("n_cells", "phase", "metric", default=0).sum(axis=(1, 2))
+        sizes = self.summary.get("n_eff", default=0)[:, None]
+        if "n_cells" in self.means:
+            sizes = self.means.get("n_cells", "phase", "metric").sum(axis=1)
         for at in (runs.places for runs in self.by_task.values()):
-            for sizes in (n_cells[at], self.summary.get("n_eff", default=0)[at]):
-                found[at] |= sizes < FULL_ENTRY * np.median(sizes)
+            found[at] |= (sizes[at] < FULL_ENTRY * np.median(sizes[at], axis=0)).any(axis=1)
         return found
 
 
@@ -277,6 +275,17 @@ class Runs:
     @property
     def rules(self) -> Rules:
         return self.results.rules[self.task]
+
+    @cached_property
+    def cube(self) -> xr.DataArray | None:
+        """None if the results have no cube, or a selection has left the task no cell."""
+        cubes = self.results.cubes
+        cube = cubes.get(next(iter(cubes), None) if self.task is None else self.task)
+        return None if cube is None or np.isnan(cube.data).all() else cube
+
+    @property
+    def is_partial(self) -> np.ndarray:
+        return self.results.is_partial[self.places]
 
     @property
     def has_changes(self) -> bool:

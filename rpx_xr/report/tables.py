@@ -53,10 +53,10 @@ class Notation(NamedTuple):
             return cls(title, math.nan, cache(change), difference)
         return cls(title, direction, cache(show), difference)
 
-    def column(self, runs: Runs, values: np.ndarray, *limits: np.ndarray) -> Column:
+    def column(self, is_partial: Any, values: np.ndarray, *limits: np.ndarray) -> Column:
         """With the best value of a full entry marked, and any that prints the same."""
         cells = formatting.estimates(self.show, values.tolist(), *(at.tolist() for at in limits))
-        merits = np.where(runs.results.is_partial[runs.places], np.nan, values * self.direction)
+        merits = np.where(is_partial, np.nan, values * self.direction)
         texts = {at: cells[at].text for at in np.flatnonzero(~np.isnan(merits)).tolist()}
         if len(set(texts.values())) > 1:
             best = texts[int(np.nanargmax(merits))]
@@ -165,7 +165,8 @@ def _comparison(runs: Runs, group: str) -> Table:
     direction = 1 if ranked.common("higher_is_better") else -1
     notation = Notation.of(runs, statistic)._replace(direction=direction)
     body = [
-        _with_unbeaten(notation.column(ranked, ranked["shared_estimate"]), ranked),
+        # On the data that all share, no entry is partial.
+        _with_unbeaten(notation.column(False, ranked["shared_estimate"]), ranked),
         *_ranks(ranked),
         *_differences(ranked, notation),
         Column.of_numbers("P(best)", ranked["p_best"].tolist(), formatting.share),
@@ -202,13 +203,15 @@ def means(task: Runs) -> Iterator[Table]:
             notation = Notation.of(runs, f"{kind}[{spec.name}]")
             values = np.array([runs.of("means", variable + end, "metric", "phase") for end in ENDS])
             body = [
-                notation._replace(title=str(phase)).column(runs, *values[:, :, metric, place])
+                notation._replace(title=str(phase)).column(
+                    runs.is_partial, *values[:, :, metric, place]
+                )
                 for phase, place in rules.phases.items()
                 if kind == "mean" or str(phase) != str(rules.baseline)
             ]
             if len(body) > 1:
                 overall = (runs.of("means", f"overall_{kind}{end}", "metric") for end in ENDS)
-                column = notation.column(runs, *(each[:, metric] for each in overall))
+                column = notation.column(runs.is_partial, *(each[:, metric] for each in overall))
                 body.insert(0, column._replace(title="(all)"))
             if kind == "mean":
                 n_cells = runs.of("means", "n_cells", "metric", "phase")[:, metric].sum(axis=1)
@@ -308,7 +311,7 @@ def names(runs: Runs, dims: Sequence[str]) -> Column:
 
 def of_statistic(runs: Runs, name: str, *, limits: bool = True) -> Column:
     ends = ENDS if limits and f"{name}_low" in runs else ENDS[:1]
-    return Notation.of(runs, name).column(runs, *(runs[name + end] for end in ends))
+    return Notation.of(runs, name).column(runs.is_partial, *(runs[name + end] for end in ends))
 
 
 def _with_unbeaten(column: Column, runs: Runs) -> Column:

@@ -583,3 +583,11 @@ def test_a_score_just_under_its_threshold_is_not_rounded_onto_it():
     results = analyzed(rx.simulate(n_models=14, rng=0))
     assert 0.7495 < rx.table(results).j_min[0] < 0.75
     assert draw("leaderboard", results).texts[0].get_text() == "0.7496"
+
+
+def test_differences_from_a_reference_that_is_left_out():
+    records = rx.simulate(n_models=3, n_scenes=20, rng=0)
+    records = records[(records["model"] != "model-01") | (records["scene"] < "scene-005")]
+    ranks = rx.compare(rx.from_records(records), n_resamples=100, rng=0)
+    ax = rx.plot.differences(ranks, reference="model-01", ax=Figure().add_subplot())
+    assert not ax.collections and ax.texts

@@ -243,3 +243,16 @@ def test_in_chromium_at_desktop_and_phone_width(results, text, tmp_path, program
         }
         for width in (375, 1280)
     ]
+
+
+def test_a_selection_of_one_phase_still_gives_the_phi_of_all(sweep, tmp_path):
+    summary = sweep["summary"].to_dataset().sel(task="T2", phase="clean")
+    found = numbers(finding(sections(page_of(summary, tmp_path))["loss"]))
+    assert any(abs(each - summary["phi"].min()) < 5e-4 for each in found)
+
+
+def test_a_selection_may_leave_a_task_no_cell(analyzed, tmp_path):
+    records = rx.simulate(n_models=2, n_scenes=12, rng=0)
+    fewer = records[records["phase"] != "clutter"].assign(task="U")
+    results = analyzed(pd.concat([records, fewer])).sel(phase=["clutter"])
+    assert all(finding(sections(page_of(results, tmp_path))[key]) for key in QUESTIONS)

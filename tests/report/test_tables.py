@@ -312,3 +312,44 @@ def test_a_run_that_skips_the_hard_scenes_is_not_marked_as_the_best(written, lay
         model for (model, column), tag in marks.items() if tag == "strong" and "Φ" not in column
     }
     assert bold == {"good"}
+
+
+def bold(table):
+    return {cell for cell, tag in table.items() if tag == "strong"}
+
+
+def ladder(n_phases):
+    """Synthetic: "top" is far above "mid", and that above "low", in both metrics."""
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {"model": model, "scene": scene, "phase": f"p{phase}"}
+        | {"right": level + rng.random(), "other": level + rng.random()}
+        for level, model in enumerate(("low", "mid", "top"))
+        for scene in range(20)
+        for phase in range(n_phases)
+    )
+
+
+def test_a_few_gaps_in_many_phases_leave_the_best_mean_marked(analyzed, written):
+    records = ladder(11).query("not (model == 'top' and scene < 5 and phase == 'p3')")
+    results = analyzed(records, QUIZ)
+    assert results["summary/n_eff"].sel(model="top").item() == 15
+    assert ("top", "mean right") in bold(from_markdown(written(results, ".md")).marks[0])
+
+
+def test_on_shared_data_the_first_in_rank_is_marked(analyzed, written):
+    records = ladder(2).query("not (model == 'top' and scene < 8)")
+    results = analyzed(records, QUIZ, min_coverage=0.5)
+    own, shared = (
+        bold(from_markdown(written(results, ".md", layout)).marks[0])
+        for layout in ("scores", "comparison")
+    )
+    assert ("mid", "mean right") in own and ("top", "mean right") in shared
+
+
+def test_gaps_in_one_metric_make_an_entry_partial(written):
+    cube = rx.from_records(ladder(2), maximize=["right", "other"])
+    cube.loc[{"model": "top", "metric": "right", "scene": cube.scene[:3]}] = np.nan
+    means = rx.means(cube).sel(metric=["right", "other"])
+    tables = from_markdown(written(means, ".md")).marks
+    assert {model for table in tables for model, _ in bold(table)} == {"mid"}

@@ -100,8 +100,8 @@ def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
         yield picture("robustness-paired", rankings.robustness, statistic="phi_paired")
     if has("summary", "transition_phi", "transition"):
         yield picture("transitions", phases.transitions, top=top)
-    if runs.results.cubes:
-        best = partial(scene_map, runs.take(slice(1)), top=min(top, PAGE_ROWS))
+    if runs.cube is not None:
+        best = partial(scene_map, runs.take([runs.is_partial.argmin()]), top=min(top, PAGE_ROWS))
         yield Picture("scene-map", runs.task, best)
 
 

@@ -152,9 +152,12 @@ def differences(
     score, minus = short(title(statistic), 150), "divided by" if log else "minus"
     hint = better("higher" if higher else "lower")
     test = f"the {interval(found.comparison)} leaves out {log:d}. The intervals all hold at once."
-    if (reference := found.reference if reference is None else reference) is None:
-        if len(runs.ranked()) < 2 or others.empty:
-            return canvas.nothing("There are no two models to compare.")
+    if (reference := found.reference if reference is None else reference) is not None:
+        chosen(others.to_frame(name="reference"), {"reference": [reference]})
+        gaps = gaps.at(..., others.get_loc(reference))
+    if np.isnan(gaps.value).all() or (reference is None and len(runs.ranked()) < 2):
+        return canvas.nothing("There are no two models to compare.")
+    if reference is None:
         y, grid = _pairs(canvas, rows, others, gaps)
         numbers = [str(number + 1) for number in range(grid.value.shape[1])]
         label, colours = f"{score}: row {minus} column{hint}", DIVERGING + "_r" * (not higher)
@@ -162,8 +165,7 @@ def differences(
         canvas.cells(grid.value, y, numbers, label, colours, scale, numbered=False, sure=sure)
         canvas.notes.append(f"Dots: {test}")
         return canvas.finish("Model, numbered as in the rows")
-    chosen(others.to_frame(name="reference"), {"reference": [reference]})
-    itself, gaps = runs["model"] == reference, gaps.at(..., others.get_loc(reference))
+    itself = runs["model"] == reference
     canvas.guides(y := rows.draw(canvas))
     canvas.span("x", gaps, log, int(log))
     canvas.marks(y[~itself], gaps.at(~itself), 0, gaps.exclude(log)[~itself], None)

@@ -73,14 +73,14 @@ def phase_scores(runs: Runs) -> tuple[pd.DataFrame, str]:
     phases, metrics = (results.summary.labels(dim).astype(str) for dim in ("phase", "metric"))
     if "metric_mean" in results.summary and rules.has_windows:
         return pd.DataFrame(runs.of("summary", "jedi_phase", "phase"), columns=phases), "JEDI"
-    if "metric_mean" in results.summary and not (spec.log or rules.relative_to):
+    if "metric_mean" in results.summary and rules.metrics and not (spec.log or rules.relative_to):
         means = runs.of("summary", "metric_mean", "metric", "phase")
         return pd.DataFrame(means[:, metrics.tolist().index(spec.name)], columns=phases), spec.name
-    if not results.cubes:  # which is needed, since `metric_mean` is of the values as read
+    if runs.cube is None:  # which is needed, since `metric_mean` is of the values as read
         return pd.DataFrame(index=range(len(runs))), ""
     cells = (
         pd.DataFrame(own.values, columns=own.phases.astype(str)).dropna(axis=1, how="all").dropna()
-        for own in scene_scores(results.cube_of(runs.task), runs, spec.name, None)
+        for own in scene_scores(runs.cube, runs, spec.name, None)
     )
     return pd.DataFrame([each.mean() for each in cells]), spec.name
 
@@ -131,9 +131,9 @@ def scene_map(
         cube, floor = tasks[run.tasks[0]], None
     else:
         run = Rows.of(results, task, model)
-        if not run.runs.results.cubes:
+        cube, floor = run.runs.cube, run.runs.rules.floor
+        if cube is None:
             raise RpxError("scene_map needs the scenes' values. Pass a cube or an analyze tree.")
-        cube, floor = run.runs.results.cube_of(run.runs.task), run.runs.rules.floor
     if len(run.runs) > 1:
         varying = (dim for dim in run.dims if run.runs[dim].nunique() > 1)
         choices = "; ".join(f"{dim}: {short_list(run.runs[dim])}" for dim in varying)
