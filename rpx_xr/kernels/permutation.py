@@ -103,23 +103,20 @@ def _count_hits(
 def _whitened(paired: Contrasts, kept: np.ndarray) -> np.ndarray:
     """(R, D, N) Zᵀ, without the metrics that the others determine.
 
-    A triangular matrix keeps the other scenes' digits beside a diverged one, unlike a rotation.
+    Gram–Schmidt keeps the other scenes' digits beside a diverged one, which a rotation would not,
+    and those of nearly collinear metrics, which a factor of their products would not.
     """
     contrasts = np.add(
-        paired.deviations.transpose(2, 1, 0, 3), paired.offset.T[..., None], order="C"
+        np.moveaxis(paired.deviations, 0, 2), np.moveaxis(paired.offset, 0, 2)[..., None], order="C"
     )
-    contrasts.transpose(0, 3, 1, 2)[~kept] = 0
+    contrasts.transpose(1, 3, 0, 2)[~kept] = 0
     metrics = contrasts.reshape(*contrasts.shape[:2], -1)
-    products = (metrics @ metrics.mT).T
-    order, totals = len(products), products.diagonal().T
-    matrix = np.concatenate(
-        [products, np.broadcast_to(np.eye(order)[..., None], products.shape)], 1
-    )
-    for k, row in enumerate(matrix):
-        row /= np.sqrt(np.where(row[k] * SINGULAR_CONDITION > totals[k], row[k], np.inf))
-        matrix[k + 1 :] -= row[k + 1 : order, None] * row
-    whitening = matrix[:, order:].transpose(2, 0, 1).copy()
-    return (whitening @ metrics).reshape(len(kept), -1, kept.shape[1])
+    for k, (metric, total) in enumerate(zip(metrics, np.vecdot(metrics, metrics), strict=True)):
+        for earlier in metrics[:k]:
+            metric -= np.vecdot(metric, earlier)[:, None] * earlier
+        left = np.vecdot(metric, metric)
+        metric *= np.where(left * SINGULAR_CONDITION > total, left, np.inf)[:, None] ** -0.5
+    return metrics.swapaxes(0, 1).reshape(len(kept), -1, kept.shape[1])
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,13 @@ def test_sparse_changes_give_the_sign_test(n_changed):
     np.testing.assert_allclose(rx.phi(cube_of(x))["p_blocked"], expected)
 
 
+def test_metrics_whose_changes_are_nearly_collinear_cost_no_digits():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(10, 9, 3, 3))
+    mixed = x @ [[1, 1, 0], [0, 1e-4, 1], [0, 0, 1e-4]] + rng.normal(size=(10, 9, 1, 3))
+    np.testing.assert_allclose(rx.phi(cube_of(mixed))["p_blocked"], [scipys(run) for run in x])
+
+
 def test_a_metric_whose_changes_repeat_anothers_adds_nothing():
     x = cubes.values(20, 3, 2, effect=0.15)
     twin = 3 * x[..., :1] + 3 * cubes.values(20, 1, 1, seed=1)
