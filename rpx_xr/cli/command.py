@@ -64,7 +64,7 @@ def _run(options: Namespace) -> int:
 
 def _analyze(options: Namespace, outputs: Outputs) -> int:
     tasks = _read(options)
-    outputs.refuse_losses(tasks, archived=tasks)
+    outputs.refuse_losses(tasks, with_cube=True)
     from rpx_xr.analysis.analyze import GROUPS, analyze
 
     layout = options.layout or COMMANDS[options.command].layouts[0]

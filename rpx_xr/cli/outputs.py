@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from rpx_xr.cube.tasks import Tasks
 
 _REMEDY = "choose another name, or pass --overwrite."
-# A report in CSV has a column of limits or of Φ's units, and one in JSON its provenance.
-_REPORT = re.compile(
-    rb'[^{[\n][^\n]*(_low"?|,n_eff|,rank_estimate),|\{.*"rpx_xr_version":', re.DOTALL
-)
+# A report in CSV has an estimate with its limits, Φ's scenes, or ranks; in JSON, its provenance.
+_COLUMNS = rb'"?([^\n]{1,300}?)"?,"?\1_low"?,"?\1_high"?|n_eff,n_dropped|rank_estimate'
+_REPORT = re.compile(rb'[^{[\n][^\n]*,(?:%b),|\{.*"rpx_xr_version":' % _COLUMNS, re.DOTALL)
 
 
 class Outputs:
@@ -43,16 +42,17 @@ class Outputs:
     def __bool__(self) -> bool:
         return bool(self._archives or self._reports) or self._options.figures is not None
 
-    def refuse_losses(self, *read: "Tasks", archived: "Tasks | None" = None) -> None:
+    def refuse_losses(self, *read: "Tasks", with_cube: bool = False) -> None:
         """No output replaces records, nor an archive unless it holds all that the archive does.
 
-        `read` is all that the command has read, and `archived` what its archives will hold.
+        `read` is all that the command has read. Its archives will hold the first one's results,
+        and its cube too if `with_cube`.
         """
         for path in (*self._archives, *self._reports):
             if self._options.overwrite or not path.is_file():
                 continue
             if is_hdf5(path):
-                _refuse_lost_runs(path, archived if path in self._archives else None)
+                _refuse_lost_runs(path, read[0] if path in self._archives else None, with_cube)
             elif any(_is_records(path, tasks) for tasks in read):
                 raise RpxError(f"The output {path} would overwrite records: {_REMEDY}")
 
@@ -85,22 +85,25 @@ def _is_records(path: Path, tasks: "Tasks") -> bool:
         return True
     content = target.read_bytes()
     # Under other options, any table of numbers may be records.
-    if is_table and re.search(rb"\d", content) and not _REPORT.match(content):
+    if is_table and re.search(rb"(?i)\d|true|false", content) and not _REPORT.match(content):
         return True
     digest = hashlib.sha256(content).hexdigest()
     return any(entry["sha256"] == digest for entry in recorded(tasks.attrs, "inputs", list))
 
 
-def _refuse_lost_runs(path: Path, new: "Tasks | None") -> None:
-    from rpx_xr.io.archive.board import lost_by_replacing
+def _refuse_lost_runs(path: Path, new: "Tasks | None", with_cube: bool) -> None:
+    from rpx_xr.io.archive.board import NoCubeError, lost_by_replacing, lost_results
 
+    cube = new if with_cube else None
+    cause = "These results hold no cube:" if cube is None else "Name it as an input too,"
     try:
-        lost = lost_by_replacing(path, new)
+        lost = lost_by_replacing(path, cube)
+    except NoCubeError:
+        lost, cause = lost_results(path, new), "It holds results alone:"
     except RpxError as error:
         raise RpxError(f"{error} So what writing it would lose is not known: {_REMEDY}") from None
     for kind, labels in lost.items():
         names = listing((f"{label} on {task}" for label, task in labels), 5)
-        cause = "These results hold no cube:" if new is None else "Name it as an input too,"
         raise RpxError(
             f"The output {path} would lose the archive's {kind} {names}. {cause} {_REMEDY}"
         )

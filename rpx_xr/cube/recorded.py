@@ -59,9 +59,9 @@ def open_phases(board: Tasks) -> list[str]:
     # Where "clean" alone was taken for RPX's three phases, they do not count as inferred.
     is_default = content.get("name") == _RPX.name and "phases" not in content
     return [
-        task
+        str(task)
         for cube in board.cubes
-        for task, inferred in zip(cube.indexes["task"], cube["phases_inferred"].values, strict=True)
+        for task, inferred in zip(cube["task"].values, cube["phases_inferred"].values, strict=True)
         if inferred or (is_default and _RPX.task_name(str(task)) is None)
     ]
 

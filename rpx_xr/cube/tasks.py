@@ -189,7 +189,8 @@ def _is_complete(cube: object) -> bool:
     if not isinstance(cube, xr.DataArray) or cube.dims != DIMS or cube.chunks:
         return False
     coords = cube.coords.variables
-    return all(name in coords and "task" in coords[name].dims for name in UNUSED)
+    has_tables = all(name in coords and "task" in coords[name].dims for name in UNUSED)
+    return has_tables and cube.dtype.kind in "fiu"
 
 
 def _as_task(task: Any, cube: object) -> xr.DataArray:

@@ -202,8 +202,9 @@ def labels_by_task(cubes: Iterable[xr.DataArray], name: str) -> dict[str, set[st
             used = coords["scene_in_task"].values
         else:
             used = ~np.isnan(coords[f"{name}_order"].values)
-        table = np.broadcast_to(coords[name].values.astype(str), used.shape)
-        for task, labels, mask in zip(coords["task"].values, table, used, strict=True):
+        own = coords[name].values if name in coords else schema.labels_of(cube, name)
+        table = np.broadcast_to(own.astype(str), used.shape)
+        for task, labels, mask in zip(schema.labels_of(cube, "task"), table, used, strict=True):
             found.setdefault(str(task), set()).update(labels[mask].tolist())
     return found
 

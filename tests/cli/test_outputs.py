@@ -69,6 +69,9 @@ def test_nor_those_whose_scene_is_in_their_path(run, refused):
         ("x.csv", "question,language,correct\nq1,en,1\nq1,de,0\n"),
         ("x.csv", "system;item;bleu\na;s;0,3\n"),
         ("x.csv", "model,scene,score_low,score\na,s,0.1,0.3\n"),
+        ("x.csv", "question,price_low,price_high,score\nq,1,2,0.3\n"),
+        ("x.csv", "posterior,n_eff,seconds\nfunnel,120,3\n"),
+        ("x.csv", "question,correct\na,True\nb,False\n"),
         ("x.json", '[{"question": "q", "correct": 1}]'),
         ("x.json", '{"results": [{"question": "q", "correct": 1}]}'),
     ],
@@ -124,6 +127,21 @@ def test_the_first_command_does_not_destroy_a_model_added_since(board, run, refu
 )
 def test_an_archive_is_not_replaced_with_less(line, lost, board, refused):
     refused(f"{line} -o board.nc", f"'{lost} on T1'")
+
+
+def test_nor_is_an_archive_of_results_alone(board, run, refused):
+    run("sensitivity old.csv --n-samples 16 -o alone.nc")
+    for command in ("sensitivity", "means"):
+        refused(f"{command} new.csv -o alone.nc", "'model-01 on T1'")
+    run("sensitivity records.csv --n-samples 16 -o alone.nc")
+
+
+@pytest.mark.parametrize("dim", ["model", "task", "scene"])
+def test_an_archive_without_labels_is_scored_and_kept_but_cannot_grow(dim, board, run, refused):
+    rx.save(rx.read("old.csv").drop_vars(dim), "bare.nc")
+    run("means bare.nc -o bare.nc")
+    refused("means new.csv -o bare.nc", "runs")
+    assert f"no {dim!r} labels" in run("means bare.nc new.csv", 2).err
 
 
 def test_a_phase_that_was_always_empty_is_no_loss(run):

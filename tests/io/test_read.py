@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import rpx_xr as rx
-from rpx_xr.io.archive.board import lost_by_replacing
+from rpx_xr.io.archive.board import lost_by_replacing, lost_results
 from rpx_xr.io.read import read_for_check
 from tests.io.archive.objects import FORECAST_OPTIONS, FORMAT_1, forecasts
 
@@ -578,7 +578,7 @@ def test_a_selection_or_a_hand_built_cube_is_not_lost_to_itself():
     assert lost_by_replacing(Path("board.nc"), cube)["runs"] == [("custom", "unspecified")]
 
 
-def test_results_without_a_cube_lose_every_run_and_have_none_to_lose():
+def test_results_without_a_cube_lose_every_run_and_have_their_own_to_lose():
     lost = lost_by_replacing(FORMAT_1 / "forecasts.nc", None)
     assert lost["runs"] == [(model, "forecast") for model in ("a", "bb", "ccc")]
-    assert lost_by_replacing(FORMAT_1 / "sensitivity.nc", None) == {}
+    assert lost_results(FORMAT_1 / "sensitivity.nc", None)["runs"]

@@ -1,8 +1,9 @@
 """The board in an archive, of which no more is read than is needed."""
 
+import itertools
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.cube.recorded import open_phases, recorded, recorded_protocol
-from rpx_xr.cube.schema import CORE, present
+from rpx_xr.cube.schema import CORE, labels_of, present
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.io.archive.reader import Archive
@@ -81,10 +82,12 @@ def _from_format_1(board: Tasks) -> Tasks:
     own, (cube,) = recorded_protocol(board.attrs), board.cubes
     options = recorded(board.attrs, "read_options", dict)
     own = replace(own, missing=options.get("missing", own.missing))
-    cube = cube.assign_coords(phases_inferred=("task", np.isin(list(board), open_phases(board))))
+    labels = list(map(str, board))
+    is_open = np.isin(labels, open_phases(board))
+    cube = cube.assign_coords(phases_inferred=("task", is_open))
     has_rpx_phases = len(set(RPX_PHASES).intersection(cube["phase"].values)) > 1
-    if own.name == "rpx" and not has_rpx_phases and not any(map(Protocol.rpx().task_name, board)):
-        tasks = {task: own.tasks[task] for task in board if task in own.tasks}
+    if own.name == "rpx" and not has_rpx_phases and not any(map(Protocol.rpx().task_name, labels)):
+        tasks = {task: own.tasks[task] for task in labels if task in own.tasks}
         own = replace(own, name=Protocol.name, thresholds={}, aliases={}, tasks=tasks)
     return Tasks([cube], attrs=board.attrs | {"protocol": to_json(own.to_dict())})
 
@@ -98,10 +101,7 @@ def lost_by_replacing(
     there, the cells of the models that `new` may lose are read. Nor do labels say whether a phase
     that `new` declares and leaves empty had cells.
     """
-    try:
-        stored = StoredBoard(path, lazy=True)
-    except NoCubeError:
-        return {}
+    stored = StoredBoard(path, lazy=True)
     old = stored.labels()
     kept = [] if new is None else list(spelled_alike([old.cubes, Tasks.of(new).cubes]))[1]
     runs, metrics, phases = (
@@ -114,15 +114,30 @@ def lost_by_replacing(
         runs -= {run for run, value in status.to_series().items() if value == "absent"}
     elif runs:
         runs &= with_tasks(stored.of_models({model for model, _ in runs}).cubes, "model")
-    if empty := with_tasks(kept, "phase") - _filled_phases(kept):
+    if not runs and (empty := with_tasks(kept, "phase") - _filled_phases(kept)):
         phases |= empty & _filled_phases(stored.whole().cubes)
     lost = {"runs": runs, "metrics": metrics, "phases": phases}
     return {kind: sorted(pairs) for kind, pairs in lost.items() if pairs}
 
 
+def lost_results(path: Path, new: Tasks | None) -> dict[str, list[tuple[str, str]]]:
+    """The "runs" of an archive of results alone whose model or task `new` lacks."""
+
+    def runs(models: Iterable[Any], tasks: Iterable[Any]) -> set[tuple[str, str]]:
+        return set(itertools.product(map(str, models), map(str, tasks)))
+
+    with Archive(path) as archive:
+        groups = [archive.dataset(group, _LAZY_FROM_BYTES) for group in archive.groups]
+    lost: set[tuple[str, str]] = set()
+    for group in (group for group in groups if {"model", "task"} <= group.coords.keys()):
+        lost |= runs(labels_of(group, "model"), labels_of(group, "task"))
+    lost -= set() if new is None else runs(new.models, new)
+    return {"runs": sorted(lost)} if lost else {}
+
+
 def _filled_phases(cubes: list[xr.DataArray]) -> set[tuple[str, str]]:
     return {
-        (str(cube.indexes["phase"][phase]), str(cube.indexes["task"][task]))
+        (str(cube.get_index("phase")[phase]), str(cube.get_index("task")[task]))
         for cube in cubes
         for task, phase in np.argwhere(present(cube.variable, "phase").values)
     }
