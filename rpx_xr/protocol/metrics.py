@@ -181,6 +181,13 @@ def register_metric(spec: MetricSpec, *, overwrite: bool = False) -> MetricSpec:
 
     Bounds are frozen, so changing a known metric takes ``overwrite=True``. A cube or a protocol
     that already exists keeps the bounds that it was made with.
+
+    Examples
+    --------
+    >>> import rpx_xr as rx
+    >>> spec = rx.register_metric(rx.MetricSpec("grasp_rate", best=1, worst=0))
+    >>> rx.from_records({"scene": ["a"], "phase": ["dim"], "grasp_rate": [0.8]}).best.item()
+    1.0
     """
     if not isinstance(spec, MetricSpec) or spec.best is None:
         raise RpxError(
