@@ -4,6 +4,7 @@ A block marked `sh` holds `rpx-xr` commands, one marked `text` lines that the pa
 then, and one with a title is a file. Only the worked example has real records.
 """
 
+import doctest
 import json
 import re
 import shlex
@@ -17,6 +18,7 @@ import pytest
 import rpx_xr as rx
 from rpx_xr.cli import main
 from rpx_xr.cli.arguments import COMMANDS
+from rpx_xr.protocol import metrics
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -202,6 +204,22 @@ def test_examples_run_and_print_what_the_page_shows(page, capsys, request):
     for name, test in names.items():
         if name.startswith("test_"):
             test()
+
+
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (rx, rx.plot, rx.sensitivity)
+    for name in module.__all__
+    if callable(getattr(module, name)) and name != "RpxError"
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_docstring_has_an_example_that_runs(name, monkeypatch):
+    monkeypatch.setattr(metrics, "_catalogue", dict(metrics._catalogue))
+    examples = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+    assert attempted and not failed
 
 
 def test_the_reference_has_every_public_name():
