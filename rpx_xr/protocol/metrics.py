@@ -43,7 +43,8 @@ class MetricSpec:
 
     Examples
     --------
-    >>> MetricSpec("wer", best=0, worst=1).direction
+    >>> import rpx_xr as rx
+    >>> rx.MetricSpec("wer", best=0, worst=1).direction
     'lower'
     """
 

@@ -86,7 +86,8 @@ class Protocol(ReadOptions):
 
     Examples
     --------
-    >>> speech = Protocol(name="speech", phases=["quiet", "street"], baseline="quiet")
+    >>> import rpx_xr as rx
+    >>> speech = rx.Protocol(name="speech", phases=["quiet", "street"], baseline="quiet")
     >>> speech.for_task("dictation").baseline
     'quiet'
     """
