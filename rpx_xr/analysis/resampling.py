@@ -13,7 +13,7 @@ from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
 from rpx_xr.kernels.draws import Counts
 from rpx_xr.kernels.linalg import packed_size
-from rpx_xr.kernels.terms import TILE, Resamplable, resample
+from rpx_xr.kernels.terms import MOST_COUNTS, TILE, Resamplable, resample
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.statistics import Statistic
 
@@ -58,7 +58,7 @@ class Resampling:
         draws, units = draws or range(self.n_resamples), data.layout.units(self.by)
         pieces = [draws[some] for some in slices(len(draws), self.draw_chunk)]
         all_runs = _batches(data, statistics, len(draws))
-        n_kept = KEPT_COUNTS // (len(units) * len(pieces)) if len(all_runs) > 1 else 0
+        n_kept = (KEPT_COUNTS if len(all_runs) > 1 else MOST_COUNTS) // (len(units) * len(pieces))
         counts = [Counts(self.seed, units, at.start, at.stop, n_kept) for at in pieces]
 
         def of_batch(batch: TaskData) -> Found:

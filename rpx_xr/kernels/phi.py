@@ -77,14 +77,15 @@ class Contrasts:
         return terms
 
     def error_and_effect(self, sums: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[E | √N·Mᵀ] from (T, R, B) sums of terms over (R, B) scenes.
+        """[E | √N·Mᵀ] from (T, R, B) sums of terms over (R, B) scenes, which it overwrites.
 
         `n` may be (R, 1). Also returns the (K, R, B) sums of squares that `linalg.whiten` takes.
         """
         rows, n_metrics = self.deviations.shape[:2]
         n_contrasts = len(self.offset)
         root, batch = np.sqrt(n), sums.shape[1:]
-        means = sums[: rows * n_metrics].reshape(rows, n_metrics, *batch) * (1 / root)
+        means = sums[: rows * n_metrics].reshape(rows, n_metrics, *batch)
+        means *= 1 / root
         products = sums[rows * n_metrics :]
         matrix = np.empty((n_metrics, n_metrics + n_contrasts, *batch))
         linalg.centre(products, means, matrix)

@@ -16,7 +16,7 @@ from rpx_xr.kernels.linalg import varying, weighted_sums
 
 # Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
 # few enough for the cache.
-TILE, TILE_SUMS = 2**15, 2**20
+TILE, TILE_SUMS = 2**15, 2**21
 # Counts, of a byte each, drawn at once. A product with fewer resamples than the last is slow.
 MOST_COUNTS, FEWEST_RESAMPLES = 2**22, 96
 
