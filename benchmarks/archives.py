@@ -39,7 +39,7 @@ def ordinary_board(folder: str) -> None:
     rows, board = rx.simulate(n_models=21, rng=0), f"{folder}/ordinary.nc"
     is_new = rows.model == rows.model.max()
     rows[is_new].to_csv(f"{folder}/new.csv")
-    results = rx.analyze(rx.from_records(rows[~is_new]), rng=0)
+    results = own = rx.analyze(rx.from_records(rows[~is_new]), rng=0)
     # The groups and variables that both versions have.
     if "means" in results:
         results = rx.load(f"{folder}/released.nc")
@@ -50,6 +50,8 @@ def ordinary_board(folder: str) -> None:
         "load": lambda: rx.load(board),
         "grow": lambda: rx.read([board, f"{folder}/new.csv"]),
         "read with other bounds": lambda: rx.read(board, bounds={"rmse": (0, 3)}),
+        "save all of its own results": lambda: rx.save(own, board),
+        "load those": lambda: rx.load(board),
     }
     print(
         json.dumps({k: min(timeit.repeat(call, number=1, repeat=25)) for k, call in calls.items()})

@@ -34,7 +34,7 @@ ANALYSES = (
 # The analysis, the cube's shape and options, and the analysis's options.
 JOBS = [
     *(("bootstrap", shape, {}, MANY) for shape in SWEPT),
-    ("bootstrap", USUAL, {"gaps": 0.005}, MANY),
+    *(("bootstrap", USUAL, {fault: 0.005}, MANY) for fault in ("gaps", "extremes")),
     *(("bootstrap", USUAL, GROUPED, MANY | {"by": by}) for by in ("cluster", "tier")),
     *(("bootstrap", USUAL, {}, MANY | {"method": at}) for at in ("percentile", "basic", "bca")),
     ("bootstrap", (1, 100, 3, 4), {}, {"n_resamples": 1_000_000}),
@@ -60,8 +60,11 @@ def name_of(analysis, shape, *options):
 
 def call_of(analysis, shape, of_cube, options):
     of_cube = dict(of_cube)
-    gaps, cube = of_cube.pop("gaps", 0), synthetic_cube(*shape, **of_cube)
-    cube = cube.where(np.random.default_rng(0).random(cube.shape) >= gaps)
+    gaps, extremes = (of_cube.pop(fault, 0) for fault in ("gaps", "extremes"))
+    cube = synthetic_cube(*shape, **of_cube)
+    chance = np.random.default_rng(0).random(cube.shape)
+    cube.values[chance < gaps] = np.nan
+    cube.values[(chance < extremes) & (cube["best"].values[0] == 0)] *= 10
     return partial(getattr(rx, analysis), cube, **options)
 
 
