@@ -135,14 +135,21 @@ def _fill(
 
     for piece, all_results in zip(pieces, found, strict=True):
         for (runs, data), results in zip(piece, all_results, strict=True):
-            axes = {dim: getattr(data.layout, dim) for dim in CORE}
-            sizes = zip(axes.items(), arrays[0].shape[-3:], strict=True)
-            own = {dim: axis.positions for (dim, axis), size in sizes if not axis.is_all(size)}
+            own = _own_positions(data, arrays[0].shape[-3:])
             for name, result in results.items():
                 target, dims = records[name], analysis.outputs[name].dims
-                places = map(own.get, dims, map(np.arange, target.shape[1:]))
-                target[np.ix_(runs, *places) if own.keys() & dims else runs] = result
+                if own.keys().isdisjoint(dims):
+                    target[runs] = result
+                else:
+                    sizes = zip(dims, target.shape[1:], strict=True)
+                    target[np.ix_(runs, *(own.get(dim, range(n)) for dim, n in sizes))] = result
     return records.reshape(shape)
+
+
+def _own_positions(data: TaskData, sizes: tuple[int, ...]) -> dict[str, Any]:
+    """Along those of the cube's dimensions that a task has only in part, or in another order."""
+    axes = ((dim, getattr(data.layout, dim), size) for dim, size in zip(CORE, sizes, strict=True))
+    return {dim: axis.positions for dim, axis, size in axes if not axis.is_all(size)}
 
 
 def _call(kernel: Kernel, piece: list[tuple[np.ndarray, TaskData]]) -> list[Mapping[str, Any]]:
