@@ -9,7 +9,7 @@ import io
 import itertools
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -255,10 +255,12 @@ def _ragged(fields: list[str], dialect: _Dialect, is_last: bool) -> str:
     return f"the row is ragged: it has {count(len(fields), 'field')}, where {expected}. {remedy}"
 
 
-def _rows(data: bytes, span: Span, dialect: _Dialect) -> Generator[tuple[int, int, list[str]]]:
+def _rows(
+    data: bytes, span: Span, dialect: _Dialect, strict: bool = True
+) -> Generator[tuple[int, int, list[str]]]:
     """Each row's first line, the line after it, and its fields."""
     text = io.StringIO(decode(data), newline="\n")
-    reader = csv.reader(text, delimiter=dialect.separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(text, delimiter=dialect.separator, skipinitialspace=True, strict=strict)
     line = span.line
     previous_limit = csv.field_size_limit(MAX_LINE_BYTES)
     try:
@@ -282,16 +284,21 @@ def _rows(data: bytes, span: Span, dialect: _Dialect) -> Generator[tuple[int, in
 def _batch(
     frame: pl.DataFrame, span: Span, dialect: _Dialect, is_regular: bool = True, share: float = 1
 ) -> Batch:
-    """In a regular block, each line is a row."""
+    """In a regular block, each line is a row, even with a stray quote or carriage return."""
 
     def place(row: int) -> str:
+        if is_regular:
+            return f"line {span.line + row}"
         with closing(_rows(span.read(), span, dialect)) as rows:
             return f"line {next(itertools.islice(rows, row, None))[0]}"
 
     def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
         data = b"\n".join([*span.lines(rows), b""]) if is_regular else span.read()
-        found = [fields for _, _, fields in _rows(data, span, dialect)]
-        chosen = found if is_regular else [found[row] for row in rows]
+        found = [row for _, _, row in _rows(data.replace(b"\r", b""), span, dialect, strict=False)]
+        chosen: list[Any] = found if is_regular else [found[row] for row in rows]
+        if dialect.width == 1:
+            # Pandas writes a lone gap as "", which is no empty line.
+            chosen = [[None] if fields == [""] else fields for fields in chosen]
         columns = itertools.zip_longest(distinct_names(dialect.header), *chosen, fillvalue="")
         return pl.DataFrame({name: own for name, *own in columns if name and name not in without})
 

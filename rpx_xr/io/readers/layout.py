@@ -22,7 +22,10 @@ _RUNNER_VIEW = "dataset_protocol"
 # The runner's table of cells may call the tier "split". Anywhere else that means train or test.
 _RUNNER_TIER = "split"
 # Columns that number the rows, or hold another's spread, have no scores whatever they match.
-_COUNTERS = re.compile(r"unnamed: \d+|index|row name|(seed|frame|run|trial|fold)(_id|_idx|_index)?")
+_COUNTERS = re.compile(
+    r"unnamed: \d+|index|row name|(seed|frame|episode|run|trial|fold)(_id|_idx|_index)?"
+    r"|sample_(id|idx|index)"
+)
 SPREAD = re.compile(r"(?i)(\b|_)std?[ _.]?(err|error|dev)(\b|_)")
 
 

@@ -44,7 +44,7 @@ def read_workbook(file: Path, layout: Layout) -> Iterator[table.Batch]:
     yield table.Batch(
         table.without_headers(pl.DataFrame(columns or None, height=texts.height)[at + 1 :]),
         tuple(header),
-        lambda rows, without: body[rows].drop(without, strict=False),
+        lambda rows, without: body[rows].drop(without, strict=False).fill_null(""),
         lambda row: f"sheet {name!r}, row {at + 2 + row}",
     )
 

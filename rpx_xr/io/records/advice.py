@@ -10,7 +10,7 @@ import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.paths import template_for
-from rpx_xr.io.readers.layout import column_key
+from rpx_xr.io.readers.layout import column_key, parts
 from rpx_xr.io.readers.table import Table, is_score
 from rpx_xr.io.readers.values import CLASH, NO_NUMBER, excerpt
 from rpx_xr.io.records.groups import GroupedRows, Groups
@@ -199,8 +199,11 @@ def column_of(grouped: GroupedRows, row: int, role: str) -> str:
 
 
 def no_label(grouped: GroupedRows, row: int, role: str) -> RpxError:
+    record = grouped.record(row)
+    keys = parts(grouped.layout.roles(list(record)).get(role, [role])[0])
+    gaps = (name for name in record if column_key(name) in keys and not record[name].strip())
     return RpxError(
-        f"{grouped.place(row)}, column {column_of(grouped, row, role)!r}: the {role} is empty. "
+        f"{grouped.place(row)}, column {next(gaps, role)!r}: the {role} is empty. "
         f"Give every row its {role}, also under merged cells; remove rows of totals or notes."
     )
 

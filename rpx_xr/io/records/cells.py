@@ -6,7 +6,7 @@ its context and a part from its item. What is not used goes to a last place, whi
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from rpx_xr.protocol.values import fold
 if TYPE_CHECKING:
     import xarray as xr
 
-_UNUSED = 2**62
+UNUSED = 2**62
 
 
 class _Part(NamedTuple):
@@ -50,7 +50,7 @@ class Cells:
     def __init__(self, grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
         self.grouped, self._parts = grouped, list(_parts(grouped, tasks))
         n_contexts = len(grouped.table)
-        self.offsets: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_contexts, _UNUSED))
+        self.offsets: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_contexts, UNUSED))
         self._worst: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_contexts, np.nan))
         self.cell_offset = np.zeros(n_contexts, dtype=np.intp)
         self._scene = np.zeros(len(grouped.labels["scene"].codes), dtype=np.intp)
@@ -91,17 +91,17 @@ class Cells:
         places = offsets[groups.context] + self._item_offset[groups.item]
         return np.minimum(places, len(self.values) - 1, out=places)
 
-    def entries(self) -> Iterator[tuple[Groups, np.ndarray, Summary]]:
-        """For each batch and metric: the groups, and their places and values."""
+    def entries(self, keys: Collection[str] = ()) -> Iterator[tuple[Groups, np.ndarray, Summary]]:
+        """For each batch and metric, or each of `keys`: the groups, their places and values."""
         for groups in self.grouped.batches:
-            for key, offsets in self.offsets.items():
+            for key in keys or self.offsets:
                 summary = groups.metrics.get(key)
                 if key in self._worst:
                     worst = self._worst[key][groups.context]
                     failed = (worst * groups.n_rows, worst, worst)
                     summary = Summary(*np.where(np.isnan(worst), summary or np.nan, failed))
                 if summary:
-                    yield groups, self.places(groups, offsets), summary
+                    yield groups, self.places(groups, self.offsets[key]), summary
 
     def _average(self) -> None:
         """Equal rows keep exactly their value, or rounding would make a constant vary."""

@@ -188,6 +188,10 @@ class GroupedRows:
         frame = pl.concat(frames, rechunk=len(frames) > 1)
         columns = _by_key((c for c in frame if self.layout.needs(c.name)), first, self.place)
         is_filled = ~_is_blank(columns)
+        if not is_filled.all() and "scene" in self.layout.lacking(header):
+            # The path names the scene, so a row without a value may be a failure.
+            for _, rows, again in self.fetch(first + np.flatnonzero(~is_filled)):
+                is_filled[rows[_is_record(again)] - first] = True
         for column in frame:
             if column.name in FRAME_COLUMNS and _is_plain(column):
                 columns[FRAME] = column.cast(pl.Float64, strict=False)
@@ -375,6 +379,15 @@ def _is_blank(columns: Columns) -> pl.Series:
         if not blank.any():
             break
     return blank
+
+
+def _is_record(texts: pl.DataFrame) -> np.ndarray:
+    """Whether each row is more than an empty line or the header again. A null is a stated gap."""
+    found = np.zeros(texts.height, dtype=bool)
+    for column in texts:
+        own = column.alias("")
+        found |= (own.is_null() | ~as_label(own).is_in(["", column.name.strip()])).to_numpy()
+    return found
 
 
 def _labels(table: pl.DataFrame, role: str, along: Literal["context", "item"]) -> Labels:

@@ -16,9 +16,9 @@ import polars as pl
 from rpx_xr import notes
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.readers.layout import Layout, column_key
-from rpx_xr.io.readers.values import as_filled, label_identity
+from rpx_xr.io.readers.values import as_label, label_identity
 from rpx_xr.io.records import advice
-from rpx_xr.io.records.cells import Cells
+from rpx_xr.io.records.cells import UNUSED, Cells
 from rpx_xr.io.records.groups import FRAME, GroupedRows
 from rpx_xr.io.records.reshape import ROW
 from rpx_xr.protocol.options import spelled
@@ -142,7 +142,10 @@ class _SpareColumns:
         columns |= {key + _REPLACED * (key in columns): column for key, column in own.items()}
         columns = self._grouped.reshaper.with_splits(columns | {ROW: pl.Series(rows)})
         names = (name for name in self.names(table, frame.columns) if column_key(name) in columns)
-        return pl.DataFrame({ROW: rows} | {f":{name}": columns[column_key(name)] for name in names})
+        # Spare columns such as K and k share a key.
+        twins = {each.name: each for each in frame if own[column_key(each.name)].name != each.name}
+        texts = {f":{name}": twins.get(name, columns[column_key(name)]) for name in names}
+        return pl.DataFrame({ROW: rows} | texts)
 
 
 def _check_one_file(cells: Cells, source: _SpareColumns) -> None:
@@ -206,18 +209,18 @@ def _draw(cells: Cells, strata: np.ndarray) -> np.ndarray:
     """
     n_strata, n_rows = strata.max() + 1, cells.n_rows.mean(where=cells.n_rows > 1)
     n_draws = math.ceil(np.clip(_SAMPLE_ROWS / n_rows, _LEAST_CELLS, _MOST_CELLS) / n_strata)
-    # A group stands for the first metric that it gives.
-    offsets = np.min(list(cells.offsets.values()), axis=0)
+    # Of the metrics that the same rows give, one stands for all.
+    keys = {(own < UNUSED).tobytes(): key for key, own in cells.offsets.items()}.values()
     first, last = np.full((2, len(cells.values)), np.nan)
-    for groups in cells.grouped.batches:
+    for groups, place, _ in cells.entries(keys):
         if frames := groups.metrics.get(FRAME):
-            np.fmin.at(first, cells.places(groups, offsets), frames.low)
-            np.fmax.at(last, cells.places(groups, offsets), frames.high)
+            np.fmin.at(first, place, frames.low)
+            np.fmax.at(last, place, frames.high)
     # Each draw, and two more for the fullest cells, goes to the highest of its lots.
     highest, drawn = np.zeros((n_strata, n_draws + 2)), np.full((n_strata, n_draws + 2), -1)
     generator = np.random.default_rng(0)
-    for groups in cells.grouped.batches:
-        stratum, place = strata[groups.context], cells.places(groups, offsets)
+    for groups, place, _ in cells.entries(keys):
+        stratum = strata[groups.context]
         eligible = (stratum >= 0) & (cells.n_rows[place] > 1)
         stratum, place, item = stratum[eligible], place[eligible], groups.item[eligible].astype(int)
         lots = generator.random(len(place))
@@ -244,7 +247,7 @@ class _Sample:
         self.texts: dict[str, pl.Series] = {}
         self.varying: dict[str, np.ndarray] = {}
         for column in (each for each in rows if each.name[0] == ":" and each.n_unique() > 1):
-            texts = self.texts[column.name[1:]] = label_identity(as_filled(column))
+            texts = self.texts[column.name[1:]] = label_identity(as_label(column))
             codes = texts.rank("dense").to_numpy().astype(int) - 1
             if _n_different(codes, self.place).max() > 1:
                 self.varying[column.name[1:]] = codes

@@ -275,3 +275,39 @@ def test_a_column_of_frames_may_hold_anything(rows, write, same):
     header, *lines = write("a.csv", rows).read_text("utf-8").splitlines()
     twice = [f"{header},frame,frame,Frame", *(f"{line},1,2,3" for line in lines)]
     same(rx.read(write("a.csv", "\n".join(twice))))
+
+
+def test_the_repeats_of_a_metric_that_sparse_rows_share_are_checked(refused):
+    records = [
+        {"scene": scene, name: 1, "seconds": seconds}
+        for scene in range(6)
+        for name, seconds in (("a", 1), ("b", 2))
+    ]
+    options = {"maximize": ["a", "b", "seconds"]}
+    cube = rx.from_records([row | {"id": at} for at, row in enumerate(records)], **options)
+    assert (cube == [1, 1, 1.5]).all()
+    refused([row | {"rule": "a" in row} for row in records], "'rule'", **options)
+
+
+def test_a_column_in_another_letter_case_hides_no_crossed_one(read_any, rows):
+    records = [row | {"k": 5} for row in crossed(rows, "K", [1, 2])]
+    assert "'K'" in refusal(read_any, records)
+
+
+def test_padding_does_not_make_a_column_crossed(rows):
+    assert (rx.from_records(crossed(rows, "camera", ["a", "a "])).sel(metric="rmse") == 0.25).all()
+
+
+@pytest.mark.parametrize("note", ["10%\r20%", '"so" or "so"'])
+def test_a_spare_column_may_hold_a_stray_quote_or_return(note, write, refused):
+    lines = [f"s{at // 2},{at % 2},{at},{note}\n" for at in range(8)]
+    path = write("a.csv", "".join(["scene,acc,id,note\n", *lines]))
+    assert (rx.read(path, maximize=["acc"]) == 0.5).all()
+    refused(path, "line 3", "'acc'", maximize=["acc"], na=[1])
+
+
+@pytest.mark.parametrize("counter", ["episode", "sample_idx"])
+def test_a_counter_is_no_phase_of_a_wide_table(counter):
+    records = [{"scene": "a", counter: at, "en": at, "de": 1} for at in (0, 1)]
+    cube = rx.from_records(records, wide="{phase}", maximize=["acc"])
+    assert cube.squeeze().to_series().to_dict() == {"en": 0.5, "de": 1}

@@ -180,3 +180,31 @@ def test_a_forked_child_is_told_to_use_spawn(rows, write):
     results = context.Queue()
     context.Process(target=lambda: results.put(_read_or_explain(path)), daemon=True).start()
     assert "spawn" in results.get(timeout=60)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "jsonl", "json", "parquet", "xlsx"])
+def test_a_failure_counts_where_the_path_names_the_scene(suffix, write, refused, origin):
+    records = [{"frame": at, "acc": value} for at, value in enumerate([1, None, 0.5])]
+    paths = write(f"runs/a.{suffix}", records).with_name(f"{{scene}}.{suffix}")
+    window = {"bounds": {"acc": (1, 0)}}
+    refused(paths, "'acc'", "--missing", **window)
+    assert rx.read(paths, missing="worst", **window).item() == 0.5
+    dropped = rx.read(paths, missing="drop", **window)
+    assert (dropped.item(), origin(dropped)["n_missing"]) == (0.75, 1)
+
+
+@pytest.mark.parametrize(
+    "suffix, text",
+    [
+        ("csv", "frame,acc\n0,1\n\n,\n1,\n\ufeffframe,acc\n2,0.5\n\n"),
+        ("csv", 'acc\n1\n""\n\n0.5\n'),
+        ("jsonl", '{"acc": 1}\n\n{"acc": null}\n{"acc": 0.5}\n'),
+        ("jsonl", '{"acc": 1}\n{"error": "timeout"}\n{"acc": 0.5}\n'),
+        ("xlsx", [{"frame": 0, "acc": 1}, {}, {"frame": 1}, {"frame": 2, "acc": 0.5}]),
+    ],
+)
+def test_an_empty_line_is_no_failure_where_the_path_names_the_scene(suffix, text, write):
+    for name in "ab":
+        paths = write(f"runs/{name}.{suffix}", text).with_stem("{scene}")
+    cube = rx.read(paths, missing="worst", bounds={"acc": (1, 0)})
+    assert cube.values.ravel().tolist() == [0.5, 0.5]

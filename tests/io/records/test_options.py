@@ -54,7 +54,8 @@ def test_joined_columns(read_any, refused):
     columns = {"phase": "{noise}/{level}"}
     cube = read_any(records, columns=columns).squeeze(drop=True)
     assert cube.to_series().to_dict() == {"blur/1": 0.05, "snow/2.5": 0.2}
-    refused([*records, records[0] | {"level": None}], "row 4", "phase is empty", columns=columns)
+    records.append(records[0] | {"level": None})
+    refused(records, "row 4", "column 'level': the phase is empty", columns=columns)
 
 
 def test_each_file_gives_the_first_alternative_that_it_has(rows, write, same):
