@@ -36,6 +36,7 @@ _ITEM_ROLES = ("scene", "tier", "cluster")
 _ROLES = (*_CONTEXT_ROLES, *_ITEM_ROLES)
 # Small tables are joined up to this many rows, since each step has a cost that does not shrink.
 _JOINED_ROWS = 100_000
+_GLANCE_ROWS = 4000
 _NO_FRAME = pl.DataFrame()
 
 Constants = tuple[tuple[str, int], ...]
@@ -180,15 +181,15 @@ class GroupedRows:
 
     def _flush(self) -> None:
         frames, self._waiting = self._waiting, []
-        if not frames or not any(map(self.layout.needs, frames[0].columns)):
+        if not frames:
             return
         numbers = np.array([number for number, _ in self._read[-len(frames) :]], dtype=np.uint32)
         first, header = self._starts[-1 - len(frames)], self._read[-1][1].header
         fields, heights = self.tables[numbers[0]].fields, [frame.height for frame in frames]
         frame = pl.concat(frames, rechunk=len(frames) > 1)
         columns = _by_key((c for c in frame if self.layout.needs(c.name)), first, self.place)
-        is_filled = ~_is_blank(columns)
-        if not is_filled.all() and "scene" in self.layout.lacking(header):
+        is_filled = ~_is_blank(columns, sum(heights))
+        if not is_filled.all() and "scene" in self.layout.lacking(list(self.headers[numbers[0]])):
             # The path names the scene, so a row without a value may be a failure.
             for _, rows, again in self.fetch(first + np.flatnonzero(~is_filled)):
                 is_filled[rows[_is_record(again)] - first] = True
@@ -337,13 +338,15 @@ def _like_rows(keys: pl.DataFrame) -> tuple[np.ndarray | slice, np.ndarray | Non
 
     The starts are None where groups would save little: a cell may well be in several.
     """
-    if 4 * len(starts := _run_starts(keys)) <= keys.height:
+    # The first rows show cheaply that a file is not in order.
+    may_be_sorted = 4 * len(_run_starts(keys[:_GLANCE_ROWS])) <= _GLANCE_ROWS
+    if may_be_sorted and 4 * len(starts := _run_starts(keys)) <= keys.height:
         return slice(None), starts
     if 4 * cast(int, keys.hash_rows().approx_n_unique()) > keys.height:
         return slice(None), None
     members = keys.with_row_index(ROW).group_by(keys.columns, maintain_order=True).agg(ROW)[ROW]
     sizes = members.list.len().to_numpy().astype(int)
-    return members.explode().to_numpy(), sizes.cumsum() - sizes
+    return members.explode().to_numpy().astype(int), sizes.cumsum() - sizes
 
 
 def _summary(values: np.ndarray, starts: np.ndarray) -> Summary:
@@ -371,8 +374,8 @@ def _is_plain(column: pl.Series) -> bool:
     return column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String)
 
 
-def _is_blank(columns: Columns) -> pl.Series:
-    blank = pl.Series([True])
+def _is_blank(columns: Columns, height: int) -> pl.Series:
+    blank = pl.repeat(True, height, eager=True)
     for column in sorted(columns.values(), key=lambda column: column.dtype == pl.String):
         is_text = column.dtype == pl.String
         blank &= ~column.str.contains(r"\S").fill_null(False) if is_text else column.is_null()

@@ -208,3 +208,11 @@ def test_an_empty_line_is_no_failure_where_the_path_names_the_scene(suffix, text
         paths = write(f"runs/{name}.{suffix}", text).with_stem("{scene}")
     cube = rx.read(paths, missing="worst", bounds={"acc": (1, 0)})
     assert cube.values.ravel().tolist() == [0.5, 0.5]
+
+
+def test_a_long_tail_of_rows_without_a_known_key(write):
+    tail = (json.dumps({"error": "timeout " * 500}) + "\n") * 1999
+    options = {"missing": "worst", "bounds": {"acc": (1, 0)}}
+    paths = write("a.jsonl", '{"acc": 1}\n' + tail).with_stem("{scene}")
+    assert rx.read(paths, **options).item() == 1 / 2000
+    assert rx.read(write("b.jsonl", '{"scene": 1, "acc": 1}\n' + tail), **options).item() == 1
