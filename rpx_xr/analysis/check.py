@@ -15,7 +15,7 @@ from rpx_xr.analysis.apply import NOTES, Output
 from rpx_xr.analysis.chunks import n_pieces, slices, spread
 from rpx_xr.analysis.compare import distinct, level_of, place_of
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
-from rpx_xr.analysis.sweep import Cubes, RunArrays, Sweep
+from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.schema import CORE, DIMS
 from rpx_xr.cube.task_data import Axis, Layout, TaskData
 from rpx_xr.cube.tasks import Tasks
@@ -239,8 +239,7 @@ def _runs(sweep: Sweep) -> Iterator[tuple[tuple[Any, Any], TaskData]]:
     """Each run that has values, by its model and task."""
     for swept in sweep.cubes:
         models, tasks = (swept.cube[dim].values.tolist() for dim in ("model", "task"))
-        arrays = RunArrays(*(each.values for each in swept.arrays))
-        for runs, data in swept.divider(arrays, True):
+        for runs, data in swept.boards():
             for place in np.flatnonzero(data.present):
                 yield (models[place], tasks[runs[0]]), data.only(slice(place, place + 1))
 

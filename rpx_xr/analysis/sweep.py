@@ -105,6 +105,15 @@ class SweptCube:
         """Of each of `arrays`."""
         return [[dim for dim in each.dims if dim not in self.run_sizes] for each in self.arrays]
 
+    def boards(self) -> Iterator[tuple[np.ndarray, TaskData]]:
+        """Each task's models in a cube that is in memory, with their places among its flat runs."""
+        # As `apply_ufunc` would give them: an axis for each dimension of the runs, then their own.
+        arrays = RunArrays._make(
+            each.set_dims([*self.run_sizes, *own]).values
+            for each, own in zip(self.arrays, self.core_dims, strict=True)
+        )
+        return self.divider(arrays, by_board=True)
+
 
 @dataclass(frozen=True)
 class Sweep:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rpx_xr._version import __version__
-from rpx_xr.cube.schema import RULES, SIGNS
+from rpx_xr.cube.schema import DIRECTIONS, RULES, in_order
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol import MetricSpec, Protocol, Task
@@ -25,7 +25,6 @@ CELL_OPTIONS = ("metrics", "phases", *METRIC_OPTIONS, "relative_to", "baseline")
 ROW_OPTIONS = tuple(name for name in OPTIONS if name not in CELL_OPTIONS)
 
 _RPX = Protocol.rpx()
-_DIRECTIONS = {sign: direction for direction, sign in SIGNS.items() if direction}
 
 
 def recorded(attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
@@ -84,8 +83,7 @@ def protocol_of(board: Tasks, base: Protocol | None = None) -> Protocol:
 
 def _rules(tables: Mapping[Any, np.ndarray], task: int, base: Task) -> Task:
     def in_use(dim: str) -> dict[str, int]:
-        order = tables[f"{dim}_order"][task]
-        return {str(tables[dim][at]): at for at in np.argsort(order) if not np.isnan(order[at])}
+        return {str(tables[dim][at]): at for at in in_order(tables[f"{dim}_order"][task])}
 
     specs = {spec.name: spec for spec in base.metrics}
     vector = []
@@ -93,7 +91,7 @@ def _rules(tables: Mapping[Any, np.ndarray], task: int, base: Task) -> Task:
         own = {key: tables[key][task, at].item() for key in ("best", "worst", "weight", "log")}
         own = {key: None if np.isnan(value) else value for key, value in own.items()}
         own["theoretical"] = own["best"] is not None and bool(tables["theoretical"][task, at])
-        own["direction"] = _DIRECTIONS.get(tables["direction"][task, at])
+        own["direction"] = DIRECTIONS.get(tables["direction"][task, at])
         vector.append(amend(specs.get(name) or MetricSpec(name), own))
     phases = tuple(in_use("phase"))
     # A phase that a selection has dropped is not wanted from more records either.

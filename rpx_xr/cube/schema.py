@@ -55,6 +55,7 @@ RULES = {
     "condition_limit": "condition_limit",
 }
 SIGNS = {"higher": 1.0, "lower": -1.0, None: np.nan}
+DIRECTIONS = {sign: direction for direction, sign in SIGNS.items() if direction}
 
 Tables = dict[str, np.ndarray]
 
@@ -101,6 +102,11 @@ def _of_metric(spec: MetricSpec) -> dict[str, Any]:
 def dims_of(name: str) -> tuple[str, ...]:
     dim = SCHEMA[name].dim
     return ("task", dim) if dim else ("task",)
+
+
+def in_order(order: np.ndarray) -> np.ndarray:
+    """The places of the labels that a task uses, from its `phase_order` or `metric_order`."""
+    return np.argsort(order, kind="stable")[: np.isfinite(order).sum()]
 
 
 def is_selected(cube: xr.DataArray, dim: str) -> bool:

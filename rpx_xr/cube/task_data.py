@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from rpx_xr.cube.schema import in_order
 from rpx_xr.errors import RpxError
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
@@ -72,10 +73,7 @@ class Layout:
         cls, row: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray], scenes: np.ndarray
     ) -> Self:
         """From a task's row of each of `schema.tables_of`, with its tiers as places."""
-        phases, metrics = (
-            np.argsort(order, kind="stable")[: np.isfinite(order).sum()]
-            for order in (row["phase_order"], row["metric_order"])
-        )
+        phases, metrics = in_order(row["phase_order"]), in_order(row["metric_order"])
         theoretical = row["theoretical"][metrics]
         tiers, clusters = row["scene_tier"][scenes], row["scene_cluster"][scenes]
         rare = row["phase_rare"][phases]

@@ -382,7 +382,7 @@ def _orders(
         coords = cube.coords.variables
         names, rows = coords[dim].values.tolist(), coords[f"{dim}_order"].values
         for task, row in zip(coords["task"].values.tolist(), rows, strict=True):
-            if own := {names[at]: row[at] for at in np.argsort(row) if not np.isnan(row[at])}:
+            if own := {names[at]: row[at] for at in schema.in_order(row)}:
                 claims[task][each] = own
     cells, index = merged.variables[_CELLS], merged.indexes[dim]
     has = present(cells, *map(str, cells.dims[: -len(CORE)]), dim).transpose("task", ...).values

@@ -105,8 +105,6 @@ class SwappedWindows:
     @np.errstate(divide="ignore")
     def totals(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """(·, S, G) of finite (K, G, N) values with their (G, N) counts."""
-        # numpy copies rows that are shorter than its buffer before it broadcasts along them.
-        np.setbufsize(256)
         n_groups, n_scenes = counts.shape
         n_blocks = math.ceil(n_scenes / _BLOCK)
         length, padding = math.ceil(n_scenes / n_blocks), [(0, 0), (0, -n_scenes % n_blocks)]

@@ -11,7 +11,7 @@ from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.report.data import Json, note_records, plain, plain_lists, provenance
+from rpx_xr.report.data import Json, note_records, plain, plain_lists
 from rpx_xr.report.groups import OWN_DIMS
 from rpx_xr.report.remarks import ABOUT_TIERS
 from rpx_xr.report.results import OF_METRIC, OF_PHASE, PAIRED, RANKS, Results, Runs, transitions_of
@@ -48,7 +48,6 @@ def document(results: Results) -> Json:
         specs[spec["name"]] = spec if specs.get(spec["name"], spec) == spec else None
     longest_first = sorted((each.phases for each in rules.values()), key=len, reverse=True)
     three = summary and all(len(phases) == 3 for phases in longest_first)
-    options = {name: group.options for name, group in results.groups.items() if group}
     return {
         "protocol": "three_phase_complete_case" if three else "complete_case",
         "metric_specs": specs,
@@ -67,7 +66,7 @@ def document(results: Results) -> Json:
             }
             for task, each in rules.items()
         },
-        "provenance": provenance(results.attrs, options),
+        "provenance": results.provenance(),
     }
 
 

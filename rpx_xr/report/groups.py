@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from rpx_xr.cube.recorded import recorded
-from rpx_xr.cube.schema import RULES, SCHEMA, SIGNS
+from rpx_xr.cube.schema import DIRECTIONS, RULES, SCHEMA, in_order
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol import MetricSpec, Task, find_metric
@@ -29,7 +29,6 @@ GROUPS = {
 }
 OWN_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tier", "term")
 SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
-DIRECTIONS = {sign: direction for direction, sign in SIGNS.items()}
 
 
 class Group:
@@ -95,11 +94,8 @@ class Rules:
         """Of the task that has the run at this place."""
 
         def in_use(dim: str) -> dict[Any, int]:
-            order, labels = (
-                group.get(f"{dim}_order", dim, default=0)[place],
-                group.labels(dim).tolist(),
-            )
-            places = np.argsort(order, kind="stable")[: np.isfinite(order).sum()]
+            labels = group.labels(dim).tolist()
+            places = in_order(group.get(f"{dim}_order", dim, default=0)[place])
             return {labels[at]: at for at in places.tolist()}
 
         known, metrics = {spec.name: spec for spec in declared.metrics}, {}

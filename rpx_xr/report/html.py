@@ -16,7 +16,7 @@ import numpy as np
 
 from rpx_xr.display import visible
 from rpx_xr.errors import count
-from rpx_xr.report import captions, data, formatting, remarks, tables
+from rpx_xr.report import captions, formatting, remarks, tables
 from rpx_xr.report.figures import pictures
 from rpx_xr.report.figures.scenes import SceneScores, scene_scores
 from rpx_xr.report.formatting import EFFECT_EDGES, joined, listed, p_value, score, whole
@@ -94,7 +94,6 @@ class Question(NamedTuple):
 def render(results: Results) -> str:
     """Equal results give equal text."""
     asked, script = _questions(results), _TEMPLATES.get_template("report.js").render().encode()
-    options = {name: group.options for name, group in results.groups.items() if group}
     return _TEMPLATES.get_template("report.html").render(
         benchmark=captions.benchmark(results),
         questions=asked,
@@ -104,7 +103,7 @@ def render(results: Results) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script).digest()).decode(),
         effects=list(EFFECTS.items()),
         thresholds=[f"{formatting.title(name)} {at}" for name, at in results.thresholds.items()],
-        provenance=data.provenance(results.attrs, options),
+        provenance=results.provenance(),
         as_json=partial(json.dumps, indent=2, ensure_ascii=False),
     )
 
@@ -299,7 +298,7 @@ def _loss(runs: Runs) -> Answer:
 
 
 def _loss_of_all(results: Results, _: object) -> Answer:
-    p_values = np.where(results.runs.is_blocked, results.runs["p_blocked"], results.runs["p_value"])
+    p_values = results.runs.p_values
     n_sure, n_tested = (p_values < captions.SIGNIFICANT).sum(), np.isfinite(p_values).sum()
     tests = f"The phase effect has p below {captions.SIGNIFICANT} in {n_sure:,} of "
     tests += f"{count(n_tested, 'run')}."

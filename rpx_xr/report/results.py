@@ -56,6 +56,10 @@ class Results:
         self.thresholds = self.protocol.thresholds
         self.resampled: list[str] = self.bootstrap.labels("statistic").tolist()
 
+    def provenance(self) -> data.Json:
+        options = {name: group.options for name, group in self.groups.items() if group}
+        return data.provenance(self.attrs, options)
+
     def required_means(self) -> Group:
         if not self.has_means:
             raise RpxError(
@@ -300,6 +304,11 @@ class Runs:
     def is_blocked(self) -> np.ndarray:
         """Whether `p_blocked` stands in for `p_value`."""
         return np.isnan(self["p_value"]) & ~np.isnan(self["p_blocked"])
+
+    @property
+    def p_values(self) -> np.ndarray:
+        """Of the phase effect, as tables show them."""
+        return np.where(self.is_blocked, self["p_blocked"], self["p_value"])
 
     def names(self) -> list[str]:
         """Within a task."""

@@ -334,8 +334,7 @@ def _tests(runs: Runs) -> list[Column]:
     """The size of the phase effect, and its p."""
     if "p_value" not in runs:
         return []
-    p_values = np.where(runs.is_blocked, runs["p_blocked"], runs["p_value"]).tolist()
-    pairs = zip(p_values, runs.is_blocked.tolist(), strict=True)
+    pairs = zip(runs.p_values.tolist(), runs.is_blocked.tolist(), strict=True)
     effects = map(formatting.effect, *(runs[f"phi{end}"].tolist() for end in ENDS))
     return [
         Column.of_text("effect", effects),

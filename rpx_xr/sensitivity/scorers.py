@@ -15,7 +15,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.chunks import slices, working
-from rpx_xr.analysis.sweep import Cubes, RunArrays, Sweep
+from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.task_data import JEDI, Layout, TaskData
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.kernels import rescoring
@@ -84,12 +84,7 @@ def _boards(sweep: Sweep) -> Iterator[Board]:
     flat = np.arange(math.prod(sizes.values())).reshape([*sizes.values()])
     for swept in sweep.cubes:
         places = np.ravel(flat[np.ix_(*(sweep.places(swept, dim) for dim in sizes))])
-        # As `apply_ufunc` would give them: an axis for each dimension of the runs, then their own.
-        arrays = RunArrays._make(
-            each.set_dims([*sizes, *own]).values
-            for each, own in zip(swept.arrays, swept.core_dims, strict=True)
-        )
-        for runs, data in swept.divider(arrays, by_board=True):
+        for runs, data in swept.boards():
             phases = sweep.places(swept, "phase")[data.layout.phase.positions]
             metrics = sweep.places(swept, "metric")[data.layout.metric.positions]
             first = dict(zip(sizes, np.unravel_index(places[runs[0]], flat.shape), strict=True))

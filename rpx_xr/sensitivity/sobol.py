@@ -13,7 +13,7 @@ import xarray as xr
 from rpx_xr.analysis.chunks import slices, working
 from rpx_xr.errors import RpxError, check_count, check_fraction
 from rpx_xr.kernels.draws import draw_counts
-from rpx_xr.kernels.intervals import quantiles
+from rpx_xr.kernels.intervals import quantiles, tail_shares
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols
 from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, Samples, SampleStream
@@ -248,7 +248,7 @@ def _intervals(
     `sums` is (group, term, output) and `counts` is (resample, group).
     """
     n_terms, n_outputs = sums.shape[1:]
-    tails = np.array([1 - confidence_level, 1 + confidence_level]) / 2
+    tails = tail_shares(confidence_level)
     ends = np.full((3, n_terms // 3 - 1, n_outputs, 2), np.nan)
     varying = np.flatnonzero(_estimate(sums.sum(axis=0), offset)[2] > 0)
     for some in slices(len(varying), _RESAMPLED_VALUES // (len(counts) * n_terms)):

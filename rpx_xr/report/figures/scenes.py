@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from rpx_xr.analysis.sweep import RunArrays, Sweep
+from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import JEDI
 from rpx_xr.cube.tasks import Tasks
@@ -46,7 +46,7 @@ def scene_scores(
     `cube` is of one task, with any model that the values are relative to.
     """
     (swept,) = Sweep.of(cube, floor=floor).cubes
-    boards = list(swept.divider(RunArrays(*(each.values for each in swept.arrays)), by_board=True))
+    boards = swept.boards()
     found = {place: (data, row) for places, data in boards for row, place in enumerate(places)}
     places = np.zeros(len(runs), dtype=int)
     for dim, size in swept.run_sizes.items():
