@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rpx_xr.errors import count, listing
-from rpx_xr.notes.kinds import KINDS, Kind, Severity
+from rpx_xr.notes import estimates, reading, reports, sensitivity, verdicts
+from rpx_xr.notes.kind import Kind, Severity
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
 
+KINDS = reading.KINDS | estimates.KINDS | verdicts.KINDS | sensitivity.KINDS | reports.KINDS
 NAMES_SHOWN = 6
 NAMES_RECORDED = 50
 

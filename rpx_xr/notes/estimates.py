@@ -1,22 +1,6 @@
-"""Each kind of note: its code, severity, title and wording."""
+"""Notes on one run's data and statistics."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
-
-# A number is missing; a number may mislead; or something was done that the reader should know.
-Severity = Literal["unavailable", "warning", "info"]
-
-
-class Kind(NamedTuple):
-    """`wording` is a format string, or a function from the arguments to one.
-
-    Besides the usual formats, `{x:names}` quotes one label or a list, and `{n:count scene}` gives
-    "1 scene" or "2 scenes".
-    """
-
-    severity: Severity
-    title: str
-    wording: str | Callable[..., str]
+from rpx_xr.notes.kind import Kind
 
 
 def _closest_pair(steady: list[str], **_: object) -> str:
@@ -36,56 +20,7 @@ def _collinear(scenes: list[str], steady: list[str], **_: object) -> str:
     )
 
 
-def _amount(name: str, is_share: bool) -> str:
-    return f"{{{name}:.2%}}" if is_share else f"{{{name}:.3g}}"
-
-
-def _worse(is_share: bool, loss: float, low: float, margin: float, **_: object) -> str:
-    lost, least, tolerated = (_amount(name, is_share) for name in ("loss", "low", "margin"))
-    # A limit that was cut at the margin has nothing to add.
-    surely = f"{least}, against a" if low - margin > 1e-6 * loss else "more than the"
-    return (
-        f"{{statistic}} lost {lost}, and surely {surely} margin of {tolerated}. It lost most in "
-        "scene {scenes:names}."
-    )
-
-
-def _inconclusive(is_share: bool, **_: object) -> str:
-    high, margin, least = (_amount(name, is_share) for name in ("high", "margin", "detectable"))
-    return (
-        f"{{statistic}} may have lost up to {high}, against a margin of {margin}. The smallest "
-        f"loss that these data could have shown is {least}."
-    )
-
-
-def _missing(phases: list[str], metrics: list[str], **_: object) -> str:
-    whole = ", and all of phase {phases:names}" * bool(phases)
-    whole += ", and all of metric {metrics:names}" * bool(metrics)
-    return f"It lacks {{n:count value}} of the old run: in scene {{scenes:names}}{whole}."
-
-
 KINDS = {
-    # Reading. These belong to no run, so they come as warnings
-    "skipped_files": Kind(
-        "info", "Files without records", "Skipped files that hold no records: {paths:names}."
-    ),
-    "unused_column": Kind(
-        "warning",
-        "A column that looks meant for a role",
-        "The column {column:names} is not used. If it holds the {role}, name it with {option}.",
-    ),
-    "lost_runs": Kind(
-        "warning",
-        "Runs without a row to use",
-        "No row is left of {n_runs:count run}, such as {run}: each lacks a value, has an ignored "
-        "phase or is an ablation.",
-    ),
-    "reversed_bounds": Kind(
-        "warning",
-        "A window against the metric's usual direction",
-        "The bounds make {best:g} the best {metric:names} and {worst:g} the worst, against its "
-        "usual direction. Unless you mean that, JEDI is wrong: give the best value first.",
-    ),
     # The data
     "repeated_scenes": Kind(
         "warning",
@@ -346,122 +281,5 @@ KINDS = {
         "unavailable",
         "No test from one cluster",
         "The test needs two clusters. by='scene' treats the scenes as independent.",
-    ),
-    # Comparisons and regression checks
-    "not_entered": Kind(
-        "unavailable", "Left out: no records", "Left out: no records for this task."
-    ),
-    "not_scored": Kind(
-        "unavailable", "Left out: the statistic is unavailable", "Left out: no {statistic}."
-    ),
-    "not_scored_on_shared": Kind(
-        "unavailable",
-        "Left out: the statistic is unavailable on the shared scenes",
-        "Left out: {statistic} is unavailable on the shared scenes, or hangs on one of them.",
-    ),
-    "low_coverage": Kind(
-        "unavailable",
-        "Left out: too few scenes or cells",
-        lambda noun, **_: (
-            f"Left out: it has {{n:count {noun}}}, under {{share:.0%}} of the best-covered "
-            "model's {most:,} (see min_coverage)."
-        ),
-    ),
-    "unusual_coverage": Kind(
-        "unavailable",
-        "Left out: other scenes or cells than most models have",
-        "Left out: it has only {n:,} of the {noun}s that most models have (see min_coverage).",
-    ),
-    "nothing_shared": Kind(
-        "unavailable",
-        "No comparison: nothing in common",
-        "No comparison: the models have no scene in common for the statistic.",
-    ),
-    "only_model": Kind("info", "Only one model", "It is the only model in the comparison."),
-    "same_scores": Kind(
-        "warning",
-        "Two models have the same scores",
-        "Another model has the same {statistic} in every scene.",
-    ),
-    "reference_left_out": Kind(
-        "unavailable", "The reference is left out", "No differences: the reference is left out."
-    ),
-    "no_p_best": Kind(
-        "unavailable",
-        "No P(best): too many resamples failed",
-        "No P(best): only {n_success:,} of {n_resamples:,} resamples gave every model a value.",
-    ),
-    "check_worse": Kind("warning", "A loss is surely above its margin", _worse),
-    "check_inconclusive": Kind("info", "A loss may be above its margin", _inconclusive),
-    "check_too_few_units": Kind(
-        "warning",
-        "No loss could have shown",
-        "{statistic} rests on too few scenes or clusters for any loss to show.",
-    ),
-    "check_missing": Kind("warning", "Cells of the old run are missing", _missing),
-    "check_missing_task": Kind(
-        "warning", "A task of the old model is missing", "It lacks the whole task: {n:count value}."
-    ),
-    "check_new": Kind(
-        "info", "A run has no counterpart", "Not checked: there is no old run to set it beside."
-    ),
-    "check_new_metric": Kind(
-        "info",
-        "A metric has no counterpart",
-        "Not checked: the old run has no values of {metrics:names}.",
-    ),
-    # Sensitivity
-    "absent_run": Kind("info", "The model is absent", "The model has no rows for this task."),
-    "no_finite_slope": Kind(
-        "unavailable",
-        "A slope is not finite",
-        "The function has no finite slope in some parameters at these values.",
-    ),
-    "zero_variance": Kind(
-        "unavailable",
-        "The output does not vary",
-        "The output has zero variance, so there is none to share among the factors.",
-    ),
-    "score_unmoved": Kind(
-        "unavailable",
-        "No window or weight moves the score",
-        "No window or weight moves this score, so it has zero variance.",
-    ),
-    "ranked_on_shared": Kind(
-        "info",
-        "Ranks rest on fewer scenes than scores",
-        "Ranked on the {n:count scene} that the ranked models share.",
-    ),
-    "no_gain_direction": Kind(
-        "unavailable",
-        "A metric without a direction has no gain",
-        "No gain for {metrics:names}: without bounds, maximize or minimize, it is unknown which "
-        "way is better.",
-    ),
-    "no_gain_phi": Kind(
-        "unavailable",
-        "An improvement would make Φ unavailable",
-        "No gain for {metrics:names}: the change would make Φ unavailable.",
-    ),
-    # Reports and figures
-    "poor_in_every_phase": Kind(
-        "warning",
-        "Φ is high only because the model is poor",
-        lambda is_behind, **_: (
-            "Φ is high only because the model is poor in every phase: its {measure} is {best:.3g} "
-            "at best" + (", where the leader averages {leader:.3g}." if is_behind else ".")
-        ),
-    ),
-    "transitions_left_out": Kind(
-        "info",
-        "The JSON has only some transitions",
-        "This JSON has only the {written:,} transitions between neighbouring phases, of {n:,}. An "
-        "archive has them all, and `pairs` chooses others.",
-    ),
-    "missing_glyphs": Kind(
-        "warning",
-        "The figures' font lacks characters",
-        "The figures' font lacks {characters:names}, so they show boxes. Add a font that has them "
-        "to matplotlib's font.family, as in a matplotlibrc file.",
     ),
 }
