@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rpx_xr.cube.seeds import first_rows, stack_seeds
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric
 from rpx_xr.protocol.labels import DEFAULT_LABELS
@@ -246,12 +247,13 @@ def _check_windows(tables: Tables, metrics: np.ndarray) -> None:
 def completed(cube: object) -> xr.DataArray:
     """A selection, a hand-built or an older cube, in memory, with every dimension and coordinate.
 
-    Dimensions of the user's own come first.
+    Dimensions of the user's own come first, and seeds are stacked along `model`.
     """
     whole = with_core_dims(cube).compute()
     for dim, label in DEFAULT_LABELS.items():
         if dim not in whole.dims:
             whole = whole.expand_dims(dim if is_selected(whole, dim) else {dim: [label]})
+    whole = stack_seeds(whole)
     tables = tables_of(whole)
     unused = np.isnan(tables["metric_order"])
     for name, each in SCHEMA.items():
@@ -271,6 +273,7 @@ def mark_rare_phases(cube: xr.DataArray) -> xr.DataArray:
     leave it none.
     """
     has = present(cube.variable, "model", "phase").transpose("task", "model", "phase").values
+    has = np.logical_or.reduceat(has, first_rows(cube), axis=1)  # in any of a model's seeds
     n_with, n_models = has.sum(axis=1), has.any(axis=2).sum(axis=1, keepdims=True)
     rare = (2 * n_with < n_models) & cube["phase_order"].notnull().values
     rare &= cube["phases_inferred"].values[:, None] & (2 * n_with >= n_models).any(1, keepdims=True)

@@ -9,6 +9,14 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.cube.schema import DIMS, UNUSED, completed
+from rpx_xr.cube.seeds import (
+    SEED_LABEL,
+    first_rows,
+    pad_seeds,
+    padded_size,
+    seed_labels,
+    seed_order,
+)
 from rpx_xr.errors import RpxError, count, listing
 
 MAX_VALUES = 200_000_000
@@ -57,7 +65,8 @@ class Tasks(Mapping[Any, xr.DataArray]):
     """A board as a mapping from each task to its own cube. Every analysis accepts it.
 
     One dense cube has room for every scene in every task, so it is mostly empty where tasks have
-    scenes of their own, as MMLU's subjects do. This holds only the cells that a task can have.
+    scenes of their own, as MMLU's subjects do, or where one model has far more seeds than the rest.
+    This holds only the cells that a task can have, for the seeds that each model has.
 
     Parameters
     ----------
@@ -84,6 +93,7 @@ class Tasks(Mapping[Any, xr.DataArray]):
         models: Iterable[Any] | None = None,
         attrs: Mapping[Any, Any] | None = None,
     ) -> None:
+        # In the stacked form: a model has a row for each of its seeds.
         self.cubes = [cube if _is_complete(cube) else completed(cube) for cube in cubes]
         if not self.cubes:
             raise RpxError("Tasks needs at least one cube.")
@@ -117,7 +127,7 @@ class Tasks(Mapping[Any, xr.DataArray]):
 
     def to_groups(self, name: str = "cube") -> dict[str, xr.Dataset]:
         """The groups under `name` in a tree, from which `of` gets it back."""
-        if len(self.cubes) == 1:
+        if self._is_dense:
             return {name: self.to_cube().copy().to_dataset(name="value")}
         groups = {name: xr.Dataset({"models": ("place", self.models)}, attrs=self.attrs)}
         for number, cube in enumerate(self.cubes):
@@ -130,7 +140,7 @@ class Tasks(Mapping[Any, xr.DataArray]):
         used = {dim: cube[f"{dim}_order"].notnull() for dim in ("phase", "metric")}
         used["scene"] = cube["scene_in_task"]
         own = cube.isel({dim: mask.values[0] for dim, mask in used.items() if not mask.all()})
-        return own.assign_attrs(self.attrs)
+        return _padded(own).assign_attrs(self.attrs)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._places)
@@ -146,38 +156,88 @@ class Tasks(Mapping[Any, xr.DataArray]):
         found = (label for cube in self.cubes for label in cube[dim].values.tolist())
         return np.array(list(dict.fromkeys(found)))
 
+    @property
+    def _is_dense(self) -> bool:
+        """Whether one cube holds it without much waste."""
+        first, *others = self.cubes
+        return not others and padded_size(first) <= 2 * first.size + SPARE_IN_BOARD
+
     def compact(self) -> "xr.DataArray | Tasks":
-        """The dense cube if that is how it is held, else itself."""
-        return self.to_cube() if len(self.cubes) == 1 else self
+        """The dense cube if that takes little more room, else itself."""
+        return self.to_cube() if self._is_dense else self
 
     def to_cube(self) -> xr.DataArray:
         """The dense cube, as `read` gives it."""
+        return _padded(self.stacked())
+
+    def trainings(self) -> list[tuple[Any, str]]:
+        """Each model's seeds in any task, as (model, seed) in order."""
+        seeds: dict[Any, set[str]] = {model: set() for model in self.models.tolist()}
+        for cube in self.cubes:
+            for model, seed in trainings_of(cube):
+                seeds[model].add(seed)
+        return [
+            (model, seed)
+            for model, labels in seeds.items()
+            for seed in sorted(labels or {""}, key=seed_order)
+        ]
+
+    def stacked(self) -> xr.DataArray:
+        """One cube of all the tasks, with a row for each of `trainings`."""
         if len(self.cubes) == 1:
             return self.cubes[0].assign_attrs(self.attrs)
+        rows = {training: row for row, training in enumerate(self.trainings())}
         labels = {dim: self.labels(dim) for dim in DIMS} | {"model": self.models}
         labels["scene"].sort()
-        check_size({dim: len(along) for dim, along in labels.items()})
+        sizes = {dim: len(along) for dim, along in labels.items()} | {"model": len(rows)}
+        check_size(sizes)
         coords = self._joined(labels)
-        values = np.full([len(along) for along in labels.values()], np.nan)
+        models, seeds = map(list, zip(*rows, strict=True))
+        if any(seeds):
+            coords = coords.sel(model=models).assign_coords({SEED_LABEL: ("model", seeds)})
+        values = np.full(list(sizes.values()), np.nan)
         for cube in self.cubes:
-            places = (coords.indexes[dim].get_indexer(cube.indexes[dim]) for dim in DIMS)
-            values[np.ix_(*places)] = cube.values
+            places = (coords.indexes[dim].get_indexer(cube.indexes[dim]) for dim in DIMS[1:])
+            values[np.ix_([rows[each] for each in trainings_of(cube)], *places)] = cube.values
         return xr.DataArray(values, coords.coords, DIMS, name="value", attrs=self.attrs)
 
     @cached_property
     def outline(self) -> xr.Dataset:
-        """The dense cube's coordinates, but for those along `scene`."""
+        """The dense cube's coordinates, but for those along `scene` and `seed`."""
         return self._joined({"model": self.models} | {d: self.labels(d) for d in DIMS[3:]})
 
     def _joined(self, labels: Mapping[str, np.ndarray]) -> xr.Dataset:
         target = {dim: along for dim, along in labels.items() if dim != "task"}
         parts = [
-            cube.coords.to_dataset()
+            model_coords(cube)
             .drop_dims([dim for dim in DIMS if dim not in (*target, "task")])
             .reindex(target, fill_value=UNUSED)
             for cube in self.cubes
         ]
         return xr.concat(parts, "task", coords="minimal", compat="override", join="override")
+
+
+def trainings_of(cube: xr.DataArray) -> list[tuple[Any, str]]:
+    """The (model, seed) of each row of a stacked cube."""
+    return list(zip(cube["model"].values.tolist(), seed_labels(cube).tolist(), strict=True))
+
+
+def model_coords(cube: xr.DataArray) -> xr.Dataset:
+    """A stacked cube's coordinates with each model once, and without its seeds."""
+    coords = cube.coords.to_dataset()
+    if SEED_LABEL not in coords.coords or "model" not in coords.dims:
+        return coords
+    return coords.drop_vars(SEED_LABEL).isel(model=first_rows(cube))
+
+
+def _padded(cube: xr.DataArray) -> xr.DataArray:
+    if padded_size(cube) > max(MAX_VALUES, cube.size):
+        raise RpxError(
+            f"With room for as many seeds of every model as one has, the cube would hold "
+            f"{padded_size(cube):,} values, above the limit of {MAX_VALUES:,}. Read the records "
+            "with rpx_xr.read_tasks, which holds only the seeds that each model has."
+        )
+    return pad_seeds(cube)
 
 
 def is_per_task(source: object) -> TypeGuard[Mapping[Any, Any]]:
@@ -190,6 +250,8 @@ def _is_complete(cube: object) -> bool:
         return False
     coords = cube.coords.variables
     has_tables = all(name in coords and "task" in coords[name].dims for name in UNUSED)
+    if SEED_LABEL in coords and coords[SEED_LABEL].dims != ("model",):
+        return False
     return has_tables and cube.dtype.kind in "fiu"
 
 

@@ -16,7 +16,7 @@ CUBE = rx.from_records(rx.simulate(n_models=2, n_scenes=10, rng=0))
         CUBE,
         CUBE.isel(model=0, task=0),
         CUBE.isel(task=0).reset_coords(drop=True).drop_attrs(),
-        CUBE.expand_dims(seed=[1, 2]),
+        CUBE.expand_dims(trial=[1, 2]),
         CUBE.isel(metric=[3, 1], phase=[2, 0]),
     ],
 )

@@ -217,10 +217,10 @@ def test_a_cube_without_a_model_or_task_gets_the_readers_names():
 
 
 def test_a_users_dimension_is_joined_and_its_runs_replaced_one_by_one():
-    seeds = xr.concat([WHOLE, WHOLE * 0.9], pd.Index([1, 2], name="seed"))
-    xr.testing.assert_equal(rx.combine([seeds.sel(seed=[2]), seeds.sel(seed=1)]), seeds)
-    combined = rx.combine([seeds, seeds.sel(seed=2, model="a") * 0.5], replace=True)
-    ratio = (combined / seeds).mean(["task", "scene", "phase", "metric"])
+    trials = xr.concat([WHOLE, WHOLE * 0.9], pd.Index([1, 2], name="trial"))
+    xr.testing.assert_equal(rx.combine([trials.sel(trial=[2]), trials.sel(trial=1)]), trials)
+    combined = rx.combine([trials, trials.sel(trial=2, model="a") * 0.5], replace=True)
+    ratio = (combined / trials).mean(["task", "scene", "phase", "metric"])
     np.testing.assert_allclose(ratio, [[1, 1, 1], [0.5, 1, 1]])
 
 
@@ -335,8 +335,8 @@ def test_one_shared_cell_is_refused_even_if_equal():
         (["board.nc"], r"cubes\[0\] is a str"),
         ([WHOLE.astype(str)], "must hold real numbers"),
         ([WHOLE.drop_vars("scene")], "no 'scene' labels"),
-        ([WHOLE.expand_dims(seed=[1]), WHOLE], r"cubes\[1\] has no 'seed' labels"),
-        ([WHOLE.assign_coords(seed=1), WHOLE.assign_coords(seed=2)], r"expand_dims\('seed'\)"),
+        ([WHOLE.expand_dims(trial=[1]), WHOLE], r"cubes\[1\] has no 'trial' labels"),
+        ([WHOLE.assign_coords(trial=1), WHOLE.assign_coords(trial=2)], r"expand_dims\('trial'\)"),
         ([WHOLE.isel(model=[0, 0])], "model 'a' more than once"),
         ([WHOLE.assign_coords(worst=("model", [1, 2, 3]))], "'worst' varies by model"),
         ([WHOLE.assign_attrs(inputs="my files")], "attribute 'inputs'"),

@@ -339,8 +339,8 @@ def test_metrics_cannot_be_left_out_once_rows_were_dropped_for_them():
 
 
 def test_options_keep_a_users_dimension():
-    rx.save(rx.from_records(OLD).expand_dims(seed=[1, 2]), "board.nc")
-    expected = rx.from_records(OLD, metrics=["absrel"]).expand_dims(seed=[1, 2])
+    rx.save(rx.from_records(OLD).expand_dims(trial=[1, 2]), "board.nc")
+    expected = rx.from_records(OLD, metrics=["absrel"]).expand_dims(trial=[1, 2])
     xr.testing.assert_equal(rx.read("board.nc", metrics=["absrel"]), expected)
 
 

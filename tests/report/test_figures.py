@@ -510,9 +510,9 @@ def test_small_axes_of_the_users_own_keep_every_heading(uneven):
 
 
 def test_runs_are_told_apart_by_a_users_own_dimension(results):
-    cube = results["cube"]["value"].isel(model=[0, 1]).expand_dims(seed=[3, 4])
+    cube = results["cube"]["value"].isel(model=[0, 1]).expand_dims(trial=[3, 4])
     ax = draw("leaderboard", rx.compare(cube, n_resamples=50, rng=0))
-    assert set(rows(ax)) == {f"model-0{n}, seed {seed}" for n in (1, 2) for seed in (3, 4)}
+    assert set(rows(ax)) == {f"model-0{n}, trial {seed}" for n in (1, 2) for seed in (3, 4)}
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")

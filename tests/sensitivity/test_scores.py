@@ -306,8 +306,8 @@ def test_any_layout_of_a_cube_gives_the_same_answers():
     xr.testing.assert_identical(of_scores(cube.chunk(model=1, scene=5)), expected)
     backwards = of_scores(cube.transpose(*cube.dims[::-1]))
     xr.testing.assert_identical(backwards.transpose(*expected.dims), expected)
-    seeds = of_scores(cube.expand_dims(seed=[1, 2]))
-    xr.testing.assert_allclose(seeds.sel(seed=2, drop=True), expected)
+    seeds = of_scores(cube.expand_dims(trial=[1, 2]))
+    xr.testing.assert_allclose(seeds.sel(trial=2, drop=True), expected)
     one = of_scores(cube.sel(model="model-02"))
     xr.testing.assert_allclose(one.total_order, expected.total_order.sel(model="model-02"))
     assert list(one.rank_estimate) == [1, 1]
