@@ -28,6 +28,8 @@ nav:
   - numbers.md
   - input.md
   - outputs.md
+  - archives.md
+  - sensitivity.md
   - command.md
   - api.md
   - methods.md

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 from rpx_xr._version import __version__
 from rpx_xr.errors import RpxError, nearest
 from rpx_xr.files import as_path
-from rpx_xr.protocol.options import OPTIONS
+from rpx_xr.protocol.options import OPTIONS, Option
 
 EXAMPLES = """\
 examples:
@@ -81,6 +81,7 @@ class _Pairs(argparse.Action):
 
 _WINDOWS = replace(OPTIONS["bounds"], flags=("--windows",))
 _MARGINS = replace(OPTIONS["bounds"], flags=("--margin",), metavar="METRIC=LOSS", parse=float)
+_NAMES = Option("pairs", "OLD=NEW", flags=("--rename",))
 _COUNT, _NUMBER = {"type": int, "metavar": "N"}, {"type": float, "metavar": "NUMBER"}
 _METHODS = ("inversion", "percentile", "basic", "bca")
 # By the analyses' keywords. A flag that is not given is not passed, so the defaults are theirs.
@@ -151,6 +152,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, from_words in (("windows", _WINDOWS.from_words), ("margin", _margin)):
         if name in given:
             options.settings[name] = from_words(given[name])
+    # How labels and numbers are shown, as the keywords of the reports.
+    options.display = {name: given[name] for name in ("percent", "digits") if name in given}
+    if "names" in given:
+        options.display["names"] = _NAMES.from_words(given["names"])
     return options
 
 
@@ -244,3 +249,8 @@ def _add_writing(command: argparse.ArgumentParser, name: str) -> None:
     if name != "check":
         add("--figures", metavar="DIR", help="write the figures into this folder")
         add("--figure-format", choices=("pdf", "png"), default="pdf", help="default: pdf")
+    show = command.add_argument_group("showing", argument_default=argparse.SUPPRESS).add_argument
+    renamed = "show a model, task, phase or metric under another name"
+    show("--rename", dest="names", nargs="+", action=_Pairs, metavar=_NAMES.metavar, help=renamed)
+    show("--percent", action="store_true", help="show scores from 0 to 1 as 0 to 100")
+    show("--digits", type=int, metavar="N", help="decimal places of estimates and their limits")

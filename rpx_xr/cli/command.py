@@ -81,7 +81,7 @@ def _analyze(options: Namespace, outputs: Outputs) -> int:
     if is_ranked:
         _refuse_unranked(results)
     outputs.write(results, options.layout)
-    return _print(results, layout)
+    return _print(results, options, layout)
 
 
 def _refuse_unranked(results: "xr.DataTree") -> None:
@@ -109,7 +109,7 @@ def _check(options: Namespace, outputs: Outputs) -> int:
         result = result.assign_attrs(require=options.require)
         passed = result["overall"].item() == "no worse"
     outputs.write(result)
-    status = _print(result)
+    status = _print(result, options)
     return status if passed else CHECK_FAILED
 
 
@@ -120,7 +120,7 @@ def _sensitivity(options: Namespace, outputs: Outputs) -> int:
 
     result = of_scores(tasks.compact(), rng=options.rng, **options.settings)
     outputs.write(result)
-    return _print(result)
+    return _print(result, options)
 
 
 def _read(options: Namespace) -> "Tasks":
@@ -143,13 +143,13 @@ def _read(options: Namespace) -> "Tasks":
             thread.join()
 
 
-def _print(results: Any, layout: str | None = None) -> int:
+def _print(results: Any, options: Namespace, layout: str | None = None) -> int:
     from rpx_xr.report import print_report
 
     if sys.stdout is None:
         return PIPE_CLOSED
     try:
-        print_report(results, layout)
+        print_report(results, layout, **options.display)
         sys.stdout.flush()
     except OSError as error:
         # Python flushes standard output again as it exits.

@@ -65,11 +65,16 @@ class Outputs:
         for path in self._reports:
             from rpx_xr.report import write_report
 
-            write_report(results, path, layout=layout)
+            write_report(results, path, layout=layout, **self._options.display)
         if self._options.figures is not None:
             from rpx_xr.report.figures import write_figures
 
-            write_figures(results, self._options.figures, format=self._options.figure_format)
+            write_figures(
+                results,
+                self._options.figures,
+                format=self._options.figure_format,
+                **self._options.display,
+            )
 
 
 def _is_records(path: Path, tasks: "Tasks") -> bool:

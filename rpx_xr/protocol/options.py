@@ -16,6 +16,7 @@ from typing import Any, Literal, TypeVar
 
 from rpx_xr.errors import RpxError, check_choice, listing, nearest
 from rpx_xr.protocol import values
+from rpx_xr.protocol.groups import WEIGHTINGS
 from rpx_xr.protocol.metrics import MetricSpec, parse_vector
 from rpx_xr.protocol.values import FrozenDict
 
@@ -114,6 +115,18 @@ def _missing(key: str, given: Any) -> str:
     return given
 
 
+def _weighting(key: str, given: Any) -> str:
+    check_choice(key, given, WEIGHTINGS)
+    return given
+
+
+def _globs(key: str, given: Any) -> tuple[str, ...]:
+    if not (patterns := values.labels(key, given)):
+        raise RpxError(f"{key} must name at least one task or glob.")
+    return patterns
+
+
+_GROUPS = Option("pairs", "NAME=GLOB,...", _table(_globs), _commas, ("--group", "--groups"))
 _METRICS = Option("list", "METRIC")
 _VECTOR = Option("list", check=lambda key, given: parse_vector(given))
 _FILTER = Option("pairs", "COLUMN=VALUE,...", _table(values.entries), _commas)
@@ -173,6 +186,16 @@ class ReadOptions:
     )
     baseline: str | None = Option("one", "PHASE", values.label).means(
         "The phase from which changes are measured. By default, clean if there is one."
+    )
+    groups: Mapping[str, tuple[str, ...]] = _GROUPS.means(
+        "Named means over the tasks that match these globs, such as mmlu_*."
+    )
+    overall: bool = Option("switch", check=values.switch).means(
+        "Add the group overall, of every task."
+    )
+    weighting: str = Option("one", "|".join(WEIGHTINGS), _weighting).means(
+        "How a group weighs its tasks: each task alike (the default), or each cell alike.",
+        default="task",
     )
     accept: tuple[str, ...] = Option("list", "DOUBT", _doubts).means(
         f"Doubts about the records that are unfounded: {', '.join(DOUBTS)}."
