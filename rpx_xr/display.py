@@ -13,3 +13,15 @@ _HIDDEN = re.compile(
 def visible(text: object) -> str:
     r"""`text` on one line, with each character that would steer a terminal spelled out: `\x1b`."""
     return _HIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+
+
+def abridged(text: object, most: int = 60) -> str:
+    """A long label, such as a prompt, in at most `most` characters on one line.
+
+    The middle goes, since prompts often open alike and differ at their end.
+    """
+    if len(label := str(text)) <= most:
+        return label
+    label = " ".join(label.split())
+    n_first = (most - 1) // 2
+    return label if len(label) <= most else f"{label[:n_first]}…{label[n_first + 1 - most :]}"

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from rpx_xr.report import (
     tables,
     terminal,
 )
-from rpx_xr.report.groups import is_sensitivity
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.datasets import is_sensitivity
 from rpx_xr.report.model import Table
 from rpx_xr.report.results import ENDS, OF_METRIC, OF_PHASE, Columns, Results
 
@@ -63,11 +65,19 @@ def table(results: object, *, layout: str | None = None) -> pd.DataFrame:
     0  model-01   T1            1.0
     1  model-02   T1            2.0
     """
-    report, results = _report(results, layout)
+    report, results = _report(results, layout, Appearance())
     return pd.DataFrame(report.frame(results))
 
 
-def write_report(results: object, path: PathLike, *, layout: str | None = None) -> None:
+def write_report(
+    results: object,
+    path: PathLike,
+    *,
+    layout: str | None = None,
+    names: Mapping[Any, str] | None = None,
+    percent: bool = False,
+    digits: int | None = None,
+) -> None:
     """Write results in the format that the suffix of `path` names.
 
     Parameters
@@ -91,7 +101,8 @@ def write_report(results: object, path: PathLike, *, layout: str | None = None) 
     ...     print(path.read_text(encoding="utf-8").splitlines()[0])
     ## Task T1: mean absrel
     """
-    (report, results), suffix = _report(results, layout), as_path(path).suffix.lower()
+    appearance = Appearance.of(names, percent, digits)
+    (report, results), suffix = _report(results, layout, appearance), as_path(path).suffix.lower()
     formats: dict[str, Callable[[Any], str]] = {
         ".json": lambda of: data.json_text(report.document(of)),
         ".csv": lambda of: data.csv_text(report.frame(of)),
@@ -110,9 +121,16 @@ def write_report(results: object, path: PathLike, *, layout: str | None = None) 
         file.write_bytes(formats[suffix](results).encode(errors="backslashreplace"))
 
 
-def print_report(results: object, layout: str | None = None) -> None:
+def print_report(
+    results: object,
+    layout: str | None = None,
+    *,
+    names: Mapping[Any, str] | None = None,
+    percent: bool = False,
+    digits: int | None = None,
+) -> None:
     """Tables and the reasons for their gaps go to standard output, and other notes to stderr."""
-    report, results = _report(results, layout)
+    report, results = _report(results, layout, Appearance.of(names, percent, digits))
     shown = list(report.tables(results))
     terminal.show(terminal.lines(shown, terminal.width_of(sys.stdout)), sys.stdout)
     notes, width = remarks.of_all(shown), terminal.width_of(sys.stderr)
@@ -122,18 +140,30 @@ def print_report(results: object, layout: str | None = None) -> None:
     terminal.show(wrapped, sys.stderr)
 
 
-def _report(results: object, layout: str | None) -> tuple[Report, Any]:
+def _report(results: object, layout: str | None, appearance: Appearance) -> tuple[Report, Any]:
     """How to report these results, and the results as its functions take them."""
     if layout is not None:
         check_choice("layout", layout, ("scores", "comparison", "means", "tasks"))
     if layout is not None and (is_sensitivity(results) or check.is_result(results)):
         raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
     if is_sensitivity(results):
-        report = Report(sensitivity.table, sensitivity.tables, sensitivity.document, {})
-        return report, sensitivity.as_result(results)
+        report = Report(
+            sensitivity.table,
+            partial(sensitivity.tables, appearance=appearance),
+            sensitivity.document,
+            {},
+        )
+        appearance.check_labels(result := sensitivity.as_result(results))
+        return report, result
     if check.is_result(results):
-        return Report(check.frame, check.tables, check.document, {".xml": check.junit}), results
-    found = Results(results)
+        appearance.check_labels(results)
+        return Report(
+            check.frame,
+            partial(check.tables, appearance=appearance),
+            check.document,
+            {".xml": check.junit},
+        ), results
+    found = Results(results, appearance)
     build, frame = {
         None: (tables.for_paper, _runs),
         "scores": (tables.of_scores, _runs),

@@ -12,7 +12,7 @@ from rpx_xr.notes import Note
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report.data import Json, note_records, plain, plain_lists
-from rpx_xr.report.groups import OWN_DIMS
+from rpx_xr.report.datasets import OWN_DIMS
 from rpx_xr.report.remarks import ABOUT_TIERS
 from rpx_xr.report.results import OF_METRIC, OF_PHASE, PAIRED, RANKS, Results, Runs, transitions_of
 
@@ -245,7 +245,7 @@ def _means(runs: Runs) -> Sequence[Json | None]:
 
 def _variables(runs: Runs, name: str, **chosen: Sequence[str]) -> list[Json]:
     """Each run's variables of a group, as dicts by label. Of a dimension, only those `chosen`."""
-    group, found = runs.results.groups[name], {}
+    group, found = runs.results.analyses[name], {}
     for key in (str(key) for key in group.dataset if key not in ("notes", "note_codes", "dropped")):
         own = group.dataset.variables[key].dims
         dims = ["statistic"] if name == "bootstrap" else [dim for dim in OWN_DIMS if dim in own]

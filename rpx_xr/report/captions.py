@@ -126,7 +126,7 @@ def of_leaderboard(runs: Runs, names: Sequence[str]) -> str:
 
 def _units(runs: Runs, group: str) -> str:
     """One task with clusters is enough for "cluster" to be recorded, so the counts decide."""
-    by = runs.results.groups[group].options.get("by")
+    by = runs.results.analyses[group].options.get("by")
     if by == "tier" and group in ("means", "bootstrap"):
         return "scenes within tiers"
     if by == "scene":
@@ -142,7 +142,7 @@ def _units(runs: Runs, group: str) -> str:
 
 def of_ranks(runs: Runs, group: str) -> str:
     """How the models of one board were tested."""
-    options, reference = runs.results.groups[group].options, runs.results.reference
+    options, reference = runs.results.analyses[group].options, runs.results.reference
     if "confidence_level" not in options:
         return ""
     units, n_flips = _units(runs, group), runs.of(group, "n_flips")[0]

@@ -17,7 +17,8 @@ from rpx_xr.display import visible
 from rpx_xr.errors import count
 from rpx_xr.notes import parse
 from rpx_xr.report import data, formatting, remarks, terminal
-from rpx_xr.report.groups import Group
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.datasets import RunArrays
 from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.results import UNNAMED_TASK
 
@@ -42,7 +43,10 @@ def is_result(result: object) -> TypeGuard[xr.Dataset]:
 
 def _runs(result: xr.Dataset) -> list[Row]:
     """The gravest verdicts first. Each has its `notes`, and a row of its own for each statistic."""
-    group, runs = Group(result, {dim: result.sizes.get(dim, 1) for dim in ("model", "task")}), []
+    group, runs = (
+        RunArrays(result, {dim: result.sizes.get(dim, 1) for dim in ("model", "task")}),
+        [],
+    )
     columns = {name: group.get(name).tolist() for name in (*OF_RUN, "notes", "note_codes")}
     is_used = group.get("n_cells", "statistic") + group.get("n_missing", "statistic") > 0
     for place in np.flatnonzero(group.get("verdict") != "absent"):
@@ -122,7 +126,7 @@ def junit(result: xr.Dataset) -> str:
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
-def tables(result: xr.Dataset) -> list[Table]:
+def tables(result: xr.Dataset, appearance: Appearance) -> list[Table]:
     """The verdict, then what is missing, what got worse, what is undecided, and every run."""
     runs = _runs(result)
     labels = ["model"] if {run["task"] for run in runs} == {UNNAMED_TASK} else ["model", "task"]

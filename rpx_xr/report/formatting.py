@@ -19,12 +19,29 @@ def definition_of(statistic: str) -> Definition | None:
     return next((each for each in DEFINITIONS if each.kind == statistic.partition("[")[0]), None)
 
 
-def title(statistic: str) -> str:
-    """As `paired Φ`, or `mean acc` for `mean[acc]`."""
-    definition, labels = definition_of(statistic), statistic.partition("[")[2][:-1]
+def labels_in(statistic: str, metrics: Collection[str] = ()) -> list[str]:
+    """The metric and phases that a statistic names: `acc` and `sw` for `mean[acc,sw]`.
+
+    A label may itself hold a comma, so the longest of the `metrics` that fits is taken first.
+    """
+    definition, inside = definition_of(statistic), statistic.partition("[")[2][:-1]
+    if definition is None or not inside:
+        return []
+    separator = definition.separator
+    fitting = [name for name in metrics if (inside + separator).startswith(name + separator)]
+    first = max(fitting, key=len, default=inside.partition(separator)[0])
+    return [first] if first == inside else [first, inside.removeprefix(first + separator)]
+
+
+def title(statistic: str, metrics: Collection[str] = (), rename: Callable[[str], str] = str) -> str:
+    """As `paired Φ`, or `mean acc in sw` for `mean[acc,sw]`."""
+    definition = definition_of(statistic)
     if definition is None:
         return statistic
-    return f"{definition.title}{' in' * ('baseline' in definition.needs)} {labels}".strip()
+    labels = map(rename, labels_in(statistic, metrics))
+    named = (" in " if definition.separator == "," else " → ").join(labels)
+    preposition = " in" if "baseline" in definition.needs else ""
+    return f"{definition.title}{preposition} {named}".strip()
 
 
 def effect(phi: float, low: float, high: float) -> str:
@@ -36,22 +53,41 @@ def effect(phi: float, low: float, high: float) -> str:
     return "–".join(dict.fromkeys(labels))
 
 
-def score(value: float, edges: Collection[float] = (), *, sign: str = "") -> str:
+def score(value: float, edges: Collection[float] = (), *, sign: str = "", factor: int = 1) -> str:
     """Three decimals, or as many more as tell the value from 0, from 1 and from each of `edges`."""
-    return _rounded(value, DECIMALS, (1, *edges), sign)
+    edges = [edge * factor for edge in (1, *edges)]
+    return _rounded(value * factor, DECIMALS - round(math.log10(factor)), edges, sign)
 
 
-def quantity(value: float, typical: float | None = None, *, sign: str = "") -> str:
-    """A number in any unit, with the decimals that suit `typical`, so that a column lines up."""
-    own = abs(value) if math.isfinite(value) else 0.0
-    usual = abs(typical) if typical and math.isfinite(typical) else own
+def decimals_for(typical: float, factor: int = 1) -> int:
+    """Those that give a `typical` value three significant digits below 1, and four above."""
+    n_digits = DECIMALS if typical < 1 else DECIMALS + 1
+    return max(n_digits - 1 - math.floor(math.log10(typical * factor)), 0)
+
+
+def quantity(value: float, typical: float | None = None, *, sign: str = "", factor: int = 1) -> str:
+    """A number in any unit, with the decimals that suit `typical`, so that a column lines up.
+
+    It is shown times `factor`, with the same significant digits.
+    """
+    magnitude = abs(value) if math.isfinite(value) else 0.0
+    usual = abs(typical) if typical and math.isfinite(typical) else magnitude
     # A value far above the others needs no more digits than they do.
-    size = max(usual, own / 10) or 1
-    if own and (own >= LARGEST_PLAIN or size < SMALLEST_PLAIN):
-        return _scientific(value, DECIMALS, sign)
-    decimals = DECIMALS - math.floor(math.log10(size)) - (size < 1) if size >= SMALLEST_PLAIN else 0
+    size = max(usual, magnitude / 10) or 1
+    if magnitude and (magnitude >= LARGEST_PLAIN or size < SMALLEST_PLAIN):
+        return _scientific(value * factor, DECIMALS, sign)
+    decimals = decimals_for(size, factor) if size >= SMALLEST_PLAIN else 0
     # A share or a ratio of 1 means something of its own.
-    return _rounded(value, max(decimals, 0), (1,) if usual <= 1 else (), sign)
+    return _rounded(value * factor, decimals, (factor,) if usual <= 1 else (), sign)
+
+
+def fixed(value: float, decimals: int, *, sign: str = "") -> str:
+    """With just the decimals that the user asked for. What rounds to 0 still shows its side."""
+    if not math.isfinite(value):
+        return _rounded(value, decimals, (), sign)
+    if abs(value) >= LARGEST_PLAIN:
+        return _scientific(value, decimals + 1, sign)
+    return f"{0:.{decimals}f}" if abs(value) < ROUNDING_ERROR else f"{value:{sign}.{decimals}f}"
 
 
 def _rounded(value: float, decimals: int, edges: Collection[float], sign: str) -> str:

@@ -16,8 +16,9 @@ from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note, parse
 from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.report import data, remarks
-from rpx_xr.report.groups import GROUPS, Group, Rules, groups_of, never_read, settings_of
+from rpx_xr.report import data, formatting, remarks
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.datasets import GROUPS, Rules, RunArrays, groups_of, never_read, settings_of
 
 UNNAMED_TASK = DEFAULT_LABELS["task"]
 ENDS = ("", "_low", "_high")
@@ -40,14 +41,15 @@ Columns = dict[str, Any]  # of arrays, and of indexes for the labels
 class Results:
     """Arrays have a row for every combination of labels, which is a run's *place*."""
 
-    def __init__(self, results: object) -> None:
-        self.groups = groups_of(results)
-        self.summary, self.means, self.bootstrap, self.comparison, _ = self.groups.values()
+    def __init__(self, results: object, appearance: Appearance | None = None) -> None:
+        self.appearance = appearance or Appearance()
+        self.analyses = groups_of(results)
+        self.summary, self.means, self.bootstrap, self.comparison, _ = self.analyses.values()
         self.has_scores = bool(self.summary or self.bootstrap)
         self.has_means = all(name in self.means for name in (*OF_PHASE, *OF_METRIC))
         self.has_means &= all(len(self.means.labels(dim)) for dim in ("phase", "metric"))
         self.tree = results if isinstance(results, xr.DataTree) else xr.DataTree()
-        first = next(filter(None, self.groups.values()))
+        first = next(filter(None, self.analyses.values()))
         self.attrs = first.dataset.attrs
         self.labels = {dim: pd.Index(first.labels(dim)) for dim in first.runs}
         self.within_task = [dim for dim in self.labels if dim != "task"]
@@ -55,12 +57,13 @@ class Results:
         self.protocol = recorded_protocol(self.attrs)
         self.thresholds = self.protocol.thresholds
         self.resampled: list[str] = self.bootstrap.labels("statistic").tolist()
+        self.appearance.check_labels(*(arrays.dataset for arrays in self.analyses.values()))
 
     def provenance(self) -> data.Json:
-        options = {name: group.options for name, group in self.groups.items() if group}
+        options = {name: group.options for name, group in self.analyses.items() if group}
         return data.provenance(self.attrs, options)
 
-    def required_means(self) -> Group:
+    def required_means(self) -> RunArrays:
         if not self.has_means:
             raise RpxError(
                 "These results hold no means, or only some of their variables. Make them with "
@@ -138,7 +141,7 @@ class Results:
 
     def ranking(self, name: str) -> Columns:
         """The columns that one of the comparisons gives."""
-        if not (group := self.groups[name]):
+        if not (group := self.analyses[name]):
             return {}
         found = {"shared_estimate": group.get("estimate")} | _columns(group, RANKS)
         found["n_shared_units"] = group.get("n_units")
@@ -197,7 +200,7 @@ class Results:
     def notes(self) -> dict[str, list[list[Note]]]:
         """Each group's, for each run."""
         found, parsed = {}, cache(parse)
-        for name, group in self.groups.items():
+        for name, group in self.analyses.items():
             texts, codes = (group.get(key, default="").tolist() for key in ("notes", "note_codes"))
             found[name] = list(map(parsed, texts, codes))
         for task, quality in self.qualities.items() if "phi" in self.summary else ():
@@ -253,7 +256,7 @@ class Runs:
 
     def of(self, group: str, name: str, *dims: str) -> np.ndarray:
         """(run, *dims) a variable of a group."""
-        return self.results.groups[group].get(name, *dims)[self.places]
+        return self.results.analyses[group].get(name, *dims)[self.places]
 
     def take(self, chosen: Any) -> Self:
         return replace(self, places=self.places[chosen])
@@ -310,15 +313,38 @@ class Runs:
         """Of the phase effect, as tables show them."""
         return np.where(self.is_blocked, self["p_blocked"], self["p_value"])
 
+    def factor(self, statistic: str) -> int:
+        """100 where a statistic is shown in percent, else 1."""
+        definition = formatting.definition_of(statistic)
+        if definition is None or "phi" in definition.kind:
+            return 1
+        metrics = self.results.means.labels("metric").tolist()
+        if not definition.own_units or not self.results.has_means:
+            return self.results.appearance.factor(self[statistic])
+        metric = formatting.labels_in(statistic, metrics)[0]
+        means = self.results.means.get("phase_mean", "metric", "phase")
+        return self.results.appearance.factor(
+            means[:, metrics.index(metric)] if metric in metrics else 0
+        )
+
+    @property
+    def rank_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The range that agrees with the pairs' verdicts: with a reference, the own range."""
+        is_own = self.results.reference is not None and "own_rank_low" in self
+        name = "own_rank" if is_own else "rank"
+        return self[f"{name}_low"], self[f"{name}_high"]
+
     def names(self) -> list[str]:
         """Within a task."""
-        return names_of(self, self.results.within_task)
+        return names_of(self, self.results.within_task, self.results.appearance)
 
     def full_names(self) -> list[str]:
         """Among all the results' runs."""
         if len(self.results.labels.get("task", ())) < 2:
             return self.names()
-        pairs = zip(self.names(), self["task"].tolist(), strict=True)
+        pairs = zip(
+            self.names(), map(self.results.appearance.label, self["task"].tolist()), strict=True
+        )
         return [f"{name} in {task}" if name else str(task) for name, task in pairs]
 
     def notes(self, groups: Iterable[str] = GROUPS) -> list[list[Note]]:
@@ -337,7 +363,7 @@ class Runs:
         # Where tasks have scenes of their own, it has no `task` dimension, and would not fit one.
         scenes, tasks = summary.labels("scene").astype(str), summary.labels("scene_task")
         dims = self.results.within_task if len(tasks) else list(summary.runs)
-        dropped = Group(summary.dataset, {dim: summary.runs[dim] for dim in dims})
+        dropped = RunArrays(summary.dataset, {dim: summary.runs[dim] for dim in dims})
         rows = zip(self.results.numbers(dims)[self.places], self["task"].tolist(), strict=True)
         masks = ((dropped.get("dropped", "scene")[row], task) for row, task in rows)
         return [
@@ -369,13 +395,17 @@ class Runs:
         return next((name for name in names if name.startswith(("j_min", "jedi", "mean["))), None)
 
 
-def names_of(runs: Runs | pd.DataFrame, dims: Iterable[str]) -> list[str]:
-    """As `depth-net, seed 3`; empty if there is nothing to tell."""
+def names_of(
+    runs: Runs | pd.DataFrame, dims: Iterable[str], appearance: Appearance | None = None
+) -> list[str]:
+    """As `depth-net, trial 3`; empty if there is nothing to tell."""
+    rename = (appearance or Appearance()).label
 
     def part(dim: str, label: Any) -> str:
         if dim == "model":
-            return str(label)
-        return "" if (dim, label) == ("task", UNNAMED_TASK) else f"{dim} {label}"
+            return rename(label)
+        shown = rename(label) if dim == "task" else label
+        return "" if (dim, shown) == ("task", UNNAMED_TASK) else f"{dim} {shown}"
 
     parts = ([part(dim, label) for label in runs[dim].tolist()] for dim in dims)
     return [", ".join(filter(None, own)) for own in zip([""] * len(runs), *parts, strict=True)]
@@ -386,5 +416,5 @@ def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
     return {f"{one}->{other}": (one, other) for one, other in permutations(map(str, phases), 2)}
 
 
-def _columns(group: Group, names: Iterable[str]) -> Columns:
+def _columns(group: RunArrays, names: Iterable[str]) -> Columns:
     return {name: group.get(name) for name in names if name in group}

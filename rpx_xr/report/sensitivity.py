@@ -13,8 +13,9 @@ import xarray as xr
 from rpx_xr.errors import RpxError, check_choice, check_count, count
 from rpx_xr.notes import parse
 from rpx_xr.report import data, formatting, remarks, terminal
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.datasets import RunArrays, is_sensitivity, never_read
 from rpx_xr.report.formatting import NOT_AVAILABLE
-from rpx_xr.report.groups import Group, is_sensitivity, never_read
 from rpx_xr.report.model import Cell, Column, Table
 
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
@@ -141,7 +142,7 @@ def _run_columns(result: xr.Dataset) -> list[Hashable]:
 
 def _runs(result: xr.Dataset) -> pd.DataFrame:
     """A row for each run of `of_scores`: its answers, then what they were chosen from."""
-    runs = Group(result, {str(dim): size for dim, size in result["score"].sizes.items()})
+    runs = RunArrays(result, {str(dim): size for dim, size in result["score"].sizes.items()})
     answers = [name for name in result if set(result[name].dims) == set(runs.runs)]
     frame, details = _flatten(result[answers]), {}
     columns = {name: frame[name] for name in _run_columns(result)}
@@ -205,7 +206,9 @@ def report(result: xr.Dataset | xr.DataArray, *, max_rows: int = MOST_ROWS) -> s
     return "\n".join(text for text, _ in terminal.lines(tables(as_result(result), max_rows), WIDTH))
 
 
-def tables(result: xr.Dataset, max_rows: int = MOST_ROWS) -> list[Table]:
+def tables(
+    result: xr.Dataset, max_rows: int = MOST_ROWS, appearance: Appearance | None = None
+) -> list[Table]:
     options = data.recorded_options(result.attrs)
     if result.attrs["analysis"] == "scores":
         return list(_of_scores(result, options))

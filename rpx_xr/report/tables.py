@@ -301,7 +301,7 @@ def _table(
 
 
 def _limits_title(results: Results) -> str:
-    levels = {group.options.get("confidence_level") for group in results.groups.values()} - {None}
+    levels = {group.options.get("confidence_level") for group in results.analyses.values()} - {None}
     return formatting.interval_title(levels.pop() if len(levels) == 1 else None)
 
 

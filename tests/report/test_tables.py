@@ -285,7 +285,7 @@ def test_a_lone_result_shows_a_log_metrics_change_as_a_ratio(quiz, tables_of):
         rx.bootstrap(cube, statistics=name, **options),
     ):
         estimate = found["estimate"].sel(model="m0").item()
-        assert tables_of(found)[0].loc["m0", "change in cost,p2"].startswith(f"×{estimate:.3f}")
+        assert tables_of(found)[0].loc["m0", "change in cost in p2"].startswith(f"×{estimate:.3f}")
 
 
 def test_a_metric_without_a_direction_has_no_best_and_no_worst(quiz, analyzed, written):

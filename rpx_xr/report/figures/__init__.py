@@ -17,13 +17,13 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
 from rpx_xr.progress import progress
+from rpx_xr.report.datasets import is_sensitivity
 from rpx_xr.report.figures import phases, rankings
 from rpx_xr.report.figures.canvas import PAGE_ROWS, TRUETYPE, FittedFigure
 from rpx_xr.report.figures.rows import MOST_SERIES, TOP
 from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
 from rpx_xr.report.figures.text import MISSING_GLYPH, one_glyph_warning
-from rpx_xr.report.groups import is_sensitivity
 from rpx_xr.report.results import UNNAMED_TASK, Results, Runs
 from rpx_xr.report.sensitivity import as_result
 

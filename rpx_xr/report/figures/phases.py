@@ -219,7 +219,7 @@ def _square(canvas: Canvas, grid: Grid, phases: Sequence[str], pairs: np.ndarray
 
 def _phases(runs: Runs, group: str, values: np.ndarray) -> tuple[list[str], list[Any]]:
     """Those that have a (run, phase) value, in the tasks' order, and their places."""
-    labels = runs.results.groups[group].labels("phase").tolist()
+    labels = runs.results.analyses[group].labels("phase").tolist()
     places = {labels[at]: at for at in np.flatnonzero(np.isfinite(values).any(axis=0))}
     in_order = [phase for own in runs.split(["task"]) for phase in own.rules.phases]
     shown = [phase for phase in dict.fromkeys([*in_order, *places]) if phase in places]

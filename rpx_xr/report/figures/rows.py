@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from rpx_xr.errors import RpxError, check_count, listing, nearest
+from rpx_xr.report.datasets import RunArrays
 from rpx_xr.report.figures.canvas import (
     COLOURS,
     DIVERGING,
@@ -24,7 +25,6 @@ from rpx_xr.report.figures.canvas import (
 )
 from rpx_xr.report.figures.text import LITERAL, NAME_WIDTH, short, shortened
 from rpx_xr.report.formatting import level, listed
-from rpx_xr.report.groups import Group
 from rpx_xr.report.results import UNNAMED_TASK, Results, Runs, names_of
 
 TOP = 150
@@ -68,7 +68,7 @@ def short_list(names: Iterable[object], most: int = 6) -> str:
     return listed(shortened(dict.fromkeys(names)), most)
 
 
-def interval(group: Group, kind: str = "interval") -> str:
+def interval(group: RunArrays, kind: str = "interval") -> str:
     """As `95% interval`."""
     confidence = group.options.get("confidence_level")
     return f"{level(confidence)} {kind}" if confidence else kind
@@ -93,7 +93,7 @@ class Rows:
         every = results if isinstance(results, Runs) else Results(results).runs
         found, runs = every.results, chosen(every, {"task": task, "model": models})
         group, _, variable = needs.partition("/")
-        if needs and variable not in found.groups[group]:
+        if needs and variable not in found.analyses[group]:
             source = {"summary": "summarize", "comparison": "compare"}.get(group, group)
             raise RpxError(
                 f"This figure needs {variable!r}, which these results lack. Pass the result of "

@@ -8,6 +8,7 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_count
+from rpx_xr.report.datasets import RunArrays, never_read
 from rpx_xr.report.figures.canvas import (
     COLOURS,
     DIVERGING,
@@ -21,7 +22,6 @@ from rpx_xr.report.figures.canvas import (
 from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
 from rpx_xr.report.figures.text import short, shortened
 from rpx_xr.report.formatting import level, title
-from rpx_xr.report.groups import Group, never_read
 from rpx_xr.report.sensitivity import as_result
 
 MOST_FACTORS = 20
@@ -147,7 +147,7 @@ class _Influences:
         scalars = {*data.coords} - {*data.dims}
         data = data.expand_dims([name for name in ("model", "task") if name in scalars])
         self.dim, self.dims = dim, [str(name) for name in data[variable].dims if name != dim]
-        self.data = Group(data, {name: data.sizes[name] for name in self.dims})
+        self.data = RunArrays(data, {name: data.sizes[name] for name in self.dims})
         self.output = _output(data.attrs["analysis"], self.data.options)
         runs, scores = runs_along(data, self.dims), self.data.get("score", default=0)
         losses = np.where(self.data.get("higher_is_better", default=True), -scores, scores)

@@ -31,7 +31,7 @@ OWN_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tie
 SENSITIVITIES = ("scores", "local", "sobol", "expectation", "conditional_expectation")
 
 
-class Group:
+class RunArrays:
     """A Dataset whose variables are read as (run, *dims), however it was selected or transposed.
 
     `runs` has the size of each dimension along the runs.
@@ -90,7 +90,7 @@ class Rules:
     relative_to: Any
 
     @classmethod
-    def of(cls, group: Group, place: int, declared: Task, settings: dict[str, Any]) -> Self:
+    def of(cls, group: RunArrays, place: int, declared: Task, settings: dict[str, Any]) -> Self:
         """Of the task that has the run at this place."""
 
         def in_use(dim: str) -> dict[Any, int]:
@@ -128,7 +128,7 @@ def settings_of(datasets: Iterable[xr.Dataset]) -> dict[Any, dict[str, Any]]:
     """Each task's floor, baseline and `relative_to`, from the last dataset that has them."""
     found: defaultdict[Any, dict[str, Any]] = defaultdict(dict)
     for dataset in datasets:
-        group = Group(dataset, {"task": dataset.sizes.get("task", 1)})
+        group = RunArrays(dataset, {"task": dataset.sizes.get("task", 1)})
         tasks = group.labels("task").tolist() or [None]
         for name in {"jedi_floor", "baseline", "relative_to"} & dataset.variables.keys():
             for task, value in zip(tasks, group.get(name).tolist(), strict=False):
@@ -136,7 +136,7 @@ def settings_of(datasets: Iterable[xr.Dataset]) -> dict[Any, dict[str, Any]]:
     return found
 
 
-def groups_of(results: object) -> dict[str, Group]:
+def groups_of(results: object) -> dict[str, RunArrays]:
     """Each of `GROUPS`, computed and on the same runs. One that the results lack is empty."""
     datasets = _datasets(results)
     if any(dataset.chunks for dataset in datasets.values()):
@@ -151,7 +151,7 @@ def groups_of(results: object) -> dict[str, Group]:
     dims = [str(dim) for dim in (*scalars, *anchor.dims) if dim not in (*OWN_DIMS, *SCHEMA)]
     dims.sort(key=lambda dim: {"model": 0, "task": 1}.get(dim, 2))
     runs, empty = {dim: anchor.sizes.get(dim, 1) for dim in dims}, xr.Dataset()
-    return {name: Group(datasets.get(name, empty), runs) for name in GROUPS}
+    return {name: RunArrays(datasets.get(name, empty), runs) for name in GROUPS}
 
 
 def _datasets(results: object) -> dict[str, xr.Dataset]:
