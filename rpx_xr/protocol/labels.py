@@ -15,6 +15,8 @@ RPX_TIERS = ("easy", "medium", "hard")
 DEFAULT_LABELS = {"model": "custom", "task": "unspecified"}
 # The one phase of records that have no column of phases.
 ONLY_PHASE = "all"
+# The one scene of records that have a score for each seed or task, and none for single items.
+ONLY_SCENE = "all"
 # What `simulate` calls a task that is none of RPX's, and its numbered phases.
 SYNTHETIC_TASK, SYNTHETIC_PHASE = "synthetic", "phase"
 

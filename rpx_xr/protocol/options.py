@@ -146,9 +146,9 @@ class ReadOptions:
         "The phases of every task, in order. By default, the protocol's."
     )
     columns: Mapping[str, str | tuple[str, ...]] = _COLUMNS.means(
-        "The column of the scene, phase, model, task, tier, cluster or a metric, or the metric and "
-        "value of a long table. Of several, the first that a file has counts. doc.id is a nested "
-        "field, and {corruption}/{severity} joins two columns."
+        "The column of the scene, phase, model, task, seed, tier, cluster or a metric, or the "
+        "metric and value of a long table. Of several, the first that a file has counts. doc.id is "
+        "a nested field, and {corruption}/{severity} joins two columns."
     )
     split: Mapping[str, str] = Option("pairs", "COLUMN=TEMPLATE", _table(_template)).means(
         "New columns from the parts of one, by a template such as {scene}/{phase}."

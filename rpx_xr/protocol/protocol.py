@@ -23,6 +23,7 @@ ROLES = {
     "task": ("task",),
     "tier": ("difficulty", "tier"),
     "cluster": ("cluster",),
+    "seed": ("seed",),
 }
 # The two columns of a long table, which has a row for each metric.
 LONG_ROLES = ("metric", "value")

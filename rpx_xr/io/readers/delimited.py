@@ -55,7 +55,7 @@ def read_table(text: Text, layout: Layout) -> Iterator[Batch]:
     blocks = text.blocks()
     top = _TopLines(first := next(blocks))
     end, dialect = _dialect(top, layout)
-    if layout.lacking(dialect.header):
+    if not layout.can_read(dialect.header):
         # These are no records, but a few rows help to say what they are.
         names = distinct_names(dialect.header)
         rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, dialect.separator)]
@@ -83,7 +83,9 @@ def read_together(blocks: Sequence[Block], layout: Layout) -> list[Batch]:
     top = _TopLines(blocks[0])
     end, dialect = _dialect(top, layout)
     header = b"".join(top.lines[:end])
-    if layout.lacking(dialect.header) or not all(data.startswith(header) for data, _ in blocks):
+    if not layout.can_read(dialect.header) or not all(
+        data.startswith(header) for data, _ in blocks
+    ):
         return []
     bodies = [_below(block, top.lines[:end]) for block in blocks]
     if (frame := _parse_regular(*joined(bodies), dialect)) is None:

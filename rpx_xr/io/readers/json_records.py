@@ -204,7 +204,7 @@ def _records_in(content: Any, layout: Layout) -> list[Any]:
         rows
         for rows in entries.values()
         if rows and isinstance(rows, list) and isinstance(rows[0], dict)
-        if not layout.lacking(list(memory.flattened(rows[0], layout.opens)))
+        if layout.can_read(list(memory.flattened(rows[0], layout.opens)))
     ]
     rows = entries.get("per_sample", lists[0] if len(lists) == 1 else None)
     if isinstance(rows, list) and rows:

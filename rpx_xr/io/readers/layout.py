@@ -14,7 +14,7 @@ from rpx_xr.protocol.protocol import LONG_ROLES, ROLES
 from rpx_xr.protocol.values import fold
 
 # Columns with a use, which nobody needs to name.
-ABLATION, VIEW = "ablation", "view"
+ABLATION, VIEW, RUN = "ablation", "view", "run"
 # The number of a row in its cell. It only shows where to look for a crossed column.
 FRAME_COLUMNS = ("frame", "frame_id", "frame_idx", "frame_index", "sample_idx", "episode")
 # Where RPX's tracking script says that a row is of the view "ego".
@@ -71,11 +71,14 @@ class Layout:
         implied = {
             ABLATION: [column_key(protocol.ablation_column)] if protocol.ablation_column else [],
             VIEW: [_RUNNER_VIEW] if protocol.ignore_phases else [],
+            RUN: [RUN],
         }
         self.usual = {
             role: [key for key in keys if key not in taken]
             for role, keys in {**usual, **implied}.items()
         }
+        seed_columns = {"seed", *map(str, self.named.get("seed", [RUN]))}
+        self.averages_seeds = not seed_columns.isdisjoint(map(column_key, protocol.average))
         values = self.named.get("value", self.usual["value"])
         self._numbers = self.measurements.union(map(str, values))
 
@@ -150,7 +153,8 @@ class Layout:
     def used(self, header: Sequence[str]) -> set[str]:
         """The keys of the columns that give the rows their labels."""
         roles = self.roles(header)
-        return set(self.splits).union(*(parts(roles[role][0]) for role in roles.keys() - {VIEW}))
+        labelling = roles.keys() - {VIEW, RUN, "seed"}
+        return set(self.splits).union(*(parts(roles[role][0]) for role in labelling))
 
     def metric_columns(self, present: Collection[str]) -> dict[str, list[str]]:
         """The columns of each metric that has any among these, in their order."""
@@ -172,6 +176,14 @@ class Layout:
         roles = self.roles(header)
         has = {"scene": "scene" in roles, "metric": "metric" in roles or self.has_metric(header)}
         return [need for need, is_met in has.items() if not is_met]
+
+    def can_read(self, header: Sequence[str]) -> bool:
+        """Whether a table has a metric, and scenes or what may stand in for them."""
+        lacking, roles = self.lacking(header), self.roles(header)
+        has_groups = bool(self.protocol.groups or self.protocol.overall) and "task" in roles
+        return not lacking or (
+            lacking == ["scene"] and (has_groups or bool({"seed", RUN} & {*roles}))
+        )
 
     def select(self, header: Sequence[str]) -> list[int]:
         """The positions of the columns that matter, in a header that must not repeat one."""

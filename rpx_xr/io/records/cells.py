@@ -24,10 +24,10 @@ UNUSED = 2**62
 
 
 class _Part(NamedTuple):
-    """One cube: its tasks, the codes of its models and scenes, and where its values start."""
+    """One cube: its tasks, the codes of its trainings and scenes, and where its values start."""
 
     tasks: Sequence[TaskRows]
-    models: np.ndarray
+    trainings: np.ndarray
     scenes: np.ndarray
     phases: list[str]
     metrics: list[str]
@@ -35,7 +35,7 @@ class _Part(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, (self.models, self.tasks, self.scenes, self.phases, self.metrics)))
+        return tuple(map(len, (self.trainings, self.tasks, self.scenes, self.phases, self.metrics)))
 
     def view(self, values: np.ndarray) -> np.ndarray:
         return values[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
@@ -48,7 +48,8 @@ class Cells:
     """
 
     def __init__(self, grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
-        self.grouped, self._parts = grouped, list(_parts(grouped, tasks))
+        self.grouped, (self._trainings, self._training) = grouped, _trainings(grouped)
+        self._parts = list(_parts(grouped, tasks, self._training))
         n_contexts = len(grouped.table)
         self.offsets: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_contexts, UNUSED))
         self._worst: dict[str, np.ndarray] = defaultdict(lambda: np.full(n_contexts, np.nan))
@@ -76,7 +77,7 @@ class Cells:
                 part.scenes, labels["scene"].codes[task.items]
             )
             self._item_offset[task.items] = self._scene[task.items] * strides[2]
-            model = np.searchsorted(part.models, labels["model"].codes[task.contexts])
+            model = np.searchsorted(part.trainings, self._training[task.contexts])
             phase = np.array([phase_at[name] for name in task.rules.phases or ()])[task.phase]
             cell = part.start + model * strides[0] + number * strides[1] + phase * strides[3]
             self.cell_offset[task.contexts] = cell
@@ -118,16 +119,17 @@ class Cells:
                 )
         np.divide(totals, self.n_rows, out=self.values, where=varies)
 
-    def rows_per_cell(self) -> dict[tuple[int, str], list[int]]:
-        """The least and the most rows of a cell, by the code of the model and the task."""
-        found = {}
+    def rows_per_cell(self) -> dict[tuple[str, str], list[int]]:
+        """The least and the most rows of a cell, by model and task."""
+        found: dict[tuple[str, str], list[int]] = {}
         for part in self._parts:
             counts = part.view(self.n_rows).reshape(*part.shape[:2], -1)
             most = counts.max(axis=2)
             least = counts.min(axis=2, where=counts > 0, initial=most.max())
-            for model, task in zip(*np.nonzero(most), strict=True):
-                run = (int(part.models[model]), part.tasks[task].name)
-                found[run] = [int(least[model, task]), int(most[model, task])]
+            for row, task in zip(*np.nonzero(most), strict=True):
+                run = (self._trainings[part.trainings[row]][0], part.tasks[task].name)
+                ends = [int(least[row, task]), int(most[row, task]), *found.get(run, ())]
+                found[run] = [min(ends), max(ends)]
         return found
 
     def cubes(self) -> "Iterator[xr.DataArray]":
@@ -136,12 +138,12 @@ class Cells:
         from rpx_xr.cube.schema import DIMS, describe, mark_rare_phases
 
         for part in self._parts:
-            models, scenes = (
-                [self.grouped.labels[role].names[code] for code in codes.tolist()]
-                for role, codes in (("model", part.models), ("scene", part.scenes))
-            )
+            models, seeds = zip(*(self._trainings[code] for code in part.trainings), strict=True)
+            scenes = [self.grouped.labels["scene"].names[code] for code in part.scenes.tolist()]
             labels = (models, [task.name for task in part.tasks], scenes, part.phases, part.metrics)
             coords: dict[str, Any] = dict(zip(DIMS, map(np.array, labels), strict=True))
+            if any(seeds):
+                coords["seed_label"] = ("model", np.array(seeds))
             coords |= describe([task.rules for task in part.tasks], part.phases, part.metrics)
             coords["phases_inferred"] = ("task", [task.phases_inferred for task in part.tasks])
             in_task = np.zeros(part.shape[1:3], dtype=bool)
@@ -178,13 +180,27 @@ class Cells:
         return np.array([labels.names[code] if code >= 0 else "" for code in distinct])[inverse]
 
 
-def _parts(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> Iterator[_Part]:
+def _trainings(grouped: GroupedRows) -> tuple[list[tuple[str, str]], np.ndarray]:
+    """Each (model, seed) in the order of a cube's rows, and each context's position among them."""
+    from rpx_xr.cube.seeds import seed_order
+
+    models, seeds = grouped.labels["model"], grouped.labels["seed"]
+    ordered = sorted(seeds.names, key=seed_order)
+    rank = np.argsort(ordered)[seeds.codes]  # The names are sorted as text.
+    keys, position = np.unique(models.codes * len(ordered) + rank, return_inverse=True)
+    pairs = (divmod(key, len(ordered)) for key in keys.tolist())
+    return [(models.names[model], ordered[seed]) for model, seed in pairs], position
+
+
+def _parts(
+    grouped: GroupedRows, tasks: Sequence[TaskRows], training: np.ndarray
+) -> Iterator[_Part]:
     from rpx_xr.cube.schema import DIMS
     from rpx_xr.cube.tasks import MAX_VALUES, check_size, pack
 
     labels = [
         (
-            np.unique(grouped.labels["model"].codes[task.contexts]).tolist(),
+            np.unique(training[task.contexts]).tolist(),
             np.unique(grouped.labels["scene"].codes[task.items]).tolist(),
             task.rules.phases or (),
             [spec.name for spec in task.rules.metrics],

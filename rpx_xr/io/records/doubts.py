@@ -50,7 +50,8 @@ def check_records(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
 
 def _check_totals(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
     """Those of a scene are rows, and in a wide table those of a phase are columns."""
-    scopes = {"scene": [task.items for task in tasks]}
+    with_scenes = [task.items for task in tasks if grouped.has_scenes[task.contexts].any()]
+    scopes = {"scene": with_scenes} if with_scenes else {}
     found = [task for task in tasks if task.rules.phases_inferred and task.phase.any()]
     if grouped.layout.wide and found:
         scopes["phase"] = [task.contexts for task in found]

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.readers.layout import ABLATION, FRAME_COLUMNS, VIEW, Layout, column_key
+from rpx_xr.io.readers.layout import ABLATION, FRAME_COLUMNS, RUN, VIEW, Layout, column_key
 from rpx_xr.io.readers.table import Batch, Table
 from rpx_xr.io.readers.values import (
     ABSENT,
@@ -26,12 +26,13 @@ from rpx_xr.io.readers.values import (
     read_metric,
 )
 from rpx_xr.io.records.reshape import ROW, TABLE, Columns, LabelledRows, Reshaper
+from rpx_xr.protocol.labels import ONLY_SCENE
 from rpx_xr.protocol.options import spelled
 
 MAX_PHASES = 1000
 # The numbers of frames are summarized like a metric, under this key.
 FRAME = "\0frame"
-_CONTEXT_ROLES = ("model", "task", "phase", ABLATION, VIEW)
+_CONTEXT_ROLES = ("model", "task", "phase", "seed", RUN, ABLATION, VIEW)
 _ITEM_ROLES = ("scene", "tier", "cluster")
 _ROLES = (*_CONTEXT_ROLES, *_ITEM_ROLES)
 # Small tables are joined up to this many rows, since each step has a cost that does not shrink.
@@ -217,11 +218,12 @@ class GroupedRows:
     def _group(self, rows: LabelledRows) -> Groups:
         table, numbers = rows.columns[TABLE].to_numpy(), rows.columns[ROW].to_numpy()
         keys, values = rows.labels | {TABLE: rows.columns[TABLE]}, {}
-        if "scene" not in keys:
-            keys["scene"] = pl.repeat("", len(table), eager=True)
+        has_scenes = "scene" in keys
+        if not has_scenes:
+            keys["scene"] = pl.repeat(ONLY_SCENE, len(table), eager=True)
         if FRAME in rows.columns:
             values[FRAME] = rows.columns[FRAME].to_numpy()
-        constants = [("is_long", int(rows.is_long))]
+        constants = [("is_long", int(rows.is_long)), ("has_scenes", int(has_scenes))]
         for metric, sources in rows.sources.items():
             columns = [rows.columns[key] for key in sources]
             values[metric], states = read_metric(columns, self.layout.protocol.na, table)
@@ -253,6 +255,7 @@ class GroupedRows:
         contexts, items = self._contexts.table(), self._items.table()
         self.table = contexts[TABLE].to_numpy().astype(int)
         self.is_long = contexts["is_long"].to_numpy() > 0
+        self.has_scenes = contexts["has_scenes"].to_numpy() > 0
         # In the order of the columns.
         metrics = dict.fromkeys(key for groups in self.batches for key in groups.sources)
         states = contexts[[f":{key}" for key in metrics]].fill_null(ABSENT)

@@ -28,6 +28,7 @@ from rpx_xr.io.records.doubts import check_records
 from rpx_xr.io.records.groups import GroupedRows
 from rpx_xr.io.records.repeats import check_repeats, is_seed
 from rpx_xr.io.records.request import Request
+from rpx_xr.io.records.seeds import settle_seeds
 from rpx_xr.io.records.tasks import FATES, USED, TaskRows, settle_tasks
 from rpx_xr.progress import progress
 from rpx_xr.protocol import Protocol
@@ -142,9 +143,11 @@ def _check_not_forked() -> None:
 
 def _read(tables: Sequence[Table], batches: Batches, request: Request) -> "Tasks":
     grouped = _group(tables, batches, request)
+    settle_seeds(grouped)
     tasks, fate = settle_tasks(grouped, request)
     check_records(grouped, tasks)
     cells = Cells(grouped, tasks)
+    _check_without_scenes(cells, tables, request)
     averaged = check_repeats(cells)
     # A run without a row to use is in no table, so say here that it was in the records.
     if len(lost := np.flatnonzero(~np.isin(grouped.runs, grouped.runs[fate == USED]))):
@@ -163,6 +166,21 @@ def _read(tables: Sequence[Table], batches: Batches, request: Request) -> "Tasks
     return Tasks(cubes, models=models, attrs=attrs)
 
 
+def _check_without_scenes(cells: Cells, tables: Sequence[Table], request: Request) -> None:
+    """Without scenes there is one score for each seed or task. More rows are unlabelled items."""
+    grouped, protocol = cells.grouped, request.protocol
+    if grouped.has_scenes.all():
+        return
+    task = grouped.labels["task"].codes
+    is_wrong = np.isin(task, task[grouped.has_scenes])
+    if not (protocol.groups or protocol.overall or grouped.labels["seed"].among(bool).any()):
+        is_wrong[:] = True
+    for groups, place, _ in cells.entries() if not protocol.average else ():
+        is_wrong[groups.context[cells.n_rows[place] > 1]] = True
+    if (is_wrong := is_wrong & ~grouped.has_scenes).any():
+        raise tutorial(grouped.tables[grouped.table[is_wrong.argmax()]], tables, request)
+
+
 def _group(tables: Sequence[Table], batches: Batches, request: Request) -> GroupedRows:
     grouped = GroupedRows(request.layout, request.required_filters())
     # The files that hold no records, with their errors. None stands for the tutorial.
@@ -177,7 +195,7 @@ def _group(tables: Sequence[Table], batches: Batches, request: Request) -> Group
             except RpxError as error:
                 fault, is_other = error.with_traceback(None), isinstance(error, NoRecords)
             else:
-                if not request.lacking(first.header, frozenset(table.fields)):
+                if request.can_read(first.header, frozenset(table.fields)):
                     for batch in itertools.chain([first], rest):
                         grouped.add(table, batch)
                         report((done + batch.share * table.size) / total)
@@ -248,6 +266,6 @@ def _inputs(
         context = used[first[at]]
         inputs[grouped.table[context]]["runs"].append(
             {"model": model.of(context), "task": task.of(context), "n_rows": int(n_rows[at])}
-            | {"rows_per_cell": per_cell.get((model.codes[context], task.of(context)), [1, 1])}
+            | {"rows_per_cell": per_cell.get((model.of(context), task.of(context)), [1, 1])}
         )
     return inputs

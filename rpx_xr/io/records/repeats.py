@@ -15,7 +15,7 @@ import polars as pl
 
 from rpx_xr import notes
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.readers.layout import Layout, column_key
+from rpx_xr.io.readers.layout import RUN, Layout, column_key, parts
 from rpx_xr.io.readers.values import as_label, label_identity
 from rpx_xr.io.records import advice
 from rpx_xr.io.records.cells import UNUSED, Cells
@@ -51,11 +51,14 @@ def is_seed(name: str) -> bool:
 
 
 def _is_averaged(name: str, layout: Layout) -> bool:
-    return column_key(name) in map(column_key, layout.protocol.average)
+    seeds = layout.named.get("seed", ["seed", RUN]) if layout.averages_seeds else []
+    return column_key(name) in (*seeds, *map(column_key, layout.protocol.average))
 
 
 def _is_repeat(name: str, layout: Layout) -> bool:
     words = _words(name)
+    if column_key(name) == RUN and not _is_averaged(name, layout) and not layout.averages_seeds:
+        return False
     return bool(words & _REPEAT_WORDS and not words & _SETTING_WORDS) or _is_averaged(name, layout)
 
 
@@ -102,7 +105,10 @@ class _SpareColumns:
 
     def _find(self, header: tuple[str, ...], fields: frozenset[str]) -> list[str]:
         layout = self._grouped.layout.beside(fields)
-        used = layout.used(header)
+        used, roles = layout.used(header), layout.roles(header)
+        seeds, stated = (self._grouped.labels[role] for role in ("seed", "stated seed"))
+        if seeds.is_given.any() and seeds.names == stated.names:
+            used.update(*map(parts, roles.get("seed") or roles.get(RUN, [])))
         own = [
             name + _REPLACED * (column_key(name) in layout.supplied)
             for name in header

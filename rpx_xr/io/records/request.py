@@ -7,7 +7,7 @@ from typing import Any
 
 from rpx_xr import notes
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.readers.layout import Layout, column_key, parts
+from rpx_xr.io.readers.layout import RUN, Layout, column_key, parts
 from rpx_xr.io.readers.table import Table
 from rpx_xr.io.records.reshape import FILTERS, no_column
 from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protocol
@@ -53,6 +53,7 @@ class Request:
         self.given = checked_options(options)
         self.required_columns = dict(parse_columns(self.given.get("columns", {})))
         self.layout = Layout(self.protocol)
+        self.can_read = cache(lambda header, fields: self.layout.beside(fields).can_read(header))
         self.lacking = cache(lambda header, fields: self.layout.beside(fields).lacking(header))
         self._warn_of_reversal()
 
@@ -78,6 +79,8 @@ class Request:
         ]
         for option in ("split", "average"):
             wanted += [(f"by {option}", [column_key(name)]) for name in self.given.get(option, ())]
+        if roles.keys() & {"seed", RUN}:
+            present.add("seed")
         for use, choices in wanted:
             if all(absent := [set(parts(choice)) - present for choice in choices]):
                 raise no_column(tables[0].name, min(absent[-1]), use, [*header, *fields])

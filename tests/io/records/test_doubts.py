@@ -39,7 +39,7 @@ def test_a_crossed_column_is_refused_until_it_is_settled(name, values, read_any,
     )
 
 
-@pytest.mark.parametrize("name", ["seed", "frame_idx", "params.randomSeed", "Trial No", "fold"])
+@pytest.mark.parametrize("name", ["frame_idx", "params.randomSeed", "Trial No", "fold"])
 def test_repeats_are_averaged_and_recorded(name, rows, origin):
     found = origin(rx.from_records(crossed(rows[::2], name, [1, 2, 3])))
     assert (found["averaged"], found["seeded"]) == ([name], "frame" not in name)

@@ -140,7 +140,7 @@ def test_two_unnamed_models_get_the_template_that_names_them(rows, write, same, 
 def test_files_that_differ_in_a_seed_are_repeats(rows, write, same, refused, tmp_path, origin):
     for seed in (0, 1):
         write(f"{seed}.csv", [row | {"camera": seed} for row in rows[seed::2]])
-    cube = rx.read(tmp_path / "{seed}.csv", average=["camera"])
+    cube = rx.read(tmp_path / "{seed}.csv", average=["camera", "seed"])
     same(cube)
     assert origin(cube)["seeded"]
     assert origin(cube)["runs"][0]["rows_per_cell"] == [2, 2]

@@ -40,9 +40,9 @@ def test_split(read_any, rows, same, refused):
 
 def test_a_split_may_replace_its_own_column_and_give_repeats(rows, same, origin, refused):
     records = [row | {"model": f"{row['model']}-{at % 2}"} for at, row in enumerate(rows)]
-    cube = rx.from_records(records, split={"model": "{model}-{seed}"}, where={"model": ["a", "b"]})
+    cube = rx.from_records(records, split={"model": "{model}-{rep}"}, where={"model": ["a", "b"]})
     same(cube)
-    assert origin(cube)["averaged"] == ["seed"]
+    assert origin(cube)["averaged"] == ["rep"]
     refused(records, "'size'", split={"model": "{model}-{size}"})
 
 
@@ -146,7 +146,7 @@ def test_a_spreadsheets_index_and_average_are_no_phases(refused):
 
 def test_a_wide_tables_other_fields_are_columns(refused):
     records = [{"scene": n, "acc_en_1": 1, "acc_en_2": 0} for n in range(3)]
-    assert (rx.from_records(records, wide="{metric}_{phase}_{seed}") == 0.5).all()
+    assert (rx.from_records(records, wide="{metric}_{phase}_{trial}") == 0.5).all()
     refused(records, "--where step=1", wide="{metric}_{phase}_{step}")
     assert (rx.from_records(records, wide="{metric}_{phase}_{step}", where={"step": 1}) == 1).all()
 
