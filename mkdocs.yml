@@ -28,6 +28,7 @@ nav:
   - numbers.md
   - input.md
   - outputs.md
+  - figures.md
   - archives.md
   - sensitivity.md
   - command.md

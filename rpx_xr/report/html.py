@@ -133,7 +133,7 @@ def _add_figures(results: Results, asked: dict[str, Question]) -> int:
         n_left_out += len(own[share:])
         for picture in own[:share]:
             key, caption = FIGURES[picture.name]
-            svg = base64.b64encode(picture.render("svg", dpi=200)).decode()
+            svg = base64.b64encode(picture.render("svg")).decode()
             answer = asked[key].by_task.get(runs.task, asked[key].overall)
             answer.figures.append((caption, f"data:image/svg+xml;base64,{svg}"))
     return n_left_out

@@ -3,8 +3,8 @@
 import io
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,19 +17,27 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
 from rpx_xr.progress import progress
+from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.datasets import is_sensitivity
-from rpx_xr.report.figures import phases, rankings
-from rpx_xr.report.figures.canvas import PAGE_ROWS, TRUETYPE, FittedFigure
-from rpx_xr.report.figures.rows import MOST_SERIES, TOP
+from rpx_xr.report.figures.canvas import COLUMN_WIDTH, PAGE_ROWS, PAGE_WIDTH, TRUETYPE, FittedFigure
+from rpx_xr.report.figures.grid import MOST_SERIES
+from rpx_xr.report.figures.phases import changes, jedi_by_phase, means
+from rpx_xr.report.figures.rankings import differences, leaderboard
+from rpx_xr.report.figures.robustness import QualityAxis, robustness
+from rpx_xr.report.figures.rows import TOP, Names
 from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
-from rpx_xr.report.figures.text import MISSING_GLYPH, one_glyph_warning
+from rpx_xr.report.figures.text import no_glyph_warnings, one_glyph_warning
+from rpx_xr.report.figures.transitions import transitions
 from rpx_xr.report.results import UNNAMED_TASK, Results, Runs
 from rpx_xr.report.sensitivity import as_result
 
+# A board with more models also gets `rank-ranges`, which has them all on a third of a page.
 LARGE_BOARD = 30
 # Rows take most of the time, so beyond this many tasks only `rank-ranges` has all of them.
 MANY_TASKS = 12
+# What journals ask of an image; and for the maps within an SVG, twice a screen's pixels.
+PRINT_DPI, PAGE_DPI = 300, 200
 _SETTINGS: Any = {
     **TRUETYPE,
     "svg.fonttype": "none",  # the browser draws the text, in whatever script
@@ -47,27 +55,31 @@ _METADATA = {
 
 
 class Picture(NamedTuple):
+    """A figure that is not yet drawn. `draw` takes `ax`."""
+
     name: str
     task: Any
     draw: Callable[..., object]
 
-    def render(self, format: str, dpi: int = 300) -> bytes:
-        """An SVG is for a web page, so it owes nothing to this machine's settings or fonts."""
-        for_page = format == "svg"
-        with matplotlib.style.context(_SETTINGS, after_reset=for_page), warnings.catch_warnings():
-            if for_page:
-                warnings.filterwarnings("ignore", f"{MISSING_GLYPH}|.*currently does not support")
-            figure, file = FittedFigure(dpi=dpi), io.BytesIO()
+    def render(self, format: str) -> bytes:
+        """A PDF or PNG for one column of a paper, or an SVG for the whole width of a web page.
+
+        The SVG owes nothing to this machine's settings or fonts.
+        """
+        for_page, file = format == "svg", io.BytesIO()
+        width, dpi = (PAGE_WIDTH, PAGE_DPI) if for_page else (COLUMN_WIDTH, PRINT_DPI)
+        with (
+            matplotlib.style.context(_SETTINGS, after_reset=for_page),
+            no_glyph_warnings() if for_page else nullcontext(),
+        ):
+            figure = FittedFigure(width, dpi=dpi)
             self.draw(ax=figure.add_subplot())
-            # To place an empty label, matplotlib would measure the ticks again and again.
-            for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
-                if not axis.label.get_text():
-                    axis.set_label_coords(0, 0)
             # Laid out here, since savefig would draw it all one more time to do so.
             ConstrainedLayoutEngine().execute(figure)
             figure.set_layout_engine(None)
+            # Not FittedFigure's own savefig, which would warn of missing glyphs once a figure.
             Figure.savefig(figure, file, format=format, dpi=dpi, metadata=_METADATA[format])
-            return file.getvalue()
+        return file.getvalue()
 
 
 def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
@@ -79,66 +91,79 @@ def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
     def picture(name: str, plot: Callable[..., object], **options: Any) -> Picture:
         return Picture(name, runs.task, partial(plot, runs, **options))
 
-    quality, n_ranked = runs[rankings.quality_of(runs)[0]], len(runs.ranked())
+    quality, n_ranked = runs[QualityAxis.of(runs).statistic], len(runs.ranked())
     if np.isfinite(quality + runs["phi"]).any():
-        yield picture("robustness", rankings.robustness)
+        yield picture("robustness", robustness)
     if n_ranked > 1:
-        yield picture("leaderboard", rankings.leaderboard, top=top)
+        yield picture("leaderboard", leaderboard, top=top)
     if changed := has("means", "overall_change", "metric"):
-        yield picture("changes", phases.changes, top=top)
+        yield picture("changes", changes, top=top)
     if has("means", "phase_mean", "phase", "metric"):
-        yield picture("means", phases.means, top=top)
+        yield picture("means", means, top=top)
     if n_ranked > LARGE_BOARD:
-        yield picture("rank-ranges", rankings.leaderboard, compact=True, top=None)
+        yield picture("rank-ranges", leaderboard, compact=True, top=None)
     if n_ranked > 1 and has("comparison", "difference", "other"):
-        yield picture("differences", rankings.differences, top=top)
+        yield picture("differences", differences, top=top)
     if has("summary", "jedi_phase", "phase"):
-        yield picture("jedi-by-phase", phases.jedi_by_phase, top=top)
+        yield picture("jedi-by-phase", jedi_by_phase, top=top)
     if changed and len(runs.rules.phases) - 1 > MOST_SERIES:
-        yield picture("overall-change", phases.changes, overall=True, top=top)
+        yield picture("overall-change", changes, overall=True, top=top)
     if np.isfinite(quality + runs["phi_paired"]).any():
-        yield picture("robustness-paired", rankings.robustness, statistic="phi_paired")
+        yield picture("robustness-paired", robustness, statistic="phi_paired")
     if has("summary", "transition_phi", "transition"):
-        yield picture("transitions", phases.transitions, top=top)
+        yield picture("transitions", transitions, top=top)
     if runs.cube is not None:
-        best = partial(scene_map, runs.take([runs.is_partial.argmin()]), top=min(top, PAGE_ROWS))
-        yield Picture("scene-map", runs.task, best)
+        best_run = runs.take([runs.is_partial.argmin()])
+        yield Picture("scene-map", runs.task, partial(scene_map, best_run, top=min(top, PAGE_ROWS)))
 
 
-def of_sensitivity(result: object) -> Iterator[Picture]:
+def of_sensitivity(result: object, appearance: Appearance) -> Iterator[Picture]:
     result = as_result(result)
+    appearance.check_labels(result)
     for task in np.ravel(result["task"]).tolist() if "task" in result.coords else [None]:
-        own = result.sel(task=[task]) if "task" in result.dims else result
+        of_task = result.sel(task=[task]) if "task" in result.dims else result
+        # A rename may be for another task, and `plot` would refuse it as matching nothing.
+        labels = {str(label) for dim in of_task.coords for label in np.ravel(of_task[dim])}
+        names = {old: new for old, new in appearance.names.items() if old in labels}
         for plot, variable in ((sobol, "total_order"), (elasticities, "elasticity")):
-            if variable in own and own[variable].notnull().any():
-                yield Picture(plot.__name__, task, partial(plot, own))
+            if variable in of_task and of_task[variable].notnull().any():
+                yield Picture(plot.__name__, task, partial(plot, of_task, names=names))
 
 
-def write_figures(results: object, folder: PathLike, *, format: str = "pdf") -> list[Path]:
+def write_figures(
+    results: object,
+    folder: PathLike,
+    *,
+    format: str = "pdf",
+    names: Names = None,
+    percent: bool = False,
+    digits: int | None = None,
+) -> list[Path]:
     """Write each task's figures as `FIGURE_TASK.pdf` or `.png`, and return their paths.
 
     `results` come from `analyze` or `sensitivity.of_scores`. The scene map is of the task's best
-    run. A figure that would be empty is not written.
+    run. A figure that would be empty is not written. `names`, `percent` and `digits` are those of
+    `write_report`; file names keep the real labels.
     """
     check_choice("format", format, ("pdf", "png"))
-    folder = as_path(folder)
+    folder, appearance = as_path(folder), Appearance.of(names, percent, digits)
     check_writable(folder / f"figure.{format}")
     if is_sensitivity(results):
-        every = list(of_sensitivity(results))
+        all_pictures = list(of_sensitivity(results, appearance))
     else:
-        tasks = Results(results).by_task.values()
+        tasks = Results(results, appearance).by_task.values()
         top = LARGE_BOARD if len(tasks) > MANY_TASKS else TOP
-        every = [picture for runs in tasks for picture in pictures(runs, top)]
-    endings = _endings(dict.fromkeys(picture.task for picture in every))
-    paths = [folder / f"{picture.name}{endings[picture.task]}.{format}" for picture in every]
+        all_pictures = [picture for runs in tasks for picture in pictures(runs, top)]
+    endings = _endings(dict.fromkeys(picture.task for picture in all_pictures))
+    paths = [folder / f"{picture.name}{endings[picture.task]}.{format}" for picture in all_pictures]
     for path in paths:
         check_writable(path)
     # All are drawn first, so that a failure cannot leave new figures among old ones.
     contents = []
     with one_glyph_warning(), progress("Drawing figures") as report:
-        for picture in every:
+        for picture in all_pictures:
             contents.append(picture.render(format))
-            report(len(contents) / len(every))
+            report(len(contents) / len(all_pictures))
     for path, content in zip(paths, contents, strict=True):
         with replacing(path) as file:
             file.write_bytes(content)

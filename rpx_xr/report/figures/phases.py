@@ -1,27 +1,29 @@
-"""Each run's score in every phase, its changes, and the transitions between phases."""
+"""Each run's score in every phase, and its changes from the baseline phase."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
-from rpx_xr.errors import check_choice, check_fraction
-from rpx_xr.report.figures.canvas import ROW_HEIGHT, Canvas, Estimates
-from rpx_xr.report.figures.rows import (
-    MOST_SERIES,
-    TOP,
-    Grid,
-    Labels,
-    Rows,
-    better,
+from rpx_xr.cube.schema import SIGNS
+from rpx_xr.errors import check_choice
+from rpx_xr.protocol.labels import ONLY_PHASE, number_in
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.figures.canvas import Canvas
+from rpx_xr.report.figures.grid import MOST_CURVES, MOST_SERIES, Grid
+from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows
+from rpx_xr.report.figures.scales import WithLimits
+from rpx_xr.report.figures.wording import (
+    axis_note,
+    column_name,
     interval,
-    short_list,
+    intervals_of,
+    numbers_in,
+    numeric_order,
 )
-from rpx_xr.report.figures.scenes import phase_scores
-from rpx_xr.report.figures.text import short, shortened
-from rpx_xr.report.results import ENDS, Runs, transitions_of
+from rpx_xr.report.results import ENDS, Runs
+from rpx_xr.report.tables import Notation
 
 
 def jedi_by_phase(
@@ -30,6 +32,9 @@ def jedi_by_phase(
     task: Labels = None,
     models: Labels = None,
     top: int | None = TOP,
+    names: Names = None,
+    percent: bool = False,
+    digits: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each run's JEDI in every phase. The leftmost mark of a row is its `j_min`.
@@ -38,7 +43,7 @@ def jedi_by_phase(
     ----------
     results : DataTree or Dataset
         From `analyze`, `summarize` or `jedi`.
-    task, models, top, ax
+    task, models, top, names, percent, digits, ax
         As in `leaderboard`.
 
     Returns
@@ -52,14 +57,15 @@ def jedi_by_phase(
     >>> rx.plot.jedi_by_phase(rx.jedi(rx.from_records(rx.simulate(rng=0)))).get_xlabel()
     'JEDI'
     """
-    rows = Rows.of(results, task, models, "summary/jedi_phase").first(top)
-    phases, places = _phases(
-        rows.runs, "summary", jedi := rows.runs.of("summary", "jedi_phase", "phase")
-    )
-    canvas = Canvas(ax)
+    appearance = Appearance.of(names, percent, digits)
+    rows = Rows.of(results, task, models, appearance, "summary/jedi_phase").first(top)
+    canvas, jedi = Canvas(ax), rows.runs.of("summary", "jedi_phase", "phase")
+    phases, places = _phases(rows.runs, "summary", jedi)
     if not phases:
         return canvas.nothing("No run has a JEDI: see their notes. plot.means needs no windows.")
-    grid = Grid(rows, phases, Estimates.exact(jedi[:, places]), "JEDI")
+    factor = rows.runs.factor("jedi")
+    estimates = WithLimits.exact(factor * jedi[:, places])
+    grid = _by_phase(rows, phases, estimates, "JEDI" + axis_note(factor))
     return grid.map(canvas) if len(phases) > MOST_SERIES else grid.marks(canvas)
 
 
@@ -70,6 +76,9 @@ def means(
     task: Labels = None,
     models: Labels = None,
     top: int | None = TOP,
+    names: Names = None,
+    percent: bool = False,
+    digits: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each run's mean of one metric in every phase, with its interval.
@@ -80,14 +89,14 @@ def means(
         From `analyze` or `means`.
     metric : str, optional
         By default the first task's first metric.
-    task, models, top, ax
+    task, models, top, names, percent, digits, ax
         As in `leaderboard`.
 
     Returns
     -------
     Axes
-        With lines where the phases are numbers, else marks; or a map, if both runs and phases
-        are many.
+        With a named curve for each run where the phases are numbers, else marks; or a map, if
+        there would be too many of those.
 
     Examples
     --------
@@ -96,8 +105,19 @@ def means(
     >>> rx.plot.means(means, metric="rmse").get_xlabel()
     'Mean rmse (lower is better)'
     """
-    rows = Rows.of(results, task, models, "means/phase_mean")
-    return _of_metric(rows, metric, "phase_mean", top, ax)
+    appearance = Appearance.of(names, percent, digits)
+    rows = Rows.of(results, task, models, appearance, "means/phase_mean")
+    rows, shown = _Metric.shared_by(rows, metric, with_baseline=False)
+    canvas, rows = Canvas(ax), rows.first(top)
+    estimates = shown.estimates(rows.runs, "phase_mean")
+    phases, places = _phases(rows.runs, "means", estimates.value)
+    name = rows.label(shown.name)
+    if not phases:
+        return canvas.nothing(f"No run has a value of {name}.")
+    title = f"{'Geometric mean' if shown.log else 'Mean'} {name}"
+    title += axis_note(shown.factor, shown.direction)
+    grid = shown.grid(rows, phases, estimates.take(..., places), title)
+    return _draw(canvas, grid, _levels(rows, phases))
 
 
 def changes(
@@ -108,6 +128,9 @@ def changes(
     task: Labels = None,
     models: Labels = None,
     top: int | None = TOP,
+    names: Names = None,
+    percent: bool = False,
+    digits: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each phase's change of one metric from the baseline, with its interval.
@@ -120,13 +143,14 @@ def changes(
         By default the first task's first metric. A `log` metric's changes are ratios.
     overall : bool
         Draw only the mean change over the phases.
-    task, models, top, ax
+    task, models, top, names, percent, digits, ax
         As in `leaderboard`.
 
     Returns
     -------
     Axes
         Laid out as in `means`. A change whose interval leaves out "no change" stands out.
+        Each run's mean in the baseline stands beside it, since a poor run has little to lose.
 
     Examples
     --------
@@ -135,140 +159,142 @@ def changes(
     >>> rx.plot.changes(means, metric="rmse").get_xlabel()
     'Change in rmse from clean (lower is better)'
     """
-    rows = Rows.of(results, task, models, "means/change")
-    return _of_metric(rows, metric, "overall_change" if overall else "change", top, ax)
-
-
-def transitions(
-    results: object,
-    *,
-    alpha: float = 0.05,
-    task: Labels = None,
-    models: Labels = None,
-    top: int | None = TOP,
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw the paired Φ of every pair of phases, and whether the score falls or rises.
-
-    Parameters
-    ----------
-    results : DataTree or Dataset
-        From `analyze` or `summarize`; or from `transitions`, which has no scores to give signs.
-    alpha : float
-        A transition stands out where its Holm-adjusted p-value is below this.
-    task, models, top, ax
-        As in `leaderboard`.
-
-    Returns
-    -------
-    Axes
-        With a row of marks for each run. More than seven transitions make a map: if they are
-        most pairs, of phase against phase, for one run or the median of a task's runs.
-
-    Examples
-    --------
-    >>> import rpx_xr as rx
-    >>> rx.plot.transitions(rx.summarize(rx.from_records(rx.simulate(rng=0)))).get_xlabel()
-    'Paired Φ of the transition'
-    """
-    check_fraction("alpha", alpha)
-    rows = Rows.of(results, task, models, "summary/transition_phi")
-    n_pairs = np.isfinite(rows.runs.of("summary", "transition_phi", "transition")).any(axis=0).sum()
-    n_phases = max(len(own.rules.phases) for own in rows.runs.split(["task"]))
-    is_square = n_pairs > MOST_SERIES and 4 * n_pairs >= n_phases**2 - n_phases
-    if is_square:
-        rows, _ = rows.alike(lambda runs: str(runs.task), "this map is of one task")
-    rows, canvas = rows if is_square else rows.first(top), Canvas(ax)
-    phi, p = (rows.runs.of("summary", f"transition_{at}", "transition") for at in ("phi", "p_holm"))
-    if not (used := np.isfinite(phi).any(axis=0)).any():
-        return canvas.nothing("No run has a Φ for any transition: see the runs' notes.")
-    phi, sure, test = phi[:, used], p[:, used] < alpha, f"Holm-adjusted p < {alpha:g}"
-    tasks = rows.runs.split(["task"])
-    phases = list(dict.fromkeys(str(phase) for own in tasks for phase in own.rules.phases))
-    known, labels = transitions_of(phases), rows.runs.results.summary.labels("transition")[used]
-    pairs = np.array([known.get(label) or label.split("->", 1) for label in labels])
-    scores, names = zip(*map(phase_scores, tasks), strict=True)
-    before, after = (pd.concat(scores).reindex(columns=at).to_numpy(float) for at in pairs.T)
-    score, columns = short_list(filter(None, names), 3), [" → ".join(pair) for pair in pairs]
-    if n_pairs <= MOST_SERIES:
-        title, remark = "Paired Φ of the transition", f"▼ {score} falls, ▲ it rises." * bool(score)
-        grid = Grid(rows, columns, Estimates.exact(phi), title, sure, test, remark)
-        return grid.marks(canvas, np.select([after < before, after > before], ["v", "^"], "o"))
-    title = "1 − paired Φ of the transition" + f"; negative where {score} falls" * bool(score)
-    effects = Estimates.exact((1 - phi) * np.where(after < before, -1, 1))
-    grid = Grid(rows, columns, effects, title, sure, test, origin=0 if score else None)
-    return _square(canvas, grid, phases, pairs) if is_square else grid.map(canvas)
-
-
-def _square(canvas: Canvas, grid: Grid, phases: Sequence[str], pairs: np.ndarray) -> Axes:
-    """Transitions as a map of phase against phase, by their median over the runs."""
-    order = pd.Index([*phases, *pairs.flat]).unique()
-    at, size = tuple(map(order.get_indexer, pairs.T)), len(order)
-    known, median = np.isfinite(grid.found.value), np.nanmedian(grid.found.value, axis=0)
-    values, sure = np.full((size, size), np.nan), np.zeros((size, size), dtype=bool)
-    values[at[::-1]], values[at] = median if grid.origin is None else -median, median
-    sure[at] = sure[at[::-1]] = 2 * np.asarray(grid.sure).sum(axis=0) > known.sum(axis=0)
-    grid.rows.introduce(canvas)
-    names, runs = shortened(order, 70), np.array(grid.rows.names(200))[known.any(axis=1)]
-    y = canvas.rows(names, pitch=min(max(150 / size, ROW_HEIGHT), 600 / size))
-    test = f"{grid.cells(canvas, values, y, names, sure)}: {grid.test}"
-    several = f"The median of {len(runs):,} runs. {test} in most of them."
-    canvas.notes.append(several if len(runs) > 1 else f"Run: {runs[0]}. {test}.")
-    return canvas.finish("To", "From")
-
-
-def _phases(runs: Runs, group: str, values: np.ndarray) -> tuple[list[str], list[Any]]:
-    """Those that have a (run, phase) value, in the tasks' order, and their places."""
-    labels = runs.results.analyses[group].labels("phase").tolist()
-    places = {labels[at]: at for at in np.flatnonzero(np.isfinite(values).any(axis=0))}
-    in_order = [phase for own in runs.split(["task"]) for phase in own.rules.phases]
-    shown = [phase for phase in dict.fromkeys([*in_order, *places]) if phase in places]
-    return list(map(str, shown)), [places[phase] for phase in shown]
-
-
-def _of_metric(rows: Rows, metric: str | None, variable: str, top: int | None, ax: Any) -> Axes:
-    group, is_change = rows.runs.results.means, variable != "phase_mean"
-    metrics = group.labels("metric").astype(str).tolist()
-    metric = rows.runs.rules.first_metric.name if metric is None else str(metric)
-    check_choice("metric", metric, metrics)
-
-    def kind_of(runs: Runs) -> tuple[bool, str | None, str, str] | None:
-        spec = next((spec for spec in runs.rules.metrics if spec.name == metric), None)
-        baseline = str(runs.rules.baseline) * is_change
-        return (spec.log, spec.direction, baseline, runs.rules.relative_to) if spec else None
-
-    name, canvas = short(metric), Canvas(ax)
-    rows, kind = rows.alike(kind_of, f"they lack {name}, or measure it otherwise")
-    rows, (log, direction, baseline, relative_to) = rows.first(top), kind or (False, None, "", "")
-    title = f"{'Geometric mean' if log else 'Mean'} {name}"
-    if is_change:
-        title = (f"Ratio of {name} to " if log else f"Change in {name} from ") + short(baseline)
-    fields = (rows.runs.of("means", variable + end, "metric", "phase") for end in ENDS)
-    found = Estimates(*fields).at(slice(None), metrics.index(metric))
-    phases, places = _phases(rows.runs, "means", found.value)
-    if variable == "overall_change":
-        phases, places = ["mean over the phases"] * bool(phases), places[:1]
-    numbers = pd.to_numeric(np.array(phases, dtype=object), errors="coerce").astype(float)
-    others = (np.array(phases) != baseline) | (variable != "change")
-    is_line = len(rows.tasks) == 1 and others.sum() > 1 and np.isfinite(numbers[others]).all()
-    if not (shown := np.isfinite(numbers) if is_line else others).any():
-        what = "a change from a baseline phase, which baseline= names" if is_change else "a value"
-        return canvas.nothing(f"No run has {what}, for {name}.")
-    found = found.at(..., np.array(places)[shown])
-    grid = Grid(
-        rows,
-        np.array(phases)[shown].tolist(),
-        found,
-        title + better(direction),
-        log=log,
-        lower_is_better=direction == "lower",
-        origin=float(log) if is_change else None,
-        sure=found.exclude(float(log)) if is_change else None,
-        test=f"the {interval(group)} leaves out {log:d}",
-        interval=interval(group),
-        remark=f"Each cell is divided by that of {short(relative_to)}." if relative_to else "",
+    appearance = Appearance.of(names, percent, digits)
+    rows = Rows.of(results, task, models, appearance, "means/change")
+    rows, shown = _Metric.shared_by(rows, metric, with_baseline=True)
+    canvas, rows = Canvas(ax), rows.first(top).flagging(shown.gain)
+    estimates = shown.estimates(rows.runs, "overall_change" if overall else "change")
+    phases, places = _phases(rows.runs, "means", estimates.value)
+    name, baseline = rows.label(shown.name), rows.label(shown.baseline)
+    others = [number for number, phase in enumerate(phases) if phase != shown.baseline]
+    if not others:
+        return canvas.nothing(f"No run has a change in {name} from a phase that baseline= names.")
+    levels = None if overall else _levels(rows, phases)
+    # A curve starts at the baseline, if that is a number. Elsewhere its zeros say nothing.
+    if levels is None or np.isnan(levels).any() or len(others) < 2:
+        phases, places = [phases[n] for n in others], [places[n] for n in others]
+        levels = None if overall else _levels(rows, phases)
+    if number_in(baseline) is not None:  # "from 0" would read as a score
+        baseline = f"{column_name(rows.runs.results.protocol, 'phase') or 'phase'} {baseline}"
+    title = f"Ratio of {name} to {baseline}" if shown.log else f"Change in {name} from {baseline}"
+    title += axis_note(shown.factor, shown.direction, is_difference=True)
+    if overall:  # which is the same along the phases
+        phases, places = phases[:1], places[:1]
+    grid = shown.grid(rows, phases, estimates.take(..., places), title)
+    no_change = float(shown.log)
+    grid = replace(
+        grid,
+        columns=["mean over the phases"] if overall else grid.columns,
+        column_title="" if overall else grid.column_title,
+        origin=no_change,
+        significant=grid.estimates.exclude(no_change),
+        test=f"the {interval(rows.runs.results.means)} leaves out {no_change:g}",
+        asides=shown.starting_points(rows.runs),
+        remark=f"{grid.remark} “from” gives the mean in {baseline}.".strip(),
     )
-    if is_line:
-        return grid.lines(canvas, numbers[shown])
-    is_large = min(found.value.shape) > MOST_SERIES or shown.sum() > TOP
+    return _draw(canvas, grid, levels)
+
+
+class _Metric(NamedTuple):
+    """How some tasks measure a metric. Tasks that agree in all of this can share an axis."""
+
+    name: str
+    log: bool = False
+    direction: str | None = None
+    baseline: str = ""
+    relative_to: str = ""
+    factor: int = 1  # 100 for percent
+
+    @classmethod
+    def shared_by(
+        cls, rows: Rows, name: str | None, *, with_baseline: bool
+    ) -> tuple[Rows, "_Metric"]:
+        """The first task that has the metric, with the tasks that measure it alike."""
+        metric = rows.runs.rules.first_metric.name if name is None else str(name)
+        check_choice(
+            "metric", metric, rows.runs.results.means.labels("metric").astype(str).tolist()
+        )
+
+        def of_task(runs: Runs) -> _Metric | None:
+            rules = runs.rules
+            spec = next((spec for spec in rules.metrics if spec.name == metric), None)
+            if spec is None:
+                return None
+            baseline = str(rules.baseline) if with_baseline else ""
+            factor = runs.factor(f"mean[{metric}]")
+            return cls(metric, spec.log, spec.direction, baseline, rules.relative_to, factor)
+
+        rows, first = rows.alike(
+            of_task, f"they lack {rows.label(metric)}, or measure it otherwise"
+        )
+        return rows, first or cls(metric)
+
+    def _values(self, runs: Runs, variable: str) -> np.ndarray:
+        """(run, phase) a variable of the means."""
+        place = runs.results.means.labels("metric").astype(str).tolist().index(self.name)
+        return runs.of("means", variable, "metric", "phase")[:, place]
+
+    def estimates(self, runs: Runs, variable: str) -> WithLimits:
+        """(run, phase) as they are drawn."""
+        return WithLimits(*(self.factor * self._values(runs, variable + end) for end in ENDS))
+
+    def gain(self, runs: Runs) -> np.ndarray:
+        """The mean change, signed so that more is better; NaN if the metric has no direction."""
+        return SIGNS[self.direction] * self._values(runs, "overall_change")[:, 0]
+
+    def starting_points(self, runs: Runs) -> list[str]:
+        """Each run's mean in the baseline, as `from 0.812`."""
+        phases = runs.results.means.labels("phase").astype(str).tolist()
+        if self.baseline not in phases:  # a selection has dropped it
+            return []
+        show = Notation.of(runs, f"mean[{self.name}]").show
+        starts = self._values(runs, "phase_mean")[:, phases.index(self.baseline)].tolist()
+        return ["" if np.isnan(start) else f"from {show(start)}" for start in starts]
+
+    def grid(self, rows: Rows, phases: list[str], estimates: WithLimits, title: str) -> Grid:
+        divisor = rows.label(self.relative_to)
+        return replace(
+            _by_phase(rows, phases, estimates, title),
+            log=self.log,
+            lower_is_better=self.direction == "lower",
+            intervals=intervals_of(rows.runs, "means"),
+            remark=f"Each cell is divided by that of {divisor}." if self.relative_to else "",
+        )
+
+
+def _by_phase(rows: Rows, phases: list[str], estimates: WithLimits, title: str) -> Grid:
+    results = rows.runs.results
+    # Records without a column of phases have one, whose name would tell the reader nothing.
+    columns = [""] if phases == [ONLY_PHASE] else list(map(results.appearance.label, phases))
+    return Grid(rows, columns, estimates, title, column_name(results.protocol, "phase"))
+
+
+def _phases(runs: Runs, analysis: str, values: np.ndarray) -> tuple[list[str], list[int]]:
+    """The phases that have a (run, phase) value, in the order to draw them, and their places."""
+    labels = runs.results.analyses[analysis].labels("phase").tolist()
+    has_value = np.flatnonzero(np.isfinite(values).any(axis=0)).tolist()
+    places = {labels[place]: place for place in has_value}
+    declared = [phase for task in runs.split(["task"]) for phase in task.rules.phases]
+    phases = [phase for phase in dict.fromkeys([*declared, *places]) if phase in places]
+    phases = [phases[place] for place in numeric_order(phases)]
+    return list(map(str, phases)), [places[phase] for phase in phases]
+
+
+def _levels(rows: Rows, phases: list[str]) -> np.ndarray | None:
+    """The phases as numbers, if curves can join them. The baseline may be a word, which is NaN."""
+    levels = numbers_in(phases)
+    words = {phase for phase, level in zip(phases, levels, strict=True) if np.isnan(level)}
+    n_levels = len(np.unique(levels[~np.isnan(levels)]))
+    are_levels = words <= {str(rows.runs.rules.baseline)} and n_levels == len(phases) - len(words)
+    return levels if are_levels and n_levels > 1 and len(rows.tasks) == 1 else None
+
+
+def _draw(canvas: Canvas, grid: Grid, levels: np.ndarray | None) -> Axes:
+    """As curves or as marks, while each can be told from the others; else as a map."""
+    n_runs, n_phases = grid.estimates.value.shape
+    if levels is not None and n_runs <= MOST_CURVES:
+        return grid.curves(canvas, levels)
+    # Many runs with a mark for each of many levels would run to several pages.
+    most_series = MOST_SERIES if levels is None else 3
+    is_large = min(n_runs, n_phases) > most_series or n_phases > TOP
     return grid.map(canvas) if is_large else grid.marks(canvas)

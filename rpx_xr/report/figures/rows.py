@@ -1,37 +1,26 @@
-"""The runs that a figure shows, and the ways to draw a grid of their numbers."""
+"""Which runs a figure shows, in which order, and under which names."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from rpx_xr.errors import RpxError, check_count, listing, nearest
-from rpx_xr.report.datasets import RunArrays
-from rpx_xr.report.figures.canvas import (
-    COLOURS,
-    DIVERGING,
-    GREY,
-    ROW_HEIGHT,
-    Canvas,
-    Estimates,
-    colour_scale,
-    series_style,
-)
-from rpx_xr.report.figures.text import LITERAL, NAME_WIDTH, short, shortened
-from rpx_xr.report.formatting import level, listed
+from rpx_xr.report import remarks
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.figures.canvas import GREY, ROW_HEIGHT, Canvas
+from rpx_xr.report.figures.text import MOST_CHARACTERS, short, short_list, shortened
 from rpx_xr.report.results import UNNAMED_TASK, Results, Runs, names_of
 
-TOP = 150
-SHARED_ROWS = 400  # among many tasks
-MOST_SERIES = len(COLOURS)
-MOST_NUMBERED_COLUMNS = 24  # across a page
+# The most rows of one task, and of all tasks together. More make a figure slow, and several pages.
+TOP, SHARED_ROWS = 150, 400
 Labels = Any  # one label, several, or None for all
+Names = Mapping[Any, Any] | None  # the name to show for a label
 
 
 def chosen(runs: Any, wanted: Mapping[str, Labels]) -> Any:
@@ -41,12 +30,12 @@ def chosen(runs: Any, wanted: Mapping[str, Labels]) -> Any:
     for dim, labels in wanted.items():
         if dim not in runs:
             raise RpxError(f"The results have no {dim!r} to choose from. Leave that argument out.")
-        several = not isinstance(labels, str) and np.iterable(labels)
-        labels = [np.asarray(each).item() for each in (labels if several else [labels])]
+        is_list = not isinstance(labels, str) and np.iterable(labels)
+        labels = [np.asarray(label).item() for label in (labels if is_list else [labels])]
         known = runs[dim].unique().tolist()
-        for label in (label for label in labels if label not in known):
+        if unknown := [label for label in labels if label not in known]:
             raise RpxError(
-                f"There is no {dim} {label!r}.{nearest(label, known)} The results have "
+                f"There is no {dim} {unknown[0]!r}.{nearest(unknown[0], known)} The results have "
                 f"{listing(known)}."
             )
         keep &= np.asarray(runs[dim].isin(labels))
@@ -60,23 +49,8 @@ def runs_along(data: xr.DataArray | xr.Dataset, dims: Sequence[str]) -> pd.DataF
     """A row for each combination of labels along `dims`."""
     if not dims:
         return pd.DataFrame(index=[0])
-    indexes = [data.get_index(dim) for dim in dims]
+    indexes = [data.get_index(dim).unique() for dim in dims]
     return pd.MultiIndex.from_product(indexes, names=dims).to_frame(index=False)
-
-
-def short_list(names: Iterable[object], most: int = 6) -> str:
-    return listed(shortened(dict.fromkeys(names)), most)
-
-
-def interval(group: RunArrays, kind: str = "interval") -> str:
-    """As `95% interval`."""
-    confidence = group.options.get("confidence_level")
-    return f"{level(confidence)} {kind}" if confidence else kind
-
-
-def better(direction: str | None) -> str:
-    """A remark for an axis."""
-    return f" ({direction} is better)" if direction else ""
 
 
 @dataclass(frozen=True)
@@ -85,45 +59,109 @@ class Rows:
 
     runs: Any  # `Runs`, or a DataFrame of their labels
     dims: Sequence[str]
-    notes: Sequence[str] = ()
+    appearance: Appearance
+    footnotes: Sequence[str] = ()
+    flattered_places: Sequence[int] = ()  # see `flagging`
+    flags_left_out: bool = True
+    n_beyond_top: int = 0  # see `first`
 
     @classmethod
-    def of(cls, results: object, task: Labels, models: Labels, needs: str = "") -> Self:
+    def of(
+        cls, results: object, task: Labels, models: Labels, appearance: Appearance, needs: str = ""
+    ) -> Self:
         """The chosen runs of results that have what the figure `needs`, as `means/change`."""
-        every = results if isinstance(results, Runs) else Results(results).runs
-        found, runs = every.results, chosen(every, {"task": task, "model": models})
+        # The page and `write_figures` pass runs that already have their appearance.
+        all_runs = results if isinstance(results, Runs) else Results(results, appearance).runs
+        runs = chosen(all_runs, {"task": task, "model": models})
         group, _, variable = needs.partition("/")
-        if needs and variable not in found.analyses[group]:
+        if needs and variable not in runs.results.analyses[group]:
             source = {"summary": "summarize", "comparison": "compare"}.get(group, group)
             raise RpxError(
                 f"This figure needs {variable!r}, which these results lack. Pass the result of "
                 f"rpx_xr.{source} or rpx_xr.analyze."
             )
-        return cls(runs, list(found.labels))
+        rows = cls(runs, list(runs.results.labels), runs.results.appearance)
+        # A run on other cells may look best for it, so it never stands above a ranked one.
+        return rows.take(np.lexsort([rows.is_left_out, rows.task_numbers]))
 
-    def take(self, places: np.ndarray, *notes: str) -> Self:
-        return replace(self, runs=self.runs.take(places), notes=[*self.notes, *notes])
+    def label(self, label: object) -> str:
+        """A model, task, phase or metric, as it is shown."""
+        return short(self.appearance.label(label))
+
+    def take(self, places: np.ndarray, *footnotes: str) -> Self:
+        return replace(self, runs=self.runs.take(places), footnotes=[*self.footnotes, *footnotes])
+
+    def only(self, is_shown: np.ndarray, reason: str) -> Self:
+        """The runs in a mask. A footnote gives the `reason`, and names the others."""
+        if is_shown.all():
+            return self
+        others = short_list(np.array(self.plain_names(with_task=True))[~is_shown])
+        return self.take(is_shown, f"{reason}: {others}.")
+
+    def compared(self) -> Self:
+        """Without the runs that were left out of the comparison, unless only those were chosen."""
+        if self.is_left_out.all():
+            return self
+        return self.only(~self.is_left_out, "Not drawn, as they were left out of the comparison")
+
+    def without_groups(self) -> Self:
+        return self
 
     def first(self, top: int | None) -> Self:
         """At most `top` runs of each task."""
         if top is None:
             return self
         check_count("top", top, 1)
-        share = min(top, max(max(top, SHARED_ROWS) // len(self.tasks), 1))
-        kept = np.flatnonzero(
-            pd.Series(self.task_numbers).groupby(self.task_numbers).cumcount() < share
-        )
-        note = f"Showing the best {len(kept):,} of {len(self.runs):,} runs."
-        return self if len(kept) == len(self.runs) else self.take(kept, note)
+        per_task = min(top, max(max(top, SHARED_ROWS) // len(self.tasks), 1))
+        place_in_task = pd.Series(self.task_numbers).groupby(self.task_numbers).cumcount()
+        kept = np.flatnonzero(place_in_task < per_task)
+        return replace(self.take(kept), n_beyond_top=self.n_beyond_top + len(self.runs) - len(kept))
 
     def alike(self, kind_of: Callable[[Any], Any], why: str) -> tuple[Self, Any]:
-        """The tasks of the first kind that is not None, and that kind: they can share a scale."""
+        """The tasks that can share a scale: those of the first kind that is not None.
+
+        Returns them and that kind. `why` tells the reader what is wrong with the others.
+        """
         kinds = list(map(kind_of, self.runs.split(["task"])))
         first = next((kind for kind in kinds if kind is not None), None)
-        shown = np.array([kind == first for kind in kinds])
-        others = short_list(task for task, own in zip(self.tasks, shown, strict=True) if not own)
-        note = f"Not shown, as {why}: {others}. Choose with task=."
-        return self if shown.all() else self.take(shown[self.task_numbers], note), first
+        is_shown = np.array([kind == first for kind in kinds])
+        if is_shown.all():
+            return self, first
+        others = short_list(map(self.label, compress(self.tasks, ~is_shown)))
+        footnote = f"Not shown, as {why}: {others}. Choose with task=."
+        return self.take(is_shown[self.task_numbers], footnote), first
+
+    def flagging(self, robustness: Callable[[Runs], np.ndarray]) -> Self:
+        """With the runs flagged that look robust only because they are poor in every phase.
+
+        A model that guesses loses nothing in any phase. `robustness` gives the figure's measure
+        for some runs, where higher looks more robust. A poor run is flagged if it is above the
+        median of its whole task, whichever runs are shown.
+        """
+        results, places = self.runs.results, []
+        for task in results.qualities.keys() & set(self.tasks):
+            peers = results.by_task[task]
+            measure = robustness(peers)
+            if np.isfinite(measure).any():
+                is_poor = np.zeros(len(peers), dtype=bool)
+                is_poor[list(remarks.flattered(np.ones(len(peers)), results.qualities[task]))] = (
+                    True
+                )
+                places += peers.places[is_poor & (measure > np.nanmedian(measure))].tolist()
+        return replace(self, flattered_places=places)
+
+    @cached_property
+    def is_flattered(self) -> np.ndarray:
+        if not self.flattered_places:
+            return np.zeros(len(self.runs), dtype=bool)
+        return np.isin(self.runs.places, self.flattered_places)
+
+    @cached_property
+    def is_left_out(self) -> np.ndarray:
+        """Which runs were left out of a comparison, and so keep their own cells."""
+        if not isinstance(self.runs, Runs) or not self.runs.results.comparison:
+            return np.zeros(len(self.runs), dtype=bool)
+        return self.runs.is_partial & np.isnan(self.runs["rank_estimate"])
 
     @cached_property
     def tasks(self) -> list[Any]:
@@ -131,124 +169,52 @@ class Rows:
 
     @cached_property
     def task_numbers(self) -> np.ndarray:
-        return pd.factorize(self.runs["task"] if "task" in self.dims else np.zeros(len(self.runs)))[
-            0
-        ]
+        """Each run's place in `tasks`."""
+        if "task" not in self.dims:
+            return np.zeros(len(self.runs), dtype=int)
+        return pd.factorize(self.runs["task"])[0]
 
-    def names(self, room: float = NAME_WIDTH, *, with_task: bool = False) -> list[str]:
+    def plain_names(self, most: int = MOST_CHARACTERS, *, with_task: bool = False) -> list[str]:
         """Each run's model, with whichever other labels tell the runs of a task apart."""
         varying = (dim for dim in self.dims if dim == "model" or self.runs[dim].nunique() > 1)
-        names = names_of(self.runs, [dim for dim in varying if with_task or dim != "task"])
-        return shortened((name or "run" for name in names), room)
+        dims = [dim for dim in varying if with_task or dim != "task"]
+        names = names_of(self.runs, dims, self.appearance)
+        return shortened((name or "run" for name in names), most)
+
+    def names(self, most: int = MOST_CHARACTERS, *, with_task: bool = False) -> list[str]:
+        """With the flags that `introduce` explains."""
+        names = self.plain_names(most, with_task=with_task)
+        for flag, is_flagged, _ in self._flags():
+            for run in np.flatnonzero(is_flagged):
+                names[run] += f" ({flag})"
+        return names
+
+    def _flags(self) -> list[tuple[str, np.ndarray, str]]:
+        """Each flag's words, the runs that have it, and its meaning."""
+        return [
+            ("little to lose", self.is_flattered, "looks robust, but is poor in every phase"),
+            ("not ranked", self.is_left_out & self.flags_left_out, "is not on the compared cells"),
+        ]
 
     def introduce(self, canvas: Canvas) -> None:
+        """Start the footnote: what the flags mean, the task, and what is not shown."""
+        for flag, is_flagged, meaning in self._flags():
+            if is_flagged.any():
+                canvas.footnotes.append(f"A run marked “{flag}” {meaning}.")
         if len(self.tasks) == 1 and self.tasks[0] not in (None, UNNAMED_TASK):
-            canvas.notes.append(f"Task {short(self.tasks[0], 200)}.")
-        canvas.notes += self.notes
+            canvas.footnotes.append(f"Task {self.label(self.tasks[0])}.")
+        if self.n_beyond_top:
+            n_shown, n_runs = len(self.runs), len(self.runs) + self.n_beyond_top
+            canvas.footnotes.append(f"Showing the top {n_shown:,} of {n_runs:,} runs.")
+        canvas.footnotes += self.footnotes
 
     def draw(
         self, canvas: Canvas, names: Sequence[str] | None = None, pitch: float = ROW_HEIGHT
     ) -> np.ndarray:
-        """Give each run its row, under its task's heading if there are several. Gives their y."""
+        """Give each run its row, under its task's heading if there are several. Returns their y."""
         self.introduce(canvas)
-        tasks = shortened(self.tasks, 0.85 * NAME_WIDTH)
-        groups = [tasks[number] for number in self.task_numbers] if len(tasks) > 1 else []
-        return canvas.rows(names or self.names(), groups, pitch)
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A number for each (run, column)."""
-
-    rows: Rows
-    columns: Sequence[str]
-    found: Estimates
-    title: str
-    sure: np.ndarray | None = None  # which pass the `test`
-    test: str = ""
-    remark: str = ""
-    interval: str = ""
-    log: bool = False
-    lower_is_better: bool = False
-    origin: float | None = None  # the value that means "no change"
-
-    def _named_rows(
-        self, canvas: Canvas, turned: bool, pitch: float = ROW_HEIGHT
-    ) -> tuple[np.ndarray, list[str], Estimates, np.ndarray]:
-        """The rows' y, the other labels, and the numbers: by run, or if `turned` by column."""
-        sure = np.ones(self.found.value.shape, dtype=bool) if self.sure is None else self.sure
-        if turned:
-            self.rows.introduce(canvas)
-            y = canvas.rows(shortened(self.columns), pitch=pitch)
-            return y, self.rows.names(with_task=True), Estimates(*(a.T for a in self.found)), sure.T
-        y = self.rows.draw(canvas, pitch=pitch)
-        canvas.remark(y[np.isnan(self.found.value).all(axis=1)], "unavailable")
-        return y, shortened(self.columns, 110), self.found, sure
-
-    def _explain(self, canvas: Canvas, intervals: str, stand_out: str) -> None:
-        canvas.notes.append(self.remark)
-        if intervals and np.isfinite(self.found.low).any():
-            canvas.notes.append(f"{intervals} are {self.interval}s.")
-        if stand_out and self.sure is not None:
-            canvas.notes.append(f"{stand_out}: {self.test}.")
-
-    def marks(self, canvas: Canvas, markers: np.ndarray | None = None) -> Axes:
-        turned = len(self.columns) > MOST_SERIES
-        n_series, bounded = self.found.value.shape[not turned], np.isfinite(self.found.low).any()
-        pitch = max(ROW_HEIGHT, (3.0 if bounded else 1.5) * n_series + 3)
-        y, names, found, sure = self._named_rows(canvas, turned, pitch)
-        canvas.guides(y)
-        canvas.span("x", found, self.log, self.origin)
-        # Each series stands a step lower, so that equal values do not hide each other.
-        steps = (np.arange(n_series) - (n_series - 1) / 2) * (0.75 if bounded else 0.5) / n_series
-        for number, step in enumerate(steps):
-            own, shapes = found.at(..., number), None if markers is None else markers[:, number]
-            canvas.marks(y + step, own, number, sure[:, number], shapes)
-        shape: Any = {} if markers is None else {"marker": "s"}
-        canvas.legend(
-            [(Line2D([], [], **series_style(n, **shape)), at) for n, at in enumerate(names)]
-        )
-        self._explain(canvas, "Bars", "Filled")
-        return canvas.finish(self.title)
-
-    def map(self, canvas: Canvas) -> Axes:
-        n_runs, n_columns = self.found.value.shape
-        turned = n_runs <= MOST_NUMBERED_COLUMNS < n_columns <= TOP
-        y, names, found, sure = self._named_rows(canvas, turned)
-        self._explain(canvas, "", self.cells(canvas, found.value, y, names, sure))
-        return canvas.finish()
-
-    def cells(
-        self, canvas: Canvas, values: np.ndarray, y: np.ndarray, names: list[str], sure: np.ndarray
-    ) -> str:
-        centred = self.origin is not None
-        scale = colour_scale(values, log=self.log, centred=centred)
-        colours = (DIVERGING if centred else "viridis") + "_r" * self.lower_is_better
-        marked = None if self.sure is None else sure
-        return canvas.cells(values, y, names, self.title, colours, scale, sure=marked)
-
-    def lines(self, canvas: Canvas, phases: np.ndarray) -> Axes:
-        ax, order, entries = canvas.ax, np.argsort(phases), []
-        self.rows.introduce(canvas)
-        x, found = phases[order], self.found.at(..., order)
-        canvas.span("x", Estimates.exact(x[[0, -1]]), log=0 < 20 * x[0] <= x[-1])
-        along_axis = (ax.transScale + ax.transLimits).transform(np.c_[x, x])[:, 0]
-        if np.diff(along_axis).min() > 0.1:
-            ax.set_xticks(x, [f"{each:g}" for each in x], **LITERAL)
-        canvas.span("y", found, self.log, self.origin)
-        faintness = max(0.25 / len(found.value), 0.07)
-        for run, name in enumerate(self.rows.names()):
-            known = np.isfinite(found.value[run])
-            value, low, high = found.at(run, known)
-            if run >= MOST_SERIES:
-                ax.plot(x[known], value, color=GREY, linewidth=0.4, alpha=0.4, zorder=1)
-                continue
-            style = series_style(run, 2.5 * (len(x) < 30), linestyle="-", linewidth=0.9)
-            ax.fill_between(x[known], low, high, color=style["color"], alpha=faintness, linewidth=0)
-            entries.append((ax.plot(x[known], value, **style)[0], name))
-        canvas.height += 150
-        canvas.legend(entries)
-        if len(found.value) > MOST_SERIES:
-            canvas.notes.append(f"The best {MOST_SERIES} runs are in colour.")
-        self._explain(canvas, "Bands", "")
-        return canvas.finish("Phase", self.title)
+        tasks = shortened(map(self.appearance.label, self.tasks), canvas.name_length)
+        headings = [tasks[number] for number in self.task_numbers] if len(tasks) > 1 else []
+        y = canvas.rows(names or self.names(canvas.name_length), headings, pitch)
+        canvas.style_names(y[self.is_flattered | self.is_left_out], color=GREY)
+        return y

@@ -9,17 +9,27 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from rpx_xr.analysis.sweep import Sweep
+from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import JEDI
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, check_choice, check_count
-from rpx_xr.report.figures.canvas import Canvas, colour_scale
-from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
-from rpx_xr.report.figures.text import short, shortened
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.figures.canvas import Canvas
+from rpx_xr.report.figures.maps import SEQUENTIAL, HeatMap
+from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows, chosen, runs_along
+from rpx_xr.report.figures.scales import colour_scale
+from rpx_xr.report.figures.text import short_list, shortened
+from rpx_xr.report.figures.wording import axis_note, column_name, numbers_in, numeric_order
 from rpx_xr.report.results import Runs
+
+# Tukey's fence for far outliers. Single cells have more of them than means do.
+CELL_FENCE = 3
 
 
 class SceneScores(NamedTuple):
+    """One run's cells in one metric."""
+
     values: np.ndarray  # (scene, phase), NaN where the run has no cell; logarithms if `is_log`
     scenes: np.ndarray
     phases: np.ndarray
@@ -46,12 +56,13 @@ def scene_scores(
     `cube` is of one task, with any model that the values are relative to.
     """
     (swept,) = Sweep.of(cube, floor=floor).cubes
+    # The sweep numbers the runs in the order of its dimensions, and hands them out in boards.
     boards = swept.boards()
-    found = {place: (data, row) for places, data in boards for row, place in enumerate(places)}
+    by_place = {place: (data, row) for places, data in boards for row, place in enumerate(places)}
     places = np.zeros(len(runs), dtype=int)
     for dim, size in swept.run_sizes.items():
         places = places * size + (cube.get_index(dim).get_indexer(runs[dim]) if size > 1 else 0)
-    for data, row in (found[place] for place in places):
+    for data, row in (by_place[place] for place in places):
         layout, known = data.layout, data.layout.metric.names()
         if metric is not None:
             check_choice("metric", str(metric), known)
@@ -59,30 +70,35 @@ def scene_scores(
         place = layout.metric.places.get(name)
         with np.errstate(all="ignore"):
             values = data.batch(slice(row, row + 1)).measure(name)[:, 0].T
-        kind = (1.0, False) if place is None else (layout.direction[place], layout.log[place])
-        labels, title = (
-            (layout.scene.labels, layout.phase.labels),
-            "JEDI" if place is None else name,
-        )
-        yield SceneScores(values, *labels, title, f"mean[{name}]", *kind)
+        labels, statistic = (layout.scene.labels, layout.phase.labels), f"mean[{name}]"
+        if place is None:
+            yield SceneScores(values, *labels, "JEDI", statistic, 1.0, False)
+        else:
+            direction, is_log = layout.direction[place], layout.log[place]
+            yield SceneScores(values, *labels, name, statistic, direction, is_log)
 
 
 def phase_scores(runs: Runs) -> tuple[pd.DataFrame, str]:
-    """A task's (run, phase) JEDI or first metric on Φ's scenes, with its name; else it is empty."""
+    """A task's (run, phase) JEDI or first metric on Φ's scenes, and its name.
+
+    Both are empty if the results cannot give them.
+    """
     results, rules, spec = runs.results, runs.rules, runs.rules.first_metric
     phases, metrics = (results.summary.labels(dim).astype(str) for dim in ("phase", "metric"))
     if "metric_mean" in results.summary and rules.has_windows:
         return pd.DataFrame(runs.of("summary", "jedi_phase", "phase"), columns=phases), "JEDI"
     if "metric_mean" in results.summary and rules.metrics and not (spec.log or rules.relative_to):
-        means = runs.of("summary", "metric_mean", "metric", "phase")
-        return pd.DataFrame(means[:, metrics.tolist().index(spec.name)], columns=phases), spec.name
-    if runs.cube is None:  # which is needed, since `metric_mean` is of the values as read
+        place = metrics.tolist().index(spec.name)
+        of_metric = runs.of("summary", "metric_mean", "metric", "phase")[:, place]
+        return pd.DataFrame(of_metric, columns=phases), spec.name
+    # `metric_mean` is of the values as read, so logarithms and ratios need the cells.
+    if runs.cube is None:
         return pd.DataFrame(index=range(len(runs))), ""
-    cells = (
-        pd.DataFrame(own.values, columns=own.phases.astype(str)).dropna(axis=1, how="all").dropna()
-        for own in scene_scores(runs.cube, runs, spec.name, None)
-    )
-    return pd.DataFrame([each.mean() for each in cells]), spec.name
+    means = []
+    for run in scene_scores(runs.cube, runs, spec.name, None):
+        cells = pd.DataFrame(run.values, columns=run.phases.astype(str))
+        means.append(cells.dropna(axis=1, how="all").dropna().mean())
+    return pd.DataFrame(means), spec.name
 
 
 def scene_map(
@@ -92,9 +108,12 @@ def scene_map(
     task: Labels = None,
     metric: str | None = None,
     top: int | None = TOP,
+    names: Names = None,
+    percent: bool = False,
+    digits: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one run's score in each scene and phase, with the weakest scene first. Dark is bad.
+    """Draw one run's score in each scene and phase, for its weakest scenes. Dark is bad.
 
     Parameters
     ----------
@@ -106,13 +125,14 @@ def scene_map(
         By default JEDI, or without windows the first metric.
     top : int or None
         The most scenes to show, or None for all.
-    ax : Axes, optional
+    names, percent, digits, ax
         As in `leaderboard`.
 
     Returns
     -------
     Axes
-        Scenes are in the order of their worst phase, and then of their mean.
+        Scenes are in the order of their worst phase, and then of their mean. If their labels are
+        numbers, the weakest are shown in numeric order.
 
     Examples
     --------
@@ -123,14 +143,55 @@ def scene_map(
     """
     if top is not None:
         check_count("top", top, 1)
+    run, cube, floor = _one_run(results, model, task, Appearance.of(names, percent, digits))
+    (scores,), canvas = scene_scores(cube, run.runs, metric, floor), Canvas(ax)
+    canvas.footnotes.append(f"Run: {run.names()[0]}.")
+    run.introduce(canvas)
+    weakest, name = scores.weakest_first(), run.label(scores.name)
+    if not len(weakest):
+        return canvas.nothing(f"The run has no {name} in any scene.")
+
+    shown, worst = weakest[:top], "highest" if scores.direction < 0 else "lowest"
+    numbers = numbers_in(scores.scenes[shown])
+    if len(shown) < len(weakest):
+        canvas.footnotes.append(f"Showing the weakest {len(shown):,} of {len(weakest):,} scenes.")
+    if np.isnan(numbers).any():
+        canvas.footnotes.append(f"Scenes go by their {worst} cell, and then by their mean.")
+    else:
+        shown = shown[np.argsort(numbers, kind="stable")]
+    factor = _factor(run, cube, scores)
+    phases = numeric_order(scores.phases.tolist())
+    cells, protocol = (
+        factor * scores.reported(scores.values[:, phases]),
+        recorded_protocol(cube.attrs),
+    )
+    y = canvas.rows(shortened(scores.scenes[shown], canvas.name_length))
+    canvas.label_y(column_name(protocol, "scene"))
+    HeatMap(
+        cells[shown],
+        shortened(map(run.appearance.label, scores.phases[phases]), canvas.name_length),
+        name + axis_note(factor),
+        f"{SEQUENTIAL}_r" if scores.direction < 0 else SEQUENTIAL,
+        colour_scale(cells, log=scores.is_log, fence=np.inf if name == "JEDI" else CELL_FENCE),
+    ).draw(canvas, y)
+    if np.isnan(cells[shown]).any():
+        canvas.footnotes.append("Hatched: no records.")
+    return canvas.finish(column_name(protocol, "phase") or "Phase")
+
+
+def _one_run(
+    results: object, model: Labels, task: Labels, appearance: Appearance
+) -> tuple[Rows, xr.DataArray, float | None]:
+    """The chosen run, its task's cube, and JEDI's floor if the analysis had one of its own."""
     if isinstance(results, xr.DataArray | Tasks):
         tasks = Tasks.of(results)
+        appearance.check_labels(*(cube.coords.to_dataset() for cube in tasks.cubes))
         dims = [str(dim) for dim in tasks.cubes[0].dims if dim not in CORE]
-        every = pd.concat([runs_along(cube, dims) for cube in tasks.cubes])
-        run = Rows(chosen(every, {"model": model, "task": task}), dims)
+        all_runs = pd.concat([runs_along(cube, dims) for cube in tasks.cubes])
+        run = Rows(chosen(all_runs, {"model": model, "task": task}), dims, appearance)
         cube, floor = tasks[run.tasks[0]], None
     else:
-        run = Rows.of(results, task, model)
+        run = Rows.of(results, task, model, appearance).without_groups()
         cube, floor = run.runs.cube, run.runs.rules.floor
         if cube is None:
             raise RpxError("scene_map needs the scenes' values. Pass a cube or an analyze tree.")
@@ -141,18 +202,12 @@ def scene_map(
             f"scene_map shows one run, and {len(run.runs):,} match. Choose with model= and task=, "
             f"or with sel for other dimensions ({choices})."
         )
-    (scores,), canvas = scene_scores(cube, run.runs, metric, floor), Canvas(ax)
-    canvas.notes.append(f"Run: {run.names(200)[0]}.")
-    run.introduce(canvas)
-    if not len(order := scores.weakest_first()):
-        return canvas.nothing(f"The run has no {short(scores.name)} in any scene.")
-    every, shown = scores.reported(scores.values), order[:top]
-    y, phases = canvas.rows(shortened(scores.scenes[shown], 110)), shortened(scores.phases, 70)
-    scale = colour_scale(every, log=scores.is_log, fence=np.inf if scores.name == "JEDI" else 3)
-    colours, worst = ("viridis_r", "highest") if scores.direction < 0 else ("viridis", "lowest")
-    canvas.cells(every[shown], y, phases, short(scores.name), colours, scale, numbered=False)
-    if len(shown) < len(order):
-        canvas.notes.append(f"Showing {len(shown):,} of {len(order):,} scenes.")
-    canvas.notes.append(f"Scenes go by their {worst} cell, and then by their mean.")
-    canvas.notes += ["Hatched: no records."] if np.isnan(every[shown]).any() else []
-    return canvas.finish("Phase")
+    return run, cube, floor
+
+
+def _factor(run: Rows, cube: xr.DataArray, scores: SceneScores) -> int:
+    """100 if the scores are shown in percent: with results, as their tables do."""
+    if isinstance(run.runs, Runs):
+        return run.runs.factor(scores.statistic)
+    is_ratio = scores.is_log or (cube["relative_to"] != "").any()
+    return 1 if is_ratio else run.appearance.factor(scores.values)

@@ -1,6 +1,8 @@
 """Sobol' indices and elasticities: bars for one run or output, and a map for several."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,22 +10,24 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from rpx_xr.errors import RpxError, check_count
+from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.datasets import RunArrays, never_read
 from rpx_xr.report.figures.canvas import (
     COLOURS,
-    DIVERGING,
     GREY,
     INK,
-    LIGHT,
+    LIGHT_BLUE,
     ROW_HEIGHT,
     Canvas,
-    Entry,
+    LegendEntry,
 )
-from rpx_xr.report.figures.rows import TOP, Labels, Rows, chosen, runs_along, short_list
-from rpx_xr.report.figures.text import short, shortened
-from rpx_xr.report.formatting import level, title
+from rpx_xr.report.figures.maps import DIVERGING, HeatMap
+from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows, chosen, runs_along
+from rpx_xr.report.figures.text import short, short_list, shortened
+from rpx_xr.report.figures.wording import interval
 from rpx_xr.report.sensitivity import as_result
 
+# As many upright names as fit across one column.
 MOST_FACTORS = 20
 
 
@@ -33,6 +37,9 @@ def sobol(
     task: Labels = None,
     models: Labels = None,
     top: int | None = MOST_FACTORS,
+    names: Names = None,
+    percent: bool = False,
+    digits: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw first-order and total Sobol' indices with intervals, or a map of several runs' total.
@@ -41,7 +48,7 @@ def sobol(
     ----------
     result : Dataset
         From `sensitivity.sobol` or `sensitivity.of_scores`.
-    task, models, ax
+    task, models, names, percent, digits, ax
         As in `leaderboard`.
     top : int or None
         The most factors to show, or None for all.
@@ -58,28 +65,31 @@ def sobol(
     >>> rx.plot.sobol(rx.sensitivity.of_scores(cube, n_samples=64, rng=0)).get_xlabel()
     'Share of the variance of j_min'
     """
-    found = _Influences(result, "total_order", "factor", task, models, top)
+    appearance = Appearance.of(names, percent, digits)
+    factors = _Influences.of(result, "total_order", "factor", task, models, top, appearance)
     canvas = Canvas(ax)
-    if not found.labels:
-        return found.nothing(canvas, "No Sobol' indices.")
-    if len(found.rows.runs) > 1:
-        total = found.values("total_order")
+    if not factors.labels:
+        return factors.nothing(canvas, "No Sobol' indices.")
+    if len(factors.rows.runs) > 1:
+        total = factors.values("total_order")
         scale = Normalize(0, max(1, np.nanmax(total)))
-        return found.map(canvas, total, f"Total Sobol' index for {found.output}", "Blues", scale)
+        return factors.map(
+            canvas, total, f"Total Sobol' index for {factors.output}", "Blues", scale
+        )
 
-    y, entries = found.bars(canvas, 1.5 * ROW_HEIGHT), list[Entry]()
-    for name, label, colour, step in (
-        ("first_order", "first order: alone", LIGHT, -0.2),
+    y, entries = factors.bar_rows(canvas, 1.5 * ROW_HEIGHT), list[LegendEntry]()
+    for name, label, colour, offset in (
+        ("first_order", "first order: alone", LIGHT_BLUE, -0.2),
         ("total_order", "total: with interactions", COLOURS[0], 0.2),
     ):
-        value, low, high = (found.values(name + end)[0] for end in ("", "_low", "_high"))
-        canvas.ax.barh(y + step, value, 0.38, color=colour)
-        canvas.ax.hlines(y + step, low, high, color=INK, linewidth=0.7)
+        value, low, high = (factors.values(name + end)[0] for end in ("", "_low", "_high"))
+        canvas.ax.barh(y + offset, value, 0.38, color=colour)
+        canvas.ax.hlines(y + offset, low, high, color=INK, linewidth=0.7)
         entries.append((Patch(color=colour), label))
     canvas.legend(entries)
-    if confidence := found.data.options.get("confidence_level"):
-        canvas.notes.append(f"Lines are {level(confidence)} intervals.")
-    return canvas.finish(f"Share of the variance of {found.output}")
+    if "confidence_level" in factors.arrays.options:
+        canvas.footnotes.append(f"Lines are {interval(factors.arrays)}s for the sampling error.")
+    return canvas.finish(f"Share of the variance of {factors.output}")
 
 
 def elasticities(
@@ -88,6 +98,9 @@ def elasticities(
     task: Labels = None,
     models: Labels = None,
     top: int | None = MOST_FACTORS,
+    names: Names = None,
+    percent: bool = False,
+    digits: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the % change in the output for a 1% rise in each parameter; for several runs, as a map.
@@ -96,7 +109,7 @@ def elasticities(
     ----------
     result : Dataset
         From `sensitivity.local` or `sensitivity.of_scores`.
-    task, models, ax
+    task, models, names, percent, digits, ax
         As in `leaderboard`.
     top : int or None
         The most parameters to show, or None for all.
@@ -113,28 +126,44 @@ def elasticities(
     >>> rx.plot.elasticities(rx.sensitivity.of_scores(cube, n_samples=64, rng=0)).get_xlabel()
     'Elasticity of j_min'
     """
-    found = _Influences(result, "elasticity", "parameter", task, models, top)
+    appearance = Appearance.of(names, percent, digits)
+    parameters = _Influences.of(result, "elasticity", "parameter", task, models, top, appearance)
     canvas = Canvas(ax)
-    if not found.labels:
-        return found.nothing(canvas, "No elasticities: the output or every parameter is zero.")
-    values, label = found.values("elasticity"), f"Elasticity of {found.output}"
-    found.notes.insert(0, "An elasticity is the % change for a 1% rise in the parameter.")
-    if len(found.rows.runs) == 1:
-        y = found.bars(canvas, ROW_HEIGHT)
-        canvas.ax.barh(y, values[0], 0.7, color=[COLOURS[int(each < 0)] for each in values[0]])
-        return canvas.finish(label)
+    if not parameters.labels:
+        return parameters.nothing(canvas, "No elasticities: the output or every parameter is zero.")
+    values, title = parameters.values("elasticity"), f"Elasticity of {parameters.output}"
+    canvas.footnotes.append("An elasticity is the % change for a 1% rise in the parameter.")
+    if len(parameters.rows.runs) == 1:
+        colours = np.where(values[0] < 0, COLOURS[1], COLOURS[0])
+        canvas.ax.barh(parameters.bar_rows(canvas, ROW_HEIGHT), values[0], 0.7, color=colours)
+        return canvas.finish(title)
     # A score near zero has huge elasticities, which must not wash out every other run's.
     peaks = np.nanmax(np.abs(values), axis=1, initial=0)
     reach = min(peaks.max(), 4 * np.median(peaks[peaks > 0])) if peaks.any() else 1
-    return found.map(canvas, values, label, DIVERGING, Normalize(-reach, reach))
+    return parameters.map(canvas, values, title, DIVERGING, Normalize(-reach, reach))
 
 
+@dataclass(frozen=True)
 class _Influences:
-    """A result as (run, factor or parameter), with the largest of those first."""
+    """A result as (run, factor or parameter), with the best run and the largest influence first."""
 
-    def __init__(
-        self, result: object, variable: str, dim: str, task: Labels, models: Labels, top: int | None
-    ) -> None:
+    arrays: RunArrays
+    rows: Rows
+    dim: str
+    places: np.ndarray  # along `dim`, of those that are shown
+    footnotes: Sequence[str]
+
+    @classmethod
+    def of(
+        cls,
+        result: object,
+        variable: str,
+        dim: str,
+        task: Labels,
+        models: Labels,
+        top: int | None,
+        appearance: Appearance,
+    ) -> Self:
         data = as_result(result)
         if variable not in data or dim not in data.dims:
             source = "sobol" if dim == "factor" else "local"
@@ -144,63 +173,76 @@ class _Influences:
             )
         if top is not None:
             check_count("top", top, 1)
+        appearance.check_labels(data)
         scalars = {*data.coords} - {*data.dims}
         data = data.expand_dims([name for name in ("model", "task") if name in scalars])
-        self.dim, self.dims = dim, [str(name) for name in data[variable].dims if name != dim]
-        self.data = RunArrays(data, {name: data.sizes[name] for name in self.dims})
-        self.output = _output(data.attrs["analysis"], self.data.options)
-        runs, scores = runs_along(data, self.dims), self.data.get("score", default=0)
-        losses = np.where(self.data.get("higher_is_better", default=True), -scores, scores)
-        order = np.lexsort([losses, Rows(runs, self.dims).task_numbers])
-        runs = runs.iloc[order[~never_read(runs.assign(score=scores), data.attrs)[order]]]
-        self.rows = Rows(chosen(runs, {"task": task, "model": models}), self.dims).first(TOP)
+        dims = [str(name) for name in data[variable].dims if name != dim]
+        arrays = RunArrays(data, {name: data.sizes[name] for name in dims})
 
-        self.places: Any = slice(None)
-        sizes = np.abs(self.values(variable))
+        runs, scores = runs_along(data, dims), arrays.get("score", default=0)
+        losses = np.where(arrays.get("higher_is_better", default=True), -scores, scores)
+        best_first = np.lexsort([losses, Rows(runs, dims, appearance).task_numbers])
+        is_absent = never_read(runs.assign(score=scores), data.attrs)
+        runs = runs.iloc[best_first[~is_absent[best_first]]]
+        rows = Rows(chosen(runs, {"task": task, "model": models}), dims, appearance).first(TOP)
+
+        sizes = np.abs(_finite(arrays.get(variable, dim)[rows.runs.index]))
         known = np.flatnonzero(np.isfinite(sizes).any(axis=0))
-        order = np.argsort(-np.nanmean(sizes[:, known], axis=0), kind="stable")
-        self.places = known[order][:top]
-        labels = data[dim].values
-        self.labels = shortened(labels[self.places], 110)
-        self.notes = []
-        if len(self.places) < len(known):
-            self.notes.append(f"Showing the largest {len(self.places)} of {len(known):,} {dim}s.")
-        at_zero = (self.data.get("parameter_value", "parameter")[self.rows.runs.index] == 0).any(0)
-        if dim == "parameter" and at_zero.any():
-            self.notes.append(f"Parameters at 0 have none: {short_list(labels[at_zero], 4)}.")
+        places = known[np.argsort(-np.nanmean(sizes[:, known], axis=0), kind="stable")][:top]
+        footnotes = []
+        if len(places) < len(known):
+            footnotes.append(f"Showing the largest {len(places)} of {len(known):,} {dim}s.")
+        is_zero = (arrays.get("parameter_value", "parameter")[rows.runs.index] == 0).any(axis=0)
+        if dim == "parameter" and is_zero.any():
+            zeros = short_list(data[dim].values[is_zero], 4)
+            footnotes.append(f"Parameters at 0 have none: {zeros}.")
+        return cls(arrays, rows, dim, places, footnotes)
 
-    def values(self, name: str) -> np.ndarray:
-        values = self.data.get(name, self.dim)[self.rows.runs.index][:, self.places]
-        return np.where(np.isfinite(values), values, np.nan)
+    @property
+    def labels(self) -> list[str]:
+        return self.arrays.labels(self.dim)[self.places].tolist()
+
+    @property
+    def output(self) -> str:
+        """What the factors or parameters move, in words."""
+        options: dict[str, Any] = self.arrays.options
+        title = self.rows.appearance.title
+        if self.arrays.dataset.attrs["analysis"] == "scores":
+            return short(title(options.get("statistic", "the score")))
+        name = options.get("output") or "value"
+        name = "the output" if name == "value" else short(title(name))
+        summaries = {"mean": "the mean of ", "cdf": "the CDF of "}
+        return summaries.get(options.get("statistic", ""), "") + name
+
+    def values(self, variable: str) -> np.ndarray:
+        return _finite(self.arrays.get(variable, self.dim)[self.rows.runs.index][:, self.places])
 
     def nothing(self, canvas: Canvas, reason: str) -> Axes:
-        note = str(self.data.get("notes")[self.rows.runs.index[0]])
-        return canvas.nothing(" ".join([reason, *shortened(note.splitlines()[:1], 400)]))
+        """Give the reason, and the run's first note."""
+        notes = str(self.arrays.get("notes", default="")[self.rows.runs.index[0]]).splitlines()
+        return canvas.nothing(" ".join([reason, *shortened(notes[:1], 200)]))
 
-    def bars(self, canvas: Canvas, pitch: float) -> np.ndarray:
-        """Give each factor or parameter its row. Gives their y."""
-        canvas.notes[:0] = [f"Model {self.rows.names(200)[0]}."] if "model" in self.dims else []
+    def bar_rows(self, canvas: Canvas, pitch: float) -> np.ndarray:
+        """Give each factor or parameter its row. Returns their y."""
+        if "model" in self.rows.dims:
+            canvas.footnotes.append(f"Model {self.rows.names()[0]}.")
         self.rows.introduce(canvas)
-        canvas.notes += self.notes
+        canvas.footnotes += self.footnotes
         canvas.ax.axvline(0, color=GREY, linewidth=0.5)
         canvas.ax.spines["left"].set_visible(False)
         canvas.ax.use_sticky_edges = False
-        return canvas.rows(self.labels, pitch=pitch)
+        return canvas.rows(shortened(self.labels, canvas.name_length), pitch=pitch)
 
     def map(
-        self, canvas: Canvas, values: np.ndarray, label: str, colours: str, scale: Normalize
+        self, canvas: Canvas, values: np.ndarray, title: str, colours: str, scale: Normalize
     ) -> Axes:
-        canvas.cells(
-            values, self.rows.draw(canvas), self.labels, label, colours, scale, numbered=False
-        )
-        canvas.notes += self.notes + (["Hatched: unavailable."] if np.isnan(values).any() else [])
+        columns = shortened(self.labels, canvas.name_length)
+        HeatMap(values, columns, title, colours, scale).draw(canvas, self.rows.draw(canvas))
+        canvas.footnotes += self.footnotes
+        if np.isnan(values).any():
+            canvas.footnotes.append("Hatched: unavailable.")
         return canvas.finish()
 
 
-def _output(analysis: str, options: dict[str, Any]) -> str:
-    if analysis == "scores":
-        return short(title(options.get("statistic", "the score")))
-    name = options.get("output") or "value"
-    name = "the output" if name == "value" else short(title(name))
-    wording = {"mean": "the mean of ", "cdf": "the CDF of "}
-    return wording.get(options.get("statistic", ""), "") + name
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.nan)

@@ -1,4 +1,4 @@
-"""Users' names as text that matplotlib draws literally, in the space that there is."""
+"""Users' names as text that matplotlib draws literally."""
 
 import os
 import re
@@ -7,100 +7,109 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
-from matplotlib import font_manager, rcParams
-from matplotlib.ft2font import LoadFlags
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from rpx_xr import notes
 from rpx_xr.display import visible
+from rpx_xr.report.formatting import listed
 
-# All lengths are in points.
+# In points. Nature's guide to figures asks for text of 5 to 7 points.
 FONT_SIZE, SMALL, SMALLEST = 7.0, 6.0, 5.0
-NAME_WIDTH = 95.0
-MOST_CHARACTERS = 80
+# The height that a line of text needs, as a multiple of its font size.
+LINE_HEIGHT = 1.15
+# About half a page's width. Names of checkpoints, with their organisation, are seldom longer.
+MOST_CHARACTERS = 60
 # The properties of a Text that is shown as it is, without mathtext or TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-MISSING_GLYPH = r"Glyph (\d+) .*missing from"
+# matplotlib's warning for a character that the font lacks, and the one that may follow it.
+_MISSING_GLYPH, _MISSING_SCRIPT = r"Glyph (\d+) .*missing from", ".*currently does not support"
 
 
 def width(text: str, size: float = FONT_SIZE) -> float:
-    families = tuple(rcParams["font.family"])
-    return size * sum(_advance(character, families) for character in text)
+    """In points."""
+    with no_glyph_warnings():
+        font = FontProperties(size=size)
+        return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
 
 
-@lru_cache(maxsize=10_000)
-def _advance(character: str, families: tuple[str, ...]) -> float:
-    """A character's width in ems. One that the font lacks is taken to be square, as CJK is."""
-    font = font_manager.get_font(
-        font_manager.findfont(font_manager.FontProperties(family=families))
-    )
-    index = font.get_char_index(ord(character))
-    font.set_size(100, 72)
-    return (
-        font.load_glyph(index, LoadFlags.NO_HINTING).linearHoriAdvance / 6553600 if index else 1.15
-    )
+def wrapped(text: str, room: float, size: float = FONT_SIZE) -> str:
+    """`text` in lines that are at most about `room` points wide.
+
+    matplotlib's own wrapping will not do: it reads dollar signs in a name as mathematics.
+    """
+    # A tenth is kept spare: some lines have wider letters than the text's average, and hinting
+    # widens small text on a coarse screen.
+    needed = width(text, size) / 0.9
+    if needed <= room:
+        return text
+    n_characters = max(int(len(text) * room / needed), 1)
+    # A short bracket, such as "(lower is better)", stays on one line.
+    glued = re.sub(r"\([^()]{,20}\)", lambda bracket: bracket[0].replace(" ", "\0"), text)
+    return textwrap.fill(glued, n_characters, break_on_hyphens=False).replace("\0", " ")
 
 
-def wrapped(text: str, room: float, size: float) -> str:
-    """`text` in lines that are at most `room` wide. A short bracket stays on one."""
-    glued = re.sub(r"\([^()]{,20}\)", lambda found: found[0].replace(" ", "\0"), text)
-    for length in range(int(2.2 * room / size), 0, -2):
-        lines = textwrap.fill(glued, length, break_on_hyphens=False).replace("\0", " ")
-        # Hinting widens small text on a coarse screen.
-        if all(1.06 * width(line, size) <= room for line in lines.split("\n")):
-            return lines
-    return text
-
-
-def short(name: object, room: float = NAME_WIDTH) -> str:
+def short(name: object, most: int = MOST_CHARACTERS) -> str:
     """A name on one line. It keeps both ends, where the names of checkpoints usually differ."""
-    name = visible(name)
-    if len(name) <= MOST_CHARACTERS and width(name) <= room:
-        return name
-    ends = range(min(len(name), MOST_CHARACTERS) // 2, 1, -1)
-    cuts = (f"{name[:kept]}…{name[-kept:]}" for kept in ends)
-    return next((cut for cut in cuts if width(cut) <= room), f"{name[0]}…")
+    name, kept = visible(name), (most - 1) // 2
+    return name if len(name) <= most else f"{name[:kept]}…{name[-kept:]}"
 
 
-def shortened(names: Iterable[object], room: float = NAME_WIDTH) -> list[str]:
+def shortened(names: Iterable[object], most: int = MOST_CHARACTERS) -> list[str]:
     """Each name made `short`. Names that differ still differ."""
-    full = [visible(name) for name in names]
-    alike: dict[str, list[str]] = {}
-    for name in dict.fromkeys(full):
-        alike.setdefault(short(name, room), []).append(name)
+    full_names = [visible(name) for name in names]
+    lookalikes: dict[str, list[str]] = {}
+    for name in dict.fromkeys(full_names):
+        lookalikes.setdefault(short(name, most), []).append(name)
     cuts: dict[str, str] = {}
-    for cut, group in alike.items():
-        cuts |= {group[0]: cut} if len(group) == 1 else _told_apart(group, room)
+    for cut, group in lookalikes.items():
+        cuts |= {group[0]: cut} if len(group) == 1 else _told_apart(group, most)
     uses = Counter(cuts.values())
     for number, (name, cut) in enumerate(cuts.items(), 1):
         if uses[cut] > 1 and cut != name:
             cuts[name] = f"{cut} #{number}"
-    return [cuts[name] for name in full]
+    return [cuts[name] for name in full_names]
 
 
-def _told_apart(names: Sequence[str], room: float) -> dict[str, str]:
-    """Keep the middle, for names that share both ends."""
-    start = max(len(os.path.commonprefix(names)) - 4, 0)  # noqa: RUF071
-    end = max(len(os.path.commonprefix([name[::-1] for name in names])) - 4, 0)  # noqa: RUF071
+def _told_apart(names: Sequence[str], most: int) -> dict[str, str]:
+    """For names that share both ends: the middle, with a few characters of context."""
+    context = 8
+    start = max(len(os.path.commonprefix(names)) - context, 0)  # noqa: RUF071
+    end = max(len(os.path.commonprefix([name[::-1] for name in names])) - context, 0)  # noqa: RUF071
     return {
-        name: short(f"{name[:5]}…{name[start : len(name) - end]}{'…' * bool(end)}", room)
+        name: short(f"{'…' * bool(start)}{name[start : len(name) - end]}{'…' * bool(end)}", most)
         for name in names
     }
+
+
+def short_list(names: Iterable[object], most: int = 6) -> str:
+    """The distinct names, as `a, b and 3 more`."""
+    return listed(shortened(dict.fromkeys(names)), most)
+
+
+@contextmanager
+def no_glyph_warnings() -> Iterator[None]:
+    """For text that is only measured, or that a browser will draw in a font of its own."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", f"{_MISSING_GLYPH}|{_MISSING_SCRIPT}")
+        yield
 
 
 @contextmanager
 def one_glyph_warning() -> Iterator[None]:
     """Join matplotlib's warnings, one for each character that the font lacks, into one."""
     with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", MISSING_GLYPH)
+        warnings.filterwarnings("always", _MISSING_GLYPH)
         yield
     missing = set()
-    for each in caught:
-        if found := re.match(MISSING_GLYPH, str(each.message)):
-            missing.add(chr(int(found[1])))
-        elif "currently does not support" not in str(each.message):  # follows a missing glyph
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    for warning in caught:
+        if glyph := re.match(_MISSING_GLYPH, str(warning.message)):
+            missing.add(chr(int(glyph[1])))
+        elif not re.match(_MISSING_SCRIPT, str(warning.message)):
+            warnings.warn_explicit(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )
     if missing:
         notes.warn("missing_glyphs", characters=sorted(missing))
