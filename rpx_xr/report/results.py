@@ -318,7 +318,7 @@ class Runs:
         definition = formatting.definition_of(statistic)
         if definition is None or "phi" in definition.kind:
             return 1
-        metrics = self.results.means.labels("metric").tolist()
+        metrics = self.results.means.labels("metric").astype(str).tolist()
         if not definition.own_units or not self.results.has_means:
             return self.results.appearance.factor(self[statistic])
         metric = formatting.labels_in(statistic, metrics)[0]
