@@ -1,252 +1,249 @@
-"""How JEDI and Φ change with one metric: their derivatives, and a step at that metric's cost alone.
+"""How JEDI and Φ change when windows, weights or values do.
 
-Axes: S samples, K metrics, G groups of cells, N scenes, P phases, R runs, J rows of contrasts.
+Axes: S samples of a protocol, K metrics, G groups of cells, N scenes, P phases, R runs, and J rows
+of Φ's contrasts.
 """
 
-import math
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import entr
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.jedi import Windows, cell_jedi, desirability, log_desirability, position
+from rpx_xr.kernels.jedi import cell_jedi, position
 from rpx_xr.kernels.phi import Contrasts, combine_phases, helmert, ratio_of
 from rpx_xr.kernels.phi_terms import PhiTerms, wilks
 
-# The rows of a task's settings, which have a column for each metric.
+# The rows of a task's settings, which have a column for each metric. A scale multiplies a
+# metric's values in one phase, and there is a row of scales for each phase.
 BEST, WORST, WEIGHT = range(3)
 WINDOWS, SCALES = slice(3), slice(3, None)
-# The values worked on at once: few enough for the cache, and enough to hide Python's overhead.
-TILE = 2**18
-_ROW = 2**13
-# The most cells that are summed in float32, which then errs by less than 1e-6.
-_BLOCK = 256
-# Positions in a window, of which the first is below every worst.
-_GRID = np.append(-np.inf, np.arange(1, 256) / 200)
+
+# 2 to this power is 0 in float64, whose smallest number is 2**-1074.
+UNDERFLOW_EXPONENT = -1100
+
+
+# JEDI
 
 
 def jedi_slopes(
-    counts: np.ndarray,
-    values: np.ndarray,
-    best: np.ndarray,
-    worst: np.ndarray,
-    weight: np.ndarray,
-    floor: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Σ counts × JEDI over the scenes of (S, K, ..., N) values, and its (4, S, K, ...) derivatives.
+    values: np.ndarray, best: np.ndarray, worst: np.ndarray, weight: np.ndarray, floor: float
+) -> np.ndarray:
+    """(4, S, K, ...) each cell's derivatives by best, worst, weight and the log of its value.
 
-    They are by best, worst and weight, which broadcast against the values, and by the values'
-    relative change. A clipped value has no slope, nor has any value of a cell whose JEDI is zero. A
-    value exactly where clipping starts has the mean of the slopes on its two sides.
+    The arguments broadcast against (S, K, ...) values. A cell's JEDI is J = Π dₖ^sₖ, with the
+    desirability d = (x − worst)/(best − worst) and the share s = weight/Σ weights. So
+
+        ∂J/∂x = J·s/(d·(best − worst))        ∂J/∂best = −d·∂J/∂x
+        ∂J/∂weight = J·log(d/J)/Σ weights     ∂J/∂worst = −(1 − d)·∂J/∂x
+
+    A clipped value has no slope, nor has any value of a cell whose JEDI is zero. A value exactly
+    where clipping starts has the mean of the slopes on its two sides.
     """
-    cells = cell_jedi(values, best, worst, weight, floor, axis=1)[:, None]
-    place = position(values, best, worst)
-    sides = (place > floor).view(np.int8) - (place < floor) + (place < 1) - (place > 1)
-    desirability = place.clip(floor, 1, out=place)
-    totals, share = (
-        np.vecdot(cells[:, 0], counts),
-        cells * counts / weight.sum(axis=1, keepdims=True),
-    )
-    # Where a desirability is 0, so is the cell's share or the metric's weight.
-    cells[cells == 0] = 1
-    np.copyto(desirability, cells, where=desirability == 0)
-    by_value = share * sides / desirability
-    logs = np.log(desirability / cells)
-    rate = (weight / (best - worst) / 2)[..., 0]
-    # Wherever there is a slope, the desirability is the place, and unlike the place it is bounded.
-    by_best = -np.vecdot(by_value, desirability) * rate
-    by_worst = -by_best - by_value.sum(axis=-1) * rate
-    relative = np.vecdot(by_value, values) * rate
-    return totals, np.array([by_best, by_worst, np.vecdot(share, logs), relative])
+    jedi = cell_jedi(values, best, worst, weight, floor, axis=1)[:, None]
+    unclipped = position(values, best, worst)
+    desirability = unclipped.clip(floor, 1)
+    # 1 inside the window, ½ on either end of it, and 0 outside.
+    inside = (np.sign(unclipped - floor) + np.sign(1 - unclipped)) / 2
+    total_weight = weight.sum(axis=1, keepdims=True)
+
+    # Where d is 0, either J or the metric's weight is 0 too, and the slopes are taken as 0.
+    jedi_over_d = np.where(desirability * jedi > 0, jedi / desirability, 0.0)
+    by_value = jedi_over_d * inside * (weight / total_weight / (best - worst))
+    by_weight = np.where(jedi_over_d > 0, -jedi * np.log(jedi_over_d) / total_weight, 0.0)
+    by_best, by_worst = -desirability * by_value, (desirability - 1) * by_value
+    return np.array([by_best, by_worst, by_weight, by_value * values])
 
 
-def jedi_changes(values: np.ndarray, others: np.ndarray, windows: Windows) -> np.ndarray:
-    """In cells' JEDI, when one metric at a time has `others` for its (K, G, R, N) values."""
-    best, worst, weight = np.array([windows.best, windows.worst, windows.weight])[
-        ..., None, None, None
-    ]
-    shares = weight / weight.sum()
-    old, new = (
-        log_desirability(each, best, worst, windows.floor).clip(_log_of_zero(shares, np.float64), 0)
-        for each in (values, others)
-    )
-    total = (old * shares).sum(axis=0)
-    return np.exp(total + (new - old) * shares) - np.exp(total)
+def distinct_cells(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(K, G, N) values and their (G, N) counts, with each group's equal cells merged into one.
+
+    Right-or-wrong scores leave a few cells in a group, however many scenes it has. For two such
+    metrics on 4 models × 2,000 scenes × 76 phases, `of_scores` takes 0.4 s in place of 12 s.
+    """
+    # Any key that equal cells share brings them side by side. Irregular factors part the others.
+    key = np.tensordot(np.sqrt(np.arange(len(values)) + np.pi), values, axes=1)
+    order = key.argsort(axis=-1)
+    values = np.take_along_axis(values, order[None], axis=-1)
+    is_new = (values[..., 1:] != values[..., :-1]).any(axis=0)
+    places = np.pad(is_new.cumsum(axis=-1), [(0, 0), (1, 0)])
+
+    groups = np.arange(len(counts))[:, None]
+    merged = np.zeros((*values.shape[:2], places.max() + 1))
+    merged[:, groups, places] = values
+    merged_counts = np.zeros(merged.shape[1:])
+    np.add.at(merged_counts, (groups, places), np.take_along_axis(counts, order, axis=-1))
+    return merged, merged_counts
 
 
-class SwappedWindows:
-    """JEDI under the windows of a Sobol' step, along a first axis of its results.
+class _SampledWindows(NamedTuple):
+    """(S, K, 1) each. A value's *gap* is how far it lies above the worst: desirability × width."""
 
-    They are the (S, 3, K) windows `a`; `b`; `a` with `b`'s weights; and `a` with each of `b`'s
-    bounds in `swaps`, rows of (metric, BEST or WORST). No other bound differs.
+    worst: np.ndarray
+    least_gap: np.ndarray
+    width: np.ndarray
+
+    @classmethod
+    def of(cls, best: np.ndarray, worst: np.ndarray, floor: float) -> Self:
+        width = (best - worst)[..., None]
+        return cls(worst[..., None], floor * width, width)
+
+    def gaps(self, values: np.ndarray, samples: slice) -> np.ndarray:
+        """(S, K, cell) for some samples, from (K, cell) values."""
+        gaps = values - self.worst[samples]
+        return gaps.clip(self.least_gap[samples], self.width[samples], out=gaps)
+
+    def log_gaps(self, values: np.ndarray, samples: slice) -> np.ndarray:
+        gaps = self.gaps(values, samples)
+        return np.log2(gaps, out=gaps)
+
+
+class SwappedJedi:
+    """JEDI under all the protocols of a Sobol' step, for metrics where higher is better.
+
+    Given two (S, 3, K) samples A and B of best, worst and weight, the protocols are, in order: A;
+    B; A with B's weights; and for each kind of bound in `kinds`, A with one metric's bound from B.
+
+    log J = Σ sₖ·log dₖ, so a swap changes one term of A's sum. That takes 2K logarithms where
+    scoring each protocol whole takes K·(K + 3). It is 3.3 times as fast on 10 models
+    × 1,000 scenes × 3 phases × 4 metrics (0.5 s against 1.7 s).
     """
 
-    def __init__(
-        self, a: np.ndarray, b: np.ndarray, swaps: np.ndarray, floor: float, dtype: Any
-    ) -> None:
-        self.n_samples, _, self.n_metrics = a.shape
-        (self.swapped, bound), self.floor, self.dtype = swaps.T, floor, dtype
-        # Each of the W windows is applied once: those of `a`, of the swaps, and the rest of `b`'s.
-        own, twice = np.arange(self.n_metrics), np.flatnonzero(np.bincount(self.swapped) == 2)
-        self.metrics = np.concatenate([own, self.swapped, twice])
-        mixed = np.where(np.arange(3)[:, None] == bound, b[..., self.swapped], a[..., self.swapped])
-        windows = np.dstack([a, mixed, b[..., twice]])[:, :WEIGHT].astype(dtype)
-        self.best, self.worst = windows.transpose(1, 2, 0)[..., None]
-        weights = np.array([a[:, WEIGHT], b[:, WEIGHT]])
-        # (2, S, K) of `a` and `b`. float32 would take a far smaller share for none.
-        shares = (weights / weights.sum(axis=-1, keepdims=True)).clip(1e-30 * (weights > 0))
-        self.shares = shares.astype(dtype)
-        # (S, W) under `b`, whose window for a metric is the last.
-        self.of_b = np.zeros((self.n_samples, len(self.metrics)), dtype)
-        self.of_b[:, [np.flatnonzero(self.metrics == k)[-1] for k in own]] = shares[1]
-        self.lowest = _log_of_zero(shares.min(axis=(0, 1)), dtype)[self.metrics]
+    def __init__(self, a: np.ndarray, b: np.ndarray, kinds: list[int], floor: float) -> None:
+        self._a, self._b = (_SampledWindows.of(x[:, BEST], x[:, WORST], floor) for x in (a, b))
+        mixed = {
+            BEST: _SampledWindows.of(b[:, BEST], a[:, WORST], floor),
+            WORST: _SampledWindows.of(a[:, BEST], b[:, WORST], floor),
+        }
+        # Where only one kind of bound varies, a swapped window is B's.
+        self._swapped = [mixed[kind] if len(kinds) > 1 else self._b for kind in kinds]
 
-    @np.errstate(divide="ignore")
-    def totals(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """(·, S, G) of finite (K, G, N) values with their (G, N) counts."""
-        n_groups, n_scenes = counts.shape
-        n_blocks = math.ceil(n_scenes / _BLOCK)
-        length, padding = math.ceil(n_scenes / n_blocks), [(0, 0), (0, -n_scenes % n_blocks)]
-        values = np.pad(values, [(0, 0), *padding]).reshape(self.n_metrics, -1, length)
-        counts = np.pad(counts, padding).reshape(-1, length).astype(self.dtype)
-        totals = np.empty((len(counts), 3 + len(self.swapped), self.n_samples))
-        for blocks in _spans(len(counts), _ROW // length):
-            tile, own = (
-                values[self.metrics, blocks].reshape(len(self.metrics), 1, -1),
-                counts[blocks],
-            )
-            for some in _spans(self.n_samples, 2 * TILE // tile.size):
-                rows = desirability(tile, self.best[:, some], self.worst[:, some], self.floor)
-                if self.n_metrics == 1:  # its desirability is the JEDI itself
-                    cells = rows[[0, -1, 0, *range(1, 1 + len(self.swapped))]]
-                else:
-                    cells = self._jedi(self._logs(rows), some)
-                found = cells.reshape(-1, *own.shape).swapaxes(0, 1) @ own[..., None]
-                totals[blocks, :, some] = found.reshape(len(own), len(cells), -1)
-        return totals.reshape(n_groups, n_blocks, *totals.shape[1:]).sum(axis=1).transpose(1, 2, 0)
+        # (S, 1, K) each. All weights are above 0.
+        self._shares_a, self._shares_b = (
+            (x[:, WEIGHT] / x[:, WEIGHT].sum(axis=-1, keepdims=True))[:, None] for x in (a, b)
+        )
+        # A stand-in for log 0 that can be subtracted again, and still makes its cell's JEDI 0.
+        self._log_zero = UNDERFLOW_EXPONENT / np.minimum(self._shares_a, self._shares_b).mT
 
-    def least_totals(self, histograms: np.ndarray, n_effective: np.ndarray) -> np.ndarray:
-        """A lower bound on `totals` from the groups' `sketch`, whatever their number of cells.
+        # JEDI is the geometric mean of the gaps over that of the widths, which a perfect cell has.
+        perfect = np.full((a.shape[-1], 1, 1), np.inf)
+        self._perfect = self._sums(perfect, np.ones((1, 1)), slice(None))
 
-        By Jensen's inequality, Σ J ≥ exp(Σ p·log J − Σ p·log p) for any weights p that add to 1.
-        And log J is a sum over the metrics, which does not rise when values are rounded down.
-        """
-        logs = self._logs(desirability(_GRID.astype(self.dtype), self.best, self.worst, self.floor))
-        return self._jedi(logs @ histograms[self.metrics].mT, slice(None)) * n_effective
+    def totals(self, values: np.ndarray, counts: np.ndarray, samples: slice) -> np.ndarray:
+        """(S, protocol, G) Σ counts × JEDI for some samples, from (K, G, N) values."""
+        return self._sums(values, counts, samples) / self._perfect[samples]
 
-    def _logs(self, rows: np.ndarray) -> np.ndarray:
-        return np.log(rows, out=rows).clip(self.lowest[:, None, None], self.dtype(0), out=rows)
+    def _sums(self, values: np.ndarray, counts: np.ndarray, samples: slice) -> np.ndarray:
+        values = values.reshape(len(values), -1)
+        if len(values) == 1:
+            # One metric's gap is its own geometric mean, and needs no logarithm. That is 3.7
+            # times as fast on 10 models × 5,000 scenes × 5 phases (0.6 s against 2.2 s).
+            protocols = self._a, self._b, self._a, *self._swapped
+            means = (windows.gaps(values, samples) for windows in protocols)
+        else:
+            means = (np.exp2(logs, out=logs) for logs in self._log_means(values, samples))
+        by_group = (mean.reshape(*mean.shape[:2], *counts.shape) for mean in means)
+        return np.concatenate([np.vecdot(mean, counts) for mean in by_group], axis=1)
 
-    def _jedi(self, logs: np.ndarray, some: slice) -> np.ndarray:
-        """(·, S, cell) from (W, S, cell) logs. A swap changes one term of `a`'s sum."""
-        cells = np.empty((3 + len(self.swapped), *logs.shape[1:]), self.dtype)
-        by_sample, of_a = logs.swapaxes(0, 1), slice(self.n_metrics)
-        np.matmul(self.shares[:, some, None], by_sample[:, of_a], out=cells[:3:2, :, None])
-        np.matmul(self.of_b[some, None], by_sample, out=cells[1, :, None])
-        # In its default mode, `take` would write to a buffer first.
-        changes = logs.take(self.swapped, axis=0, out=cells[3:], mode="clip")
-        np.subtract(logs[self.n_metrics :][: len(changes)], changes, out=changes)
-        changes *= self.shares[0, some, self.swapped, None]
-        changes += cells[0]
-        return np.exp(cells, out=cells)
+    def _log_means(self, values: np.ndarray, samples: slice) -> list[np.ndarray]:
+        """Σ sₖ·log₂ gapₖ under each protocol, in (S, protocols, cell) blocks."""
+        shares_a, shares_b = self._shares_a[samples], self._shares_b[samples]
+        logs_a, logs_b = self._a.log_gaps(values, samples), self._b.log_gaps(values, samples)
+        logs_a.clip(self._log_zero[samples], np.inf, out=logs_a)
+        under_a = shares_a @ logs_a
+        blocks = [under_a, shares_b @ logs_b, shares_b @ logs_a]
+        for windows in self._swapped:
+            # under_a + sₖ·(new log − old log), in place.
+            logs = logs_b if windows is self._b else windows.log_gaps(values, samples)
+            logs -= logs_a
+            logs *= shares_a.mT
+            logs += under_a
+            blocks.append(logs)
+        return blocks
 
 
-def sketch(places: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where cells' (..., N) weights lie, for each metric, and the exponential of their entropy.
-
-    Their (K, ..., N) positions in a window are rounded down to a grid. Any weights give a bound,
-    and those in proportion to JEDI a tight one.
-    """
-    points = np.searchsorted(_GRID, places, side="right") - 1
-    weights = np.nan_to_num(weights / weights.sum(axis=-1, keepdims=True))
-    histograms = np.zeros((*places.shape[:-1], len(_GRID)), places.dtype)
-    np.add.at(histograms, (*np.indices(places.shape, sparse=True)[:-1], points), weights)
-    return histograms, np.exp(entr(weights).sum(axis=-1)) * weights.any(axis=-1)
-
-
-def _spans(length: int, most: int) -> list[slice]:
-    return [slice(start, start + max(most, 1)) for start in range(0, length, max(most, 1))]
-
-
-def _log_of_zero(shares: np.ndarray, dtype: Any) -> np.ndarray:
-    """Stand-ins for −∞ that can be subtracted, and still make a cell 0 at these shares of it."""
-    shares = np.where(shares > 0, shares, 1)
-    return ((np.log(np.finfo(dtype).smallest_subnormal) - 2) / shares).astype(dtype)
+# Φ. With the error matrix E = UᵀU and the effect B = √N·Mᵀ, as in `kernels.phi`, it is a function
+# of G = I + BᵀE⁻¹B, and of s = min(K, P − 1).
 
 
 def wilks_slopes(terms: PhiTerms, state: np.ndarray) -> np.ndarray:
-    """(P, K, R, N) by each value. Φ changes by −Φ/s·tr(G⁻¹dG)."""
+    """(P, K, R, N) the derivative of Φ = det(G)^(−1/s) by each value.
+
+    By Jacobi's formula, d log det G = tr(G⁻¹dG). So dΦ = −Φ·tr(G⁻¹dG)/s.
+    """
     return _trace_slopes(terms, power=1) * wilks(terms, state)
 
 
 def pillai_slopes(terms: PhiTerms, _: np.ndarray) -> np.ndarray:
-    """As `wilks_slopes`. Φ changes by −tr(G⁻²dG)/s."""
+    """The same of Pillai's Φ = 1 − tr(I − G⁻¹)/s. As dG⁻¹ = −G⁻¹dG·G⁻¹, dΦ = −tr(G⁻²dG)/s."""
     return _trace_slopes(terms, power=2)
 
 
 def _trace_slopes(terms: PhiTerms, power: int) -> np.ndarray:
-    """With B = √N·Mᵀ, W = E⁻¹B and G = I + BᵀW, dG = dBᵀW + WᵀdB − WᵀdE·W."""
-    contrasts, n = terms.contrasts, terms.kept.sum(axis=-1)
-    upper, z = _whitened(contrasts, n)
-    failed = ~np.isfinite(z).all(axis=(1, 2), keepdims=True)
-    upper = np.where(failed, np.eye(z.shape[1]), upper)
-    # In the singular vectors of Z = U⁻ᵀB, G is diagonal, which keeps a huge effect's digits.
-    left, size, right = np.linalg.svd(np.where(failed, 0.0, z), full_matrices=False)
-    size, directions = size[:, None], np.linalg.solve(upper, left)
-    pull = (1 / (1 + size**2)) ** power * size * -2 / np.maximum(contrasts.rank, 1)[:, None, None]
-    pulled = directions * pull
+    """(P, K, R, N) the derivative of −tr(G^(−power)·dG)/s by each value.
 
-    residuals = contrasts.deviations - contrasts.deviations.sum(axis=-1, keepdims=True) / n[:, None]
-    slopes = (-pulled @ (directions * size).mT @ residuals.swapaxes(1, 2)).swapaxes(1, 2)
-    slopes[-len(contrasts.offset) :] += (pulled @ right).T[..., None] / np.sqrt(n)[:, None]
+    With W = E⁻¹B, dG = dBᵀW + WᵀdB − WᵀdE·W. So with A = −2·W·G^(−power)/s, the derivative is A by
+    the effect B, and −A·Wᵀe by a scene's residual e, since E = Σ eeᵀ.
+    """
+    contrasts, n_scenes = terms.contrasts, terms.kept.sum(axis=-1)
+    matrix, squares = contrasts.error_and_effect(*contrasts.totals(n_scenes))
+    # (R, K, P − 1) Z = U⁻ᵀB. `whiten` leaves U in the matrix.
+    whitened = np.moveaxis(linalg.whiten(matrix, squares)[..., 0], -1, 0)
+    upper = np.triu(np.moveaxis(matrix[:, : len(matrix), :, 0], -1, 0))
+    # LAPACK refuses NaN, so a run without a Φ gets stand-ins.
+    failed = ~np.isfinite(whitened).all(axis=(1, 2))
+    upper[failed], whitened[failed] = np.eye(len(matrix)), 0
+
+    # With Z = L·diag(σ)·Vᵀ, G is 1 + σ² along V, which keeps the digits of a huge effect.
+    left, sigma, right = np.linalg.svd(whitened, full_matrices=False)
+    sigma, s = sigma[:, None], np.maximum(contrasts.rank, 1)[:, None, None]
+    w = np.linalg.solve(upper, left) * sigma  # W·V, and next A·V
+    a = -2 * w * (1 / (1 + sigma**2)) ** power / s
+
+    deviations = contrasts.deviations
+    residuals = deviations - deviations.sum(axis=-1, keepdims=True) / n_scenes[:, None]
+    slopes = (-a @ w.mT @ residuals.swapaxes(1, 2)).swapaxes(1, 2)
+    # A scene moves the effect B = √N·Mᵀ by 1/√N of its own contrasts, which are the last rows.
+    slopes[-len(contrasts.offset) :] += (a @ right).T[..., None] / np.sqrt(n_scenes)[:, None]
     slopes = np.where(terms.kept & contrasts.used[..., None], slopes, 0.0)
     return combine_phases(_basis(contrasts).T, slopes)
 
 
 def shifted_ratios(contrasts: Contrasts, kept: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """(·, R, P, K) Φ's packed ratio when one metric's values in one phase move by their `shifts`.
+    """(·, R, P, K) Φ's packed ratio G when one metric's values in one phase move by their shifts.
 
-    `shifts` is (P, K, R, N), 0 on dropped scenes. Whitened, a metric's residual on the others is
-    one direction, and the effect changes along that alone. It is NaN where the residual all but
-    vanishes, and digits with it.
+    `shifts` is (P, K, R, N), and 0 on dropped scenes. Shifting metric k by δ adds δ's mean to row k
+    of the effect. If δ less its mean is c, and the scenes' residuals are e, it adds Σ c·e to row
+    and column k of E, and Σ c² to their corner. The ratio is NaN where E becomes singular.
+
+    Updating the sums is 170 times as fast as scoring afresh, on 4 models × 2,000 scenes × 76 phases
+    × 4 metrics (0.08 s against 14 s).
     """
-    n, basis = kept.sum(axis=-1), _basis(contrasts)
-    means = shifts.sum(axis=-1) / n
+    n_scenes, basis = kept.sum(axis=-1), _basis(contrasts)
+    (n_phases, n_metrics), n_contrasts = shifts.shape[:2], len(contrasts.offset)
+    means = shifts.sum(axis=-1) / n_scenes
     centred = (shifts - means[..., None]) * kept
-    own_squares = np.vecdot(centred, centred).T * np.square(basis).sum(axis=0)
-    own_effects = basis[-len(contrasts.offset) :].T[..., None, None] * means[:, None] * np.sqrt(n)
-    # (P, R, K, K moved); the deviations need no centring beside centred shifts.
-    by_phase = combine_phases(basis.T, contrasts.deviations)
-    products = by_phase.swapaxes(1, 2) @ centred.transpose(0, 2, 3, 1)
 
-    upper, effect = _whitened(contrasts, n)
-    whitener = np.linalg.inv(upper).mT
-    lengths = 1 / np.hypot.reduce(whitener, axis=1, initial=0)
-    products = whitener @ products
+    # (K moved, K, R, P). Beside centred shifts, the deviations are as good as the residuals.
+    by_phase = combine_phases(basis.T, contrasts.deviations)
+    products = (by_phase.swapaxes(1, 2) @ centred.transpose(0, 2, 3, 1)).transpose(3, 2, 1, 0)
+    # (K moved, R, P), and (K moved, P − 1, R, P)
+    corners = np.vecdot(centred, centred).transpose(1, 2, 0) * np.square(basis).sum(axis=0)
+    effects = np.einsum("jp,pkr->kjrp", basis[-n_contrasts:], means * np.sqrt(n_scenes))
+
+    unmoved = contrasts.error_and_effect(*contrasts.totals(n_scenes))
     ratios = []
-    for k in range(shifts.shape[1]):
-        direction, length = whitener[..., k] * lengths[:, [k]], lengths[:, k]
-        shift, squared = products[..., k], own_squares[:, k].T
-        along, before = np.vecdot(shift, direction), np.einsum("rk,rkj->rj", direction, effect)
-        residual = (length + along) ** 2 + squared - np.vecdot(shift, shift)
-        residual[residual < 1e-6 * (length**2 + squared)] = np.nan
-        after = (length + along)[..., None] * before + own_effects[:, :, k].swapaxes(1, 2)
-        after -= np.einsum("prk,rkj->prj", shift, effect)
-        change = (after / np.sqrt(residual)[..., None] - before).T
-        ratios.append(
-            ratio_of(effect.transpose(1, 2, 0)[..., None] + direction.T[:, None, :, None] * change)
-        )
+    for k in range(n_metrics):
+        # [E | B], of which only the upper triangle counts, with a copy for each phase that moves.
+        matrix, squares = (array.repeat(n_phases, axis=-1) for array in unmoved)
+        matrix[: k + 1, k] += products[k, : k + 1]
+        matrix[k, k:n_metrics] += products[k, k:]
+        matrix[k, k] += corners[k]
+        squares[k] += corners[k]
+        matrix[k, n_metrics:] += effects[k]
+        ratios.append(ratio_of(linalg.whiten(matrix, squares)))
     return np.stack(ratios, axis=-1)
 
 
-def _whitened(contrasts: Contrasts, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(R, K, K) the U of E = UᵀU, and (R, K, P − 1) the effect Z = √N·U⁻ᵀMᵀ."""
-    matrix, squares = contrasts.error_and_effect(*contrasts.totals(n))
-    effect = np.moveaxis(linalg.whiten(matrix, squares)[..., 0], -1, 0)
-    return np.triu(np.moveaxis(matrix[:, : len(matrix), :, 0], -1, 0)), effect
-
-
 def _basis(contrasts: Contrasts) -> np.ndarray:
-    """(J, P): its rows as combinations of its phases. Only a pooled one has their mean."""
+    """(J, P) its rows as combinations of its phases. Only a pooled Φ has their mean as a row."""
     return helmert(len(contrasts.offset) + 1)[-len(contrasts.deviations) :]

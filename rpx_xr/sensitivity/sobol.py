@@ -15,9 +15,10 @@ from rpx_xr.errors import RpxError, check_count, check_fraction
 from rpx_xr.kernels.draws import draw_counts
 from rpx_xr.kernels.intervals import quantiles, tail_shares
 from rpx_xr.provenance import Rng, resolve_seed
-from rpx_xr.sensitivity.cube_model import DEFAULT_SPREAD, CubeModel, OtherProtocols
+from rpx_xr.sensitivity.cube_model import CubeModel
 from rpx_xr.sensitivity.inputs import MAX_SAMPLES, PILOT_SAMPLES, Samples, SampleStream
 from rpx_xr.sensitivity.model import Model, Outputs, choose_output, note_variables
+from rpx_xr.sensitivity.protocols import DEFAULT_SPREAD, OtherProtocols
 
 # Samples are dealt at random into about this many groups, and the groups are resampled. The
 # intervals are those of resampling the samples, at a cost that does not grow with their number.
@@ -84,7 +85,10 @@ def sobol(
     if isinstance(model, CubeModel) and not model.factors:
         choose_output([model.runs.statistic.name], output)
         swaps = OtherProtocols(model, DEFAULT_SPREAD)
-        defaults = {"distributions": dict.fromkeys(swaps.names, "uniform"), "spread": swaps.spread}
+        defaults = {
+            "distributions": dict.fromkeys(swaps.names, "uniform"),
+            "spread": DEFAULT_SPREAD,
+        }
     else:
         swaps, defaults = _Swaps(model, output), {}
     variables, constant, _ = share_variance(swaps, sampling)
