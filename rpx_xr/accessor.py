@@ -28,7 +28,11 @@ ANALYSES = (
 
 
 class _Forward:
-    """A method that imports its function on first use, and shows that function's help."""
+    """A method that calls the package's function of a name, and shows that function's help.
+
+    The function is looked up on use. This module is imported as soon as xarray is, which may be in
+    the middle of importing the very module that defines it.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -6,6 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
+
+# A bar for a step that is over sooner than this would only flicker.
 QUIET_SECONDS = 0.5
 
 Report = Callable[[float], None]
@@ -32,7 +37,8 @@ def progress(description: str) -> Iterator[Report]:
 def _bar(description: str) -> Iterator[Report]:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "kernel"):
-        # rich's live display needs ipywidgets, which many notebooks lack.
+        # rich's live display needs ipywidgets, which many notebooks lack. IPython is no
+        # dependency of ours, but a notebook has it.
         from IPython.display import HTML, display
 
         label = html.escape(description)
@@ -42,10 +48,6 @@ def _bar(description: str) -> Iterator[Report]:
         finally:
             handle.update(HTML(""))
     elif sys.stderr is not None and sys.stderr.isatty():
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
-
         with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(escape(description), total=1)
             yield lambda share: bar.update(task, completed=share)

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -22,8 +22,13 @@ from rpx_xr.errors import RpxError, import_extra
 from rpx_xr.progress import progress
 
 Lazy = TypeVar("Lazy")
+# A scheduler that is up answers in milliseconds, also across a campus.
 CONNECT_SECONDS = 3
 LOST = "The dask scheduler has closed, or the connection to it was lost. Start it and try again."
+_USE_SPAWN = "Start the process with multiprocessing.get_context('spawn')."
+
+_IMPORTED_IN = os.getpid()
+_this_thread = threading.local()
 
 
 @contextmanager
@@ -63,7 +68,7 @@ def scheduler_is_set() -> bool:
 def active_client() -> Any:
     """The `distributed.Client` that computations go to, or None."""
     if "distributed" not in sys.modules and not scheduler_is_set():
-        return None  # asking dask would import it, which takes longer than most analyses
+        return None  # Nobody can have made a client without importing it.
     try:
         client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
     except RuntimeError as error:
@@ -76,11 +81,21 @@ def active_client() -> Any:
         answered = threading.Event()
         client.loop.add_callback(answered.set)
         if not answered.wait(CONNECT_SECONDS):
-            raise RpxError(
-                "A forked process cannot use its parent's dask client. Start it with "
-                "multiprocessing.get_context('spawn')."
-            )
+            raise RpxError(f"A forked process cannot use its parent's dask client. {_USE_SPAWN}")
     return client
+
+
+def check_can_compute_later() -> None:
+    """Refuse to make lazy results in a forked process, where their `compute` could hang for ever.
+
+    They go to dask's own threads, and dask does not notice that a fork has left those behind.
+    """
+    is_child = multiprocessing.parent_process() is not None
+    is_forked = is_child and multiprocessing.get_start_method(allow_none=True) == "fork"
+    if (is_forked or os.getpid() != _IMPORTED_IN) and not scheduler_is_set():
+        raise RpxError(
+            f"A forked process cannot analyse a chunked cube on dask's threads. {_USE_SPAWN}"
+        )
 
 
 def _check_connected(client: Any) -> None:
@@ -91,7 +106,7 @@ def _check_connected(client: Any) -> None:
 @contextmanager
 def cluster_errors(client: Any) -> Iterator[None]:
     """Turn the loss of the scheduler, or of every worker that tried a task, into an RpxError."""
-    from distributed import KilledWorker
+    from distributed import KilledWorker  # an optional dependency
     from distributed.comm import CommClosedError
 
     try:
@@ -118,8 +133,12 @@ def worker_count() -> int:
 
 
 def on_threads(graph: Any, keys: Any, **options: Any) -> Any:
-    """dask's threaded scheduler, which alone starts too many unless this thread imported it."""
-    return dask.threaded.get(graph, keys, num_workers=worker_count(), **options)
+    """dask's threaded scheduler, with a pool of threads that belongs to the calling thread."""
+    # A forked process inherits the pools without their threads, so it must make new ones.
+    pools, key = vars(_this_thread), f"{worker_count()} threads of process {os.getpid()}"
+    if key not in pools:
+        pools[key] = ThreadPoolExecutor(worker_count())
+    return dask.threaded.get(graph, keys, pool=dask.config.get("pool", pools[key]), **options)
 
 
 def compute(lazy: Lazy, description: str) -> Lazy:
@@ -128,16 +147,17 @@ def compute(lazy: Lazy, description: str) -> Lazy:
         client = active_client()
         if client is None:
 
-            def count(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
+            def after_task(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
                 left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
                 report(len(state["finished"]) / (len(state["finished"]) + left))
 
             # dask's registry of callbacks is shared by all threads, so it is only read.
-            callbacks = [*Callback.active, (None, None, None, count, None)]
+            # A callback is (start, start_state, pretask, posttask, finish).
+            callbacks = [*Callback.active, (None, None, None, after_task, None)]
             scheduler = None if scheduler_is_set() else on_threads
             return dask.compute(lazy, scheduler=scheduler, callbacks=callbacks)[0]
 
-        from distributed import as_completed, futures_of
+        from distributed import as_completed, futures_of  # an optional dependency
 
         with cluster_errors(client):
             (started,) = dask.persist(lazy)
@@ -184,17 +204,3 @@ def one_blas_thread() -> Iterator[None]:
             if _blas_users == 0:
                 with _blas_limit:  # leaving it restores what the first task found
                     pass
-
-
-def _forget_parents_threads() -> None:
-    """A forked process has none of them, and dask would wait for its old pools for ever."""
-    global _blas_lock
-    _blas_lock = threading.Lock()
-    dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
-    dask.threaded.pools.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parents_threads)
-if multiprocessing.parent_process() is not None:
-    _forget_parents_threads()  # the fork may have come before this import

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr import statistics
-from rpx_xr.analysis.schedule import active_client
+from rpx_xr.analysis.schedule import active_client, check_can_compute_later
 from rpx_xr.cube.schema import (
     CORE,
     RULES,
@@ -240,6 +240,7 @@ def _with_loaded_schema(cube: xr.DataArray) -> xr.DataArray:
     """`chunk` also chunks coordinates. They are small, and the results' shape depends on them."""
     if cube.chunks is None:
         return cube
+    check_can_compute_later()
     lazy = {name: at for name, at in cube.coords.variables.items() if name in SCHEMA and at.chunks}
     scheduler = None if active_client() else "synchronous"
     loaded = dask.compute(*(each.data for each in lazy.values()), scheduler=scheduler)

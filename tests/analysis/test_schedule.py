@@ -43,11 +43,20 @@ def in_forked_child(function, *arguments):
 
 @forks
 @ignore_fork_warning
-@pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("workers", [None, 3])
-def test_a_forked_child_computes_what_its_parent_did(lazy, workers):
+def test_a_forked_child_computes_what_its_parent_did(workers):
     with dask.config.set(num_workers=workers):
-        cubes.assert_same(intervals(lazy), in_forked_child(intervals, lazy))
+        cubes.assert_same(intervals(), in_forked_child(intervals))
+
+
+@forks
+@ignore_fork_warning
+def test_a_forked_child_is_told_not_to_wait_for_dasks_own_threads():
+    expected = intervals(lazy=True)
+    with pytest.raises(rx.RpxError, match="spawn"):
+        in_forked_child(intervals, True)
+    with dask.config.set(scheduler="synchronous"):
+        cubes.assert_same(in_forked_child(intervals, True), expected)
 
 
 @forks

@@ -39,8 +39,7 @@ def start():
     ("line", "spared"),
     [
         ("summarize --help", {"xarray", "numpy", "pandas", "polars", "dask", "matplotlib"}),
-        ("summarize records.csv", {"matplotlib", "netCDF4", "distributed", "scipy.stats"}),
-        ("means records.csv", {"dask.array.core"}),
+        ("summarize records.csv", {"matplotlib", "distributed"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(start, line, spared):

@@ -38,7 +38,7 @@ class StoredBoard:
         with Archive(path) as archive:
             top = "/cube" if "/cube" in archive.groups else "/"
             own = [g for g in archive.groups if re.fullmatch(rf"/|{top}(/?\d+)?", g)]
-            loaded = archive.load(_LAZY_FROM_BYTES if lazy else math.inf, own)
+            loaded = archive.load(own, _LAZY_FROM_BYTES if lazy else math.inf)
         self.groups, self._version = archive.groups, archive.version
         if isinstance(loaded, xr.DataArray):
             node, self.cubes = xr.DataTree(), [loaded]

@@ -1,13 +1,16 @@
-"""A Dataset as an archive stores it. What would not come back as it is, is refused."""
+"""A Dataset as an archive stores it, and back. What would not come back as it is, is refused.
 
-import functools
+NetCDF has fewer types than numpy and Python, and does not keep which variables are coordinates. So
+each group has a *listing* in the archive's contents, which holds what NetCDF would lose.
+"""
+
 import json
-import math
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,20 +18,34 @@ import xarray as xr
 
 from rpx_xr.cube.schema import DIMS
 from rpx_xr.errors import RpxError
-from rpx_xr.io.archive import header
+from rpx_xr.io.archive import header, netcdf
 
-BLOCK_BYTES = 4 * 2**20
 # Below this, a compressed variable's index takes more room than compression saves.
 COMPRESS_FROM_BYTES = 4096
+# Text is stored as characters, since NetCDF cannot compress its strings. But once a dimension's
+# labels are characters, the library revisits every dimension of the file before each variable, and
+# a board of 57 tasks takes 6 s in place of 1.8. So short lists of labels are stored as strings.
+_COMPRESS_LABELS_FROM_BYTES = 2**18
 
+# NetCDF's rule for names. Its limit of 256 bytes has to leave room for the prefixes that it adds.
 _NAME = re.compile(r"(\w|[^\x00-\x7f])[^\x00-\x1f\x7f/]*(?<! )")
 _MAX_NAME_BYTES = 240
-# HDF5's own, and those on which other readers would act, to show values that were never saved.
+# HDF5's attributes, and those on which other readers would act to show values that were not saved.
 _RESERVED = {"CLASS", "DIMENSION_LIST", "NAME", "REFERENCE_LIST", "least_significant_digit"}
 _RESERVED |= {"add_offset", "coordinates", "dtype", "missing_value", "scale_factor"}
-_NUMBER_TYPES = "fd" + np.typecodes["AllInteger"]
-_DECODERS: dict[str, Any] = {"json": json.loads, "number": np.generic.item, "array": np.atleast_1d}
+# By the kind of a variable's type: the attributes in which xarray stores dates and durations.
+_RESERVED_FOR_TIMES = {"M": ("units", "calendar"), "m": ("units",)}
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_NUMBER_TYPES = "fd" + np.typecodes["AllInteger"]
+_TEXT_KINDS = "OUT"
+# By the kind of an attribute: how its stored form becomes its value again.
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "text": str,
+    "json": json.loads,
+    "number": np.generic.item,
+    "scalar": lambda number: number,
+    "array": np.atleast_1d,
+}
 
 # For other programs' eyes, where the object has no description of its own.
 _LONG_NAMES = {name: name for name in (*DIMS, "statistic")} | {
@@ -51,6 +68,10 @@ _LONG_NAMES = {name: name for name in (*DIMS, "statistic")} | {
     "phases_inferred": "whether the task's phases were found from the records",
     "baseline": "phase from which changes are measured",
     "relative_to": "model by whose value each cell is divided",
+    "seed_label": "label of the training's seed",
+    "is_group": "whether the task is a group of tasks",
+    "n_tasks": "number of tasks in the group",
+    "interval_over": "what the intervals take to be a sample",
     "scene_task": "task of the scene",
     "models": "model",
     "scene_tier": "difficulty tier of the scene",
@@ -62,14 +83,8 @@ _LONG_NAMES = {name: name for name in (*DIMS, "statistic")} | {
 }
 
 
-class Group(NamedTuple):
-    variables: dict[Any, xr.Variable]
-    attrs: dict[str, Any]
-    listed: dict[str, Any]  # Its part of the contents: what NetCDF does not keep.
-
-
-def group_of(path: str, dataset: xr.Dataset) -> Group:
-    """With attributes in NetCDF's types, and with those that other programs look for."""
+def listing(path: str, dataset: xr.Dataset) -> dict[str, Any]:
+    """Each variable's type, dimensions and role, and each attribute's kind. No value is read."""
     for name in (*filter(None, path.split("/")), *dataset.variables, *dataset.dims):
         if not is_name(name):
             raise RpxError(
@@ -84,57 +99,103 @@ def group_of(path: str, dataset: xr.Dataset) -> Group:
                 f"Remove it first, with reset_index({name!r}) or unstack()."
             )
     roles = dict.fromkeys(dataset.coords, "coordinate") | dict.fromkeys(dataset.xindexes, "index")
-    # CF lists coordinates with spaces between them, so such a name cannot be listed.
-    auxiliary = [str(n) for n in roles if n not in dataset.dims and len(str(n).split()) == 1]
-
-    @functools.cache
-    def coordinates(dims: tuple[Any, ...]) -> dict[str, str]:
-        names = [name for name in auxiliary if set(dataset.variables[name].dims).issubset(dims)]
-        return {"coordinates": " ".join(names)} if names else {}
-
-    variables, entries = {}, {}
+    entries = {}
     for name, variable in dataset.variables.items():
-        taken = {"M": ("units", "calendar"), "m": ("units",)}.get(variable.dtype.kind, ())
-        kinds, attrs = _attributes(variable.attrs, repr(name), taken)
+        reserved = _RESERVED_FOR_TIMES.get(variable.dtype.kind, ())
         entries[name] = {
             "dtype": _dtype_name(name, variable.dtype),
             "dims": variable.dims,
             "role": roles.get(name, "data"),
-            "attrs": kinds,
+            "attrs": _attribute_kinds(variable.attrs, repr(name), reserved),
         }
-        if name in _LONG_NAMES:
-            attrs.setdefault("long_name", _LONG_NAMES[name])
-        attrs |= {} if name in roles else coordinates(variable.dims)
-        values = variable.data if is_lazy(variable.data) else variable.values
-        variables[name] = xr.Variable(variable.dims, values, attrs, fastpath=True)
-    kinds, attrs = _attributes(dataset.attrs, f"the group {path!r}")
-    listed = {"attrs": kinds, "variables": entries}
-    return Group(variables, attrs | coordinates(tuple(dataset.dims)), listed)
+    return {"attrs": _attribute_kinds(dataset.attrs, f"the group {path!r}"), "variables": entries}
 
 
-def encoded(name: str, variable: xr.Variable) -> xr.Variable:
-    """With the encoding from which xarray stores it. Text must be in memory."""
-    values, attrs = variable.data, variable.attrs
+def encoded_groups(datasets: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    """The groups as `to_netcdf` should get them. They are in memory, and have passed `listing`."""
+    names = {str(name) for group in datasets.values() for name in (*group.dims, *group.variables)}
+    names.update(name for path in datasets for name in path.split("/"))
+    # Text gets a last dimension for its characters, such as string12, which no user's name may be.
+    prefix = "string"
+    while any(re.fullmatch(rf"{prefix}\d+", name) for name in names):
+        prefix += "_"
+
+    groups = {}
+    for path, dataset in datasets.items():
+        variables = {
+            name: _encoded(str(name), variable, prefix)
+            for name, variable in dataset.variables.items()
+        }
+        # CF lists coordinates with spaces between them, so such a name cannot be listed as one.
+        coordinates = [
+            name for name in dataset.coords if name in dataset.dims or len(str(name).split()) == 1
+        ]
+        coords = xr.Coordinates({name: variables.pop(name) for name in coordinates}, indexes={})
+        groups[path] = xr.Dataset(variables, coords, _stored_attributes(dataset.attrs))
+    return groups
+
+
+def decoded_group(
+    stored: xr.Dataset, listed: Mapping[str, Any], values: Mapping[str, Any]
+) -> xr.Dataset:
+    """The Dataset that was saved, from its stored form, its listing and each variable's values."""
+    data_vars: dict[str, xr.Variable] = {}
+    coords: dict[str, xr.Variable] = {}
+    indexes = {}
+    for name, entry in listed["variables"].items():
+        attrs = _saved_attributes(stored.variables[name].attrs, entry["attrs"])
+        variable = xr.Variable(entry["dims"], values[name], attrs)
+        if entry["role"] == "index":
+            index = xr.indexes.PandasIndex.from_variables({name: variable}, options={})
+            indexes[name], variable = index, index.create_variables({name: variable})[name]
+        (data_vars if entry["role"] == "data" else coords)[name] = variable
+    attrs = _saved_attributes(stored.attrs, listed["attrs"])
+    return xr.Dataset(data_vars, xr.Coordinates(coords, indexes), attrs)
+
+
+def values_checksum(datasets: Iterable[xr.Dataset]) -> int:
+    """The CRC-32 of what the groups hold, which a lossless copy of the file keeps."""
+    crc = 0
+    for dataset in datasets:
+        attributes = [_stored_attributes(dataset.attrs)]
+        for name, variable in sorted(dataset.variables.items(), key=lambda item: str(item[0])):
+            attributes.append(_stored_attributes(variable.attrs) | {"_": [name, *variable.dims]})
+            values = variable.values
+            if values.dtype.kind in _TEXT_KINDS:
+                crc = zlib.crc32("\0".join(values.ravel().tolist()).encode(), crc)
+                continue
+            for region in netcdf.regions(values.shape, netcdf.block_shape(values)):
+                crc = zlib.crc32(np.asarray(values[region], values.dtype).tobytes(), crc)
+        crc = zlib.crc32(json.dumps(attributes, default=lambda x: x.tolist()).encode(), crc)
+    return crc
+
+
+# Variables
+
+
+def _encoded(name: str, variable: xr.Variable, text_prefix: str) -> xr.Variable:
+    values, attrs = variable.values, _stored_attributes(variable.attrs)
+    if name in _LONG_NAMES:
+        attrs.setdefault("long_name", _LONG_NAMES[name])
     encoding: dict[str, Any] = {"_FillValue": None}
-    if values.dtype.kind in "OUT":  # NetCDF's own strings could not be compressed.
-        values, attrs = _utf8(name, values), attrs | {"_Encoding": "utf-8"}
+    if values.dtype.kind in _TEXT_KINDS:
+        characters = _utf8(name, values)
+        if variable.dims == (name,) and 0 < characters.nbytes < _COMPRESS_LABELS_FROM_BYTES:
+            strings = np.array(values.tolist(), object)
+            return xr.Variable(variable.dims, strings, attrs, encoding, fastpath=True)
+        values, attrs["_Encoding"] = characters, "utf-8"
+        encoding["char_dim_name"] = f"{text_prefix}{values.itemsize}"
     elif values.dtype.kind in "mM":
+        # Whole numbers in the values' unit keep every digit.
         encoding |= {"dtype": "int64", "units": _TIME_UNITS[np.datetime_data(values.dtype)[0]]}
         if values.dtype.kind == "M":
             encoding["units"] += " since 1970-01-01"
             encoding["calendar"] = "proleptic_gregorian"
     if values.nbytes >= COMPRESS_FROM_BYTES:
-        block = list(getattr(values, "chunksize", values.shape))
-        while math.prod(block) > 1 and math.prod(block) * values.itemsize > BLOCK_BYTES:
-            axis = next(axis for axis, size in enumerate(block) if size > 1)
-            block[axis] = -(-block[axis] // 2)
-        characters = [values.itemsize] if values.dtype.kind == "S" else []
-        encoding |= {"zlib": True, "complevel": 1, "chunksizes": block + characters}
+        width = [values.itemsize] if values.dtype.kind == "S" else []
+        block = (*netcdf.block_shape(values), *width)
+        encoding |= {"zlib": True, "complevel": 1, "chunksizes": block}
     return xr.Variable(variable.dims, values, attrs, encoding, fastpath=True)
-
-
-def is_lazy(values: Any) -> bool:
-    return hasattr(values, "dask") and values.size > 0
 
 
 def _dtype_name(name: Any, dtype: Any) -> str:
@@ -150,10 +211,24 @@ def _dtype_name(name: Any, dtype: Any) -> str:
     return dtype.str
 
 
-def dtype_named(name: str) -> Any:
+def dtype_of(entry: Mapping[str, Any]) -> Any:
+    """The type that a variable's entry in a listing names."""
+    name = entry["dtype"]
     if name.startswith("pandas:"):
         return pd.api.types.pandas_dtype(name.removeprefix("pandas:"))
     return np.dtypes.StringDType(na_object=np.nan) if name == "T:nan" else np.dtype(name)
+
+
+def decoded_text(stored: np.ndarray, dtype: Any) -> Any:
+    """Text of this type, from strings or from UTF-8 bytes along a last dimension."""
+    if stored.dtype.kind == "S":
+        *shape, width = stored.shape
+        text = [item.decode() for item in stored.ravel().view(f"S{width}").tolist()]
+    else:
+        shape, text = list(stored.shape), stored.tolist()
+    if isinstance(dtype, pd.StringDtype):
+        return pd.array(text, dtype)
+    return np.array(text, dtype).reshape(shape)
 
 
 def _utf8(name: str, text: np.ndarray) -> np.ndarray:
@@ -184,38 +259,46 @@ def is_name(name: Any) -> bool:
     )
 
 
-def _attributes(
-    attributes: Mapping[Any, Any], owner: str, taken: Collection[str] = ()
-) -> tuple[dict[str, str], dict[str, Any]]:
-    """Each attribute's kind, and its stored form. `taken` are names that the encoding needs."""
-    kinds, forms = {}, {}
-    for name, value in attributes.items():
-        if name in header.ATTRIBUTES:  # An archive that plain xarray opened still carries these.
-            continue
-        if not is_name(name) or name in _RESERVED or name in taken or name.startswith("_"):
+# Attributes
+
+
+def _attribute_kinds(
+    attributes: Mapping[Any, Any], owner: str, reserved: Collection[str] = ()
+) -> dict[str, str]:
+    """The kind of each attribute, as a key of _DECODERS. `reserved` adds to the usual names."""
+    kinds = {}
+    for name, value in _without_header(attributes).items():
+        if not is_name(name) or name in _RESERVED or name in reserved or name.startswith("_"):
             raise RpxError(
                 f"Cannot save the attribute {name!r} of {owner}: NetCDF reserves or forbids that "
                 "name. Rename the attribute."
             )
         try:
-            kinds[name], forms[name] = _attribute(value)
+            kinds[name], _ = _kind_and_form(value)
         except ValueError as error:
             raise RpxError(
                 f"Cannot save the attribute {name!r} of {owner}: this {error} would not come back "
                 "as it is. Use text, a number, a boolean, None, or lists and str-keyed dicts."
             ) from None
-    return kinds, forms
+    return kinds
 
 
-def saved_attributes(owner: Any, listed: dict[str, Any]) -> dict[str, Any]:
+def _stored_attributes(attributes: Mapping[Any, Any]) -> dict[str, Any]:
+    return {name: _kind_and_form(value)[1] for name, value in _without_header(attributes).items()}
+
+
+def _without_header(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
+    """An archive that plain xarray has opened still carries its header."""
+    return {name: value for name, value in attributes.items() if name not in header.ATTRIBUTES}
+
+
+def _saved_attributes(stored: Mapping[str, Any], kinds: Mapping[str, str]) -> dict[str, Any]:
     """Those that the object had, with their types. The others are for other programs."""
-    return {
-        name: _DECODERS.get(kind, lambda value: value)(owner.getncattr(name))
-        for name, kind in listed["attrs"].items()
-    }
+    return {name: _DECODERS[kind](stored[name]) for name, kind in kinds.items()}
 
 
-def _attribute(value: Any) -> tuple[str, Any]:
+def _kind_and_form(value: Any) -> tuple[str, Any]:
+    """An attribute's kind, and its value in a type that NetCDF has."""
     if _is_plain_text(value):
         return "text", str(value)
     if type(value) is float or (type(value) is int and abs(value) < 2**63):

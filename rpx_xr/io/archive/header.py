@@ -1,7 +1,10 @@
-"""An archive's version, contents and checksum, which tell whether it can be trusted."""
+"""An archive's version, contents and checksum, which tell whether it can be trusted.
+
+Some damage crashes the HDF5 library, so the file's bytes are tested before the library sees them.
+That needs a few facts from the HDF5 file format specification, which are named where they are used.
+"""
 
 import json
-import os
 import re
 import zlib
 from collections.abc import Mapping
@@ -13,35 +16,47 @@ import numpy as np
 
 from rpx_xr.errors import RpxError
 from rpx_xr.files import HDF5_SIGNATURE
+from rpx_xr.io.archive import format_1
 
-FORMAT_VERSION = 2
-VERSION, CONTENTS, CHECKSUM = "rpx_xr_format_version", "rpx_xr_contents", "rpx_xr_checksum"
-ATTRIBUTES = (VERSION, CONTENTS, CHECKSUM)
+FORMAT_VERSION = 3
+VERSION, CONTENTS = "rpx_xr_format_version", "rpx_xr_contents"
+CHECKSUM, SIZE = "rpx_xr_checksum", "rpx_xr_size"
+ATTRIBUTES = (VERSION, CONTENTS, CHECKSUM, SIZE)
 
-# HDF5 has its own checksum of these first bytes, and changes them while a writer has the file open.
-_SUPERBLOCK_BYTES = 48
-# The checksum is the first variable-length attribute, and so lies near the start, in a heap whose
-# bytes can be set and tested without the library. Its length tells it from text that looks like it.
+# The superblock opens the file. It has a checksum of its own, and changes while a writer has the
+# file open. In its version 2, which NetCDF writes, these bytes hold the address of the file's end.
+_SUPERBLOCK_BYTES, _END_ADDRESS = 48, slice(28, 36)
+# The checksum and the size are the first variable-length attributes. So they lie in this many
+# first bytes, in a heap that can be read and changed without the library.
+_HEAD_BYTES = 2**16
+# In the heap a text follows its length (0x1c), which tells it from a user's text that looks alike.
 _STORED_CHECKSUM = re.compile(rb"\x1c\0{7}CRC-32 of the file: ([0-9a-f]{8})")
-# In HDF5 an attribute's name is followed by its type (0x10: an integer), its shape and its value.
+_STORED_SIZE = re.compile(rb"Bytes that rpx-xr wrote: ([0-9]{15})")
+# An attribute's name is followed by its type (0x10 is an integer), its shape and its value.
 _STORED_VERSION = re.compile(VERSION.encode() + rb"\0\x10.{31}(.)", re.DOTALL)
 
 
-def write(file: netCDF4.Dataset, contents: Mapping[str, Any]) -> None:
-    """Begin a new file. Once it is closed, `fill_in_checksum` ends it."""
-    file.setncattr_string(CHECKSUM, "CRC-32 of the file: 00000000")
-    file.setncatts({VERSION: np.int32(FORMAT_VERSION), "Conventions": "CF-1.11"})
-    file.sync()  # This puts the checksum near the start.
-    file.setncattr(CONTENTS, json.dumps(contents, separators=(",", ":")))
+def begin(path: Path, contents: Mapping[str, Any]) -> None:
+    """Start a file with the header alone. Once the rest is written, `seal` completes it."""
+    with netCDF4.Dataset(path, "w") as file:
+        file.setncattr_string(CHECKSUM, "CRC-32 of the file: 00000000")
+        file.setncattr_string(SIZE, f"Bytes that rpx-xr wrote: {0:015}")
+        file.setncatts({VERSION: np.int32(FORMAT_VERSION), "Conventions": "CF-1.11"})
+        file.sync()  # The contents can be long, and must not come before the heap.
+        file.setncattr(CONTENTS, json.dumps(contents, separators=(",", ":")))
 
 
-def fill_in_checksum(path: Path) -> None:
+def seal(path: Path) -> None:
+    """Fill in the size, and then the checksum, which covers it."""
     with path.open("rb+") as raw:
-        blank = _STORED_CHECKSUM.search(raw.read(2**16))
-        assert blank is not None
-        digits = _checksum(raw, blank)
-        raw.seek(blank.start(1))
-        raw.write(digits)
+        for pattern in (_STORED_SIZE, _STORED_CHECKSUM):
+            raw.seek(0)
+            blank = pattern.search(raw.read(_HEAD_BYTES))
+            assert blank is not None
+            is_size = pattern is _STORED_SIZE
+            digits = b"%015d" % path.stat().st_size if is_size else _checksum(raw, blank)
+            raw.seek(blank.start(1))
+            raw.write(digits)
 
 
 def _checksum(raw: BinaryIO, stored: re.Match[bytes]) -> bytes:
@@ -53,61 +68,69 @@ def _checksum(raw: BinaryIO, stored: re.Match[bytes]) -> bytes:
     return b"%08x" % crc
 
 
-def check_bytes(path: Path, raw: BinaryIO, image: Any) -> bool:
-    """Whether it has format 2's checksum. Damage is refused here: some would crash the library."""
+def check_signature(path: Path, image: Any) -> None:
     if not HDF5_SIGNATURE.startswith(image[: len(HDF5_SIGNATURE)]):
         raise _foreign(path, "it is not a NetCDF-4 file")
     if len(image) < _SUPERBLOCK_BYTES:
         raise damaged(path, "it is all but empty")
-    stored = _STORED_CHECKSUM.search(image[: 2**16])
-    is_whole = stored[1] == _checksum(raw, stored) if stored else _format_1_seal_holds(raw)
-    if not is_whole:
+
+
+def check_bytes(path: Path, raw: BinaryIO, image: Any) -> bool:
+    """Refuse bytes that differ from those written, and say whether the file has their checksum.
+
+    `image` holds the bytes of the open file `raw`. Format 1 and other programs' files have no such
+    checksum, so `read` judges them.
+    """
+    stored = _STORED_CHECKSUM.search(image[:_HEAD_BYTES])
+    is_intact = stored[1] == _checksum(raw, stored) if stored else format_1.seal_holds(raw)
+    if not is_intact:
         version = max(map(ord, _STORED_VERSION.findall(image)), default=0)
-        if version > FORMAT_VERSION:  # It may sum its bytes otherwise.
+        if version > FORMAT_VERSION:  # It may sum its bytes in another way.
             raise _unknown_version(path, version)
-        if is_whole is not None or version > 1:
+        if stored or version > 1:
+            raise _changed(path, image)
+        if is_intact is not None:
             raise damaged(path, "its bytes do not match their checksum")
     return stored is not None
 
 
-def _format_1_seal_holds(raw: BinaryIO) -> bool | None:
-    """Format 1 ends with the CRC-32 of its first and last 16 MiB. None if a writer opened it."""
-    mark, reach = b"\nrpx_xr seal ", 16 * 2**20
-    raw.seek(11)
-    is_open_for_writing = raw.read(1) == b"\1"
-    raw.seek(-len(mark) - 8, os.SEEK_END)
-    _, is_sealed, digits = raw.read().partition(mark)
-    if is_open_for_writing or not is_sealed:
-        return None
-    size = raw.tell() - len(mark) - len(digits)
-    raw.seek(0)
-    crc = zlib.crc32(raw.read(min(size, reach)))
-    tail = raw.seek(max(raw.tell(), size - reach))
-    return digits == b"%08x" % zlib.crc32(raw.read(size - tail), crc)
+def read(path: Path, attributes: Mapping[str, Any], is_trusted: bool) -> tuple[int, dict[str, Any]]:
+    """The version and the contents, from the attributes of the root group.
 
-
-def read(path: Path, file: netCDF4.Dataset, is_summed: bool) -> tuple[int, dict[str, Any], str]:
-    """The version, contents and checksum of a file that has passed `check_bytes`."""
-    found = file.__dict__
-    if found.keys().isdisjoint(ATTRIBUTES):
+    Only format 1, which has other checksums, may be read without `is_trusted`.
+    """
+    if attributes.keys().isdisjoint(ATTRIBUTES):
         raise _foreign(path, "it is a NetCDF file from another program")
-    version, text, checksum = (found[name] for name in ATTRIBUTES)
+    version = attributes[VERSION]
     if version not in range(1, FORMAT_VERSION + 1):
         raise _unknown_version(path, version)
-    if version > 1 and not is_summed:
+    if version > 1 and not is_trusted:
         raise damaged(path, "it has no checksum")
-    contents = json.loads(text)
-    if version == 1:  # Its checksum is of the contents and of every attribute that they list.
-        values = [text]
-        for name, listed in contents["groups"].items():
-            group = file if name == "/" else file[name]
-            values += map(group.getncattr, listed["attrs"])
-            for variable, entry in listed["variables"].items():
-                values += map(group.variables[variable].getncattr, entry["attrs"])
-        summed = json.dumps(values, ensure_ascii=False, default=lambda item: item.tolist())
-        if zlib.crc32(summed.encode()) != checksum:
-            raise damaged(path, "its attributes do not match their checksum")
-    return int(version), contents, str(checksum)
+    return int(version), json.loads(attributes[CONTENTS])
+
+
+def _changed(path: Path, image: Any) -> RpxError:
+    """What most likely happened to a file whose bytes do not match their checksum."""
+    has_end_address = image[len(HDF5_SIGNATURE)] >= 2  # the superblock's version
+    if has_end_address and int.from_bytes(image[_END_ADDRESS], "little") != len(image):
+        return damaged(path, "it is not as long as it says")
+    recovery = (
+        f"recover it in Python with rpx_xr.save(rpx_xr.load({str(path)!r}, recover=True), "
+        "'recovered.nc')"
+    )
+    # Only the library makes a file of another length that is consistent in itself.
+    written = _STORED_SIZE.search(image)
+    if written and int(written[1]) != len(image):
+        return RpxError(
+            f"{path} was rewritten or edited by another program, such as nccopy, so its bytes no "
+            f"longer match their checksum. Use the original, or {recovery}, which works if its "
+            "contents are still the same."
+        )
+    return RpxError(
+        f"{path} is damaged or edited, or was rewritten by a program such as nccopy: its bytes do "
+        "not match their checksum. Use the original, or make it again from the records. If you "
+        f"know it to be a lossless copy, {recovery}."
+    )
 
 
 def _unknown_version(path: Path, version: object) -> RpxError:

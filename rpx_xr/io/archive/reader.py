@@ -4,31 +4,34 @@ import functools
 import math
 import mmap
 import os
-import pickle
 import weakref
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import netCDF4
+import dask.base
 import numpy as np
-import pandas as pd
 import xarray as xr
-from xarray.backends import NetCDF4DataStore
+from xarray.backends.locks import HDF5_LOCK, SerializableLock
 
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.files import PathLike, as_path, fingerprint
-from rpx_xr.io.archive import header, netcdf
-from rpx_xr.io.archive.encoding import dtype_named, saved_attributes
+from rpx_xr.io.archive import encoding, format_1, header, netcdf
+from rpx_xr.protocol.values import switch
 
-LAZY_ARCHIVE_BYTES = 32 * 2**20
-LAZY_VARIABLE_BYTES = 2**20
+# An archive with less than the first is read in a fraction of a second. In a larger one, variables
+# under the second are still read at once, since dask's bookkeeping would cost more than they do.
+LAZY_ARCHIVE_BYTES, LAZY_VARIABLE_BYTES = 32 * 2**20, 2**20
+# The contents say exactly what each variable was, where the CF conventions would guess.
+_UNDECODED: dict[str, Any] = dict.fromkeys(
+    ("mask_and_scale", "decode_times", "decode_timedelta", "concat_characters", "decode_coords"),
+    False,
+)
 
 
-def load(path: PathLike, *, lazy: bool | None = None) -> Any:
+def load(path: PathLike, *, lazy: bool | None = None, recover: bool = False) -> Any:
     """The DataTree, Dataset, DataArray or `Tasks` that `save` wrote.
 
     Parameters
@@ -40,6 +43,9 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
         By default the large variables of an archive with over 32 MiB of values are dask arrays.
         False reads everything now, and True defers every numeric variable. A `Tasks` is
         always in memory.
+    recover
+        Open a copy that another program, such as `nccopy`, has written. It is read whole, and its
+        values and attributes are tested in place of its bytes. Format 2 has no such test.
 
     Examples
     --------
@@ -53,23 +59,26 @@ def load(path: PathLike, *, lazy: bool | None = None) -> Any:
     """
     if not isinstance(lazy, bool | None):
         raise RpxError(f"lazy must be True, False or None, not {lazy!r}.")
-    with Archive(as_path(path)) as archive:
-        if archive.contents["kind"] == "Tasks":
-            return Tasks.of(archive.load(math.inf, archive.groups))
-        is_large = lazy is None and archive.n_bytes() > LAZY_ARCHIVE_BYTES
-        lazy_from = 1 if lazy else LAZY_VARIABLE_BYTES if is_large else math.inf
-        return archive.load(lazy_from, archive.groups)
+    with Archive(as_path(path), recover=switch("recover", recover)) as archive:
+        is_tasks = archive.contents["kind"] == "Tasks"
+        lazy_from: float = math.inf
+        if not (is_tasks or recover):
+            is_large = lazy is None and archive.n_bytes > LAZY_ARCHIVE_BYTES
+            lazy_from = 1 if lazy else LAZY_VARIABLE_BYTES if is_large else math.inf
+        loaded = archive.load(archive.groups, lazy_from)
+    return Tasks.of(loaded) if is_tasks else loaded
 
 
 class Archive:
-    """An archive whose checksum has been tested. Saving over its path does not disturb it.
+    """An open archive that has passed its checksum. Saving over its path does not disturb it.
 
     A copy sent to another process opens the path anew, and refuses any other archive found there.
     """
 
-    def __init__(self, path: Path, lock: Any = None) -> None:
+    def __init__(self, path: Path, *, recover: bool = False) -> None:
         self.path, self._absolute = path, path.absolute()
-        self._is_needed_later, self._lock = False, lock or nullcontext()
+        self._has_lazy_variables = False
+        self._senders_lock: Any = nullcontext()
         try:
             with path.open("rb") as raw:
                 self._fingerprint = fingerprint(raw.fileno())
@@ -78,52 +87,57 @@ class Archive:
                 self._image = (
                     mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) if is_mapped else raw.read()
                 )
-                is_summed = header.check_bytes(path, raw, self._image)
+                header.check_signature(path, self._image)
+                is_trusted = recover or header.check_bytes(path, raw, self._image)
         except OSError as error:
             raise RpxError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-        with ExitStack() as undo:
-            with self._reading():
-                # By path, HDF5 would fail on another process's lock and on some folders' names.
-                self._file = netCDF4.Dataset("archive", memory=self._image)
-                self._closing = weakref.finalize(self, netcdf.close_when_free, self._file)
-                self._closing.atexit = False
-                undo.push(self)
-                self._file.set_auto_maskandscale(False)
-                self._file.set_auto_chartostring(False)
-                self.version, self.contents, self.checksum = header.read(
-                    path, self._file, is_summed
+        with ExitStack() as on_failure:
+            with self._reading() as allow_signals:
+                # This is open_datatree before it aligns the groups, which it cannot always do while
+                # text is still characters. It gets the bytes that were tested: given the path, HDF5
+                # would also fail on another process's lock, and on some folders' names.
+                self._stored = xr.open_groups(
+                    memoryview(self._image),  # type: ignore[arg-type]
+                    engine="netcdf4",
+                    create_default_indexes=False,
+                    cache=False,
+                    lock=False,  # Only closing goes without xarray's lock, and it has ours.
+                    **_UNDECODED,
                 )
-                # A worker must read under the lock that `to_netcdf` sends it for its writes.
-                self._lock = lock or NetCDF4DataStore(self._file, mode="r").lock
-            undo.pop_all()
-        self.groups: dict[str, Any] = self.contents["groups"]
+                root = self._stored["/"]
+                self._close = weakref.finalize(self, netcdf.close_when_free, root.close)
+                self._close.atexit = False
+                on_failure.push(self)
+                allow_signals()
+                self.version, self.contents = header.read(path, root.attrs, is_trusted)
+                self.groups: dict[str, Any] = self.contents["groups"]
+                self.checksum = root.attrs[header.CHECKSUM]
+                if self.version == 1:
+                    text = root.attrs[header.CONTENTS]
+                    format_1.check_contents(self._stored, text, self.checksum)
+            if recover and self.version > 2:
+                self._check_values()
+            on_failure.pop_all()
 
     def __enter__(self) -> "Archive":
         return self
 
     def __exit__(self, *_: object) -> None:
         """Close the file, unless lazy variables need it: then it closes with the last of them."""
-        if not self._is_needed_later:
+        if not self._has_lazy_variables:
             with netcdf.library():
-                self._closing()
+                self._close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._absolute, self.checksum, pickle.dumps(self._lock))
+        return _reopened, (self._absolute, self.checksum, HDF5_LOCK.token)
 
-    def check_is(self, checksum: str) -> None:
-        if self.checksum != checksum:
-            raise RpxError(f"{self.path} has been replaced since it was loaded. Load it again.")
-
+    @property
     def n_bytes(self) -> int:
-        with self._reading():
-            return sum(
-                _n_bytes(variable)
-                for group in self.groups
-                for variable in self._group(group).variables.values()
-            )
+        """The size of its values, once they are read."""
+        return sum(group.nbytes for group in self._stored.values())
 
-    def load(self, lazy_from: float, groups: Iterable[str]) -> Any:
-        """The saved object, of a tree only these groups."""
+    def load(self, groups: Iterable[str], lazy_from: float) -> Any:
+        """The saved object. Of a tree, only these groups are read."""
         datasets = {group: self.dataset(group, lazy_from) for group in groups}
         kind, name = self.contents["kind"], self.contents["name"]
         if kind == "DataArray":
@@ -134,83 +148,62 @@ class Archive:
 
     def dataset(self, group: str, lazy_from: float) -> xr.Dataset:
         """A group, whose numeric data variables of `lazy_from` bytes or more are dask arrays."""
-        variables: dict[str, xr.Variable] = {}
-        coords: dict[str, xr.Variable] = {}
-        indexes = {}
+        listed, values = self.groups[group], {}
         with self._reading() as allow_signals:
-            node = self._group(group)
-            for name, entry in self.groups[group]["variables"].items():
-                stored, is_data = node.variables[name], entry["role"] == "data"
-                if is_data and stored.dtype.kind != "S" and _n_bytes(stored) >= lazy_from:
-                    values = self._deferred(group, stored, entry)
+            for name, entry in listed["variables"].items():
+                stored, dtype = self._stored[group].variables[name], encoding.dtype_of(entry)
+                if stored.dtype.kind in "SOUT":
+                    values[name] = encoding.decoded_text(stored.values, dtype)
+                elif entry["role"] == "data" and stored.nbytes >= lazy_from:
+                    values[name] = self._deferred(group, name, dtype)
                 else:
-                    values = self._values(stored, entry, allow_signals)
-                variable = xr.Variable(entry["dims"], values, saved_attributes(stored, entry))
-                if entry["role"] == "index":
-                    index = xr.indexes.PandasIndex.from_variables({name: variable}, options={})
-                    indexes[name], variable = index, index.create_variables({name: variable})[name]
-                (variables if is_data else coords)[name] = variable
-            attributes = saved_attributes(node, self.groups[group])
-        return xr.Dataset(variables, xr.Coordinates(coords, indexes), attributes)
+                    values[name] = np.empty(stored.shape, dtype)
+                    for region in netcdf.regions(stored.shape, _block_shape(stored)):
+                        values[name][region] = self._read(stored, region)
+                        allow_signals()
+            return encoding.decoded_group(self._stored[group], listed, values)
 
-    def _values(self, stored: Any, entry: dict[str, Any], allow_signals: Callable[[], None]) -> Any:
-        """A variable's values as they were saved. In the file, text has a dimension of bytes."""
-        dtype, is_text, shape = dtype_named(entry["dtype"]), stored.dtype.kind == "S", stored.shape
-        values = np.empty(shape, "S1" if is_text else dtype)
-        for number, region in enumerate(netcdf.regions(shape, _block(stored, entry))):
-            values[region] = self._read(stored, entry, number, region)
-            allow_signals()
-        if not is_text:
-            return values
-        text = [item.decode() for item in values.ravel().view(f"S{shape[-1]}").tolist()]
-        if isinstance(dtype, pd.StringDtype):
-            return pd.array(text, dtype)
-        return np.array(text, dtype).reshape(shape[:-1])
+    def _check_values(self) -> None:
+        datasets = (self.dataset(group, math.inf) for group in self.groups)
+        if encoding.values_checksum(datasets) != self.contents["crc32"]:
+            raise header.damaged(
+                self.path, "its values or attributes are not those that were saved"
+            )
 
-    def _deferred(self, group: str, stored: Any, entry: dict[str, Any]) -> Any:
-        import dask.array
-        from dask.task_spec import Task
+    def _deferred(self, group: str, name: str, dtype: np.dtype) -> Any:
+        self._has_lazy_variables = True
+        stored = self._stored[group].variables[name]
+        read = functools.partial(self._read_later, group, name, dtype)
+        key = "load-" + dask.base.tokenize(str(self._absolute), self.checksum, group, name)
+        return netcdf.BlockSource(read, stored.shape, dtype).to_dask(_block_shape(stored), key)
 
-        self._is_needed_later = True
-        block, name = _block(stored, entry), stored.name
-        chunks = dask.array.core.normalize_chunks(block, stored.shape)
-        layer = "load-" + dask.base.tokenize(str(self._absolute), self.checksum, group, name)
-        tasks: dict[Any, Any] = {}
-        indices, regions = np.ndindex(*map(len, chunks)), netcdf.regions(stored.shape, block)
-        for number, (index, region) in enumerate(zip(indices, regions, strict=True)):
-            key = (layer, *index)
-            tasks[key] = Task(key, Archive._read_later, self, group, name, number, region)
-        return dask.array.Array(tasks, layer, chunks, dtype=dtype_named(entry["dtype"]))
-
-    def _read_later(self, group: str, name: str, number: int, region: netcdf.Region) -> np.ndarray:
+    def _read_later(self, group: str, name: str, dtype: np.dtype, region: Any) -> np.ndarray:
         # A map shows what is written into the file itself, as by `cp`, and may then crash.
         now = fingerprint(self._absolute) if isinstance(self._image, mmap.mmap) else ()
         if now[:1] == self._fingerprint[:1] and now != self._fingerprint:
-            with Archive(self._absolute, self._lock) as found:
-                found.check_is(self.checksum)
+            with Archive(self._absolute) as found:
+                found._check_is(self.checksum)
             self._fingerprint = now
-        entry = self.groups[group]["variables"][name]
         with self._reading():
-            block = self._read(self._group(group).variables[name], entry, number, region)
-        return block.astype(dtype_named(entry["dtype"]), copy=False)
+            block = self._read(self._stored[group].variables[name], region)
+        return block.astype(dtype, copy=False)
 
-    def _read(self, stored: Any, entry: dict[str, Any], number: int, region: Any) -> np.ndarray:
-        block = np.asarray(stored[region or ...])
+    def _read(self, stored: xr.Variable, region: netcdf.Region) -> np.ndarray:
+        block = stored[region].values
         if isinstance(self._image, mmap.mmap):
+            # Otherwise the pages that were read would count as this process's memory.
             self._image.madvise(mmap.MADV_DONTNEED)
-        if "crc32" in entry:  # Format 1 sums each block, and not all of the file.
-            little_endian = block.astype(block.dtype.newbyteorder("<"), "C")
-            if entry["crc32"][number] != zlib.crc32(little_endian.data):
-                raise ValueError(f"the values of {stored.name!r} do not match their checksum")
         return block
 
-    def _group(self, group: str) -> Any:
-        return self._file if group == "/" else self._file[group]
+    def _check_is(self, checksum: Any) -> None:
+        if self.checksum != checksum:
+            raise RpxError(f"{self.path} has been replaced since it was loaded. Load it again.")
 
     @contextmanager
     def _reading(self) -> Iterator[Callable[[], None]]:
+        """Enter the library, and report whatever it cannot make sense of as damage."""
         try:
-            with netcdf.library() as allow_signals, self._lock:
+            with netcdf.library() as allow_signals, self._senders_lock:
                 yield allow_signals
         except RpxError:
             raise
@@ -219,21 +212,20 @@ class Archive:
             raise header.damaged(self.path, reason) from error
 
 
-@functools.lru_cache(maxsize=8)
-def _reopened(path: Path, checksum: str, lock: bytes) -> Archive:
+@functools.lru_cache(maxsize=8)  # A worker seldom reads from more archives at a time.
+def _reopened(path: Path, checksum: Any, lock_token: Any) -> Archive:
     """One copy for each worker, so that its tasks do not each open the file."""
     if not path.exists():
         raise RpxError(f"A worker cannot see {path}. Open it with load(path, lazy=False).")
-    archive = Archive(path, pickle.loads(lock))
-    archive.check_is(checksum)
+    # If the user calls `to_netcdf`, workers write under the sender's lock and not under their own.
+    senders_lock = nullcontext() if lock_token == HDF5_LOCK.token else SerializableLock(lock_token)
+    with netcdf.library(), senders_lock:
+        archive = Archive(path)
+    archive._check_is(checksum)
+    archive._senders_lock = senders_lock
     return archive
 
 
-def _n_bytes(stored: netCDF4.Variable) -> int:
-    return math.prod(stored.shape) * stored.dtype.itemsize
-
-
-def _block(stored: netCDF4.Variable, entry: dict[str, Any]) -> tuple[int, ...]:
-    """The shape that is read at once. Format 1 lists the one that it has summed."""
-    chunks = entry.get("block") or stored.chunking()
-    return stored.shape if chunks == "contiguous" else tuple(chunks)
+def _block_shape(stored: xr.Variable) -> tuple[int, ...]:
+    """The shape that was compressed as one, and so is best read as one."""
+    return stored.encoding.get("chunksizes") or stored.shape

@@ -1,28 +1,28 @@
-"""Writing an archive through xarray's NetCDF store."""
+"""Writing an archive: its header, then its groups through `to_netcdf`, then its checksum."""
 
 import os
 import shutil
 import tempfile
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import netCDF4
+import dask
 import numpy as np
 import xarray as xr
-from xarray.backends import NetCDF4DataStore
 
+from rpx_xr.analysis.schedule import compute
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
-from rpx_xr.files import Fingerprint, PathLike, replacing
-from rpx_xr.io.archive import header, netcdf
-from rpx_xr.io.archive.encoding import encoded, group_of, is_lazy, is_name
+from rpx_xr.files import Fingerprint, PathLike, check_writable, replacing
+from rpx_xr.io.archive import encoding, header, netcdf
 from rpx_xr.progress import progress
 
 Archivable = xr.DataTree | xr.Dataset | xr.DataArray | Tasks
+
+# Less than this is compressed in a few milliseconds, which is what a dask task would add to it.
+_IN_BLOCKS_FROM_BYTES = 2**18
 
 
 def save(results: Archivable, path: PathLike) -> None:
@@ -31,8 +31,8 @@ def save(results: Archivable, path: PathLike) -> None:
     Parameters
     ----------
     results
-        A DataTree, Dataset, DataArray or `Tasks`. Lazy results are computed once and written block
-        by block, by this process alone.
+        A DataTree, Dataset, DataArray or `Tasks`. Lazy results are computed first, and then written
+        by this process alone.
     path
         The file. One that is already there is replaced, and stays as it was if the write fails.
 
@@ -51,17 +51,17 @@ def save(results: Archivable, path: PathLike) -> None:
 def save_over(results: Archivable, path: PathLike, seen: Fingerprint | None) -> None:
     """`save`, which is refused if `path` has changed since it had the fingerprint `seen`."""
     contents, datasets = _split(results)
-    groups = {name: group_of(name, dataset) for name, dataset in datasets.items()}
-    contents["groups"] = {name: group.listed for name, group in groups.items()}
+    # What cannot be saved is refused before a long computation, and not after it.
+    contents["groups"] = {name: encoding.listing(name, group) for name, group in datasets.items()}
+    check_writable(path)
+    if any(map(dask.is_dask_collection, datasets.values())):
+        datasets = dict(zip(datasets, compute(tuple(datasets.values()), "Computing"), strict=True))
+    stored = encoding.encoded_groups(datasets)
+    contents["crc32"] = encoding.values_checksum(datasets.values())
     with replacing(path, seen) as temporary:
-        with _plainly_named(temporary) as plain, ExitStack() as closing:
-            with _writing():
-                closing.callback(_close, file := netCDF4.Dataset(plain, "w"))
-                header.write(file, contents)
-                for name, group in groups.items():
-                    _group(file, name).setncatts(group.attrs)
-            _write(file, {name: group.variables for name, group in groups.items()})
-        header.fill_in_checksum(temporary)
+        with _plainly_named(temporary) as plain:
+            _write(plain, contents, stored)
+        header.seal(temporary)
 
 
 def _split(results: Archivable) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
@@ -85,7 +85,7 @@ def _split(results: Archivable) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
     name = results.name
     if not isinstance(name, str | None):
         raise RpxError(f"Cannot save an array named {name!r}. Rename it with a string.")
-    is_free = is_name(name) and name not in (*results.coords, *results.dims)
+    is_free = encoding.is_name(name) and name not in (*results.coords, *results.dims)
     dataset = results.to_dataset(name=name if is_free else "unnamed_values")
     return {"kind": "DataArray", "name": name}, {"/": dataset}
 
@@ -110,113 +110,43 @@ def _plainly_named(file: Path) -> Iterator[Path]:
         shutil.copyfile(plain, file)
 
 
-@contextmanager
-def _writing() -> Iterator[Callable[[], None]]:
-    """Enter the library, and report its failures, such as a full disk, as the system's."""
+def _write(path: Path, contents: Mapping[str, Any], groups: Mapping[str, xr.Dataset]) -> None:
+    """Large variables go through dask a block at a time, which lets Ctrl-C in between blocks."""
+    total_bytes, written_bytes = sum(group.nbytes for group in groups.values()), 0
+
+    def before_block(block: np.ndarray) -> np.ndarray:
+        nonlocal written_bytes
+        allow_signals()
+        report(written_bytes / total_bytes)
+        written_bytes += block.nbytes
+        return block
+
+    tree = xr.DataTree.from_dict(
+        {name: _in_blocks(group, before_block) for name, group in groups.items()}
+    )
     try:
-        with netcdf.library() as allow_signals:
-            yield allow_signals
-    except (RuntimeError, AttributeError) as error:
+        with (
+            progress("Saving") as report,
+            netcdf.library() as allow_signals,
+            dask.config.set(scheduler=dask.get),  # in this thread: workers may not see the file
+        ):
+            header.begin(path, contents)
+            tree.to_netcdf(path, mode="a", engine="netcdf4")
+    except (RuntimeError, AttributeError) as error:  # how netCDF4 reports a full disk
         raise OSError(str(error)) from error
 
 
-def _close(file: netCDF4.Dataset) -> None:
-    with _writing():
-        file.close()
+def _in_blocks(group: xr.Dataset, before_block: Callable[[np.ndarray], np.ndarray]) -> xr.Dataset:
+    """The group with each large variable as a dask array, whose blocks pass through a function."""
 
+    def in_blocks(variable: xr.Variable) -> xr.Variable:
+        values = variable.values
+        source = netcdf.BlockSource(
+            lambda region: before_block(values[region]), values.shape, values.dtype
+        )
+        return variable.copy(deep=False, data=source.to_dask(netcdf.block_shape(values)))
 
-def _group(file: netCDF4.Dataset, path: str) -> Any:
-    return file if path == "/" else file.createGroup(path)
-
-
-def _write(file: netCDF4.Dataset, groups: Mapping[str, Mapping[Any, xr.Variable]]) -> None:
-    """What `to_netcdf` does, but with every variable declared before any value is written.
-
-    `to_netcdf` takes three times as long, since the library flushes the file between the two. It
-    would also write lazy values from dask's workers, and others in calls too long for a signal.
-    """
-    writes: list[tuple[Any, Any, Sequence[int]]] = []  # values, their target, a block's shape
-    gathered: dict[str, dict[Any, xr.Variable]] = {}
-    with _writing() as allow_signals:
-        for path, variables in groups.items():
-            own = {}
-            for name, variable in variables.items():
-                if variable.dtype.kind in "OUT" and is_lazy(variable.data):
-                    # The longest string sets the stored width, so lazy text is written once whole.
-                    whole = np.empty(variable.shape, variable.dtype)
-                    gathered.setdefault(path, {})[name] = variable.copy(data=whole)
-                    writes.append((variable.data, whole, variable.data.chunksize))
-                else:
-                    own[name] = encoded(name, variable)
-            writes += _declare(_group(file, path), own)
-            allow_signals()
-        for values, target, block in (write for write in writes if not is_lazy(write[0])):
-            for region in netcdf.regions(values.shape, block):
-                target[region or ...] = values[region]
-                allow_signals()
-    if lazy := [write for write in writes if is_lazy(write[0])]:
-        _write_lazy(lazy)
-    if gathered:
-        _write(file, gathered)
-
-
-def _declare(group: Any, variables: Mapping[Any, xr.Variable]) -> list[tuple[Any, Any, Any]]:
-    writes = []
-
-    def add(values: Any, target: Any) -> None:
-        block = variables[target.variable_name].encoding.get("chunksizes", values.shape)
-        writes.append((values, target, block))
-
-    NetCDF4DataStore(group, mode="w").store(variables, {}, writer=SimpleNamespace(add=add))
-    return writes
-
-
-def _write_lazy(writes: Sequence[tuple[Any, Any, Sequence[int]]]) -> None:
-    """Compute the values in one graph, and write each block from this thread as it finishes."""
-    import dask
-    from dask.callbacks import Callback
-    from dask.highlevelgraph import HighLevelGraph
-
-    from rpx_xr.analysis import schedule
-
-    arrays = [values.rechunk(tuple(block), method="tasks") for values, _, block in writes]
-    name, waiting = f"save-{uuid.uuid4().hex}", {}
-    tasks: dict[Any, Any] = {}
-    for array, (_, target, block) in zip(arrays, writes, strict=True):
-        sources = dask.core.flatten(array.__dask_keys__())
-        for source, region in zip(sources, netcdf.regions(array.shape, block), strict=True):
-            waiting[key := (name, len(tasks))] = target, region
-            tasks[key] = (_boxed, source)
-    graph, keys = HighLevelGraph.from_collections(name, tasks, arrays).cull(set(tasks)), [*tasks]
-
-    with progress("Saving") as report:
-
-        def deliver(key: Any, box: list[Any], *_: Any) -> None:
-            if key in waiting:
-                target, region = waiting.pop(key)
-                with _writing():
-                    target[region or ...] = np.asarray(box.pop())
-                report(1 - len(waiting) / len(keys))
-
-        if (client := schedule.active_client()) is None:
-            get = dask.base.get_scheduler() or schedule.on_threads
-            callbacks = [*Callback.active, (None, None, None, deliver, None)]
-            for key, box in zip(keys, get(graph, keys, callbacks=callbacks), strict=True):
-                deliver(key, box)  # A scheduler need not call back.
-            return
-
-        from distributed import as_completed
-
-        with schedule.cluster_errors(client):
-            futures = client.get(graph, keys, sync=False)
-            try:
-                for future in as_completed(futures):
-                    deliver(future.key, list(future.result()))
-                    future.release()
-            finally:
-                client.cancel([future for future in futures if future.key in waiting])
-
-
-def _boxed(block: Any) -> list[Any]:
-    """A block that can be taken away while the scheduler still holds the task's result."""
-    return [block]
+    variables = group.data_vars.variables.items()
+    return group.assign(
+        {name: in_blocks(v) for name, v in variables if v.nbytes >= _IN_BLOCKS_FROM_BYTES}
+    )

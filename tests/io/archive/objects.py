@@ -1,4 +1,4 @@
-"""Synthetic objects that are awkward to store. The archives of format 1 were written from them."""
+"""Synthetic objects that are awkward to store. The released archives were written from them."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-FORMAT_1 = Path(__file__).parents[2] / "data" / "format_1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parents[2] / "data" / f"format_{n}" for n in (1, 2))
 LABELS = ["org/model", "café", "cafe\u0301", "模型 🙂", "x" * 200, " padded ", "NaN", ""]
 SEED = 2**128 - 1
 ATTRIBUTES = {
@@ -128,3 +128,18 @@ FORECAST_OPTIONS = {
     "bounds": {"loss": (0, 1), "rmse": (0, 3)},
     "columns": {"scene": "dataset", "rmse": "RMS error"},
 }
+
+
+def seeded(model, seeds, n_scenes=6):
+    """Records of several trainings, which `SEEDED_OPTIONS` reads. Each scores its own way."""
+    return pd.DataFrame(
+        {"model": model, "task": task, "seed": seed, "scene": f"{task}{n}", "phase": phase}
+        | {"acc": (len(model) + 3 * seed + n * (p + 2) + (seed * n) % 5) % 16 / 16}
+        for seed in seeds
+        for task in ("math", "law")
+        for n in range(n_scenes)
+        for p, phase in enumerate(("en", "de"))
+    )
+
+
+SEEDED_OPTIONS = {"bounds": {"acc": (1, 0)}, "baseline": "en"}

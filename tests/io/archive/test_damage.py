@@ -1,7 +1,9 @@
-"""Files that are damaged, edited, foreign or in use, in both formats."""
+"""Files that are damaged, edited, foreign or in use, in every format."""
 
 import gc
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,13 +14,13 @@ import pytest
 import xarray as xr
 
 import rpx_xr as rx
-from tests.io.archive.objects import FORMAT_1, assert_same, tree
+from tests.io.archive.objects import FORMAT_1, FORMAT_2, OBJECTS, assert_same, tree
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=[FORMAT_1, FORMAT_2, None], ids=["1", "2", "latest"])
 def path(request, tmp_path):
-    if request.param == 1:
-        shutil.copyfile(FORMAT_1 / "tree.nc", tmp_path / "board.nc")
+    if request.param:
+        shutil.copyfile(request.param / "tree.nc", tmp_path / "board.nc")
     else:
         rx.save(tree(), tmp_path / "board.nc")
     return tmp_path / "board.nc"
@@ -67,13 +69,13 @@ def test_damage_in_the_middle_of_a_large_archive_is_noticed_before_it_is_used(tm
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda file: file["summary/phi"].__setitem__((1, 1), 0.5), "damaged.*edited"),
-        (lambda file: file["summary"].setncattr("seed", "1"), "damaged.*edited"),
-        (lambda file: file["summary"].renameVariable("phi", "psi"), "damaged.*edited"),
-        (lambda file: file.delncattr("rpx_xr_contents"), "damaged.*edited"),
-        (lambda file: file.delncattr("rpx_xr_checksum"), "damaged.*edited"),
-        (lambda file: file.setncattr("rpx_xr_format_version", "one"), "damaged.*edited"),
-        (lambda file: file.setncattr("rpx_xr_format_version", 3), "newer format.*3.*Upgrade"),
+        (lambda file: file["summary/phi"].__setitem__((1, 1), 0.5), "edited"),
+        (lambda file: file["summary"].setncattr("seed", "1"), "edited"),
+        (lambda file: file["summary"].renameVariable("phi", "psi"), "edited"),
+        (lambda file: file.delncattr("rpx_xr_contents"), "edited"),
+        (lambda file: file.delncattr("rpx_xr_checksum"), "edited"),
+        (lambda file: file.setncattr("rpx_xr_format_version", "one"), "edited"),
+        (lambda file: file.setncattr("rpx_xr_format_version", 99), "version 99"),
     ],
 )
 def test_an_edited_archive_is_refused(path, edit, message):
@@ -81,6 +83,51 @@ def test_an_edited_archive_is_refused(path, edit, message):
         edit(file)
     with pytest.raises(rx.RpxError, match=message):
         rx.load(path)
+
+
+def nccopy(source, *flags):
+    if not shutil.which("nccopy"):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("nccopy is not installed")
+    subprocess.run(["nccopy", *flags, source, copy := source.with_name("copy.nc")], check=True)
+    return copy
+
+
+@pytest.mark.parametrize("flags", [[], ["-d9"], ["-d0"]])
+@pytest.mark.parametrize("path", [FORMAT_2, None], ids=["2", "latest"], indirect=True)
+def test_a_lossless_copy_is_recovered_by_the_call_that_its_message_gives(path, flags, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    with pytest.raises(rx.RpxError, match="nccopy") as caught:
+        rx.load(nccopy(path, *flags))
+    exec(re.search(r"rpx_xr\.save\(.*\)", str(caught.value))[0], {"rpx_xr": rx})
+    assert_same(rx.load("recovered.nc"), tree())
+
+
+@pytest.mark.parametrize("path", [FORMAT_1], indirect=True)
+def test_a_lossless_copy_of_format_1_needs_no_recovery(path):
+    assert_same(rx.load(nccopy(path)), tree())
+
+
+@pytest.mark.parametrize("name", OBJECTS)
+def test_the_values_of_any_object_match_their_checksum(tmp_path, name):
+    rx.save(OBJECTS[name](), tmp_path / "a.nc")
+    assert_same(rx.load(tmp_path / "a.nc", recover=True), OBJECTS[name]())
+
+
+@pytest.mark.parametrize("path", [FORMAT_1, None], ids=["1", "latest"], indirect=True)
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda file: file["summary/phi"].__setitem__((1, 1), 0.5),
+        lambda file: file["summary/status"].__setitem__((0, 0), b"x"),
+        lambda file: file["summary"].setncattr("seed", "1"),
+    ],
+)
+def test_a_copy_that_has_changed_is_not_recovered(path, edit):
+    with netCDF4.Dataset(copy := nccopy(path), "a") as file:
+        file.set_auto_chartostring(False)
+        edit(file)
+    with pytest.raises(rx.RpxError, match="damaged"):
+        rx.load(copy, recover=True)
 
 
 def test_an_archive_that_another_process_has_open_is_sound(path):

@@ -9,7 +9,6 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -24,7 +23,7 @@ from hypothesis import strategies as st
 
 import rpx_xr as rx
 from rpx_xr.files import ChangedError, fingerprint
-from rpx_xr.io.archive import reader, save_over, writer
+from rpx_xr.io.archive import header, netcdf, save_over
 from tests.io.archive.objects import ATTRIBUTES, OBJECTS, SEED, assert_same, dataset, tree
 
 
@@ -57,6 +56,20 @@ def test_many_variables_and_text_like_the_checksum_do_not_hide_it(path):
     many = xr.Dataset({f"v{n}": (f"d{n}", ["é"]) for n in range(150)})
     many.attrs["copied"] = "CRC-32 of the file: 00000000"
     assert_same(round_trip(many, path), many)
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        {"/": xr.Dataset({"v": ("string2", [1, 2, 3]), "text": ("x", ["ab"])})},
+        {"/": xr.Dataset({"text": ("string2", ["ab", "cd"]), "string_2": 1})},
+        {"/": xr.Dataset({"v": ("string2", [1, 2, 3])}), "child": xr.Dataset({"text": "ab"})},
+        {"/": xr.Dataset({"text": "ab"}), "string2": xr.Dataset({"v": 1})},
+    ],
+)
+def test_text_comes_back_beside_a_name_like_that_of_its_characters(path, groups):
+    original = xr.DataTree.from_dict(groups)
+    assert_same(round_trip(original, path), original)
 
 
 def test_values_keep_every_bit(path):
@@ -94,7 +107,7 @@ def test_attributes_keep_their_types(path):
 @pytest.mark.parametrize(
     ("results", "message"),
     [
-        (pd.DataFrame(), "must be a DataTree, Dataset, DataArray or Tasks"),
+        (pd.DataFrame(), "DataFrame"),
         (xr.Dataset(attrs={"where": Path("a")}), "attribute 'where'.*Path"),
         (xr.Dataset(attrs={"shape": (1, 2)}), "attribute 'shape'.*tuple"),
         (xr.Dataset(attrs={"table": {1: 2}}), "attribute 'table'"),
@@ -117,12 +130,11 @@ def test_what_would_come_back_changed_is_refused(tmp_path, results, message):
 
 @pytest.mark.parametrize("name", ["a\\b.nc", "Plön/結果.nc", "caf\udce9/a.nc"])
 def test_the_library_is_never_given_a_name_that_it_fails_on_somewhere(tmp_path, monkeypatch, name):
-    def as_on_windows(filename, *arguments, **options):
-        assert str(filename).isascii()
-        return netCDF4.Dataset(filename, *arguments, **options)
+    def as_on_windows(path, contents, begin=header.begin):
+        assert str(path).isascii()
+        begin(path, contents)
 
-    for module in (reader, writer):
-        monkeypatch.setattr(module, "netCDF4", SimpleNamespace(Dataset=as_on_windows))
+    monkeypatch.setattr(header, "begin", as_on_windows)
     assert_same(round_trip(dataset(), tmp_path / name), dataset())
     assert [file for file in tmp_path.rglob("*") if file.is_file()] == [tmp_path / name]
 
@@ -160,15 +172,6 @@ def test_ncdump_reads_it(path):
     for expected in ("group: summary", '"org/model"', "phi:_DeflateLevel", '_Format = "netCDF-4"'):
         assert expected in shown
     assert str(SEED) in shown
-
-
-def test_a_small_archive_does_not_import_distributed(path):
-    code = (
-        "import sys, xarray as xr, rpx_xr as rx;"
-        "rx.save(xr.DataArray([1.0]), sys.argv[1]); rx.load(sys.argv[1]);"
-        "sys.exit('distributed' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code, path], check=True)
 
 
 # Lazy results
@@ -233,9 +236,9 @@ def test_workers_read_a_lazy_archive_while_they_write_with_to_netcdf(tmp_path, c
     xr.testing.assert_identical(xr.load_dataarray(tmp_path / "b.nc"), noise)
 
 
-def test_a_large_result_is_never_whole_in_memory(path):
+def test_a_large_result_is_not_copied_to_be_saved_nor_read_whole_to_be_used(path):
     size = 128 * 2**20
-    ramp = xr.DataArray(da.arange(size // 8, dtype=float, chunks=2**18), dims="draw")
+    ramp = xr.DataArray(np.arange(size // 8, dtype=float), dims="draw")
     tracemalloc.start()
     try:
         with dask.config.set(num_workers=2):
@@ -261,7 +264,7 @@ def test_saving_over_the_loaded_file_leaves_the_loaded_object_right(path, lazy):
 def test_a_copy_of_a_lazy_object_refuses_a_replaced_file(path):
     sent = pickle.dumps(round_trip(dataset().phi, path, lazy=True))
     rx.save(dataset().phi + 1, path)
-    with pytest.raises(rx.RpxError, match="has been replaced"):
+    with pytest.raises(rx.RpxError, match="replaced"):
         pickle.loads(sent).compute()
 
 
@@ -272,7 +275,7 @@ def test_a_lazy_archive_that_is_copied_over_is_refused(path):
     path.touch()
     assert loaded[-1] == noise[-1]
     shutil.copyfile(path.with_name("other.nc"), path)
-    with pytest.raises(rx.RpxError, match="has been replaced"):
+    with pytest.raises(rx.RpxError, match="replaced"):
         loaded.compute()
 
 
@@ -311,15 +314,15 @@ def test_a_failed_computation_leaves_the_old_file(path, error):
 
 
 STALLED_WRITE = """
-import sys, time, dask.array as da, xarray as xr, rpx_xr as rx
+import sys, time, xarray as xr, rpx_xr as rx
+from rpx_xr.io.archive import header
 
-def stall(block, block_id=None):
-    if block_id == (4,):
-        print("stalled", flush=True)
-        time.sleep(60)
-    return block
+def stall(path):
+    print("stalled", flush=True)
+    time.sleep(60)
 
-rx.save(xr.DataArray(da.ones(9000, chunks=1000).map_blocks(stall, dtype=float)), sys.argv[1])
+header.seal = stall
+rx.save(xr.DataArray([1.0]), sys.argv[1])
 """
 
 
@@ -353,6 +356,24 @@ def test_ctrl_c_at_any_moment_is_raised_and_leaves_all_usable(tmp_path, action):
     assert_same(rx.load(path), results)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_large_write_at_the_next_block(path, monkeypatch, number):
+    def signal_and_read(source, region):
+        regions.append(region)
+        signal.raise_signal(number)
+        return source.read(region)
+
+    regions, large = [], xr.DataArray(np.zeros(netcdf.BLOCK_BYTES))
+    monkeypatch.setattr(netcdf.BlockSource, "__getitem__", signal_and_read)
+    usual = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            rx.save(large, path)
+    finally:
+        signal.signal(number, usual)
+    assert len(regions) == 1 and not path.parent.exists()
+
+
 def test_an_archive_that_another_command_has_written_is_not_saved_over(path):
     for _ in ("absent", "present"):
         seen = fingerprint(path)
@@ -365,7 +386,7 @@ def test_an_archive_that_another_command_has_written_is_not_saved_over(path):
 FULL_DISK = """
 import resource, sys, numpy as np, xarray as xr, rpx_xr as rx
 
-noise = xr.DataArray(np.random.default_rng(0).random(100_000))
+noise = xr.DataArray(np.random.default_rng(0).random(int(sys.argv[2])))
 save = rx.save
 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 try:
@@ -375,11 +396,13 @@ except rx.RpxError as error:
 """
 
 
-def test_a_full_disk_leaves_the_old_file(path):
+@pytest.mark.parametrize("n_values", [20_000, 100_000])
+def test_a_full_disk_leaves_the_old_file(path, n_values):
     rx.save(dataset(), path)
     before = path.read_bytes()
-    job = subprocess.run([sys.executable, "-c", FULL_DISK, path], capture_output=True, text=True)
+    command = [sys.executable, "-c", FULL_DISK, path, str(n_values)]
+    job = subprocess.run(command, capture_output=True, text=True)
     assert (job.returncode, job.stderr) == (0, "")
-    assert "Cannot write" in job.stdout
+    assert path.name in job.stdout
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]

@@ -1,6 +1,7 @@
-"""Archives of synthetic data that version 0.1.0 wrote. They must never be written again."""
+"""Archives of synthetic data that the releases wrote in formats 1 and 2. They must never be written again."""
 
 import hashlib
+import itertools
 import json
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import rpx_xr as rx
-from tests.io.archive.objects import FORMAT_1, OBJECTS, assert_same
+from tests.io.archive.objects import FORMAT_1, FORMAT_2, OBJECTS, assert_same
 
 ARCHIVE = Path(__file__).parents[2] / "data" / "archive_v1.nc"
 
@@ -61,19 +62,18 @@ def test_it_still_gives_its_estimates_and_grows(tmp_path):
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(
-    "name",
+    ("folder", "name"),
     [
-        "tree",
-        "array",
-        "odd name",
-        "named like a dimension",
-        "attributes",
-        "from pandas",
-        "selection",
+        *(
+            (FORMAT_1, name)
+            for name in ("array", "odd name", "named like a dimension", "selection")
+        ),
+        *itertools.product((FORMAT_1, FORMAT_2), ("tree", "attributes", "from pandas")),
+        (FORMAT_2, "shared dimensions"),
     ],
 )
-def test_awkward_objects_come_back_identical(name, lazy):
-    loaded = rx.load(FORMAT_1 / f"{name.replace(' ', '_')}.nc", lazy=lazy)
+def test_awkward_objects_come_back_identical(folder, name, lazy):
+    loaded = rx.load(folder / f"{name.replace(' ', '_')}.nc", lazy=lazy)
     assert_same(loaded, OBJECTS[name]())
     assert repr(loaded.attrs) == repr(OBJECTS[name]().attrs)
 
