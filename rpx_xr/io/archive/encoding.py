@@ -23,9 +23,10 @@ from rpx_xr.io.archive import header, netcdf
 # Below this, a compressed variable's index takes more room than compression saves.
 COMPRESS_FROM_BYTES = 4096
 # Text is stored as characters, since NetCDF cannot compress its strings. But once a dimension's
-# labels are characters, the library revisits every dimension of the file before each variable, and
-# a board of 57 tasks takes 6 s in place of 1.8. So short lists of labels are stored as strings.
-_COMPRESS_LABELS_FROM_BYTES = 2**18
+# labels are characters, the library revisits every dimension of the file before each variable. So in
+# a file with more variables than this, labels are strings: a board of 57 tasks that have scenes of
+# their own, which has 1,500, is then written in 2.5 s in place of 6.4.
+_MANY_VARIABLES = 400
 
 # NetCDF's rule for names. Its limit of 256 bytes has to leave room for the prefixes that it adds.
 _NAME = re.compile(r"(\w|[^\x00-\x7f])[^\x00-\x1f\x7f/]*(?<! )")
@@ -119,11 +120,12 @@ def encoded_groups(datasets: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     prefix = "string"
     while any(re.fullmatch(rf"{prefix}\d+", name) for name in names):
         prefix += "_"
+    n_variables = sum(len(group.variables) for group in datasets.values())
 
     groups = {}
     for path, dataset in datasets.items():
         variables = {
-            name: _encoded(str(name), variable, prefix)
+            name: _encoded(str(name), variable, prefix, n_variables > _MANY_VARIABLES)
             for name, variable in dataset.variables.items()
         }
         # CF lists coordinates with spaces between them, so such a name cannot be listed as one.
@@ -173,14 +175,16 @@ def values_checksum(datasets: Iterable[xr.Dataset]) -> int:
 # Variables
 
 
-def _encoded(name: str, variable: xr.Variable, text_prefix: str) -> xr.Variable:
+def _encoded(
+    name: str, variable: xr.Variable, text_prefix: str, labels_as_strings: bool
+) -> xr.Variable:
     values, attrs = variable.values, _stored_attributes(variable.attrs)
     if name in _LONG_NAMES:
         attrs.setdefault("long_name", _LONG_NAMES[name])
     encoding: dict[str, Any] = {"_FillValue": None}
     if values.dtype.kind in _TEXT_KINDS:
         characters = _utf8(name, values)
-        if variable.dims == (name,) and 0 < characters.nbytes < _COMPRESS_LABELS_FROM_BYTES:
+        if labels_as_strings and variable.dims == (name,) and values.size:
             strings = np.array(values.tolist(), object)
             return xr.Variable(variable.dims, strings, attrs, encoding, fastpath=True)
         values, attrs["_Encoding"] = characters, "utf-8"

@@ -1,4 +1,4 @@
-"""Archives of synthetic data that the releases wrote in formats 1 and 2. They must never be written again."""
+"""Archives of synthetic data as the releases wrote them. They must never be written again."""
 
 import hashlib
 import itertools

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 
 import rpx_xr as rx
 from rpx_xr.files import ChangedError, fingerprint
-from rpx_xr.io.archive import header, netcdf, save_over
+from rpx_xr.io.archive import encoding, header, netcdf, save_over
 from tests.io.archive.objects import ATTRIBUTES, OBJECTS, SEED, assert_same, dataset, tree
 
 
@@ -44,6 +44,12 @@ def test_the_identical_object_comes_back(path, name, chunked):
     saved = original.chunk() if chunked else original
     assert_same(round_trip(saved, path, lazy=chunked), original)
     assert_same(original, OBJECTS[name]())
+
+
+@pytest.mark.parametrize("name", ["tree", "no models", "from pandas", "inherited"])
+def test_so_it_does_from_a_file_with_many_variables(path, name, monkeypatch):
+    monkeypatch.setattr(encoding, "_MANY_VARIABLES", 0)
+    assert_same(round_trip(OBJECTS[name](), path, recover=True), OBJECTS[name]())
 
 
 @pytest.mark.parametrize("dtype", ["str", "string"])
