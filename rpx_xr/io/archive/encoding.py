@@ -23,9 +23,9 @@ from rpx_xr.io.archive import header, netcdf
 # Below this, a compressed variable's index takes more room than compression saves.
 COMPRESS_FROM_BYTES = 4096
 # Text is stored as characters, since NetCDF cannot compress its strings. But once a dimension's
-# labels are characters, the library revisits every dimension of the file before each variable. So in
-# a file with more variables than this, labels are strings: a board of 57 tasks that have scenes of
-# their own, which has 1,500, is then written in 2.5 s in place of 6.4.
+# labels are characters, the library revisits every dimension of the file before each variable. So
+# in a file with more variables than this, labels are strings: a board of 57 tasks that have scenes
+# of their own, which has 1,500, is then written in 2.9 s in place of 6.4.
 _MANY_VARIABLES = 400
 
 # NetCDF's rule for names. Its limit of 256 bytes has to leave room for the prefixes that it adds.
