@@ -15,8 +15,10 @@ from rpx_xr.errors import RpxError, listing
 from rpx_xr.kernels.rescoring import BEST, SCALES, WEIGHT, WORST
 from rpx_xr.notes import Notes
 from rpx_xr.provenance import stamp
-from rpx_xr.sensitivity.inputs import Parameter, Samples
-from rpx_xr.sensitivity.model import Model, as_dict, check_known
+from rpx_xr.sensitivity.arguments import as_dict, check_known
+from rpx_xr.sensitivity.inputs import Samples
+from rpx_xr.sensitivity.model import Model
+from rpx_xr.sensitivity.parameters import Parameter
 from rpx_xr.sensitivity.scored_runs import ScoredRuns, copy_notes
 from rpx_xr.sensitivity.scorers import Scorer, protocol_settings
 

@@ -1,11 +1,11 @@
-"""A vectorised function with its uncertain inputs and fixed parameters, and what it gives."""
+"""A vectorised function with its uncertain inputs and fixed parameters, and its outputs."""
 
 import copy
 import inspect
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -13,24 +13,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.errors import RpxError, check_count, listing, nearest
+from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import Rng, resolve_seed, stamp
-from rpx_xr.sensitivity.inputs import (
-    MAX_SAMPLES,
-    PILOT_SAMPLES,
-    Parameter,
-    Samples,
-    SampleStream,
-    as_factor,
-    as_numbers,
-    describe,
-)
+from rpx_xr.provenance import stamp
+from rpx_xr.sensitivity.arguments import as_dict, check_dims, check_known, choose_output
+from rpx_xr.sensitivity.inputs import Samples, as_factor, describe
+from rpx_xr.sensitivity.parameters import Parameter
 
 Dims = str | Sequence[Hashable]
 
-UNNAMED = "value"
-RESULT_DIMS = ("factor", "parameter", "scenario", "at", "position")
+UNNAMED = "value"  # the name of an output that is not returned in a dict
 # In a batch this large, an unnamed axis as long as the batch is no coincidence.
 _SUSPICIOUS_LENGTH = 16
 
@@ -93,7 +85,7 @@ class Model:
         self.coords = as_dict("coords", coords)
         self.dims = tuple(self.coords) if dims is None and self.coords else dims
         self._check_noise()
-        self._withheld = self._match_signature()
+        self._withheld = self._match_signature()  # the noise, if the function does not take it
 
     def __repr__(self) -> str:
         return (
@@ -140,13 +132,14 @@ class Model:
         advice = "For several outputs, return a dict of arrays."
         try:
             values = np.asarray(returned if samples else [returned])
-        except ValueError:
+        except ValueError:  # a ragged list, which the next test refuses
             values = np.asarray(None)
         if values.dtype.kind not in "biuf" or values.size == 0:
             raise RpxError(
                 f"Output {name!r} must be an array of real numbers, not {returned!r:.60}. {advice}"
             )
-        if values.shape[:1] != (size := len(next(iter(samples.values()), [0])),):
+        size = len(next(iter(samples.values()))) if samples else 1
+        if values.shape[:1] != (size,):
             raise RpxError(
                 f"Output {name!r} has shape {values.shape} for {size} samples. The function must "
                 f"be vectorised, with the samples first: ({size},) or ({size}, ...). {advice}"
@@ -167,11 +160,12 @@ class Model:
     def labels(self, name: str, returned: Any, array: np.ndarray) -> xr.DataArray:
         """Zeros with the dimensions and labels of one sample of an output."""
         (size, *shape), coords = array.shape, self.coords
+        # The names come from the model's `dims`, else from a returned DataArray, else are made up.
         dims: Any = self.dims
         if isinstance(dims, Mapping):
             dims = dims.get(name)
         elif name != UNNAMED and not shape:
-            dims = None
+            dims = None  # they are meant for the other named outputs
         dims = (dims,) if isinstance(dims, str) else dims
         if dims is None and isinstance(returned, xr.DataArray):
             dims = returned.dims[returned.ndim - len(shape) :]
@@ -207,10 +201,11 @@ class Model:
         ]
 
     def element_values(self) -> np.ndarray:
+        """All the parameters as one flat vector."""
         return np.concatenate([*self.parameters.values()], axis=None, dtype=float)
 
     def unflatten(self, flat: np.ndarray) -> dict[str, Any]:
-        """The parameters from such values."""
+        """The parameters by name, from a vector that is laid out as `element_values` is."""
         parameters, start = {}, 0
         for name, value in self.parameters.items():
             is_array = isinstance(value, np.ndarray)
@@ -221,18 +216,21 @@ class Model:
 
     @cached_property
     def limits(self) -> np.ndarray:
-        """The lowest of each such value, and the highest."""
+        """(2, element) the lowest and the highest that each of `element_values` may be."""
         sizes = [np.size(value) for value in self.parameters.values()]
-        return np.repeat([each.limits for each in self.constraints.values()], sizes, axis=0).T
+        limits = [parameter.limits for parameter in self.constraints.values()]
+        return np.repeat(limits, sizes, axis=0).T
 
     def stamp(self, analysis: str, **options: Any) -> dict[str, str]:
         """The attributes of a result."""
-        own: dict[str, Any] = {
+        described: dict[str, Any] = {
             "function": getattr(self.function, "__name__", type(self.function).__name__),
-            "distributions": {each.label: describe(self.inputs[each.key]) for each in self.factors},
+            "distributions": {
+                factor.label: describe(self.inputs[factor.key]) for factor in self.factors
+            },
             "noise": self.noise,
         }
-        return stamp({}, **own | options) | {"analysis": analysis}
+        return stamp({}, **described | options) | {"analysis": analysis}
 
     def _check_noise(self) -> None:
         if self.noise is None:
@@ -259,13 +257,17 @@ class Model:
             )
         try:
             arguments = inspect.signature(self.function).parameters.values()
-        except ValueError:
+        except ValueError:  # some built-in functions have no signature
             return None
-        named = {a.name: a for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}
-        needed = {name: a for name, a in named.items() if a.default is a.empty}
-        if any(a.kind is a.POSITIONAL_ONLY for a in needed.values()):
+        named = {
+            arg.name: arg
+            for arg in arguments
+            if arg.kind not in (arg.VAR_POSITIONAL, arg.VAR_KEYWORD)
+        }
+        needed = {name: arg for name, arg in named.items() if arg.default is arg.empty}
+        if any(arg.kind is arg.POSITIONAL_ONLY for arg in needed.values()):
             raise RpxError("function must take its arguments by keyword. Wrap it in a lambda.")
-        takes_any = any(a.kind is a.VAR_KEYWORD for a in arguments)
+        takes_any = any(arg.kind is arg.VAR_KEYWORD for arg in arguments)
         untaken = [] if takes_any else [name for name in names if name not in named]
         if unknown := [name for name in untaken if name != self.noise]:
             raise RpxError(
@@ -303,132 +305,6 @@ class Outputs:
         return arrays
 
 
-def expectation(
-    model: Model, *, output: str | None = None, n_samples: int = 4096, rng: Rng = None
-) -> xr.DataArray | xr.Dataset:
-    """The mean output over draws of the inputs, Σ f(xᵢ)/n.
-
-    Parameters
-    ----------
-    model : Model
-    output : str, optional
-        Which of several named outputs to average; all by default.
-    n_samples : int
-        How many draws to take.
-    rng : int, numpy Generator or SeedSequence, optional
-        The seed, which the result records.
-
-    Returns
-    -------
-    xarray.DataArray or xarray.Dataset
-        With the output's own dimensions; a Dataset for several outputs.
-
-    Examples
-    --------
-    >>> from scipy import stats
-    >>> from rpx_xr.sensitivity import Model, expectation
-    >>> model = Model(lambda x: x**2, inputs={"x": stats.uniform(0, 3)})
-    >>> round(float(expectation(model, rng=0)), 3)
-    3.0
-    """
-    outputs = Outputs(model, output, every=True)
-    check_count("n_samples", n_samples, 1, MAX_SAMPLES)
-    stream = SampleStream(model.factors, resolve_seed(rng), int(n_samples))
-    size = stream.size
-
-    def totals(stretch: SampleStream, batch_size: int) -> dict[str, Any]:
-        found: dict[str, Any] = defaultdict(float)
-        for (samples,) in stretch.batches(batch_size):
-            for name, array in outputs(samples).items():
-                found[name] += array.sum(axis=0)
-        return found
-
-    first = totals(stream.split(PILOT_SAMPLES), PILOT_SAMPLES)
-    width = max(model.values_per_sample, sum(each.size for each in outputs.labels.values()))
-    parts = [first, *stream.share_out(totals, width, "Averaging")]
-    means = {
-        name: labels.copy(data=sum(part[name] for part in parts) / size)
-        for name, labels in outputs.labels.items()
-    }
-    attrs = model.stamp("expectation", seed=stream.seed, output=output, n_samples=size)
-    return _together(means).assign_attrs(attrs)
-
-
-def conditional_expectation(
-    model: Model, values: Any, *, output: str | None = None
-) -> xr.DataArray | xr.Dataset:
-    """The output in each scenario, from one call of the function.
-
-    Parameters
-    ----------
-    model : Model
-    values : dict, DataFrame or Dataset
-        n values for every input. A single number holds in all scenarios.
-    output : str, optional
-        Which of several named outputs to give; all by default.
-
-    Returns
-    -------
-    xarray.DataArray or xarray.Dataset
-        As from `expectation`, along `scenario`.
-
-    Examples
-    --------
-    >>> from scipy import stats
-    >>> from rpx_xr.sensitivity import Model, conditional_expectation
-    >>> model = Model(lambda x, y: x * y, inputs={"x": stats.norm(), "y": stats.norm()})
-    >>> conditional_expectation(model, {"x": [1, 2, 3], "y": 10}).values
-    array([10., 20., 30.])
-    """
-    outputs = Outputs(model, output, every=True)
-    scenarios = _scenarios(model, values)
-    arrays = {
-        name: outputs.labels[name].expand_dims(scenario=np.arange(len(array))).copy(data=array)
-        for name, array in outputs(scenarios).items()
-    }
-    result = _together(arrays).assign_attrs(model.stamp("conditional_expectation", output=output))
-    taken = {*result.coords, *result.dims, *arrays}
-    # NetCDF names cannot hold every character.
-    names = [name for name in scenarios if name.isidentifier() and name not in taken]
-    return result.assign_coords(
-        {name: ("scenario", scenarios[name]) for name in names if scenarios[name].ndim == 1}
-    )
-
-
-def _together(arrays: dict[str, xr.DataArray]) -> xr.DataArray | xr.Dataset:
-    return next(iter(arrays.values())) if len(arrays) == 1 else xr.Dataset(arrays)
-
-
-def _scenarios(model: Model, values: Any) -> Samples:
-    """Every input's values, checked and of one length."""
-    if not hasattr(values, "keys") and not hasattr(values, "columns"):
-        raise RpxError(
-            f"values must be a dict or DataFrame keyed by input, not a {type(values).__name__}."
-        )
-    given: Samples = {}
-    for name in values.keys() if hasattr(values, "keys") else values.columns:
-        array = as_numbers(values[name], f"values[{name!r}]")
-        is_joint = isinstance(name, tuple) and array.shape[1:] == (len(name),)
-        given.update(zip(name, array.T, strict=True) if is_joint else [(name, array)])
-    shapes: dict[Any, Any] = dict.fromkeys(model.input_names, ())
-    shapes |= {f.key: f.shape for f in model.factors}
-    for name, array in given.items():
-        check_known("input", name, model.input_names)
-        if shapes[name] not in (array.shape, array.shape[1:]):
-            raise RpxError(
-                f"values[{name!r}] has shape {array.shape}. Give one value of shape {shapes[name]} "
-                "for each scenario."
-            )
-    if missing := [name for name in model.input_names if name not in given]:
-        raise RpxError(f"values is missing the input {listing(missing)}. Give every input.")
-    lengths = {name: len(array) for name, array in given.items() if array.shape != shapes[name]}
-    if len(set(lengths.values())) > 1 or 0 in lengths.values():
-        found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
-        raise RpxError(f"The arrays in values must have the same length, at least 1: {found}.")
-    size = max(lengths.values(), default=1)
-    return {name: np.full((size, *shapes[name]), array) for name, array in given.items()}
-
-
 def check_model(model: object) -> None:
     if not isinstance(model, Model):
         raise RpxError(
@@ -437,39 +313,9 @@ def check_model(model: object) -> None:
         )
 
 
-def choose_output(outputs: Collection[str], output: str | None) -> str:
-    """The name of the one output to analyse."""
-    if output is None and len(outputs) == 1:
-        return next(iter(outputs))
-    if not isinstance(output, str) or output not in outputs:
-        problem = "The model has several outputs" if output is None else f"No output {output!r}"
-        raise RpxError(
-            f"{problem}: set output to one of {listing(outputs)}.{nearest(output, outputs)}"
-        )
-    return output
-
-
-def check_dims(dims: Sequence[Hashable], owner: str) -> None:
-    if taken := [dim for dim in dims if dim in RESULT_DIMS]:
-        raise RpxError(f"Results use the dimension {listing(taken)}. Rename it in the {owner}.")
-
-
 def note_variables(notes: Notes, labels: xr.DataArray) -> dict[str, xr.Variable]:
+    """A result's `notes` and `note_codes`, with the dimensions of an output."""
     return {
         name: xr.Variable(labels.dims, lines.reshape(labels.shape), fastpath=True)
         for name, lines in notes.variables().items()
     }
-
-
-def check_known(kind: str, name: object, known: Sequence[str]) -> None:
-    if name not in known:
-        raise RpxError(
-            f"Unknown {kind} {name!r}. The model has {listing(known) or 'none'}."
-            + nearest(name, known)
-        )
-
-
-def as_dict(argument: str, value: Any) -> dict[Any, Any]:
-    if value is not None and not isinstance(value, Mapping):
-        raise RpxError(f"{argument} must be a dict keyed by name, not a {type(value).__name__}.")
-    return {} if value is None else dict(value)

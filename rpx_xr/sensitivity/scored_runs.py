@@ -16,7 +16,7 @@ from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.task_data import JEDI, Layout, TaskData
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.notes import Notes
-from rpx_xr.sensitivity.model import check_dims
+from rpx_xr.sensitivity.arguments import check_dims
 from rpx_xr.sensitivity.scorers import TILE_VALUES, Scorer, make_scorer
 from rpx_xr.statistics import DEFINITIONS, Statistic
 

@@ -15,15 +15,15 @@ from rpx_xr.errors import RpxError, check_fraction, listing, nearest
 from rpx_xr.notes import Notes
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.provenance import Rng, stamp
+from rpx_xr.sensitivity.arguments import as_dict, as_numbers
 from rpx_xr.sensitivity.cube_model import CubeModel
-from rpx_xr.sensitivity.inputs import as_numbers
 from rpx_xr.sensitivity.leaderboard import Leaderboards
 from rpx_xr.sensitivity.local import local
-from rpx_xr.sensitivity.model import as_dict, note_variables
+from rpx_xr.sensitivity.model import note_variables
 from rpx_xr.sensitivity.protocols import DEFAULT_SPREAD, OtherProtocols
 from rpx_xr.sensitivity.scored_runs import ScoredRuns, TaskRuns, copy_notes, scorers_of
 from rpx_xr.sensitivity.scorers import Scorer
-from rpx_xr.sensitivity.sobol import Sampling, share_variance
+from rpx_xr.sensitivity.variance import Sampling, share_variance
 from rpx_xr.statistics import PHI, named
 
 # A gain is for an improvement by this share of a value, which makes it comparable to an elasticity.
@@ -68,7 +68,7 @@ def of_scores(
     min_coverage : float
         As in `compare`.
     rng : int, numpy Generator or SeedSequence, optional
-        The seed, which the result records.
+        The state of the random generator, which the result records.
 
     Returns
     -------

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import xarray as xr
 from autograd.extend import defvjp, primitive
+from autograd.scipy.special import expit
+from autograd.scipy.stats import norm
 from autograd.tracer import getval, isbox
 from scipy import special, stats
 
@@ -41,30 +43,42 @@ def test_equals_central_differences_of_the_expectation():
     assert local(model, rng=0).gradient.item() == pytest.approx(float(up - down) / 2e-6, rel=1e-7)
 
 
-def test_a_thousand_parameters_take_one_traced_call_and_one_difference():
-    calls, basis = [], np.linspace(1, 2, 1000)
-
-    def function(x, w):
-        calls.append((isbox(w), len(x)))
-        return x * anp.sum(basis * w**2)
-
-    result = local(Model(function, inputs=X, parameters={"w": np.full(1000, 3)}), rng=0)
-    assert calls == [(True, 4096), (False, 4096), (False, 512)]
-    np.testing.assert_allclose(result.gradient, 6 * basis, rtol=1e-3)
-    assert result.parameter[999] == "w[999]"
+@pytest.mark.parametrize("choose", [lambda a: a, lambda a: 2 * a / 2])
+def test_a_number_as_a_choice_of_where_beside_scipy(choose):
+    """autograd has no forward rule for `expit`."""
+    model = Model(
+        lambda x, a: expit(anp.where(x > 1, choose(a), 0.0)), inputs=X, parameters={"a": 0.7}
+    )
+    assert local(model, rng=0).gradient.item() == pytest.approx(stats.logistic.pdf(0.7) / 2)
 
 
-@pytest.mark.parametrize("frequency", [0, 10])
-def test_curvature_costs_no_further_difference(frequency):
-    """The slope of the first weight is close to 0, as one of many may be."""
-    calls = []
+def test_elements_as_the_choices_of_where():
+    model = Model(lambda x, w: anp.where(x > 1, w[0], 3 * w[1]), inputs=X, parameters={"w": [1, 2]})
+    np.testing.assert_allclose(local(model, rng=0).gradient, [0.5, 1.5])
 
-    def function(x, w):
-        calls.append((isbox(w), len(x)))
-        return x * anp.sum((w - 0.9999) ** 2 + anp.cos(frequency * (w - 1)))
 
-    local(Model(function, inputs=X, parameters={"w": np.linspace(1, 2, 200)}), rng=0)
-    assert calls == [(True, 4096), (False, 4096), (False, 512)]
+def test_a_slope_that_neither_mode_gets_right_is_refused():
+    model = Model(lambda x, a: anp.where(x > 1, a, 0.0) + expit(a), inputs=X, parameters={"a": 0.7})
+    with pytest.raises(rx.RpxError, match=r"'a'.*np\.where"):
+        local(model, rng=0)
+
+
+def test_the_number_of_calls_does_not_grow_with_the_parameters():
+    def calls_for(n_parameters):
+        calls, basis = [], np.linspace(1, 2, n_parameters)
+
+        def function(x, w):
+            calls.append(isbox(w))
+            return x * anp.sum(basis * w**2)
+
+        model = Model(function, inputs=X, parameters={"w": np.full(n_parameters, 3)})
+        result = local(model, rng=0)
+        np.testing.assert_allclose(result.gradient, 6 * basis, rtol=1e-3)
+        assert result.parameter[-1] == f"w[{n_parameters - 1}]"
+        return calls
+
+    calls = calls_for(1000)
+    assert calls == calls_for(2) and sum(calls) == 2 and len(calls) < 20
 
 
 def test_a_sample_too_large_for_one_trace():
@@ -139,7 +153,7 @@ def assigns(x, a, b):
     [
         lambda x, a, b: math.exp(a) * x,
         lambda x, a, b: float(a) * x + b,
-        lambda x, a, b: special.gamma(a) * x,
+        lambda x, a, b: special.dawsn(a) * x,
         lambda x, a, b: stats.norm.cdf(x, a),
         lambda x, a, b: np.asarray(a * x, dtype=float),
         lambda x, a, b: np.array([a * one for one in x]),
@@ -205,6 +219,13 @@ WRONG = {
     "a pole": (lambda x, a: anp.arctan(1 / (x - a)), {"a": 1.5}),
     "a sign": (lambda x, a: anp.sign(x - a) + a, {"a": 1.5}),
     "a ramp that no sample is on": (lambda x, a: anp.tanh(1e12 * (x - a)) + a, {"a": 1.5}),
+    "a steep sigmoid": (lambda x, a: expit(1e9 * (x - a)), {"a": 1.5}),
+    "one beside a slope": (lambda x, a: expit(1e9 * (x - a)) + anp.sin(a * x), {"a": 1.5}),
+    "one that a sample or two is on": (lambda x, a: expit(1e5 * (x - a)), {"a": 1.5}),
+    "a steep clip": (lambda x, b, a: b * anp.clip(1e7 * (x - a), 0, 1), {"b": 2.0, "a": 1.5}),
+    "a threshold in tiny units": (lambda x, a: 1e-20 * ((x > a) + a), {"a": 1.5}),
+    "a threshold far from zero": (lambda x, a: (x + 1e6 > a) + (a - 1e6), {"a": 1e6 + 1.5}),
+    "a slope that is not there": (lambda x, a: (a - getval(a)) * x, {"a": 1.5}),
     "a traced condition": (lambda x, a: anp.where(anp.maximum(x - a, 0), 1.0, 0) + a, {"a": 1.5}),
     "a user's own step": (lambda x, a: is_positive(x - a) + a, {"a": 1.5}),
     "a remainder": (lambda x, a: (x + a) % 1 + a, {"a": 1.5}),
@@ -227,7 +248,14 @@ def test_a_wrong_gradient_is_refused_in_a_cdf_and_without_inputs():
         local(Model(lambda a: hidden(np.ones(2), a), parameters={"a": 1}))
 
 
+def test_a_cdf_whose_noise_is_too_small_for_the_samples_is_refused():
+    model = Model(lambda x, a: a * x, inputs=X, parameters={"a": 1.0}, noise=1e-7)
+    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+        local(model, statistic="cdf", at=1.5, rng=0)
+
+
 RIGHT = {
+    "a ramp that many samples are on": (lambda x, a: expit(100 * (x - a)), 1.0, -stats.norm.pdf(0)),
     "abs": (lambda x, a: anp.abs(a) * x, 0.0, 0),
     "a ramp": (lambda x, a: anp.where(a > 0, a, 0.0) * x, 0.0, 0),
     "clip": (lambda x, a: anp.clip(a, 1, 2) * x + a, 1.0, 1),
@@ -267,6 +295,24 @@ def test_a_right_gradient_is_kept(function, value, slope):
     )
 
 
+POINTS = np.linspace(0.5, 3, 12)
+ROUGH = {
+    "hinges far in the tail": lambda x, a: anp.maximum(x[:, None] - a * POINTS, 0),
+    "tails that cancel": lambda x, a: 1 - norm.cdf(5 * POINTS - a * x[:, None]),
+    "tails that underflow": lambda x, a: anp.log(1 + anp.exp(-20 * a * POINTS - x[:, None])),
+    "float32 about zero": lambda x, a: anp.tanh((a * (x - 1)).astype(np.float32)),
+    "a step in the parameter for rare samples": lambda x, a: anp.floor(7 * a) * (x > 3) + a * x,
+    "heavy tails": lambda x, a: anp.exp(2 * a * x),
+}
+
+
+@pytest.mark.parametrize("function", ROUGH.values(), ids=ROUGH)
+def test_rough_functions_are_not_taken_for_thresholds(function):
+    for rng, a in enumerate([0.6, 0.9, 1.3, 1.7]):
+        result = local(Model(function, inputs=X, parameters={"a": a}), n_samples=512, rng=rng)
+        assert np.isfinite(result.gradient).all()
+
+
 def test_the_check_keeps_to_a_parameters_constraints():
     seen = []
 
@@ -286,11 +332,15 @@ def test_the_check_keeps_to_a_parameters_constraints():
 def test_autograds_own_rules_are_left_as_they_were():
     program = """
 import autograd.numpy as anp
-from autograd.core import primitive_vjps
-before = dict(primitive_vjps)
+from autograd.core import primitive_jvps, primitive_vjps
+from autograd.tracer import notrace_primitives
+def rules():
+    untraced = {node: set(functions) for node, functions in notrace_primitives.items()}
+    return dict(primitive_vjps), dict(primitive_jvps), untraced
+before = rules()
 from rpx_xr.sensitivity import Model, local
 local(Model(lambda a: anp.where([True, False], a, 0.0) + a, parameters={"a": 1.0}))
-assert primitive_vjps == before
+assert rules() == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 
