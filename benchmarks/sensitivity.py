@@ -1,8 +1,6 @@
-"""Sensitivity analysis: `of_scores` and its command beside the released code, Sobol' indices
-beside SALib, and a gradient's cost."""
+"""Sensitivity analysis: `of_scores` beside plain numpy, its command beside `summarize`, Sobol'
+indices beside SALib, and a gradient beside one evaluation."""
 
-import pickle
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -16,14 +14,14 @@ from SALib.sample import sobol as salib_sample
 from scipy import stats
 
 import rpx_xr as rx
-from benchmarks.released import released_path, released_python
 from benchmarks.timing import COMMAND, best_time, print_table, run_process
 from rpx_xr.sensitivity import Model, local, of_scores, sobol
 from tests.sensitivity.functions import Case, g_function, ishigami
 
 N_SAMPLES, N_RESAMPLES = 2**14, 200
 N_PARAMETERS = 1000
-SEEDS = (1, 2)  # SALib takes a seed of 0 for none
+N_PROTOCOLS = 1024  # the default of `of_scores`
+RNG_STATES = (1, 2)  # SALib takes a 0 for none
 
 # Models, tasks, scenes, phases and metrics; the metrics' best; the statistic.
 BOARDS = [
@@ -37,16 +35,6 @@ BOARDS = [
     ((2, 1, 100, 76, 4), 0, "j_min"),
     ((10, 15, 30, 3, 4), 0, "j_min"),
 ]
-TIME_RELEASED = """
-import pickle, sys, time
-from rpx_xr.sensitivity import of_scores
-boards = pickle.load(open(sys.argv[1], "rb"))
-of_scores(boards[0][0][:1, :1, :9, :2, :2], n_samples=64)
-for cube, statistic in boards:
-    started = time.perf_counter()
-    of_scores(cube, statistic=statistic, rng=0)
-    print(time.perf_counter() - started)
-"""
 
 
 def error_cube(shape: tuple[int, ...], best: float) -> xr.DataArray:
@@ -56,7 +44,7 @@ def error_cube(shape: tuple[int, ...], best: float) -> xr.DataArray:
         0.9, 1.1, (shape[3], 1)
     )
     coords = {
-        dim: [f"{dim}-{at}" for at in range(size)] for dim, size in zip(dims, shape, strict=True)
+        dim: [f"{dim}-{i}" for i in range(size)] for dim, size in zip(dims, shape, strict=True)
     }
     windows = {"best": best, "worst": best + 2.0}
     return xr.DataArray(best + levels * rng.gamma(4, 0.1, shape), coords, dims).assign_coords(
@@ -64,27 +52,32 @@ def error_cube(shape: tuple[int, ...], best: float) -> xr.DataArray:
     )
 
 
-def score_rows(folder: Path) -> Iterator[list[object]]:
-    boards = [(error_cube(shape, best), statistic) for shape, best, statistic in BOARDS]
-    (path := folder / "boards.pickle").write_bytes(pickle.dumps(boards))
-    released = map(float, released_python(TIME_RELEASED, path).split())
-    for (shape, best, statistic), (cube, _), theirs in zip(BOARDS, boards, released, strict=True):
-        ours = best_time(partial(of_scores, cube, statistic=statistic, rng=0), 2)
-        size = " × ".join(f"{each:,}" for each in shape)
-        yield [size, best, statistic, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.0f}"]
+def plain_jedi(values: np.ndarray, best: float, worst: float) -> np.ndarray:
+    """Each phase's mean JEDI under one protocol, as a user would write it in numpy."""
+    logs = np.log(np.clip((values - worst) / (best - worst), 1e-300, 1))
+    return np.exp(logs @ np.full(values.shape[-1], 1 / values.shape[-1])).mean(axis=2)
+
+
+def score_rows() -> Iterator[list[object]]:
+    """Plain numpy's time is that of one protocol, times the number that the indices need."""
+    for shape, best, statistic in BOARDS:
+        cube = error_cube(shape, best)
+        analyse = partial(of_scores, cube, statistic=statistic, rng=0)
+        n_protocols = (analyse().sizes["factor"] + 2) * N_PROTOCOLS
+        ours = best_time(analyse)
+        plain = n_protocols * best_time(partial(plain_jedi, cube.values, best, best + 2), 20)
+        peer = ["", ""] if statistic == "phi" else [f"{plain:.2f}", f"{plain / ours:.1f}"]
+        yield [" × ".join(f"{size:,}" for size in shape), best, statistic, f"{ours:.2f}", *peer]
 
 
 def command_rows(folder: Path) -> Iterator[list[object]]:
-    released = ["env", f"PYTHONPATH={released_path()}", sys.executable, "-P", "-m", "rpx_xr"]
     for n_scenes in (1000, 3000):
         path = folder / "records.csv"
         rx.simulate(n_models=10, n_scenes=n_scenes, rng=0).to_csv(path, index=False)
         ours, summarize = (
-            run_process([*COMMAND, name, path]).seconds for name in ("sensitivity", "summarize")
+            run_process([*COMMAND, name, path], 2).seconds for name in ("sensitivity", "summarize")
         )
-        theirs = run_process([*released, "sensitivity", path]).seconds
-        times = [f"{each:.2f}" for each in (summarize, ours, theirs)]
-        yield [f"{n_scenes:,}", *times, f"{theirs / ours:.1f}"]
+        yield [f"{n_scenes:,}", f"{ours:.2f}", f"{summarize:.2f}", f"{ours / summarize:.1f}"]
 
 
 def our_indices(case: Case, seed: int) -> np.ndarray:
@@ -100,9 +93,9 @@ def salib_indices(case: Case, seed: int) -> np.ndarray:
 
 
 def time_and_error(indices, case: Case) -> tuple[float, float]:
-    """The least time over the seeds, and the root mean square error of all their indices."""
+    """The least time of the runs, and the root mean square error of all their indices."""
     found = []
-    seconds = [best_time(lambda s=seed: found.append(indices(case, s)), 1) for seed in SEEDS]
+    seconds = [best_time(lambda s=seed: found.append(indices(case, s)), 1) for seed in RNG_STATES]
     errors = np.array(found) - [case.first_order, case.total_order]
     return min(seconds), np.sqrt(np.mean(errors**2))
 
@@ -134,13 +127,13 @@ def gradient_rows() -> Iterator[list[object]]:
 
 
 def main() -> None:
-    times = ["ours (s)", "released (s)", "times faster"]
+    print("`of_scores` with its defaults. A best of 0 is fixed, and one of 0.5 varies.\n")
+    header = ["models × tasks × scenes × phases × metrics", "best", "statistic", "ours (s)"]
+    print_table([*header, "plain numpy (s)", "times faster"], score_rows())
+    print("`rpx-xr sensitivity` on 10 models, 3 phases and 4 metrics.\n")
     with tempfile.TemporaryDirectory() as folder:
-        print("`of_scores` with its defaults. A best of 0 is fixed, and one of 0.5 varies.\n")
-        header = ["models × tasks × scenes × phases × metrics", "best", "statistic", *times]
-        print_table(header, score_rows(Path(folder)))
-        print("`rpx-xr sensitivity` on 10 models, 3 phases and 4 metrics.\n")
-        print_table(["scenes", "our `summarize` (s)", *times], command_rows(Path(folder)))
+        header = ["scenes", "sensitivity (s)", "summarize (s)", "times as long"]
+        print_table(header, command_rows(Path(folder)))
     print(f"Sobol indices: n = {N_SAMPLES:,}, {N_RESAMPLES} resamples, sampling included.\n")
     header = ["function", "factors", "ours (s)", "SALib (s)", "times faster"]
     print_table([*header, "our RMS error", "SALib's"], sobol_rows())

@@ -36,6 +36,7 @@ class Leaderboards:
     def __init__(self, runs: ScoredRuns, min_coverage: float, notes: Notes) -> None:
         self.score = runs.estimate
         self.direction, self.rank = np.ones_like(self.score), np.full_like(self.score, np.nan)
+        self.compared_score = self.rank.copy()  # on the shared cells
         self._ranked: list[_RankedRuns] = []
         for board in runs.boards:
             board_notes = Notes(len(board.runs))
@@ -62,12 +63,12 @@ class Leaderboards:
         loses_cells = chosen & (cells != shared).any(axis=(1, 2))
         notes.add(loses_cells, "ranked_on_shared", n=shared.any(axis=1).sum())
 
-        scores, on_shared = self.score.copy(), []
+        self.compared_score[runs], on_shared = self.score[runs], []
         if loses_cells.any():
-            on_shared = list(scorers_of(entrants.data, runs, statistic, Notes(len(scores))))
+            on_shared = list(scorers_of(entrants.data, runs, statistic, Notes(len(self.score))))
         for scorer in on_shared:
-            scores[scorer.runs] = scorer.estimate
-        self.rank[runs] = rank(scores[runs] * direction)
+            self.compared_score[scorer.runs] = scorer.estimate
+        self.rank[runs] = rank(self.compared_score[runs] * direction)
         self._ranked.append(_RankedRuns(board.task, runs, on_shared))
 
     def standings(
@@ -94,6 +95,7 @@ class Leaderboards:
         return {
             "score": self.score,
             "higher_is_better": ~(self.direction < 0),
+            "compared_score": self.compared_score,
             "rank_estimate": self.rank,
             "keeps_rank": np.where(np.isnan(self.rank), np.nan, kept),
             "rank_low": rank_low,

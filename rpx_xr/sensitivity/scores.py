@@ -75,6 +75,7 @@ def of_scores(
     xarray.Dataset
         For each run, `score`, `higher_is_better`, `rank_estimate`, `notes` and `note_codes`, and:
 
+        - `compared_score`: the score that the rank is by, on the cells that ranked models share.
         - `gain` (phase, metric): the change in the score when those values move towards better by
           1% of their size. Beside a JEDI statistic there are `phi` and `phi_gain` too.
         - `gradient`, `elasticity` and `parameter_value` (parameter), as from `local`.
@@ -82,7 +83,7 @@ def of_scores(
           `unexplained` and `variance`, as from `sobol`.
         - `keeps_rank`: the share of the other protocols under which the rank is the same; and the
           extremes under them, `rank_low`, `rank_high`, `score_low` and `score_high`.
-        - With `windows`, `window_score` and `window_rank`.
+        - With `windows`, `window_score`, `window_compared_score` and `window_rank`.
 
     Examples
     --------
@@ -127,7 +128,9 @@ def of_scores(
             rescored = ScoredRuns(with_protocol(source, bounds=bounds), statistic)
             copy_notes(rescored.notes, notes, np.arange(runs.labels.size))
             by_run["window_score"] = rescored.estimate
-            by_run["window_rank"] = Leaderboards(rescored, min_coverage, notes).rank
+            reranked = Leaderboards(rescored, min_coverage, notes)
+            by_run["window_compared_score"] = reranked.compared_score
+            by_run["window_rank"] = reranked.rank
     slopes = local(model, rng=sampling.seed).variables
 
     dims, shape = runs.labels.dims, runs.labels.shape
@@ -145,12 +148,25 @@ def of_scores(
         runs.sweep.attrs,
         statistic=statistic,
         uses_windows=runs.uses_windows,
+        is_fraction=_is_fraction(runs),
         **sampling._asdict(),
         spread=spread,
         windows=bounds or None,
         min_coverage=min_coverage,
     )
     return xr.Dataset(variables, coords, attrs | {"analysis": "scores"})
+
+
+def _is_fraction(runs: ScoredRuns) -> bool:
+    """Whether a report may show the score in percent: it is of JEDI, or of means from 0 to 1."""
+    metric = runs.statistic.metric
+    if runs.uses_windows or metric is None:
+        return runs.uses_windows
+    for _, scorer in runs:
+        means = np.nanmean(scorer.data.measure(metric), axis=(0, 2))
+        if scorer.scale.log or scorer.layout.relative_to or ((means < 0) | (means > 1)).any():
+            return False
+    return True
 
 
 def _gains(

@@ -7,6 +7,9 @@ from rich.cells import cell_len
 from scipy import stats
 
 import rpx_xr as rx
+from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.sensitivity import tables
+from rpx_xr.report.sensitivity.wording import MODELS_AT_HAND
 from rpx_xr.sensitivity import (
     Model,
     conditional_expectation,
@@ -54,19 +57,19 @@ def test_choices_that_matter_equally_are_tied(seed):
     (run,) = table(result).itertuples()
     choices = sorted([run.hangs_on, *run.tied_with.splitlines()])
     assert choices == ["worst[a]", "worst[b]", "worst[c]"]
-    assert rows(report(result), "even")[0][5] == f"{run.hangs_on} +2"
+    assert rows(report(result), "even")[0][-2] == f"{run.hangs_on} +2"
 
 
 def test_a_dominant_choice_has_no_ties():
     result = of_scores(small_cube(bounds={"rmse": (0, 0.7)}).isel(model=[0]), rng=0)
     assert table(result).tied_with.tolist() == [""]
-    assert rows(report(result), "model-01")[0][5] == "worst[rmse]"
+    assert rows(report(result), "model-01")[0][-2] == "worst[rmse]"
 
 
 def test_the_ranks_of_a_sensitivity_are_not_taken_for_a_comparison():
     result = of_scores(small_cube(), **QUICK)
     assert rx.table(result).equals(table(result))
-    with pytest.raises(rx.RpxError, match="must come from analyze"):
+    with pytest.raises(rx.RpxError, match="analyze"):
         rx.plot.leaderboard(result)
 
 
@@ -79,7 +82,7 @@ def test_the_report_answers_four_questions(real_cube):
     assert stability[5].startswith(run.hangs_on)
     assert improvement[1:4] == ["mase in long", f"{run.top_gain:+.5f}", "crps in short"]
     assert leaderboard[1:] == [f"{run.window_score:.4f}", "9", f"{run.score:.4f}", "8"]
-    assert "Leaderboard with mase 0 → 2\n" in text and max(map(cell_len, text.split("\n"))) <= 80
+    assert "mase 0 → 2" in text and max(map(cell_len, text.split("\n"))) <= 80
 
 
 def test_the_report_of_phi_has_no_protocols():
@@ -97,9 +100,55 @@ def test_notes_name_their_runs_and_absent_runs_are_left_out():
     assert "model-03" not in text.split("(task pose)", 1)[1]
 
 
+def test_scores_beside_ranks_are_on_the_cells_that_were_compared():
+    """The second model leads only by skipping the hardest scene."""
+    values = np.full((2, 20, 1, 1), 0.5) * np.reshape([1.0, 0.98], (2, 1, 1, 1))
+    values[0, 0], values[1, 0] = 0.01, np.nan
+    text = report(of_scores(by_hand(values, model=["a", "b"]), windows={"a": (2, 0)}, **QUICK))
+    assert [rows(text, model)[0][1:3] for model in "ab"] == [["0.5000", "1"], ["0.4900", "2"]]
+    assert rows(text, "a")[-1][1:] == ["0.2500", "1", "0.5000", "1"]
+
+
+def test_only_what_applies_is_shown():
+    values = np.random.default_rng(0).uniform(size=(2, 9, 1, 1))
+    fixed = by_hand(values, model=["l", "m"], phase=["only"])
+    text = report(of_scores(fixed, **QUICK))
+    assert len(rows(text, "l")) == 1 and not re.search(r"n/a|Φ|\bonly\b", text)
+    unbounded = report(of_scores(fixed.drop_vars(["best", "worst"]), **QUICK))
+    assert not rows(unbounded, "l") and "--bounds" in unbounded
+
+
+def test_captions_are_short_and_name_no_seed():
+    cube = by_hand(np.full((2, 2, 1, 3), 2.0), best=0, worst=5)
+    shown = tables(of_scores(cube, windows={"a": (0, 4)}, **QUICK))
+    shown += tables(sobol(from_cube(cube), **QUICK))
+    assert len(shown) == 4
+    for each in shown:
+        assert MODELS_AT_HAND in each.subject and len(each.subject.split()) <= 50
+        assert "seed" not in f"{each.title} {each.subject} {each.method}"
+
+
+def test_names_percent_and_digits(tmp_path):
+    result = of_scores(small_cube(bounds={"rmse": (0, 0.7)}), windows={"rmse": (0, 1)}, **QUICK)
+    names = {"model-01": "Ours", "rmse": "RMSE", "interaction": "In use"}
+    rx.write_report(result, tmp_path / "table.md", names=names, percent=True, digits=1)
+    text = (tmp_path / "table.md").read_text()
+    assert f"| Ours | {100 * result.score.sel(model='model-01').item():.1f} |" in text
+    assert "RMSE" in text and not any(old in text for old in names)
+
+
+@pytest.mark.parametrize(
+    ("statistic", "factor"), [("mean[delta1]", 100), ("mean[silog]", 1), ("phi", 1)]
+)
+def test_percent_is_for_scores_from_0_to_1(statistic, factor):
+    result = of_scores(small_cube().isel(model=[0]), statistic=statistic, **QUICK)
+    shown = tables(result, appearance=Appearance(percent=True))[0].columns[1].cells[0].text
+    assert float(shown) == pytest.approx(factor * result.score.item(), rel=1e-3)
+
+
 def test_a_score_of_zero_has_nothing_to_improve():
     text = report(of_scores(by_hand(np.full((1, 2, 1, 1), -9), model=["lost"]), **QUICK))
-    assert rows(text, "lost")[1] == ["lost", "none helps", "n/a"]
+    assert rows(text, "lost") == [["lost", "0.0000", "none helps", "n/a"]]
 
 
 @pytest.mark.parametrize(
@@ -130,8 +179,8 @@ def test_labels_stay_text_within_80_columns():
 def test_long_names_get_a_table_for_each_score():
     metric = "bbox_center_in_gt_accuracy"
     cube = rx.from_records(records().rename(columns={"delta1": metric}), metrics=[metric])
-    _, for_j_min, for_phi = rows(report(of_scores(cube, **QUICK)), "model-01")
-    assert for_j_min[1].startswith(f"{metric} in ") and for_phi[1].startswith(f"{metric} in ")
+    for_j_min, for_phi = rows(report(of_scores(cube, **QUICK)), "model-01")
+    assert all(row[-2].startswith(f"{metric} in ") for row in (for_j_min, for_phi))
 
 
 def test_reports_of_any_model_put_the_largest_first():
@@ -149,12 +198,12 @@ def test_a_long_report_is_cut_and_the_table_is_whole():
     result = local(from_cube(two_tasks()))
     assert len(table(result)) == 5 * result.sizes["parameter"]
     text = report(result, max_rows=6)
-    assert text.count("model-0") == 5 and f"{len(table(result)) - 5} more rows" in text
+    assert text.count("model-0") == 5 and f" {len(table(result)) - 5} " in text
 
 
 @pytest.mark.parametrize("function", [report, table])
 def test_other_objects_are_refused(function):
-    with pytest.raises(rx.RpxError, match="Expected a result"):
+    with pytest.raises(rx.RpxError, match="Dataset"):
         function(xr.Dataset())
 
 

@@ -209,7 +209,7 @@ DEFAULT_RANGES = {
         lambda: uniform_cube(2, 4, 11, 5, 10),
         FREE | {"best[b]": (4, 6), "worst[b]": (9, 11)},
     ),
-    "changes too small for float32": (
+    "tiny changes": (
         lambda: uniform_cube(2, 0, 1e-7, 0, 1),
         {"worst[a]": (0.8, 1.2), "worst[b]": (0.8, 1.2)},
     ),
@@ -233,7 +233,7 @@ def test_default_indices_equal_scipys_of_a_plain_j_min(make, ranges):
 
 @pytest.mark.parametrize(("statistic", "floor"), [("j_min", 0), ("jedi", 0.1), ("change[jedi]", 0)])
 def test_default_indices_equal_those_of_scoring_every_protocol_whole(statistic, floor):
-    """On the same points, where `from_cube` with inputs takes none of the shortcuts."""
+    """On the same points, where `from_cube` with inputs shares no logarithm between them."""
     cube = ragged(uniform_cube(3, 4, 10.5, 5, 10, phase=["clean", "other"]), 0.1)
     cube = cube.assign_coords(best=("metric", [5, 0, 5]), jedi_floor=floor)
     free, at_zero = {"best": (4, 2), "worst": (9, 2)}, {"worst": (8, 4)}
@@ -248,7 +248,7 @@ def test_default_indices_equal_those_of_scoring_every_protocol_whole(statistic, 
         for own in (None, inputs)
     )
     for name in ("first_order", "total_order", "total_order_high"):
-        np.testing.assert_allclose(found[name], expected[name], atol=1e-5)
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-10)
 
 
 @pytest.mark.parametrize("weight", [1e-7, 1e60])
@@ -259,24 +259,25 @@ def test_weights_of_very_different_size_beside_cells_that_score_zero(weight):
     np.testing.assert_allclose(result.total_order, expected.total_order, atol=0.005)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_no_phase_that_can_be_the_worst_is_passed_over(seed):
-    """Phases that take turns at being the worst, with values beyond both ends of the window."""
-    rng, n_metrics = np.random.default_rng(seed), 1 + seed % 3
+@pytest.mark.parametrize("case", range(12))
+def test_phases_that_take_turns_at_being_the_worst(case):
+    """With values beyond both ends of the window, and in half of the cases many equal cells."""
+    rng, n_metrics = np.random.default_rng(case), 1 + case % 3
     spreads = rng.choice([0, 0.3, 2], (3, 1, 6, n_metrics))
     values = rng.normal(rng.uniform(7, 8, spreads.shape), spreads, (3, 80, 6, n_metrics))
-    cube = ragged(by_hand(values, 5, 10), 0.01).assign_coords(jedi_floor=seed % 2 / 10)
+    values = values.round() if case % 4 < 2 else values
+    cube = ragged(by_hand(values, 5, 10), 0.01).assign_coords(jedi_floor=case % 2 / 10)
     metrics = cube.metric.values
     ranges = {"best": stats.uniform(4, 2), "worst": stats.uniform(9, 2)}
     inputs = {f"{bound}[{metric}]": ranges[bound] for metric in metrics for bound in ranges}
     inputs[tuple(f"weight[{metric}]" for metric in metrics)] = stats.uniform([0.8] * n_metrics, 0.4)
-    statistic = "j_min" if seed < 9 else "worst[jedi]"
+    statistic = "j_min" if case < 9 else "worst[jedi]"
     found, expected = (
         sobol(from_cube(cube, statistic=statistic, inputs=own), n_samples=256, rng=0)
         for own in (None, inputs)
     )
-    np.testing.assert_allclose(found.expectation, expected.expectation, atol=1e-7, rtol=0)
-    np.testing.assert_allclose(found.total_order, expected.total_order, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(found.expectation, expected.expectation, atol=1e-13, rtol=0)
+    np.testing.assert_allclose(found.total_order, expected.total_order, atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -416,16 +417,16 @@ def test_results_go_into_archives(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"statistic": "jmin"}, "Did you mean 'j_min'"),
-        ({"statistic": "phi_rank"}, "no gradient"),
-        ({"statistic": "win_rate[rmse]"}, "no gradient"),
-        ({"statistic": "jedi_typo"}, "no statistic"),
-        ({"statistic": ["phi"]}, "one name"),
-        ({"inputs": {"worst[rsme]": stats.uniform()}}, r"Did you mean 'worst\[rmse\]'"),
-        ({"inputs": {"worst[rmse]": 3}}, "scipy distribution"),
-        ({"inputs": {"worst[rmse]": stats.norm(1, 1)}}, "'rmse', best meets or passes worst"),
-        ({"inputs": {"weight[rmse]": stats.norm(1, 1)}}, "weight is negative"),
-        ({"inputs": {"weight[rmse]": stats.dirichlet([1, 1])}}, "tuple of names"),
+        ({"statistic": "jmin"}, "'jmin'.*'j_min'"),
+        ({"statistic": "phi_rank"}, "'phi_rank'.*gradient"),
+        ({"statistic": "win_rate[rmse]"}, "win_rate.*gradient"),
+        ({"statistic": "jedi_typo"}, "'jedi_typo'"),
+        ({"statistic": ["phi"]}, r"statistic.*\['phi'\]"),
+        ({"inputs": {"worst[rsme]": stats.uniform()}}, r"'worst\[rsme\]'.*'worst\[rmse\]'"),
+        ({"inputs": {"worst[rmse]": 3}}, r"'worst\[rmse\]'.*scipy"),
+        ({"inputs": {"worst[rmse]": stats.norm(1, 1)}}, "'rmse'.*worst"),
+        ({"inputs": {"weight[rmse]": stats.norm(1, 1)}}, "'rmse'.*weight"),
+        ({"inputs": {"weight[rmse]": stats.dirichlet([1, 1])}}, r"'weight\[rmse\]'.*\(2,\)"),
     ],
 )
 def test_bad_input(options, message):

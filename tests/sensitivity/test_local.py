@@ -237,20 +237,20 @@ WRONG = {
 
 @pytest.mark.parametrize(("function", "parameters"), WRONG.values(), ids=WRONG)
 def test_a_wrong_gradient_is_refused_by_name(function, parameters):
-    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+    with pytest.raises(rx.RpxError, match="'a'"):
         local(Model(function, inputs=X, parameters=parameters), n_samples=1024, rng=0)
 
 
 def test_a_wrong_gradient_is_refused_in_a_cdf_and_without_inputs():
-    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+    with pytest.raises(rx.RpxError, match="'a'"):
         local(Model(hidden, inputs=X, parameters={"a": 1}, noise=1), statistic="cdf", at=[0, 2])
-    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+    with pytest.raises(rx.RpxError, match="'a'"):
         local(Model(lambda a: hidden(np.ones(2), a), parameters={"a": 1}))
 
 
 def test_a_cdf_whose_noise_is_too_small_for_the_samples_is_refused():
     model = Model(lambda x, a: a * x, inputs=X, parameters={"a": 1.0}, noise=1e-7)
-    with pytest.raises(rx.RpxError, match="depends on 'a'"):
+    with pytest.raises(rx.RpxError, match="'a'"):
         local(model, statistic="cdf", at=1.5, rng=0)
 
 
@@ -368,10 +368,10 @@ def test_the_functions_own_fault_is_raised_as_itself():
         (1, {"statistic": "quantile", "at": 0.9}, "Sobol"),
         (1, {"statistic": "CVaR"}, "Sobol"),
         (None, {"statistic": "cdf", "at": 0}, "noise.*Sobol"),
-        (1, {"statistic": "cdf"}, "needs at"),
-        (1, {"statistic": "cdf", "at": np.nan}, "at holds NaN"),
+        (1, {"statistic": "cdf"}, r"cdf.*\bat\b"),
+        (1, {"statistic": "cdf", "at": np.nan}, r"\bat\b.*NaN"),
         (1, {"at": 1}, "statistic='cdf'"),
-        (1, {"statistic": "maen"}, "Did you mean 'mean'"),
+        (1, {"statistic": "maen"}, "'maen'.*'mean'"),
     ],
 )
 def test_bad_statistics(noise, options, message):

@@ -94,13 +94,13 @@ def test_scenarios_with_named_outputs_and_a_fixed_input(tmp_path):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"x": [1]}, "missing the input 'y'"),
-        ({"x": [1], "y": [1], "z": [1]}, "Unknown input 'z'"),
-        ({"x": [1, 2], "y": [1]}, "'x' has 2, 'y' has 1"),
-        ({"x": [], "y": []}, "at least 1"),
+        ({"x": [1]}, "'y'"),
+        ({"x": [1], "y": [1], "z": [1]}, "'z'"),
+        ({"x": [1, 2], "y": [1]}, "'x'.*2.*'y'.*1"),
+        ({"x": [], "y": []}, "'x'.*0"),
         ({"x": [[1, 2]], "y": [1]}, "shape"),
         ({"x": [np.nan], "y": [1]}, "NaN"),
-        ({"x": ["1"], "y": [1]}, "real numbers"),
+        ({"x": ["1"], "y": [1]}, "'x'"),
         ([1, 2], "dict"),
     ],
 )
@@ -112,20 +112,20 @@ def test_bad_scenarios(values, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"inputs": {}}, "'speed' is missing"),
-        ({"inputs": {"sped": NORMAL}}, "no argument 'sped'.*Did you mean 'speed'"),
-        ({"inputs": {"speed": 3}}, "belongs in parameters"),
-        ({"inputs": {"speed": stats.beta}}, "with its parameters"),
-        ({"inputs": {"speed": stats.norm(0, -1)}}, "invalid"),
-        ({"inputs": {("speed", "a"): NORMAL}}, "2 names"),
-        ({"inputs": [NORMAL]}, "inputs must be a dict"),
-        ({"parameters": {"speed": 1}}, "twice"),
-        ({"parameters": {"a": NORMAL}}, "real numbers"),
-        ({"parameters": {"a": Parameter([1, 0], positive=True)}}, "'a' must be positive"),
-        ({"parameters": {"a": Parameter(2, bounds=(0, 1))}}, "from 0 to 1"),
+        ({"inputs": {}}, "'speed'"),
+        ({"inputs": {"sped": NORMAL}}, "'sped'.*'speed'"),
+        ({"inputs": {"speed": 3}}, "'speed'.*parameters"),
+        ({"inputs": {"speed": stats.beta}}, "'speed'"),
+        ({"inputs": {"speed": stats.norm(0, -1)}}, "'speed'"),
+        ({"inputs": {("speed", "a"): NORMAL}}, "'speed', 'a'"),
+        ({"inputs": [NORMAL]}, "inputs.*list"),
+        ({"parameters": {"speed": 1}}, "'speed'"),
+        ({"parameters": {"a": NORMAL}}, "'a'"),
+        ({"parameters": {"a": Parameter([1, 0], positive=True)}}, "'a'.*positive"),
+        ({"parameters": {"a": Parameter(2, bounds=(0, 1))}}, "'a'.*2"),
         ({"noise": 0}, "noise"),
         ({"noise": "sigma"}, "'sigma'"),
-        ({"parameters": {"a": -1}, "noise": "a"}, "above 0"),
+        ({"parameters": {"a": -1}, "noise": "a"}, "noise.*-1"),
     ],
 )
 def test_bad_models(arguments, message):
@@ -142,5 +142,5 @@ def test_bad_correlations(correlation):
 def test_changed_parameters_keep_their_constraints():
     model = Model(lambda a: a, parameters={"a": Parameter(0.5, bounds=(0, 1))})
     assert expectation(model.with_parameters({"a": 1})) == 1 and expectation(model) == 0.5
-    with pytest.raises(rx.RpxError, match="from 0 to 1"):
+    with pytest.raises(rx.RpxError, match=r"'a'.*2"):
         model.with_parameters({"a": 2})

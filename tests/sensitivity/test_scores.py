@@ -81,7 +81,7 @@ def test_no_answer_has_a_unit(unit):
     values = np.random.default_rng(0).uniform(1, 2, (2, 9, 3, 2))
     plain, scaled = (of_scores(by_hand(values * u, u / 2, 3 * u)) for u in (1, unit))
     for name in ("gain", "phi_gain", "total_order", "keeps_rank", "score_low"):
-        np.testing.assert_allclose(scaled[name], plain[name], atol=1e-6, rtol=0)
+        np.testing.assert_allclose(scaled[name], plain[name], atol=1e-12, rtol=0)
 
 
 def test_a_metric_without_weight_matters_to_no_protocol():
@@ -134,7 +134,7 @@ def test_tasks_give_the_answers_of_their_dense_cube():
     )
 
 
-def test_ranks_that_float32_could_not_tell_apart_hold():
+def test_the_slightest_lead_holds():
     """With one metric, equal means tie under every window. A lead of 1e-10 holds in all."""
     values = np.random.default_rng(0).uniform(1, 2, (3, 50, 1, 1))
     values += np.reshape([2, 2, 2 - 1e-10], (3, 1, 1, 1)) - values.mean(axis=1, keepdims=True)
@@ -231,6 +231,7 @@ def test_ranks_are_those_of_compare():
     for name in ("rank_estimate", "rank_low", "rank_high", "window_rank"):
         np.testing.assert_array_equal(result[name], [1, 2, np.nan, 3])
     np.testing.assert_array_equal(result.keeps_rank, [1, 1, np.nan, 1])
+    np.testing.assert_allclose(result.compared_score, [0.5, 0.49, np.nan, 0.4])
     assert 'ranked_on_shared {"n": 19}' in result.note_codes[0].item()
     assert "low_coverage" in codes(result)[2]
     assert of_scores(cube, min_coverage=0).rank_estimate[2] == 1
@@ -324,7 +325,7 @@ def test_every_scheduler_gives_the_same_numbers():
         xr.testing.assert_identical(of_scores(cube, n_samples=1300), expected)
 
 
-def test_the_recorded_seed_repeats_a_result_from_an_archive(tmp_path):
+def test_the_recorded_rng_repeats_a_result_from_an_archive(tmp_path):
     cube, windows = two_tasks(), {"rmse": (0, 1)}
     result = of_scores(cube, windows=windows, rng=None)
     rx.save(result, tmp_path / "scores.nc")
@@ -337,16 +338,16 @@ def test_the_recorded_seed_repeats_a_result_from_an_archive(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"spread": 20}, "spread must be"),
-        ({"spread": 0.5}, "below 0.5"),
+        ({"spread": 20}, "spread"),
+        ({"spread": 0.5}, "spread.*0.5"),
         ({"n_samples": 1}, "n_samples"),
-        ({"windows": {"rsme": (0, 1)}}, "Did you mean 'rmse'"),
-        ({"windows": {"rmse": 1}}, "two different numbers"),
-        ({"windows": {"rmse": (1, 1)}}, "two different numbers"),
-        ({"windows": {"rmse": (0, np.inf)}}, "finite"),
-        ({"windows": {"rmse": (2, 0)}}, "Give best first"),
-        ({"windows": [("rmse", 0, 1)]}, "dict"),
-        ({"windows": {"rmse": (0, 1)}, "statistic": "phi"}, "no effect on phi"),
+        ({"windows": {"rsme": (0, 1)}}, "'rsme'.*'rmse'"),
+        ({"windows": {"rmse": 1}}, "window.*'rmse'"),
+        ({"windows": {"rmse": (1, 1)}}, "window.*'rmse'"),
+        ({"windows": {"rmse": (0, np.inf)}}, "window.*'rmse'"),
+        ({"windows": {"rmse": (2, 0)}}, r"\(2, 0\).*'rmse'"),
+        ({"windows": [("rmse", 0, 1)]}, "windows.*list"),
+        ({"windows": {"rmse": (0, 1)}, "statistic": "phi"}, "windows.*phi"),
         ({"min_coverage": 2}, "min_coverage"),
     ],
 )
@@ -358,5 +359,5 @@ def test_bad_input(options, message):
 def test_what_is_no_cube_is_refused():
     with pytest.raises(rx.RpxError, match="DataArray"):
         of_scores(records())
-    with pytest.raises(rx.RpxError, match=r"'factor'\. Rename"):
+    with pytest.raises(rx.RpxError, match="'factor'"):
         of_scores(small_cube().rename(model="factor"))

@@ -128,7 +128,7 @@ def test_every_scheduler_gives_the_same_numbers():
             xr.testing.assert_identical(sobol(model, n_samples=20_000, rng=0), expected)
 
 
-def test_seeds():
+def test_the_same_rng_gives_the_same_numbers():
     model = ishigami().model()
     zero, fresh = sobol(model, n_samples=64, rng=0), sobol(model, n_samples=64)
     xr.testing.assert_identical(zero, sobol(model, n_samples=64, rng=0))
@@ -175,19 +175,19 @@ def test_results_go_into_archives(tmp_path):
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        (lambda x, y: np.where(x > 3, np.nan, y), {}, "NaN at x=3"),
+        (lambda x, y: np.where(x > 3, np.nan, y), {}, "NaN.*x=3"),
         (lambda x, y: x + np.inf, {}, "infinite"),
         (lambda x, y: x.sum(), {}, r"shape \(\)"),
         (lambda x, y: x[1:], {}, "shape"),
-        (lambda x, y: (x, y), {}, "return a dict"),
+        (lambda x, y: (x, y), {}, "dict"),
         (lambda x, y: x + y[:, None], {}, "broadcast"),
-        (lambda x, y: np.zeros((len(x), 1 + (len(x) > 32))), {}, "before"),
-        (lambda x, y: None, {}, "real numbers"),
-        (lambda x, y: x * 1j, {}, "real numbers"),
+        (lambda x, y: np.zeros((len(x), 1 + (len(x) > 32))), {}, r"\(2,\).*\(1,\)"),
+        (lambda x, y: None, {}, "None"),
+        (lambda x, y: x * 1j, {}, "'value'"),
         (lambda x, y: {"cost": x, "time": y}, {}, "'cost', 'time'"),
-        (lambda x, y: {"cost": x}, {"output": "cots"}, "Did you mean 'cost'"),
+        (lambda x, y: {"cost": x}, {"output": "cots"}, "'cots'.*'cost'"),
         (lambda x, y: x, {"n_samples": 1}, "n_samples"),
-        (lambda x, y: x, {"n_samples": 10**12}, "limit"),
+        (lambda x, y: x, {"n_samples": 10**12}, "n_samples"),
         (lambda x, y: x, {"confidence_level": 95}, "confidence_level"),
     ],
 )
