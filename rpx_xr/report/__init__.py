@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from rpx_xr.errors import RpxError, check_choice
@@ -14,6 +13,7 @@ from rpx_xr.report import (
     calculator,
     check,
     data,
+    frames,
     latex,
     markdown,
     remarks,
@@ -23,17 +23,27 @@ from rpx_xr.report import (
 )
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.datasets import is_sensitivity
+from rpx_xr.report.formatting import listed
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import ENDS, OF_METRIC, OF_PHASE, Columns, Results
+from rpx_xr.report.results import Results
+
+# For each layout: its tables for people, and its DataFrame.
+LAYOUTS = {
+    "scores": (tables.of_scores, frames.of_runs),
+    "comparison": (tables.of_comparison, frames.of_runs),
+    "means": (tables.of_means, frames.of_means),
+    "tasks": (tables.of_tasks, frames.of_tasks),
+}
 
 
 class Report(NamedTuple):
-    """What one kind of result has to say, in each form. Only the one asked for gets built."""
+    """What a result has to say, in each form. Only the form that is asked for gets built."""
 
-    frame: Callable[[Any], Columns | pd.DataFrame]
-    tables: Callable[[Any], Iterable[Table]]
-    document: Callable[[Any], data.Json]
-    others: Mapping[str, Callable[[Any], str]]  # the formats that only this kind has
+    frame: Callable[[], pd.DataFrame]
+    tables: Callable[[], Iterable[Table]]
+    document: Callable[[], data.Json]
+    other_formats: Mapping[str, Callable[[], str]]  # those that only this kind of result has
+    hints: Callable[[], list[str]] = list  # for the terminal alone
 
 
 def table(results: object, *, layout: str | None = None) -> pd.DataFrame:
@@ -53,8 +63,9 @@ def table(results: object, *, layout: str | None = None) -> pd.DataFrame:
     -------
     pandas.DataFrame
         The runs' labels, each number with its `_low` and `_high` limits, the tests, the ranks and
-        the notes, as far as `results` holds them. Absent runs are left out, and a number that is
-        unavailable is NaN.
+        the notes, as far as `results` holds them. Absent runs are left out, a number that is
+        unavailable is NaN, and columns without any value come last. A run's numbers are on all its
+        cells, but for `shared_estimate` and the ranks, which are on those that were compared.
 
     Examples
     --------
@@ -65,8 +76,7 @@ def table(results: object, *, layout: str | None = None) -> pd.DataFrame:
     0  model-01   T1            1.0
     1  model-02   T1            2.0
     """
-    report, results = _report(results, layout, Appearance())
-    return pd.DataFrame(report.frame(results))
+    return _report(results, layout, Appearance()).frame()
 
 
 def write_report(
@@ -90,6 +100,14 @@ def write_report(
     layout
         The tables of a `.csv`, `.md` or `.tex` file: "scores", "comparison", "means" (model ×
         phase) or "tasks" (models × tasks). The default suits what `results` holds.
+    names
+        Other names to show for models, tasks, phases or metrics, as `{"old": "new"}`. One that
+        matches no label, or that gives two labels one name, is an error.
+    percent
+        Show scores from 0 to 1 as 0 to 100. Φ, ratios and metrics in other units stay as they are.
+    digits
+        The decimal places of estimates and their limits. Like `names` and `percent`, it does not
+        change a `.csv` or `.json` file.
 
     Examples
     --------
@@ -101,15 +119,15 @@ def write_report(
     ...     print(path.read_text(encoding="utf-8").splitlines()[0])
     ## Task T1: mean absrel
     """
-    appearance = Appearance.of(names, percent, digits)
-    (report, results), suffix = _report(results, layout, appearance), as_path(path).suffix.lower()
-    formats: dict[str, Callable[[Any], str]] = {
-        ".json": lambda of: data.json_text(report.document(of)),
-        ".csv": lambda of: data.csv_text(report.frame(of)),
-        ".md": lambda of: markdown.render(report.tables(of)),
-        ".tex": lambda of: latex.render(report.tables(of)),
-        **report.others,
+    report = _report(results, layout, Appearance.of(names, percent, digits))
+    formats: dict[str, Callable[[], str]] = {
+        ".json": lambda: data.json_text(report.document()),
+        ".csv": lambda: data.csv_text(report.frame()),
+        ".md": lambda: markdown.render(report.tables()),
+        ".tex": lambda: latex.render(report.tables()),
+        **report.other_formats,
     }
+    suffix = as_path(path).suffix.lower()
     if suffix not in formats:
         remedy = " rpx_xr.save writes archives." if suffix == ".nc" else ""
         raise RpxError(
@@ -118,7 +136,7 @@ def write_report(
         )
     with replacing(path) as file:
         # A file name that is not UTF-8 reaches the provenance as lone surrogates.
-        file.write_bytes(formats[suffix](results).encode(errors="backslashreplace"))
+        file.write_bytes(formats[suffix]().encode(errors="backslashreplace"))
 
 
 def print_report(
@@ -130,86 +148,64 @@ def print_report(
     digits: int | None = None,
 ) -> None:
     """Tables and the reasons for their gaps go to standard output, and other notes to stderr."""
-    report, results = _report(results, layout, Appearance.of(names, percent, digits))
-    shown = list(report.tables(results))
+    report = _report(results, layout, Appearance.of(names, percent, digits))
+    shown = list(report.tables())
     terminal.show(terminal.lines(shown, terminal.width_of(sys.stdout)), sys.stdout)
-    notes, width = remarks.of_all(shown), terminal.width_of(sys.stderr)
-    wrapped = (
-        line for note in notes for line in terminal.paragraph(f"note: {note}", width, indent="  ")
-    )
-    terminal.show(wrapped, sys.stderr)
+    for note in (*remarks.of_all(shown), *report.hints()):
+        wrapped = terminal.paragraph(f"note: {note}", terminal.width_of(sys.stderr), indent="  ")
+        terminal.show(wrapped, sys.stderr)
 
 
-def _report(results: object, layout: str | None, appearance: Appearance) -> tuple[Report, Any]:
-    """How to report these results, and the results as its functions take them."""
+def _report(results: object, layout: str | None, appearance: Appearance) -> Report:
     if layout is not None:
-        check_choice("layout", layout, ("scores", "comparison", "means", "tasks"))
-    if layout is not None and (is_sensitivity(results) or check.is_result(results)):
-        raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
+        check_choice("layout", layout, LAYOUTS)
+        if is_sensitivity(results) or check.is_result(results):
+            raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
     if is_sensitivity(results):
-        report = Report(
-            sensitivity.table,
-            partial(sensitivity.tables, appearance=appearance),
-            sensitivity.document,
+        appearance.check_labels(result := sensitivity.as_result(results))
+        return Report(
+            partial(sensitivity.table, result),
+            partial(sensitivity.tables, result, appearance=appearance),
+            partial(sensitivity.document, result),
             {},
         )
-        appearance.check_labels(result := sensitivity.as_result(results))
-        return report, result
     if check.is_result(results):
         appearance.check_labels(results)
         return Report(
-            check.frame,
-            partial(check.tables, appearance=appearance),
-            check.document,
-            {".xml": check.junit},
-        ), results
-    found = Results(results, appearance)
-    build, frame = {
-        None: (tables.for_paper, _runs),
-        "scores": (tables.of_scores, _runs),
-        "comparison": (tables.of_comparison, _runs),
-        "means": (tables.of_means, _means),
-        "tasks": (tables.of_tasks, _tasks),
-    }[layout or (None if found.has_scores or found.comparison else "means")]
-    set_aside = Table(("rows",), "", [], warnings=remarks.rows_set_aside(found.inputs))
-    others = {".html": _html}
-    return Report(frame, lambda of: [*build(of), set_aside], calculator.document, others), found
+            partial(check.frame, results),
+            partial(check.tables, results, appearance),
+            partial(check.document, results),
+            {".xml": partial(check.junit, results)},
+        )
+    return _of_analysis(Results(results, appearance), layout)
 
 
-def _html(results: Results) -> str:
-    from rpx_xr.report import html
-
-    return html.render(results)
-
-
-def _runs(results: Results) -> Columns:
-    runs = results.runs
-    notes = ["\n".join(note.text for note in own) for own in runs.notes()]
-    return {name: runs[name] for name in runs.columns} | {"notes": notes}
-
-
-def _means(results: Results) -> Columns:
-    """A row for each run, and each metric and phase of its task, in their order."""
-    means, grids = results.required_means(), [np.empty((3, 0), dtype=int)]
-    for runs in results.by_task.values():
-        axes = runs.places, list(runs.rules.metrics.values()), list(runs.rules.phases.values())
-        grids.append(np.reshape(np.meshgrid(*axes, indexing="ij"), (3, -1)))
-    place, metric, phase = np.concatenate(grids, axis=1)
-    found = {dim: results.columns[dim][place] for dim in results.labels}
-    found |= {"metric": means.labels("metric")[metric], "phase": means.labels("phase")[phase]}
-    for name in (*OF_PHASE, *OF_METRIC, "baseline", "relative_to", "notes", "log"):
-        found[name] = means.get(name, "metric", "phase")[place, metric, phase]
-    return found
+def _of_analysis(results: Results, layout: str | None) -> Report:
+    if layout is None and (results.has_scores or results.comparison):
+        tables_of, frame_of = tables.for_paper, frames.of_runs
+    else:
+        tables_of, frame_of = LAYOUTS[layout or "means"]
+    set_aside = Table(("rows",), "", [], warnings=remarks.rows_set_aside(results.inputs))
+    # Programs get the results as they are: real labels, and each run on all its cells.
+    return Report(
+        lambda: frame_of(results.as_recorded()),
+        lambda: [*tables_of(results), set_aside],
+        lambda: calculator.document(results.as_recorded()),
+        {".html": partial(_page, results)},
+        partial(_not_in_percent, results),
+    )
 
 
-def _tasks(results: Results) -> Columns:
-    """A row a model, and a column such as `T1: j_min` for each task and statistic."""
-    numbers, everyone = results.numbers(results.within_task), results.runs
-    rows, firsts = np.unique(numbers[everyone.places], return_index=True)
-    found = {dim: everyone[dim][firsts] for dim in results.within_task}
-    for task, runs in results.by_task.items():
-        for name in (name + end for name in tables.for_tasks(runs) for end in ENDS):
-            if name in runs:
-                title = name if task is None else f"{task}: {name}"
-                found[title] = pd.Series(runs[name], numbers[runs.places]).reindex(rows).to_numpy()
-    return found
+def _page(results: Results) -> str:
+    # The page draws with matplotlib, whose first import scans the machine's fonts and writes a
+    # cache into the home folder. A check in a fresh container, which draws nothing, must not.
+    from rpx_xr.report import page
+
+    return page.render(results)
+
+
+def _not_in_percent(results: Results) -> list[str]:
+    others = [name for name in results.metric_names if name not in results.in_percent]
+    if not (results.appearance.percent and others):
+        return []
+    return [f"--percent is for scores from 0 to 1, so it leaves {listed(others)} unchanged."]

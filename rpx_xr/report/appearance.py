@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from rpx_xr.display import abridged
 from rpx_xr.errors import RpxError, check_count, listing, nearest
 from rpx_xr.notes import Note
 from rpx_xr.report import formatting
@@ -85,16 +86,20 @@ class Appearance:
         return formatting.title(statistic, metrics, self.label)
 
     def note(self, note: Note) -> Note:
-        """The note with its labels renamed. Its text quotes them, or has them in a statistic."""
-        if not self.names:
-            return note
+        """The note with its labels renamed, and long scenes abridged.
+
+        Its text quotes each label among its arguments, or has it within a statistic's name.
+        """
         replacements = {}
         for key, value in note.arguments.items():
             for item in value if isinstance(value, list) else [value]:
-                if key.startswith("statistic") and "[" in item:
-                    replacements[item] = self.title(item)
-                elif key not in _NOT_RENAMED and isinstance(item, str) and item in self.names:
-                    replacements[repr(item)] = repr(self.label(item))
+                if not isinstance(item, str):
+                    continue
+                if key.startswith("statistic"):
+                    if "[" in item and self.names:
+                        replacements[item] = self.title(item)
+                elif (shown := abridged(item) if key in _NOT_RENAMED else self.label(item)) != item:
+                    replacements[repr(item)] = repr(shown)
         if not replacements:
             return note
         # In one pass, so that two labels can swap their names.
@@ -115,4 +120,4 @@ class Appearance:
         """A real value times `factor`, with `digits` or else the decimals that suit `typical`."""
         if self.digits is None:
             return formatting.quantity(value, typical, sign=sign, factor=factor)
-        return formatting.fixed(value * factor, self.digits, sign=sign)
+        return formatting.fixed(value, self.digits, sign=sign, factor=factor)

@@ -1,4 +1,4 @@
-"""Plain sentences beside a table: its protocol, its methods, and what a ranking shows."""
+"""What stands beside a table: its title, a caption that is fit for a paper, and the method."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,379 @@ import numpy as np
 
 from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec, Protocol
-from rpx_xr.report.formatting import joined, level, listed, title
-from rpx_xr.report.results import Results, Runs
+from rpx_xr.report import remarks
+from rpx_xr.report.formatting import is_change, is_phi, joined, level, listed
+from rpx_xr.report.model import Table
+from rpx_xr.report.results import Results, Runs, names_of
 
-METHODS = {"inversion": "test inversion", "bca": "BCa"}
+# Of a caption, with the title and the key to the marks. That is four lines in a two-column paper.
+MOST_WORDS = 50
+# A list of phases or tasks stops after this many, which is about a line.
 MOST_LABELS = 12
-SIGNIFICANT = 0.05
+METHODS = {"inversion": "test inversion", "bca": "BCa"}
+
+
+def _captioned(
+    table: Table,
+    needed: Sequence[str],
+    helpful: Sequence[str],
+    method: Sequence[str],
+    protocol: str,
+) -> Table:
+    """The `needed` sentences are in the caption, and of the `helpful` ones those that fit.
+
+    The others join the method.
+    """
+    subject, spilled = joined(*needed), []
+    n_words = len(f"{table.title} {subject} {table.caption('underlined')}".split())
+    for sentence in helpful:
+        if n_words + len(sentence.split()) <= MOST_WORDS:
+            subject, n_words = joined(subject, sentence), n_words + len(sentence.split())
+        else:
+            spilled.append(sentence)
+    method = list(dict.fromkeys([*spilled, *method]))
+    return table._replace(subject=subject, method=joined(*method), protocol=protocol)
+
+
+# Each layout's sentences
+
+
+def for_scores(table: Table, runs: Runs, statistics: Sequence[str], *, with_ranks: bool) -> Table:
+    rules, shown = runs.rules, runs.known(statistics)
+    needed = [*_of_values(runs, shown), _of_intervals(table, [runs])]
+    helpful, method = _definitions(runs, shown), of_statistics(runs, shown)
+    if "phi" in shown and np.isfinite(runs.p_values).any():
+        needed.append("p tests the phase effect in these trained models.")
+        method.append(_of_phase_test(runs))
+    if runs.results.has_means and not rules.has_windows:
+        metric = runs.results.appearance.label(rules.first_metric.name)
+        if rules.lacks_direction:
+            method.append(f"For an order, give {metric} a direction: --maximize or --minimize.")
+        elif min(len(rules.metrics), len(rules.phases)) > 1:
+            helpful.append(f"The worst phase is that of {metric}.")
+    scores = " and ".join(runs.title_of(name) for name in ("j_min", "phi") if name in shown)
+    if scores and runs.results.has_means and (runs["n_dropped"] > 0).any():
+        helpful.insert(0, f"Means use all cells, {scores} only the kept (complete) scenes.")
+    if with_ranks:
+        helpful.insert(0, _range_means(runs))
+        method += _of_ranks(runs)
+    return _captioned(table, needed, [_unlike_cells(runs), *helpful], method, protocol(runs))
+
+
+def for_comparison(table: Table, ranked: Runs, context: Sequence[str]) -> Table:
+    statistic = ranked.common("ranked_by")
+    needed = [*_of_values(ranked, [statistic], says_cells=False), _of_intervals(table, [ranked])]
+    if (reference := ranked.results.reference) is not None:
+        name = ranked.results.appearance.label(reference)
+        gaps = "Ratios are to" if ranked.known(["ratio"]) else "Differences are from"
+        needed.append(f"{gaps} {name}, adjusted for their number.")
+    helpful = [_range_means(ranked), *_definitions(ranked, [statistic, *context])]
+    has_intervals = table.columns[1].has_limits
+    method = [*_of_ranks(ranked), *of_statistics(ranked, [statistic] if has_intervals else [])]
+    return _captioned(table, needed, helpful, method, protocol(ranked))
+
+
+def for_means(table: Table, runs: Runs, spec: MetricSpec, *, of_changes: bool) -> Table:
+    statistic = f"{'change' if of_changes else 'mean'}[{spec.name}]"
+    needed = [*_of_values(runs, [statistic]), _of_intervals(table, [runs])]
+    helpful = [] if of_changes else [_unlike_cells(runs, spec), _of_size(runs, spec)]
+    if of_changes and len(runs.rules.phases) > 2:
+        helpful.append("(all) is the mean change over the phases.")
+    helpful += [f"{spec.direction.capitalize()} is better."] if spec.direction else []
+    # One method for all the task's tables, so that the terminal can print it once.
+    method = of_statistics(runs, runs.of_metrics(1))
+    n_cells = runs.of("means", "n_cells", "metric", "phase")[:, :, list(runs.rules.phases.values())]
+    if (n_cells != n_cells[:, :, :1]).any():
+        method.append(
+            "Phases have different scenes, so the worst is judged on those that have every phase, "
+            "where they are enough. It need not have the worst mean."
+        )
+    return _captioned(table, needed, helpful, method, protocol(runs))
+
+
+def for_tasks(
+    table: Table, tasks: Sequence[Runs], statistics: Sequence[str], *, has_dash: bool
+) -> Table:
+    """`statistics` has one for each of the `tasks`."""
+    pairs = [
+        (runs.take(~runs.is_left_out), name) for runs, name in zip(tasks, statistics, strict=True)
+    ]
+    # What holds for every task is said in the caption, and the rest with the task's name.
+    tasks_with: dict[str, list[Runs]] = {}
+    for runs, statistic in pairs:
+        for sentence in filter(None, _of_values(runs, [statistic], says_weights=False)):
+            tasks_with.setdefault(sentence, []).append(runs)
+    needed = [_of_groups([runs for runs in tasks if runs.is_group])]
+    helpful = ["–: no records."] if has_dash else []
+    for sentence, some in tasks_with.items():
+        if len(some) == len(tasks):
+            needed.append(sentence)
+        else:
+            helpful.append(f"In {_task_names(some, 3)}: {sentence[0].lower()}{sentence[1:]}")
+    needed.append(
+        _of_intervals(table, [runs for runs, name in pairs if runs.known([f"{name}_low"])])
+    )
+    if unlike := [runs for runs, name in pairs if _unlike_cells(runs, runs.metric_in(name))]:
+        helpful.append(f"In {_task_names(unlike, 3)}, models' scenes differ, so none is marked.")
+    helpful += _definitions(pairs[0][0], [pairs[0][1]])
+    method = [sentence for runs, name in pairs for sentence in of_statistics(runs, [name])]
+    return _captioned(table, needed, helpful, method, "")
+
+
+# Titles
+
+
+def where(runs: Runs, dims: Sequence[str]) -> str:
+    """The labels that all the runs of a table share, as `task T1` or `mmlu (mean of 57 tasks)`."""
+    appearance, first = runs.results.appearance, runs.take(slice(1))
+    if not runs.is_group:
+        return names_of(first, dims, appearance)[0]
+    group = f"{appearance.label(runs.task)} (mean of {count(runs.common('n_tasks'), 'task')})"
+    (others,) = names_of(first, [dim for dim in dims if dim != "task"])
+    return f"{group}, {others}" if others else group
+
+
+def title_of_scores(runs: Runs) -> str:
+    """As `scores of 8 models on 100 scenes`. Where runs differ in their scenes, a column tells."""
+    noun = "model" if runs.results.within_task == ["model"] else "run"
+    n_scenes = set((runs["n_eff"] + runs["n_dropped"]).tolist())
+    if runs.is_group or runs.interval_over != "scenes" or "n_eff" not in runs or len(n_scenes) > 1:
+        return f"scores of {count(len(runs), noun)}"
+    return f"scores of {count(len(runs), noun)} on {count(n_scenes.pop(), 'scene')}"
+
+
+def title_of_ranks(ranked: Runs) -> str:
+    """What a comparison rests on, as `mean acc of 8 models on 100 shared scenes`."""
+    if not ranked:
+        return "no model that can be ranked"
+    is_selection = ranked["rank_high"].max() > len(ranked)
+    basis = f"{len(ranked):,} of the ranked models" if is_selection else count(len(ranked), "model")
+    if ranked.interval_over == "scenes":
+        n_shared, n_scenes = ranked.common("n_shared"), ranked.common("n_scenes") or 0
+        basis += f" on {count(n_shared, 'shared scene')}"
+        basis += f" of {n_scenes:,}" if n_scenes > n_shared else ""
+        if not ranked.is_group and (n_units := ranked.common("n_shared_units")) < n_shared:
+            basis += f", in {count(n_units, 'cluster')}"
+    if ranked.comparison != "comparison":
+        basis += ", with all their cells"
+    return f"{ranked.title_of(ranked.common('ranked_by'))} of {basis}"
+
+
+# What the numbers are
+
+
+def _of_values(
+    runs: Runs, statistics: Sequence[str], *, says_cells: bool = True, says_weights: bool = True
+) -> list[str]:
+    """What a reader would get wrong without being told."""
+    results, label = runs.results, runs.results.appearance.label
+    specs = [spec for spec in map(runs.metric_in, statistics) if spec]
+    logs = list(dict.fromkeys(label(spec.name) for spec in specs if spec.log))
+    is_relative = runs.rules.relative_to != "" and (specs or any(map(is_phi, statistics)))
+    return [
+        _weights(results) if runs.is_group and says_weights else "",
+        remarks.reductions(results.inputs, runs.read_tasks),
+        f"Means of {listed(logs)} are geometric." if logs else "",
+        f"Cells are relative to {label(runs.rules.relative_to)}'s." if is_relative else "",
+        "Only cells that all ranked models have are used." if says_cells and runs.is_cut else "",
+    ]
+
+
+def _weights(results: Results) -> str:
+    is_by_cell = results.group_options.get("weighting") == "cell"
+    return "Tasks are weighted by size." if is_by_cell else "Tasks count alike."
+
+
+def _of_groups(groups: Sequence[Runs]) -> str:
+    if not groups:
+        return ""
+    weighting = groups[0].results.group_options.get("weighting")
+    kind = "size-weighted" if weighting == "cell" else "unweighted"
+    if len(groups) > 1:
+        return f"{_task_names(groups, 3)}: {kind} means over their tasks."
+    return f"{_task_names(groups)}: {kind} mean of {count(groups[0].common('n_tasks'), 'task')}."
+
+
+def _task_names(tasks: Sequence[Runs], most: int = MOST_LABELS) -> str:
+    return listed([runs.results.appearance.label(runs.task) for runs in tasks], most)
+
+
+def _definitions(runs: Runs, statistics: Sequence[str]) -> list[str]:
+    sentences = []
+    if any(map(is_change, statistics)) and runs.rules.baseline != "":
+        sentences.append(f"Changes are from {runs.results.appearance.label(runs.rules.baseline)}.")
+    if "j_min" in statistics and not runs.rules.has_one_phase:
+        sentences.append("j_min is the worst phase's mean JEDI.")
+    if "phi" in statistics:
+        sentences.append("Φ is 1 where the phase changes nothing.")
+    return sentences
+
+
+def _unlike_cells(runs: Runs, spec: MetricSpec | None = None) -> str:
+    if runs.is_left_out.any() or runs.share_cells(runs.rules.metrics.get(spec) if spec else None):
+        return ""
+    return "Where models' scenes differ, none is marked as best."
+
+
+def _of_size(runs: Runs, spec: MetricSpec) -> str:
+    """How much data each run has, if all have as much. Otherwise the table has a column for it."""
+    if runs.interval_over != "scenes" or len(set(runs.n_cells(spec).tolist())) > 1:
+        return ""
+    n_cells = runs.of("means", "n_cells", "metric", "phase")[:, runs.rules.metrics[spec]]
+    in_a_phase = set(n_cells[n_cells > 0].tolist())
+    if len(in_a_phase) != 1:
+        return f"Each model has {count(n_cells[0].sum(), 'cell')}."
+    scenes = count(in_a_phase.pop(), "scene")
+    return f"Over {scenes}." if runs.rules.has_one_phase else f"Each phase has {scenes}."
+
+
+def _range_means(ranked: Runs) -> str:
+    confidence = ranked.results.analyses[ranked.comparison].options.get("confidence_level")
+    if not confidence or not ranked.is_tested.any():
+        return ""
+    scope = "all models at once" if ranked.results.reference is None else "each model alone"
+    return f"Rank ranges hold for {scope} ({level(confidence)})."
+
+
+# What the intervals cover
+
+
+def confidence_level(results: Results) -> float | None:
+    """That of all the analyses, if they have the same."""
+    levels = {arrays.options.get("confidence_level") for arrays in results.analyses.values()}
+    levels.discard(None)
+    return levels.pop() if len(levels) == 1 else None
+
+
+def coverage(runs: Runs) -> str:
+    """What follows "Intervals cover", for one task."""
+    if runs.interval_over == "seeds":
+        return "the spread between seeds"
+    if runs.interval_over == "tasks":
+        drawn = "the spread between tasks"
+    else:
+        drawn = f"the choice of {units(runs, 'means' if runs.results.means else 'bootstrap')}"
+    has_seeds = runs.n_seeds[runs.n_seeds > 0] > 1
+    if not has_seeds.any():
+        return f"{drawn}, for these checkpoints only"
+    return f"{drawn} and" + (
+        " the training" if has_seeds.all() else ", given several seeds, the training"
+    )
+
+
+def _of_intervals(table: Table, tasks: Sequence[Runs]) -> str:
+    """What follows a ±, and what the intervals cover in each of the table's tasks."""
+    cells = [cell for column in table.columns for cell in column.cells]
+    spread = ""
+    if tasks and any(cell.spread for cell in cells):
+        n_seeds = {n for runs in tasks for n in runs.n_seeds.tolist() if n}
+        spread = f"Mean ± SD over {count(n_seeds.pop(), 'seed') if len(n_seeds) == 1 else 'seeds'}."
+    has_intervals = any(len(cell.limits) == 2 for cell in cells)
+    has_ranges = any(column.title == "range" for column in table.columns)
+    if not tasks or not (has_intervals or has_ranges):
+        return spread
+    tasks_with: dict[str, list[Runs]] = {}
+    for runs in tasks:
+        tasks_with.setdefault(coverage(runs), []).append(runs)
+    usual, *others = sorted(tasks_with, key=lambda phrase: -len(tasks_with[phrase]))
+    exceptions = "".join(f"; for {_task_names(tasks_with[other], 2)}, {other}" for other in others)
+    confidence = confidence_level(tasks[0].results)
+    subject = f"{level(confidence)} intervals" if confidence else "Intervals"
+    return joined(spread, f"{subject if has_intervals else 'Ranges'} cover {usual}{exceptions}.")
+
+
+def units(runs: Runs, analysis: str) -> str:
+    """What an analysis takes as independent of each other, as `scenes` or `clusters`."""
+    if runs.interval_over != "scenes":
+        return runs.interval_over
+    by = runs.results.analyses[analysis].options.get("by")
+    if by == "tier" and analysis in ("means", "bootstrap"):
+        return "scenes within tiers"
+    if by == "scene":
+        return "scenes"
+    # One task with clusters is enough for "cluster" to be recorded, so the counts decide.
+    for source, name in () if runs.is_group else (("summary", "n_eff"), ("comparison", "n_shared")):
+        n_units, n_scenes = runs.of(source, "n_units"), runs.of(source, name)
+        if (n_units > 0).any():
+            return "clusters" if ((n_units > 0) & (n_units < n_scenes)).any() else "scenes"
+    if by == "cluster" and len(runs.results.rules) > 1:
+        return "clusters or scenes"
+    return "clusters" if by == "cluster" else "scenes"
+
+
+# The method
+
+
+def of_statistics(runs: Runs, statistics: Sequence[str]) -> list[str]:
+    """What a cell is, and where the intervals of these statistics come from."""
+    results = runs.results
+    sentences = [remarks.averaging(results.inputs, runs.read_tasks)]
+    if runs.rules.relative_to != "" and runs.rules.has_windows:
+        sentences.append("JEDI is of the cells as they were read, and not relative.")
+    with_limits = [name for name in statistics if runs.known([f"{name}_low"])]
+    resampled = [name for name in with_limits if name in results.resampled]
+    of_means = [name for name in with_limits if name not in resampled]
+    if any(map(is_change, of_means)):
+        codes = {note.code for notes in runs.notes(["means"]) for note in notes}
+        proviso = ", if those are enough" if "unpaired" in codes else ""
+        sentences.append(f"A change is on the scenes that both phases have{proviso}.")
+    if of_means:
+        sentences.append(
+            f"Means have t intervals over {units(runs, 'means')}, or Wilson's for rates near "
+            "their ends."
+        )
+    if resampled and "method" in results.bootstrap.options:
+        sentences.append(_of_resampling(runs, resampled))
+    return sentences
+
+
+def _of_resampling(runs: Runs, statistics: Sequence[str]) -> str:
+    options = runs.results.bootstrap.options
+    titles_by_method: dict[str, dict[str, None]] = {}
+    for name in statistics:
+        method = METHODS.get(options["method"], options["method"])
+        # Only a Φ has a test to invert.
+        if options["method"] == "inversion" and not is_phi(name):
+            method = "percentile (Wilson's for rates)"
+        title = "Φ" if is_phi(name) else runs.title_of(name)
+        titles_by_method.setdefault(method, {})[title] = None
+    used = (f"{method} for {listed(list(titles))}" for method, titles in titles_by_method.items())
+    return (
+        f"Scores have intervals from {count(options['n_resamples'], 'resample')} of "
+        f"{units(runs, 'bootstrap')} (rng {options['seed']}): {', '.join(used)}."
+    )
+
+
+def _of_phase_test(runs: Runs) -> str:
+    unit, tests = units(runs, "summary"), []
+    if runs.known(["p_value"]):
+        tests.append("Hotelling's T²" + (" on cluster means" if unit == "clusters" else ""))
+    if runs.is_blocked.any():
+        tests.append(f"sign flips of whole {unit} where it has a † (p_blocked)")
+    return f"p is from {', or from '.join(tests)}."
+
+
+def _of_ranks(ranked: Runs) -> list[str]:
+    """How the models of one board were tested."""
+    options = ranked.results.analyses[ranked.comparison].options
+    if "confidence_level" not in options or not ranked.is_tested.any():
+        return []
+    unit, n_flips = units(ranked, ranked.comparison), ranked.of(ranked.comparison, "n_flips")[0]
+    if np.isnan(n_flips):  # results of format 1
+        test = f"{count(options['n_resamples'], 'resample')} of {unit} (rng {options['seed']})"
+    elif n_flips:
+        test = f"{n_flips:,} sign flips of whole {unit} (rng {options['seed']})"
+    else:
+        test = f"t-tests over {unit}, with Bonferroni's correction"
+    if (ranked.n_seeds > 1).any() and unit != "seeds":
+        test += ", allowing for the spread between seeds"
+    sentences = [f"Pairs of models are tested by {test}."]
+    if ranked.known(["mean_rank"]):
+        sentences.append("The mean rank averages a model's ranks in the single cells.")
+    return sentences
+
+
+# The protocol
 
 
 def benchmark(results: Results) -> str:
@@ -20,193 +387,35 @@ def benchmark(results: Results) -> str:
 
 
 def protocol(runs: Runs) -> str:
-    rules, name, facts = runs.rules, benchmark(runs.results), []
+    """A task's phases, metrics and windows, or the tasks of a group."""
+    results, rules, label = runs.results, runs.rules, runs.results.appearance.label
+    if runs.is_group:
+        tasks = list(map(label, runs.read_tasks or ()))
+        return f"The tasks of {label(runs.task)}: {listed(tasks, None)}." if tasks else ""
+    facts = []
     # A summary that is cut to one phase or metric still has the scores of them all.
-    summary = runs.results.summary
-    if rules.phases and (not summary or {"phase", "metric"} <= {*summary.dataset.dims}):
-        weights = [f" (weight {at:.10g})" * (len(set(rules.weights)) > 1) for at in rules.weights]
-        metrics = list(map(_metric, rules.metrics, weights))
-        facts.append(f"phases {listed(list(map(str, rules.phases)), MOST_LABELS)}")
-        facts.append(f"metrics{' (best → worst)' * rules.has_windows} {listed(metrics, None)}")
+    if rules.phases and (
+        not results.summary or {"phase", "metric"} <= {*results.summary.dataset.dims}
+    ):
+        if not rules.has_one_phase:
+            facts.append(f"phases {listed(list(map(label, rules.phases)), MOST_LABELS)}")
+        has_weights = len(set(rules.weights)) > 1
+        metrics = [
+            _metric(label(spec.name), spec, weight if has_weights else None)
+            for spec, weight in zip(rules.metrics, rules.weights, strict=True)
+        ]
+        heading = "metrics (best → worst)" if rules.has_windows else "metrics"
+        facts.append(f"{heading} {listed(metrics, None)}")
     if rules.floor:
         facts.append(f"JEDI floor {rules.floor:g}")
+    name = benchmark(results)
     if not facts:
         return name and f"Protocol {name}."
     return f"{joined('Protocol', name)}: {'; '.join(facts)}."
 
 
-def _metric(spec: MetricSpec, weight: str) -> str:
+def _metric(name: str, spec: MetricSpec, weight: float | None) -> str:
     if spec.best is None:
-        return f"{spec.name} ({spec.direction} is better)" if spec.direction else spec.name
-    return f"{spec.name} {spec.best:.10g} → {spec.worst:.10g}{weight}"
-
-
-def of_cells(runs: Runs) -> list[str]:
-    rules, sentences = runs.rules, [runs.results.averaging[runs.task]]
-    if rules.relative_to != "":
-        exception = ", except in JEDI" if rules.has_windows else ""
-        sentences.append(f"Each cell is divided by {rules.relative_to}'s{exception}.")
-    if logs := [spec.name for spec in rules.metrics if spec.log]:
-        sentences.append(f"Means of {listed(logs)} are geometric.")
-    return sentences
-
-
-def _of_own_cells(runs: Runs) -> list[str]:
-    caveat = "A run that lacks much of the others' data does not count as the best."
-    return [*of_cells(runs), caveat * bool(runs.is_partial.any())]
-
-
-def of_means(runs: Runs, *, changes: bool) -> list[str]:
-    sentences = _of_own_cells(runs)
-    if changes:
-        codes = {note.code for notes in runs.notes(["means"]) for note in notes}
-        pairing = "on the scenes that both have" + " if those are enough" * ("unpaired" in codes)
-        sentences.append(f"Changes are from the phase {runs.rules.baseline}, {pairing}.")
-    if confidence := runs.results.means.options.get("confidence_level"):
-        units = _units(runs, "means") + _if_binary(runs)
-        sentences.append(f"Means have {level(confidence)} t intervals over {units}.")
-    return sentences
-
-
-def _if_binary(runs: Runs) -> str:
-    """The exception to a method for means, if some run's are whole numbers of its cells."""
-    means, n_cells = (runs.of("means", key, "phase", "metric") for key in ("phase_mean", "n_cells"))
-    hits = means * n_cells
-    is_share = (means >= 0) & (means <= 1) & (abs(hits - hits.round()) <= 1e-12 * hits)
-    is_binary = (is_share | (n_cells == 0)).all(axis=1) & is_share.any(axis=1)
-    return " (Wilson's for cells of 0 or 1)" * bool(is_binary.any() and not runs.rules.relative_to)
-
-
-def of_statistics(runs: Runs, names: Sequence[str]) -> list[str]:
-    """Where the intervals of these columns come from."""
-    options = runs.results.bootstrap.options
-    resampled = [name for name in names if name in runs.results.resampled]
-    of_metrics = [name for name in names if name not in resampled and f"{name}_low" in runs]
-    changes = any(name.startswith("change[") for name in of_metrics)
-    sentences = of_means(runs, changes=changes) if of_metrics else _of_own_cells(runs)
-    if not resampled or "method" not in options:
-        return sentences
-    methods: dict[str, dict[str, None]] = {}
-    for name in resampled:
-        is_phi = "phi" in name.partition("[")[0]
-        method = METHODS.get(options["method"], options["method"])
-        if options["method"] == "inversion" and not is_phi:
-            method = "percentile" + _if_binary(runs)
-        methods.setdefault(method, {})["Φ" if is_phi else title(name)] = None
-    used = ", ".join(f"{method} for {listed(list(own))}" for method, own in methods.items())
-    return [
-        *sentences,
-        f"Scores have {level(options['confidence_level'])} intervals from "
-        f"{count(options['n_resamples'], 'resample')} of {_units(runs, 'bootstrap')} "
-        f"(seed {options['seed']}): {used}.",
-    ]
-
-
-def of_leaderboard(runs: Runs, names: Sequence[str]) -> str:
-    rules, shown, sentences = runs.rules, runs.known(names), []
-    metric, by_mean = rules.first_metric.name, runs.results.has_means and not rules.has_windows
-    if by_mean and rules.lacks_direction:
-        remedy = f"give {metric} a direction: --maximize or --minimize"
-        sentences.append(f"For an order and the worst phase, {remedy}.")
-    elif by_mean and min(len(rules.metrics), len(rules.phases)) > 1:
-        sentences.append(f"The worst phase is that of {metric}.")
-    sentences += of_statistics(runs, shown)
-    scores = " and ".join(title(name) for name in ("j_min", "phi") if name in shown)
-    if scores and runs.results.has_means and (runs["n_dropped"] > 0).any():
-        sentences.append(f"Means are of all of a run's cells, {scores} of its kept scenes.")
-    units, tests = _units(runs, "summary"), []
-    if runs.known(["p_value"]):
-        tests.append("Hotelling's T²" + " on cluster means" * (units == "clusters"))
-    if runs.is_blocked.any():
-        tests.append(f"†: p_blocked, by sign flips of whole {units}")
-    if tests and "phi" in shown:
-        sentences.append(f"p tests the phase effect ({'; '.join(tests)}).")
-    return joined(*sentences)
-
-
-def _units(runs: Runs, group: str) -> str:
-    """One task with clusters is enough for "cluster" to be recorded, so the counts decide."""
-    by = runs.results.analyses[group].options.get("by")
-    if by == "tier" and group in ("means", "bootstrap"):
-        return "scenes within tiers"
-    if by == "scene":
-        return "scenes"
-    for source, name in (("summary", "n_eff"), ("comparison", "n_shared")):
-        n_units, n_scenes = runs.of(source, "n_units"), runs.of(source, name)
-        if (n_units > 0).any():
-            return "clusters" if ((n_units > 0) & (n_units < n_scenes)).any() else "scenes"
-    if by == "cluster" and len(runs.results.rules) > 1:
-        return "clusters where the task has them, else scenes"
-    return "clusters" if by == "cluster" else "scenes"
-
-
-def of_ranks(runs: Runs, group: str) -> str:
-    """How the models of one board were tested."""
-    options, reference = runs.results.analyses[group].options, runs.results.reference
-    if "confidence_level" not in options:
-        return ""
-    units, n_flips = _units(runs, group), runs.of(group, "n_flips")[0]
-    is_format_1 = np.isnan(n_flips)
-    if is_format_1:
-        test = f"{count(options['n_resamples'], 'resample')} of {units}, seed {options['seed']}"
-    elif n_flips:
-        test = f"{n_flips:,} sign flips of whole {units}, seed {options['seed']}"
-    else:
-        test = f"paired t-tests over {units} with Bonferroni's correction"
-    if reference is None:
-        scope, own = "A range holds for all models at once", ", an own range for that model alone"
-    else:
-        scope = f"Differences are from {reference}, and are adjusted for their number"
-        own = "; a range holds for its model alone"
-    return (
-        f"{scope}{'' if is_format_1 else own} ({level(options['confidence_level'])}, from {test})."
-    )
-
-
-def basis(ranked: Runs) -> str:
-    """What a comparison rests on, as `8 models on 100 shared scenes`."""
-    if not ranked:
-        return "no model that can be ranked"
-    n_shared, n_units = ranked.common("n_shared"), ranked.common("n_shared_units")
-    clusters = f" in {count(n_units, 'cluster')}" if n_units < n_shared else ""
-    selected = ranked["rank_high"].max() > len(ranked)
-    models = f"{len(ranked):,} of the ranked models" if selected else count(len(ranked), "model")
-    return f"{models} on {count(n_shared, 'shared scene')}{clusters}"
-
-
-def differs(runs: Runs) -> np.ndarray:
-    """From the reference, by the same p that the table shows."""
-    confidence = runs.results.comparison.options.get("confidence_level", 1 - SIGNIFICANT)
-    return runs["p_adjusted"] <= round(1 - confidence, 12)
-
-
-def order(ranked: Runs) -> str:
-    """Which models may be the best; with a reference, which differ from it."""
-    if len(ranked) < 2 or ranked.common("n_shared_units") < 2:
-        return ""
-    if (reference := ranked.results.reference) is not None:
-        tested = (ranked["model"] != reference) & ~np.isnan(ranked["p_adjusted"])
-        is_better = (ranked["difference"] > 0) == ranked["higher_is_better"]
-        sides = {
-            f"Better than {reference}": tested & differs(ranked) & is_better,
-            f"Worse than {reference}": tested & differs(ranked) & ~is_better,
-            f"Not shown to differ from {reference}": tested & ~differs(ranked),
-        }
-    elif ranked.common("rank_high") == 1:
-        return f"{ranked.common('model')} is better than every other ranked model."
-    else:
-        sides = {"Not shown to be worse than any other": ranked.is_contender}
-    models = {side: list(map(str, ranked["model"][own])) for side, own in sides.items()}
-    return joined(*(f"{side}: {listed(own, MOST_LABELS)}." for side, own in models.items() if own))
-
-
-def finding(ranked: Runs) -> str:
-    """The `order`, and how many scenes it leaves out if the results tell."""
-    n_scenes = ranked.common("n_scenes") or 0
-    if (n_left := n_scenes - ranked.common("n_shared")) <= 0:
-        return order(ranked)
-    return joined(
-        order(ranked),
-        f"{title(ranked.common('ranked_by'))} leaves out {n_left:,} of {count(n_scenes, 'scene')}, "
-        "since a model or a phase lacks them.",
-    )
+        return f"{name} ({spec.direction} is better)" if spec.direction else name
+    window = f"{name} {spec.best:.10g} → {spec.worst:.10g}"
+    return window if weight is None else f"{window} (weight {weight:.10g})"

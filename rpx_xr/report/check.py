@@ -167,7 +167,7 @@ def _method(result: xr.Dataset, runs: Sequence[Row]) -> str:
         "The smallest detectable loss is the least that these data could have shown as worse."
         * any(run["verdict"] == "inconclusive" for run in runs),
         "The limits cover the choice of scenes, not another training run.",
-        remarks.averaging(recorded(result.attrs, "inputs", list))[None],
+        remarks.averaging(recorded(result.attrs, "inputs", list)),
     )
 
 

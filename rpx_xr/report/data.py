@@ -15,25 +15,30 @@ from rpx_xr.notes import Note
 
 Json = dict[str, Any]
 
+# What a spreadsheet may take for the start of a formula, in full width too.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 BYTE_ORDER_MARK = "\ufeff"
 
 
-def csv_text(columns: Mapping[str, Any] | pd.DataFrame) -> str:
+def csv_text(frame: pd.DataFrame) -> str:
     """CSV that a spreadsheet opens with its text intact, and without running any of it."""
-    strips = ([_inert(name), *map(_inert, np.asarray(at, object))] for name, at in columns.items())
-    csv.writer(file := io.StringIO()).writerows(zip(*strips, strict=True))
+    columns = (
+        [_inert(name), *map(_inert, values.to_numpy(object, na_value=""))]
+        for name, values in frame.items()
+    )
+    csv.writer(file := io.StringIO()).writerows(zip(*columns, strict=True))
     text = file.getvalue()
     # Without the mark, Excel reads UTF-8 in the system's legacy encoding.
     return text if text.isascii() else BYTE_ORDER_MARK + text
 
 
 def _inert(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
-    return value if value == value else ""  # NaN
+    return value
 
 
 def json_text(document: Json) -> str:
@@ -85,6 +90,7 @@ def note_records(notes: Iterable[Note]) -> list[Json]:
 
 
 def recorded_options(attrs: Mapping[Any, Any]) -> Json:
+    """The options of an analysis, and under `seed` the state of its random generator."""
     seed = {"seed": attrs["seed"]} if "seed" in attrs else {}
     return json.loads(attrs.get("options", "{}")) | seed
 

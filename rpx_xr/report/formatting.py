@@ -3,20 +3,36 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from rpx_xr.report.model import NOT_AVAILABLE, Cell
+from rpx_xr.cube.task_data import JEDI
+from rpx_xr.report.model import NOT_AVAILABLE, TIMES, Cell
 from rpx_xr.statistics import DEFINITIONS, EFFECTS, Definition
 
-TIMES = "×"
+# Papers in the field give three decimals. A number gets up to three more to keep its meaning.
 DECIMALS, SPARE_DECIMALS = 3, 3
+# Beyond these, a power of ten is shorter. They are where Python's own "g" format switches.
 SMALLEST_PLAIN, LARGEST_PLAIN = 1e-4, 1e6
+# A value this close to a round number is that number: some 50 units in a float's last place.
 ROUNDING_ERROR = 1e-14
+# A p below this has underflowed, or nearly so.
+LEAST_P = 1e-300
 # Where the effect label of a pooled Φ changes.
 EFFECT_EDGES = tuple(sorted(filter(math.isfinite, EFFECTS.values())))
 SIGNIFICANCE_LEVELS = (0.1, 0.05, 0.01, 0.001)
 
 
 def definition_of(statistic: str) -> Definition | None:
-    return next((each for each in DEFINITIONS if each.kind == statistic.partition("[")[0]), None)
+    kind = statistic.partition("[")[0]
+    return next((definition for definition in DEFINITIONS if definition.kind == kind), None)
+
+
+def is_phi(statistic: str) -> bool:
+    """Whether it is a Φ of any kind."""
+    return "phi" in statistic.partition("[")[0].split("_")
+
+
+def is_change(statistic: str) -> bool:
+    definition = definition_of(statistic)
+    return definition is not None and "baseline" in definition.needs
 
 
 def labels_in(statistic: str, metrics: Collection[str] = ()) -> list[str]:
@@ -38,19 +54,21 @@ def title(statistic: str, metrics: Collection[str] = (), rename: Callable[[str],
     definition = definition_of(statistic)
     if definition is None:
         return statistic
-    labels = map(rename, labels_in(statistic, metrics))
+    labels = [rename(label) for label in labels_in(statistic, metrics)]
+    if labels[:1] == [JEDI] and JEDI not in metrics:
+        labels[0] = "JEDI"
     named = (" in " if definition.separator == "," else " → ").join(labels)
-    preposition = " in" if "baseline" in definition.needs else ""
+    preposition = " in" if is_change(statistic) else ""
     return f"{definition.title}{preposition} {named}".strip()
 
 
-def effect(phi: float, low: float, high: float) -> str:
-    """The labels that an interval spans, as `negligible–small`; without one, the estimate's."""
+def effects(phi: float, low: float, high: float) -> list[str]:
+    """The labels at the ends of a Φ's interval, smaller effect first; without one, Φ's label."""
     if math.isnan(phi):
-        return NOT_AVAILABLE
+        return []
     ends = (phi,) if math.isnan(low + high) else (high, low)
     labels = (next(label for label, edge in EFFECTS.items() if end > edge) for end in ends)
-    return "–".join(dict.fromkeys(labels))
+    return list(dict.fromkeys(labels))
 
 
 def score(value: float, edges: Collection[float] = (), *, sign: str = "", factor: int = 1) -> str:
@@ -81,8 +99,9 @@ def quantity(value: float, typical: float | None = None, *, sign: str = "", fact
     return _rounded(value * factor, decimals, (factor,) if usual <= 1 else (), sign)
 
 
-def fixed(value: float, decimals: int, *, sign: str = "") -> str:
+def fixed(value: float, decimals: int, *, sign: str = "", factor: int = 1) -> str:
     """With just the decimals that the user asked for. What rounds to 0 still shows its side."""
+    value *= factor
     if not math.isfinite(value):
         return _rounded(value, decimals, (), sign)
     if abs(value) >= LARGEST_PLAIN:
@@ -91,6 +110,7 @@ def fixed(value: float, decimals: int, *, sign: str = "") -> str:
 
 
 def _rounded(value: float, decimals: int, edges: Collection[float], sign: str) -> str:
+    """With more than `decimals` where those would give 0, or one of the `edges`, falsely."""
     if not math.isfinite(value):
         return NOT_AVAILABLE if math.isnan(value) else f"{value:{sign}}".replace("inf", "∞")
     for shown in range(decimals, decimals + SPARE_DECIMALS + 1):
@@ -101,12 +121,9 @@ def _rounded(value: float, decimals: int, edges: Collection[float], sign: str) -
         if rounded == 0:
             # Such a limit has been cut just off 0, and only its side tells anything.
             return f"{value:+.{decimals}f}" if sign else _scientific(value, 1)
+        # Step off the edge, to the side that the value is on.
         rounded += math.copysign(10.0**-shown, value - rounded)
     return f"{rounded:{sign}.{shown}f}" if rounded else f"{0:.{shown}f}"
-
-
-def ratio(value: float) -> str:
-    return NOT_AVAILABLE if math.isnan(value) else TIMES + quantity(value, 1)
 
 
 def _scientific(value: float, digits: int, sign: str = "") -> str:
@@ -118,8 +135,8 @@ def p_value(value: float) -> str:
     """Two significant digits, or more beside a usual level. Underflow is not shown as 0."""
     if math.isnan(value):
         return NOT_AVAILABLE
-    if value < 1e-300:
-        return "<1e-300"
+    if value < LEAST_P:
+        return f"<{LEAST_P}"
     for digits in range(2, DECIMALS + SPARE_DECIMALS + 1):
         text = _scientific(value, digits) if value < 0.001 else f"{value:#.{digits}g}"
         if float(text) not in SIGNIFICANCE_LEVELS or abs(value - float(text)) < ROUNDING_ERROR:
@@ -132,12 +149,16 @@ def share(value: float) -> str:
     if math.isnan(value):
         return NOT_AVAILABLE
     text = f"{value:.0%}"
-    exact = abs(value - round(value)) < ROUNDING_ERROR
-    return text if exact else {"0%": "<1%", "100%": ">99%"}.get(text, text)
+    is_exact = abs(value - round(value)) < ROUNDING_ERROR
+    return text if is_exact else {"0%": "<1%", "100%": ">99%"}.get(text, text)
 
 
 def whole(value: float) -> str:
     return NOT_AVAILABLE if math.isnan(value) else f"{value:,.0f}"
+
+
+def mean_rank(value: float) -> str:
+    return NOT_AVAILABLE if math.isnan(value) else f"{value:.2f}"
 
 
 def rank_range(low: float, high: float) -> str:
@@ -165,10 +186,11 @@ def estimate(show: Callable[..., str], value: float, *limits: float) -> Cell:
 
 
 def estimates(show: Callable[..., str], *columns: Sequence[float]) -> list[Cell]:
-    return [estimate(show, *each) for each in zip(*columns, strict=True)]
+    return [estimate(show, *row) for row in zip(*columns, strict=True)]
 
 
 def listed(names: Sequence[str], most: int | None = 6) -> str:
+    """As `a, b and 3 more`. Semicolons part names that hold commas."""
     shown = names[:most]
     separator = "; " if any("," in name for name in shown) else ", "
     more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""

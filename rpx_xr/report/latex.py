@@ -1,116 +1,148 @@
 r"""Tables as LaTeX floats to `\input`. They need the package booktabs."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from rpx_xr.display import visible
-from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, packed, panels, side_by_side
+from rpx_xr.report.latex_text import MISSING_GLYPH, escape
+from rpx_xr.report.model import (
+    BEST,
+    CONTENDER,
+    FIRST,
+    Cell,
+    Column,
+    Table,
+    packed,
+    panels,
+    side_by_side,
+)
 
-# A float cannot break across pages, and LaTeX holds only so many that wait for their place.
+# A float cannot break across pages. This many lines of \footnotesize fill one of the class article.
 LINES_PER_FLOAT = 54
+# LaTeX before 2015 holds only 18 floats that wait for their place, the document's own included.
 WAITING_FLOATS = 12
-# In characters.
-TABLE_WIDTH, TEXT_WIDTH, CAPTION_WIDTH, NAME_WIDTH = 155, 85, 65, 28
+# Widths in characters of \footnotesize, which are 4.25 pt: a tabular across a conference paper's
+# page (about 450 pt), and one that fits into one of its two columns (about 230 pt).
+PAGE_WIDTH, COLUMN_WIDTH = 105, 54
+# Widths in characters of a note and of a caption in the class article, to count their lines.
+NOTE_WIDTH, CAPTION_WIDTH = 85, 65
+# A longer name is broken into lines, so that it takes at most a quarter of the page.
+NAME_WIDTH = 28
 # The header and the rules of a tabular.
 FRAME_LINES = 3
+# An interval is in \scriptsize and has many narrow signs, so it takes this share of its length.
+INTERVAL_SCALE = 0.75
 
-# What `escape` writes for a character that those fonts lack. A document may define it first.
-MISSING_GLYPH = r"\providecommand{\rpxunicode}[2]{[U+#1]}"
 PREAMBLE = rf"""% Needs \usepackage{{booktabs}}. With graphicx, a wide table shrinks to fit.
 {MISSING_GLYPH}
 \providecommand{{\rpxfit}}[1]{{\sbox0{{#1}}\ifdim\wd0>\linewidth\ifdefined\resizebox
   \resizebox{{\linewidth}}{{!}}{{\box0}}\else\centerline{{\box0}}\fi\else\usebox0\fi}}"""
-_MARKS = {"": "{}", BEST: r"\textbf{{{}}}", UNBEATEN: r"\underline{{{}}}"}
+_MARKS = {"": "{}", FIRST: r"\textbf{{{}}}", BEST: r"\textbf{{{}}}", CONTENDER: r"\underline{{{}}}"}
 _HEADINGS = {"p": "$p$", "adjusted p": "adjusted $p$"}
 _SIGNS = {"%": r"\%", "–": "--"} | {sign: f"${{{sign}}}$" for sign in "<>-+"}
-_SIGNS |= {"≤": r"${\leq}$", "†": r"${^\dagger}$", "×": r"${\times}$", "∞": r"${\infty}$"}
+_SIGNS |= {"≤": r"${\leq}$", "×": r"${\times}$", "∞": r"${\infty}$", "±": r"${\pm}$"}
+_SIGNS |= {"†": r"${^\dagger}$", "*": r"${^\ast}$", "▽": r"${^\bigtriangledown}$"}
 _SIGN = re.compile(rf"e(-?\d+)|[{re.escape(''.join(_SIGNS))}]")
 
-# Source, and the lines that it takes on the page.
-Piece = tuple[str, int]
+
+class Piece(NamedTuple):
+    source: str
+    n_lines: int  # on the page
 
 
 def render(tables: Iterable[Table]) -> str:
+    """What a paper needs is set. The finding, the method and the warnings are comments."""
     parts, n_floats = [PREAMBLE], 0
     for table in tables:
-        comments = (
-            table.warnings if table.columns else (table.finding, *table.reasons, *table.warnings)
-        )
-        parts.append("\n".join(f"% {visible(note)}" for note in comments if note))
-        for each in _floats(table) if table.columns else ():
+        unset = () if table.columns else (table.subject, *table.reasons)
+        comments = (table.finding, table.full_method, *unset, *table.warnings)
+        parts.append("\n".join(f"% {visible(comment)}" for comment in comments if comment))
+        for source in _floats(table) if table.columns else ():
             n_floats += 1
-            parts += [each] if n_floats % WAITING_FLOATS else [each, r"\clearpage"]
+            parts += [source] if n_floats % WAITING_FLOATS else [source, r"\clearpage"]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _floats(table: Table) -> Iterator[str]:
     title = f"{table.heading}. " if table.title else ""
-    caption = title + table.caption("Underlined")
+    caption = (title + table.caption("underlined")).strip()
     room = max(LINES_PER_FLOAT - len(caption) // CAPTION_WIDTH, LINES_PER_FLOAT // 3)
-    pieces = list(_tabulars(table.columns, room))
+    # Intervals stand beside their estimates if the whole table then fits across the page.
+    width = sum(_width(column, is_stacked=False) for column in table.columns)
+    pieces = list(_tabulars(table.columns, room, is_stacked=width > PAGE_WIDTH))
     pieces += [
-        (rf"{{\raggedright\scriptsize {escape(note)}\par}}", 1 + len(note) // TEXT_WIDTH)
-        for note in filter(None, [table.finding, *table.reasons])
+        Piece(rf"{{\raggedright\scriptsize {_words(note)}\par}}", 1 + len(note) // NOTE_WIDTH)
+        for note in table.reasons
     ]
-    for page in packed((height for _, height in pieces), room):
-        lines = [r"\begin{table*}[tp]", r"\centering"]
+    environment = "table" if width <= COLUMN_WIDTH else "table*"
+    for page in packed((piece.n_lines for piece in pieces), room):
+        lines = [rf"\begin{{{environment}}}[tp]", r"\centering"]
         lines.append(rf"\caption{{{_words(f'{title}Continued.' if page.start else caption)}}}")
         lines += [] if page.start else [rf"\label{{{_label(table.key)}}}"]
         lines.append(r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}")
-        yield "\n".join([*lines, *(source for source, _ in pieces[page]), r"\end{table*}"])
+        lines += [piece.source for piece in pieces[page]]
+        yield "\n".join([*lines, rf"\end{{{environment}}}"])
 
 
-def _tabulars(every_column: Sequence[Column], room: int) -> Iterator[Piece]:
+def _tabulars(all_columns: Sequence[Column], room: int, *, is_stacked: bool) -> Iterator[Piece]:
     """Columns that are too wide for the page continue in another tabular, and so do rows."""
-    names, *others = every_column
-    widths = dict(enumerate(map(_width, others)))
-    for group in side_by_side(others, widths, TABLE_WIDTH - _width(names)):
-        columns = [names, *(others[at] for at in group)]
+    names, *others = all_columns
+    widths = {place: _width(column, is_stacked) for place, column in enumerate(others)}
+    for places in side_by_side(others, widths, PAGE_WIDTH - _width(names, is_stacked)):
+        columns = [names, *(others[place] for place in places)]
         alignment = "".join("l" if column.flush_left else "r" for column in columns)
         header = _line(
             [_HEADINGS.get(column.title) or _wrapped(column.title) for column in columns]
         )
-        rows = [_row(columns, place) for place in range(len(names.cells))]
-        for page in panels([height for _, height in rows], room - FRAME_LINES):
+        rows = [_row(columns, row, is_stacked) for row in range(len(names.cells))]
+        for page in panels([row.n_lines for row in rows], room - FRAME_LINES):
             lines = [rf"\rpxfit{{\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", header]
-            lines += [r"\midrule", *(source for source, _ in rows[page]), r"\bottomrule"]
+            lines += [r"\midrule", *(row.source for row in rows[page]), r"\bottomrule"]
             lines.append(r"\end{tabular}}\par\smallskip")
-            yield "\n".join(lines), FRAME_LINES + sum(height for _, height in rows[page])
+            yield Piece("\n".join(lines), FRAME_LINES + sum(row.n_lines for row in rows[page]))
 
 
-def _row(columns: Sequence[Column], place: int) -> Piece:
-    """Intervals go on a second line, below their estimates."""
-    cells = [(column.cells[place], column.is_text) for column in columns]
-    lines = [_line([_cell(cell, is_text) for cell, is_text in cells])]
-    if any(cell.limits for cell, _ in cells):
-        limits = (_number(cell.interval) for cell, _ in cells)
-        lines.append(_line([text and rf"{{\scriptsize {text}}}" for text in limits]))
-    return "\n".join(lines), len(lines) + max(len(cell.text) // NAME_WIDTH for cell, _ in cells)
+def _row(columns: Sequence[Column], row: int, is_stacked: bool) -> Piece:
+    """If it `is_stacked`, the intervals go on a second line, below their estimates."""
+    cells = [column.cells[row] for column in columns]
+    values = [_value(column.cells[row], column.is_text) for column in columns]
+    intervals = [rf"{{\scriptsize {_number(c.interval)}}}" if c.limits else "" for c in cells]
+    if is_stacked and any(intervals):
+        lines = [_line(values), _line(intervals)]
+    else:
+        lines = [_line([" ".join(pair).strip() for pair in zip(values, intervals, strict=True)])]
+    n_breaks = max(len(cell.text) // NAME_WIDTH for cell in cells)
+    return Piece("\n".join(lines), len(lines) + n_breaks)
 
 
 def _line(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _width(column: Column) -> int:
-    """Intervals are set smaller, and are mostly narrow signs."""
-    widest = max(max(len(cell.text), len(cell.interval) * 4 // 5) for cell in column.cells)
-    return 2 + min(max(len(column.title), widest), NAME_WIDTH)
+def _width(column: Column, is_stacked: bool) -> int:
+    """In characters, with two for the gap between columns."""
+    value = max(min(len(cell.text), NAME_WIDTH) + len(cell.suffix) for cell in column.cells)
+    interval = round(INTERVAL_SCALE * max(len(cell.interval) for cell in column.cells))
+    body = max(value, interval) if is_stacked else value + interval + bool(interval)
+    return 2 + max(min(len(column.title), NAME_WIDTH), body)
 
 
-def _cell(cell: Cell, is_text: bool) -> str:
-    return _MARKS[cell.mark].format(_wrapped(cell.text) if is_text else _number(cell.text))
+def _value(cell: Cell, is_text: bool) -> str:
+    text = _wrapped(cell.text) if is_text else _number(cell.text)
+    return _MARKS[cell.mark].format(text) + _number(cell.suffix)
 
 
 def _label(key: Sequence[str]) -> str:
     """As `tab:scores-T1`, with the code of any character that a label cannot hold."""
     words = "-".join(key).replace(" ", "-")
-    return "tab:" + re.sub(r"[^\w.-]", lambda at: f"{ord(at[0]):X}", words, flags=re.ASCII)
+    return "tab:" + re.sub(r"[^\w.-]", lambda found: f"{ord(found[0]):X}", words, flags=re.ASCII)
 
 
 def _words(text: str) -> str:
-    return re.sub(r"\bj\\_min\b", lambda _: r"$J_{\min}$", escape(text))
+    """With the symbols among them set as mathematics."""
+    source = re.sub(r"\bj\\_min\b", lambda _: r"$J_{\min}$", escape(text))
+    return re.sub(r"\bp(?= tests )", "$p$", source)
 
 
 def _wrapped(text: str) -> str:
@@ -122,80 +154,5 @@ def _wrapped(text: str) -> str:
 
 
 def _number(text: str) -> str:
-    """One of our own cells, with true signs and powers of ten."""
-    return _SIGN.sub(lambda at: _SIGNS.get(at[0]) or rf"${{\times}}10^{{{at[1]}}}$", text)
-
-
-# Any text, as source that pdfLaTeX sets with its default fonts and no package.
-
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
-    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-)
-_MATH = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)) | {
-    "→": "rightarrow",
-    "←": "leftarrow",
-    "×": "times",
-    "·": "cdot",
-    "±": "pm",
-    "≤": "leq",
-    "≥": "geq",
-    "≈": "approx",
-    "∞": "infty",
-    "†": "dagger",
-    "‡": "ddagger",
-}
-_LETTERS = dict(zip("ßæÆœŒøØłŁı", ["ss", "ae", "AE", "oe", "OE", *"oOlLi"], strict=True))
-_SOURCE = (
-    {character: rf"\{character}" for character in "#$%&_{}"}
-    # After a row's end, these would be read as arguments of \\.
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {character: rf"\ensuremath{{\{name}}}" for character, name in _MATH.items()}
-    | {character: rf"\{name}{{}}" for character, name in _LETTERS.items()}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        '"': r"\texttt{\char34}",
-        "`": r"\`{}",
-        "−": r"\ensuremath{-}",
-        "°": r"\ensuremath{^\circ}",
-        "–": r"\textendash{}",
-        "—": r"\textemdash{}",
-        "‘": r"\textquoteleft{}",
-        "’": r"\textquoteright{}",
-        "“": r"\textquotedblleft{}",
-        "”": r"\textquotedblright{}",
-    }
-)
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
-_SPECIAL = re.compile(r"[^A-Za-z0-9 .,:;()/+='!?@-]|([-,'])(?=\1)")
-
-
-def escape(text: str) -> str:
-    return _SPECIAL.sub(_source, unicodedata.normalize("NFC", visible(text)))
-
-
-def _source(found: re.Match[str]) -> str:
-    character = found[0]
-    if found[1]:
-        return f"{character}{{}}"  # a doubled one would become a dash or a quotation mark
-    if character in _SOURCE:
-        return _SOURCE[character]
-    parts = unicodedata.normalize("NFD", character)
-    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
-        return rf"\{_ACCENTS[parts[1]]}{{{parts[0]}}}"
-    kind = unicodedata.decomposition(character).partition(" ")[0]
-    if (simpler := unicodedata.normalize("NFKC", character)) != character:
-        command = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}.get(kind, "")
-        return f"{command}{{{escape(simpler)}}}"
-    return rf"\rpxunicode{{{ord(character):04X}}}{{{character}}}"
+    """A number as a table writes it, with true signs and powers of ten."""
+    return _SIGN.sub(lambda found: _SIGNS.get(found[0]) or rf"${{\times}}10^{{{found[1]}}}$", text)

@@ -5,15 +5,28 @@ from typing import NamedTuple
 
 from rpx_xr.notes import Note
 
-BEST, UNBEATEN = "best", "unbeaten"
 NOT_AVAILABLE = "n/a"
+TIMES = "×"
+# The marks, which set a number in another style. The first two are both bold.
+FIRST, BEST, CONTENDER = "first", "best", "contender"
+# The signs, which follow a number in every format.
+REAL_CHANGE, WORST_PHASE = "*", "▽"
+# More columns of numbers than this fit on no page, even in two parts.
 MOST_ACROSS = 16
 
 
 class Cell(NamedTuple):
     text: str
     limits: tuple[str, ...] = ()  # the ends of its interval, or one word in their place
-    mark: str = ""  # BEST or UNBEATEN
+    mark: str = ""
+    spread: str = ""  # the standard deviation over seeds
+    signs: str = ""
+    order: tuple[int, ...] = ()  # what a word sorts by, where the alphabet would be wrong
+
+    @property
+    def suffix(self) -> str:
+        """What follows the estimate, as ` ± 0.012▽`."""
+        return f" ± {self.spread}{self.signs}" if self.spread else self.signs
 
     @property
     def interval(self) -> str:
@@ -50,36 +63,76 @@ class Column(NamedTuple):
 
     @property
     def flush_left(self) -> bool:
-        return self.is_text or self.has_limits
+        """Bare numbers line up on the right. With anything after them, they do on the left."""
+        return self.is_text or any(cell.limits or cell.spread or cell.signs for cell in self.cells)
+
+    def marked(self, mark: str, is_marked: Iterable[bool]) -> "Column":
+        """With the mark on each of these cells that has none yet."""
+        cells = [
+            cell._replace(mark=mark) if wanted and not cell.mark else cell
+            for cell, wanted in zip(self.cells, is_marked, strict=True)
+        ]
+        return self._replace(cells=cells)
+
+    def signed(self, sign: str, is_signed: Iterable[bool]) -> "Column":
+        """With the sign after each of these cells."""
+        cells = [
+            cell._replace(signs=cell.signs + sign) if wanted else cell
+            for cell, wanted in zip(self.cells, is_signed, strict=True)
+        ]
+        return self._replace(cells=cells)
 
 
 class Table(NamedTuple):
-    """The first column names the rows. A table with no column is only its sentences."""
+    """The first column names the rows. A table with no column is only its sentences.
+
+    A paper shows the title, the subject and the reasons. The method and the protocol go into a
+    comment of its source.
+    """
 
     key: tuple[str, ...]  # its kind and labels, which no other table of a report has
     title: str
     columns: Sequence[Column]
     finding: str = ""  # what it shows, in a sentence
     subject: str = ""  # what the numbers are, for a reader who has not seen the command
-    method: str = ""
+    method: str = ""  # how they were computed
     reasons: Sequence[str] = ()  # the notes that explain an n/a or a missing row
     warnings: Sequence[str] = ()
     run_notes: Sequence[tuple[str, Sequence[Note]]] = ()  # what `warnings` sums up, run by run
     limits_title: str = "interval"
+    protocol: str = ""  # the task's phases, metrics and windows
+    opens_with_label: bool = False  # whether the title's first word is the user's
 
     @property
     def heading(self) -> str:
+        if self.opens_with_label or self.title.startswith("j_min"):
+            return self.title
         return self.title[:1].upper() + self.title[1:]
 
-    def caption(self, unbeaten_style: str) -> str:
-        """`unbeaten_style` is what a format calls its second mark, after bold."""
-        marks = {cell.mark for column in self.columns for cell in column.cells}
-        legend = {
-            BEST: "Bold: the best estimate.",
-            UNBEATEN: f"{unbeaten_style}: not shown to be worse than any other.",
+    @property
+    def full_method(self) -> str:
+        return " ".join(filter(None, [self.method, self.protocol]))
+
+    def caption(self, contender_style: str | None) -> str:
+        """The subject, and a key to the marks and signs that the cells have.
+
+        `contender_style` is what a format calls its second mark, after bold. None is for a format
+        that shows no marks.
+        """
+        cells = [cell for column in self.columns for cell in column.cells]
+        marks = {cell.mark for cell in cells} if contender_style else set()
+        is_ratio = {cell.text.startswith(TIMES) for cell in cells if REAL_CHANGE in cell.signs}
+        no_change = " or ".join("×1" if ratio else "0" for ratio in sorted(is_ratio))
+        key = {
+            "bold: first": FIRST in marks and BEST not in marks,
+            "bold: best": BEST in marks,
+            f"{contender_style}: could be first": CONTENDER in marks,
+            f"{WORST_PHASE}: worst phase": any(WORST_PHASE in cell.signs for cell in cells),
+            f"{REAL_CHANGE}: interval excludes {no_change}": bool(is_ratio),
         }
-        used = (sentence for mark, sentence in legend.items() if mark in marks)
-        return " ".join(filter(None, [self.subject, self.method, *used]))
+        legend = "; ".join(entry for entry, is_used in key.items() if is_used)
+        legend = legend and f"{legend[0].upper()}{legend[1:]}."
+        return " ".join(filter(None, [self.subject, legend]))
 
 
 def upright(columns: Sequence[Column], corner: str) -> Sequence[Column]:
@@ -95,7 +148,7 @@ def upright(columns: Sequence[Column], corner: str) -> Sequence[Column]:
 
 
 def packed(sizes: Iterable[int], room: int) -> list[slice]:
-    """Consecutive items in groups whose sizes add up to at most `room`, if each item's does."""
+    """Consecutive items in parts whose sizes add up to at most `room`, if each item's does."""
     starts, used = [0], 0
     for place, size in enumerate(sizes):
         if used and used + size > room:
@@ -106,22 +159,31 @@ def packed(sizes: Iterable[int], room: int) -> list[slice]:
 
 
 def panels(sizes: Sequence[int], room: int) -> list[slice]:
-    """Columns or rows, `packed`. A stray one or two at the end take their neighbours along."""
-    found = packed(sizes, room)
-    while sum(sizes[found[-1]]) < room / 2 and len(packed(sizes, room - 1)) == len(found) > 1:
+    """Columns or rows, `packed`. If that leaves only a few for the last part, it takes more."""
+    parts = packed(sizes, room)
+    while sum(sizes[parts[-1]]) < room / 2 and len(packed(sizes, room - 1)) == len(parts) > 1:
         room -= 1
-        found = packed(sizes, room)
-    return found
+        parts = packed(sizes, room)
+    return parts
 
 
 def side_by_side(
     columns: Sequence[Column], widths: Mapping[int, int], room: int
 ) -> list[list[int]]:
-    """The places in `widths`: together if they fit, else the main columns and then the details."""
+    """The columns that stand together, by their places, which are the keys of `widths`.
+
+    If not all fit, the main columns come first and the details after them.
+    """
     if sum(widths.values()) <= room:
         return [list(widths)]
-    kinds = ([at for at in widths if columns[at].is_detail == kind] for kind in (False, True))
-    return [own[part] for own in kinds if own for part in panels([widths[at] for at in own], room)]
+    main = [place for place in widths if not columns[place].is_detail]
+    details = [place for place in widths if columns[place].is_detail]
+    return [
+        places[part]
+        for places in (main, details)
+        if places
+        for part in panels([widths[place] for place in places], room)
+    ]
 
 
 def as_details(columns: Iterable[Column]) -> list[Column]:

@@ -1,45 +1,60 @@
-"""What is said below a table: the notes, a line for each kind, and what the reading left out."""
+"""What is said below a table: the notes, a line for each kind, and what the reading did."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
+from rpx_xr.cube.seeds import seed_order
 from rpx_xr.errors import count
 from rpx_xr.notes import KINDS, Note
-from rpx_xr.report.formatting import listed
+from rpx_xr.report.formatting import joined, listed
 from rpx_xr.report.model import Table
-from rpx_xr.statistics import EFFECTS
+from rpx_xr.report.results import Runs
+from rpx_xr.report.verdicts import WHY_LEFT_OUT
 
 # For each kind of note: each of its wordings, with the names of the runs that have it.
 ByKind = dict[str, dict[Note, list[str]]]
+# The record of one input file, or of one run in it.
+Record = Mapping[str, Any]
 
-MOST_NAMES, MOST_LEFT_OUT = 4, 100
+# A note names this many runs, to stay within a line or two, and counts the rest.
+MOST_NAMES = 4
 ABOUT_TIERS = {
     *("untiered_scenes", "too_few_tiers", "cluster_spans_tiers"),
     *("untested_term", "tier_unavailable", "constant_in_tier"),
 }
-# The notes on numbers that a table then has no column for.
-UNSHOWN = {*ABOUT_TIERS, "untested_transition", "no_window", "no_baseline", "too_few_phases"}
-# These notes are about what was not asked for, so below a table they share one short line.
+# These notes are about what was not asked for. The terminal gives them one short line.
 HINTS = {
     "no_baseline": "Changes need --baseline PHASE.",
     "no_window": "JEDI needs --bounds for {metrics}.",
-    "too_few_phases": "Φ needs two phases.",
 }
-# A run is poor if its mean falls short of the leader's by a share of the larger of the two, and
-# lies in the lowest part of the way from the last run's to the leader's. A low JEDI is poor anyway.
-POOR_GAP, LOWEST_PART, POOR_JEDI = 1 / 5, 1 / 4, 1 / 3
-# Chance alone seldom parts the ends of a hundred equal runs by this many interval widths.
-CHANCE_GAP = 1.5
+# The notes on numbers that a table then has no column for.
+UNSHOWN = {*ABOUT_TIERS, *HINTS, "untested_transition", "too_few_phases"}
 ROWS_SET_ASIDE = {
     "n_excluded": "Left out {} by where or exclude.",
-    "n_missing": "Left out {} for an empty or non-finite value.",
+    "n_missing": "Left out an empty or non-finite value in {}.",
     "n_ignored": "Left out {} of a phase that the protocol ignores.",
     "n_ablation": "Left out {} as ablations.",
+    "n_superseded": "Left out {} for a later one.",
     "n_worst": "Scored a missing value as its metric's worst in {}.",
 }
+
+
+# The notes of runs
+
+
+def notes_for_people(runs: Runs, analyses: Iterable[str]) -> list[list[Note]]:
+    """Each run's notes, with labels as they are shown, and without those that do not apply."""
+    results, found = runs.results, []
+    tasks = runs["task"].tolist() if "task" in runs else [None] * len(runs)
+    for task, notes in zip(tasks, runs.notes(analyses), strict=True):
+        rules = results.rules[task]
+        # No one with one phase misses Φ, and no one with one metric misses JEDI.
+        idle = {"too_few_phases"} if rules.has_one_phase else set()
+        idle |= {"no_window"} if len(rules.metrics) == 1 and results.has_means else set()
+        found.append([results.appearance.note(note) for note in notes if note.code not in idle])
+    return found
 
 
 def by_kind(runs: Iterable[tuple[str, Iterable[Note]]]) -> ByKind:
@@ -57,23 +72,31 @@ def names_in(wordings: Mapping[Note, Sequence[str]]) -> list[str]:
 
 
 def one_line_each(
-    runs: Sequence[tuple[str, Iterable[Note]]], most_names: int = MOST_NAMES
+    runs: Sequence[tuple[str, Iterable[Note]]],
+    most_names: int = MOST_NAMES,
+    *,
+    with_hints: bool = True,
 ) -> list[str]:
-    """A line for each kind. Where its figures differ between runs, the first stands for all."""
+    """A line for each kind of note, from each run's name and notes.
+
+    Where a note's figures differ between runs, the first run's stand for all.
+    """
     lines, hints = [], []
     for kind, wordings in by_kind(runs).items():
         if kind in HINTS:
             metrics = (name for note in wordings for name in note.arguments.get("metrics", ()))
             hints.append(HINTS[kind].format(metrics=listed(list(dict.fromkeys(metrics)))))
             continue
-        (note, (first, *_)), names = next(iter(wordings.items())), names_in(wordings)
+        names = names_in(wordings)
         if len(names) == 1:
-            lines.append(f"{first}: " * bool(first) + " ".join(each.text for each in wordings))
+            text = " ".join(note.text for note in wordings)
+            lines.append(f"{names[0]}: {text}" if names[0] else text)
             continue
         subject = f"{count(len(names), 'run')} ({listed(names, most_names)})"
         subject = f"All {len(runs):,} runs" if len(names) == len(runs) else subject
-        lines.append(f"{subject}{f'. For {first}' * (len(wordings) > 1)}: {note.text}")
-    return lines + [" ".join(hints)] * bool(hints)
+        subject += f". For {names[0]}" if len(wordings) > 1 else ""
+        lines.append(f"{subject}: {next(iter(wordings)).text}")
+    return [*lines, " ".join(hints)] if hints and with_hints else lines
 
 
 def may_explain(note: Note) -> bool:
@@ -81,75 +104,86 @@ def may_explain(note: Note) -> bool:
     return note.code not in KINDS or (note.severity == "unavailable" and note.code not in UNSHOWN)
 
 
+def why_unavailable(runs: Runs, analyses: Iterable[str], names: Sequence[str]) -> list[str]:
+    """The reasons for these runs' missing numbers, beyond what `verdicts.not_ranked` says."""
+    said = WHY_LEFT_OUT if runs.is_left_out.any() else ()
+    reasons = (
+        [
+            note
+            for note in notes
+            if note.code in KINDS and note.code not in said and may_explain(note)
+        ]
+        for notes in notes_for_people(runs, analyses)
+    )
+    return one_line_each(list(zip(names, reasons, strict=True)))
+
+
 def of_all(tables: Sequence[Table]) -> list[str]:
     """The warnings of several tables together, still a line for each kind."""
-    runs: dict[str, list[Note]] = {}
+    notes_by_run: dict[str, list[Note]] = {}
     for name, notes in (run for table in tables for run in table.run_notes):
-        runs.setdefault(name, []).extend(notes)
+        notes_by_run.setdefault(name, []).extend(notes)
     others = [note for table in tables if not table.run_notes for note in table.warnings]
-    return others + one_line_each(list(runs.items()))
+    return others + one_line_each(list(notes_by_run.items()))
 
 
-def rows_set_aside(inputs: Sequence[Mapping[str, Any]]) -> list[str]:
+# What the reading did
+
+
+def rows_set_aside(inputs: Sequence[Record]) -> list[str]:
     totals = {
         text: sum(file.get(key, 0) for file in inputs) for key, text in ROWS_SET_ASIDE.items()
     }
     return [text.format(count(total, "row")) for text, total in totals.items() if total]
 
 
-def averaging(inputs: Sequence[Mapping[str, Any]]) -> dict[Any, str]:
-    """For each task, and under None for all: how many rows a cell had. "" if one each."""
-    runs: dict[Any, list[tuple[Mapping[str, Any], Sequence[int]]]] = {}
+def _read_runs(
+    inputs: Sequence[Record], tasks: Collection[Any] | None
+) -> Iterator[tuple[Record, Record]]:
+    """Each recorded run of these tasks, or of all, after its file."""
     for file in inputs:
-        for run in (run for run in file["runs"] if "rows_per_cell" in run):
-            for task in (run["task"], None):
-                runs.setdefault(task, []).append((file, run["rows_per_cell"]))
-    return defaultdict(str, {task: _averaging(own) for task, own in runs.items()})
+        yield from ((file, run) for run in file["runs"] if tasks is None or run["task"] in tasks)
 
 
-def _averaging(runs: Sequence[tuple[Mapping[str, Any], Sequence[int]]]) -> str:
-    least, most = (pick(n for _, ends in runs for n in ends) for pick in (min, max))
-    if most == 1:
+def averaging(inputs: Sequence[Record], tasks: Collection[Any] | None = None) -> str:
+    """How many rows made a cell. "" where each had one."""
+    runs = [(file, run) for file, run in _read_runs(inputs, tasks) if "rows_per_cell" in run]
+    n_rows = [n for _, run in runs for n in run["rows_per_cell"]]
+    if max(n_rows, default=1) == 1:
         return ""
-    repeats = list(dict.fromkeys(name for file, _ in runs for name in file.get("averaged", ())))
-    rows = f"{least:,} to " * (least < most) + count(most, "row")
-    return f"A cell is the mean of {rows}{f' (over {listed(repeats)})' * bool(repeats)}." + (
-        " Seeds were averaged: intervals cover the choice of scenes, not another training run."
-        * any(file.get("seeded") for file, _ in runs)
+    rows = count(max(n_rows), "row")
+    rows = f"{min(n_rows):,} to {rows}" if min(n_rows) < max(n_rows) else rows
+    if repeats := dict.fromkeys(name for file, _ in runs for name in file.get("averaged", ())):
+        rows += f" (over {listed(list(repeats))})"
+    is_mean = all(file.get("reduce", "mean") == "mean" for file, _ in runs)
+    sentence = f"A cell is {'the mean of' if is_mean else 'from'} {rows}."
+    if any(file.get("seeded") for file, _ in runs):
+        sentence += " Seeds were averaged, so intervals do not cover another training run."
+    return sentence
+
+
+def reductions(inputs: Sequence[Record], tasks: Collection[Any] | None = None) -> str:
+    """Which `reduce` was used, unless it is the mean, and which values `last` kept."""
+    kinds: dict[str, None] = {}
+    kept: dict[str, dict[str, None]] = {}
+    for file, run in _read_runs(inputs, tasks):
+        kinds[file.get("reduce", "mean")] = None
+        for column, ends in run.get("last", {}).items():
+            kept.setdefault(column, {}).update(dict.fromkeys(ends))
+    words = {"mean": "the mean", "last": "the last repeat"}
+    reduced = " or ".join(words.get(kind, kind) for kind in kinds)
+    ranges = " and ".join(f"{column} ({_span(list(values))})" for column, values in kept.items())
+    return joined(
+        f"Scores are {reduced}." if kinds.keys() - {"mean"} else "",
+        f"Scores are from the last {ranges}." if kept else "",
     )
 
 
-class Quality(NamedTuple):
-    """How good the runs of one task are."""
-
-    name: str
-    direction: float
-    by_phase: np.ndarray  # (run, phase)
-    widths: np.ndarray  # (run,) of the interval of the mean over the phases; NaN without one
-
-
-@np.errstate(invalid="ignore")
-def flattered(phi: np.ndarray, quality: Quality) -> dict[int, Note]:
-    """A note for each run whose Φ is high only because it is poor, by its index."""
-    if np.isnan(phi).all():
-        return {}
-    measure, direction, by_phase, widths = quality
-    signed = by_phase * direction
-    mean = np.nansum(signed, axis=1) / np.isfinite(signed).sum(axis=1)
-    best, leader, last = np.fmax.reduce(signed, axis=1), np.fmax.reduce(mean), np.fmin.reduce(mean)
-    least_gap = np.fmax(POOR_GAP * np.maximum(abs(mean), abs(leader)), CHANCE_GAP * widths)
-    is_poor = (best < leader) & (leader - mean > least_gap)
-    is_poor &= mean - last <= LOWEST_PART * (leader - last)
-    is_poor |= (best < POOR_JEDI) & (measure == "JEDI")
-    # A Φ that most runs exceed flatters no one, unless it calls the effect negligible.
-    is_high = (phi > EFFECTS["negligible"]) | (phi >= np.nanmedian(phi))
-    return {
-        at: Note.of(
-            "poor_in_every_phase",
-            measure=measure,
-            best=best[at] * direction,
-            leader=leader * direction,
-            is_behind=best[at] < leader,
-        )
-        for at in np.flatnonzero(is_poor & is_high & (phi > EFFECTS["small"])).tolist()
-    }
+def _span(values: Sequence[str]) -> str:
+    """As `500 to 1000`. They are text, which may hold a number after a prefix, or a date."""
+    numbers = pd.to_numeric(pd.Series(values), errors="coerce")
+    if numbers.notna().all():
+        least, greatest = values[numbers.argmin()], values[numbers.argmax()]
+    else:
+        least, greatest = min(values, key=seed_order), max(values, key=seed_order)
+    return least if least == greatest else f"{least} to {greatest}"

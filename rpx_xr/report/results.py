@@ -1,9 +1,9 @@
-"""An analysis's results: the columns of `table`, and selections of the runs."""
+"""An analysis's results as columns with a row for each run, and selections of those runs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import permutations, product
+from itertools import permutations
 from typing import Any, Self
 
 import numpy as np
@@ -12,38 +12,65 @@ import xarray as xr
 
 from rpx_xr.cube.recorded import recorded, recorded_protocol
 from rpx_xr.cube.schema import SIGNS
+from rpx_xr.cube.task_data import JEDI
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note, parse
+from rpx_xr.protocol import MetricSpec
+from rpx_xr.protocol.groups import OVERALL as OVERALL_GROUP
 from rpx_xr.protocol.labels import DEFAULT_LABELS
-from rpx_xr.report import data, formatting, remarks
+from rpx_xr.report import data, formatting
 from rpx_xr.report.appearance import Appearance
-from rpx_xr.report.datasets import GROUPS, Rules, RunArrays, groups_of, never_read, settings_of
+from rpx_xr.report.datasets import (
+    ANALYSES,
+    OF_TASK,
+    ComparedArrays,
+    RunArrays,
+    analyses_of,
+    never_read,
+)
+from rpx_xr.report.quality import Quality, flattered
+from rpx_xr.report.rules import Rules, settings_of
 
 UNNAMED_TASK = DEFAULT_LABELS["task"]
+# The endings of the names of an estimate and its two limits.
 ENDS = ("", "_low", "_high")
+# The variables of `summarize` that become columns.
 SCORES = ("phi", "phi_paired", "jedi", "j_min")
 DETAILS = ("worst_phase", "effect", "p_value", "n_eff", "n_dropped", "status")
+# Those of `compare`, for a run and for a pair.
 RANKS = ("rank_estimate", "rank_low", "rank_high", "p_best", "n_shared", "n_scenes")
 PAIRED = ("difference", "ci_low", "ci_high", "p_adjusted", "ratio", "ratio_low", "ratio_high")
-# The variables of the means.
+# Those that every result of `means` has, for a phase and for a metric over its phases.
 OF_PHASE = [*(name + end for name in ("phase_mean", "change") for end in ENDS), "n_cells", "paired"]
-OVERALL = [name + end for name in ("overall_mean", "overall_change") for end in ENDS]
-OF_METRIC = [*OVERALL, "worst_phase"]
-# Without JEDI to sum the metrics up, a leaderboard shows this many of them.
+OF_METRIC = [
+    *(name + end for name in ("overall_mean", "overall_change") for end in ENDS),
+    "worst_phase",
+]
+# Without JEDI to sum the metrics up, a leaderboard shows this many, which fit across a page.
 MOST_METRICS = 3
-# The share of the usual run's cells of each metric, or else kept scenes, that makes a full entry.
+# A run is partial below this share of the median run's cells. It is `compare`'s `min_coverage`.
 FULL_ENTRY = 0.9
 
-Columns = dict[str, Any]  # of arrays, and of indexes for the labels
+Columns = dict[str, Any]  # arrays, and indexes for the labels
 
 
 class Results:
-    """Arrays have a row for every combination of labels, which is a run's *place*."""
+    """Arrays have a row for every combination of labels, which is a run's *place*.
 
-    def __init__(self, results: object, appearance: Appearance | None = None) -> None:
-        self.appearance = appearance or Appearance()
-        self.analyses = groups_of(results)
+    For tables and figures, a ranked run has its numbers on the cells that were compared. With
+    `on_compared_cells=False` every run has those on all its cells, as CSV and JSON give them.
+    """
+
+    def __init__(
+        self,
+        results: object,
+        appearance: Appearance | None = None,
+        *,
+        on_compared_cells: bool = True,
+    ) -> None:
+        self._source, self.appearance = results, appearance or Appearance()
+        self.analyses = analyses_of(results, on_compared_cells=on_compared_cells)
         self.summary, self.means, self.bootstrap, self.comparison, _ = self.analyses.values()
         self.has_scores = bool(self.summary or self.bootstrap)
         self.has_means = all(name in self.means for name in (*OF_PHASE, *OF_METRIC))
@@ -57,10 +84,23 @@ class Results:
         self.protocol = recorded_protocol(self.attrs)
         self.thresholds = self.protocol.thresholds
         self.resampled: list[str] = self.bootstrap.labels("statistic").tolist()
-        self.appearance.check_labels(*(arrays.dataset for arrays in self.analyses.values()))
+        if self.appearance.names:
+            datasets = (arrays.dataset for arrays in self.analyses.values())
+            self.appearance.check_labels(*datasets, self._labels_in_statistics())
+
+    def _labels_in_statistics(self) -> dict[str, list[str]]:
+        """A lone comparison or bootstrap names its metrics and phases only there."""
+        ranked_by = self.comparison.get("ranked_by", default="").tolist()
+        found: dict[str, list[str]] = {"metric": [], "phase": []}
+        for statistic in dict.fromkeys([*self.resampled, *ranked_by]):
+            if definition := formatting.definition_of(statistic):
+                labels = formatting.labels_in(statistic, self.metric_names)
+                for dim, label in zip(definition.arguments, labels, strict=False):
+                    found[dim].append(label)
+        return found
 
     def provenance(self) -> data.Json:
-        options = {name: group.options for name, group in self.analyses.items() if group}
+        options = {name: arrays.options for name, arrays in self.analyses.items() if arrays}
         return data.provenance(self.attrs, options)
 
     def required_means(self) -> RunArrays:
@@ -72,13 +112,21 @@ class Results:
         return self.means
 
     @cached_property
-    def cubes(self) -> Mapping[Any, xr.DataArray]:
-        """Each task's; empty if the results have none."""
-        return Tasks.of(self.tree) if "cube" in self.tree.children else {}
+    def on_all_cells(self) -> "Results":
+        """The same results, with every run's numbers on all the cells that it has."""
+        if not any(isinstance(arrays, ComparedArrays) for arrays in self.analyses.values()):
+            return self
+        return Results(self._source, self.appearance, on_compared_cells=False)
+
+    def as_recorded(self) -> "Results":
+        """The same results under their real labels, and on all the cells."""
+        if not self.appearance.names:
+            return self.on_all_cells
+        return Results(self._source, on_compared_cells=False)
 
     @cached_property
-    def averaging(self) -> dict[Any, str]:
-        return remarks.averaging(self.inputs)
+    def cubes(self) -> Tasks | None:
+        return Tasks.of(self.tree) if "cube" in self.tree.children else None
 
     @cached_property
     def reference(self) -> Any:
@@ -92,23 +140,89 @@ class Results:
     def numbers(self, dims: Sequence[str]) -> np.ndarray:
         """(run,) in the labels' order: the same for runs that share their labels along `dims`."""
         shape = [len(labels) for labels in self.labels.values()]
-        own = [size if dim in dims else 1 for dim, size in zip(self.labels, shape, strict=True)]
-        return np.broadcast_to(np.arange(np.prod(own, dtype=int)).reshape(own), shape).ravel()
+        kept = [size if dim in dims else 1 for dim, size in zip(self.labels, shape, strict=True)]
+        return np.broadcast_to(np.arange(np.prod(kept, dtype=int)).reshape(kept), shape).ravel()
+
+    def _first_with(self, name: str, default: Any) -> np.ndarray:
+        """(run,) a variable that several of the analyses may have."""
+        sources = (self.means, self.comparison, self.bootstrap, self.summary)
+        return next((s for s in sources if name in s), self.means).get(name, default=default)
+
+    @cached_property
+    def is_group(self) -> np.ndarray:
+        """(run,) whether its task is a group of tasks."""
+        return self._first_with("is_group", False)
+
+    @cached_property
+    def n_seeds(self) -> np.ndarray:
+        """(run,) its trainings. Results that do not record them are of one."""
+        return self._first_with("n_seeds", 1)
+
+    @cached_property
+    def interval_over(self) -> np.ndarray:
+        """(run,) what its intervals draw on: "scenes", "tasks" or "seeds"."""
+        return self._first_with("interval_over", "scenes")
+
+    @cached_property
+    def group_options(self) -> dict[str, Any]:
+        """The options of an analysis that has groups, with `group_tasks` and `weighting`."""
+        options = (arrays.options for arrays in self.analyses.values())
+        return next((found for found in options if "group_tasks" in found), {})
 
     @cached_property
     def rules(self) -> dict[Any, Rules]:
         """Each task's. Without a `task` dimension, its label is None."""
         tasks = self.labels["task"].tolist() if "task" in self.labels else [None]
-        _, firsts = np.unique(self.numbers(["task"]), return_index=True)
-        leaves = self.tree["cube"].leaves if "cube" in self.tree.children else ()
-        settings = settings_of([*(node.to_dataset() for node in leaves), self.means.dataset])
+        _, first_runs = np.unique(self.numbers(["task"]), return_index=True)
+        cubes = self.tree["cube"].leaves if "cube" in self.tree.children else ()
+        settings = settings_of([*(node.to_dataset() for node in cubes), self.means.dataset])
         floor = data.recorded_options(self.attrs).get("floor")
         given = {} if floor is None else {"floor": float(floor)}
-        group, declared = self.means or self.summary, self.protocol.for_task
+        arrays = self.means or self.summary
         return {
-            task: Rules.of(group, place, declared(str(task)), settings[task] | given)
-            for task, place in zip(tasks, firsts, strict=False)
+            task: Rules.of(arrays, run, self.protocol.for_task(str(task)), settings[task] | given)
+            for task, run in zip(tasks, first_runs, strict=False)
         }
+
+    def metrics_of(self, task: Any) -> list[MetricSpec]:
+        """A lone comparison or bootstrap has no metrics of its own, so the protocol tells them."""
+        return list(self.rules[task].metrics or self.protocol.for_task(str(task)).metrics)
+
+    @cached_property
+    def metric_names(self) -> list[str]:
+        return list({spec.name: None for task in self.rules for spec in self.metrics_of(task)})
+
+    @cached_property
+    def in_percent(self) -> set[str]:
+        """The metrics that `percent` applies to. A metric has one unit in all the tasks."""
+        if not self.appearance.percent:
+            return set()
+        means_fit = {name for name in self.metric_names if self._has_means_from_0_to_1(name)}
+        # A loss can have small means too. But so has a word error rate, whose cells can pass 1,
+        # and where no other metric is left the user must mean that one.
+        return set(filter(self._has_cells_from_0_to_1, means_fit)) or means_fit
+
+    def _has_means_from_0_to_1(self, metric: str) -> bool:
+        evidence = []
+        for task, runs in self.by_task.items():
+            for spec in (spec for spec in self.metrics_of(task) if spec.name == metric):
+                if spec.log or runs.rules.relative_to != "":
+                    return False
+                window = [] if spec.best is None else [spec.best, spec.worst]
+                evidence += [np.array(window, dtype=float), runs.levels_of(metric)]
+        values = np.concatenate([[], *evidence])
+        return bool(np.isfinite(values).any()) and self.appearance.factor(values) > 1
+
+    def _has_cells_from_0_to_1(self, metric: str) -> bool:
+        """A window settles it, and so does the lack of a cube."""
+        specs = (spec for task in self.rules for spec in self.metrics_of(task))
+        if self.cubes is None or all(s.best is not None for s in specs if s.name == metric):
+            return True
+        cells = (
+            cube.isel(metric=cube["metric"].values.astype(str) == metric)
+            for cube in self.cubes.cubes
+        )
+        return all(self.appearance.factor(part) > 1 for part in cells)
 
     def _of_first_metric(self, name: str, *dims: str) -> np.ndarray:
         """(run, *dims) a variable of the means, for the first metric of each run's task."""
@@ -118,117 +232,169 @@ class Results:
 
     @cached_property
     def columns(self) -> Columns:
-        """Those of `table`, but for the notes."""
+        """Those of `rx.table`, but for the notes."""
         found = {dim: labels[self.numbers([dim])] for dim, labels in self.labels.items()}
-        for name in dict.fromkeys([*SCORES, *self.resampled, "phi_rank"]):
-            if name in self.resampled:
-                for end, key in zip(ENDS, ("estimate", "ci_low", "ci_high"), strict=True):
-                    values = self.bootstrap.get(key, "statistic")
-                    found[name + end] = values[:, self.resampled.index(name)]
-            found |= _columns(self.summary, [name])
-        found |= _columns(self.summary or self.comparison, DETAILS) | self.ranking("comparison")
-        found |= {f"all_cells_{k}": at for k, at in self.ranking("comparison_all_cells").items()}
-        found |= _columns(self.summary, ["p_blocked"])
+        found |= self._score_columns() | self._mean_columns()
+        found |= _columns(self.summary or self.comparison, DETAILS)
         if self.has_means:
             by_jedi = self.summary.get("worst_phase", default="")
             by_mean = self._of_first_metric("worst_phase")
             found["worst_phase"] = np.where(by_jedi == "", by_mean, by_jedi)
-            for place, metric in enumerate(self.means.labels("metric")):
-                for kind, end in product(("mean", "change"), ENDS):
-                    values = self.means.get(f"overall_{kind}{end}", "metric")
-                    found.setdefault(f"{kind}[{metric}]{end}", values[:, place])
+        found |= self.ranking("comparison")
+        second = self.ranking("comparison_all_cells")
+        found |= {f"all_cells_{name}": values for name, values in second.items()}
+        return found | _columns(self.summary, ["p_blocked"]) | self.descriptions()
+
+    def descriptions(self) -> Columns:
+        """Each run's number of seeds and the kind of its task, as far as the results tell."""
+        return {
+            name: self._first_with(name, None)
+            for name in ("n_seeds", *OF_TASK)
+            if any(name in arrays for arrays in self.analyses.values())
+        }
+
+    def _score_columns(self) -> Columns:
+        found = {}
+        for name in dict.fromkeys([*SCORES, *self.resampled, "phi_rank"]):
+            if name in self.resampled:
+                for end, variable in zip(ENDS, ("estimate", "ci_low", "ci_high"), strict=True):
+                    values = self.bootstrap.get(variable, "statistic")
+                    found[name + end] = values[:, self.resampled.index(name)]
+            if name in self.summary:
+                # A group of tasks has no summary, so its scores are the bootstrap's alone.
+                of_groups = found.get(name, np.nan)
+                found[name] = np.where(self.is_group, of_groups, self.summary.get(name))
         return found
 
-    def ranking(self, name: str) -> Columns:
-        """The columns that one of the comparisons gives."""
-        if not (group := self.analyses[name]):
+    def _mean_columns(self) -> Columns:
+        """As `mean[acc]` and `change[acc]_low`, unless the bootstrap has those statistics."""
+        found = {}
+        for place, metric in enumerate(self.means.labels("metric") if self.has_means else ()):
+            variables = {
+                f"{kind}[{metric}]{end}": f"overall_{kind}{end}"
+                for kind in ("mean", "change")
+                for end in ENDS
+                if f"{kind}[{metric}]" not in self.resampled
+            }
+            variables |= {f"mean[{metric}]_se": "overall_mean_se", f"seed_sd[{metric}]": "seed_sd"}
+            for name, variable in variables.items():
+                if variable in self.means:
+                    found[name] = self.means.get(variable, "metric")[:, place]
+        return found
+
+    def ranking(self, analysis: str) -> Columns:
+        """The columns that one of the two comparisons gives."""
+        if not (comparison := self.analyses[analysis]):
             return {}
-        found = {"shared_estimate": group.get("estimate")} | _columns(group, RANKS)
-        found["n_shared_units"] = group.get("n_units")
-        for key in PAIRED if self.reference is not None else ():
-            if key in group:
-                found[key.replace("ci_", "difference_")] = group.get(key, "other")[:, 0]
-        # Results of format 1 rank every task by one statistic, and have no verdict of their own.
-        statistic = group.options.get("statistic") or "estimate"
-        found["ranked_by"] = group.get("ranked_by", default=statistic)
-        found["unbeaten"] = group.get("unbeaten", default=found["rank_low"] == 1)
-        found["higher_is_better"] = group.get("higher_is_better", default=True)
-        return found | _columns(group, ["own_rank_low", "own_rank_high"])
+        found = {"shared_estimate": comparison.get("estimate")} | _columns(comparison, RANKS)
+        found["n_shared_units"] = comparison.get("n_units")
+        for name in PAIRED if self.reference is not None else ():
+            if name in comparison:
+                found[name.replace("ci_", "difference_")] = comparison.get(name, "other")[:, 0]
+        # Results of format 1 rank every task by one statistic, and have no `unbeaten`.
+        statistic = comparison.options.get("statistic") or "estimate"
+        found["ranked_by"] = comparison.get("ranked_by", default=statistic)
+        found["unbeaten"] = comparison.get("unbeaten", default=found["rank_low"] == 1)
+        found["higher_is_better"] = comparison.get("higher_is_better", default=True)
+        return found | _columns(comparison, ["own_rank_low", "own_rank_high", "mean_rank"])
+
+    @cached_property
+    def everyone(self) -> "Runs":
+        """Every combination of labels, also a model on a task that it has no records for."""
+        return Runs(self, np.arange(len(self.is_group)), self.columns)
 
     @cached_property
     def runs(self) -> "Runs":
         """All that are not absent: task by task, with the best first."""
         columns, tasks = self.columns, self.numbers(["task"])
-        keys = [-columns[name] for name in ("j_min", "jedi") if name in columns]
+        # From the key that counts most. NaN sorts last.
+        keys = [tasks, *([columns["rank_estimate"]] if self.comparison else [])]
+        keys += [-columns[name] for name in ("j_min", "jedi") if name in columns]
         if self.has_means:
-            signs = np.array([SIGNS[each.first_metric.direction] for each in self.rules.values()])
-            keys.append(-self._of_first_metric("overall_mean") * signs[tasks])
+            signs = [SIGNS[rules.first_metric.direction] for rules in self.rules.values()]
+            keys.append(-self._of_first_metric("overall_mean") * np.array(signs)[tasks])
         keys += [-columns["phi"]] if "phi" in columns else []
-        keys += [columns["rank_estimate"]] if self.comparison else []
-        order = np.lexsort([*reversed(keys), tasks])
-        if "status" in columns:
-            absent = columns["status"] == "absent"
+        order = np.lexsort(keys[::-1])
+        return self.everyone.take(order[~self._is_absent()[order]])
+
+    def _is_absent(self) -> np.ndarray:
+        """(run,) whether the model has no records for the task."""
+        if "status" in self.columns:
+            absent = self.columns["status"] == "absent"
         elif self.has_means:
             absent = ~self.means.get("n_cells", "phase", "metric").any(axis=(1, 2))
         else:
-            absent = never_read(pd.DataFrame(columns), self.attrs)
-        return Runs(self, order[~absent[order]], columns)
+            absent = never_read(pd.DataFrame(self.columns), self.attrs)
+        # A model without a group's average keeps its row, whose note names the task that it lacks.
+        return absent & ~self.is_group
 
     @cached_property
     def by_task(self) -> dict[Any, "Runs"]:
-        """The runs of each task that has any."""
+        """The runs of each task that has any. Groups come after the tasks."""
         return {runs.task: runs for runs in self.runs.split(["task"])}
 
     @cached_property
-    def qualities(self) -> dict[Any, remarks.Quality]:
+    def groups_first(self) -> list["Runs"]:
+        """Each task's runs in the order of a report: `overall`, other groups, and the tasks."""
+        return sorted(
+            self.by_task.values(),
+            key=lambda runs: (not runs.is_group, not runs.is_group or runs.task != OVERALL_GROUP),
+        )
+
+    @cached_property
+    def qualities(self) -> dict[Any, Quality]:
         """How good each task's runs are in each phase: by JEDI, or else by its first metric."""
         jedi, found = self.summary.get("jedi_phase", "phase"), {}
         if self.has_means:
             means = self._of_first_metric("phase_mean", "phase")
             _, low, high = (self._of_first_metric(f"overall_mean{end}") for end in ENDS)
         for task, runs in self.by_task.items():
-            at, spec = runs.places, runs.rules.first_metric
-            if np.isfinite(jedi[at]).any():
-                widths = runs["jedi_high"] - runs["jedi_low"]
-                found[task] = remarks.Quality("JEDI", 1, jedi[at], widths)
+            places, spec = runs.places, runs.rules.first_metric
+            if np.isfinite(jedi[places]).any():
+                found[task] = Quality("JEDI", 1, jedi[places], runs["jedi_high"] - runs["jedi_low"])
             elif self.has_means:
-                name, sign = f"mean {spec.name}", SIGNS[spec.direction]
-                found[task] = remarks.Quality(name, sign, means[at], high[at] - low[at])
+                name, widths = runs.title_of(f"mean[{spec.name}]"), high[places] - low[places]
+                found[task] = Quality(name, SIGNS[spec.direction], means[places], widths)
         return found
 
     @cached_property
     def notes(self) -> dict[str, list[list[Note]]]:
-        """Each group's, for each run."""
+        """Each analysis's notes, for each run."""
         found, parsed = {}, cache(parse)
-        for name, group in self.analyses.items():
-            texts, codes = (group.get(key, default="").tolist() for key in ("notes", "note_codes"))
+        for name, arrays in self.analyses.items():
+            texts, codes = (arrays.get(key, default="").tolist() for key in ("notes", "note_codes"))
             found[name] = list(map(parsed, texts, codes))
         for task, quality in self.qualities.items() if "phi" in self.summary else ():
             runs = self.by_task[task]
-            for at, note in remarks.flattered(runs["phi"], quality).items():
-                found["summary"][runs.places[at]] = [*found["summary"][runs.places[at]], note]
+            for run, note in flattered(runs["phi"], quality).items():
+                found["summary"][runs.places[run]] = [*found["summary"][runs.places[run]], note]
         return found
 
     @cached_property
-    def is_tied(self) -> np.ndarray:
+    def is_flat(self) -> np.ndarray:
         """(run,) whether it scores the same in all its phases, so that none is the worst."""
-        found = np.zeros(len(self.numbers([])), dtype=bool)
-        for task, (_, _, by_phase, _) in self.qualities.items():
-            low, high = (pick.reduce(by_phase, axis=1) for pick in (np.fmin, np.fmax))
-            found[self.by_task[task].places] = (low == high) & (np.isfinite(by_phase).sum(1) > 1)
+        found = np.zeros(len(self.everyone), dtype=bool)
+        for task, quality in self.qualities.items():
+            found[self.by_task[task].places] = quality.is_flat()
         return found
+
+    @cached_property
+    def is_left_out(self) -> np.ndarray:
+        """(run,) whether other models of its task are ranked, and it is not."""
+        boards = self.numbers([dim for dim in self.labels if dim != "model"])
+        is_ranked = np.isfinite(self.everyone["rank_estimate"])
+        return ~is_ranked & np.isin(boards, boards[is_ranked])
 
     @cached_property
     def is_partial(self) -> np.ndarray:
-        """(run,) whether it lacks much of the others' data, and may look best for it."""
-        codes = {"low_coverage", "unusual_coverage"}
-        left_out = (any(note.code in codes for note in own) for own in self.notes["comparison"])
-        found = np.fromiter(left_out, bool)
+        """(run,) whether it is left out, or has far fewer cells than most, and may look best."""
+        found = self.is_left_out.copy()
         sizes = self.summary.get("n_eff", default=0)[:, None]
         if "n_cells" in self.means:
             sizes = self.means.get("n_cells", "phase", "metric").sum(axis=1)
-        for at in (runs.places for runs in self.by_task.values()):
-            found[at] |= (sizes[at] < FULL_ENTRY * np.median(sizes[at], axis=0)).any(axis=1)
+        for places in (runs.places for runs in self.by_task.values()):
+            is_short = (sizes[places] < FULL_ENTRY * np.median(sizes[places], axis=0)).any(axis=1)
+            found[places] |= is_short & np.isnan(self.everyone["rank_estimate"][places])
         return found
 
 
@@ -239,6 +405,7 @@ class Runs:
     results: Results
     places: np.ndarray
     columns: Columns
+    comparison: str = "comparison"  # the analysis that its ranks are from
 
     def __len__(self) -> int:
         return len(self.places)
@@ -247,16 +414,18 @@ class Runs:
         return name in self.columns
 
     def __getitem__(self, name: str) -> Any:
-        """A column of `table`, which is all NaN if the results lack it."""
+        """A column of `rx.table`, which is all NaN if the results lack it."""
         return self.columns[name][self.places] if name in self else np.full(len(self), np.nan)
 
     def common(self, name: str) -> Any:
         """The value of a column that is the same for all of them."""
         return self.columns[name][self.places[0]] if name in self else None
 
-    def of(self, group: str, name: str, *dims: str) -> np.ndarray:
-        """(run, *dims) a variable of a group."""
-        return self.results.analyses[group].get(name, *dims)[self.places]
+    def of(self, analysis: str, name: str, *dims: str) -> np.ndarray:
+        """(run, *dims) a variable of an analysis."""
+        return self.results.analyses[analysis].get(name, *dims)[self.places]
+
+    # Selections
 
     def take(self, chosen: Any) -> Self:
         return replace(self, places=self.places[chosen])
@@ -275,6 +444,12 @@ class Runs:
         ranks = self["rank_estimate"]
         return self.take(np.argsort(ranks, kind="stable")[: np.isfinite(ranks).sum()])
 
+    def with_ranks_of(self, comparison: str) -> Self:
+        columns = self.columns | self.results.ranking(comparison)
+        return replace(self, columns=columns, comparison=comparison)
+
+    # Their task
+
     @cached_property
     def task(self) -> Any:
         return self["task"][:1].tolist()[0] if "task" in self else None
@@ -283,25 +458,81 @@ class Runs:
     def rules(self) -> Rules:
         return self.results.rules[self.task]
 
-    @cached_property
-    def cube(self) -> xr.DataArray | None:
-        """None if the results have no cube, or a selection has left the task no cell."""
-        cubes = self.results.cubes
-        cube = cubes.get(next(iter(cubes), None) if self.task is None else self.task)
-        return None if cube is None or np.isnan(cube.data).all() else cube
+    @property
+    def is_group(self) -> bool:
+        return bool(self.results.is_group[self.places[0]])
 
     @property
-    def is_partial(self) -> np.ndarray:
-        return self.results.is_partial[self.places]
+    def interval_over(self) -> str:
+        """What its intervals draw on: "scenes", "tasks" (of one score each) or "seeds"."""
+        return str(self.results.interval_over[self.places[0]])
+
+    @cached_property
+    def cube(self) -> xr.DataArray | None:
+        """None for a group, if the results have no cube, or if a selection has left it no cell."""
+        cubes: Mapping[Any, xr.DataArray] = self.results.cubes or {}
+        cube = cubes.get(next(iter(cubes), None) if self.task is None else self.task)
+        return None if cube is None or np.isnan(cube.data).all() else cube
 
     @property
     def has_changes(self) -> bool:
         return self.results.has_means and self.rules.baseline != "" and len(self.rules.phases) > 1
 
     @property
+    def read_tasks(self) -> list[Any] | None:
+        """The tasks whose records it draws on: a group's, or itself. None where it has no label."""
+        if self.is_group:
+            return self.results.group_options.get("group_tasks", {}).get(self.task)
+        return None if self.task is None else [self.task]
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether some of these runs have cells that are set aside, as others lack them."""
+        all_cells = self.results.on_all_cells.means.get("n_cells", "metric", "phase")[self.places]
+        return bool((all_cells > self.of("means", "n_cells", "metric", "phase")).any())
+
+    @property
+    def first_metric_place(self) -> int | None:
+        return next(iter(self.rules.metrics.values()), None)
+
+    # Each run
+
+    def n_cells(self, spec: MetricSpec) -> np.ndarray:
+        """Of a metric, in all the phases."""
+        return self.of("means", "n_cells", "metric", "phase")[:, self.rules.metrics[spec]].sum(1)
+
+    @property
+    def n_seeds(self) -> np.ndarray:
+        return self.results.n_seeds[self.places]
+
+    @property
+    def is_left_out(self) -> np.ndarray:
+        return self.results.is_left_out[self.places]
+
+    @property
+    def is_partial(self) -> np.ndarray:
+        return self.results.is_partial[self.places]
+
+    @property
+    def rank_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The one range that reports show, since it agrees with the pairs' verdicts.
+
+        It holds for all models at once. With a reference it is each model's own range, as only
+        the reference's pairs are reported.
+        """
+        is_own = self.results.reference is not None and "own_rank_low" in self
+        name = "own_rank" if is_own else "rank"
+        return self[f"{name}_low"], self[f"{name}_high"]
+
+    @property
     def is_contender(self) -> np.ndarray:
-        """Whether a model was tested against others, and none is shown to be better."""
-        return self["unbeaten"] & (self["n_shared_units"] > 1)
+        """Whether a model could be first: it was tested, and its range starts at 1."""
+        return (self.rank_range[0] == 1) & self.is_tested
+
+    @property
+    def is_tested(self) -> np.ndarray:
+        """Whether there is any spread, between scenes or seeds, to judge its gaps by."""
+        return (self["n_shared_units"] > 1) | (self.n_seeds > 1).any()
 
     @property
     def is_blocked(self) -> np.ndarray:
@@ -313,45 +544,23 @@ class Runs:
         """Of the phase effect, as tables show them."""
         return np.where(self.is_blocked, self["p_blocked"], self["p_value"])
 
-    def factor(self, statistic: str) -> int:
-        """100 where a statistic is shown in percent, else 1."""
-        definition = formatting.definition_of(statistic)
-        if definition is None or "phi" in definition.kind:
-            return 1
-        metrics = self.results.means.labels("metric").astype(str).tolist()
-        if not definition.own_units or not self.results.has_means:
-            return self.results.appearance.factor(self[statistic])
-        metric = formatting.labels_in(statistic, metrics)[0]
-        means = self.results.means.get("phase_mean", "metric", "phase")
-        return self.results.appearance.factor(
-            means[:, metrics.index(metric)] if metric in metrics else 0
-        )
-
-    @property
-    def rank_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """The range that agrees with the pairs' verdicts: with a reference, the own range."""
-        is_own = self.results.reference is not None and "own_rank_low" in self
-        name = "own_rank" if is_own else "rank"
-        return self[f"{name}_low"], self[f"{name}_high"]
-
     def names(self) -> list[str]:
-        """Within a task."""
+        """As they are shown within a task."""
         return names_of(self, self.results.within_task, self.results.appearance)
 
     def full_names(self) -> list[str]:
-        """Among all the results' runs."""
+        """As they are shown among all the results' runs."""
         if len(self.results.labels.get("task", ())) < 2:
             return self.names()
-        pairs = zip(
-            self.names(), map(self.results.appearance.label, self["task"].tolist()), strict=True
-        )
-        return [f"{name} in {task}" if name else str(task) for name, task in pairs]
+        tasks = map(self.results.appearance.label, self["task"].tolist())
+        pairs = zip(self.names(), tasks, strict=True)
+        return [f"{name} in {task}" if name else task for name, task in pairs]
 
-    def notes(self, groups: Iterable[str] = GROUPS) -> list[list[Note]]:
-        """Each run's notes from these groups, each once."""
-        every = [self.results.notes[name] for name in groups]
+    def notes(self, analyses: Iterable[str] = ANALYSES) -> list[list[Note]]:
+        """Each run's notes from these analyses, each once."""
+        sources = [self.results.notes[name] for name in analyses]
         return [
-            list({note.text: note for notes in every for note in notes[place]}.values())
+            list({note.text: note for notes in sources for note in notes[place]}.values())
             for place in self.places.tolist()
         ]
 
@@ -360,33 +569,104 @@ class Runs:
         summary = self.results.summary
         if "dropped" not in summary:
             return [[]] * len(self)
-        # Where tasks have scenes of their own, it has no `task` dimension, and would not fit one.
-        scenes, tasks = summary.labels("scene").astype(str), summary.labels("scene_task")
-        dims = self.results.within_task if len(tasks) else list(summary.runs)
-        dropped = RunArrays(summary.dataset, {dim: summary.runs[dim] for dim in dims})
-        rows = zip(self.results.numbers(dims)[self.places], self["task"].tolist(), strict=True)
-        masks = ((dropped.get("dropped", "scene")[row], task) for row, task in rows)
-        return [
-            scenes[own & (tasks == task) if len(tasks) and own.any() else own].tolist()
-            for own, task in masks
-        ]
+        scenes, scene_tasks = summary.labels("scene").astype(str), summary.labels("scene_task")
+        # Where tasks have scenes of their own, `scene_task` tells whose each is, and `dropped` has
+        # no `task` dimension. With one it would not fit in memory.
+        dims = self.results.within_task if len(scene_tasks) else list(summary.runs)
+        arrays = RunArrays(summary.dataset, {dim: summary.runs[dim] for dim in dims})
+        rows, found = self.results.numbers(dims)[self.places], []
+        for row, task in zip(rows, self["task"].tolist(), strict=True):
+            is_dropped = arrays.get("dropped", "scene")[row]
+            if len(scene_tasks) and is_dropped.any():
+                is_dropped = is_dropped & (scene_tasks == task)
+            found.append(scenes[is_dropped].tolist())
+        return found
 
-    def known(self, names: Iterable[str]) -> list[str]:
+    def share_cells(self, metric: int | None = None, phase: int | None = None) -> bool:
+        """Whether those that have any cells have the same, so that one may be called the best.
+
+        `metric` and `phase` are places along those dimensions, by default all.
+        """
+        means = self.results.means
+        if "n_cells" not in means:
+            # Without means, only the number of scenes is on record.
+            n_scenes = self["n_eff"]
+            return len(set(n_scenes[n_scenes > 0].tolist())) < 2
+        # Results from before `cell_set` have only the number of cells, too.
+        names = ("n_cells", "cell_set" if "cell_set" in means else "n_cells")
+        part = [slice(None) if place is None else [place] for place in (metric, phase)]
+        n_cells, cell_sets = (
+            self.of("means", name, "metric", "phase")[:, part[0]][:, :, part[1]] for name in names
+        )
+        has_value = ~np.isnan(self.of("means", "overall_mean", "metric")[:, part[0]]).all(axis=1)
+        cell_sets = cell_sets[n_cells.any(axis=(1, 2)) & has_value]
+        return bool((cell_sets == cell_sets[:1]).all())
+
+    # Their statistics
+
+    def known(self, statistics: Iterable[str]) -> list[str]:
         """Those of the statistics that some run has."""
-        return [name for name in names if not np.isnan(self[name]).all()]
+        return [name for name in statistics if not np.isnan(self[name]).all()]
 
-    def of_metrics(self, n: int) -> list[str]:
+    def title_of(self, statistic: str) -> str:
+        """Its name for a reader."""
+        if statistic == "j_min" and self.rules.has_one_phase and not self.known(["phi"]):
+            statistic = JEDI  # the only phase is also the worst
+        return self.results.appearance.title(statistic, self.results.metric_names)
+
+    def metric_in(self, statistic: str) -> MetricSpec | None:
+        """The metric whose units a statistic has. None for a score such as Φ or JEDI."""
+        definition = formatting.definition_of(statistic)
+        if definition is None or not definition.own_units:
+            return None
+        specs = {spec.name: spec for spec in self.results.metrics_of(self.task)}
+        name = formatting.labels_in(statistic, specs)[0]
+        return specs.get(name, None if name == JEDI else MetricSpec(name))
+
+    def levels_of(self, metric: str) -> np.ndarray:
+        """The means of a metric that the results hold for these runs. They tell its usual size."""
+        if self.results.has_means and f"mean[{metric}]" in self:
+            return self[f"mean[{metric}]"]
+        estimates = {name: self[name] for name in self.results.resampled}
+        estimates[self.common("ranked_by") or ""] = self["shared_estimate"]
+        levels = [
+            values
+            for name, values in estimates.items()
+            if (spec := self.metric_in(name)) and spec.name == metric
+            if not formatting.is_change(name)
+        ]
+        return np.concatenate([[], *levels])
+
+    def factor(self, statistic: str) -> int:
+        """100 where a statistic is shown in percent, else 1.
+
+        Φ never is: it is no share of anything, and its labels and thresholds are from 0 to 1.
+        """
+        is_known = formatting.definition_of(statistic) is not None
+        if not self.results.appearance.percent or not is_known or formatting.is_phi(statistic):
+            return 1
+        spec = self.metric_in(statistic)
+        return 100 if spec is None or spec.name in self.results.in_percent else 1
+
+    def of_metrics(self, n_metrics: int) -> list[str]:
         """The mean of each of the task's first metrics, and its change if it has one."""
         kinds = ["mean", "change"] if self.has_changes else ["mean"]
-        return [f"{kind}[{spec.name}]" for spec in list(self.rules.metrics)[:n] for kind in kinds]
+        specs = list(self.rules.metrics)[:n_metrics]
+        return [f"{kind}[{spec.name}]" for spec in specs for kind in kinds]
 
     def headline(self) -> list[str]:
-        """The statistics that every leaderboard shows, of those that the task can have."""
-        has_jedi = self.rules.has_windows or not self.rules.metrics
-        names = [name for name in ("j_min", "jedi") if has_jedi and name in self][:1]
+        """The statistics that every leaderboard shows, of those that apply to the task."""
+        rules = self.rules
+        has_jedi = rules.has_windows or not rules.metrics
+        # The JEDI of one metric in one phase only says its mean again.
+        if rules.has_one_phase and len(rules.metrics) == 1 and not self.known(["phi"]):
+            has_jedi &= not self.results.has_means
+        scores = [name for name in ("j_min", "jedi") if has_jedi and name in self]
+        names = (self.known(scores) if self.is_group else scores)[:1]
         names += self.of_metrics(1 if names else MOST_METRICS)
         # A selection of one phase still has the Φ of them all.
-        names += ["phi"] if self.known(["phi"]) or len(self.rules.phases) != 1 else []
+        if self.known(["phi"]) or not (rules.has_one_phase or self.is_group):
+            names.append("phi")
         return [name for name in names if name in self]
 
     def leading(self) -> str | None:
@@ -394,11 +674,16 @@ class Runs:
         names = self.known(self.headline())
         return next((name for name in names if name.startswith(("j_min", "jedi", "mean["))), None)
 
+    @property
+    def is_led_by_mean(self) -> bool:
+        """Whether the first metric's mean, rather than JEDI, says how good the runs are."""
+        return self.leading() == f"mean[{self.rules.first_metric.name}]"
+
 
 def names_of(
     runs: Runs | pd.DataFrame, dims: Iterable[str], appearance: Appearance | None = None
 ) -> list[str]:
-    """As `depth-net, trial 3`; empty if there is nothing to tell."""
+    """Each run's labels along `dims`, as `depth-net, trial 3`. Empty if they tell nothing."""
     rename = (appearance or Appearance()).label
 
     def part(dim: str, label: Any) -> str:
@@ -408,7 +693,7 @@ def names_of(
         return "" if (dim, shown) == ("task", UNNAMED_TASK) else f"{dim} {shown}"
 
     parts = ([part(dim, label) for label in runs[dim].tolist()] for dim in dims)
-    return [", ".join(filter(None, own)) for own in zip([""] * len(runs), *parts, strict=True)]
+    return [", ".join(filter(None, row)) for row in zip([""] * len(runs), *parts, strict=True)]
 
 
 def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
@@ -416,5 +701,5 @@ def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
     return {f"{one}->{other}": (one, other) for one, other in permutations(map(str, phases), 2)}
 
 
-def _columns(group: RunArrays, names: Iterable[str]) -> Columns:
-    return {name: group.get(name) for name in names if name in group}
+def _columns(arrays: RunArrays, names: Iterable[str]) -> Columns:
+    return {name: arrays.get(name) for name in names if name in arrays}

@@ -1,77 +1,35 @@
-"""The tables of an analysis: scores, comparison, means, and models × tasks."""
+"""The tables of an analysis, in its four layouts: scores, comparison, means, and tasks.
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
-from typing import Any, NamedTuple
+Every number of a table that ranks or marks models is over the cells that were compared. A model
+that the comparison left out has other cells, so it stands in a table of its own, without marks.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from rpx_xr.cube.schema import SIGNS
-from rpx_xr.cube.task_data import JEDI
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol import MetricSpec
-from rpx_xr.report import captions, formatting, remarks
-from rpx_xr.report.formatting import NOT_AVAILABLE, joined
-from rpx_xr.report.model import BEST, UNBEATEN, Cell, Column, Table, as_details, upright
+from rpx_xr.protocol.labels import ONLY_PHASE
+from rpx_xr.report import captions, columns, formatting, remarks, verdicts
+from rpx_xr.report.model import (
+    NOT_AVAILABLE,
+    WORST_PHASE,
+    Cell,
+    Column,
+    Table,
+    as_details,
+    upright,
+)
+from rpx_xr.report.notation import Notation
 from rpx_xr.report.results import ENDS, SCORES, Results, Runs, names_of
 
 NO_RECORDS = Cell("–")
-
-
-class Notation(NamedTuple):
-    """How one task's values of a statistic are shown."""
-
-    title: str
-    direction: float  # 1 where higher is better, −1 where lower is; NaN marks none as the best
-    show: Callable[[float], str]
-    show_difference: Callable[[float], str]
-
-    @classmethod
-    def of(cls, runs: Runs, statistic: str) -> "Notation":
-        results, definition = runs.results, formatting.definition_of(statistic)
-        title, direction = formatting.title(statistic), math.nan
-        edges = formatting.EFFECT_EDGES if statistic in ("phi", "phi_rank") else ()
-        show = partial(formatting.score, edges=[*edges, results.thresholds.get(statistic, 0)])
-        difference = partial(formatting.score, sign="+")
-        if definition is None:  # the results have lost their record of it
-            return cls(title, direction, show, difference)
-        direction, spec = definition.direction, definition.own_units and _metric(runs, statistic)
-        if spec:
-            # The size of the task's values of the metric sets the decimals of all its tables.
-            task = results.by_task[runs.task]
-            key = next((at for at in (f"mean[{spec.name}]", statistic) if at in task), None)
-            sizes = abs(task[key or "shared_estimate"])
-            typical = float(np.nanmedian(sizes)) if np.isfinite(sizes).any() else None
-            direction *= SIGNS[spec.direction]
-            show = partial(formatting.quantity, typical=typical)
-            difference = partial(show, sign="+")
-        if "baseline" in definition.needs:
-            # The least change is often the poorest model's, so none is marked as the best.
-            change = formatting.ratio if spec and spec.log else difference
-            return cls(title, math.nan, cache(change), difference)
-        return cls(title, direction, cache(show), difference)
-
-    def column(self, is_partial: Any, values: np.ndarray, *limits: np.ndarray) -> Column:
-        """With the best value of a full entry marked, and any that prints the same."""
-        cells = formatting.estimates(self.show, values.tolist(), *(at.tolist() for at in limits))
-        merits = np.where(is_partial, np.nan, values * self.direction)
-        texts = {at: cells[at].text for at in np.flatnonzero(~np.isnan(merits)).tolist()}
-        if len(set(texts.values())) > 1:
-            best = texts[int(np.nanargmax(merits))]
-            for at in (at for at, text in texts.items() if text == best):
-                cells[at] = cells[at]._replace(mark=BEST)
-        return Column(self.title, cells)
-
-
-def _metric(runs: Runs, statistic: str) -> MetricSpec | None:
-    """The one that a statistic names first, or None for JEDI."""
-    labels = statistic.partition("[")[2][:-1] + ","
-    specs = runs.rules.metrics or runs.results.protocol.for_task(str(runs.task)).metrics
-    if named := [spec for spec in specs if labels.startswith(f"{spec.name},")]:
-        return max(named, key=lambda spec: len(spec.name))
-    return None if labels.startswith(f"{JEDI},") else MetricSpec("unknown")
+ALL_PHASES = "(all)"
+# The analyses whose notes go below a table of scores.
+OF_SCORES = ("summary", "means", "bootstrap")
 
 
 def for_paper(results: Results) -> Iterator[Table]:
@@ -80,18 +38,27 @@ def for_paper(results: Results) -> Iterator[Table]:
         yield from of_means(results) if results.has_means else ()
         yield from of_comparison(results) if results.comparison else ()
         return
-    is_plain = results.reference is None and results.within_task == ["model"]
-    for runs in results.by_task.values():
-        with_ranks = is_plain and "ranked_by" in runs and runs.common("ranked_by") == runs.leading()
-        yield leaderboard(runs, with_ranks=with_ranks)
-        yield from (each for each in comparisons(runs, first=not with_ranks) if each.columns)
+    for runs in results.groups_first:
+        with_ranks = _ranks_fit_scores(runs)
+        yield from scores(runs, with_ranks=with_ranks)
+        for board in boards(runs):
+            if board.ranked() and not (with_ranks and board.comparison == "comparison"):
+                yield comparison(board)
     yield from of_tasks(results) if len(results.by_task) > 1 else ()
+
+
+def _ranks_fit_scores(runs: Runs) -> bool:
+    """Whether the ranks are by the first column of the scores, and of the same cells."""
+    results, ranked, leading = runs.results, runs.ranked(), runs.leading()
+    if results.reference is not None or results.within_task != ["model"] or len(ranked) < 2:
+        return False
+    return leading is not None and columns.is_ranked_by(ranked, leading) and ranked.share_cells()
 
 
 def of_scores(results: Results) -> Iterator[Table]:
     if not results.has_scores:
         raise RpxError("These results hold no scores. Make them with analyze or summarize.")
-    return map(leaderboard, results.by_task.values())
+    return (table for runs in results.groups_first for table in scores(runs))
 
 
 def of_comparison(results: Results) -> Iterator[Table]:
@@ -99,134 +66,193 @@ def of_comparison(results: Results) -> Iterator[Table]:
         attrs = getattr(results.tree.children.get("comparison"), "attrs", {})
         reason = "These results hold no comparison. Make them with analyze or compare."
         raise RpxError(attrs.get("notes", reason))
-    return (table for runs in results.by_task.values() for table in comparisons(runs, least=1))
+    return (comparison(board) for runs in results.groups_first for board in boards(runs, least=1))
 
 
 def of_means(results: Results) -> Iterator[Table]:
     results.required_means()
-    return (table for runs in results.by_task.values() for table in means(runs))
+    return (table for runs in results.groups_first for table in means(runs))
 
 
-def leaderboard(runs: Runs, *, with_ranks: bool = False) -> Table:
+# Scores
+
+
+def scores(runs: Runs, *, with_ranks: bool = False) -> Iterator[Table]:
     """One task's runs: how good each is, how much it loses, and how sure that is."""
-    headline, resampled = runs.headline(), runs.results.resampled
+    entered, left_out = runs.take(~runs.is_left_out), runs.take(runs.is_left_out)
+    if table := entered and _scores(entered, with_ranks=with_ranks, mark_best=True):
+        yield table._replace(reasons=[*verdicts.not_ranked(left_out), *table.reasons])
+    if left_out and left_out.known(runs.headline()):
+        yield _scores(left_out, with_ranks=False, mark_best=False)
+
+
+def _scores(runs: Runs, *, with_ranks: bool, mark_best: bool) -> Table:
+    headline, leading = runs.headline(), runs.leading()
     further = [name for name in ("phi_paired", "phi_rank") if "phi" in headline and name in runs]
     # `analyze` resamples the usual scores unasked, so they show only where they mean something.
-    further += [name for name in resampled if name not in (*SCORES, "phi_rank") or not headline]
-    shown = {name: of_statistic(runs, name) for name in [*headline, *further]}
-    groups, ranks, finding = ["summary", "means", "bootstrap"], [], ""
-    method = captions.of_leaderboard(runs, list(shown))
-    if with_ranks and len(ranked := runs.ranked()) > 1:
-        by = runs.common("ranked_by")
-        shown[by] = _with_unbeaten(shown[by], runs)
-        groups, ranks, finding = [*groups, "comparison"], _ranks(runs), captions.finding(ranked)
-        basis = f"Ranks are by {formatting.title(by)}, of {captions.basis(ranked)}."
-        method = joined(method, basis, captions.of_ranks(runs, "comparison"))
+    asked = [n for n in runs.results.resampled if n not in (*SCORES, "phi_rank") or not headline]
+    further += runs.known(asked) if runs.is_group else asked
+    shown = {}
+    for name in dict.fromkeys([*headline, *further]):
+        # Beside ranks, bold means first place and nothing else. A high Φ is no merit in itself.
+        is_marked = name == leading if with_ranks else not formatting.is_phi(name)
+        shown[name] = columns.of_statistic(runs, name, mark_best=mark_best and is_marked)
+    # For right-or-wrong scores the ranks are the scores, and so are their Φ.
+    if "phi_rank" in shown and np.allclose(runs["phi_rank"], runs["phi"], equal_nan=True):
+        del shown["phi_rank"]
+    statistics = list(shown)
+
     # The means of further metrics make way for Φ.
     main = {"j_min", "jedi", "phi", *runs.of_metrics(1)}
     body = [shown.pop(name)._replace(is_detail=name not in main) for name in headline]
-    body[1:1] = _worst_phase(runs)
-    details = [*_tests(runs), *shown.values()] if "phi" in headline else list(shown.values())
-    if "n_eff" in runs:
-        details.append(Column.of_numbers("kept", runs["n_eff"].tolist(), formatting.whole))
-    if (runs["n_dropped"] > 0).any():
-        details.append(Column.of_numbers("dropped", runs["n_dropped"].tolist(), formatting.whole))
-    subject = joined(
-        "j_min is the worst phase's mean JEDI, from 0 to 1." * ("j_min" in headline),
-        "Φ is 1 where the phase changes nothing." * ("phi" in headline),
-        captions.protocol(runs),
+    after_first = [*(columns.ranks(runs) if with_ranks else []), *columns.worst_phase(runs)]
+    # j_min is itself the score in the worst phase.
+    after_first += columns.in_worst_phase(runs) if runs.is_led_by_mean else []
+    body[1:1] = after_first
+    details = [*(columns.phase_tests(runs) if "phi" in headline else []), *shown.values()]
+    details += columns.mean_rank(runs) if with_ranks else []
+    details += _sizes(runs, uses_kept_scenes=bool(set(SCORES) & set(statistics)))
+
+    analyses = [*OF_SCORES, "comparison"] if with_ranks else OF_SCORES
+    table = _table(
+        "scores", captions.title_of_scores(runs), runs, body + as_details(details), analyses
     )
-    table = _table("scores", runs, body + as_details(details + ranks), groups)
-    return table._replace(finding=finding, subject=subject, method=method)
+    table = table._replace(finding=verdicts.order(runs) if with_ranks else "")
+    return captions.for_scores(table, runs, statistics, with_ranks=with_ranks)
 
 
-def comparisons(runs: Runs, *, first: bool = True, least: int = 2) -> Iterator[Table]:
-    """The `first` and the second ranking of each board of one task that has this many models."""
-    on_all_cells = runs.columns | runs.results.ranking("comparison_all_cells")
-    for board in (board for board in runs.boards() if len(board) >= least and "ranked_by" in board):
-        if first:
-            yield _comparison(board, "comparison")
-        # It is of every task, but only some have scenes that the first leaves out.
-        second = replace(board, columns=on_all_cells)
+def _sizes(runs: Runs, *, uses_kept_scenes: bool) -> list[Column]:
+    """How much data each run has, where the title and the caption cannot say it for all."""
+    found = columns.counts("seeds", runs.n_seeds)
+    if uses_kept_scenes and "n_eff" in runs and not runs.is_group:
+        if (runs["n_dropped"] == 0).all():
+            return found + columns.counts("scenes", runs["n_eff"])
+        kept, dropped = runs["n_eff"].tolist(), runs["n_dropped"].tolist()
+        found.append(Column.of_numbers("kept", kept, formatting.whole))
+        return [*found, Column.of_numbers("dropped", dropped, formatting.whole)]
+    return found + (_cells(runs, runs.rules.first_metric) if runs.results.has_means else [])
+
+
+def _cells(runs: Runs, spec: MetricSpec) -> list[Column]:
+    if runs.interval_over != "scenes":
+        return []
+    return columns.counts("scenes" if runs.rules.has_one_phase else "cells", runs.n_cells(spec))
+
+
+# Comparisons
+
+
+def boards(runs: Runs, *, least: int = 2) -> Iterator[Runs]:
+    """Each ranking of one task that has this many models."""
+    for board in runs.boards():
+        if len(board) < least or "ranked_by" not in board:
+            continue
+        yield board
+        # The second ranking is of every task, but only some have scenes that the first leaves out.
+        second = board.with_ranks_of("comparison_all_cells")
         if second.common("n_shared") > board.common("n_shared") and second.ranked():
-            yield _comparison(second, "comparison_all_cells")
+            yield second
 
 
-def _comparison(runs: Runs, group: str) -> Table:
-    ranked, statistic = runs.ranked(), runs.common("ranked_by")
+def comparison(board: Runs) -> Table:
+    ranked = board.ranked()
     # A model that is left out has no row, so each of its notes is a reason.
-    notes = list(zip(names_of(runs, ["model"]), runs.notes([group]), strict=True))
-    table = _table(group, runs, [], [], ["model"])
-    title = f"{table.title}: " * bool(table.title) + captions.basis(ranked)
-    title += f", by {statistic} on all their cells" * (group != "comparison")
-    reasons = remarks.one_line_each(notes, remarks.MOST_LEFT_OUT)
+    left_out = board.take(np.isnan(board["rank_estimate"]))
+    title = captions.title_of_ranks(ranked)
     if not ranked:
-        return table._replace(title=title, columns=[], reasons=reasons, run_notes=[])
-    direction = 1 if ranked.common("higher_is_better") else -1
-    notation = Notation.of(runs, statistic)._replace(direction=direction)
-    body = [
-        # On the data that all share, no entry is partial.
-        _with_unbeaten(notation.column(False, ranked["shared_estimate"]), ranked),
-        *_ranks(ranked),
-        *_differences(ranked, notation),
-        Column.of_numbers("P(best)", ranked["p_best"].tolist(), formatting.share),
-    ]
-    context = []
-    if group == "comparison":
-        others = [name for name in runs.headline() if name != statistic]
-        context = _worst_phase(ranked) + [of_statistic(ranked, at, limits=False) for at in others]
-    shown = _table(group, ranked, context, ["summary", "means"], ["model"])
-    return table._replace(
-        title=title,
-        columns=[shown.columns[0], *body, *as_details(context)],
-        reasons=[*reasons, *shown.reasons],
-        run_notes=[],
-        finding=captions.finding(ranked),
-        subject=captions.protocol(runs),
-        method=joined(
-            captions.of_ranks(runs, group),
-            "P(best) is the share of resamples won.",
-            "The columns after it are on each model's own data." if context else "",
-            *captions.of_cells(runs),
-        ),
-    )
+        table = _table(board.comparison, title, board, [], [], ["model"])
+        names = names_of(board, ["model"], board.results.appearance)
+        notes = remarks.notes_for_people(board, [board.comparison])
+        reasons = remarks.one_line_each(list(zip(names, notes, strict=True)))
+        return table._replace(columns=[], reasons=reasons)
+
+    body = [columns.of_ranking(ranked), *columns.ranks(ranked), *columns.differences(ranked)]
+    details, context = columns.mean_rank(ranked), []
+    if board.comparison == "comparison" and ranked.share_cells(ranked.first_metric_place):
+        others = (name for name in board.headline() if name != board.common("ranked_by"))
+        context = [name for name in ranked.known(others) if columns.is_like_with_like(ranked, name)]
+        details += columns.worst_phase(ranked)
+        details += (
+            columns.in_worst_phase(ranked, with_limits=False) if ranked.is_led_by_mean else []
+        )
+        details += [columns.of_statistic(ranked, name, with_limits=False) for name in context]
+    details += columns.counts("seeds", ranked.n_seeds)
+
+    analyses = [board.comparison, *(["summary", "means"] if context else [])]
+    table = _table(board.comparison, title, ranked, body + as_details(details), analyses, ["model"])
+    left_out_names = names_of(left_out, ["model"], board.results.appearance)
+    why_unscored = remarks.why_unavailable(left_out, [board.comparison], left_out_names)
+    reasons = [*verdicts.not_ranked(left_out), *why_unscored, *table.reasons]
+    table = table._replace(finding=verdicts.order(ranked), reasons=reasons)
+    return captions.for_comparison(table, ranked, context)
 
 
-def means(task: Runs) -> Iterator[Table]:
+# Means
+
+
+def means(task: Runs, *, mark_best: bool = True) -> Iterator[Table]:
     """For each metric of one task, model × phase: the means, and then their changes."""
-    rules, method = task.rules, joined(*captions.of_means(task, changes=task.has_changes))
-    kinds = {"mean": "phase_mean"} | ({"change": "change"} if task.has_changes else {})
-    for spec, metric in rules.metrics.items():
+    entered, left_out = task.take(~task.is_left_out), task.take(task.is_left_out)
+    for place, table in enumerate(_means(entered, mark_best=mark_best) if entered else ()):
+        reasons = [*(verdicts.not_ranked(left_out) if place == 0 else []), *table.reasons]
+        yield table._replace(reasons=reasons)
+    if left_out and left_out.known(task.of_metrics(len(task.rules.metrics))):
+        yield from _means(left_out, mark_best=False)
+
+
+def _means(task: Runs, *, mark_best: bool) -> Iterator[Table]:
+    for spec, metric in task.rules.metrics.items():
         merits = SIGNS[spec.direction] * task.of("means", "overall_mean", "metric")[:, metric]
         runs = task.take(np.argsort(-merits, kind="stable"))
-        for kind, variable in kinds.items():
+        for kind in ["mean", "change"] if task.has_changes else ["mean"]:
             notation = Notation.of(runs, f"{kind}[{spec.name}]")
-            values = np.array([runs.of("means", variable + end, "metric", "phase") for end in ENDS])
-            body = [
-                notation._replace(title=str(phase)).column(
-                    runs.is_partial, *values[:, :, metric, place]
-                )
-                for phase, place in rules.phases.items()
-                if kind == "mean" or str(phase) != str(rules.baseline)
-            ]
-            if len(body) > 1:
-                overall = (runs.of("means", f"overall_{kind}{end}", "metric") for end in ENDS)
-                column = notation.column(runs.is_partial, *(each[:, metric] for each in overall))
-                body.insert(0, column._replace(title="(all)"))
+            body, title = _by_phase(runs, spec, kind, notation, mark_best), notation.title
             if kind == "mean":
-                n_cells = runs.of("means", "n_cells", "metric", "phase")[:, metric].sum(axis=1)
-                body.append(Column.of_numbers("cells", n_cells.tolist(), formatting.whole))
+                body += [*columns.counts("seeds", runs.n_seeds), *_cells(runs, spec)]
+            else:
+                baseline = runs.results.appearance.label(runs.rules.baseline)
+                title = f"{notation.name} from {baseline}{notation.unit}"
             # The notes are of the whole task, so they are given once.
-            is_first = (spec, kind) == (rules.first_metric, "mean")
-            table = _table(kind, runs, body, ["means"] if is_first else [])
-            what = notation.title + f" from {rules.baseline}" * (kind == "change")
+            is_first = (spec, kind) == (runs.rules.first_metric, "mean")
+            table = _table(kind, title, runs, body, ["means"] if is_first else [])
+            table = captions.for_means(table, runs, spec, of_changes=kind == "change")
             yield table._replace(
-                key=(*table.key, spec.name),
-                title=f"{table.title}: {what}" if table.title else what,
-                columns=upright(table.columns, "phase"),
-                subject=f"{spec.direction.capitalize()} is better." if spec.direction else "",
-                method=method,
+                key=(*table.key, spec.name), columns=upright(table.columns, "phase")
             )
+
+
+def _by_phase(
+    runs: Runs, spec: MetricSpec, kind: str, notation: Notation, mark_best: bool
+) -> list[Column]:
+    """A column of means or changes for each phase, after one for them all."""
+    rules, metric, label = runs.rules, runs.rules.metrics[spec], runs.results.appearance.label
+    variable = "phase_mean" if kind == "mean" else "change"
+    values, *limits = (
+        runs.of("means", variable + end, "metric", "phase")[:, metric] for end in ENDS
+    )
+    spreads = runs.of("means", "phase_seed_sd", "metric", "phase")[:, metric]
+    is_worst = columns.is_worst_phase(runs, spec)
+    overall = columns.of_statistic(runs, f"{kind}[{spec.name}]", mark_best=mark_best)
+    if rules.has_one_phase and label(next(iter(rules.phases))) == ONLY_PHASE:
+        return [overall]
+
+    body = []
+    for phase, place in rules.phases.items():
+        if kind == "change" and str(phase) == str(rules.baseline):
+            continue
+        column = notation.column(
+            values[:, place],
+            [limit[:, place] for limit in limits],
+            spreads[:, place] if kind == "mean" else None,
+            mark_best=mark_best and runs.share_cells(metric, place),
+        )
+        body.append(column._replace(title=label(phase)))
+        if kind == "mean" or len(rules.phases) > 2:
+            body[-1] = body[-1].signed(WORST_PHASE, is_worst[:, place])
+    return [overall._replace(title=ALL_PHASES), *body] if len(body) > 1 else body
+
+
+# Models × tasks
 
 
 def for_tasks(runs: Runs) -> list[str]:
@@ -236,139 +262,106 @@ def for_tasks(runs: Runs) -> list[str]:
 
 
 def of_tasks(results: Results) -> Iterator[Table]:
-    """Models × tasks, a table for each kind of statistic. Nothing is summed up over the tasks."""
+    """Models × tasks, a table for each kind of statistic. Groups of tasks lead."""
     kinds: dict[str, dict[Any, str]] = {}
-    for task, runs in results.by_task.items():
+    for runs in results.groups_first:
         for name in for_tasks(runs):
             # Tasks with different first metrics share a table, whose headings then name them.
             kind = name.partition("[")[0]
-            kinds.setdefault(name if task in kinds.get(kind, ()) else kind, {})[task] = name
+            kinds.setdefault(name if runs.task in kinds.get(kind, ()) else kind, {})[runs.task] = (
+                name
+            )
     return (_of_tasks(results, kind, statistics) for kind, statistics in kinds.items())
 
 
 def _of_tasks(results: Results, kind: str, statistics: Mapping[Any, str]) -> Table:
     """A column for each task, with the statistic that is given for it."""
     numbers = results.numbers(results.within_task)
-    rows, firsts = np.unique(numbers[results.runs.places], return_index=True)
-    titles = {formatting.title(name) for name in statistics.values()}
-    body, method = [], []
-    for task, name in statistics.items():
+    everyone, first_task = results.runs, results.by_task[next(iter(statistics))]
+    # The best come first where a group, or the only task, says who they are.
+    if first_task.is_group or len(results.by_task) == 1:
+        in_order = np.concatenate([first_task.places, everyone.places])
+    else:
+        in_order = everyone.places[np.argsort(numbers[everyone.places], kind="stable")]
+    _, firsts = np.unique(numbers[in_order], return_index=True)
+    rows = results.everyone.take(in_order[np.sort(firsts)])
+
+    by_task = {}
+    for task, statistic in statistics.items():
         runs = results.by_task[task]
-        column = of_statistic(runs, name)
-        if runs.common("ranked_by") == name and results.within_task == ["model"]:
-            column = _with_unbeaten(column, runs)
-        cells = dict(zip(numbers[runs.places].tolist(), column.cells, strict=True))
-        title = ("" if task is None else str(task)) + f" ({column.title})" * (len(titles) > 1)
-        body.append(Column(title, [cells.get(row, NO_RECORDS) for row in rows.tolist()]))
-        method += captions.of_statistics(runs, [name])
-    has_dash = any(NO_RECORDS in column.cells for column in body)
-    return Table(
+        entered, left_out = runs.take(~runs.is_left_out), runs.take(runs.is_left_out)
+        column = columns.of_statistic(
+            entered, statistic, mark_best=not formatting.is_phi(statistic)
+        )
+        cells = dict.fromkeys(numbers[left_out.places].tolist(), Cell(NOT_AVAILABLE))
+        cells |= dict(zip(numbers[entered.places].tolist(), column.cells, strict=True))
+        in_rows = [cells.get(row, NO_RECORDS) for row in numbers[rows.places].tolist()]
+        by_task[task] = column._replace(cells=in_rows)
+    tasks = [results.by_task[task] for task in statistics]
+    shown = results.everyone.take(np.concatenate([runs.places for runs in tasks]))
+    has_gap = np.concatenate([np.isnan(runs[statistics[runs.task]]) for runs in tasks])
+    reasons = verdicts.not_ranked(shown.take(shown.is_left_out), across_tasks=True)
+    gaps = shown.take(has_gap & ~shown.is_left_out)
+    reasons += remarks.why_unavailable(gaps, OF_SCORES, gaps.full_names())
+
+    titles = {column.title for column in by_task.values()}
+    body = []
+    for task, column in by_task.items():
+        heading = "" if task is None else results.appearance.label(task)
+        heading += f" ({column.title})" if len(titles) > 1 else ""
+        body.append(column._replace(title=heading))
+    table = Table(
         ("tasks", kind),
-        f"Each task's {titles.pop() if len(titles) == 1 else kind}",
-        upright([names(results.runs.take(firsts), results.within_task), *body], "task"),
-        subject="A dash means that the model has no records for the task." * has_dash,
-        method=joined(*dict.fromkeys(method)),
+        f"{titles.pop() if len(titles) == 1 else kind} in each task",
+        upright([columns.names(rows), *body], "task"),
+        reasons=reasons,
         limits_title=_limits_title(results),
     )
+    has_dash = any(NO_RECORDS in column.cells for column in body)
+    return captions.for_tasks(table, tasks, list(statistics.values()), has_dash=has_dash)
+
+
+# What all share
 
 
 def _table(
     kind: str,
+    title: str,
     runs: Runs,
     body: Sequence[Column],
-    groups: Sequence[str],
+    analyses: Sequence[str],
     dims: Sequence[str] | None = None,
 ) -> Table:
-    """Rows that `dims` tell apart, or that a task does, with the notes of `groups`."""
-    dims, first = dims or runs.results.within_task, runs.take(slice(1))
-    shared = [dim for dim in runs.results.labels if dim not in dims and names_of(first, [dim])[0]]
-    labels, explaining, others = names(runs, dims), [], []
-    for place, notes in enumerate(runs.notes(groups)):
+    """Rows that `dims` tell apart, by default a task's runs, with the notes of `analyses`."""
+    results, first = runs.results, runs.take(slice(1))
+    dims = dims or results.within_task
+    shared = [dim for dim in results.labels if dim not in dims and names_of(first, [dim])[0]]
+    key = (kind, *(str(runs.common(dim)) for dim in shared))
+    if runs.is_left_out.all() and body and kind not in ("comparison", "comparison_all_cells"):
+        key, title = (f"{kind}-unranked", *key[1:]), f"{title}, not ranked"
+    where = captions.where(first, [dim for dim in results.labels if dim not in dims])
+
+    labels, explaining, others = columns.names(runs, dims), [], []
+    for place, notes in enumerate(remarks.notes_for_people(runs, analyses)):
         reasons = list(filter(remarks.may_explain, notes))
         if reasons and not any(column.cells[place].is_gap for column in body):
             reasons = []
-        explaining.append((labels.cells[place].text, reasons))
-        others.append((labels.cells[place].text, [note for note in notes if note not in reasons]))
+        name = labels.cells[place].text
+        explaining.append((name, reasons))
+        others.append((name, [note for note in notes if note not in reasons]))
     return Table(
-        (kind, *(str(runs.common(dim)) for dim in shared)),
-        names_of(first, shared)[0],
+        key,
+        f"{where}: {title}" if where else title,
         [labels, *body],
         reasons=remarks.one_line_each(explaining),
-        warnings=remarks.one_line_each(others),
-        run_notes=[(name, own) for name, (_, own) in zip(runs.full_names(), others, strict=True)],
-        limits_title=_limits_title(runs.results),
+        warnings=remarks.one_line_each(others, with_hints=False),
+        run_notes=[
+            (name, notes) for name, (_, notes) in zip(runs.full_names(), others, strict=True)
+        ],
+        limits_title=_limits_title(results),
+        opens_with_label=runs.is_group,
     )
 
 
 def _limits_title(results: Results) -> str:
-    levels = {group.options.get("confidence_level") for group in results.analyses.values()} - {None}
-    return formatting.interval_title(levels.pop() if len(levels) == 1 else None)
-
-
-def names(runs: Runs, dims: Sequence[str]) -> Column:
-    return Column.of_text("model" if list(dims) == ["model"] else "run", names_of(runs, dims))
-
-
-def of_statistic(runs: Runs, name: str, *, limits: bool = True) -> Column:
-    ends = ENDS if limits and f"{name}_low" in runs else ENDS[:1]
-    return Notation.of(runs, name).column(runs.is_partial, *(runs[name + end] for end in ends))
-
-
-def _with_unbeaten(column: Column, runs: Runs) -> Column:
-    cells = [
-        cell._replace(mark=cell.mark or UNBEATEN) if is_contender else cell
-        for cell, is_contender in zip(column.cells, runs.is_contender, strict=True)
-    ]
-    return column._replace(cells=cells)
-
-
-def _worst_phase(runs: Runs) -> list[Column]:
-    if "worst_phase" not in runs or len(runs.rules.phases) == 1 or runs.rules.lacks_direction:
-        return []
-    pairs = zip(runs["worst_phase"].tolist(), runs.results.is_tied[runs.places], strict=True)
-    phases = ("(all equal)" if is_tied else str(at) or NOT_AVAILABLE for at, is_tied in pairs)
-    return [Column.of_text("worst phase", phases)]
-
-
-def _tests(runs: Runs) -> list[Column]:
-    """The size of the phase effect, and its p."""
-    if "p_value" not in runs:
-        return []
-    pairs = zip(runs.p_values.tolist(), runs.is_blocked.tolist(), strict=True)
-    effects = map(formatting.effect, *(runs[f"phi{end}"].tolist() for end in ENDS))
-    return [
-        Column.of_text("effect", effects),
-        Column("p", [Cell(formatting.p_value(p) + "†" * is_blocked) for p, is_blocked in pairs]),
-    ]
-
-
-def _ranks(runs: Runs) -> list[Column]:
-    """The rank and its ranges. Only the own range agrees with a reference's p-values."""
-    ranges = {"range": "rank", "own range": "own_rank"}
-    found = [Column.of_numbers("rank", runs["rank_estimate"].tolist(), formatting.whole)]
-    for title, name in (
-        ranges if runs.results.reference is None else {"range": "own_rank"}
-    ).items():
-        if f"{name}_low" in runs:
-            texts = map(formatting.rank_range, *(runs[name + end].tolist() for end in ENDS[1:]))
-            found.append(Column.of_numbers(title, texts, str))
-    return found
-
-
-def _differences(runs: Runs, notation: Notation) -> list[Column]:
-    """From the reference, with their p. Nothing without one."""
-    if runs.results.reference is None:
-        return []
-    name = "ratio" if runs.known(["ratio"]) else "difference"
-    show = formatting.ratio if name == "ratio" else notation.show_difference
-    gaps = formatting.estimates(show, *(runs[name + end].tolist() for end in ENDS))
-    draws = "n_flips" if "n_flips" in runs.results.comparison else "n_success"  # in format 1
-    n_draws = runs.of("comparison", draws)[0]
-    least_p = 1 / (1 + n_draws) if n_draws else math.nan
-    p_values = [
-        Cell("≤" * math.isclose(p, least_p) + formatting.p_value(p))
-        for p in runs["p_adjusted"].tolist()
-    ]
-    for at in np.flatnonzero(runs["model"] == runs.results.reference):
-        gaps[at], p_values[at] = Cell("reference"), Cell("")
-    return [Column(name, gaps), Column("adjusted p", p_values)]
+    return formatting.interval_title(captions.confidence_level(results))

@@ -76,7 +76,8 @@ def quiz():
         right = rng.random((n_models, n_scenes, n_phases)) < shares[:, None]
         labels = {"model": n_models, "scene": n_scenes, "phase": n_phases}
         index = pd.MultiIndex.from_product(
-            [[f"{dim[0]}{at}" for at in range(size)] for dim, size in labels.items()], names=labels
+            [[f"{dim[0]}{place}" for place in range(size)] for dim, size in labels.items()],
+            names=labels,
         )
         return pd.DataFrame({"right": right.ravel() * 1.0}, index).reset_index()
 
@@ -87,8 +88,8 @@ def quiz():
 def written(tmp_path):
     """A function from results and a suffix to the text of that report."""
 
-    def write(results, suffix, layout=None):
-        rx.write_report(results, tmp_path / f"report{suffix}", layout=layout)
+    def write(results, suffix, layout=None, **shown):
+        rx.write_report(results, tmp_path / f"report{suffix}", layout=layout, **shown)
         return (tmp_path / f"report{suffix}").read_bytes().decode()
 
     return write
@@ -98,9 +99,9 @@ def written(tmp_path):
 def printed(capsys, monkeypatch):
     """A function from results to what the command would print, on a terminal of some width."""
 
-    def show(results, layout=None, width=80):
+    def show(results, layout=None, width=80, **shown):
         monkeypatch.setenv("COLUMNS", str(width or ""))
-        print_report(results, layout)
+        print_report(results, layout, **shown)
         return capsys.readouterr()
 
     return show
@@ -109,7 +110,11 @@ def printed(capsys, monkeypatch):
 @pytest.fixture
 def tables_of(written):
     """A function from results to their Markdown tables, as DataFrames of text."""
-    return lambda results, layout=None: markdown_tables(written(results, ".md", layout))
+
+    def read(results, layout=None, **shown):
+        return markdown_tables(written(results, ".md", layout, **shown))
+
+    return read
 
 
 @pytest.fixture(scope="session")

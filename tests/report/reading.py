@@ -1,5 +1,6 @@
 """Reports read back by parsers that we did not write."""
 
+import html
 import re
 from html.parser import HTMLParser
 
@@ -55,3 +56,22 @@ def numbers(*texts):
 
 def words(text):
     return " ".join(text.split())
+
+
+def captions(source):
+    """Those of a LaTeX file's tables."""
+    return re.findall(r"^\\caption\{(.*)\}$", source, re.MULTILINE)
+
+
+def bold(marks):
+    """The (row, column) of the bold cells, from one table's `Page.marks`."""
+    return {cell for cell, tag in marks.items() if tag in ("strong", "b")}
+
+
+def sections(text):
+    """The page's sections by their anchors."""
+    return dict(re.findall(r'<section id="(\w+)">(.*?)</section>', text, re.DOTALL))
+
+
+def finding(section):
+    return html.unescape(re.match(r'\s*<h2>.*</h2>\s*<p class="finding">(.*)</p>', section)[1])

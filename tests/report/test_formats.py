@@ -11,7 +11,7 @@ import pytest
 
 import rpx_xr as rx
 from rpx_xr.display import visible
-from rpx_xr.report import latex
+from rpx_xr.report import latex_text
 from tests.report.reading import Page, from_markdown, numbers
 
 
@@ -20,20 +20,23 @@ def test_every_format_has_the_same_columns_and_digits(sweep, written, printed, t
     results = sweep.sel(task="T1")
     tables, page = tables_of(results, layout), Page(written(results, ".html"))
     lines = printed(results, layout, width=400).out.splitlines()
-    source = written(results, ".tex", layout)
-    source = re.sub(r"\$\{\\times\}10\^\{(.*?)\}\$", r"e\1", source)
-    source = re.sub(r"\$\{(.)\}\$", r"\1", source).replace("--", "–")
-    rows = re.findall(r"^model-\d+ &.*\n(?: &.*\n)?", source, re.MULTILINE)
     headings = [re.split("  +", line) for line in lines if line.startswith("model ")]
     lines = [line for line in lines if re.match(r"model-\d+  ", line)]
-    assert len(rows) == len(lines) == sum(map(len, tables))
+    assert len(lines) == sum(map(len, tables))
+    in_markdown = []
     for table, heading in zip(tables, headings, strict=True):
         assert any(table.equals(other) for other in page.tables)
         assert [title for title in heading[1:] if title != "95% CI"] == list(table)
         for model, cells in table.iterrows():
-            expected = numbers(model, *cells)
-            assert numbers(lines.pop(0)) == expected
-            assert sorted(numbers(rows.pop(0))) == sorted(expected)
+            assert numbers(lines.pop(0)) == numbers(model, *cells)
+            in_markdown += [(model, number) for number in numbers(*cells)]
+
+    source = re.sub(r"\$\{\\times\}10\^\{(.*?)\}\$", r"e\1", written(results, ".tex", layout))
+    source = re.sub(r"\$\{(.)\}\$", r"\1", source).replace("--", "–")
+    # A row may continue on a second line, and in a second tabular.
+    rows = re.findall(r"^(model-\d+) &(.*\n(?: &.*\n)?)", source, re.MULTILINE)
+    in_latex = [(model, number) for model, row in rows for number in numbers(row)]
+    assert sorted(in_latex) == sorted(in_markdown)
 
 
 @pytest.mark.parametrize("layout", [None, "means", "tasks"])
@@ -76,7 +79,7 @@ def test_markdown_names_stay_text(awkward, names, written, layout):
     page = from_markdown(written(awkward, ".md", layout))
     tags = {tag for tag, _ in page.tags} - {"table", "thead", "tbody", "tr", "th", "td"}
     assert tags <= {"h2", "p", "ul", "li", "strong", "em"}
-    assert set(page.tables[0].index) == set(map(visible, names))
+    assert {name for table in page.tables for name in table.index} == set(map(visible, names))
     assert set(page.tables[0].get("worst phase", page.tables[0].columns[1:4])) <= {
         "10³",
         "10⁴",
@@ -119,15 +122,15 @@ def test_latex_compiles_with_awkward_names_and_booktabs_alone(awkward, written, 
     _, text = typeset(written(awkward, ".tex") + written(awkward, ".tex", "means"))
     for piece in ("&50%#1{x}$y$", r"\input{nowhere}", "<b>x</b>|pipe|", "[U+6A21]", "a--b"):
         assert piece in text
-    assert "phases103,104," in text
+    assert "from103." in text
     assert text.count("x") > 140
     assert f"{rx.table(awkward)['j_min'].max():.3f}" in text
 
 
 def test_latex_sets_any_character(typeset):
     codes = [*range(0x500), *range(0x1E00, 0x2300), *range(0xFB00, 0xFB07), 0xFF04, 0x1F600]
-    cells = [latex.escape(chr(code) * 2) for code in codes]
-    _, text = typeset(latex.MISSING_GLYPH + "\n".join(rf"x\\ {cell}" for cell in cells))
+    cells = [latex_text.escape(chr(code) * 2) for code in codes]
+    _, text = typeset(latex_text.MISSING_GLYPH + "\n".join(rf"x\\ {cell}" for cell in cells))
     assert "[U+1F600][U+1F600]" in text and "ßß" in text
 
 
@@ -137,13 +140,13 @@ def test_a_long_latex_table_loses_no_row_and_fits_the_page(analyzed, written, ty
     log, text = typeset(written(results, ".tex"), "booktabs,graphicx")
     assert "Overfull" not in log
     assert all(f"model-{number:02}0." in text for number in range(21, 81))
-    assert "×10−" in text and "Continued" in text and "20runs(" in text
+    assert "×10−" in text and "Continued" in text and "3ofthe30scenes" in text
 
 
 def test_latex_takes_more_tables_than_can_wait(sweep, written, typeset):
     summary = rx.summarize(sweep["cube"]["value"].sel(task=["T1"] * 60))
     _, text = typeset(written(summary.assign_coords(task=[f"t{n}" for n in range(60)]), ".tex"))
-    assert "Table60:Taskt59." in text
+    assert "Table60:Taskt59:" in text
 
 
 def test_a_wide_latex_table_loses_no_column(quiz, written, typeset):

@@ -31,7 +31,10 @@ def test_each_number_is_that_of_its_run(sweep):
 def test_rows_go_task_by_task_with_the_best_first(sweep):
     frame = rx.table(sweep)
     assert frame["task"].tolist() == ["T1"] * 4 + ["T2"] * 2
-    assert all(own["j_min"].is_monotonic_decreasing for _, own in frame.groupby("task"))
+    assert all(
+        ranks.dropna().is_monotonic_increasing
+        for _, ranks in frame.groupby("task")["rank_estimate"]
+    )
     short = frame.set_index(["model", "task"]).loc["model-03", "T1"]
     assert short["status"] == "too_few_scenes"
     for group in ("summary", "comparison"):
@@ -172,3 +175,12 @@ def test_a_selection_of_means_keeps_its_numbers(sweep, tables_of, labels):
 def test_a_day_is_written_without_a_time(sweep, written):
     days = sweep["cube"]["value"].expand_dims(day=pd.date_range("2020", periods=1))
     assert ",2020-01-01," in written(rx.summarize(days), ".csv")
+
+
+@pytest.mark.parametrize("layout", [None, "means", "tasks"])
+def test_columns_with_values_come_first(quiz, analyzed, layout):
+    frame = rx.table(analyzed(quiz(n_phases=1), {"maximize": ["right"]}), layout=layout)
+    has_values = frame.replace("", np.nan).notna().any()
+    assert has_values.is_monotonic_decreasing and frame.columns[0] == "model"
+    if layout is None:
+        assert frame.columns[2] == "mean[right]" and not has_values["phi"]

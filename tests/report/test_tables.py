@@ -1,15 +1,18 @@
 """What the tables hold, read from Markdown. test_formats.py shows that the other formats agree."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import rpx_xr as rx
-from tests.report.reading import from_markdown, numbers, words
+from tests.report.reading import bold, from_markdown, numbers, words
 
 ENDS = ("", "_low", "_high")
+UNRANKED = ["summary", "means", "bootstrap"]
+RANKED = ["comparison", "comparison_all_cells"]
 QUIZ = {"maximize": ["right"], "baseline": "p0"}
 
 
@@ -25,7 +28,9 @@ def codes(text):
 @pytest.mark.parametrize("name", ["gift_eval", "sbibm"])
 def test_a_leaderboard_of_real_data_has_each_runs_numbers(real_cube, tables_of, name):
     cube = real_cube(name)
-    results = rx.analyze(cube, n_resamples=50, rng=0, baseline=cube.phase.values[0])
+    results = rx.analyze(
+        cube, n_resamples=50, rng=0, baseline=cube.phase.values[0], groups=UNRANKED
+    )
     board, frame = tables_of(results)[0], rx.table(results).set_index("model")
     metric = cube.metric.values[0]
     assert board.index.tolist() == frame.index.tolist()
@@ -33,7 +38,7 @@ def test_a_leaderboard_of_real_data_has_each_runs_numbers(real_cube, tables_of, 
         shown, means = board.loc[model], results["means"].sel(model=model, metric=metric)
         for title, key in {"j_min": "j_min", "Φ": "phi", "paired Φ": "phi_paired"}.items():
             assert numbers(shown[title]) == rounded([row[key + end] for end in ENDS])
-        for title, key in {"mean": "overall_mean", "change in": "overall_change"}.items():
+        for title, key in {"mean": "overall_mean", "mean change in": "overall_change"}.items():
             assert numbers(shown[f"{title} {metric}"]) == rounded(
                 [means[key + end] for end in ENDS]
             )
@@ -45,22 +50,18 @@ def test_a_leaderboard_of_real_data_has_each_runs_numbers(real_cube, tables_of, 
 
 
 def test_without_windows_the_means_lead_in_their_direction(quiz, analyzed, tables_of):
-    records = quiz().assign(wrong=lambda each: 1 - each["right"])
+    records = quiz().assign(wrong=lambda rows: 1 - rows["right"])
     for read, metric in ((QUIZ, "right"), ({"minimize": ["wrong"], "baseline": "p0"}, "wrong")):
         (board,) = tables_of(analyzed(records, read))
         assert board.index.tolist() == ["m0", "m1", "m2", "m3"]
-        assert list(board)[:4] == [f"mean {metric}", "worst phase", f"change in {metric}", "Φ"]
+        assert board.columns[0] == f"mean {metric}"
         assert not board.eq("n/a").any(axis=None)
         by_phase = records[records["model"] == "m0"].groupby("phase")[metric].mean()
         assert board.loc["m0", "worst phase"] == "p2"
         assert numbers(board.iloc[0, 0])[:1] == rounded(by_phase.mean())
-        assert numbers(board.iloc[0, 2])[:1] == rounded(by_phase[1:].mean() - by_phase["p0"])
-
-
-def test_one_phase_has_no_column_about_phases(quiz, analyzed, tables_of):
-    results = analyzed(quiz(n_phases=1), {"maximize": ["right"]})
-    assert list(tables_of(results)[0]) == ["mean right", "kept", "rank", "range", "own range"]
-    assert [list(table) for table in tables_of(results, "means")] == [["p0", "cells"]]
+        there, on_average = board.loc["m0", ["change there", f"mean change in {metric}"]]
+        assert numbers(there)[:1] == rounded(by_phase["p2"] - by_phase["p0"])
+        assert numbers(on_average)[:1] == rounded(by_phase[1:].mean() - by_phase["p0"])
 
 
 def test_p_blocked_stands_in_and_is_marked(quiz, analyzed, tables_of):
@@ -73,7 +74,7 @@ def test_p_blocked_stands_in_and_is_marked(quiz, analyzed, tables_of):
 
 @pytest.mark.parametrize("read", [QUIZ, {"bounds": {"right": (1, 0)}}, {"minimize": ["wrong"]}])
 def test_a_high_phi_at_chance_gets_a_note(quiz, analyzed, written, read):
-    records = quiz(n_scenes=300).assign(wrong=lambda each: 1 - each["right"])
+    records = quiz(n_scenes=300).assign(wrong=lambda rows: 1 - rows["right"])
     found = codes(written(analyzed(records, read), ".json"))
     assert [model for model in found if "poor_in_every_phase" in found[model]] == ["m3"]
 
@@ -109,12 +110,6 @@ def test_no_run_that_gains_from_its_budget_is_called_poor_alike(real_cube, writt
     assert "poor_in_every_phase" not in written(rx.summarize(real_cube("sbibm")), ".json")
 
 
-def test_the_caption_names_only_the_methods_used(quiz, analyzed, sweep, written):
-    of_quiz, of_sweep = written(analyzed(quiz(), QUIZ), ".md"), written(sweep, ".md")
-    assert "Wilson" in of_quiz and "percentile" not in of_quiz
-    assert "Wilson" not in of_sweep and "percentile" in of_sweep
-
-
 def test_means_are_model_by_phase_with_their_changes(quiz, tables_of):
     records = quiz(n_phases=11).sample(frac=0.9, random_state=0)
     means = rx.means(rx.from_records(records, **QUIZ))
@@ -126,11 +121,10 @@ def test_means_are_model_by_phase_with_their_changes(quiz, tables_of):
         (of_changes, "change", "change"),
     ):
         for (model, phase), text in table.drop(columns="cells", errors="ignore").stack().items():
-            own = means.sel(model=model)
-            own, key = (
-                (own, f"overall_{overall}") if phase == "(all)" else (own.sel(phase=phase), name)
-            )
-            assert numbers(text) == rounded([own[key + end] for end in ENDS])
+            run, key = means.sel(model=model), f"overall_{overall}"
+            if phase != "(all)":
+                run, key = run.sel(phase=phase), name
+            assert numbers(text) == rounded([run[key + end] for end in ENDS])
     frame = rx.table(means).set_index(["model", "phase"]).sort_index()
     np.testing.assert_allclose(
         frame["phase_mean"], records.groupby(["model", "phase"])["right"].mean()
@@ -151,8 +145,8 @@ def test_a_log_metric_shows_geometric_means_and_ratios(analyzed, tables_of):
     scenes = np.exp(np.linspace(-3, 3, 12))
     factors = {"a": (1, 2), "b": (4, 12), "c": (2, 2)}
     rows = [
-        {"model": model, "scene": scene, "phase": phase, "loss": size * own[place]}
-        for model, own in factors.items()
+        {"model": model, "scene": scene, "phase": phase, "loss": size * by_phase[place]}
+        for model, by_phase in factors.items()
         for scene, size in enumerate(scenes)
         for place, phase in enumerate("xy")
     ]
@@ -165,7 +159,7 @@ def test_a_log_metric_shows_geometric_means_and_ratios(analyzed, tables_of):
 
 
 def test_models_by_tasks_keeps_each_task_apart(sweep, tables_of):
-    frame, tables = rx.table(sweep), tables_of(sweep, "tasks")
+    frame, tables = rx.table(sweep), tables_of(sweep.drop_nodes(RANKED, errors="ignore"), "tasks")
     assert [list(table) for table in tables] == [["T1", "T2"]] * 5
     assert all(table.loc["model-01", "T2"] == "–" for table in tables)
     wide = rx.table(sweep, layout="tasks").set_index("model")
@@ -176,7 +170,7 @@ def test_models_by_tasks_keeps_each_task_apart(sweep, tables_of):
             assert wide.loc[row["model"], f"{row['task']}: {name}_low"] == expected[1]
 
 
-def test_the_best_and_the_unbeaten_are_marked(analyzed, written):
+def test_the_first_and_those_that_could_be_are_marked(analyzed, written):
     records = rx.simulate(n_models=3, n_scenes=40, phi=0.95, quality_spread=0, rng=0)
     records.loc[records["model"] == "model-01", "absrel"] += 0.2
     results = analyzed(records)
@@ -186,8 +180,10 @@ def test_the_best_and_the_unbeaten_are_marked(analyzed, written):
         best: "strong",
         second: "em",
     }
+    assert bold(marks) == {(best, "j_min")}
     lowest = records.groupby("model")["absrel"].mean().idxmin()
-    assert marks[lowest, "mean absrel"] == "strong"
+    (marks,) = from_markdown(written(results, ".md", "scores")).marks
+    assert bold(marks) == {(best, "j_min"), (lowest, "mean absrel")}
     line = next(line for line in written(results, ".tex").splitlines() if line.startswith(second))
     assert line.startswith(rf"{second} & \underline{{")
 
@@ -200,10 +196,9 @@ def test_a_ranking_that_leaves_scenes_out_is_followed_by_one_on_all_cells(
     first, second = tables_of(results, "comparison")
     for table, group in ((first, "comparison"), (second, "comparison_all_cells")):
         ranks = results[group].to_dataset().squeeze().sel(model=table.index.tolist())
-        assert numbers(*table.iloc[:, 0]) == rounded(ranks["estimate"])
+        assert [numbers(text)[0] for text in table.iloc[:, 0]] == rounded(ranks["estimate"])
         assert table["rank"].astype(int).tolist() == list(range(1, 27))
-        ends = [[int(at) for at in text.split("–")] for text in table["own range"]]
-        assert [own[0] for own in ends] == ranks["own_rank_low"].values.tolist()
+        assert [numbers(text)[0] for text in table["range"]] == ranks["rank_low"].values.tolist()
     assert {"worst phase", "mean mase", "Φ"} <= set(first)
 
 
@@ -215,14 +210,15 @@ def test_with_a_reference_words_and_ranges_agree_with_p(quiz, printed, tables_of
     text = words(printed(found).out)
     sure = frame["p_adjusted"] <= 0.05
     sides = {
-        "Better than": sure & (frame["difference"] < 0),
-        "Worse than": sure & (frame["difference"] > 0),
-        "Not shown to differ from": ~sure,
+        "better": sure & (frame["difference"] < 0),
+        "worse": sure & (frame["difference"] > 0),
+        "not shown": ~sure,
     }
-    for opening, chosen in sides.items():
-        assert (f"{opening} m3: {', '.join(frame.index[chosen])}." in text) == chosen.any()
-    ends = [int(at) for at in table.loc["m3", "range"].split("–")]
-    assert (ends[0], ends[-1]) == (1 + sides["Better than"].sum(), 8 - sides["Worse than"].sum())
+    for side, chosen in sides.items():
+        named = re.findall(rf"((?:m\d,? )+)(?:is|are) {side}", text)
+        assert re.findall(r"m\d", "".join(named)) == frame.index[chosen].tolist()
+    ends = [int(end) for end in table.loc["m3", "range"].split("–")]
+    assert (ends[0], ends[-1]) == (1 + sides["better"].sum(), 8 - sides["worse"].sum())
     for model, shown in table["difference"].drop("m3").items():
         assert (
             shown.count("+") in (0, 3) and " 0.000" not in shown and "[0.000" not in shown
@@ -236,48 +232,8 @@ def test_a_p_at_the_floor_of_its_flips_is_shown_as_a_bound(tables_of):
     assert tables_of(found)[0].loc["model-02", "adjusted p"] == f"≤{least:#.2g}"
 
 
-def test_averaged_seeds_and_rows_left_out_are_stated(quiz, printed, written):
-    records = pd.concat([quiz(seed=seed).assign(seed=seed, split="test") for seed in range(3)])
-    records = pd.concat([records, records.head(7).assign(split="train")])
-    results = rx.analyze(rx.from_records(records, **QUIZ, where={"split": "test"}), n_resamples=50)
-    texts = ["".join(printed(results, layout)) for layout in ("scores", "comparison", "means")]
-    for text in map(words, [*texts, *(written(results, suffix) for suffix in (".md", ".tex"))]):
-        assert "3 rows (over seed)" in text and "another training run" in text and "7 rows" in text
-
-
-def test_the_caption_states_what_was_used_not_what_was_read(sweep, written):
-    cube = sweep["cube"]["value"].sel(
-        task="T2", metric=["rmse", "absrel"], phase=["clean", "clutter"]
-    )
-    cube = cube.assign_coords(worst=cube["worst"] * 2)
-    options = {"confidence_level": 0.9, "method": "bca", "floor": 0.01, "n_resamples": 60}
-    text = written(rx.analyze(cube, rng=7, **options), ".md")
-    assert "rpx: phases clutter, clean; metrics (best → worst) absrel 0 → 1, rmse 0 → 4;" in text
-    assert (
-        "floor 0.01" in text and "90% intervals from 60 resamples of scenes (seed 7): BCa" in text
-    )
-    assert "sign flips of whole scenes" in text
-
-
-def test_a_weight_of_0_is_stated(sweep, written):
-    cube = sweep["cube"]["value"].sel(task="T1", metric=["absrel", "rmse"])
-    summary = rx.summarize(cube.assign_coords(weight=("metric", [0.0, 1.0])))
-    assert "absrel 0 → 0.5 (weight 0), rmse 0 → 2 (weight 1)" in written(summary, ".md")
-    weights = json.loads(written(summary, ".json"))["tasks"]["T1"]["weights"]
-    assert weights == {"absrel": 0, "rmse": 1}
-
-
-def test_the_caption_names_clusters_only_where_a_task_has_them(analyzed, written):
-    records = rx.simulate(n_models=2, n_scenes=40, n_clusters=10, n_metrics=2, rng=0)
-    both = pd.concat([records.assign(task="a"), records.assign(task="b", cluster="")])
-    results = analyzed(both, {"metrics": ["absrel", "rmse"]})
-    _, a, b = written(results, ".md", "scores").split("## ")
-    assert "resamples of clusters (" in a and "on cluster means)" in a
-    assert "cluster" not in b
-
-
 def test_a_lone_result_shows_a_log_metrics_change_as_a_ratio(quiz, tables_of):
-    records = quiz().assign(cost=lambda each: 1 + each["right"])
+    records = quiz().assign(cost=lambda rows: 1 + rows["right"])
     cube = rx.from_records(records, minimize=["cost"], log=["cost"], baseline="p0")
     name, options = "change[cost,p2]", {"n_resamples": 50, "rng": 0}
     for found in (
@@ -295,61 +251,52 @@ def test_a_metric_without_a_direction_has_no_best_and_no_worst(quiz, analyzed, w
     assert "mean right" not in {title for _, title in page.marks[0]}
 
 
-@pytest.mark.parametrize("groups", [["summary", "means", "comparison"], ["summary", "means"]])
-@pytest.mark.parametrize("layout", ["scores", "tasks", "means"])
-def test_a_run_that_skips_the_hard_scenes_is_not_marked_as_the_best(written, layout, groups):
-    rng = np.random.default_rng(0)
-    records = pd.DataFrame(
-        {"model": model, "scene": scene, "phase": phase, "right": level - scene + rng.random()}
-        for model, level, n_scenes in (("skips", 0, 10), ("good", 2, 20), ("fair", 1, 20))
-        for scene in range(n_scenes)
-        for phase in ("p0", "p1")
-    )
-    results = rx.analyze(rx.from_records(records, **QUIZ), groups=groups, n_resamples=50, rng=0)
-    assert results["means/overall_mean"].idxmax("model").item() == "skips"
-    marks = from_markdown(written(results, ".md", layout)).marks[0]
-    bold = {
-        model for (model, column), tag in marks.items() if tag == "strong" and "Φ" not in column
-    }
-    assert bold == {"good"}
+@pytest.mark.parametrize("read", [{"maximize": ["right"]}, {"bounds": {"right": (1, 0)}}])
+def test_one_metric_in_one_phase_shows_its_mean_once(quiz, analyzed, written, printed, read):
+    results = analyzed(quiz(n_phases=1).drop(columns="phase"), read, statistic="mean[right]")
+    for layout in (None, "scores", "comparison", "means"):
+        (table,) = from_markdown(written(results, ".md", layout)).tables
+        assert [title for title in table if "rank" not in title and title != "range"] == [
+            "mean right"
+        ]
+        texts = [*printed(results, layout), *(written(results, s, layout) for s in (".md", ".tex"))]
+        assert not re.search("Φ|Phi|JEDI|j_min|phase", "".join(texts))
+    assert "Φ" not in written(results, ".html")
 
 
-def bold(table):
-    return {cell for cell, tag in table.items() if tag == "strong"}
+def test_each_rows_worst_phase_and_the_real_changes_have_their_signs(quiz, tables_of):
+    records = quiz(n_phases=6, n_scenes=60)
+    records.loc[records["model"] == "m1", "right"] = 1
+    means = rx.means(rx.from_records(records, **QUIZ)).squeeze(["task", "metric"])
+    of_means, of_changes = tables_of(means)
+    by_phase = records.groupby(["model", "phase"])["right"].mean().unstack()
+    is_lowest = by_phase.eq(by_phase.min(axis=1), axis=0)
+    is_lowest.loc["m1"] = False  # it is the same in every phase
+    for table in (of_means, of_changes):
+        is_signed = table.drop(columns="(all)").map(lambda text: "▽" in text)
+        assert is_signed.equals(is_lowest.loc[is_signed.index, is_signed.columns])
+    is_real = ((means["change_low"] > 0) | (means["change_high"] < 0)).to_pandas()
+    is_signed = of_changes.drop(columns="(all)").map(lambda text: "*" in text)
+    assert is_signed.equals(is_real.loc[is_signed.index, is_signed.columns])
+    assert 0 < is_signed.sum(axis=None) < is_signed.size
 
 
-def ladder(n_phases):
-    """Synthetic: "top" is far above "mid", and that above "low", in both metrics."""
-    rng = np.random.default_rng(0)
-    return pd.DataFrame(
-        {"model": model, "scene": scene, "phase": f"p{phase}"}
-        | {"right": level + rng.random(), "other": level + rng.random()}
-        for level, model in enumerate(("low", "mid", "top"))
-        for scene in range(20)
-        for phase in range(n_phases)
-    )
+def test_the_sign_follows_the_results_worst_phase_and_not_the_lowest_mean(quiz, tables_of):
+    means = rx.means(rx.from_records(quiz(n_scenes=300), **QUIZ))
+    means["worst_phase"].loc[{"model": "m0"}] = "p1"
+    assert [phase for phase, text in tables_of(means)[0].loc["m0"].items() if "▽" in text] == ["p1"]
 
 
-def test_a_few_gaps_in_many_phases_leave_the_best_mean_marked(analyzed, written):
-    records = ladder(11).query("not (model == 'top' and scene < 5 and phase == 'p3')")
-    results = analyzed(records, QUIZ)
-    assert results["summary/n_eff"].sel(model="top").item() == 15
-    assert ("top", "mean right") in bold(from_markdown(written(results, ".md")).marks[0])
-
-
-def test_on_shared_data_the_first_in_rank_is_marked(analyzed, written):
-    records = ladder(2).query("not (model == 'top' and scene < 8)")
-    results = analyzed(records, QUIZ, min_coverage=0.5)
-    own, shared = (
-        bold(from_markdown(written(results, ".md", layout)).marks[0])
-        for layout in ("scores", "comparison")
-    )
-    assert ("mid", "mean right") in own and ("top", "mean right") in shared
-
-
-def test_gaps_in_one_metric_make_an_entry_partial(written):
-    cube = rx.from_records(ladder(2), maximize=["right", "other"])
-    cube.loc[{"model": "top", "metric": "right", "scene": cube.scene[:3]}] = np.nan
-    means = rx.means(cube).sel(metric=["right", "other"])
-    tables = from_markdown(written(means, ".md")).marks
-    assert {model for table in tables for model, _ in bold(table)} == {"mid"}
+def test_who_could_be_first_has_one_answer(analyzed, written, printed):
+    records = rx.simulate(n_models=14, n_scenes=20, n_metrics=2, quality_spread=0.12, rng=2)
+    results = analyzed(records, {"metrics": ["absrel", "rmse"]}, n_resamples=400)
+    frame = rx.table(results).set_index("model")
+    expected = set(frame.index[frame["rank_low"] == 1])
+    # The own ranges would give another answer here.
+    assert set(frame.index[frame["unbeaten"]]) < expected < set(frame.index)
+    headline = printed(results, "comparison").out.split("\n\n")[0]
+    assert set(re.findall(r"model-\d+", headline)) == expected
+    page = from_markdown(written(results, ".md", "comparison"))
+    assert {model for model, _ in page.marks[0]} == expected
+    (ranges,) = (page.tables[0][title] for title in page.tables[0] if "range" in title)
+    assert {model for model, text in ranges.items() if numbers(text)[0] == 1} == expected

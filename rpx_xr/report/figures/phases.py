@@ -22,8 +22,8 @@ from rpx_xr.report.figures.wording import (
     numbers_in,
     numeric_order,
 )
+from rpx_xr.report.notation import Notation
 from rpx_xr.report.results import ENDS, Runs
-from rpx_xr.report.tables import Notation
 
 
 def jedi_by_phase(

@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 
 from rpx_xr.errors import RpxError, check_count, listing, nearest
-from rpx_xr.report import remarks
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.figures.canvas import GREY, ROW_HEIGHT, Canvas
 from rpx_xr.report.figures.text import MOST_CHARACTERS, short, short_list, shortened
@@ -143,10 +142,7 @@ class Rows:
             peers = results.by_task[task]
             measure = robustness(peers)
             if np.isfinite(measure).any():
-                is_poor = np.zeros(len(peers), dtype=bool)
-                is_poor[list(remarks.flattered(np.ones(len(peers)), results.qualities[task]))] = (
-                    True
-                )
+                is_poor = results.qualities[task].is_poor()
                 places += peers.places[is_poor & (measure > np.nanmedian(measure))].tolist()
         return replace(self, flattered_places=places)
 

@@ -36,11 +36,12 @@ def report(result: xr.Dataset | xr.DataArray, *, max_rows: int = MOST_ROWS) -> s
     >>> from rpx_xr.sensitivity import Model, local, report
     >>> print(report(local(Model(lambda a, b: a * b**2, parameters={"a": 1.0, "b": 3.0}))))
     Local sensitivity of the mean
+    value 9.000
+    <BLANKLINE>
     parameter  its value  gradient  elasticity
     ------------------------------------------
     b              3.000     6.000       2.000
     a              1.000     9.000       1.000
-    value 9.000
     """
     check_count("max_rows", max_rows, 1)
     return "\n".join(text for text, _ in terminal.lines(tables(as_result(result), max_rows), WIDTH))

@@ -1,18 +1,14 @@
 import hashlib
 import html as markup
-import json
-import os
 import re
-import subprocess
 
 import matplotlib
-import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import rpx_xr as rx
-from tests.report.reading import Page, numbers
+from tests.report.reading import Page, finding, numbers, sections
 
 ODD = '<script>alert("x")</script> & {{ 7*7 }} 模型'
 QUESTIONS = ["read", "quality", "loss", "order", "scenes"]
@@ -21,14 +17,6 @@ QUESTIONS = ["read", "quality", "loss", "order", "scenes"]
 def page_of(results, folder):
     rx.write_report(results, folder / "report.html")
     return (folder / "report.html").read_bytes().decode()
-
-
-def sections(text):
-    return dict(re.findall(r'<section id="(\w+)">(.*?)</section>', text, re.DOTALL))
-
-
-def finding(section):
-    return markup.unescape(re.match(r'\s*<h2>.*</h2>\s*<p class="finding">(.*)</p>', section)[1])
 
 
 @pytest.fixture(scope="module")
@@ -55,26 +43,28 @@ def text(results, source):
 
 def test_each_question_opens_with_its_finding(results, text, source):
     parts, frame = sections(text), rx.table(results)
+    shown = results["compared_summary" if "compared_summary" in results else "summary"]
     assert list(parts)[:5] == QUESTIONS
     read, quality, loss, order, _ = (finding(parts[key]) for key in QUESTIONS)
     assert f"{len(pd.read_csv(source)):,} rows" in read and "30 scenes in 2 runs" in read
-    assert f"{frame['j_min'][0]:.3f} ({frame['model'][0]})" in quality
-    assert frame["worst_phase"].mode()[0] in loss and f"{frame['phi'].min():.3f}" in loss
-    assert all(model in order for model in frame["model"][frame["unbeaten"]])
+    assert f"{shown['j_min'].max().item():.3f} ({frame['model'][0]})" in quality
+    assert frame["worst_phase"].mode()[0] in loss and f"{shown['phi'].min().item():.3f}" in loss
+    assert all(model in order for model in frame["model"][frame["rank_low"] == 1])
 
 
 def test_with_several_tasks_the_findings_count_them(sweep, tmp_path):
     parts, frame = sections(page_of(sweep, tmp_path)), rx.table(sweep)
     quality, loss, order = (finding(parts[key]) for key in ("quality", "loss", "order"))
-    leaders = frame.loc[frame.groupby("task")["j_min"].idxmax(), "model"].value_counts()
+    leaders = frame.loc[frame["rank_estimate"] == 1, "model"].value_counts()
     assert all(f"{model} in {n}" in quality for model, n in leaders.items())
-    p_values = frame["p_value"].fillna(frame["p_blocked"]).dropna()
+    p_values = frame["p_value"].fillna(frame["p_blocked"])[frame["rank_estimate"].notna()]
     assert f"in {(p_values < 0.05).sum()} of {len(p_values)} runs" in loss
-    assert f"in {(frame['rank_high'] == 1).sum()} of 2 leaderboards" in order
+    assert f"in {(frame['rank_high'] == 1).sum()} of 2 " in order
 
 
 def test_every_runs_details_are_there(results, text, source):
-    summary = results["summary"].to_dataset().squeeze().sel(model=ODD)
+    summary = results["compared_summary" if "compared_summary" in results else "summary"]
+    summary = summary.to_dataset().squeeze().sel(model=ODD)
     tables = Page(sections(text)["loss"]).tables
     for dim, variable, heading in (
         ("phase", "jedi_phase", "{}"),
@@ -82,7 +72,7 @@ def test_every_runs_details_are_there(results, text, source):
         ("tier", "tier_phi", "{}: Φ"),
         ("term", "mixed_eta2", "{}: η²"),
     ):
-        titles = [heading.format(label) for label in summary[dim].values]
+        titles = [heading.format(label.replace("->", " → ")) for label in summary[dim].values]
         table = [table for table in tables if set(titles) <= set(table)][-1]
         assert numbers(*table.loc[ODD, titles]) == pytest.approx(summary[variable].values, abs=5e-4)
     read = sections(text)["read"]
@@ -145,8 +135,8 @@ def test_names_stay_text_and_nothing_is_fetched(text):
     tags = Page(text).tags
     kinds = [tag for tag, _ in tags]
     assert kinds.count("script") == 1 and not {"i", "iframe", "object"} & set(kinds)
-    links = [each[key] for _, each in tags for key in ("src", "href") if key in each]
-    anchors = {f"#{each['id']}" for _, each in tags if "id" in each}
+    links = [given[key] for _, given in tags for key in ("src", "href") if key in given]
+    anchors = {f"#{given['id']}" for _, given in tags if "id" in given}
     assert all(link.startswith("data:") or link in anchors for link in links)
     assert "url(" not in text and "@import" not in text
     assert all("<img" in sections(text)[key] for key in QUESTIONS[1:])
@@ -162,7 +152,8 @@ def test_an_archive_gives_the_same_bytes_under_any_settings(results, text, tmp_p
 def test_one_group_is_enough(results, group, tmp_path):
     text = page_of(results[group].sel(model=["model-01", ODD]), tmp_path)
     assert any(set(table.index) == {"model-01", ODD} for table in Page(text).tables)
-    assert all(finding(sections(text)[key]) for key in QUESTIONS)
+    asked = sections(text).keys() & set(QUESTIONS)
+    assert len(asked) > 1 and all(finding(sections(text)[key]) for key in asked)
 
 
 def test_a_cube_without_labels_or_bounds(results, tmp_path):
@@ -176,83 +167,49 @@ def test_a_large_board_has_every_run_and_few_figures(quiz, tmp_path):
     cube = rx.from_records(quiz(n_models=20, n_scenes=12), maximize=["right"])
     cube = cube.isel(task=[0] * 57).assign_coords(task=[f"t{n}" for n in range(57)])
     text = page_of(rx.summarize(cube), tmp_path)
-    boards = [table for table in Page(sections(text)["quality"]).tables if "kept" in table]
+    boards = [table for table in Page(sections(text)["quality"]).tables if "effect" in table]
     assert list(map(len, boards)) == [20] * 57
-    assert text.count("<img") <= 24 and text.count("<details open") == 4
-
-
-# The report sits in a frame, since a headless window has a least width.
-MEASURE = """<body><script>
-function measure(frame) {
-  const page = frame.contentDocument, root = page.documentElement;
-  page.querySelectorAll("details").forEach(each => each.open = true);
-  const table = page.querySelector("#quality table"), box = page.querySelector("#quality input");
-  const names = () => [...table.tBodies[0].rows].filter(row => row.offsetHeight)
-    .map(row => row.cells[0].textContent);
-  const sorted = title => {
-    [...table.querySelectorAll("button")].find(each => each.textContent === title).click();
-    return names();
-  };
-  const found = {
-    width: frame.contentWindow.innerWidth,
-    overflow: root.scrollWidth - root.clientWidth,
-    first_score_in_view: table.rows[0].cells[1].getBoundingClientRect().right <= root.clientWidth,
-    undrawn: [...page.images].filter(each => !each.naturalWidth || each.width < 320).length,
-    requests: frame.contentWindow.performance.getEntriesByType("resource").length,
-    by_p: sorted("p"), by_p_again: sorted("p"), by_name: sorted("model").slice(1, 11),
-  };
-  box.value = "MODEL-1";
-  box.dispatchEvent(new Event("input"));
-  found.filtered = names();
-  document.body.appendChild(document.createElement("output")).textContent = JSON.stringify(found);
-}
-</script>"""
-
-
-def test_in_chromium_at_desktop_and_phone_width(results, text, tmp_path, program):
-    frames = (
-        f'<iframe width="{width}" onload="measure(this)" srcdoc="{markup.escape(text)}"></iframe>'
-        for width in (1280, 375)
-    )
-    page = tmp_path / "frames.html"
-    page.write_text('<meta charset="utf-8">' + MEASURE + "".join(frames), encoding="utf-8")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --dump-dom"
-    )
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [program("chromium"), *flags.split(), *as_root, f"--user-data-dir={tmp_path / 'own'}"]
-    dom = subprocess.run([*command, page.as_uri()], capture_output=True, check=True, timeout=120)
-    outputs = re.findall("<output>(.*?)</output>", dom.stdout.decode())
-    found = sorted(
-        (json.loads(markup.unescape(each)) for each in outputs), key=lambda at: at["width"]
-    )
-    p_values = rx.table(results).set_index("model")["p_value"]
-    assert np.isnan(p_values["model-04"])
-    assert found == [
-        {
-            "width": width,
-            "overflow": 0,
-            "first_score_in_view": True,
-            "undrawn": 0,
-            "requests": 0,
-            "by_p": p_values.sort_values().index.tolist(),
-            "by_p_again": p_values.sort_values(ascending=False).index.tolist(),
-            "by_name": [f"model-{number:02}" for number in (1, *range(4, 13))],
-            "filtered": ["model-10", "model-11", "model-12"],
-        }
-        for width in (375, 1280)
-    ]
+    assert text.count("<img") <= 24 and text.count(" open>") == 2
 
 
 def test_a_selection_of_one_phase_still_gives_the_phi_of_all(sweep, tmp_path):
     summary = sweep["summary"].to_dataset().sel(task="T2", phase="clean")
     found = numbers(finding(sections(page_of(summary, tmp_path))["loss"]))
-    assert any(abs(each - summary["phi"].min()) < 5e-4 for each in found)
+    assert any(abs(number - summary["phi"].min()) < 5e-4 for number in found)
 
 
 def test_a_selection_may_leave_a_task_no_cell(analyzed, tmp_path):
     records = rx.simulate(n_models=2, n_scenes=12, rng=0)
     fewer = records[records["phase"] != "clutter"].assign(task="U")
     results = analyzed(pd.concat([records, fewer])).sel(phase=["clutter"])
-    assert all(finding(sections(page_of(results, tmp_path))[key]) for key in QUESTIONS)
+    parts = sections(page_of(results, tmp_path))
+    assert all(finding(parts[key]) for key in ("read", "quality", "order"))
+
+
+def test_the_worst_phase_stands_beside_its_own_loss(quiz, tmp_path):
+    records = quiz(n_models=1, n_phases=11, n_scenes=100)
+    records.loc[records["phase"] == "p4", "right"] = 0
+    means = rx.means(rx.from_records(records, maximize=["right"], baseline="p0"))
+    sentences = finding(sections(page_of(means, tmp_path))["loss"]).split(". ")
+    by_phase = records.groupby("phase")["right"].mean()
+    changes = by_phase.drop("p0") - by_phase["p0"]
+    on_p4 = " ".join(sentence for sentence in sentences if "p4" in sentence)
+    assert numbers(on_p4) == pytest.approx([changes["p4"]], abs=5e-4)
+    assert numbers(sentences[-1]) == pytest.approx([10, changes.mean()], abs=5e-4)
+
+
+def test_the_summary_says_who_was_left_out_and_why(sweep, written):
+    text = written(sweep.drop_nodes("cube"), ".html")
+    summary = markup.unescape(text.partition("</header>")[0])
+    assert "model-03 in T1 (has 3 of the 30 scenes)" in summary
+    assert re.search(r"T2</b>:[^<]*model-01[^<]*no records", sections(text)["order"])
+
+
+def test_tasks_with_like_names_have_anchors_of_their_own(quiz, written):
+    records = pd.concat(quiz(2, 1, 10).assign(task=task) for task in ("a b", "a/b", "模", "?"))
+    text = written(rx.compare(rx.from_records(records, maximize=["right"]), rng=0), ".html")
+    tags = [attributes for _, attributes in Page(text).tags]
+    ids = [attributes["id"] for attributes in tags if "id" in attributes]
+    links = {attributes["href"][1:] for attributes in tags if attributes.get("href", " ")[0] == "#"}
+    assert len(set(ids)) == len(ids) and links <= set(ids)
+    assert len([link for link in links if link.startswith("order-")]) == 4
