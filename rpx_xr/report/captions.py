@@ -177,7 +177,7 @@ def _of_values(
     is_relative = runs.rules.relative_to != "" and (specs or any(map(is_phi, statistics)))
     return [
         _weights(results) if runs.is_group and says_weights else "",
-        remarks.reductions(results.inputs, runs.read_tasks),
+        remarks.reductions(runs.inputs),
         f"Means of {listed(logs)} are geometric." if logs else "",
         f"Cells are relative to {label(runs.rules.relative_to)}'s." if is_relative else "",
         "Only cells that all ranked models have are used." if says_cells and runs.is_cut else "",
@@ -312,7 +312,7 @@ def units(runs: Runs, analysis: str) -> str:
 def of_statistics(runs: Runs, statistics: Sequence[str]) -> list[str]:
     """What a cell is, and where the intervals of these statistics come from."""
     results = runs.results
-    sentences = [remarks.averaging(results.inputs, runs.read_tasks)]
+    sentences = [remarks.averaging(runs.inputs)]
     if runs.rules.relative_to != "" and runs.rules.has_windows:
         sentences.append("JEDI is of the cells as they were read, and not relative.")
     with_limits = [name for name in statistics if runs.known([f"{name}_low"])]

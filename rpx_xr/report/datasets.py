@@ -68,7 +68,7 @@ class RunArrays:
         inner_sizes = [self.dataset.sizes.get(dim, int(dim in self)) for dim in dims]
         shape = (math.prod(self.runs.values()), *inner_sizes)
         if name not in self.dataset:
-            return np.full(shape, default)
+            return np.broadcast_to(default, shape)
         if (name, dims) not in self._arrays:
             sizes = dict(self.runs) | dict(zip(dims, inner_sizes, strict=True))
             variable = self.dataset.variables[name].to_base_variable()

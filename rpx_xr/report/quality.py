@@ -26,6 +26,7 @@ class Quality(NamedTuple):
     direction: float
     by_phase: np.ndarray  # (run, phase)
     widths: np.ndarray  # (run,) of the interval of the mean over the phases; NaN without one
+    factor: int = 1  # 100 if it is shown in percent
 
     def is_flat(self) -> np.ndarray:
         """(run,) whether it scores the same in all its phases, so that none is the worst."""
@@ -62,9 +63,9 @@ def flattered(phi: np.ndarray, quality: Quality) -> dict[int, Note]:
     return {
         run: Note.of(
             "poor_in_every_phase",
-            measure=quality.name,
-            best=best_phase[run] * quality.direction,
-            leader=leader * quality.direction,
+            measure=quality.name + (" (%)" if quality.factor > 1 else ""),
+            best=best_phase[run] * quality.direction * quality.factor,
+            leader=leader * quality.direction * quality.factor,
             is_behind=best_phase[run] < leader,
         )
         for run in np.flatnonzero(is_poor & is_high & (phi > EFFECTS["small"])).tolist()

@@ -1,6 +1,6 @@
 """What is said below a table: the notes, a line for each kind, and what the reading did."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -137,17 +137,9 @@ def rows_set_aside(inputs: Sequence[Record]) -> list[str]:
     return [text.format(count(total, "row")) for text, total in totals.items() if total]
 
 
-def _read_runs(
-    inputs: Sequence[Record], tasks: Collection[Any] | None
-) -> Iterator[tuple[Record, Record]]:
-    """Each recorded run of these tasks, or of all, after its file."""
-    for file in inputs:
-        yield from ((file, run) for run in file["runs"] if tasks is None or run["task"] in tasks)
-
-
-def averaging(inputs: Sequence[Record], tasks: Collection[Any] | None = None) -> str:
+def averaging(inputs: Sequence[Record]) -> str:
     """How many rows made a cell. "" where each had one."""
-    runs = [(file, run) for file, run in _read_runs(inputs, tasks) if "rows_per_cell" in run]
+    runs = [(file, run) for file in inputs for run in file["runs"] if "rows_per_cell" in run]
     n_rows = [n for _, run in runs for n in run["rows_per_cell"]]
     if max(n_rows, default=1) == 1:
         return ""
@@ -162,12 +154,11 @@ def averaging(inputs: Sequence[Record], tasks: Collection[Any] | None = None) ->
     return sentence
 
 
-def reductions(inputs: Sequence[Record], tasks: Collection[Any] | None = None) -> str:
+def reductions(inputs: Sequence[Record]) -> str:
     """Which `reduce` was used, unless it is the mean, and which values `last` kept."""
-    kinds: dict[str, None] = {}
+    kinds = dict.fromkeys(file.get("reduce", "mean") for file in inputs if file["runs"])
     kept: dict[str, dict[str, None]] = {}
-    for file, run in _read_runs(inputs, tasks):
-        kinds[file.get("reduce", "mean")] = None
+    for run in (run for file in inputs for run in file["runs"]):
         for column, ends in run.get("last", {}).items():
             kept.setdefault(column, {}).update(dict.fromkeys(ends))
     words = {"mean": "the mean", "last": "the last repeat"}

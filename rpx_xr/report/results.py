@@ -120,9 +120,21 @@ class Results:
 
     def as_recorded(self) -> "Results":
         """The same results under their real labels, and on all the cells."""
-        if not self.appearance.names:
+        if self.appearance == Appearance():
             return self.on_all_cells
         return Results(self._source, on_compared_cells=False)
+
+    @cached_property
+    def inputs_by_task(self) -> dict[Any, list[dict[str, Any]]]:
+        """For each task: the record of each file that has it, with only that task's runs."""
+        found: dict[Any, list[dict[str, Any]]] = {}
+        for file in self.inputs:
+            runs_by_task: dict[Any, list[Any]] = {}
+            for run in file["runs"]:
+                runs_by_task.setdefault(run["task"], []).append(run)
+            for task, runs in runs_by_task.items():
+                found.setdefault(task, []).append(file | {"runs": runs})
+        return found
 
     @cached_property
     def cubes(self) -> Tasks | None:
@@ -351,10 +363,12 @@ class Results:
         for task, runs in self.by_task.items():
             places, spec = runs.places, runs.rules.first_metric
             if np.isfinite(jedi[places]).any():
-                found[task] = Quality("JEDI", 1, jedi[places], runs["jedi_high"] - runs["jedi_low"])
+                widths = runs["jedi_high"] - runs["jedi_low"]
+                found[task] = Quality("JEDI", 1, jedi[places], widths, runs.factor(JEDI))
             elif self.has_means:
-                name, widths = runs.title_of(f"mean[{spec.name}]"), high[places] - low[places]
-                found[task] = Quality(name, SIGNS[spec.direction], means[places], widths)
+                mean, widths = f"mean[{spec.name}]", high[places] - low[places]
+                name, factor = runs.title_of(mean), runs.factor(mean)
+                found[task] = Quality(name, SIGNS[spec.direction], means[places], widths, factor)
         return found
 
     @cached_property
@@ -484,6 +498,13 @@ class Runs:
         if self.is_group:
             return self.results.group_options.get("group_tasks", {}).get(self.task)
         return None if self.task is None else [self.task]
+
+    @property
+    def inputs(self) -> list[dict[str, Any]]:
+        """The records of the input files, with only the runs of `read_tasks`."""
+        if (tasks := self.read_tasks) is None:
+            return self.results.inputs
+        return [file for task in tasks for file in self.results.inputs_by_task.get(task, ())]
 
     @property
     def is_cut(self) -> bool:

@@ -100,12 +100,12 @@ def _grid(table: Table, width: int) -> Iterator[Line]:
     if room < main_width <= width - cell_len(labels[0]):
         room = main_width
 
-    # Where space is short, a detail that is the same in every row is given once.
+    # Where space is short, a detail that is the same number in every row is given once.
     constants = []
     if sum(widths.values()) > room and len(names.cells) > 1:
         for place, column in enumerate(columns):
-            if column.is_detail and not column.has_limits and len(set(column.cells)) == 1:
-                constants.append(f"{column.title} {column.cells[0].text}{column.cells[0].suffix}")
+            if column.is_detail and not column.flush_left and len(set(column.cells)) == 1:
+                constants.append(f"{column.title} {column.cells[0].text}")
                 del widths[place]
 
     blocks = side_by_side(columns, widths, room)

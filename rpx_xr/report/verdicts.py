@@ -11,6 +11,8 @@ from rpx_xr.report.results import Runs, names_of
 SIGNIFICANT = 0.05
 # A verdict names this many models, which take a few lines, and counts the rest.
 MOST_NAMED = 20
+# An aside names only this many.
+FEW_NAMED = 4
 # It opens a verdict on models that were trained once, since another training might differ.
 OF_CHECKPOINTS = "Of these checkpoints, "
 # Why a model has no rank, by the code of its note. Each follows the model's name.
@@ -84,8 +86,8 @@ def with_scope(verdict: str, ranked: Runs) -> str:
     if not trained_once:
         return f"{verdict}."
     return (
-        f"{verdict} (for {_models(trained_once, 4)} this is about one checkpoint, taken to vary "
-        "between seeds as the others do)."
+        f"{verdict} (for {_models(trained_once, FEW_NAMED)} this is about one checkpoint, "
+        "taken to vary between seeds as the others do)."
     )
 
 
@@ -109,7 +111,8 @@ def not_ranked(left_out: Runs, *, across_tasks: bool = False) -> list[str]:
     for name, reason in zip(names, why_left_out(left_out), strict=True):
         names_by_reason.setdefault(reason, []).append(name)
     parts = [
-        f"{listed(names, MOST_NAMED)} ({'each ' if len(names) > 1 else ''}{reason})"
+        f"{listed(names, FEW_NAMED if reason == WHY_LEFT_OUT['not_entered'] else MOST_NAMED)} "
+        f"({'each ' if len(names) > 1 else ''}{reason})"
         for reason, names in list(names_by_reason.items())[:MOST_NAMED]
     ]
     if n_more := sum(map(len, list(names_by_reason.values())[MOST_NAMED:])):
@@ -132,5 +135,5 @@ def _reason(runs: Runs, notes: list[Note]) -> str:
         arguments["statistic"] = runs.title_of(arguments["statistic"])
     if "tasks" in arguments:
         tasks = list(map(runs.results.appearance.label, arguments["tasks"]))
-        arguments["tasks"] = f"the task{'s' if len(tasks) > 1 else ''} {listed(tasks, 4)}"
+        arguments["tasks"] = f"the task{'s' if len(tasks) > 1 else ''} {listed(tasks, FEW_NAMED)}"
     return WHY_LEFT_OUT[note.code].format(**arguments)

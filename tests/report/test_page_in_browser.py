@@ -233,6 +233,13 @@ def test_print_has_every_task_and_column(several_tasks, opened, tmp_path, progra
     assert tab.locator("main").inner_html() == on_screen
 
 
+def test_a_table_that_runs_over_pages_has_its_heading_on_each(quiz, opened, tmp_path, program):
+    cube = rx.from_records(quiz(n_models=120, n_phases=1, n_scenes=20), maximize=["right"])
+    pages = printed_text(opened(rx.means(cube)), tmp_path, program).split("\f")
+    with_rows = [page for page in pages if re.search(r"^ *m\d+ +\d", page, re.MULTILINE)]
+    assert len(with_rows) > 1 and all(re.search("model +p0", page) for page in with_rows)
+
+
 def test_print_names_an_active_filter(cube, opened, tmp_path, program):
     tab = opened(rx.means(cube).sel(metric=["right"]))
     assert "Filter" not in printed_text(tab, tmp_path, program)

@@ -57,6 +57,14 @@ def single_tasks(results: Results) -> list[Runs]:
     return [runs for runs in results.by_task.values() if not runs.is_group]
 
 
+def unranked(runs: Runs) -> Runs:
+    """Who has no rank in these runs' tasks: those left out, then models without records there."""
+    results = runs.results
+    tasks = results.numbers(["task"])
+    places = np.flatnonzero(results.is_left_out & np.isin(tasks, tasks[runs.places]))
+    return results.everyone.take(places[np.argsort(~np.isin(places, runs.places), kind="stable")])
+
+
 def if_room(results: Results, details: Iterable[Table]) -> list[Table]:
     return list(details) if len(results.runs) <= MOST_RUNS_IN_DETAIL else []
 

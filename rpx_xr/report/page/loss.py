@@ -150,8 +150,7 @@ def _breakdowns(runs: Runs) -> Iterator[Table]:
         ):
             for variable, (heading, shown_as) in fields.items():
                 show = Notation.of(runs, shown_as).show if isinstance(shown_as, str) else shown_as
-                if values[variable] is leading:
-                    heading = f"{label}: {heading}" if heading else label
+                heading = f"{label}: {heading}" if heading else label
                 body.append(Column.of_numbers(heading, values[variable][:, place].tolist(), show))
         if body and dim == "phase":
             yield table_of_runs(runs, title + (" (%)" if runs.factor("jedi") > 1 else ""), body)

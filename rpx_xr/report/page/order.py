@@ -9,7 +9,7 @@ from rpx_xr.report import columns, formatting, tables, verdicts
 from rpx_xr.report.formatting import joined
 from rpx_xr.report.model import Column, Table
 from rpx_xr.report.page import pairs
-from rpx_xr.report.page.answers import Answer, if_room, single_tasks, table_of_runs
+from rpx_xr.report.page.answers import Answer, if_room, single_tasks, table_of_runs, unranked
 from rpx_xr.report.results import Results, Runs
 
 
@@ -21,7 +21,7 @@ def of_task(runs: Runs) -> Answer | None:
     verdict = next(
         (table.finding for table in shown if table.finding), "There is no order to test."
     )
-    finding = joined(verdict, *verdicts.not_ranked(_unranked(runs)))
+    finding = joined(verdict, *verdicts.not_ranked(unranked(runs)))
     further = (table for board in boards for table in _other_views(board.ranked()))
     data = {
         table.key: pairs.as_json(board)
@@ -29,15 +29,6 @@ def of_task(runs: Runs) -> Answer | None:
         if len(board.ranked()) > 1 and "ci_low" in runs.results.comparison
     }
     return Answer(finding, shown, if_room(runs.results, further), data)
-
-
-def _unranked(task: Runs) -> Runs:
-    """Those that were left out, and then the board's models that have no records for the task."""
-    results = task.results
-    tasks = results.numbers(["task"])
-    of_task = results.everyone.take(tasks == tasks[task.places[0]])
-    left_out = of_task.take(of_task.is_left_out)
-    return left_out.take(np.argsort(~np.isin(left_out.places, task.places), kind="stable"))
 
 
 def of_all(results: Results, _: object) -> Answer:
@@ -52,9 +43,7 @@ def of_all(results: Results, _: object) -> Answer:
     else:
         n_settled = sum(board.common("rank_high") == 1 for board in boards)
         noun = "task" if results.within_task == ["model"] else "leaderboard"
-        verdict = (
-            f"one model is better than every other in {n_settled:,} of {count(len(boards), noun)}"
-        )
+        verdict = f"first place is settled in {n_settled:,} of {count(len(boards), noun)}"
     ranked = results.everyone.take(np.concatenate([board.places for board in boards]))
     sentence = verdicts.with_scope(verdict, ranked)
     return Answer(sentence[0].upper() + sentence[1:])

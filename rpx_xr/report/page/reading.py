@@ -11,7 +11,7 @@ from rpx_xr.report.captions import MOST_LABELS
 from rpx_xr.report.datasets import ANALYSES
 from rpx_xr.report.formatting import joined, listed, whole
 from rpx_xr.report.model import Column, Table
-from rpx_xr.report.page.answers import Answer, single_tasks
+from rpx_xr.report.page.answers import Answer, single_tasks, unranked
 from rpx_xr.report.results import UNNAMED_TASK, Results, Runs
 
 # A folded table lists this many runs or scenes in a cell, which fill a screen.
@@ -26,12 +26,12 @@ def answer(results: Results) -> Answer:
     notes = remarks.by_kind(zip(names, remarks.notes_for_people(runs, ANALYSES), strict=True))
     left_out = [*remarks.rows_set_aside(results.inputs), *_incomplete_scenes(runs)]
     left_out += [note.text for note in notes.get("rare_phase", ())][:1]
-    left_out += verdicts.not_ranked(runs.take(runs.is_left_out), across_tasks=True)
     if not left_out and results.inputs and results.summary:
         left_out = ["No row or scene was left out."]
     finding = joined(
         _source(results),
         *left_out,
+        *verdicts.not_ranked(unranked(runs), across_tasks=True),
         remarks.reductions(results.inputs),
         remarks.averaging(results.inputs),
     )

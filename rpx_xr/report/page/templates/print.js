@@ -5,11 +5,13 @@ const PAPER_WIDTH = 660;
 let folded = [];
 
 function prepareToPrint() {
-  restoreAfterPrint();
+  if (document.querySelector(".printed")) return;
   folded = [...document.querySelectorAll("details:not([open])")];
   for (const details of folded) details.open = true;
   const copies = [...document.querySelectorAll(".scroll")].map(scroll => {
     const copy = scroll.querySelector("table").cloneNode(true);
+    // Chromium leaves a button blank in the heading that it repeats on each page.
+    for (const button of copy.querySelectorAll("button")) button.replaceWith(element("span", {}, button.textContent));
     scroll.after(element("div", { className: "printed", style: `width: ${PAPER_WIDTH}px` }, copy));
     return copy;
   });

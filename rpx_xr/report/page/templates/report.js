@@ -38,4 +38,6 @@ document.addEventListener("click", event => {
 addEventListener("hashchange", followLink);
 addEventListener("beforeprint", prepareToPrint);
 addEventListener("afterprint", restoreAfterPrint);
+// A preview of the print styles sends neither of those events.
+matchMedia("print").addEventListener("change", event => (event.matches ? prepareToPrint : restoreAfterPrint)());
 followLink();
