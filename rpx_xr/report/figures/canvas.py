@@ -42,6 +42,9 @@ COLUMN_WIDTH, PAGE_WIDTH = 3.4 * INCH, 7 * INCH
 LEAST_PLOT_WIDTH = 100
 # What constrained layout leaves free at each edge of a figure.
 MARGIN = 3
+# A layout engine gives a user's axes and their names the margins too, which by matplotlib's
+# defaults are a quarter of the axes' width or more.
+LAYOUT_GAIN = 1.2
 ROW_HEIGHT = 9.5
 PAGE_ROWS = 60  # as many as fit on a page; more rows stand closer
 # Okabe and Ito's colours, without the yellow. Each series has its own marker too.
@@ -109,16 +112,17 @@ class Canvas:
             raise RpxError(f"ax must be one matplotlib Axes or None, not a {type(ax).__name__}.")
         self.ax = ax
         self.fitted = ax.figure if isinstance(ax.figure, FittedFigure) else None
+        self._has_layout = ax.get_figure(root=True).get_layout_engine() is not None  # type: ignore[union-attr]
         self.plot_width, self.plot_height = self._points(np.array(ax.bbox.size))
-        # The room for the footnote, which in our own figure runs under the names too.
-        self.full_width = self.plot_width
-        # The room for a text that is centred on the plot.
-        self.title_width = self.plot_width
-        # Beside a user's narrow axes, names must leave room for the plot: about 6 points each.
-        self.name_length = int(np.clip(self.plot_width / 6, 16, MOST_CHARACTERS))
+        self.title_width = self.plot_width  # the room for a text that is centred on the plot
+        # The room for the plot and the names at its sides, and so for the footnote.
         if self.fitted:
             self.full_width = self.fitted.get_figwidth() * INCH - 2 * MARGIN
-            self.name_length = MOST_CHARACTERS
+        else:
+            self.full_width = self.plot_width * (LAYOUT_GAIN if self._has_layout else 1)
+        # On a user's axes, names get at most half of that. A character is about 4 points wide.
+        most = MOST_CHARACTERS if self.fitted else self.full_width / 2 / 4
+        self.name_length = int(np.clip(most, 16, MOST_CHARACTERS))
         self.footnotes: list[str] = []
         self._legend: Sequence[LegendEntry] = ()
         self._legend_title = ""
@@ -143,21 +147,25 @@ class Canvas:
             self.plot_height = height
 
     def ask_width(self, *wishes: float) -> None:
-        """Widen our own figure for the first of these plot widths that fits on a page.
+        """Find the plot's width, once the names at its sides are drawn.
 
-        Call it once the names at the sides are drawn. They are never cut to make room.
+        Our own figure grows for the first of the `wishes` that fits on a page. Names are never cut
+        to make room.
         """
         self._is_wide_enough = True
-        if not self.fitted:
+        if not self._has_layout:  # then the names take nothing from the plot
             return
         with no_glyph_warnings():
             with_names: Any = self.ax.get_tightbbox(for_layout_only=True)
         names = self._points(with_names.width - self.ax.bbox.width)
         self._left_of_plot = self._points(self.ax.bbox.x0 - with_names.x0)
-        page = PAGE_WIDTH - 2 * MARGIN - names
-        wish = next((wish for wish in wishes if wish <= page), page) if wishes else 0
-        self.plot_width = max(self.full_width - names, wish, LEAST_PLOT_WIDTH)
-        self.full_width = names + self.plot_width
+        if self.fitted:
+            page = PAGE_WIDTH - 2 * MARGIN - names
+            wish = next((wish for wish in wishes if wish <= page), page) if wishes else 0
+            self.plot_width = max(self.full_width - names, wish, LEAST_PLOT_WIDTH)
+            self.full_width = names + self.plot_width
+        else:
+            self.plot_width = max(self.full_width - names, self.full_width / 4)
         self.title_width = self.plot_width + 2 * min(self._left_of_plot, names - self._left_of_plot)
 
     def span(
@@ -330,14 +338,17 @@ class Canvas:
         if self._legend:
             self._draw_legend()
         ax.set_xlabel(wrapped(xlabel, self.title_width), labelpad=2, fontsize=FONT_SIZE, **LITERAL)
-        footnote = wrapped(joined(*self.footnotes), self.full_width, SMALL)
+        # A user's panel may have to line up with others, and then gets less than its full width.
+        room = self.full_width if self.fitted else self.full_width / LAYOUT_GAIN
+        footnote = wrapped(joined(*self.footnotes), room, SMALL)
         style = {"color": GREY, "fontsize": SMALL, **LITERAL}
         if self.fitted:
             left = MARGIN / self.full_width
             self._fit(self.fitted, self.fitted.supxlabel(footnote, x=left, ha="left", **style))
         elif footnote:
             under_label: Any = (ax.transAxes, ax.xaxis.label)
-            ax.annotate(footnote, (0, 0), (0, -3), under_label, "offset points", va="top", **style)
+            offset = (-self._left_of_plot, -MARGIN)
+            ax.annotate(footnote, (0, 0), offset, under_label, "offset points", va="top", **style)
         return ax
 
     def _fit(self, figure: Figure, footnote: Text) -> None:

@@ -40,6 +40,7 @@ class Grid:
     log: bool = False
     lower_is_better: bool = False
     origin: float | None = None  # the value that means "no change"
+    digits: int | None = None  # of the numbers in a map
 
     def marks(self, canvas: Canvas, markers: np.ndarray | None = None) -> Axes:
         """A row for each run and a colour for each column; with many columns, the other way."""
@@ -84,8 +85,7 @@ class Grid:
         is_change = self.origin is not None
         scale = colour_scale(values, log=self.log, centred=is_change)
         colours = (DIVERGING if is_change else SEQUENTIAL) + "_r" * self.lower_is_better
-        digits = self.rows.appearance.digits
-        return HeatMap(values, columns, self.title, colours, scale, True, digits, significant)
+        return HeatMap(values, columns, self.title, colours, scale, True, self.digits, significant)
 
     def curves(self, canvas: Canvas, levels: np.ndarray) -> Axes:
         """A named curve for each run, over columns that are numbers. One level may be NaN."""

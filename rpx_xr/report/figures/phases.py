@@ -266,7 +266,8 @@ def _by_phase(rows: Rows, phases: list[str], estimates: WithLimits, title: str) 
     results = rows.runs.results
     # Records without a column of phases have one, whose name would tell the reader nothing.
     columns = [""] if phases == [ONLY_PHASE] else list(map(results.appearance.label, phases))
-    return Grid(rows, columns, estimates, title, column_name(results.protocol, "phase"))
+    word = column_name(results.protocol, "phase")
+    return Grid(rows, columns, estimates, title, word, digits=results.appearance.digits)
 
 
 def _phases(runs: Runs, analysis: str, values: np.ndarray) -> tuple[list[str], list[int]]:

@@ -83,11 +83,12 @@ def leaderboard(
         canvas.legend([(Patch(color=COLOURS[0]), "could be first")])
     dots = series_style(0, min(3, canvas.pitch), color=INK, mfc="white", markeredgewidth=0.5)
     canvas.ax.plot(rank, y, **dots)
-    last = np.nanmax([1, *rank, *high])
-    margin = max(0.5, 0.02 * last)
-    canvas.ax.set(xlim=(1 - margin, last + margin), xticks=rank_ticks(last))
     canvas.write_beside_rows(y, _scores(runs))
     canvas.write_in_rows(y[np.isnan(rank)], "left out")
+    canvas.ask_width()
+    last = np.nanmax([1, *rank, *high])
+    margin = max(0.5, 0.02 * last)
+    canvas.ax.set(xlim=(1 - margin, last + margin), xticks=rank_ticks(1, last, canvas.plot_width))
 
     if has_range.any():
         scope = "all hold at once" if runs.results.reference is None else "each hold for one model"
@@ -209,7 +210,7 @@ def ranked_rows(
 ) -> Rows:
     """The runs of results whose comparison has `variable`: by task, and then by rank."""
     rows = Rows.of(results, task, models, appearance, f"comparison/{variable}")
-    rows = replace(rows, flags_left_out=False)  # these figures have no number for such a run
+    rows = replace(rows, tells_cells=False)  # a comparison is always on the shared cells
     return rows.take(np.lexsort([rows.runs["rank_estimate"], rows.task_numbers]))
 
 

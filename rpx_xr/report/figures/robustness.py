@@ -12,7 +12,7 @@ from rpx_xr.report.figures.canvas import GREY, INK, PALE, Canvas, LegendEntry, s
 from rpx_xr.report.figures.rows import Labels, Names, Rows, chosen
 from rpx_xr.report.figures.scales import WithLimits
 from rpx_xr.report.figures.scenes import phase_scores
-from rpx_xr.report.figures.text import short, shortened
+from rpx_xr.report.figures.text import short
 from rpx_xr.report.figures.wording import axis_note, intervals_of
 from rpx_xr.report.results import ENDS, Runs
 
@@ -87,12 +87,13 @@ def robustness(
     'Robustness: pooled Φ'
     """
     check_choice("statistic", statistic, PHI_TITLES)
-    rows = Rows.of(results, task, models, Appearance.of(names, percent, digits)).without_groups()
+    rows = Rows.of(results, task, models, Appearance.of(names, percent, digits))
+    rows = rows.without_groups("Φ")
     wanted = chosen(rows.runs, {"model": named}).places if np.size(named) else []
     rows, quality = rows.alike(QualityAxis.of, "their quality has another measure")
     canvas, phi = Canvas(ax), PHI_TITLES[statistic]
     x, y = _coordinates(rows.runs, quality, statistic)
-    measure = short(rows.appearance.title(quality.statistic))
+    measure = short(rows.runs.title_of(quality.statistic))
     drawn = np.isfinite(x.value + y.value)
     if not drawn.any():
         rows.introduce(canvas)
@@ -167,7 +168,7 @@ def _crosses(canvas: Canvas, rows: Rows, x: WithLimits, y: WithLimits) -> list[L
     # The more bars there are, the fainter, so that the points stay visible.
     faint: Any = {"linewidth": 0.6, "alpha": np.clip(5 / n_points, 0.1, 0.6), "zorder": 1}
     across, entries = WithLimits(*np.clip(x, *canvas.ax.get_xlim())), list[LegendEntry]()
-    for number, task in enumerate(shortened(map(rows.appearance.label, rows.tasks))):
+    for number, task in enumerate(rows.task_names()):
         style = series_style(number, 3.5 if n_points <= MOST_NAMED else 2)
         entries.append((Line2D([], [], **style), task))
         for is_flattered, colour in ((False, style["color"]), (True, PALE)):

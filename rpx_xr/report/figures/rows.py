@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rpx_xr.errors import RpxError, check_count, listing, nearest
+from rpx_xr.errors import RpxError, check_count, count, listing, nearest
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.figures.canvas import GREY, ROW_HEIGHT, Canvas
 from rpx_xr.report.figures.text import MOST_CHARACTERS, short, short_list, shortened
@@ -61,7 +61,7 @@ class Rows:
     appearance: Appearance
     footnotes: Sequence[str] = ()
     flattered_places: Sequence[int] = ()  # see `flagging`
-    flags_left_out: bool = True
+    tells_cells: bool = True  # whether the reader must know which cells each run is on
     n_beyond_top: int = 0  # see `first`
 
     @classmethod
@@ -103,8 +103,16 @@ class Rows:
             return self
         return self.only(~self.is_left_out, "Not drawn, as they were left out of the comparison")
 
-    def without_groups(self) -> Self:
-        return self
+    def without_groups(self, lacking: str) -> Self:
+        """For a figure of something that a group of tasks is `lacking`, such as "Φ"."""
+        is_group = self.runs.results.is_group[self.runs.places]
+        if is_group.all():
+            tasks = [task for task, runs in self.runs.results.by_task.items() if not runs.is_group]
+            raise RpxError(
+                f"{self.tasks[0]!r} is a group of tasks, which has no {lacking}. Choose a task: "
+                f"{listing(tasks)}."
+            )
+        return self.take(~is_group)
 
     def first(self, top: int | None) -> Self:
         """At most `top` runs of each task."""
@@ -134,16 +142,16 @@ class Rows:
         """With the runs flagged that look robust only because they are poor in every phase.
 
         A model that guesses loses nothing in any phase. `robustness` gives the figure's measure
-        for some runs, where higher looks more robust. A poor run is flagged if it is above the
-        median of its whole task, whichever runs are shown.
+        for some runs, where higher looks more robust. A poor run is flagged if it is above three
+        quarters of its task's better runs, whichever of them are shown.
         """
         results, places = self.runs.results, []
         for task in results.qualities.keys() & set(self.tasks):
             peers = results.by_task[task]
-            measure = robustness(peers)
-            if np.isfinite(measure).any():
-                is_poor = results.qualities[task].is_poor()
-                places += peers.places[is_poor & (measure > np.nanmedian(measure))].tolist()
+            measure, is_poor = robustness(peers), results.qualities[task].is_poor()
+            rivals = measure[np.isfinite(measure) & (~is_poor | is_poor.all())]
+            if len(rivals):
+                places += peers.places[is_poor & (measure > np.quantile(rivals, 0.75))].tolist()
         return replace(self, flattered_places=places)
 
     @cached_property
@@ -155,9 +163,9 @@ class Rows:
     @cached_property
     def is_left_out(self) -> np.ndarray:
         """Which runs were left out of a comparison, and so keep their own cells."""
-        if not isinstance(self.runs, Runs) or not self.runs.results.comparison:
+        if not isinstance(self.runs, Runs):
             return np.zeros(len(self.runs), dtype=bool)
-        return self.runs.is_partial & np.isnan(self.runs["rank_estimate"])
+        return self.runs.is_left_out
 
     @cached_property
     def tasks(self) -> list[Any]:
@@ -185,11 +193,28 @@ class Rows:
                 names[run] += f" ({flag})"
         return names
 
+    def task_names(self, most: int = MOST_CHARACTERS) -> list[str]:
+        """As `gsm8k`, or for a group `mmlu (mean of 57 tasks)`."""
+        names = shortened(map(self.appearance.label, self.tasks), most)
+        for number, runs in enumerate(self.runs.split(["task"]) if "is_group" in self.runs else ()):
+            if runs.is_group:
+                names[number] += f" (mean of {count(runs.common('n_tasks'), 'task')})"
+        return names
+
+    def _of_cells(self) -> list[str]:
+        """A footnote if the runs' numbers are not simply on all their cells, and on the same."""
+        ranked = self.runs.take(~self.is_left_out)
+        if ranked.is_cut:
+            return ["Ranked models are on the cells that they all have."]
+        if not all(runs.share_cells() for runs in ranked.split(["task"])):
+            return ["The runs do not all have the same cells, which may explain their order."]
+        return []
+
     def _flags(self) -> list[tuple[str, np.ndarray, str]]:
         """Each flag's words, the runs that have it, and its meaning."""
         return [
             ("little to lose", self.is_flattered, "looks robust, but is poor in every phase"),
-            ("not ranked", self.is_left_out & self.flags_left_out, "is not on the compared cells"),
+            ("not ranked", self.is_left_out & self.tells_cells, "is not on the compared cells"),
         ]
 
     def introduce(self, canvas: Canvas) -> None:
@@ -198,7 +223,10 @@ class Rows:
             if is_flagged.any():
                 canvas.footnotes.append(f"A run marked “{flag}” {meaning}.")
         if len(self.tasks) == 1 and self.tasks[0] not in (None, UNNAMED_TASK):
-            canvas.footnotes.append(f"Task {self.label(self.tasks[0])}.")
+            is_group = isinstance(self.runs, Runs) and self.runs.is_group
+            canvas.footnotes.append(f"{'Group' if is_group else 'Task'} {self.task_names()[0]}.")
+        if self.tells_cells and isinstance(self.runs, Runs):
+            canvas.footnotes += self._of_cells()
         if self.n_beyond_top:
             n_shown, n_runs = len(self.runs), len(self.runs) + self.n_beyond_top
             canvas.footnotes.append(f"Showing the top {n_shown:,} of {n_runs:,} runs.")
@@ -209,7 +237,7 @@ class Rows:
     ) -> np.ndarray:
         """Give each run its row, under its task's heading if there are several. Returns their y."""
         self.introduce(canvas)
-        tasks = shortened(map(self.appearance.label, self.tasks), canvas.name_length)
+        tasks = self.task_names(canvas.name_length)
         headings = [tasks[number] for number in self.task_numbers] if len(tasks) > 1 else []
         y = canvas.rows(names or self.names(canvas.name_length), headings, pitch)
         canvas.style_names(y[self.is_flattered | self.is_left_out], color=GREY)

@@ -13,6 +13,8 @@ from rpx_xr.report.figures.text import SMALL
 # How many interquartile ranges a scale follows a value beyond the quartiles. Tukey's 3 would cut
 # off a model that is merely poor; these leave out only what would squeeze the rest into a line.
 FENCE, LOG_FENCE = 20, 5
+# The points from one rank on an axis to the next: room for three digits and a gap.
+RANK_SPACING = 22
 
 
 class WithLimits(NamedTuple):
@@ -97,14 +99,17 @@ def colour_scale(
     return LogNorm(np.exp(low), np.exp(high)) if log else Normalize(low, high)
 
 
-def round_ticks(*, integer: bool = False) -> ticker.MaxNLocator:
-    return ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=integer)
+def round_ticks() -> ticker.MaxNLocator:
+    """As many multiples of 1, 2 or 5 as the axis has room for."""
+    return ticker.MaxNLocator("auto", steps=[1, 2, 5, 10])
 
 
-def rank_ticks(last: float) -> list[float]:
-    """Rank 1, and the round ranks up to `last` that are not too near it."""
-    ticks = round_ticks(integer=True).tick_values(0, last)
-    return [1, *(tick for tick in ticks if max(1, 0.15 * last) < tick <= last)]
+def rank_ticks(first: float, last: float, width: float) -> list[float]:
+    """The first rank, and round ones up to the last, for an axis that is `width` points long."""
+    n_steps = int(np.clip(width / RANK_SPACING, 2, 10))
+    ticks = ticker.MaxNLocator(n_steps, steps=[1, 2, 5, 10], integer=True).tick_values(first, last)
+    too_near = first + 0.6 * RANK_SPACING * (last - first) / width
+    return [first, *(tick for tick in ticks if too_near < tick <= last)]
 
 
 def plain_ticks(axis: Axis, low: float, high: float, log: bool) -> None:

@@ -1,6 +1,7 @@
 """Single scenes: how runs score on them, and where one run fails."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -191,7 +192,8 @@ def _one_run(
         run = Rows(chosen(all_runs, {"model": model, "task": task}), dims, appearance)
         cube, floor = tasks[run.tasks[0]], None
     else:
-        run = Rows.of(results, task, model, appearance).without_groups()
+        run = replace(Rows.of(results, task, model, appearance), tells_cells=False)
+        run = run.without_groups("scenes")
         cube, floor = run.runs.cube, run.runs.rules.floor
         if cube is None:
             raise RpxError("scene_map needs the scenes' values. Pass a cube or an analyze tree.")

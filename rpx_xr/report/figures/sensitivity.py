@@ -1,5 +1,6 @@
 """Sobol' indices and elasticities: bars for one run or output, and a map for several."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -194,13 +195,16 @@ class _Influences:
             footnotes.append(f"Showing the largest {len(places)} of {len(known):,} {dim}s.")
         is_zero = (arrays.get("parameter_value", "parameter")[rows.runs.index] == 0).any(axis=0)
         if dim == "parameter" and is_zero.any():
-            zeros = short_list(data[dim].values[is_zero], 4)
+            zeros = short_list(
+                (_renamed(name, appearance) for name in data[dim].values[is_zero]), 4
+            )
             footnotes.append(f"Parameters at 0 have none: {zeros}.")
         return cls(arrays, rows, dim, places, footnotes)
 
     @property
     def labels(self) -> list[str]:
-        return self.arrays.labels(self.dim)[self.places].tolist()
+        labels = self.arrays.labels(self.dim)[self.places].tolist()
+        return [_renamed(label, self.rows.appearance) for label in labels]
 
     @property
     def output(self) -> str:
@@ -246,3 +250,12 @@ class _Influences:
 
 def _finite(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def _renamed(label: object, appearance: Appearance) -> str:
+    """A factor or parameter such as `scale[clean,rmse]`, with its phase and metric renamed."""
+    if not appearance.names:
+        return str(label)
+    old_names = "|".join(map(re.escape, appearance.names))
+    in_brackets = rf"(?<=[\[,])({old_names})(?=[,\]])"
+    return re.sub(in_brackets, lambda old: appearance.label(old[0]), str(label))

@@ -13,7 +13,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from rpx_xr import notes
-from rpx_xr.display import visible
+from rpx_xr.display import abridged, visible
 from rpx_xr.report.formatting import listed
 
 # In points. Nature's guide to figures asks for text of 5 to 7 points.
@@ -53,8 +53,7 @@ def wrapped(text: str, room: float, size: float = FONT_SIZE) -> str:
 
 def short(name: object, most: int = MOST_CHARACTERS) -> str:
     """A name on one line. It keeps both ends, where the names of checkpoints usually differ."""
-    name, kept = visible(name), (most - 1) // 2
-    return name if len(name) <= most else f"{name[:kept]}…{name[-kept:]}"
+    return abridged(visible(name), most)
 
 
 def shortened(names: Iterable[object], most: int = MOST_CHARACTERS) -> list[str]:

@@ -16,6 +16,7 @@ from rpx_xr.report.figures.scales import WithLimits
 from rpx_xr.report.figures.scenes import phase_scores
 from rpx_xr.report.figures.text import short_list, shortened
 from rpx_xr.report.figures.wording import column_name, numeric_order
+from rpx_xr.report.notation import Notation
 from rpx_xr.report.results import Runs, transitions_of
 
 # In points: the least and the most height of a map of phase against phase.
@@ -59,7 +60,7 @@ def transitions(
     """
     check_fraction("alpha", alpha)
     appearance = Appearance.of(names, percent, digits)
-    rows = Rows.of(results, task, models, appearance, "summary/transition_phi").without_groups()
+    rows = Rows.of(results, task, models, appearance, "summary/transition_phi").without_groups("Φ")
     n_pairs = np.isfinite(_phi(rows.runs)).any(axis=0).sum()
     n_phases = max(len(runs.rules.phases) for runs in rows.runs.split(["task"]))
     is_square = n_pairs > MOST_SERIES and n_pairs >= n_phases * (n_phases - 1) / 4
@@ -89,6 +90,7 @@ def transitions(
         column_name(rows.runs.results.protocol, "phase"),
         significant=rows.runs.of("summary", "transition_p_holm", "transition")[:, used] < alpha,
         test=f"Holm-adjusted p < {alpha:g}",
+        digits=None if rows.appearance.digits is None else Notation.of(rows.runs, "phi").decimals,
     )
     if n_pairs <= MOST_SERIES:
         grid = replace(grid, remark=f"▼ {score} falls, ▲ it rises." if score else "")

@@ -7,6 +7,7 @@ import numpy as np
 
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.labels import number_in
+from rpx_xr.report import captions
 from rpx_xr.report.datasets import RunArrays
 from rpx_xr.report.figures.text import short, short_list
 from rpx_xr.report.formatting import level
@@ -28,8 +29,13 @@ def interval(analysis: RunArrays, kind: str = "interval") -> str:
 
 
 def coverage(runs: Runs) -> str:
-    """What the runs' intervals and tests allow for."""
-    return "the choice of scenes"
+    """What the runs' intervals and tests allow for, and in which tasks it is something else."""
+    tasks_with: dict[str, list[str]] = {}
+    for task in runs.split(["task"]):
+        name = runs.results.appearance.label(task.task)
+        tasks_with.setdefault(captions.coverage(task), []).append(name)
+    usual, *others = sorted(tasks_with, key=lambda phrase: -len(tasks_with[phrase]))
+    return usual + "".join(f"; for {short_list(tasks_with[other], 2)}, {other}" for other in others)
 
 
 def intervals_of(runs: Runs, analysis: str) -> str:
@@ -42,9 +48,8 @@ def ranked_by(runs: Runs, *, with_unit: bool = False) -> str:
     titles = []
     for task in runs.split(["task"]):
         if statistic := task.common("ranked_by"):
-            metrics = [spec.name for spec in task.rules.metrics]
             unit = axis_note(task.factor(statistic)) if with_unit else ""
-            titles.append(task.results.appearance.title(statistic, metrics) + unit)
+            titles.append(task.title_of(statistic) + unit)
     return short_list(titles, 3)
 
 

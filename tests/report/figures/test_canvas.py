@@ -167,7 +167,7 @@ def test_percent_scales_the_scores_and_never_phi(name, options):
 def test_percent_and_digits_set_the_numbers_that_are_written():
     results = rx.analyze(graded(8, LANGUAGES), rng=0, n_resamples=50)
     means = results["means"].to_dataset().squeeze()
-    for name, variable in (("means", "phase_mean"),):
+    for name, variable in (("means", "phase_mean"), ("leaderboard", "overall_mean")):
         ax = draw(name, results, percent=True, digits=2)
         expected = 100 * means[variable].sel(model=list(rows(ax))).values.ravel()
         assert [text.get_text() for text in ax.texts] == [f"{value:.2f}" for value in expected]

@@ -48,3 +48,9 @@ def test_sensitivity_of_several_runs_is_a_map(scores, name, variable, dim):
     np.testing.assert_array_equal(mesh(ax), expected)
     assert_legible(draw(name, scores))
     assert draw(name, scores.sel(task="a", model="model-01")).patches
+
+
+def test_a_renamed_metric_is_renamed_in_its_parameters(scores):
+    ax = draw("elasticities", scores, task="b", top=None, names={"rmse": "RMSE", "b": "Night"})
+    assert {"worst[RMSE]", "scale[day,RMSE]"} <= set(columns(ax)) and "Night" in footnote(ax)
+    assert not any("rmse" in label for label in columns(ax))
