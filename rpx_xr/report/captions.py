@@ -60,7 +60,7 @@ def for_scores(table: Table, runs: Runs, statistics: Sequence[str], *, with_rank
     if scores and runs.results.has_means and (runs["n_dropped"] > 0).any():
         helpful.insert(0, f"Means use all cells, {scores} only the kept (complete) scenes.")
     if with_ranks:
-        helpful.insert(0, _range_means(runs))
+        helpful.insert(0, _of_ranges(table, runs))
         method += _of_ranks(runs)
     return _captioned(table, needed, [_unlike_cells(runs), *helpful], method, protocol(runs))
 
@@ -72,7 +72,7 @@ def for_comparison(table: Table, ranked: Runs, context: Sequence[str]) -> Table:
         name = ranked.results.appearance.label(reference)
         gaps = "Ratios are to" if ranked.known(["ratio"]) else "Differences are from"
         needed.append(f"{gaps} {name}, adjusted for their number.")
-    helpful = [_range_means(ranked), *_definitions(ranked, [statistic, *context])]
+    helpful = [_of_ranges(table, ranked), *_definitions(ranked, [statistic, *context])]
     has_intervals = table.columns[1].has_limits
     method = [*_of_ranks(ranked), *of_statistics(ranked, [statistic] if has_intervals else [])]
     return _captioned(table, needed, helpful, method, protocol(ranked))
@@ -232,12 +232,20 @@ def _of_size(runs: Runs, spec: MetricSpec) -> str:
     return f"Over {scenes}." if runs.rules.has_one_phase else f"Each phase has {scenes}."
 
 
-def _range_means(ranked: Runs) -> str:
+def _of_ranges(table: Table, ranked: Runs) -> str:
+    """In a table without intervals, `_of_intervals` says this."""
     confidence = ranked.results.analyses[ranked.comparison].options.get("confidence_level")
-    if not confidence or not ranked.is_tested.any():
+    if not confidence or not ranked.is_tested.any() or not _has_intervals(table):
         return ""
-    scope = "all models at once" if ranked.results.reference is None else "each model alone"
-    return f"Rank ranges hold for {scope} ({level(confidence)})."
+    return f"Rank ranges hold for {_scope_of_ranges(ranked)} ({level(confidence)})."
+
+
+def _scope_of_ranges(ranked: Runs) -> str:
+    return "all models at once" if ranked.results.reference is None else "each model alone"
+
+
+def _has_intervals(table: Table) -> bool:
+    return any(len(cell.limits) == 2 for column in table.columns for cell in column.cells)
 
 
 # What the intervals cover
@@ -273,7 +281,7 @@ def _of_intervals(table: Table, tasks: Sequence[Runs]) -> str:
     if tasks and any(cell.spread for cell in cells):
         n_seeds = {n for runs in tasks for n in runs.n_seeds.tolist() if n}
         spread = f"Mean ± SD over {count(n_seeds.pop(), 'seed') if len(n_seeds) == 1 else 'seeds'}."
-    has_intervals = any(len(cell.limits) == 2 for cell in cells)
+    has_intervals = _has_intervals(table)
     has_ranges = any(column.title == "range" for column in table.columns)
     if not tasks or not (has_intervals or has_ranges):
         return spread
@@ -283,8 +291,11 @@ def _of_intervals(table: Table, tasks: Sequence[Runs]) -> str:
     usual, *others = sorted(tasks_with, key=lambda phrase: -len(tasks_with[phrase]))
     exceptions = "".join(f"; for {_task_names(tasks_with[other], 2)}, {other}" for other in others)
     confidence = confidence_level(tasks[0].results)
-    subject = f"{level(confidence)} intervals" if confidence else "Intervals"
-    return joined(spread, f"{subject if has_intervals else 'Ranges'} cover {usual}{exceptions}.")
+    subject = (
+        "intervals" if has_intervals else f"rank ranges hold for {_scope_of_ranges(tasks[0])}, and"
+    )
+    opening = level(confidence) if confidence else "The"
+    return joined(spread, f"{opening} {subject} cover {usual}{exceptions}.")
 
 
 def units(runs: Runs, analysis: str) -> str:

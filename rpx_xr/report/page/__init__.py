@@ -4,9 +4,8 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from html import escape
 from typing import Any
 
 import jinja2
@@ -14,7 +13,7 @@ import jinja2
 from rpx_xr.display import visible
 from rpx_xr.report import captions, formatting
 from rpx_xr.report.figures import pictures
-from rpx_xr.report.model import BEST, CONTENDER, FIRST, REAL_CHANGE, WORST_PHASE, Cell, Table
+from rpx_xr.report.model import BEST, CONTENDER, FIRST, REAL_CHANGE, WORST_PHASE
 from rpx_xr.report.page import loss, order, quality, reading, scenes
 from rpx_xr.report.page.answers import MOST_RUNS_IN_DETAIL, Question, question
 from rpx_xr.report.results import Results
@@ -38,8 +37,6 @@ FIGURES = {
     "differences": ("order", "Differences between the models."),
     "scene-map": ("scenes", "Where the best run fails. Dark is bad."),
 }
-_MARKS = {"": "{}", FIRST: "<b>{}</b>", BEST: "<b>{}</b>", CONTENDER: "<u>{}</u>"}
-_CLASSES = {REAL_CHANGE: "real", WORST_PHASE: "worst"}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("rpx_xr.report.page"),
     autoescape=True,
@@ -63,7 +60,8 @@ def render(results: Results) -> str:
         questions=questions,
         anchors=_anchors(results) if len(tasks) > 1 else {},
         label=results.appearance.label,
-        rows=_rows,
+        tags={FIRST: "b", BEST: "b", CONTENDER: "u"},
+        classes={REAL_CHANGE: "real", WORST_PHASE: "worst"},
         has_more_figures=has_more_figures,
         has_more_tables=len(results.runs) > MOST_RUNS_IN_DETAIL,
         # The guide explains only what the page has.
@@ -129,24 +127,3 @@ def _add_figures(results: Results, questions: Mapping[str, Question]) -> int:
             svg = base64.b64encode(picture.render("svg")).decode()
             answer.figures.append((caption, f"data:image/svg+xml;base64,{svg}"))
     return n_left_out
-
-
-def _rows(table: Table) -> Iterator[str]:
-    """Their markup. A large board has too many cells for a template's loop."""
-    names, *others = table.columns
-    columns = [[f'<th scope="row"><span>{_contents(cell)}</span></th>' for cell in names.cells]]
-    for column in others:
-        columns.append([_cell(cell, column.is_prose) for cell in column.cells])
-    return map("".join, zip(*columns, strict=True))
-
-
-def _cell(cell: Cell, is_prose: bool) -> str:
-    classes = "prose" if is_prose else " ".join(_CLASSES[sign] for sign in cell.signs)
-    attributes = f' class="{classes}"' if classes else ""
-    attributes += f' data-order="{" ".join(map(str, cell.order))}"' if cell.order else ""
-    return f"<td{attributes}>{_contents(cell)}</td>"
-
-
-def _contents(cell: Cell) -> str:
-    text = _MARKS[cell.mark].format(escape(cell.text)) + cell.suffix
-    return f"{text} <small>{escape(cell.interval)}</small>" if cell.limits else text
