@@ -8,6 +8,7 @@ from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec, Protocol
 from rpx_xr.report import remarks
 from rpx_xr.report.formatting import is_change, is_phi, joined, level, listed
+from rpx_xr.report.labels import numbers_in, word_for
 from rpx_xr.report.model import Table
 from rpx_xr.report.results import Results, Runs, names_of
 
@@ -82,6 +83,10 @@ def for_means(table: Table, runs: Runs, spec: MetricSpec, *, of_changes: bool) -
     statistic = f"{'change' if of_changes else 'mean'}[{spec.name}]"
     needed = [*_of_values(runs, [statistic]), _of_intervals(table, [runs])]
     helpful = [] if of_changes else [_unlike_cells(runs, spec), _of_size(runs, spec)]
+    # A heading such as "0.05" does not say what it is a level of.
+    word = word_for(runs.results.protocol, "phase")
+    if word and np.isfinite(numbers_in(runs.rules.phases)).any():
+        helpful.insert(0, f"The phases are levels of {word}.")
     if of_changes and len(runs.rules.phases) > 2:
         helpful.append("(all) is the mean change over the phases.")
     helpful += [f"{spec.direction.capitalize()} is better."] if spec.direction else []

@@ -14,6 +14,7 @@ from rpx_xr.errors import RpxError
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import ONLY_PHASE
 from rpx_xr.report import captions, columns, formatting, remarks, verdicts
+from rpx_xr.report.labels import numeric_order
 from rpx_xr.report.model import (
     NOT_AVAILABLE,
     WORST_PHASE,
@@ -237,7 +238,8 @@ def _by_phase(
         return [overall]
 
     body = []
-    for phase, place in rules.phases.items():
+    phases = list(rules.phases.items())
+    for phase, place in (phases[number] for number in numeric_order(list(rules.phases))):
         if kind == "change" and str(phase) == str(rules.baseline):
             continue
         column = notation.column(

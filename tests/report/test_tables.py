@@ -300,3 +300,12 @@ def test_who_could_be_first_has_one_answer(analyzed, written, printed):
     assert {model for model, _ in page.marks[0]} == expected
     (ranges,) = (page.tables[0][title] for title in page.tables[0] if "range" in title)
     assert {model for model, text in ranges.items() if numbers(text)[0] == 1} == expected
+
+
+def test_levels_stand_in_order_under_the_users_word(quiz, written):
+    levels = {"p0": "20", "p1": "clean", "p2": "100", "p3": "5"}
+    records = quiz(n_phases=4).assign(severity=lambda rows: rows.pop("phase").map(levels))
+    cube = rx.from_records(records, maximize=["right"], columns={"phase": "severity"})
+    text = written(rx.means(cube), ".md")
+    assert list(from_markdown(text).tables[0]) == ["(all)", "clean", "5", "20", "100"]
+    assert "severity" in text

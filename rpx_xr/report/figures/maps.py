@@ -20,7 +20,7 @@ from rpx_xr.report.figures.text import (
     width,
     wrapped,
 )
-from rpx_xr.report.figures.wording import numbers_in
+from rpx_xr.report.labels import numbers_in
 
 SEQUENTIAL = "viridis"  # dark is low
 DIVERGING = "PuOr"  # orange below the middle, purple above

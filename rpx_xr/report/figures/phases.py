@@ -14,14 +14,8 @@ from rpx_xr.report.figures.canvas import Canvas
 from rpx_xr.report.figures.grid import MOST_CURVES, MOST_SERIES, Grid
 from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows
 from rpx_xr.report.figures.scales import WithLimits
-from rpx_xr.report.figures.wording import (
-    axis_note,
-    column_name,
-    interval,
-    intervals_of,
-    numbers_in,
-    numeric_order,
-)
+from rpx_xr.report.figures.wording import axis_note, column_name, interval, intervals_of
+from rpx_xr.report.labels import numbers_in, numeric_order
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.results import ENDS, Runs
 

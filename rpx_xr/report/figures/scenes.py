@@ -21,7 +21,8 @@ from rpx_xr.report.figures.maps import SEQUENTIAL, HeatMap
 from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows, chosen, runs_along
 from rpx_xr.report.figures.scales import colour_scale
 from rpx_xr.report.figures.text import short_list, shortened
-from rpx_xr.report.figures.wording import axis_note, column_name, numbers_in, numeric_order
+from rpx_xr.report.figures.wording import axis_note, column_name
+from rpx_xr.report.labels import numbers_in, numeric_order
 from rpx_xr.report.results import Runs
 
 # Tukey's fence for far outliers. Single cells have more of them than means do.

@@ -15,7 +15,8 @@ from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows
 from rpx_xr.report.figures.scales import WithLimits
 from rpx_xr.report.figures.scenes import phase_scores
 from rpx_xr.report.figures.text import short_list, shortened
-from rpx_xr.report.figures.wording import column_name, numeric_order
+from rpx_xr.report.figures.wording import column_name
+from rpx_xr.report.labels import numeric_order
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.results import Runs, transitions_of
 

@@ -1,25 +1,17 @@
-"""The words on axes and in footnotes, and the order of labels that are numbers."""
-
-import re
-from collections.abc import Iterable, Sequence
-
-import numpy as np
+"""The words on axes and in footnotes."""
 
 from rpx_xr.protocol import Protocol
-from rpx_xr.protocol.labels import number_in
 from rpx_xr.report import captions
 from rpx_xr.report.datasets import RunArrays
 from rpx_xr.report.figures.text import short, short_list
 from rpx_xr.report.formatting import level
+from rpx_xr.report.labels import word_for
 from rpx_xr.report.results import Runs
 
 
 def column_name(protocol: Protocol, role: str) -> str:
-    """What the user's records call a role such as "phase"; "" if they did not name its column."""
-    given = protocol.columns.get(role, ())
-    names = [given] if isinstance(given, str) else given
-    # A template that joins columns, "{corruption}/{severity}", reads well without its braces.
-    return short(" or ".join(re.sub("[{}]", "", name) for name in names))
+    """The user's word for a role, short enough for an axis."""
+    return short(word_for(protocol, role))
 
 
 def interval(analysis: RunArrays, kind: str = "interval") -> str:
@@ -58,21 +50,3 @@ def axis_note(factor: int, direction: str | None = None, *, is_difference: bool 
     unit = "" if factor == 1 else "percentage points" if is_difference else "%"
     note = ", ".join(filter(None, [unit, direction and f"{direction} is better"]))
     return note and f" ({note})"
-
-
-def numbers_in(labels: Iterable[object]) -> np.ndarray:
-    """The number that each label spells, or NaN."""
-    return np.array([number_in(str(label)) for label in labels], dtype=float)
-
-
-def numeric_order(labels: Sequence[object]) -> np.ndarray:
-    """The places that put labels in order if they are numbers, as with 5 before 10.
-
-    One label may be a word, such as "clean", and comes first. Numbers that already fall, as
-    signal-to-noise ratios may, stay as they are; so do labels that are not numbers.
-    """
-    numbers = numbers_in(labels)
-    is_word = np.isnan(numbers)
-    if is_word.sum() > 1 or (np.diff(numbers[~is_word]) < 0).all():
-        return np.arange(len(numbers))
-    return np.lexsort([numbers, ~is_word])
