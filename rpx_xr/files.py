@@ -17,6 +17,11 @@ PathLike = str | os.PathLike[str]
 Fingerprint = tuple[int, ...]
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# So much of a file's name goes into those of its helper files. At four bytes a character, that
+# leaves room for their endings within the usual limit of 255 bytes.
+_NAME_CHARACTERS = 40
+# The lock is held for an instant, so one that lasts this long was left by a killed process.
+_LOCK_SECONDS, _POLL_SECONDS = 10, 0.01
 
 
 class ChangedError(RpxError):
@@ -38,11 +43,9 @@ def as_path(path: PathLike) -> Path:
 
 
 def is_archive(path: Path) -> bool:
-    return path.suffix.lower() in (".nc", ".nc4") or is_hdf5(path)
-
-
-def is_hdf5(path: Path) -> bool:
-    """Whether a file begins as an archive does. A pipe is not looked into."""
+    """Whether a file is named or begins as an archive does. A pipe is not looked into."""
+    if path.suffix.lower() in (".nc", ".nc4"):
+        return True
     with suppress(OSError):
         if path.is_file():
             with path.open("rb", buffering=0) as file:
@@ -61,13 +64,15 @@ def fingerprint(file: PathLike | int) -> Fingerprint:
 
 def check_writable(path: PathLike) -> None:
     """Refuse a path that cannot become a file, so that a long job can fail before it starts."""
-    with _reporting_failure(path):
+    with reporting_failure(path):
         target = _target(path)
         if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
             raise RpxError(f"Cannot write {path}: it is a folder. Give a file's name.")
         if target.is_symlink() or (target.exists() and not target.is_file()):
             raise RpxError(f"Cannot write {path}: it is not a regular file. Choose another path.")
-        folder = next(parent for parent in target.parents if parent.exists())
+        folder = next((parent for parent in target.parents if parent.exists()), None)
+        if folder is None:  # On Windows, not even the root of a path need exist.
+            raise RpxError(f"Cannot write {path}: there is no drive or share {target.anchor}.")
         if not folder.is_dir():
             raise RpxError(f"Cannot write {path}: {folder} is not a folder. Choose another path.")
         for place in (target, folder):
@@ -88,13 +93,13 @@ def replacing(path: PathLike, seen: Fingerprint | None = None) -> Iterator[Path]
     fingerprint `seen`, it stays, and this raises ChangedError.
     """
     check_writable(path)
-    with _unwinding_on_sigterm(), _reporting_failure(path), ExitStack() as undo:
+    with _unwinding_on_sigterm(), reporting_failure(path), ExitStack() as undo:
         target = _target(path)
         for folder in reversed(target.parents):
             if not folder.exists():
                 undo.callback(_remove_if_empty, folder)
                 folder.mkdir(exist_ok=True)
-        temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
+        temporary = _hidden_beside(target, f"{uuid.uuid4().hex[:12]}.tmp")
         undo.callback(temporary.unlink, missing_ok=True)
         # A private file's new contents must not be readable while they are written either.
         temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
@@ -111,13 +116,12 @@ def replacing(path: PathLike, seen: Fingerprint | None = None) -> Iterator[Path]
 @contextmanager
 def _unchanged(target: Path, seen: Fingerprint) -> Iterator[None]:
     """Test the fingerprint, and keep others from doing so until the file has been renamed."""
-    lock = target.with_name(f".{target.name[:40]}.lock")
-    # It is held for an instant, so one that lasts ten seconds was left by a killed process.
-    for _ in range(1000):
+    lock = _hidden_beside(target, "lock")
+    for _ in range(round(_LOCK_SECONDS / _POLL_SECONDS)):
         with suppress(FileExistsError):
             lock.touch(exist_ok=False)
             break
-        time.sleep(0.01)
+        time.sleep(_POLL_SECONDS)
     try:
         if fingerprint(target) != seen:
             raise ChangedError(
@@ -153,13 +157,18 @@ def _target(path: PathLike) -> Path:
     return Path(os.path.realpath(as_path(path)))
 
 
+def _hidden_beside(target: Path, ending: str) -> Path:
+    return target.with_name(f".{target.name[:_NAME_CHARACTERS]}.{ending}")
+
+
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
 
 
 @contextmanager
-def _reporting_failure(path: PathLike) -> Iterator[None]:
+def reporting_failure(path: PathLike) -> Iterator[None]:
+    """Turn a system error inside the block into ours, which names `path` as what is written."""
     try:
         yield
     except OSError as error:

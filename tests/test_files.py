@@ -1,6 +1,7 @@
 import errno
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -109,6 +110,14 @@ def test_a_path_that_cannot_be_a_file_is_refused(tmp_path, name, message):
         with pytest.raises(RpxError, match=message):
             attempt(f"{tmp_path}/{name}")
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_path_on_a_missing_drive_is_refused(tmp_path, monkeypatch):
+    # On Windows, none of the parents of Z:\out\report.md need exist.
+    monkeypatch.setattr(Path, "exists", lambda path: False)
+    for attempt in (check_writable, write):
+        with pytest.raises(RpxError, match=r"report\.md.*drive"):
+            attempt(tmp_path / "report.md")
 
 
 def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):

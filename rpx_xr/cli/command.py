@@ -13,13 +13,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rpx_xr.cli.arguments import COMMANDS, parse
-from rpx_xr.cli.outputs import Outputs
 from rpx_xr.display import visible
 from rpx_xr.errors import RpxError, check_count
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from rpx_xr.cli.outputs import Outputs
     from rpx_xr.cube.tasks import Tasks
 
 DONE, CHECK_FAILED, BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 70, 130, 141
@@ -56,13 +56,15 @@ def _say(message: str) -> None:
 
 def _run(options: Namespace) -> int:
     check_count("--seed", options.rng, 0)
+    from rpx_xr.cli.outputs import Outputs
+
     outputs = Outputs(options)
     command = {"check": _check, "sensitivity": _sensitivity}.get(options.command, _analyze)
     with _scheduler(options):
         return command(options, outputs)
 
 
-def _analyze(options: Namespace, outputs: Outputs) -> int:
+def _analyze(options: Namespace, outputs: "Outputs") -> int:
     tasks = _read(options)
     outputs.refuse_losses(tasks, with_cube=True)
     from rpx_xr.analysis.analyze import GROUPS, analyze
@@ -93,7 +95,7 @@ def _refuse_unranked(results: "xr.DataTree") -> None:
         raise RpxError(" ".join(["There is nothing to rank.", *list(reasons)[:3]]))
 
 
-def _check(options: Namespace, outputs: Outputs) -> int:
+def _check(options: Namespace, outputs: "Outputs") -> int:
     from rpx_xr.io.read import read_for_check
 
     reference = options.settings.get("reference")
@@ -113,7 +115,7 @@ def _check(options: Namespace, outputs: Outputs) -> int:
     return status if passed else CHECK_FAILED
 
 
-def _sensitivity(options: Namespace, outputs: Outputs) -> int:
+def _sensitivity(options: Namespace, outputs: "Outputs") -> int:
     tasks = _read(options)
     outputs.refuse_losses(tasks)
     from rpx_xr.sensitivity import of_scores

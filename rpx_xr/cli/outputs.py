@@ -1,22 +1,27 @@
 """The files that a command writes, and what they may replace."""
 
 import hashlib
-import re
+import os
+import sys
+import tempfile
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rpx_xr.cli.arguments import COMMANDS
-from rpx_xr.errors import RpxError, listing
-from rpx_xr.files import as_path, check_writable, fingerprint, is_hdf5
-
-if TYPE_CHECKING:
-    from rpx_xr.cube.tasks import Tasks
+from rpx_xr.cube.recorded import recorded
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.errors import RpxError, count, listing
+from rpx_xr.files import as_path, check_writable, fingerprint, reporting_failure
+from rpx_xr.io.archive import save_over
+from rpx_xr.io.archive.board import NoCubeError, StoredBoard
+from rpx_xr.io.archive.losses import LostCells, lost_cells, lost_results
+from rpx_xr.report import marks, write_report
+from rpx_xr.report.appearance import Appearance
 
 _REMEDY = "choose another name, or pass --overwrite."
-# A report in CSV has an estimate with its limits, Φ's scenes, or ranks; in JSON, its provenance.
-_COLUMNS = rb'"?([^\n]{1,300}?)"?,"?\1_low"?,"?\1_high"?|n_eff,n_dropped|rank_estimate'
-_REPORT = re.compile(rb'[^{[\n][^\n]*,(?:%b),|\{.*"rpx_xr_version":' % _COLUMNS, re.DOTALL)
+_MOST_NAMES = 5  # in a message
 
 
 class Outputs:
@@ -24,91 +29,146 @@ class Outputs:
 
     def __init__(self, options: Namespace) -> None:
         self._options = options
-        suffixes = COMMANDS[options.command].suffixes
+        self._streams: list[Path] = []
+        files = {}
         for output in options.outputs:
-            if Path(output).suffix.lower() not in suffixes:
+            path = as_path(output)
+            is_stream = _is_stream(path)
+            suffix = _stream_format(path) if is_stream else path.suffix.lower()
+            if suffix not in (suffixes := COMMANDS[options.command].suffixes):
                 raise RpxError(
                     f"--output {output}: the suffix picks the format, and must be one of "
                     f"{', '.join(suffixes)}."
                 )
-            check_writable(output)
+            if is_stream and suffix != ".nc":
+                self._streams.append(path)
+            else:
+                check_writable(output)
+                files[path.resolve()] = path
         if options.figures is not None:
             check_writable(Path(options.figures, f"figure.{options.figure_format}"))
-        paths = list({as_path(name).resolve(): as_path(name) for name in options.outputs}.values())
-        # An archive that another command writes from now on has runs that this one never saw.
-        self._archives = {path: fingerprint(path) for path in paths if path.suffix.lower() == ".nc"}
-        self._reports = [path for path in paths if path not in self._archives]
+        # An archive that another command writes from now on has cells that this one never saw.
+        self._archives = {p: fingerprint(p) for p in files.values() if p.suffix.lower() == ".nc"}
+        self._reports = [path for path in files.values() if path not in self._archives]
+        for path in self._reports:
+            self._refuse_foreign(path)
 
     def __bool__(self) -> bool:
-        return bool(self._archives or self._reports) or self._options.figures is not None
+        return bool(self._options.outputs) or self._options.figures is not None
 
-    def refuse_losses(self, *read: "Tasks", with_cube: bool = False) -> None:
-        """No output replaces records, nor an archive unless it holds all that the archive does.
+    def refuse_losses(self, *read: Tasks, with_cube: bool = False) -> None:
+        """No output replaces an input's records, nor an archive that has a cell which it lacks.
 
         `read` is all that the command has read. Its archives will hold the first one's results,
         and its cube too if `with_cube`.
         """
-        for path in (*self._archives, *self._reports):
-            if self._options.overwrite or not path.is_file():
-                continue
-            if is_hdf5(path):
-                _refuse_lost_runs(path, read[0] if path in self._archives else None, with_cube)
-            elif any(_is_records(path, tasks) for tasks in read):
+        inputs = (entry for tasks in read for entry in recorded(tasks.attrs, "inputs", list))
+        digests = {entry["sha256"] for entry in inputs}
+        # A report of ours can itself be read as records, under another name or through a pipe.
+        for path in filter(self._is_guarded, self._reports):
+            if hashlib.sha256(_content(path)).hexdigest() in digests:
                 raise RpxError(f"The output {path} would overwrite records: {_REMEDY}")
+        for path in filter(self._is_guarded, self._archives):
+            _refuse_lost_cells(path, read[0], with_cube)
 
     def write(self, results: Any, layout: str | None = None) -> None:
         """Archives come first, because they can remake the rest."""
-        for path, seen in self._archives.items():
-            from rpx_xr.io.archive import save_over
+        options = self._options
+        if options.figures is not None:
+            # Only now: matplotlib would add a quarter to the time of every small command.
+            from rpx_xr.report.figures import figure_files, write_figures
 
+            # Which figures there are depends on the results, so they cannot be tested earlier.
+            appearance = Appearance.of(**options.display)
+            for path in figure_files(results, options.figures, options.figure_format, appearance):
+                self._refuse_foreign(path)
+        for path, seen in self._archives.items():
             save_over(results, path, seen)
         for path in self._reports:
-            from rpx_xr.report import write_report
+            write_report(results, path, layout=layout, **options.display)
+        for path in self._streams:
+            with tempfile.TemporaryDirectory() as folder:
+                report = Path(folder, f"report{_stream_format(path)}")
+                write_report(results, report, layout=layout, **options.display)
+                _append(path, report.read_bytes())
+        if options.figures is not None:
+            write_figures(results, options.figures, format=options.figure_format, **options.display)
 
-            write_report(results, path, layout=layout, **self._options.display)
-        if self._options.figures is not None:
-            from rpx_xr.report.figures import write_figures
+    def _is_guarded(self, path: Path) -> bool:
+        """Whether the path holds something that must not be lost unasked."""
+        with reporting_failure(path):
+            return not self._options.overwrite and path.is_file() and path.stat().st_size > 0
 
-            write_figures(
-                results,
-                self._options.figures,
-                format=self._options.figure_format,
-                **self._options.display,
+    def _refuse_foreign(self, path: Path) -> None:
+        if not self._is_guarded(path):
+            return
+        content = _content(path)
+        if content.strip() and not marks.is_ours(content, path.suffix.lower()):
+            raise RpxError(
+                f"The output {path} would overwrite records or other work: the file there is not "
+                f"known as an unedited output of rpx-xr. To go on, {_REMEDY}"
             )
 
 
-def _is_records(path: Path, tasks: "Tasks") -> bool:
-    """Whether `tasks` came from its bytes, by any name or pipe, or it is a table but no report."""
-    from rpx_xr.cube.recorded import recorded, recorded_protocol
-    from rpx_xr.io.paths import RECORD_SUFFIXES, record_suffix
-    from rpx_xr.io.records import holds_records
-
-    target = path.resolve()
-    # A line of any page of prose can pass for a header.
-    is_table = record_suffix(target) in RECORD_SUFFIXES
-    if is_table and holds_records(target, recorded_protocol(tasks.attrs)):
-        return True
-    content = target.read_bytes()
-    # Under other options, any table of numbers may be records.
-    if is_table and re.search(rb"(?i)\d|true|false", content) and not _REPORT.match(content):
-        return True
-    digest = hashlib.sha256(content).hexdigest()
-    return any(entry["sha256"] == digest for entry in recorded(tasks.attrs, "inputs", list))
+def _content(path: Path) -> bytes:
+    with reporting_failure(path):
+        return path.read_bytes()
 
 
-def _refuse_lost_runs(path: Path, new: "Tasks | None", with_cube: bool) -> None:
-    from rpx_xr.io.archive.board import NoCubeError, lost_by_replacing, lost_results
+def _is_standard_output(path: Path) -> bool:
+    """As /dev/stdout is. A plain file that the shell has also redirected to is only a file."""
+    with suppress(OSError, ValueError, AttributeError):
+        return path.is_symlink() and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    return False
 
-    cube = new if with_cube else None
-    cause = "These results hold no cube:" if cube is None else "Name it as an input too,"
+
+def _is_stream(path: Path) -> bool:
+    """Whether a report is added to it, and replaces nothing: a device, or GitHub's step summary."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    with reporting_failure(path):
+        is_summary = bool(summary) and os.path.realpath(path) == os.path.realpath(str(summary))
+        return is_summary or _is_standard_output(path) or path.is_char_device()
+
+
+def _stream_format(path: Path) -> str:
+    return path.suffix.lower() or ".md"
+
+
+def _append(path: Path, content: bytes) -> None:
+    with reporting_failure(path):
+        if _is_standard_output(path):  # Opened anew, it would not share the table's position.
+            sys.stdout.flush()
+            sys.stdout.buffer.write(content)
+        else:
+            with path.open("ab") as stream:
+                stream.write(b"\n" + content if stream.seekable() and stream.tell() else content)
+
+
+def _refuse_lost_cells(path: Path, new: Tasks, with_cube: bool) -> None:
     try:
-        lost = lost_by_replacing(path, cube)
+        old = StoredBoard(path, lazy=False).whole()
     except NoCubeError:
-        lost, cause = lost_results(path, new), "It holds results alone:"
+        if lost := lost_results(path, new):
+            raise RpxError(
+                f"The output {path} would lose the archive's results for "
+                f"{listing(lost, _MOST_NAMES)}: {_REMEDY}"
+            ) from None
+        return
     except RpxError as error:
         raise RpxError(f"{error} So what writing it would lose is not known: {_REMEDY}") from None
-    for kind, labels in lost.items():
-        names = listing((f"{label} on {task}" for label, task in labels), 5)
+    cells = lost_cells(old, new if with_cube else None)
+    if cells.n_lost:
+        remedy = "To keep them, name the archive as an input too, with no option that drops them."
         raise RpxError(
-            f"The output {path} would lose the archive's {kind} {names}. {cause} {_REMEDY}"
+            f"The output {path} would lose {_described(cells)}. "
+            f"{remedy if with_cube else 'These results hold no cells.'} Otherwise {_REMEDY}"
         )
+
+
+def _described(cells: LostCells) -> str:
+    example = ", ".join(f"{name} {label!r}" for name, label in cells.example.items())
+    text = f"{cells.n_lost:,} of the archive's {count(cells.n_cells, 'cell')}, such as {example}"
+    # Where everything goes, every label does, and the first kind says enough.
+    kinds = list(cells.labels.items())[: 1 if cells.n_lost == cells.n_cells else None]
+    gone = "; ".join(f"{name} {listing(labels, _MOST_NAMES)}" for name, labels in kinds)
+    return f"{text}. Nothing would be left of {gone}" if gone else text

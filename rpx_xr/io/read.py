@@ -44,7 +44,8 @@ def read(
         A `Protocol` or the path of its TOML file. The default is the archive's, else RPX's for
         records that have its phases or tasks.
     replace
-        Whether a run in the records, or in a later archive, replaces that run in an archive.
+        Whether a run in the records, or in a later archive, replaces that run in an archive. Where
+        both have labelled seeds, each seed replaces that seed alone.
     {options}
 
     Examples
@@ -60,8 +61,7 @@ def read(
     if len(archives) == 1 and not (tables or options or protocol or switch("replace", replace)):
         from rpx_xr.io.archive.board import StoredBoard
 
-        stored = StoredBoard(archives[0].path, lazy=False)
-        return stored.cubes[0] if len(stored.cubes) == 1 else stored.whole().to_cube()
+        return StoredBoard(archives[0].path, lazy=False).cube()
     return _read(archives, tables, protocol, replace, options).to_cube()
 
 

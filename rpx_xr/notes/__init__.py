@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rpx_xr.errors import count, listing
-from rpx_xr.notes import estimates, reading, reports, sensitivity, verdicts
+from rpx_xr.notes import archives, estimates, reading, reports, sensitivity, verdicts
 from rpx_xr.notes.kind import Kind, Severity
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 KINDS = reading.KINDS | estimates.KINDS | verdicts.KINDS | sensitivity.KINDS | reports.KINDS
+KINDS |= archives.KINDS
 NAMES_SHOWN = 6
 NAMES_RECORDED = 50
 

@@ -16,6 +16,7 @@ from rpx_xr.report import (
     frames,
     latex,
     markdown,
+    marks,
     remarks,
     sensitivity,
     tables,
@@ -136,7 +137,7 @@ def write_report(
         )
     with replacing(path) as file:
         # A file name that is not UTF-8 reaches the provenance as lone surrogates.
-        file.write_bytes(formats[suffix]().encode(errors="backslashreplace"))
+        file.write_bytes(marks.marked(formats[suffix](), suffix).encode(errors="backslashreplace"))
 
 
 def print_report(

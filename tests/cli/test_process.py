@@ -85,6 +85,16 @@ def test_a_signal_in_mid_sweep_leaves_the_old_file_and_no_other(start, number, s
 
 
 @posix
+def test_a_report_may_go_to_standard_output_or_nowhere(start):
+    Path("link.csv").symlink_to("/dev/stdout")
+    with Path("log").open("wb") as log:
+        process = start("means records.csv -o /dev/stdout -o link.csv -o /dev/null", stdout=log)
+    assert process.wait(timeout=120) == 0
+    markdown, _, rest = Path("log").read_text().partition("model,task,")
+    assert markdown.startswith("## ") and "phase_mean" in rest and "-----" in rest
+
+
+@posix
 def test_a_closed_pipe_ends_quietly_once_the_files_are_written(start):
     reader, writer = os.pipe()
     os.close(reader)

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import rpx_xr as rx
-from rpx_xr.io.archive.board import lost_by_replacing, lost_results
+from rpx_xr.io.archive.losses import lost_cells
 from rpx_xr.io.read import read_for_check
 from tests.io.archive.objects import FORECAST_OPTIONS, FORMAT_1, forecasts
 
@@ -70,7 +70,7 @@ def test_an_archive_reads_as_its_cube(wrap):
 )
 def test_results_without_a_cube_are_no_input(results):
     rx.save(results(rx.from_records(OLD)), "summary.nc")
-    with pytest.raises(rx.RpxError, match=r"summary\.nc holds results without their cube"):
+    with pytest.raises(rx.RpxError, match=r"summary\.nc .*cube"):
         rx.read("summary.nc")
 
 
@@ -473,7 +473,7 @@ def test_the_per_task_form_grows_narrows_and_is_checked_without_becoming_dense()
     assert len(grown.cubes) == len(expected.cubes)
     for found, cube in zip(grown.cubes, expected.cubes, strict=True):
         xr.testing.assert_identical(found, cube)
-    assert lost_by_replacing(Path("board.nc"), grown) == {}
+    assert lost_cells(rx.load("board.nc"), grown).n_lost == 0
     narrowed = rx.read_tasks("board.nc", where={"task": 3}, exclude={"model": "a"})
     np.testing.assert_array_equal(narrowed["3"], old["3"][1:])
     _, reference = read_for_check("new.csv", "board.nc", reference="aa")
@@ -526,59 +526,3 @@ def test_a_check_tests_a_narrow_window_on_the_old_values():
 def test_a_check_with_nothing_to_compare_names_the_old_models():
     with pytest.raises(rx.RpxError, match=r"no model 'model-02', only 'model-01', 'model-03'"):
         read_for_check(csv("new.csv", NEW), board())
-
-
-# What replacing an archive would lose
-
-RAGGED = pd.concat([RECORDS, NEW.assign(task="T2x")])
-
-
-@pytest.mark.parametrize("wrap", [lambda c: c, lambda c: rx.analyze(c, n_resamples=50)])
-@pytest.mark.parametrize(
-    ("keep", "lost"),
-    [
-        (lambda cube: cube, {}),
-        (lambda cube: cube.isel(scene=slice(3)), {}),
-        (lambda cube: cube.drop_sel(model="model-03"), {"runs": [("model-03", "T1")]}),
-        (lambda cube: cube.where(cube.task == "T1"), {"runs": [("model-02", "T2x")]}),
-        (lambda cube: cube.drop_sel(metric="rmse"), {"metrics": [("rmse", "T1"), ("rmse", "T2x")]}),
-        (
-            lambda cube: cube.drop_sel(phase="clean"),
-            {"phases": [("clean", "T1"), ("clean", "T2x")]},
-        ),
-    ],
-)
-def test_what_a_new_cube_lacks_of_an_archive_is_named(wrap, keep, lost):
-    cube = rx.from_records(RAGGED)
-    rx.save(wrap(cube), "board.nc")
-    assert lost_by_replacing(Path("board.nc"), keep(cube)) == lost
-
-
-@pytest.mark.parametrize("wrap", [lambda c: c, lambda c: rx.analyze(c, groups=["cube", "summary"])])
-def test_a_large_ragged_archive_loses_only_the_runs_that_it_has(wrap):
-    rows = rx.simulate(n_models=3, n_scenes=600, rng=0)
-    cube = rx.from_records(pd.concat([rows, rows[rows.model == "model-02"].assign(task="T2x")]))
-    rx.save(wrap(cube), "board.nc")
-    assert lost_by_replacing(Path("board.nc"), cube) == {}
-    lost = lost_by_replacing(Path("board.nc"), cube.drop_sel(model="model-03"))
-    assert lost == {"runs": [("model-03", "T1")]}
-
-
-def test_a_label_that_is_spelled_another_way_is_not_lost():
-    old, new = (forecasts("a", (zero, "0.10")) for zero in ("0", "0.00"))
-    board(old, **FORECAST_OPTIONS)
-    assert lost_by_replacing(Path("board.nc"), rx.from_records(new, **FORECAST_OPTIONS)) == {}
-
-
-def test_a_selection_or_a_hand_built_cube_is_not_lost_to_itself():
-    cube = rx.from_records(OLD)
-    for old in (cube.isel(model=0, phase=1), cube[0, 0].reset_coords(drop=True).drop_attrs()):
-        rx.save(old, "board.nc")
-        assert lost_by_replacing(Path("board.nc"), old) == {}
-    assert lost_by_replacing(Path("board.nc"), cube)["runs"] == [("custom", "unspecified")]
-
-
-def test_results_without_a_cube_lose_every_run_and_have_their_own_to_lose():
-    lost = lost_by_replacing(FORMAT_1 / "forecasts.nc", None)
-    assert lost["runs"] == [(model, "forecast") for model in ("a", "bb", "ccc")]
-    assert lost_results(FORMAT_1 / "sensitivity.nc", None)["runs"]

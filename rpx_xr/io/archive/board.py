@@ -1,29 +1,26 @@
 """The board in an archive, of which no more is read than is needed."""
 
-import itertools
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
 
 from rpx_xr.cube.recorded import open_phases, recorded, recorded_protocol
-from rpx_xr.cube.schema import CORE, labels_of, present
+from rpx_xr.cube.schema import CORE
+from rpx_xr.cube.seeds import SEED, SEED_LABEL
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
-from rpx_xr.io.archive.reader import Archive
-from rpx_xr.io.combine import labels_by_task, spelled_alike
+from rpx_xr.io.archive.reader import LAZY_VARIABLE_BYTES, Archive
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.labels import RPX_PHASES
 from rpx_xr.protocol.values import within
 from rpx_xr.provenance import to_json
-
-# Less is read far sooner than dask.array is imported.
-_LAZY_FROM_BYTES = 2**18
 
 
 class NoCubeError(RpxError):
@@ -37,9 +34,10 @@ class StoredBoard:
         self.name = str(path)
         with Archive(path) as archive:
             top = "/cube" if "/cube" in archive.groups else "/"
-            own = [g for g in archive.groups if re.fullmatch(rf"/|{top}(/?\d+)?", g)]
-            loaded = archive.load(own, _LAZY_FROM_BYTES if lazy else math.inf)
-        self.groups, self._version = archive.groups, archive.version
+            # The per-task form has a numbered group for each of its cubes.
+            groups = [name for name in archive.groups if re.fullmatch(rf"/|{top}(/?\d+)?", name)]
+            loaded = archive.load(groups, LAZY_VARIABLE_BYTES if lazy else math.inf)
+        self._version = archive.version
         if isinstance(loaded, xr.DataArray):
             node, self.cubes = xr.DataTree(), [loaded]
         else:
@@ -50,22 +48,28 @@ class StoredBoard:
                 f"{path} holds results without their cube, so it cannot be an input. Open it with "
                 "rpx_xr.load, or give an archive of a cube or of the results of analyze."
             )
-        self._models: Any = node.get("models")
+        self._models: Any = node.get("models")  # their order, which only the per-task form lists
         self._attrs = self.cubes[0].attrs if self._models is None else node.attrs
+
+    def cube(self) -> xr.DataArray:
+        """The cube as it was saved, or the dense cube of a board that was saved task by task."""
+        return self.cubes[0] if self._models is None else self.whole().to_cube()
 
     def whole(self) -> Tasks:
         return self._board(self.cubes)
 
     def labels(self) -> Tasks:
-        """The board with a placeholder of 1 in every cell."""
-        return self._board([c.copy(False, np.broadcast_to(1.0, c.shape)) for c in self.cubes])
+        """The board with a placeholder of 1 in every cell, which takes no memory."""
+        return self._board(list(map(_placeholder, self.cubes)))
 
     def of_models(self, models: Collection[str]) -> Tasks:
+        """The board with only these models, whose cells alone are read."""
         cubes = [
             c.isel(model=np.isin(c["model"].astype(str), list(models))) if "model" in c.dims else c
             for c in self.cubes
         ]
-        return self._board([cube.compute(scheduler="synchronous") for cube in cubes if cube.size])
+        # In this thread, since a cluster's workers may not see the file.
+        return self._board([cube.compute(scheduler=dask.get) for cube in cubes if cube.size])
 
     def _board(self, cubes: list[xr.DataArray]) -> Tasks:
         with within(self.name):
@@ -75,74 +79,34 @@ class StoredBoard:
         return _from_format_1(board) if self._version == 1 else board
 
 
+def _placeholder(cube: xr.DataArray) -> xr.DataArray:
+    """The cube's labels around values of 1, with its seeds stacked."""
+    coords = cube.coords.to_dataset()
+    sizes = {dim: size for dim, size in cube.sizes.items() if dim != SEED}
+    if SEED_LABEL not in coords or coords[SEED_LABEL].dims != ("model", SEED):
+        return cube.copy(deep=False, data=np.broadcast_to(1.0, cube.shape))
+    # No value tells the padding from a training here. But only a first seed can lack a label.
+    labels = coords[SEED_LABEL].values
+    models, seeds = np.nonzero((labels != "") | (np.arange(labels.shape[1]) == 0))
+    coords = coords.drop_dims(SEED).isel(model=models)
+    coords = coords.assign_coords({SEED_LABEL: ("model", labels[models, seeds])})
+    sizes["model"] = len(models)
+    values = np.broadcast_to(1.0, tuple(sizes.values()))
+    return xr.DataArray(values, coords.coords, tuple(sizes), cube.name, cube.attrs)
+
+
 def _from_format_1(board: Tasks) -> Tasks:
     """With what format 1 left unsaid, and without RPX's name on another benchmark's records."""
     if "protocol" not in board.attrs:
         return board
-    own, (cube,) = recorded_protocol(board.attrs), board.cubes
+    protocol, (cube,) = recorded_protocol(board.attrs), board.cubes
     options = recorded(board.attrs, "read_options", dict)
-    own = replace(own, missing=options.get("missing", own.missing))
+    protocol = replace(protocol, missing=options.get("missing", protocol.missing))
     labels = list(map(str, board))
-    is_open = np.isin(labels, open_phases(board))
-    cube = cube.assign_coords(phases_inferred=("task", is_open))
+    cube = cube.assign_coords(phases_inferred=("task", np.isin(labels, open_phases(board))))
     has_rpx_phases = len(set(RPX_PHASES).intersection(cube["phase"].values)) > 1
-    if own.name == "rpx" and not has_rpx_phases and not any(map(Protocol.rpx().task_name, labels)):
-        tasks = {task: own.tasks[task] for task in labels if task in own.tasks}
-        own = replace(own, name=Protocol.name, thresholds={}, aliases={}, tasks=tasks)
-    return Tasks([cube], attrs=board.attrs | {"protocol": to_json(own.to_dict())})
-
-
-def lost_by_replacing(
-    path: Path, new: xr.DataArray | Tasks | None
-) -> dict[str, list[tuple[str, str]]]:
-    """The "runs", "metrics" and "phases" of an archive that `new` lacks, each as (label, task).
-
-    The labels tell. Only an archive without a summary does not say which of its runs are absent:
-    there, the cells of the models that `new` may lose are read. Nor do labels say whether a phase
-    that `new` declares and leaves empty had cells.
-    """
-    stored = StoredBoard(path, lazy=True)
-    old = stored.labels()
-    kept = [] if new is None else list(spelled_alike([old.cubes, Tasks.of(new).cubes]))[1]
-    runs, metrics, phases = (
-        with_tasks(old.cubes, dim) - with_tasks(kept, dim) for dim in ("model", "metric", "phase")
-    )
-    summary = stored.groups.get("/summary", {}).get("variables", {})
-    if runs and summary.get("status", {}).get("dims") == ["model", "task"]:
-        with Archive(path) as archive:
-            status = archive.dataset("/summary", _LAZY_FROM_BYTES)["status"]
-        runs -= {run for run, value in status.to_series().items() if value == "absent"}
-    elif runs:
-        runs &= with_tasks(stored.of_models({model for model, _ in runs}).cubes, "model")
-    if not runs and (empty := with_tasks(kept, "phase") - _filled_phases(kept)):
-        phases |= empty & _filled_phases(stored.whole().cubes)
-    lost = {"runs": runs, "metrics": metrics, "phases": phases}
-    return {kind: sorted(pairs) for kind, pairs in lost.items() if pairs}
-
-
-def lost_results(path: Path, new: Tasks | None) -> dict[str, list[tuple[str, str]]]:
-    """The "runs" of an archive of results alone whose model or task `new` lacks."""
-
-    def runs(models: Iterable[Any], tasks: Iterable[Any]) -> set[tuple[str, str]]:
-        return set(itertools.product(map(str, models), map(str, tasks)))
-
-    with Archive(path) as archive:
-        groups = [archive.dataset(group, _LAZY_FROM_BYTES) for group in archive.groups]
-    lost: set[tuple[str, str]] = set()
-    for group in (group for group in groups if {"model", "task"} <= group.coords.keys()):
-        lost |= runs(labels_of(group, "model"), labels_of(group, "task"))
-    lost -= set() if new is None else runs(new.models, new)
-    return {"runs": sorted(lost)} if lost else {}
-
-
-def _filled_phases(cubes: list[xr.DataArray]) -> set[tuple[str, str]]:
-    return {
-        (str(cube.get_index("phase")[phase]), str(cube.get_index("task")[task]))
-        for cube in cubes
-        for task, phase in np.argwhere(present(cube.variable, "phase").values)
-    }
-
-
-def with_tasks(cubes: list[xr.DataArray], name: str) -> set[tuple[str, str]]:
-    """Each label of a coordinate with each task that uses it."""
-    return {(label, task) for task, own in labels_by_task(cubes, name).items() for label in own}
+    has_rpx_tasks = any(map(Protocol.rpx().task_name, labels))
+    if protocol.name == "rpx" and not has_rpx_phases and not has_rpx_tasks:
+        tasks = {task: protocol.tasks[task] for task in labels if task in protocol.tasks}
+        protocol = replace(protocol, name=Protocol.name, thresholds={}, aliases={}, tasks=tasks)
+    return Tasks([cube], attrs=board.attrs | {"protocol": to_json(protocol.to_dict())})

@@ -29,6 +29,7 @@ from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
 from rpx_xr.report.figures.text import no_glyph_warnings, one_glyph_warning
 from rpx_xr.report.figures.transitions import transitions
+from rpx_xr.report.marks import AUTHOR
 from rpx_xr.report.results import UNNAMED_TASK, Results, Runs
 from rpx_xr.report.sensitivity import as_result
 
@@ -48,9 +49,9 @@ _SETTINGS: Any = {
 }
 # Without a date, the same results give the same bytes.
 _METADATA = {
-    "pdf": {"CreationDate": None},
+    "pdf": {"CreationDate": None, "Creator": AUTHOR},
     "svg": dict.fromkeys(("Creator", "Date", "Format", "Type")),
-    "png": {},
+    "png": {"Software": AUTHOR},
 }
 
 
@@ -148,14 +149,8 @@ def write_figures(
     check_choice("format", format, ("pdf", "png"))
     folder, appearance = as_path(folder), Appearance.of(names, percent, digits)
     check_writable(folder / f"figure.{format}")
-    if is_sensitivity(results):
-        all_pictures = list(of_sensitivity(results, appearance))
-    else:
-        tasks = Results(results, appearance).by_task.values()
-        top = LARGE_BOARD if len(tasks) > MANY_TASKS else TOP
-        all_pictures = [picture for runs in tasks for picture in pictures(runs, top)]
-    endings = _endings(dict.fromkeys(picture.task for picture in all_pictures))
-    paths = [folder / f"{picture.name}{endings[picture.task]}.{format}" for picture in all_pictures]
+    files = figure_files(results, folder, format, appearance)
+    paths, all_pictures = list(files), list(files.values())
     for path in paths:
         check_writable(path)
     # All are drawn first, so that a failure cannot leave new figures among old ones.
@@ -168,6 +163,21 @@ def write_figures(
         with replacing(path) as file:
             file.write_bytes(content)
     return paths
+
+
+def figure_files(
+    results: object, folder: PathLike, format: str, appearance: Appearance
+) -> dict[Path, Picture]:
+    """The files that `write_figures` writes, each with its figure, which is not yet drawn."""
+    if is_sensitivity(results):
+        all_pictures = list(of_sensitivity(results, appearance))
+    else:
+        tasks = Results(results, appearance).by_task.values()
+        top = LARGE_BOARD if len(tasks) > MANY_TASKS else TOP
+        all_pictures = [picture for runs in tasks for picture in pictures(runs, top)]
+    endings = _endings(dict.fromkeys(picture.task for picture in all_pictures))
+    names = (f"{picture.name}{endings[picture.task]}.{format}" for picture in all_pictures)
+    return dict(zip(map(as_path(folder).joinpath, names), all_pictures, strict=True))
 
 
 def _endings(tasks: Iterable[Any]) -> dict[Any, str]:

@@ -6,10 +6,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rpx_xr as rx
-from tests.io.archive.objects import FORMAT_1, FORMAT_2, OBJECTS, assert_same
+from rpx_xr.report.figures import write_figures
+from tests.io.archive.objects import FORMAT_1, FORMAT_2, OBJECTS, assert_same, seeded
 
 ARCHIVE = Path(__file__).parents[2] / "data" / "archive_v1.nc"
 
@@ -84,3 +86,30 @@ def test_a_sensitivity_result_opens_whole():
     expected = rx.summarize(rx.read(FORMAT_1 / "forecasts.nc")).j_min
     np.testing.assert_allclose(result.score, expected, rtol=1e-12)
     assert "ccc" in rx.sensitivity.report(result)
+
+
+def test_format_2_holds_its_cube_results_and_provenance():
+    tree = rx.load(FORMAT_2 / "seeds.nc")
+    assert list(tree) == ["cube", "summary", "means", "bootstrap", "comparison"]
+    assert json.loads(tree.attrs["inputs"])[0]["n_rows"] == 96
+    rows = pd.concat([seeded(model, [1, 2]) for model in ("a", "bb")])
+    expected = rows.groupby(["model", "task"])["acc"].mean()
+    np.testing.assert_allclose(tree["means/overall_mean"].values.ravel(), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [ARCHIVE, FORMAT_1 / "sensitivity.nc"]
+    + [FORMAT_2 / f"{name}.nc" for name in ("seeds", "tasks", "sensitivity")],
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+def test_its_results_are_saved_again_and_make_reports_and_figures(path, tmp_path):
+    results = rx.load(path)
+    rx.save(results, tmp_path / "again.nc")
+    assert_same(rx.load(tmp_path / "again.nc"), results)
+    model = str(rx.table(results)["model"].iloc[0])
+    for suffix in ("csv", "json", "md", "tex", *["html"] * (path.stem == "seeds")):
+        rx.write_report(results, report := tmp_path / f"report.{suffix}")
+        assert model in report.read_text(encoding="utf-8")
+    if path.stem == "tasks":
+        assert write_figures(results, tmp_path)
