@@ -105,9 +105,7 @@ def for_tasks(
     table: Table, tasks: Sequence[Runs], statistics: Sequence[str], *, has_dash: bool
 ) -> Table:
     """`statistics` has one for each of the `tasks`."""
-    pairs = [
-        (runs.take(~runs.is_left_out), name) for runs, name in zip(tasks, statistics, strict=True)
-    ]
+    pairs = [(runs.entered(), name) for runs, name in zip(tasks, statistics, strict=True)]
     # What holds for every task is said in the caption, and the rest with the task's name.
     tasks_with: dict[str, list[Runs]] = {}
     for runs, statistic in pairs:

@@ -29,6 +29,7 @@ from rpx_xr.report.datasets import (
     analyses_of,
     never_read,
 )
+from rpx_xr.report.percent import metrics_in_percent
 from rpx_xr.report.quality import Quality, flattered
 from rpx_xr.report.rules import Rules, settings_of
 
@@ -206,35 +207,8 @@ class Results:
 
     @cached_property
     def in_percent(self) -> set[str]:
-        """The metrics that `percent` applies to. A metric has one unit in all the tasks."""
-        if not self.appearance.percent:
-            return set()
-        means_fit = {name for name in self.metric_names if self._has_means_from_0_to_1(name)}
-        # A loss can have small means too. But so has a word error rate, whose cells can pass 1,
-        # and where no other metric is left the user must mean that one.
-        return set(filter(self._has_cells_from_0_to_1, means_fit)) or means_fit
-
-    def _has_means_from_0_to_1(self, metric: str) -> bool:
-        evidence = []
-        for task, runs in self.by_task.items():
-            for spec in (spec for spec in self.metrics_of(task) if spec.name == metric):
-                if spec.log or runs.rules.relative_to != "":
-                    return False
-                window = [] if spec.best is None else [spec.best, spec.worst]
-                evidence += [np.array(window, dtype=float), runs.levels_of(metric)]
-        values = np.concatenate([[], *evidence])
-        return bool(np.isfinite(values).any()) and self.appearance.factor(values) > 1
-
-    def _has_cells_from_0_to_1(self, metric: str) -> bool:
-        """A window settles it, and so does the lack of a cube."""
-        specs = (spec for task in self.rules for spec in self.metrics_of(task))
-        if self.cubes is None or all(s.best is not None for s in specs if s.name == metric):
-            return True
-        cells = (
-            cube.isel(metric=cube["metric"].values.astype(str) == metric)
-            for cube in self.cubes.cubes
-        )
-        return all(self.appearance.factor(part) > 1 for part in cells)
+        """The metrics that `percent` applies to."""
+        return metrics_in_percent(self) if self.appearance.percent else set()
 
     def _of_first_metric(self, name: str, *dims: str) -> np.ndarray:
         """(run, *dims) a variable of the means, for the first metric of each run's task."""
@@ -457,6 +431,13 @@ class Runs:
         """Those that are in the comparison, best first."""
         ranks = self["rank_estimate"]
         return self.take(np.argsort(ranks, kind="stable")[: np.isfinite(ranks).sum()])
+
+    def entered(self) -> Self:
+        """All but those that a ranking left out."""
+        return self.take(~self.is_left_out)
+
+    def left_out(self) -> Self:
+        return self.take(self.is_left_out)
 
     def with_ranks_of(self, comparison: str) -> Self:
         columns = self.columns | self.results.ranking(comparison)

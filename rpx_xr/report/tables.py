@@ -80,8 +80,9 @@ def of_means(results: Results) -> Iterator[Table]:
 
 def scores(runs: Runs, *, with_ranks: bool = False) -> Iterator[Table]:
     """One task's runs: how good each is, how much it loses, and how sure that is."""
-    entered, left_out = runs.take(~runs.is_left_out), runs.take(runs.is_left_out)
-    if table := entered and _scores(entered, with_ranks=with_ranks, mark_best=True):
+    entered, left_out = runs.entered(), runs.left_out()
+    if entered:
+        table = _scores(entered, with_ranks=with_ranks, mark_best=True)
         yield table._replace(reasons=[*verdicts.not_ranked(left_out), *table.reasons])
     if left_out and left_out.known(runs.headline()):
         yield _scores(left_out, with_ranks=False, mark_best=False)
@@ -91,7 +92,8 @@ def _scores(runs: Runs, *, with_ranks: bool, mark_best: bool) -> Table:
     headline, leading = runs.headline(), runs.leading()
     further = [name for name in ("phi_paired", "phi_rank") if "phi" in headline and name in runs]
     # `analyze` resamples the usual scores unasked, so they show only where they mean something.
-    asked = [n for n in runs.results.resampled if n not in (*SCORES, "phi_rank") or not headline]
+    usual = (*SCORES, "phi_rank") if headline else ()
+    asked = [name for name in runs.results.resampled if name not in usual]
     further += runs.known(asked) if runs.is_group else asked
     shown = {}
     for name in dict.fromkeys([*headline, *further]):
@@ -157,10 +159,9 @@ def boards(runs: Runs, *, least: int = 2) -> Iterator[Runs]:
 
 def comparison(board: Runs) -> Table:
     ranked = board.ranked()
-    # A model that is left out has no row, so each of its notes is a reason.
     left_out = board.take(np.isnan(board["rank_estimate"]))
     title = captions.title_of_ranks(ranked)
-    if not ranked:
+    if not ranked:  # then there is no row, and each note is a reason
         table = _table(board.comparison, title, board, [], [], ["model"])
         names = names_of(board, ["model"], board.results.appearance)
         notes = remarks.notes_for_people(board, [board.comparison])
@@ -169,13 +170,13 @@ def comparison(board: Runs) -> Table:
 
     body = [columns.of_ranking(ranked), *columns.ranks(ranked), *columns.differences(ranked)]
     details, context = columns.mean_rank(ranked), []
+    # The other scores are on the first ranking's cells, except in an earlier release's results.
     if board.comparison == "comparison" and ranked.share_cells(ranked.first_metric_place):
         others = (name for name in board.headline() if name != board.common("ranked_by"))
         context = [name for name in ranked.known(others) if columns.is_like_with_like(ranked, name)]
         details += columns.worst_phase(ranked)
-        details += (
-            columns.in_worst_phase(ranked, with_limits=False) if ranked.is_led_by_mean else []
-        )
+        if ranked.is_led_by_mean:
+            details += columns.in_worst_phase(ranked, with_limits=False)
         details += [columns.of_statistic(ranked, name, with_limits=False) for name in context]
     details += columns.counts("seeds", ranked.n_seeds)
 
@@ -193,7 +194,7 @@ def comparison(board: Runs) -> Table:
 
 def means(task: Runs, *, mark_best: bool = True) -> Iterator[Table]:
     """For each metric of one task, model × phase: the means, and then their changes."""
-    entered, left_out = task.take(~task.is_left_out), task.take(task.is_left_out)
+    entered, left_out = task.entered(), task.left_out()
     for place, table in enumerate(_means(entered, mark_best=mark_best) if entered else ()):
         reasons = [*(verdicts.not_ranked(left_out) if place == 0 else []), *table.reasons]
         yield table._replace(reasons=reasons)
@@ -269,49 +270,41 @@ def of_tasks(results: Results) -> Iterator[Table]:
     for runs in results.groups_first:
         for name in for_tasks(runs):
             # Tasks with different first metrics share a table, whose headings then name them.
+            # A task's further metrics each get a table of their own.
             kind = name.partition("[")[0]
-            kinds.setdefault(name if runs.task in kinds.get(kind, ()) else kind, {})[runs.task] = (
-                name
-            )
-    return (_of_tasks(results, kind, statistics) for kind, statistics in kinds.items())
+            kind = name if runs.task in kinds.get(kind, ()) else kind
+            kinds.setdefault(kind, {})[runs.task] = name
+    rows = _models_in_order(results)
+    return (_of_tasks(rows, kind, statistics) for kind, statistics in kinds.items())
 
 
-def _of_tasks(results: Results, kind: str, statistics: Mapping[Any, str]) -> Table:
-    """A column for each task, with the statistic that is given for it."""
-    numbers = results.numbers(results.within_task)
-    everyone, first_task = results.runs, results.by_task[next(iter(statistics))]
-    # The best come first where a group, or the only task, says who they are.
-    if first_task.is_group or len(results.by_task) == 1:
-        in_order = np.concatenate([first_task.places, everyone.places])
+def _models_in_order(results: Results) -> Runs:
+    """One run of each model. The best is first where a group, or the only task, says who that is."""
+    models, places = results.numbers(results.within_task), results.runs.places
+    if len(results.by_task) == 1 or results.is_group[places].any():
+        places = np.concatenate([results.groups_first[0].places, places])
     else:
-        in_order = everyone.places[np.argsort(numbers[everyone.places], kind="stable")]
-    _, firsts = np.unique(numbers[in_order], return_index=True)
-    rows = results.everyone.take(in_order[np.sort(firsts)])
+        places = places[np.argsort(models[places], kind="stable")]
+    _, firsts = np.unique(models[places], return_index=True)
+    return results.everyone.take(places[np.sort(firsts)])
 
-    by_task = {}
-    for task, statistic in statistics.items():
-        runs = results.by_task[task]
-        entered, left_out = runs.take(~runs.is_left_out), runs.take(runs.is_left_out)
-        column = columns.of_statistic(
-            entered, statistic, mark_best=not formatting.is_phi(statistic)
-        )
-        cells = dict.fromkeys(numbers[left_out.places].tolist(), Cell(NOT_AVAILABLE))
-        cells |= dict(zip(numbers[entered.places].tolist(), column.cells, strict=True))
-        in_rows = [cells.get(row, NO_RECORDS) for row in numbers[rows.places].tolist()]
-        by_task[task] = column._replace(cells=in_rows)
+
+def _of_tasks(rows: Runs, kind: str, statistics: Mapping[Any, str]) -> Table:
+    """A column for each task, with the statistic that is given for it."""
+    results = rows.results
     tasks = [results.by_task[task] for task in statistics]
-    shown = results.everyone.take(np.concatenate([runs.places for runs in tasks]))
-    has_gap = np.concatenate([np.isnan(runs[statistics[runs.task]]) for runs in tasks])
-    reasons = verdicts.not_ranked(shown.take(shown.is_left_out), across_tasks=True)
-    gaps = shown.take(has_gap & ~shown.is_left_out)
-    reasons += remarks.why_unavailable(gaps, OF_SCORES, gaps.full_names())
-
-    titles = {column.title for column in by_task.values()}
-    body = []
-    for task, column in by_task.items():
+    body = [_of_task(rows, runs, statistics[runs.task]) for runs in tasks]
+    titles = {column.title for column in body}
+    for place, task in enumerate(statistics):
         heading = "" if task is None else results.appearance.label(task)
-        heading += f" ({column.title})" if len(titles) > 1 else ""
-        body.append(column._replace(title=heading))
+        heading += f" ({body[place].title})" if len(titles) > 1 else ""
+        body[place] = body[place]._replace(title=heading)
+
+    shown = results.everyone.take(np.concatenate([runs.places for runs in tasks]))
+    has_no_value = np.concatenate([np.isnan(runs[statistics[runs.task]]) for runs in tasks])
+    gaps = shown.take(has_no_value & ~shown.is_left_out)
+    reasons = verdicts.not_ranked(shown.left_out(), across_tasks=True)
+    reasons += remarks.why_unavailable(gaps, OF_SCORES, gaps.full_names())
     table = Table(
         ("tasks", kind),
         f"{titles.pop() if len(titles) == 1 else kind} in each task",
@@ -321,6 +314,17 @@ def _of_tasks(results: Results, kind: str, statistics: Mapping[Any, str]) -> Tab
     )
     has_dash = any(NO_RECORDS in column.cells for column in body)
     return captions.for_tasks(table, tasks, list(statistics.values()), has_dash=has_dash)
+
+
+def _of_task(rows: Runs, task: Runs, statistic: str) -> Column:
+    """A model that the task's ranking left out has other cells, so it gets n/a."""
+    models = rows.results.numbers(rows.results.within_task)
+    entered = task.entered()
+    column = columns.of_statistic(entered, statistic, mark_best=not formatting.is_phi(statistic))
+    cells = dict.fromkeys(models[task.places].tolist(), Cell(NOT_AVAILABLE))
+    cells |= zip(models[entered.places].tolist(), column.cells, strict=True)
+    in_rows = [cells.get(model, NO_RECORDS) for model in models[rows.places].tolist()]
+    return column._replace(cells=in_rows)
 
 
 # What all share
@@ -340,7 +344,7 @@ def _table(
     shared = [dim for dim in results.labels if dim not in dims and names_of(first, [dim])[0]]
     key = (kind, *(str(runs.common(dim)) for dim in shared))
     if runs.is_left_out.all() and body and kind not in ("comparison", "comparison_all_cells"):
-        key, title = (f"{kind}-unranked", *key[1:]), f"{title}, not ranked"
+        key, title = (f"{kind}-unranked", *key[1:]), f"{title} (not ranked, on their own cells)"
     where = captions.where(first, [dim for dim in results.labels if dim not in dims])
 
     labels, explaining, others = columns.names(runs, dims), [], []

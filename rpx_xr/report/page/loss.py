@@ -50,7 +50,7 @@ BREAKDOWNS: dict[str, tuple[str, dict[str, tuple[str, str | Callable[..., str]]]
 
 
 def of_task(task: Runs) -> Answer | None:
-    results, rules, runs = task.results, task.rules, task.take(~task.is_left_out)
+    results, rules, runs = task.results, task.rules, task.entered()
     means = list(tables.means(task)) if results.has_means and len(rules.phases) > 1 else []
     # Without scores, the means already answer the question before.
     means = [table for table in means if results.has_scores or table.key[0].startswith("change")]
@@ -68,7 +68,7 @@ def of_task(task: Runs) -> Answer | None:
 
 
 def of_all(results: Results, _: object) -> Answer:
-    tasks = [task.take(~task.is_left_out) for task in single_tasks(results)]
+    tasks = [task.entered() for task in single_tasks(results)]
     p_values = np.concatenate([[], *(runs.p_values for runs in tasks)])
     tests = ""
     if n_tested := np.isfinite(p_values).sum():

@@ -44,6 +44,9 @@ def as_json(board: Runs) -> str:
     def names(runs: Runs) -> list[str]:
         return list(map(visible, names_of(runs, ["model"], results.appearance)))
 
+    is_higher_better = bool(ranked.common("higher_is_better"))
+    remarks = ["% points" if notation.unit else "", "" if is_higher_better else "lower is better"]
+    remark = ", ".join(filter(None, remarks))
     confidence = results.analyses[board.comparison].options.get("confidence_level")
     data = {
         "models": names(ranked),
@@ -58,8 +61,8 @@ def as_json(board: Runs) -> str:
         "decimals": decimals,
         "spareDecimals": formatting.SPARE_DECIMALS if results.appearance.digits is None else 0,
         "isRatio": is_ratio,
-        "higherIsBetter": bool(ranked.common("higher_is_better")),
-        "statistic": notation.name + (" (% points)" if notation.unit else ""),
+        "higherIsBetter": is_higher_better,
+        "statistic": f"{notation.name} ({remark})" if remark else notation.name,
         "interval": f"{formatting.level(confidence)} interval" if confidence else "interval",
         "units": captions.units(ranked, board.comparison),
     }

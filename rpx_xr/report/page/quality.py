@@ -31,7 +31,7 @@ def of_task(runs: Runs) -> Answer | None:
         further = list(_on_all_cells(runs))
     else:
         return None
-    finding = statistic and _best_and_worst(runs.take(~runs.is_left_out), statistic)
+    finding = statistic and _best_and_worst(runs.entered(), statistic)
     return Answer(finding or "No run has a measure of quality.", shown, if_room(results, further))
 
 
@@ -60,7 +60,7 @@ def of_all(results: Results, _: object) -> Answer:
         if statistic and task.common("ranked_by") == statistic:
             wins.update(task.take(task["rank_estimate"] == 1).names() if len(task) > 1 else [])
         elif statistic:
-            runs = task.take(~task.is_left_out)
+            runs = task.entered()
             column = columns.of_statistic(runs, statistic, with_limits=False, mark_best=True)
             wins.update(compress(runs.names(), (cell.mark for cell in column.cells)))
     holders = listed([f"{name} in {n_tasks:,}" for name, n_tasks in wins.most_common()], 3)
@@ -75,7 +75,7 @@ def _on_all_cells(runs: Runs) -> Iterator[Table]:
     if not runs.is_cut:
         return
     uncut = runs.results.on_all_cells.by_task[runs.task]
-    for table in tables.means(uncut.take(~uncut.is_left_out), mark_best=False):
+    for table in tables.means(uncut.entered(), mark_best=False):
         yield table._replace(title=f"{table.title}, on all the cells that each model has")
 
 
