@@ -97,7 +97,8 @@ def test_notes_name_their_runs_and_absent_runs_are_left_out():
     text = report(result)
     note = result["notes"].sel(model="model-02", task="depth").item().splitlines()[0]
     assert "model-02 / depth" in text and note in " ".join(text.split())
-    assert "model-03" not in text.split("(task pose)", 1)[1]
+    of_pose = [each for each in tables(result) if "pose" in each.key]
+    assert of_pose and all(len(each.columns[0].cells) == 2 for each in of_pose)
 
 
 def test_scores_beside_ranks_are_on_the_cells_that_were_compared():

@@ -16,6 +16,8 @@ from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.sensitivity.frames import run_columns, table_with_codes
 from rpx_xr.report.sensitivity.wording import MODELS_AT_HAND, label, note_lines, renamed_bounds
 
+_KINDS = ("stability", "improvement", "windows")
+
 
 def score_tables(result: xr.Dataset, appearance: Appearance) -> Iterator[Table]:
     frame = table_with_codes(result)
@@ -23,12 +25,15 @@ def score_tables(result: xr.Dataset, appearance: Appearance) -> Iterator[Table]:
     keys = [str(key) for key in run_columns(result) if key == "model" or frame[key].nunique() > 1]
     outer = [key for key in keys if key != "model"]
     boards = frame.groupby(outer, sort=False, dropna=False) if outer else [((), frame)]
+    tables = []
     for labels, runs in boards:
         pairs = zip(outer, labels, strict=True)
         where = ", ".join(f"{key} {label(value, key, appearance)}" for key, value in pairs)
         for table in _TaskTables(result, runs, appearance):
             title = f"{table.title} ({where})" if where else table.title
-            yield table._replace(key=(*table.key, *map(str, labels)), title=title)
+            tables.append(table._replace(key=(*table.key, *map(str, labels)), title=title))
+    # Tables of one kind stand together, so that the terminal prints their caption once.
+    yield from sorted(tables, key=lambda table: _KINDS.index(table.key[0]))
     if notes := note_lines(frame, keys, appearance):
         yield Table(("notes",), "", [], reasons=notes)
 
@@ -67,12 +72,12 @@ class _TaskTables:
             ranges = map(formatting.rank_range, runs["rank_low"], runs["rank_high"])
             columns.append(Column.of_numbers("keeps it", runs["keeps_rank"], formatting.share))
             columns.append(Column("range", [Cell(text) for text in ranges]))
-            legend.append('"Keeps it": how often the rank holds.')
+            legend.append("Keeps it: how often the rank holds.")
         columns.append(Column.of_text("hangs on", self._choices()))
         # An estimate of a share can come out slightly above 1.
         shares = runs["top_total_order"].clip(upper=1)
         columns.append(Column.of_numbers("share", shares, formatting.share))
-        legend.append('"Hangs on": the choice behind the largest share of the variance')
+        legend.append("Hangs on: the choice behind the largest share of the variance")
         legend[-1] += "; +N are tied with it." if (runs["tied_with"] != "").any() else "."
 
         spread = formatting.level(options["spread"])
