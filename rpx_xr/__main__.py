@@ -5,7 +5,8 @@ import gc
 import os
 import platform
 
-from rpx_xr.cli.command import INTERRUPTED, main
+from rpx_xr.cli.command import main
+from rpx_xr.cli.status import INTERRUPTED
 
 M_ARENA_MAX = -8  # from glibc's malloc.h
 

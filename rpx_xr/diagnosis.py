@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from rpx_xr.cube.task_data import Layout, TaskData
+from rpx_xr.cube.layout import Layout
+from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.draws import FEW_UNITS
-from rpx_xr.kernels.guards import DIVERGED, Fit, Status, culprits
+from rpx_xr.kernels.guards import DIVERGED, Fit, Status, culprits, distance
 from rpx_xr.notes import Notes
 
 
@@ -13,7 +14,7 @@ def pooled_fit(data: TaskData) -> Fit:
 
 
 def rank_fit(data: TaskData) -> Fit:
-    return Fit.of(data.runs.ranked(data.complete_scaled), data.layout.condition_limit)
+    return Fit.of(data.runs.ranked(data.phi_values), data.layout.condition_limit)
 
 
 def explain_left_out(notes: Notes, data: TaskData) -> None:
@@ -41,18 +42,18 @@ def _explain_no_scenes(notes: Notes, layout: Layout, cells: np.ndarray, kept: np
 
 
 def explain_windows(notes: Notes, data: TaskData, values: np.ndarray) -> None:
-    """Why (P, K, R, N) values have no JEDI."""
+    """Why trainings' (P, K, T, N) values have no JEDI."""
     windows, metric = data.layout.windows, data.layout.metric
     unbounded = np.isnan(windows.best)
     notes.add(unbounded.any(), "no_window", metrics=metric.names(unbounded))
     notes.add(not windows.weight.any(), "no_weight")
-    wrong = np.any(windows.wrong_unit(values), axis=-1)
+    wrong = np.any(data.wrong_unit(values), axis=-1)
     notes.add(wrong.any(axis=0), "wrong_unit", metrics=lambda run: metric.names(wrong[:, run]))
 
 
 def explain_jedi(notes: Notes, data: TaskData) -> None:
     _explain_no_scenes(notes, data.layout, data.cells, data.kept_as_read)
-    explain_windows(notes, data, data.complete)
+    explain_windows(notes, data, data.trained_complete)
 
 
 def explain_phi(notes: Notes, data: TaskData) -> None:
@@ -100,9 +101,14 @@ def _explain_collinearity(notes: Notes, data: TaskData, fit: Fit) -> None:
     notes.add(warned, "nearly_collinear", **evidence)
     if refused.any():
         scenes = np.zeros_like(data.kept)
-        scenes[refused] = culprits(fit.runs.values[:, :, refused], fit.limit)
+        scenes[refused] = data.in_any_seed(culprits(fit.runs.values[:, :, refused], fit.limit))
         evidence["scenes"] = lambda run: layout.scene.names(scenes[run])
         notes.add(refused, "collinear", limit=fit.limit, **evidence)
+
+
+def scene_distance(data: TaskData) -> np.ndarray:
+    """(R, N) each scene's `distance` from its run's medians, in the seed where that is largest."""
+    return np.fmax.reduce(distance(data.runs).reshape(len(data), data.most_seeds, -1), axis=1)
 
 
 def explain_diverged(notes: Notes, data: TaskData, far: np.ndarray) -> None:

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpx_xr import diagnosis
-from rpx_xr.cube.task_data import JEDI, Layout, TaskData
+from rpx_xr.cube.layout import Layout
+from rpx_xr.cube.task_data import JEDI, TaskData
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.kernels import intervals, means, phi_terms, rescoring
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.means import ChangeTerms, MeanTerms
+from rpx_xr.kernels.parts import Parts
 from rpx_xr.kernels.phi import Contrasts
 from rpx_xr.kernels.phi_terms import PhiTerms
-from rpx_xr.kernels.terms import Parts, Terms, jackknife_parts
+from rpx_xr.kernels.ranges import Range, grid_step
+from rpx_xr.kernels.terms import Terms, jackknife_parts
 from rpx_xr.notes import Note, Notes
 
 # The lowest pooled Φ above which each label applies.
@@ -29,7 +32,7 @@ def effect_labels(phi: np.ndarray) -> np.ndarray:
 
 def _explain_cells(statistic: "Statistic", notes: Notes, data: TaskData) -> None:
     if statistic.metric not in data.layout.metric.places:
-        diagnosis.explain_windows(notes, data, data.cells.transpose(2, 3, 0, 1))
+        diagnosis.explain_windows(notes, data, data.trained.cells.transpose(2, 3, 0, 1))
     unexplained = [run not in notes.of_run for run in range(len(data))]
     notes.add(
         unexplained,
@@ -48,9 +51,10 @@ class Definition:
     separator: str = ","
     terms: Callable[..., Terms]  # from a task's data and the arguments
     value: Callable[[Any, np.ndarray], np.ndarray]  # (R, B) from the terms and a state
-    # The default interval, and how a difference is split among units.
-    interval: Callable[[intervals.Resampled], intervals.Limits] = intervals.expanded_limits
+    # How it is split among units, from which `inference` makes its limits and tests.
     parts: Callable[[Any, Any, Units], Parts] = jackknife_parts
+    # An interval from resamples, for a statistic that Student's t on its parts would not serve.
+    interval: Callable[[intervals.Resampled], intervals.Limits] | None = None
     # With `own_units`, a metric gives it its direction and takes the range away.
     range: tuple[float, float] = (0.0, 1.0)
     direction: float = 1.0
@@ -59,6 +63,16 @@ class Definition:
     needs: tuple[str, ...] = ()
     # Why runs may have no value.
     explain: Callable[["Statistic", Notes, TaskData], None] = _explain_cells
+
+    @property
+    def is_minimum(self) -> bool:
+        """Whether it is the worst of an estimate for each phase."""
+        return self.value is means.worst
+
+    @property
+    def is_of_groups(self) -> bool:
+        """Whether a mean of it over tasks makes sense, which is so for what is made of means."""
+        return self.value in (means.average, means.worst)
 
     @property
     def gradient(self) -> Callable[[Any, np.ndarray], np.ndarray] | None:
@@ -76,6 +90,10 @@ class Scale(NamedTuple):
 
     def reported(self, values: np.ndarray) -> np.ndarray:
         return np.exp(values) if self.log else values
+
+    def reported_error(self, estimate: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """A logarithm's standard error is a share of the value, by the delta method."""
+        return error * np.exp(estimate) if self.log else error
 
 
 @dataclass(frozen=True)
@@ -136,12 +154,39 @@ class Statistic:
         """(R, B) from a state of its terms."""
         return self.definition.value(self.terms(data), state)
 
+    def _in_batches(self, data: TaskData) -> list[TaskData]:
+        """Φ lists a run's scenes for each seed, so a board of unequal numbers goes in pieces."""
+        if (
+            data.trainings is None
+            or len(data.trainings.blocks) == 1
+            or not self.needs("two phases")
+        ):
+            return [data]
+        return data.shared(_blocks)
+
     def estimate(self, data: TaskData) -> np.ndarray:
         """(R,)"""
-        return self.value(data, self.terms(data).observed)[:, 0]
+        batches = self._in_batches(data)
+        return np.concatenate([self.value(at, self.terms(at).observed)[:, 0] for at in batches])
 
     def parts(self, data: TaskData, units: Units) -> Parts:
-        return self.definition.parts(self.terms(data), self.definition.value, units)
+        split, value = self.definition.parts, self.definition.value
+        found = [split(self.terms(batch), value, units) for batch in self._in_batches(data)]
+        return found[0] if len(found) == 1 else Parts.concatenate(found)
+
+    def step(self, data: TaskData) -> np.ndarray | float:
+        """(R,) the `grid_step` of the cells that it is a mean of; 0 for any other statistic."""
+        if not self.definition.is_of_groups or self.needs("rivals"):
+            return 0.0
+        if self.scale(data.layout).log or data.reference is not None:
+            return 0.0
+        return grid_step(data.measure(self.metric or JEDI))
+
+    def estimates_of(self, layout: Layout) -> list[str]:
+        """A name for each estimate of its `parts`: a minimum's phases, or else just one."""
+        if not self.definition.is_minimum:
+            return [""]
+        return (layout.scored_phase if self.needs("complete scenes") else layout.phase).names()
 
     def cells(self, data: TaskData) -> np.ndarray:
         """(R, N, P) the cells that it draws on."""
@@ -149,6 +194,10 @@ class Statistic:
         if self.needs("complete scenes"):
             kept = data.kept if self.needs("two phases") else data.kept_as_read
             return kept[..., None] & layout.scored
+        if self.definition is WORST:
+            terms = self.terms(data)
+            assert isinstance(terms, MeanTerms)
+            return np.broadcast_to(terms.counts, terms.totals.shape).transpose(1, 2, 0)
         present = ~np.isnan(data.measure(self.metric or JEDI)).transpose(1, 2, 0)
         if self.phases:
             used = [layout.phase.places[phase] for phase in self.phases]
@@ -164,9 +213,17 @@ class Statistic:
         if obstacle := self.obstacle(data.layout):
             notes.add(runs, obstacle.code, **obstacle.arguments)
             return
-        reasons = Notes(len(data))
-        self.definition.explain(self, reasons, data)
-        notes.extend(np.asarray(runs), reasons)
+        first = 0
+        for batch in self._in_batches(data):
+            reasons = Notes(len(batch))
+            self.definition.explain(self, reasons, batch)
+            notes.extend(np.asarray(runs), reasons, first)
+            first += len(batch)
+
+
+def _blocks(data: TaskData) -> list[TaskData]:
+    assert data.trainings is not None
+    return [data.only(runs) for runs in data.trainings.blocks]
 
 
 # Φ
@@ -174,17 +231,18 @@ class Statistic:
 
 def _pooled(data: TaskData) -> PhiTerms:
     fit = data.shared(diagnosis.pooled_fit)
-    return PhiTerms(fit.pooled, fit)
+    return PhiTerms(fit.pooled, fit, data.trainings)
 
 
 def _paired(data: TaskData, *phases: str) -> PhiTerms:
     places = sorted(data.layout.scored_phase.places[phase] for phase in phases)
-    return PhiTerms(Contrasts.paired(data.runs, places or None), data.shared(diagnosis.pooled_fit))
+    contrasts = Contrasts.paired(data.runs, places or None)
+    return PhiTerms(contrasts, data.shared(diagnosis.pooled_fit), data.trainings)
 
 
 def _ranked(data: TaskData) -> PhiTerms:
     fit = diagnosis.rank_fit(data)
-    return phi_terms.RankTerms(fit.pooled, fit)
+    return phi_terms.RankTerms(fit.pooled, fit, data.trainings)
 
 
 def _explain_phi(statistic: Statistic, notes: Notes, data: TaskData) -> None:
@@ -214,12 +272,15 @@ TRANSITION_PHI = replace(
 
 
 def _jedi_by_phase(data: TaskData, *phases: str) -> MeanTerms:
-    layout = data.layout
-    cells = layout.windows.jedi(data.complete)
-    places = [layout.scored_phase.places[phase] for phase in phases]
-    wrong = layout.windows.wrong_unit(data.complete).any(axis=0)
-    alone = wrong & (wrong.sum(axis=-1, keepdims=True) == 1)
-    return replace(MeanTerms.of(cells[places] if places else cells), decisive=alone)
+    values = data.trained_complete
+    cells = data.jedi_of(values)
+    places = [data.layout.scored_phase.places[phase] for phase in phases]
+    terms = MeanTerms.of(
+        cells[places] if places else cells, data.trainings, range=data.range_of_jedi()
+    )
+    # A run's only scene in another unit is all that keeps it from having a JEDI.
+    wrong = data.wrong_unit(values).any(axis=0)
+    return replace(terms, decisive=wrong & (wrong.sum(axis=-1, keepdims=True) == 1))
 
 
 MEAN_JEDI = Definition(
@@ -227,7 +288,6 @@ MEAN_JEDI = Definition(
     title="JEDI",
     terms=_jedi_by_phase,
     value=means.average,
-    interval=intervals.average_limits,
     parts=means.average_parts,
     needs=("complete scenes",),
     explain=lambda _, notes, data: diagnosis.explain_jedi(notes, data),
@@ -238,7 +298,6 @@ J_MIN = replace(
     kind="j_min",
     title="j_min",
     value=means.worst,
-    interval=intervals.worst_limits,
     parts=means.worst_parts,
 )
 
@@ -253,13 +312,18 @@ def _direction(layout: Layout, metric: str) -> float:
 
 def phase_means(data: TaskData, metric: str, *phases: str) -> MeanTerms:
     """A column for each of these phases, or for each of the task's."""
-    layout, cells = data.layout, data.measure(metric)
-    place = layout.metric.places.get(metric)
+    layout, cells = data.layout, data.measure_by_training(metric)
     return MeanTerms.of(
         cells[[layout.phase.places[phase] for phase in phases]] if phases else cells,
-        scores=place is None or not (layout.log[place] or layout.relative_to),
+        data.trainings,
         direction=_direction(layout, metric),
+        range=data.range_of(metric),
     )
+
+
+def comparable_phase_means(data: TaskData, metric: str) -> MeanTerms:
+    """Which phase is worst must not hang on which scenes each happens to have."""
+    return data.shared(phase_means, metric).on_shared_scenes()
 
 
 def overall_mean(data: TaskData, metric: str) -> MeanTerms:
@@ -275,7 +339,13 @@ def _change_in_phase(data: TaskData, metric: str, phase: str) -> ChangeTerms:
 
 
 def _wins(data: TaskData, metric: str) -> MeanTerms:
-    return MeanTerms.of(data.wins(metric, _direction(data.layout, metric))).pooled()
+    wins = data.wins(metric, _direction(data.layout, metric))
+    shares = Range.of(np.zeros(len(data)), np.ones(len(data)), direction=1)
+    # What a seed wins its rivals lose, so among M models it moves a gap M/(M − 1) times as far.
+    leverage = data.n_entered / max(data.n_entered - 1, 1)
+    return replace(
+        MeanTerms.of(wins, data.trainings, range=shares), seed_leverage=leverage
+    ).pooled()
 
 
 MEAN = replace(
@@ -298,7 +368,7 @@ WORST = replace(
     kind="worst",
     title="worst phase",
     arguments=("metric",),
-    terms=phase_means,
+    terms=comparable_phase_means,
     own_units=True,
     needs=("direction",),
     explain=_explain_cells,
@@ -331,7 +401,7 @@ GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
     (changes, means.average): means.average_slopes,
     (_change_in_phase, means.average): means.average_slopes,
     (_jedi_by_phase, means.worst): means.worst_slopes,
-    (phase_means, means.worst): means.worst_slopes,
+    (comparable_phase_means, means.worst): means.worst_slopes,
 }
 
 
@@ -341,8 +411,11 @@ def named(definition: Definition, *labels: str) -> Statistic:
 
 
 def default_for(layout: Layout) -> Statistic:
-    """What ranks a task's models unless the user says."""
-    return named(J_MIN) if layout.has_windows else named(MEAN, layout.metric.names(0)[0])
+    """What ranks a task's models unless the user says. A window adds nothing to one lone mean."""
+    is_one_mean = len(layout.metric) == len(layout.phase) == 1
+    if layout.has_windows and not is_one_mean:
+        return named(J_MIN)
+    return named(MEAN, layout.metric.names(0)[0])
 
 
 def parse(

@@ -175,3 +175,11 @@ def guarded(x):
         "p_value": guarded_p_value(x),
         "first_transition": guarded_paired_phi(x[:, :2]),
     }
+
+
+def capped_p(parts):
+    """Twice the normal tail of the largest T over a fine grid of caps, if any cap gains."""
+    if parts.sum() <= 0 or parts.max() <= (parts**2).sum() / parts.sum():
+        return 1.0
+    capped = np.minimum(parts, np.linspace(0, parts.max(), 20_001)[1:, None])
+    return 2 * stats.norm.sf((capped.sum(axis=1) / np.linalg.norm(capped, axis=1)).max())

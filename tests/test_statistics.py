@@ -23,6 +23,11 @@ def change(x, phase):
     return np.nanmean(x[..., phase] - x[..., 0], axis=1)
 
 
+def on_shared_scenes(x):
+    """Each phase's mean over the scenes that have every phase."""
+    return np.nanmean(np.where(np.isnan(x).any(axis=2, keepdims=True), np.nan, x), axis=1)
+
+
 def win_rate(x):
     others = ~np.eye(len(x), dtype=bool)[..., None, None] & ~np.isnan(x[:, None] - x)
     won = (np.sign(x[:, None] - x) + 1) / 2
@@ -37,7 +42,7 @@ PLAIN = {
     "mean[m0,c]": lambda x: np.nanmean(x[..., 2, 0], axis=1),
     "change[m1,b]": lambda x: change(x[..., 1], 1),
     "change[jedi]": lambda x: (change(cell_jedi(x), 1) + change(cell_jedi(x), 2)) / 2,
-    "worst[m0]": lambda x: np.nanmean(x[..., 0], axis=1).min(axis=1),
+    "worst[m0]": lambda x: on_shared_scenes(x[..., 0]).min(axis=1),
     "win_rate[m1]": lambda x: win_rate(x[..., 1]),
 }
 
@@ -57,7 +62,8 @@ def test_estimates_resamples_and_influence(ragged, name):
     close(drawn[:, 0].T, [PLAIN[name](np.repeat(x, each, axis=1)) for each in counts])
     left_out = rx.influence(ragged, statistics=name)["left_out"][:, 0].values.T
     expected = np.array([PLAIN[name](np.delete(x, scene, axis=1)) for scene in range(20)])
-    assert np.isnan(left_out).mean() < 0.2
+    used = ~np.isnan(x[..., 0]).any(axis=2).T | (name != "worst[m0]")
+    assert np.isnan(left_out[used]).mean() < 0.2
     close(left_out, np.where(np.isnan(left_out), np.nan, expected))
 
 
@@ -78,7 +84,7 @@ def test_a_direction_turns_the_worst_phase_and_the_win_rate_and_is_never_guessed
     assert "no_direction" in cubes.notes(unknown)
     lower = bare.assign_coords(direction=("metric", [-1, -1]))
     ours = rx.bootstrap(lower, statistics=names, **DRAWS)["estimate"]
-    close(ours[:, 0], ragged[..., 0].mean("scene").max("phase"))
+    close(ours[:, 0], on_shared_scenes(ragged.values[..., 0]).max(axis=1))
     close(ours[:, 1], 1 - win_rate(ragged.values[..., 0]))
 
 

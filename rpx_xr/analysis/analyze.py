@@ -1,17 +1,21 @@
 """Everything that the command reports and archives, in one tree."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import xarray as xr
 
 from rpx_xr.analysis.bootstrap import bootstrap
 from rpx_xr.analysis.compare import MAX_MODELS, compare
+from rpx_xr.analysis.compared_cells import on_compared_cells
+from rpx_xr.analysis.groups import Globs
 from rpx_xr.analysis.means import means
 from rpx_xr.analysis.phase_effect import Pairs
 from rpx_xr.analysis.resampling import N_RESAMPLES
 from rpx_xr.analysis.summary import summarize
 from rpx_xr.analysis.sweep import Cubes
+from rpx_xr.cube.schema import with_core_dims
 from rpx_xr.cube.tasks import Tasks, is_per_task
 from rpx_xr.errors import check_choice
 from rpx_xr.notes import Note
@@ -43,12 +47,15 @@ def analyze(
     condition_warning: float | None = None,
     condition_limit: float | None = None,
     chunks: Mapping[str, int] | None = None,
-    groups: Iterable[str] = GROUPS,
+    groups: Iterable[str] | Globs = GROUPS,
+    overall: bool | None = None,
+    weighting: str | None = None,
 ) -> xr.DataTree:
     """Everything that the command reports and archives, in one tree.
 
     The options are those of `summarize`, `means`, `bootstrap` and `compare`, which share one seed.
-    `groups` leaves some of them out.
+    A list as `groups` names the groups of the tree to make. A mapping names groups of tasks, as in
+    `means`.
 
     Returns
     -------
@@ -56,7 +63,10 @@ def analyze(
         The groups `cube`, `summary`, `means`, `bootstrap` and `comparison`. The last is empty,
         with a `notes` attribute, unless there are 1 to 2,000 models. If no `statistic` is named
         and `j_min` leaves out over a tenth of a task's scenes, `comparison_all_cells` ranks by
-        `mean[jedi]` too; a chunked cube is not searched for that. `Tasks.of` gets the cube back.
+        `mean[jedi]` too. If some ranked model has cells that another lacks, `compared_means`,
+        `compared_summary` and `compared_bootstrap` repeat those analyses on the cells that all
+        have, for tables that rank. A chunked cube is searched for neither. `Tasks.of` gets the
+        cube back.
 
     Examples
     --------
@@ -69,6 +79,10 @@ def analyze(
     >>> rx.analyze(tree["cube"]["value"], rng=tree.attrs["seed"], **options).identical(tree)
     True
     """
+    of_tasks: Options = {"overall": overall, "weighting": weighting}
+    if isinstance(groups, Mapping):
+        of_tasks["groups"], groups = groups, GROUPS
+    of_tasks = {name: value for name, value in of_tasks.items() if value is not None}
     seed, wanted = resolve_seed(rng), [groups] if isinstance(groups, str) else list(groups)
     for group in wanted:
         check_choice("each of groups", group, GROUPS)
@@ -78,8 +92,11 @@ def analyze(
         pairs = list(pairs)
     if is_per_task(cube):
         cube = Tasks.of(cube)
+    else:
+        with_core_dims(cube)  # which refuses what is no cube
     shared: Options = {"by": by, "floor": floor, "condition_limit": condition_limit}
     for_means: Options = {"by": by, "baseline": baseline, "confidence_level": confidence_level}
+    for_means |= of_tasks
     drawn: Options = shared | for_means | {"n_resamples": n_resamples}
     for_summary: Options = shared | {"pairs": pairs, "condition_warning": condition_warning}
     for_bootstrap: Options = drawn | {
@@ -93,15 +110,18 @@ def analyze(
         "min_coverage": min_coverage,
     }
 
-    found: dict[str, xr.Dataset] = {}
-    if "summary" in wanted:
-        found["summary"] = summarize(cube, **for_summary)
-    if "means" in wanted:
-        found["means"] = means(cube, **for_means)
-    # Before the bootstrap, so that a mistyped reference does not wait for it.
+    of_each_run: dict[str, Callable[[Cubes], xr.Dataset]] = {
+        "summary": partial(summarize, **for_summary),
+        "means": partial(means, **for_means),
+        "bootstrap": partial(bootstrap, rng=seed, chunks=chunks, **for_bootstrap),
+    }
+    of_each_run = {name: analysis for name, analysis in of_each_run.items() if name in wanted}
+
+    # The comparison comes first, so that a mistyped reference does not wait for the rest.
     compared = _comparisons(cube, seed, for_comparison) if "comparison" in wanted else {}
-    if "bootstrap" in wanted:
-        found["bootstrap"] = bootstrap(cube, rng=seed, chunks=chunks, **for_bootstrap)
+    found = {name: analysis(cube) for name, analysis in of_each_run.items()}
+    if compared and (alike := on_compared_cells(cube, compared["comparison"])) is not None:
+        compared |= {f"compared_{name}": analysis(alike) for name, analysis in of_each_run.items()}
     if "cube" in wanted:
         stored = (
             cube.to_groups()

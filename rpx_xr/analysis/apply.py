@@ -2,53 +2,30 @@
 
 import math
 import uuid
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.chunks import free_workers, on_worker, run_chunks, slices, spread, working
-from rpx_xr.analysis.sweep import Divider, RunArrays, Sweep, SweptCube
+from rpx_xr.analysis.apply_groups import with_groups
+from rpx_xr.analysis.chunks import free_workers, on_worker, run_chunks, spread, working
+from rpx_xr.analysis.divider import Divider, RunArrays, board_extremes
+from rpx_xr.analysis.outputs import Analysis, Kernel, Output
+from rpx_xr.analysis.sweep import Sweep, SweptCube
 from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import TaskData
+from rpx_xr.kernels.ranges import extremes
 
-# From a task's data to arrays with its runs first, on its own scenes, phases and metrics. What a
-# kernel leaves out keeps its fill.
-Kernel = Callable[[TaskData], Mapping[str, Any]]
-
-
-@dataclass(frozen=True)
-class Output:
-    long_name: str
-    dims: tuple[str, ...] = ()
-    fill: float | int | bool | str = np.nan  # for an absent run; it also sets the dtype
-    per_board: bool = False  # it is the same for all models, and so has no such dimension
-
-    @property
-    def dtype(self) -> type:
-        return object if isinstance(self.fill, str) else type(self.fill)
+# So many values, and the arrays that a kernel makes of them, stay in the CPU's cache.
+BATCH_VALUES = 2**19
 
 
-NOTES = {
-    "notes": Output("reasons and warnings, one a line", fill=""),
-    "note_codes": Output("each note's code and arguments, one a line", fill=""),
-}
-
-
-@dataclass(frozen=True)
-class Analysis:
-    description: str  # for the progress bar
-    kernel: Kernel
-    outputs: Mapping[str, Output]
-    labels: Mapping[str, Any] = field(default_factory=dict)  # of the outputs' new dimensions
-    options: Mapping[str, Any] = field(default_factory=dict)  # for the result to record
-    coords: Mapping[str, xr.Variable] = field(default_factory=dict)  # more, on the runs' dimensions
-    passes: float = 500  # its work on a value, as so many resamples of it
-    by_board: bool = False  # the kernel needs all of a task's models at once
-    spreads: bool = False  # the kernel shares its own work out, so it is called here
+def by_training(sweep: Sweep, analysis: Analysis) -> Any:
+    """The records of an analysis that is `by_training`, for the rows of a sweep's one cube."""
+    return _records(sweep.cubes[0], analysis, {})
 
 
 def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = None) -> xr.Dataset:
@@ -61,6 +38,7 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
         found = spread(of_cube, sweep.cubes, analysis.description)
     else:
         found = list(map(of_cube, sweep.cubes))
+    found = [one_row_a_model(sweep, *each) for each in zip(sweep.cubes, found, strict=True)]
     variables = {
         name: _joined(sweep, [records[name] for records in found], out)
         for name, out in analysis.outputs.items()
@@ -69,58 +47,93 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
     coords = sweep.result_coords(dims) | {**analysis.labels, **analysis.coords}
     if sweep.per_task and "scene" in dims:
         coords |= _scenes_of_tasks(sweep)
-    return xr.Dataset(variables, coords, sweep.stamp(**analysis.options))
+    result = xr.Dataset(variables, coords, sweep.stamp(**analysis.options))
+    return with_groups(result, sweep, analysis) if sweep.grouping.tasks else result
 
 
 def chunks_of(
     swept: SweptCube, passes: float, wanted: Mapping[str, int], *, by_board: bool
 ) -> dict[Hashable, int]:
-    run_values = max(len(at.scene) * len(at.phase) * len(at.metric) for at in swept.divider.layouts)
+    """How many runs a chunk has along each of their dimensions."""
+    layouts, trainings = swept.divider.layouts, swept.divider.trainings
+    run_values = max(len(each.scene) * len(each.phase) * len(each.metric) for each in layouts)
+    run_values *= 1 if trainings is None else math.ceil(trainings.counts.mean())
     wanted = {**wanted, "model": -1} if by_board else wanted
     return run_chunks(swept.run_sizes, max(run_values, 1), passes, wanted)
 
 
-def chunked(swept: SweptCube, chunks: Mapping[Hashable, int]) -> list[xr.Variable]:
+def chunked(swept: SweptCube, chunks: Mapping[Hashable, int]) -> RunArrays:
+    """A model's seeds stay in one chunk."""
+    sizes: dict[Hashable, Any] = dict(chunks)
+    if trainings := swept.divider.trainings:
+        ends = [*trainings.starts[:: chunks["model"]], len(trainings)]
+        sizes["model"] = tuple(np.diff(ends).tolist())
     # A random name spares dask hashing the whole cube for one.
-    return [
-        each.chunk({dim: chunks.get(dim, -1) for dim in each.dims}, name=f"cube-{uuid.uuid4().hex}")
+    return RunArrays._make(
+        each.chunk({dim: sizes.get(dim, -1) for dim in each.dims}, name=f"cube-{uuid.uuid4().hex}")
         for each in swept.arrays
-    ]
+    )
+
+
+def one_row_a_model(sweep: Sweep, swept: SweptCube, rows: Any) -> Any:
+    """From an array of the cube's rows, in which a model's result is at its first."""
+    if (trainings := swept.divider.trainings) is None:
+        return rows
+    return rows[trainings.starts] if "model" in sweep.run_sizes else rows[0, ...]
+
+
+def at_first_rows(divider: Divider, block: RunArrays, of_runs: np.ndarray) -> np.ndarray:
+    """What `one_row_a_model` undoes: `apply_ufunc` wants as many rows back as it gave."""
+    trainings = divider.trainings_of(block)
+    return of_runs if trainings is None else of_runs[trainings.run]
+
+
+def _with_extremes(arrays: RunArrays) -> RunArrays:
+    """A metric's range depends on all of a task's models, of which a kernel may see only some."""
+    values = arrays.values
+    of_runs = xr.apply_ufunc(
+        extremes,
+        values,
+        input_core_dims=[CORE],
+        output_core_dims=[["extreme", "metric"]],
+        dask="parallelized",
+        output_dtypes=[float],
+        dask_gufunc_kwargs={"output_sizes": {"extreme": 2}},
+    )
+    if "model" in values.dims:
+        of_runs = xr.Variable(of_runs.dims[1:], board_extremes(of_runs.data))
+    return arrays._replace(extremes=of_runs.chunk({"extreme": -1}) if values.chunks else of_runs)
 
 
 def _records(swept: SweptCube, analysis: Analysis, wanted: Mapping[str, int]) -> Any:
     """One record a run makes one dask layer, where an array for each output would make dozens."""
-    sizes = dict(swept.cube.sizes) | {dim: len(at) for dim, at in analysis.labels.items()}
-    record = np.dtype(
-        [
-            (name, out.dtype, tuple(sizes[dim] for dim in out.dims))
-            for name, out in analysis.outputs.items()
-        ]
-    )
     chunks = chunks_of(swept, analysis.passes, wanted, by_board=analysis.by_board)
-    function = partial(_fill, swept.divider, analysis, record, math.prod(chunks.values()))
+    function = partial(_fill, swept.divider, analysis, math.prod(chunks.values()))
     lazy = swept.cube.chunks is not None
+    arrays = chunked(swept, chunks) if lazy else swept.arrays
+    if analysis.needs_ranges and not analysis.by_board:
+        arrays = _with_extremes(arrays)
+    record = analysis.empty_records(0, swept.cube.sizes).dtype
     return xr.apply_ufunc(
         partial(on_worker, function) if lazy else function,
-        *(chunked(swept, chunks) if lazy else swept.arrays),
-        input_core_dims=swept.core_dims,
+        *arrays,
+        input_core_dims=replace(swept, arrays=arrays).core_dims,
         dask="parallelized",
         dask_gufunc_kwargs={"meta": np.empty((0,) * len(chunks), record)},
     ).data
 
 
-def _fill(
-    divider: Divider, analysis: Analysis, record: np.dtype, most_runs: int, *arrays: np.ndarray
-) -> np.ndarray:
-    shape = arrays[0].shape[: len(divider.run_dims)]
-    records = np.zeros(math.prod(shape), record)
-    for name, out in analysis.outputs.items():
-        records[name] = out.fill
+def _fill(divider: Divider, analysis: Analysis, most_runs: int, *arrays: np.ndarray) -> np.ndarray:
+    block = RunArrays(*arrays)
+    trainings = divider.trainings_of(block) if analysis.by_training else None
+    shape = divider.run_shape(block) if trainings is None else block.values.shape[:-3]
+    sizes = dict(zip(CORE, block.values.shape[-3:], strict=True))
+    records = analysis.empty_records(math.prod(shape), sizes)
 
     pieces: list[list[tuple[np.ndarray, TaskData]]] = []
     room = 0
-    for runs, data in divider(RunArrays(*arrays), analysis.by_board):
-        for some in slices(len(runs), len(runs) if analysis.by_board else most_runs):
+    for runs, data in divider(block, analysis.by_board):
+        for some in [slice(None)] if analysis.by_board else data.batches(most_runs):
             if room < len(runs[some]):
                 pieces.append([])
                 room = most_runs
@@ -135,21 +148,34 @@ def _fill(
 
     for piece, all_results in zip(pieces, found, strict=True):
         for (runs, data), results in zip(piece, all_results, strict=True):
-            own = _own_positions(data, arrays[0].shape[-3:])
-            for name, result in results.items():
-                target, dims = records[name], analysis.outputs[name].dims
-                if own.keys().isdisjoint(dims):
-                    target[runs] = result
-                else:
-                    sizes = zip(dims, target.shape[1:], strict=True)
-                    target[np.ix_(runs, *(own.get(dim, range(n)) for dim, n in sizes))] = result
-    return records.reshape(shape)
+            if trainings is not None and data.trainings is not None:
+                rows = np.searchsorted(trainings.number, data.trainings.number)
+                runs = rows * math.prod(shape[1:]) + runs[0] % math.prod(shape[1:])
+            _store(records, runs, results, analysis, _positions(data, sizes))
+    records = records.reshape(shape)
+    return records if analysis.by_training else at_first_rows(divider, block, records)
 
 
-def _own_positions(data: TaskData, sizes: tuple[int, ...]) -> dict[str, Any]:
+def _store(
+    records: np.ndarray,
+    runs: np.ndarray,
+    results: Mapping[str, Any],
+    analysis: Analysis,
+    positions: Mapping[str, np.ndarray],
+) -> None:
+    for name, result in results.items():
+        target, dims = records[name], analysis.outputs[name].dims
+        if positions.keys().isdisjoint(dims):
+            target[runs] = result
+        else:
+            sizes = zip(dims, target.shape[1:], strict=True)
+            target[np.ix_(runs, *(positions.get(dim, np.arange(n)) for dim, n in sizes))] = result
+
+
+def _positions(data: TaskData, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     """Along those of the cube's dimensions that a task has only in part, or in another order."""
-    axes = ((dim, getattr(data.layout, dim), size) for dim, size in zip(CORE, sizes, strict=True))
-    return {dim: axis.positions for dim, axis, size in axes if not axis.is_all(size)}
+    axes = {dim: getattr(data.layout, dim) for dim in sizes}
+    return {dim: axis.positions for dim, axis in axes.items() if not axis.is_all(sizes[dim])}
 
 
 def _call(kernel: Kernel, piece: list[tuple[np.ndarray, TaskData]]) -> list[Mapping[str, Any]]:
@@ -157,9 +183,11 @@ def _call(kernel: Kernel, piece: list[tuple[np.ndarray, TaskData]]) -> list[Mapp
     return [kernel(data.only(slice(None))) for _, data in piece]
 
 
-def in_batches(kernel: Kernel, data: TaskData, most_values: int = 2**19) -> dict[str, np.ndarray]:
-    """A kernel's results from a few runs at a time, whose arrays stay in the CPU's cache."""
-    batches = slices(len(data), most_values // data.cells[0].size)
+def in_batches(
+    kernel: Kernel, data: TaskData, most_values: int = BATCH_VALUES
+) -> dict[str, np.ndarray]:
+    """A kernel's results from a few runs at a time."""
+    batches = data.batches(len(data), most_rows=most_values // data.cells[0].size)
     return concatenated([kernel(data.batch(runs)) for runs in batches])
 
 

@@ -1,4 +1,4 @@
-"""Bootstrap intervals, and the resampled values behind them."""
+"""Bootstrap intervals."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,24 +10,37 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr import diagnosis
-from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, chunked, chunks_of, concatenated
+from rpx_xr.analysis.apply import (
+    apply,
+    concatenated,
+)
 from rpx_xr.analysis.chunks import (
-    MOST_VALUES,
     RUN_WORK,
     checked_chunks,
     free_workers,
     n_pieces,
-    on_worker,
 )
+from rpx_xr.analysis.groups import (
+    Attendance,
+    Globs,
+    TaskGroup,
+    estimates_of,
+    group_obstacle,
+    places_of,
+)
+from rpx_xr.analysis.outputs import N_SEEDS, NOTES, Analysis, Output
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
-from rpx_xr.analysis.sweep import Cubes, Divider, RunArrays, Sweep, SweptCube
+from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_choice, check_fraction
-from rpx_xr.kernels.intervals import TEXTBOOK, Resampled
+from rpx_xr.inference.groups import JoinedUncertainty
+from rpx_xr.inference.uncertainty import Uncertainty
+from rpx_xr.kernels.intervals import TEXTBOOK, Resampled, tail_shares
+from rpx_xr.kernels.means import first_worst
 from rpx_xr.kernels.terms import Resamplable
 from rpx_xr.notes import Notes
 from rpx_xr.provenance import Rng
-from rpx_xr.statistics import Statistic
+from rpx_xr.statistics import Scale, Statistic
 
 STATISTICS = ("phi", "jedi", "j_min")
 METHODS = ("inversion", *TEXTBOOK)
@@ -42,7 +55,9 @@ FIELDS = {
     "ci_high": Output("upper confidence limit", ALONG),
     "debiased": Output("estimate corrected for its bias", ALONG),
     "resample_mean": Output("mean of the resampled values", ALONG),
-    "standard_error": Output("standard deviation of the resampled values", ALONG),
+    "standard_error": Output(
+        "standard deviation of the resampled values, with what seeds add", ALONG
+    ),
     "n_success": Output("resamples that gave a value", ALONG, 0),
 }
 
@@ -61,6 +76,9 @@ def bootstrap(
     baseline: str | None = None,
     floor: float | None = None,
     condition_limit: float | None = None,
+    groups: Globs | None = None,
+    overall: bool | None = None,
+    weighting: str | None = None,
 ) -> xr.Dataset:
     """Confidence intervals for each run, from resampling its scenes.
 
@@ -81,10 +99,9 @@ def bootstrap(
     confidence_level
         Of the two-sided interval.
     method
-        "inversion" is each statistic's own: test inversion for a Φ; otherwise percentiles at the
-        level that makes them a t interval, with an allowance for tied phases in a minimum, and
-        the interval of `means` where every cell is 0 or 1. "percentile", "basic" and "bca" are the
-        textbook intervals, which cover Φ poorly.
+        "inversion" is each statistic's own: test inversion for a Φ, and otherwise the interval of
+        `means`, with an allowance for tied phases in a minimum. "percentile", "basic" and "bca"
+        are the textbook intervals, which cover Φ poorly. Seeds widen any of them.
     by
         Resample by "scene", within each "tier", or by whole "cluster". The default is clusters
         where a task has them.
@@ -98,13 +115,15 @@ def bootstrap(
         As in `means`.
     floor, condition_limit
         As in `summarize`.
+    groups, overall, weighting
+        As in `means`. A group's interval is not resampled, and there is no Φ of a group.
 
     Returns
     -------
     xarray.Dataset
         Along `statistic`: `estimate`, `ci_low`, `ci_high`, `debiased`, `resample_mean`,
-        `standard_error`, `n_success` and `n_failed`. Also `notes` and `note_codes`. For a `log`
-        metric, the standard error is the logarithm's times the estimate.
+        `standard_error`, `n_success` and `n_failed`. Also `n_seeds`, `notes` and `note_codes`.
+        For a `log` metric, the standard error is the logarithm's times the estimate.
 
     References
     ----------
@@ -120,6 +139,7 @@ def bootstrap(
     True
     """
     sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
+    sweep = sweep.with_groups(groups, overall, weighting)
     sweep.check_free(["draw"])
     chosen = sweep.statistics(statistics)
     plan = Resampling.of(sweep, n_resamples, by, rng)
@@ -132,6 +152,7 @@ def bootstrap(
         {
             **FIELDS,
             "n_failed": Output("resamples that gave no value", ALONG, plan.n_resamples),
+            **N_SEEDS,
             **NOTES,
         },
         {"statistic": [statistic.name for statistic in chosen]},
@@ -139,6 +160,8 @@ def bootstrap(
         passes=0 if plan.draw_chunk < plan.n_resamples else plan.n_resamples,
         by_board=any(statistic.needs("rivals") for statistic in chosen),
         spreads=plan.draw_chunk < plan.n_resamples,
+        needs_ranges=intervals.needs_ranges,
+        of_group=intervals.of_group,
     )
     return apply(sweep, analysis, wanted)
 
@@ -180,13 +203,17 @@ class Intervals:
             "min_success": self.min_success,
         }
 
+    @property
+    def needs_ranges(self) -> bool:
+        return any(statistic.definition.interval is None for statistic in self.statistics)
+
     def __call__(self, data: TaskData) -> dict[str, np.ndarray]:
         places = [at for at, each in enumerate(self.statistics) if not each.obstacle(data.layout)]
         if not places:
             return self._batch(places, data, [])
-        own, inverted = [self.statistics[place] for place in places], self.method == "inversion"
+        chosen, inverted = [self.statistics[place] for place in places], self.method == "inversion"
         batch = partial(self._batch, places)
-        return concatenated(self.plan.in_batches(batch, data, own, for_interval=inverted))
+        return concatenated(self.plan.in_batches(batch, data, chosen, for_interval=inverted))
 
     def _batch(
         self, places: list[int], data: TaskData, states: list[tuple[Resamplable, np.ndarray]]
@@ -197,10 +224,11 @@ class Intervals:
         found["n_success"][:] = 0
         for place, (terms, state) in zip(places, states, strict=True):
             statistic = self.statistics[place]
-            value = statistic.definition.value
-            resampled = Resampled(terms, value, state, units, float(self.confidence_level))
+            value, kept = statistic.definition.value, statistic.terms(data).kept
+            resampled = Resampled(terms, value, state, kept, units, float(self.confidence_level))
             table[..., place] = self._fields(statistic, resampled, data)
             given = ~np.isnan(found["ci_low"][:, place])
+            given &= len(data.layout.scene) > 1
             diagnosis.explain_units(notes, data, given, resampled.n_units, self.plan.by)
 
         diagnosis.explain_left_out(notes, data)
@@ -217,7 +245,8 @@ class Intervals:
             n_success=lambda run: found["n_success"][run, lacking[run]].min(),
             n_resamples=self.plan.n_resamples,
         )
-        return found | {"n_failed": self.plan.n_resamples - found["n_success"]} | notes.variables()
+        found |= {"n_failed": self.plan.n_resamples - found["n_success"], "n_seeds": data.n_seeds}
+        return found | notes.variables()
 
     def _enough(self, n_success: np.ndarray) -> np.ndarray:
         return n_success >= max(self.min_success * self.plan.n_resamples, 2)
@@ -226,107 +255,83 @@ class Intervals:
         """(FIELDS, R)"""
         scale, estimate = statistic.scale(data.layout), resampled.estimate
         n_valid, mean, deviation = resampled.moments
-        limits, debiased = TEXTBOOK.get(self.method, statistic.definition.interval)(resampled)
+        limits, debiased, by_seeds = self._limits(statistic, resampled, data)
         debiased = 2 * estimate - mean if debiased is None else debiased
-        located = scale.reported(np.clip([*limits.T, debiased, mean], scale.low, scale.high))
-        estimate = scale.reported(estimate)
-        inferred = np.array([*located, deviation * estimate if scale.log else deviation])
-        inferred[:, ~self._enough(n_valid) | (resampled.freedom == 0)] = np.nan
-        return np.array([estimate, *inferred, n_valid])
+        inferred = _reported(scale, estimate, limits, debiased, mean, np.hypot(deviation, by_seeds))
+        inferred[:, ~self._enough(n_valid) | ((resampled.freedom == 0) & (by_seeds == 0))] = np.nan
+        return np.array([scale.reported(estimate), *inferred, n_valid])
+
+    def _limits(
+        self, statistic: Statistic, resampled: Resampled, data: TaskData
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """The (R, 2) limits, any debiased estimate, and the standard error that seeds add."""
+        from_resamples = TEXTBOOK.get(self.method, statistic.definition.interval)
+        has_seeds, by_seeds = data.most_seeds > 1, np.zeros(len(data))
+        if from_resamples is not None and not has_seeds:
+            return *from_resamples(resampled), by_seeds
+
+        parts = statistic.parts(data, resampled.units)
+        uncertainty, direction = Uncertainty.of(parts), statistic.scale(data.layout).direction
+        worst = first_worst(uncertainty.value, direction), np.arange(len(data))
+        if has_seeds and not parts.has_scenes:
+            from_resamples, by_seeds = None, np.nan_to_num(uncertainty.standard_error[worst])
+        elif uncertainty.seed_spread is not None:
+            by_seeds = uncertainty.seed_spread.added[worst]
+        if from_resamples is None:
+            return uncertainty.limits_of_worst(resampled.tails, direction), None, by_seeds
+        limits, debiased = from_resamples(resampled)
+        return uncertainty.with_seeds(limits, resampled.tails)[worst], debiased, by_seeds
+
+    def of_group(self, group: TaskGroup) -> dict[str, np.ndarray]:
+        """Tasks of one size share their resamples, so a group's interval comes from their parts."""
+        group, notes = group.by_unit(self.plan.by), Notes(len(group))
+        joined = {}
+        for statistic in self.statistics:
+            if obstacle := group_obstacle(statistic, group):
+                notes.add(True, obstacle.code, **obstacle.arguments)
+            else:
+                joined[statistic] = JoinedUncertainty(
+                    len(estimates_of(statistic, group)), group.shape
+                )
+        attendance = Attendance(group)
+        for member, data, placement in group if joined else ():
+            has_task = np.ones(len(data), dtype=bool)
+            for statistic, total in joined.items():
+                parts = statistic.parts(data, data.layout.units(self.plan.by))
+                of_task = Uncertainty.over_units(parts).select(places_of(statistic, group, data))
+                total.add(of_task, placement, has_scenes=parts.has_scenes)
+                has_task &= ~np.isnan(of_task.value).all(axis=0)
+            attendance.add(member, has_task, data.n_seeds)
+
+        table = np.full((len(FIELDS), len(group), len(self.statistics)), np.nan)
+        table[-1] = 0
+        for statistic, total in joined.items():
+            uncertainty, scale = total.result(len(group.members)), statistic.scale(group.layouts[0])
+            worst = first_worst(uncertainty.value, scale.direction), np.arange(len(group))
+            limits = uncertainty.limits_of_worst(
+                tail_shares(self.confidence_level), scale.direction
+            )
+            estimate, error = uncertainty.value[worst], uncertainty.standard_error[worst]
+            inferred = _reported(scale, estimate, limits, estimate, estimate * np.nan, error)
+            table[:-1, :, self.statistics.index(statistic)] = [scale.reported(estimate), *inferred]
+        if joined:
+            attendance.explain(notes)
+        found = dict(zip(FIELDS, table, strict=True))
+        return (
+            found
+            | {"n_failed": found["n_success"], "n_seeds": attendance.n_seeds}
+            | notes.variables()
+        )
 
 
-def bootstrap_distribution(
-    cube: Cubes,
-    *,
-    statistics: str | Iterable[str] = STATISTICS,
-    n_resamples: int = N_RESAMPLES,
-    by: str | None = None,
-    rng: Rng = None,
-    chunks: Mapping[str, int] | None = None,
-    baseline: str | None = None,
-    floor: float | None = None,
-    condition_limit: float | None = None,
-) -> xr.DataArray:
-    """The resampled values behind `bootstrap` with the same options.
-
-    Returns
-    -------
-    xarray.DataArray
-        Along `statistic` and `draw`, with NaN where a resample failed. It is always lazy.
-
-    Examples
-    --------
-    >>> import rpx_xr as rx
-    >>> cube = rx.from_records(rx.simulate(n_models=2, rng=0))
-    >>> rx.bootstrap_distribution(cube, statistics="phi", n_resamples=500, rng=0).shape
-    (2, 1, 1, 500)
-    """
-    sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
-    sweep.check_free(["statistic", "draw"])
-    chosen = sweep.statistics(statistics)
-    plan = Resampling.of(sweep, n_resamples, by, rng)
-    wanted = checked_chunks(chunks, [*sweep.run_sizes, "draw"])
-    each = [_distribution(swept, plan, chosen, wanted) for swept in sweep.cubes]
-    if len(each) > 1:
-        each = [
-            xr.DataArray(values, {"model": swept.cube["model"]})
-            .reindex(model=sweep.outline["model"])
-            .variable
-            for swept, values in zip(sweep.cubes, each, strict=True)
-        ]
-    values = xr.Variable.concat(each, "task") if len(each) > 1 else each[0]
-    names = [statistic.name for statistic in chosen]
-    coords = sweep.result_coords(set(values.dims))
-    attrs = sweep.stamp(**plan.record(sweep), statistics=names)
-    result = xr.DataArray(values, coords, name="resampled", attrs=attrs)
-    return result.assign_coords(statistic=names, draw=np.arange(plan.n_resamples))
-
-
-def _distribution(
-    swept: SweptCube, plan: Resampling, statistics: Sequence[Statistic], wanted: Mapping[str, int]
-) -> xr.Variable:
-    import dask.array as da
-
-    by_board = any(statistic.needs("rivals") for statistic in statistics)
-    chunks = chunks_of(swept, 0, wanted, by_board=by_board)
-    n_runs = math.prod(chunks.values())
-    work = n_runs * (math.prod(swept.arrays.values.shape[-3:]) + RUN_WORK) * plan.n_resamples
-    most = min(
-        math.ceil(plan.n_resamples / n_pieces(work)), MOST_VALUES // (n_runs * len(statistics))
-    )
-    draws = xr.Variable(
-        "draw", da.arange(plan.n_resamples, chunks=wanted.get("draw", max(most, 1)))
-    )
-    return xr.apply_ufunc(
-        partial(on_worker, _resampled_block, swept.divider, plan, statistics, by_board),
-        draws,
-        *chunked(swept, chunks),
-        input_core_dims=[[], *swept.core_dims],
-        output_core_dims=[["statistic"]],
-        dask="parallelized",
-        dask_gufunc_kwargs={
-            "meta": np.empty((0,) * (len(chunks) + 2)),
-            "output_sizes": {"statistic": len(statistics)},
-        },
-    ).transpose(..., "statistic", "draw")
-
-
-def _resampled_block(
-    divider: Divider,
-    plan: Resampling,
-    statistics: Sequence[Statistic],
-    by_board: bool,
-    draws: np.ndarray,
-    *arrays: np.ndarray,
+def _reported(
+    scale: Scale,
+    estimate: np.ndarray,
+    limits: np.ndarray,
+    debiased: np.ndarray,
+    mean: np.ndarray,
+    error: np.ndarray,
 ) -> np.ndarray:
-    """(draws, *runs, statistics). Only `draws` has the first of those axes."""
-    shape, first = arrays[0].shape[: len(divider.run_dims)], int(draws.flat[0])
-    values = np.full((math.prod(shape), len(statistics), draws.size), np.nan)
-    for runs, data in divider(RunArrays(*arrays), by_board):
-        places = [at for at, each in enumerate(statistics) if not each.obstacle(data.layout)]
-        if places:
-            own = [statistics[place] for place in places]
-            found = plan.values(data, own, range(first, first + draws.size))
-            for statistic, place, rows in zip(own, places, found.swapaxes(0, 1), strict=True):
-                values[runs, place] = statistic.scale(data.layout).reported(rows)
-    return np.moveaxis(values, -1, 0).reshape(draws.size, *shape, len(statistics))
+    """The `FIELDS` from `ci_low` to `standard_error`, in the statistic's own units."""
+    located = scale.reported(np.clip([*limits.T, debiased, mean], scale.low, scale.high))
+    return np.array([*located, scale.reported_error(estimate, error)])

@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr import diagnosis
-from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
+from rpx_xr.analysis.apply import apply, in_batches
+from rpx_xr.analysis.outputs import NOTES, Analysis, Output
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
-from rpx_xr.kernels.guards import DIVERGED, distance
+from rpx_xr.kernels.guards import DIVERGED
 from rpx_xr.notes import Notes
 from rpx_xr.statistics import Statistic
 
@@ -113,7 +114,7 @@ def _influence(
     top_scene[..., : order.shape[-1]] = np.where(ranked, scene.labels[order].astype(str), "")
     top_influence[..., : order.shape[-1]] = np.take_along_axis(change, order, -1)
 
-    far = distance(data.runs)
+    far = diagnosis.scene_distance(data)
     diagnosis.explain_diverged(notes, data, far)
     cures = decisive & np.isnan(estimate)[..., None]
     notes.add(

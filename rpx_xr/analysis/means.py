@@ -2,37 +2,16 @@
 
 from functools import partial
 
-import numpy as np
 import xarray as xr
 
-from rpx_xr import diagnosis, statistics
-from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
+from rpx_xr.analysis.apply import apply, in_batches
+from rpx_xr.analysis.group_means import group_means
+from rpx_xr.analysis.groups import Globs
+from rpx_xr.analysis.outputs import Analysis
 from rpx_xr.analysis.sweep import Cubes, Sweep
-from rpx_xr.cube.task_data import TaskData
+from rpx_xr.analysis.task_means import OUTPUTS, task_means
 from rpx_xr.errors import check_fraction
-from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.intervals import tail_shares
-from rpx_xr.notes import Notes
-
-BY_PHASE, OVERALL = ("phase", "metric"), ("metric",)
-ESTIMATES = {
-    "phase_mean": Output("mean of the phase's cells", BY_PHASE),
-    "change": Output("the phase less the baseline, or their ratio for a log metric", BY_PHASE),
-    "overall_mean": Output("mean of all cells", OVERALL),
-    "overall_change": Output("mean change of the phases other than the baseline", OVERALL),
-}
-ENDS = {"": "{}", "_low": "lower limit of the {}", "_high": "upper limit of the {}"}
-OUTPUTS = {
-    **{
-        name + end: Output(wording.format(name if end else out.long_name), out.dims)
-        for name, out in ESTIMATES.items()
-        for end, wording in ENDS.items()
-    },
-    "n_cells": Output("cells of the phase", BY_PHASE, 0),
-    "paired": Output("whether the change is on the scenes that both phases have", BY_PHASE, False),
-    "worst_phase": Output("phase with the worst mean", OVERALL, ""),
-    **NOTES,
-}
 
 
 def means(
@@ -41,6 +20,9 @@ def means(
     baseline: str | None = None,
     by: str | None = None,
     confidence_level: float = 0.95,
+    groups: Globs | None = None,
+    overall: bool | None = None,
+    weighting: str | None = None,
 ) -> xr.Dataset:
     """How good each run is in each phase, and how much it loses, on every cell that it has.
 
@@ -48,9 +30,10 @@ def means(
     ``x[phase] − x[baseline]`` over the scenes that have both, if those are at least half of the
     smaller phase's, and otherwise the difference of the two means.
 
-    The limits are ``estimate ± t · se``, with the jackknife's standard error over units. Where
-    every cell is 0 or 1 (or 0 or 100), a mean takes Wilson's interval, and a change Agresti and
-    Min's. For a `log` metric, means are geometric and changes are ratios.
+    The limits are ``estimate ± t · se``, with the jackknife's standard error over units. Scores
+    that pile up at the ends of their range get a score interval, which for 0/1 cells is Wilson's.
+    With several seeds, the limits also cover another training. For a `log` metric, means are
+    geometric and changes are ratios.
 
     Parameters
     ----------
@@ -64,20 +47,29 @@ def means(
         task has them.
     confidence_level
         Of each two-sided interval.
+    groups
+        Named means over the tasks that match some globs, as ``{"mmlu": ["mmlu_*"]}``. Each is one
+        more label along `task`. This and the next two default to the protocol's.
+    overall
+        Whether to add the group "overall", of every task.
+    weighting
+        How a group weighs its tasks: each "task" alike, or each "cell" alike.
 
     Returns
     -------
     xarray.Dataset
         `phase_mean` and `change` along `phase` and `metric`, and `overall_mean` and
-        `overall_change` along `metric`, each with its `_low` and `_high` limit. Also `n_cells`,
-        whether a change is `paired`, each metric's `worst_phase`, `notes` and `note_codes`.
+        `overall_change` along `metric`, each with its `_low` and `_high` limit. The two means have
+        a standard error `_se`, and `phase_seed_sd` and `seed_sd` over the run's `n_seeds`. Also
+        whether a change is `paired`, `n_cells`, each metric's `worst_phase`, `notes`
+        and `note_codes`. `cell_set` is equal where two runs of a task have the same cells.
 
     References
     ----------
     Wilson (1927), Probable inference, the law of succession, and statistical inference.
     JASA 22, 209–212.
-    Agresti and Min (2005), Simple improved confidence intervals for comparing matched
-    proportions. Statistics in Medicine 24, 729–740.
+    Bonett and Price (2012), Adjusted Wald confidence interval for a difference of binomial
+    proportions based on paired data. J. Educational and Behavioral Statistics 37, 479–488.
 
     Examples
     --------
@@ -88,71 +80,20 @@ def means(
     ([8.0, 4.5], -3.5)
     """
     check_fraction("confidence_level", confidence_level)
-    sweep = Sweep.of(cube, baseline=baseline)
+    sweep = Sweep.of(cube, baseline=baseline).with_groups(groups, overall, weighting)
     sweep.check_by(by)
-    kernel = partial(in_batches, partial(_means, by, tail_shares(float(confidence_level))))
-    options = {"by": sweep.applied(by), "confidence_level": confidence_level}
-    coords = {
-        "baseline": sweep.by_task(lambda layout: layout.baseline_phase),
-        "relative_to": sweep.by_task(lambda layout: layout.relative_to),
-    }
-    return apply(sweep, Analysis("Averaging", kernel, OUTPUTS, {}, options, coords, passes=100))
-
-
-def _means(by: str | None, tails: np.ndarray, data: TaskData) -> dict[str, np.ndarray]:
-    layout, units, notes = data.layout, data.layout.units(by), Notes(len(data))
-    each = [_of_metric(data, metric, units, tails) for metric in layout.metric.places]
-    found = {name: np.stack([own[name].T for own in each], axis=-1) for name in each[0]}
-
-    diagnosis.explain_left_out(notes, data)
-    there = found["n_cells"] > 0
-    lacking = ~there.any(axis=2) & layout.scored
-    notes.add(
-        lacking.any(axis=1), "lacks_phase", phases=lambda run: layout.phase.names(lacking[run])
+    tails = tail_shares(float(confidence_level))
+    analysis = Analysis(
+        "Averaging",
+        partial(in_batches, partial(task_means, by, tails)),
+        OUTPUTS,
+        options={"by": sweep.applied(by), "confidence_level": confidence_level},
+        coords={
+            "baseline": sweep.by_task(lambda layout: layout.baseline_phase),
+            "relative_to": sweep.by_task(lambda layout: layout.relative_to),
+        },
+        passes=100,
+        needs_ranges=True,
+        of_group=partial(group_means, by, tails),
     )
-    if layout.baseline_place is None:
-        notes.add(len(layout.phase) > 1, "no_baseline")
-    else:
-        without = there.any(axis=1) & ~there[:, layout.baseline_place]
-        notes.add(
-            without.any(axis=1),
-            "lacks_baseline",
-            metrics=lambda run: layout.metric.names(without[run]),
-            baseline=layout.baseline_phase,
-        )
-        unpaired = (~found["paired"] & ~np.isnan(found["change"])).any(axis=2)
-        notes.add(
-            unpaired.any(axis=1), "unpaired", phases=lambda run: layout.phase.names(unpaired[run])
-        )
-    for name in ESTIMATES.keys() & found.keys():
-        alone = ~np.isnan(found[name]) & np.isnan(found[f"{name}_low"])
-        notes.add(alone.reshape(len(data), -1).any(axis=1), "one_unit")
-    notes.add(layout.splits_clusters(by), "tiers_ignore_clusters")
-    return found | notes.variables()
-
-
-def _of_metric(
-    data: TaskData, metric: str, units: Units, tails: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Arrays of (P, R) or (R,)."""
-    layout = data.layout
-    scale = statistics.named(statistics.MEAN, metric).scale(layout)
-    phases = data.shared(statistics.phase_means, metric)
-    overall = phases.pooled()
-    estimates = {
-        "phase_mean": (phases.means, phases.column_limits(units, tails)),
-        "overall_mean": (overall.means[0], overall.column_limits(units, tails)[0]),
-    }
-    found = {"n_cells": phases.sizes}
-    if layout.baseline_place is not None:
-        changes = statistics.changes(data, metric)
-        errors = changes.estimates(units)
-        estimates["change"] = changes.changes, changes.change_limits(errors, tails)
-        estimates["overall_change"] = changes.average, changes.average_limits(errors, tails)
-        found["paired"] = ~np.isnan(changes.changes) & ~np.asarray(changes.unpaired)
-    for name, (values, limits) in estimates.items():
-        for end, own in zip(ENDS, (values, limits[..., 0], limits[..., 1]), strict=True):
-            found[name + end] = scale.reported(own)
-    labels = np.array(layout.phase.names(), dtype=object)
-    has_worst = phases.sizes.any(axis=0) & ~np.isnan(phases.direction)
-    return found | {"worst_phase": np.where(has_worst, labels[phases.worst_column], "")}
+    return apply(sweep, analysis)

@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr import diagnosis
-from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
+from rpx_xr.analysis.apply import apply, in_batches
+from rpx_xr.analysis.outputs import NOTES, Analysis, Output
 from rpx_xr.analysis.phase_effect import tested_units
 from rpx_xr.analysis.resampling import Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep

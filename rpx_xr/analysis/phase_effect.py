@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rpx_xr import diagnosis, statistics
-from rpx_xr.analysis.apply import Output
+from rpx_xr.analysis.outputs import Output
 from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.kernels.guards import Fit, Status, distance
+from rpx_xr.kernels.guards import Fit, Status
 from rpx_xr.kernels.permutation import blocked_p
 from rpx_xr.kernels.phi import Contrasts, phi_pillai, phi_wilks, pillai_trace, wilks_lambda
 from rpx_xr.kernels.runs import Runs
@@ -49,8 +49,8 @@ TRANSITIONS = {
 
 
 def tested_units(data: TaskData, by: str | None) -> Runs:
-    """Effect sizes come from the scenes, and tests from these: the clusters' means, if any."""
-    return data.runs.cluster_means(data.layout.test_clusters(by))
+    """Effect sizes come from the scenes, and tests from these means over clusters and seeds."""
+    return data.runs.cluster_means(data.test_units(by))
 
 
 def unit_name(data: TaskData, by: str | None) -> str:
@@ -95,7 +95,7 @@ def robustness(data: TaskData, notes: Notes, by: str | None) -> Arrays:
         "condition_number": np.where(conditioned, fit.condition[:, 0], np.nan),
     }
 
-    diagnosis.explain_diverged(notes, data, distance(data.runs))
+    diagnosis.explain_diverged(notes, data, diagnosis.scene_distance(data))
     rank_effect = statistics.effect_labels(found["phi_rank"])
     notes.add(ok & (rank_effect == ""), "no_rank_phi")
     notes.add(

@@ -1,4 +1,4 @@
-"""How many scenes a run needs."""
+"""How many scenes a run needs to show its phase effect, narrow an interval, or find a gap."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,9 +8,12 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr import diagnosis
-from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply
+from rpx_xr.analysis.apply import apply
 from rpx_xr.analysis.bootstrap import Intervals
 from rpx_xr.analysis.chunks import checked_chunks
+from rpx_xr.analysis.compare import level_of
+from rpx_xr.analysis.gap_planning import Target, plan_check, plan_comparison
+from rpx_xr.analysis.outputs import NOTES, Analysis, Output
 from rpx_xr.analysis.phase_effect import robustness, tested_units
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep
@@ -38,7 +41,10 @@ def scenes_needed(
     power: float | None = None,
     alpha: float | None = None,
     width: float | None = None,
+    difference: float | Mapping[str, float] | None = None,
     statistic: str | None = None,
+    reference: Any = None,
+    against: Cubes | xr.DataTree | None = None,
     by: str | None = None,
     n_resamples: int | None = None,
     confidence_level: float | None = None,
@@ -50,25 +56,35 @@ def scenes_needed(
     floor: float | None = None,
     condition_limit: float | None = None,
 ) -> xr.Dataset:
-    """The scenes at which `p_value` reaches a `power`, or an interval narrows to a `width`.
+    """The scenes that it takes to find a `difference`, a phase effect, or a `width`.
 
-    The scenes at hand are the pilot, so the answer is as uncertain as they are. Power comes from
-    the noncentral F, with the effect corrected for its bias. A width is taken to shrink as 1/√N,
-    so ``n_needed = N · (current_width / width)²``. With clusters, it is whole clusters of the
-    present mean size.
+    The scenes at hand are the pilot, so the answer is as uncertain as they are. With clusters, it
+    is in whole clusters of the present mean size.
+
+    With `difference`, it is what `compare` needs to find that gap between each model and the
+    `reference`, or the best one; with `against`, what `check` needs to find that loss. More scenes
+    shrink only the scenes' part of the variance, so with seeds it gives their number too.
+
+    With `width`, an interval is taken to shrink as 1/√N. With neither, it is where `p_value`
+    reaches the `power`, by the noncentral F with the effect corrected for its bias.
 
     Parameters
     ----------
     cube
         As for `summarize`.
     power
-        The chance of finding the run's phase effect; 0.8 unless `width` is given.
+        The chance of finding the difference or the phase effect; 0.8 by default.
     alpha
         The level of that test; 0.05 by default.
     width
         From `ci_low` to `ci_high`, in the statistic's units.
+    difference
+        In the statistic's units, or a share for a `log` metric. With `against` it may be a mapping
+        from metrics, like `check`'s margin.
     statistic
-        Whose interval: one of `bootstrap`'s. The default is "j_min".
+        One of `bootstrap`'s. The default is "j_min", or without windows the first metric's mean.
+    reference, against
+        With `difference`, as in `compare` and `check`.
     by, baseline, floor, condition_limit
         As in `bootstrap`.
     n_resamples, confidence_level, method, rng, min_success, chunks
@@ -77,9 +93,11 @@ def scenes_needed(
     Returns
     -------
     xarray.Dataset
-        `n_needed`, which includes the `n_eff` scenes at hand, and is infinite if the effect is no
-        larger than chance would make it. For a power also `current_power` and `effect_size`, and
-        for a width `current_width`. Also `notes` and `note_codes`.
+        For a difference: `scenes_needed` at today's seeds, `seeds_needed` for each model at today's
+        scenes, `current_power`, and what to `buy`. A number is infinite if none would do.
+        Otherwise `n_needed`, which is infinite if the effect is no larger than chance would make
+        it, with `current_power` and `effect_size`, or with `current_width`. Each includes the
+        `n_eff` scenes at hand. Also `notes` and `note_codes`.
 
     References
     ----------
@@ -98,13 +116,23 @@ def scenes_needed(
         "method": method,
         "min_success": min_success,
     }
-    sweep = Sweep.of(cube, baseline=baseline, floor=floor, condition_limit=condition_limit)
+    rules = {"baseline": baseline, "floor": floor, "condition_limit": condition_limit}
+    drawn = {"n_resamples": n_resamples, "rng": rng, "chunks": chunks} | of_interval
+    if difference is not None:
+        # Nothing is drawn, so `rng` does no harm, and the confidence level says what `alpha` does.
+        _refuse(drawn | {"width": width, "rng": None, "confidence_level": None}, "with difference")
+        level = level_of(confidence_level or 0.95) if alpha is None else alpha
+        target = Target(difference, 0.8 if power is None else power, level)
+        if against is None:
+            return plan_comparison(cube, target, statistic, reference, by, rules)
+        _refuse({"statistic": statistic} | rules, "with against, which tests every mean")
+        return plan_check(cube, against, target, reference, by)
+
+    _refuse({"reference": reference, "against": against}, "without difference")
+    sweep = Sweep.of(cube, **rules)
     sweep.check_by(by)
     if width is None:
-        drawn = {"statistic": statistic, "n_resamples": n_resamples, "rng": rng, "chunks": chunks}
-        for name, value in (drawn | of_interval).items():
-            if value is not None:
-                raise RpxError(f"{name} is not an option without width: power is that of p_value.")
+        _refuse({"statistic": statistic} | drawn, "without width or difference")
         power, alpha = 0.8 if power is None else power, 0.05 if alpha is None else alpha
         check_fraction("power", power)
         check_fraction("alpha", alpha)
@@ -114,7 +142,8 @@ def scenes_needed(
 
     if power is not None or alpha is not None:
         raise RpxError("Give either power (with alpha) or width, not both.")
-    chosen = sweep.statistic(statistic or "j_min")
+    has_windows = any(layout.has_windows for layout in sweep.layouts)
+    chosen = sweep.statistic(statistic or ("j_min" if has_windows else f"mean[{sweep.metrics[0]}]"))
     widest = max(np.ptp(chosen.scale(layout)[:2]) for layout in sweep.layouts)
     if (
         isinstance(width, bool)
@@ -135,9 +164,16 @@ def scenes_needed(
         options=intervals.record(sweep) | {"width": width},
         passes=plan.n_resamples,
         by_board=chosen.needs("rivals"),
+        needs_ranges=intervals.needs_ranges,
     )
     result = apply(sweep, analysis, checked_chunks(chunks, [*sweep.run_sizes, "draw"]))
     return result.assign_coords(statistic=chosen.name)
+
+
+def _refuse(options: Mapping[str, Any], when: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise RpxError(f"{name} is not an option {when}.")
 
 
 def _for_power(
@@ -146,6 +182,7 @@ def _for_power(
     n_scenes, notes, reasons = data.kept.sum(axis=-1), Notes(len(data)), Notes(len(data))
     diagnosis.explain_phi(reasons, data)
     if len(data.layout.scored_phase) < 2:
+        reasons.add(True, "plan_needs_difference")
         return {"n_eff": n_scenes} | reasons.variables()
     pilot, n_units = robustness(data, reasons, by), data.shared(tested_units, by).n
     f, df1, df2 = (pilot[name] for name in ("f_statistic", "df1", "df2"))

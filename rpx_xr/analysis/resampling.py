@@ -100,4 +100,6 @@ def _batches(data: TaskData, statistics: Sequence[Statistic], n_draws: int) -> l
         n_terms += phases * n_metrics + packed_size(n_metrics) if is_phi else phases
         n_rows += max(packed_size(min(phases - 1, n_metrics)), 3) if is_phi else phases
     room = BATCH_BYTES // (8 * max(n_terms * n_scenes, n_rows * n_draws))
-    return slices(len(data), min(room, max(MAX_BATCH, TILE // n_draws)))
+    most_runs = min(room, max(MAX_BATCH, TILE // n_draws))
+    # Seeds multiply a run's terms, and not its states.
+    return data.batches(most_runs, most_rows=BATCH_BYTES // (8 * n_terms * n_scenes))

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr import diagnosis, statistics
-from rpx_xr.analysis.apply import NOTES, Analysis, Output, apply, in_batches
+from rpx_xr.analysis.apply import apply, in_batches
+from rpx_xr.analysis.outputs import N_SEEDS, NOTES, Analysis, Output
 from rpx_xr.analysis.phase_effect import (
     PHI,
     TRANSITIONS,
@@ -20,14 +21,11 @@ from rpx_xr.analysis.phase_effect import (
 )
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.analysis.tiers import TERMS, TIERS, tier_statistics
-from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import TaskData
-from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.kernels import means
 from rpx_xr.kernels.guards import Status
 from rpx_xr.notes import Notes
-from rpx_xr.provenance import stamp
 
 Section = Callable[[TaskData, Notes], Arrays]
 STATUS_NAMES = np.array([status.name for status in Status], dtype=object)
@@ -36,6 +34,7 @@ RUN = {
     "status": Output("whether Φ is available", fill="absent"),
     **NOTES,
     "n_eff": Output("scenes kept", fill=0),
+    **N_SEEDS,
     "n_units": Output("independent units among them: clusters, else scenes", fill=0),
     "n_dropped": Output("scenes dropped for lacking a phase or metric", fill=0),
     "dropped": Output("whether the scene was dropped", ("scene",), False),
@@ -289,6 +288,7 @@ def _summarised(
     dropped[~kept] = ~np.isnan(data.cells[~kept]).all(axis=(1, 2))
     found = {"n_eff": kept.sum(axis=-1), "dropped": dropped, "n_dropped": dropped.sum(axis=-1)}
     found["n_units"] = layout.units(by if by == "scene" else None).in_strata(kept)[:, 0]
+    found["n_seeds"] = data.n_seeds
     status = np.where(kept.any(axis=-1), Status.ok, Status.too_few_scenes)
     if not layout.scored.all():
         rare = ~np.isnan(data.cells[:, :, ~layout.scored]).all(axis=(1, 3))
@@ -328,41 +328,6 @@ def _quality(data: TaskData) -> Arrays:
         "n_out_of_bounds": layout.windows.n_outside(values),
         "metric_mean": metrics,
     }
-
-
-def standardise(cube: Cubes) -> Cubes:
-    """Each metric's z-scores over each run's complete scenes: ``(x − mean)/sd``, with divisor N·P.
-
-    Returns
-    -------
-    xarray.DataArray
-        A cube without windows, since those are in the old units. A dropped scene is NaN, and a
-        constant metric 0. The per-task form gives its own kind.
-
-    Examples
-    --------
-    >>> import rpx_xr as rx
-    >>> scores = rx.standardise(rx.from_records(rx.simulate(n_models=1, rng=0)))
-    >>> round(scores.std().item(), 9)
-    1.0
-    """
-    sweep = Sweep.of(cube)
-    if not isinstance(cube, xr.DataArray):
-        each = (standardise(swept.cube) for swept in sweep.cubes)
-        return Tasks(each, models=sweep.outline["model"].values, attrs=stamp(sweep.attrs))  # type: ignore[arg-type]
-    analysis = Analysis("Standardising", _standardised, {"value": Output("z-score", CORE)})
-    scores = apply(sweep, analysis)["value"].variable
-    scores = scores.squeeze([dim for dim in CORE if dim not in cube.dims]).transpose(*cube.dims)
-    applied = ["best", "worst", "log", "relative_to"]
-    result = cube.drop_vars(applied, errors="ignore").copy(deep=False, data=scores.data)
-    result.attrs = stamp(sweep.attrs) | {"long_name": "z-score"}
-    return result.assign_coords(best=np.nan, worst=np.nan)
-
-
-def _standardised(data: TaskData) -> Arrays:
-    scores = np.full(data.cells.shape, np.nan)
-    scores[:, :, data.layout.scored] = data.runs.standardised().transpose(2, 3, 0, 1)
-    return {"value": scores}
 
 
 def interpret_phi(value: Any) -> Any:

@@ -1,31 +1,43 @@
 """The one validation of an analysis's input, and its division into each task's data."""
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import dask
 import numpy as np
 import xarray as xr
 
 from rpx_xr import statistics
+from rpx_xr.analysis.divider import Divider, RunArrays
+from rpx_xr.analysis.groups import Globs, Grouping
 from rpx_xr.analysis.schedule import active_client, check_can_compute_later
+from rpx_xr.cube.layout import Layout
 from rpx_xr.cube.schema import (
     CORE,
     RULES,
     SCHEMA,
     Tables,
+    is_selected,
     labels_of,
     present,
     tables_of,
     with_core_dims,
 )
-from rpx_xr.cube.task_data import Layout, TaskData
-from rpx_xr.cube.tasks import Tasks, is_per_task
+from rpx_xr.cube.seeds import (
+    SEED,
+    SEED_LABEL,
+    first_rows,
+    has_several_seeds,
+    model_numbers,
+    stack_seeds,
+)
+from rpx_xr.cube.task_data import TaskData
+from rpx_xr.cube.tasks import Tasks, is_per_task, model_coords, trainings_of
 from rpx_xr.errors import RpxError, check_choice, check_fraction, listing, nearest
+from rpx_xr.kernels.trainings import Trainings
 from rpx_xr.notes import warn
 from rpx_xr.protocol.labels import RPX_TIERS
 from rpx_xr.provenance import stamp
@@ -33,86 +45,34 @@ from rpx_xr.provenance import stamp
 Cubes = xr.DataArray | Tasks
 
 
-class RunArrays(NamedTuple):
-    """What a block of runs brings along: Variables, or the arrays that `apply_ufunc` makes them."""
-
-    values: Any  # (*runs, scene, phase, metric)
-    layout: Any  # (task) each task's number among the layouts
-    has_phase: Any  # (task, phase) False where a chunked cube turns out to have no values
-    has_metric: Any
-    references: Any  # (*runs but model, reference, *CORE), or a scalar without `relative_to`
-
-
-@dataclass(frozen=True)
-class Divider:
-    """Divides a block of one cube's runs into tasks' data. It is all that a worker needs."""
-
-    layouts: list[Layout]
-    run_dims: tuple[Hashable, ...]
-    models: np.ndarray | None
-    references: list[str]
-
-    def __call__(self, block: RunArrays, by_board: bool) -> Iterator[tuple[np.ndarray, TaskData]]:
-        """Each group of runs that are laid out alike, with its places among the flat runs.
-
-        With `by_board` a group is one task's models, and only then has absent runs.
-        """
-        shape = block.values.shape[: len(self.run_dims)]
-        flat = block.values.reshape(math.prod(shape), *block.values.shape[len(shape) :])
-
-        def of_run(array: np.ndarray, run: int, n_own: int) -> np.ndarray:
-            spread = np.broadcast_to(array, (*shape, *np.shape(array)[np.ndim(array) - n_own :]))
-            return spread[np.unravel_index(run, shape)]
-
-        keys = np.broadcast_to(block.layout, shape).ravel()
-        narrow = not (np.all(block.has_phase) and np.all(block.has_metric))
-        if by_board or self.references or narrow:
-            # The model is the first dimension, so each place along the others is one board.
-            keys = np.arange(len(flat)) % math.prod(shape[self.models is not None :])
-        order = np.argsort(keys, kind="stable")
-        for runs in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            layout = self.layouts[int(of_run(block.layout, runs[0], 0))]
-            if narrow:
-                layout = layout.narrowed(
-                    of_run(block.has_phase, runs[0], 1)[layout.phase.positions],
-                    of_run(block.has_metric, runs[0], 1)[layout.metric.positions],
-                )
-            cells = layout.cells(flat if len(runs) == len(flat) else flat[runs])
-            there = ~np.isnan(cells).all(axis=(1, 2, 3))
-            if not there.any():
-                continue
-            if not (by_board or there.all()):
-                runs, cells = runs[there], cells[there]
-            reference = None
-            if layout.relative_to:
-                place = self.references.index(layout.relative_to)
-                reference = layout.cells(of_run(block.references, runs[0], 4)[place])
-            yield runs, TaskData(layout, cells, reference, self.models if by_board else None)
-
-
 @dataclass(frozen=True)
 class SweptCube:
-    cube: xr.DataArray
+    cube: xr.DataArray  # with its seeds stacked along `model`
     arrays: RunArrays
     divider: Divider
 
     @property
     def run_sizes(self) -> dict[Hashable, int]:
-        return {dim: self.cube.sizes[dim] for dim in self.divider.run_dims}
+        """A model counts once, however many seeds it has."""
+        sizes = {dim: self.cube.sizes[dim] for dim in self.divider.run_dims}
+        return sizes if self.divider.models is None else sizes | {"model": len(self.divider.models)}
 
     @property
     def core_dims(self) -> list[list[Hashable]]:
         """Of each of `arrays`."""
         return [[dim for dim in each.dims if dim not in self.run_sizes] for each in self.arrays]
 
+    @property
+    def block(self) -> RunArrays:
+        """As `apply_ufunc` gives them: an axis for each dimension of the runs, then their own."""
+        return RunArrays._make(
+            each.set_dims([*self.run_sizes, *core]).data
+            for each, core in zip(self.arrays, self.core_dims, strict=True)
+        )
+
     def boards(self) -> Iterator[tuple[np.ndarray, TaskData]]:
         """Each task's models in a cube that is in memory, with their places among its flat runs."""
-        # As `apply_ufunc` would give them: an axis for each dimension of the runs, then their own.
-        arrays = RunArrays._make(
-            each.set_dims([*self.run_sizes, *own]).values
-            for each, own in zip(self.arrays, self.core_dims, strict=True)
-        )
-        return self.divider(arrays, by_board=True)
+        return self.divider(self.block, by_board=True)
 
 
 @dataclass(frozen=True)
@@ -126,23 +86,32 @@ class Sweep:
     attrs: Mapping[Any, Any]
     rules: Mapping[str, Any]  # as the analysis was given them
     per_task: bool  # whether results along `scene` list each task's own
+    trainings: Trainings | None  # of all the models, where some have several
+    grouping: Grouping = field(default_factory=lambda: Grouping({}))
 
     @classmethod
     def of(cls, source: object, **rules: Any) -> Self:
         """Check a cube or its per-task form. Any `schema.RULES` that are given replace its own."""
+        numbers = None
         if per_task := is_per_task(source):
             tasks = Tasks.of(source)
             cubes, outline, attrs = tasks.cubes, tasks.outline, tasks.attrs
+            if len(cubes) > 1 and any(map(has_several_seeds, cubes)):
+                numbers = {training: number for number, training in enumerate(tasks.trainings())}
         else:
-            cube = _with_loaded_schema(with_core_dims(source))
-            cubes, outline, attrs = [cube], cube.coords.to_dataset(), cube.attrs
+            cube, outline = _stacked(_with_loaded_schema(with_core_dims(source)))
+            cubes, attrs = [cube], cube.attrs
         for cube in cubes:
             _check_labels(cube)
         tables = [_with_rules(tables_of(cube), rules) for cube in cubes]
         directions = _directions(outline, tables[0]) if len(cubes) == 1 else {}
         tiers = _number_tiers(tables)
-        swept = [_swept(*each) for each in zip(cubes, tables, strict=True)]
-        sweep = cls(swept, outline, directions, tiers, attrs, rules, per_task)
+        swept = [_swept(cube, table, numbers) for cube, table in zip(cubes, tables, strict=True)]
+        trainings = swept[0].divider.trainings
+        if numbers is not None:
+            runs = outline.indexes["model"].get_indexer([model for model, _ in numbers])
+            trainings = Trainings(runs, np.arange(len(numbers)))
+        sweep = cls(swept, outline, directions, tiers, attrs, rules, per_task, trainings)
         baseline = rules.get("baseline")
         if baseline is not None and not any(each.baseline_phase for each in sweep.layouts):
             raise RpxError(
@@ -151,6 +120,17 @@ class Sweep:
             )
         return sweep
 
+    def with_groups(
+        self, groups: Globs | None, overall: bool | None, weighting: str | None
+    ) -> "Sweep":
+        """With the groups of tasks that the caller, or else the protocol, asks for."""
+        tasks = self.labels("task") if "task" in self.run_sizes else ()
+        return replace(self, grouping=Grouping.of(self.attrs, tasks, groups, overall, weighting))
+
+    def labels(self, dim: str) -> np.ndarray:
+        """Along a dimension of the results, or its positions if it has none."""
+        return labels_of(self.outline if dim in self.outline.dims else self.cubes[0].cube, dim)
+
     @cached_property
     def is_lazy(self) -> bool:
         return self.cubes[0].cube.chunks is not None
@@ -158,6 +138,8 @@ class Sweep:
     @cached_property
     def run_sizes(self) -> dict[Hashable, int]:
         sizes = self.cubes[0].run_sizes
+        if self.trainings is not None and "model" not in self.outline.dims:
+            del sizes["model"]  # it was added only to stack the seeds of one model
         return {dim: self.outline.sizes.get(dim, size) for dim, size in sizes.items()}
 
     @cached_property
@@ -181,7 +163,7 @@ class Sweep:
 
     def stamp(self, **options: Any) -> dict[str, str]:
         """A result's attributes, which record the rules beside these options."""
-        return stamp(self.attrs, **options, **self.rules)
+        return stamp(self.attrs, **options, **self.rules, **self.grouping.record())
 
     def check_by(self, by: str | None) -> None:
         if by is None:
@@ -211,8 +193,9 @@ class Sweep:
     def places(self, swept: SweptCube, dim: Hashable) -> np.ndarray:
         """Where a cube's labels lie along a dimension of the results."""
         if len(self.cubes) == 1:
-            return np.arange(swept.cube.sizes[dim])
-        return self.outline.indexes[dim].get_indexer(swept.cube.indexes[dim])
+            return np.arange(swept.run_sizes.get(dim) or swept.cube.sizes[dim])
+        labels = swept.divider.models if dim == "model" else swept.cube.indexes[dim]
+        return self.outline.indexes[dim].get_indexer(labels)
 
     def result_coords(self, dims: set[Hashable]) -> dict[Hashable, xr.Variable]:
         """The cube's coordinates that belong on a result with these dimensions."""
@@ -234,6 +217,21 @@ class Sweep:
                 f"The results use the name {listing(taken)}, which the cube has as a dimension or "
                 "coordinate. Give it another with cube.rename."
             )
+
+
+def _stacked(cube: xr.DataArray) -> tuple[xr.DataArray, xr.Dataset]:
+    """The cube with its seeds stacked along `model`, and the coordinates for its results."""
+    if "model" in cube.dims:
+        stacked = stack_seeds(cube)
+        return stacked, model_coords(stacked)
+    coords = cube.coords.to_dataset().drop_dims(SEED, errors="ignore")
+    coords = coords.drop_vars(SEED_LABEL, errors="ignore")
+    if SEED not in cube.dims:
+        return cube, coords
+    stacked = stack_seeds(
+        cube.expand_dims("model" if is_selected(cube, "model") else {"model": [0]})
+    )
+    return stacked if has_several_seeds(stacked) else stacked.isel(model=0), coords
 
 
 def _with_loaded_schema(cube: xr.DataArray) -> xr.DataArray:
@@ -295,7 +293,8 @@ def _number_tiers(all_tables: list[Tables]) -> np.ndarray:
     return np.array(labels, dtype=str)
 
 
-def _swept(cube: xr.DataArray, tables: Tables) -> SweptCube:
+def _swept(cube: xr.DataArray, tables: Tables, numbers: Mapping[Any, int] | None) -> SweptCube:
+    """`numbers` has a number for each (model, seed), where several cubes have seeds."""
     first = [dim for dim in ("model", "task") if dim in cube.dims]
     values = cube.variable.transpose(*first, ..., *CORE)
     if values.chunks is None:
@@ -305,10 +304,10 @@ def _swept(cube: xr.DataArray, tables: Tables) -> SweptCube:
     by_label = np.argsort(labels["scene"], kind="stable")
     layouts: list[Layout] = []
     alike: dict[bytes, int] = {}
-    numbers = []
+    of_task = []
     for task in range(cube.sizes.get("task", 1)):
         row = {name: table[task] for name, table in tables.items()}
-        numbers.append(alike.setdefault(b"".join(at.tobytes() for at in row.values()), len(alike)))
+        of_task.append(alike.setdefault(b"".join(at.tobytes() for at in row.values()), len(alike)))
         if len(layouts) < len(alike):
             layouts.append(Layout.of(row, labels, by_label[row["scene_in_task"][by_label]]))
 
@@ -319,28 +318,45 @@ def _swept(cube: xr.DataArray, tables: Tables) -> SweptCube:
         else xr.Variable(dim, np.ones(cube.sizes[dim], dtype=bool))
         for dim in ("phase", "metric")
     )
-    models = labels_of(cube, "model") if "model" in cube.dims else None
-    names = sorted({layout.relative_to for layout in layouts} - {""})
+    models, trainings, rows = None, None, []
+    if "model" in cube.dims:
+        models = labels_of(cube, "model")
+        rows = list(map(str, models))
+        if numbers is not None or has_several_seeds(cube):
+            number = np.arange(len(rows))
+            if numbers is not None:
+                number = np.array([numbers[training] for training in trainings_of(cube)])
+            trainings = Trainings(model_numbers(cube), number)
+            models = models[first_rows(cube)]
+    divisors = _divisor_rows(rows, {layout.relative_to for layout in layouts} - {""})
     arrays = RunArrays(
         values,
-        xr.Variable("task", numbers) if "task" in cube.dims else xr.Variable((), 0),
+        xr.Variable("task", of_task) if "task" in cube.dims else xr.Variable((), 0),
         has_phase,
         has_metric,
-        _references(values, models, names),
+        _references(values, divisors),
+        xr.Variable((), 0) if trainings is None else xr.Variable("model", np.arange(len(rows))),
+        extremes=xr.Variable((), np.nan),
     )
-    return SweptCube(cube, arrays, Divider(layouts, values.dims[:-3], models, names))
+    names = [rows[row] for row in divisors]
+    return SweptCube(cube, arrays, Divider(layouts, values.dims[:-3], models, names, trainings))
 
 
-def _references(values: xr.Variable, models: np.ndarray | None, names: list[str]) -> xr.Variable:
-    if not names:
+def _divisor_rows(rows: list[str], divisors: set[str]) -> list[int]:
+    """The rows of the models that some task is relative to."""
+    for name in divisors - set(rows):
+        known = list(dict.fromkeys(rows))
+        raise RpxError(
+            f"relative_to (--relative-to): there is no model {name!r}.{nearest(name, known)} "
+            f"The models are {listing(known) or 'not a dimension'}. A selection must keep it, "
+            "or take the values as they are with cube.drop_vars('relative_to')."
+        )
+    return [row for row, name in enumerate(rows) if name in divisors]
+
+
+def _references(values: xr.Variable, rows: list[int]) -> xr.Variable:
+    if not rows:
         return xr.Variable((), np.nan)
-    known = [] if models is None else list(map(str, models))
-    for name in names:
-        if name not in known:
-            raise RpxError(
-                f"relative_to (--relative-to): there is no model {name!r}.{nearest(name, known)} "
-                f"The models are {listing(known) or 'not a dimension'}. A selection must keep it, "
-                "or take the values as they are with cube.drop_vars('relative_to')."
-            )
-    own = values.isel(model=[known.index(name) for name in names])
-    return xr.Variable(("reference", *own.dims[1:]), own.data).transpose(..., "reference", *CORE)
+    divisors = values.isel(model=rows)
+    dims = ("reference", *divisors.dims[1:])
+    return xr.Variable(dims, divisors.data).transpose(..., "reference", *CORE)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rpx_xr import diagnosis
-from rpx_xr.analysis.apply import Output
+from rpx_xr.analysis.outputs import Output
 from rpx_xr.analysis.phase_effect import Arrays, effect_sizes, tested_units, unit_name
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.guards import Fit
@@ -30,16 +30,17 @@ _OF_TIER = {name: name.removeprefix("tier_") for name in list(TIERS)[:6]} | {"ti
 
 
 def tier_statistics(data: TaskData, notes: Notes, by: str | None, labels: np.ndarray) -> Arrays:
-    tiers, clusters = data.layout.tiers, data.layout.test_clusters(by)
-    if tiers is None:
+    if data.layout.tiers is None:
         return {}
+    tiers, clusters = data.for_each_seed(data.layout.tiers), data.test_units(by)
     runs, ok = data.runs, data.shared(diagnosis.pooled_fit).ok[:, 0]
     present, groups = np.unique(tiers, return_inverse=True)
     counts = np.zeros((len(data), len(labels)), dtype=int)
     for tier in present[present >= 0]:
-        counts[:, tier] = runs.kept[:, tiers == tier].sum(axis=-1)
-    tiered = counts.sum(axis=-1) == runs.n
-    testable = eligible = ok & tiered & ((counts > 0).sum(axis=-1) >= 2) & (runs.n >= 4)
+        counts[:, tier] = data.kept[:, data.layout.tiers == tier].sum(axis=-1)
+    n_kept = data.kept.sum(axis=-1)
+    tiered = counts.sum(axis=-1) == n_kept
+    testable = eligible = ok & tiered & ((counts > 0).sum(axis=-1) >= 2) & (n_kept >= 4)
     notes.add(ok & ~tiered, "untiered_scenes")
     notes.add(ok & tiered & ~eligible, "too_few_tiers")
 
@@ -96,9 +97,9 @@ def _each_tier(
         if len(scenes) < 2:
             continue
         runs = data.runs.on_scenes(scenes)
-        own = None if clusters is None else np.unique(clusters[scenes], return_inverse=True)[1]
+        in_tier = None if clusters is None else np.unique(clusters[scenes], return_inverse=True)[1]
         fit = Fit.of(runs, whole.limit, scale=whole.scale)
-        sizes = effect_sizes(fit, Contrasts.paired(runs), runs.cluster_means(own))
+        sizes = effect_sizes(fit, Contrasts.paired(runs), runs.cluster_means(in_tier))
         ok = eligible & fit.ok[:, 0]
         for name, source in _OF_TIER.items():
             found[name][:, tier] = np.where(ok, sizes[source], np.nan)

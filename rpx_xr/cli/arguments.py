@@ -1,4 +1,4 @@
-"""The command's arguments. Nothing heavy is imported here, so `--help` is instant."""
+"""The command's arguments."""
 
 import argparse
 import os
@@ -19,6 +19,7 @@ examples:
   rpx-xr means 'results/{model}/{phase}.csv' --column scene=id --maximize acc -o board.nc
   rpx-xr compare board.nc new-model.csv -o board.nc -o report.html
   rpx-xr check nightly.csv --against board.nc --margin 0.02
+  rpx-xr plan board.nc --difference 0.02
 """
 
 
@@ -54,7 +55,12 @@ COMMANDS = {
     "check": Command(
         "whether a model got worse; if so, the exit status is 1",
         (".md", ".json", ".xml", ".csv"),
-        ("margin", *_RESAMPLING),
+        ("margin", "require", *_RESAMPLING),
+    ),
+    "plan": Command(
+        "how many more scenes or seeds it takes to find a difference",
+        (".md", ".json", ".csv", ".tex"),
+        ("difference", "power", "confidence_level", "by", "reference", "statistic"),
     ),
     "sensitivity": Command(
         "what the scores and ranks hang on",
@@ -79,8 +85,21 @@ class _Pairs(argparse.Action):
         options.inputs = [*options.inputs, *(word for word in rest if "=" not in word)]
 
 
+class _Requirements(argparse.Action):
+    """Collects requirements, apart or joined by commas. Any other word after them is an input."""
+
+    CHOICES = ("no-worse", "all")
+
+    def __call__(self, parser: Any, options: Any, words: Any, flag: Any = None) -> None:
+        first, *rest = words
+        given = [*first.split(","), *(word for word in rest if word in self.CHOICES)]
+        for word in set(given).difference(self.CHOICES):
+            parser.error(f"--require takes {' and '.join(self.CHOICES)}, not {word!r}")
+        setattr(options, self.dest, [*getattr(options, self.dest, []), *given])
+        options.inputs = [*options.inputs, *(word for word in rest if word not in self.CHOICES)]
+
+
 _WINDOWS = replace(OPTIONS["bounds"], flags=("--windows",))
-_MARGINS = replace(OPTIONS["bounds"], flags=("--margin",), metavar="METRIC=LOSS", parse=float)
 _NAMES = Option("pairs", "OLD=NEW", flags=("--rename",))
 _COUNT, _NUMBER = {"type": int, "metavar": "N"}, {"type": float, "metavar": "NUMBER"}
 _METHODS = ("inversion", "percentile", "basic", "bca")
@@ -106,6 +125,16 @@ SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
         {"nargs": "+", "action": _Pairs, "metavar": "[METRIC=]LOSS"},
         "the tolerated loss, in the metric's units; a share for a --log metric (default: 0)",
     ),
+    "require": (
+        {"nargs": "+", "action": _Requirements, "metavar": "no-worse|all"},
+        "no-worse also fails an inconclusive check, and a new model with no counterpart; all also "
+        "fails if an old model has no new run",
+    ),
+    "difference": (
+        {"nargs": "+", "action": _Pairs, "metavar": "[METRIC=]SIZE", "required": True},
+        "the gap to find, in the statistic's units; a share for a --log metric",
+    ),
+    "power": (_NUMBER, "the chance of finding it (default: 0.8)"),
     "spread": (_NUMBER, "the share of its window by which each bound varies (default: 0.2)"),
     "windows": (
         {"nargs": "+", "action": _Pairs, "metavar": _WINDOWS.metavar},
@@ -113,7 +142,12 @@ SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
     ),
     "n_samples": (_COUNT, "other protocols (default: 1024)"),
 }
-_OTHER_FLAGS = {"n_resamples": ["--resamples"], "n_samples": ["--samples"], "windows": ["--window"]}
+_OTHER_FLAGS = {
+    "n_resamples": ["--resamples"],
+    "n_samples": ["--samples"],
+    "windows": ["--window"],
+    "difference": ["--margin"],  # so that a check's arguments serve its plan
+}
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -149,9 +183,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         name: option.from_words(given[name]) for name, option in OPTIONS.items() if name in given
     } | {name: given[name] for name in ("protocol", "replace") if name in given}
     options.settings = {name: given[name] for name in SETTINGS if name in given}
-    for name, from_words in (("windows", _WINDOWS.from_words), ("margin", _margin)):
-        if name in given:
-            options.settings[name] = from_words(given[name])
+    if "windows" in given:
+        options.settings["windows"] = _WINDOWS.from_words(given["windows"])
+    for name in given.keys() & {"margin", "difference"}:
+        options.settings[name] = _sizes(f"--{name}", given[name])
     # How labels and numbers are shown, as the keywords of the reports.
     options.display = {name: given[name] for name in ("percent", "digits") if name in given}
     if "names" in given:
@@ -159,14 +194,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _margin(words: list[str]) -> float | dict[str, float]:
+def _sizes(flag: str, words: list[str]) -> float | dict[str, float]:
+    """One number for every metric, or one for each."""
+    pair = "METRIC=LOSS" if flag == "--margin" else "METRIC=SIZE"
     if len(words) > 1 or "=" in words[0]:
-        return _MARGINS.from_words(words)
+        return Option("pairs", pair, parse=float, flags=(flag,)).from_words(words)
     try:
         return float(words[0])
     except ValueError:
         raise RpxError(
-            f"--margin takes a number, such as 0.02, or METRIC=LOSS, not {words[0]!r}."
+            f"{flag} takes a number, such as 0.02, or {pair}, not {words[0]!r}."
         ) from None
 
 
@@ -204,11 +241,11 @@ def _add_inputs(command: argparse.ArgumentParser, name: str) -> None:
     )
     add("inputs", nargs="*", action="extend", default=[], metavar="INPUT", help=kinds)
     add("--input", dest="inputs", nargs="+", action="extend", metavar="INPUT", help="the same")
-    if name == "check":
+    if name in ("check", "plan"):
         command.set_defaults(synthetic=False)
         old = "the archive or records to check against; the inputs are read as they were"
-        add("--against", nargs="+", action="extend", required=True, metavar="OLD", help=old)
-        add("--require", choices=["no-worse"], help="fail an inconclusive check too")
+        is_needed = name == "check"
+        add("--against", nargs="+", action="extend", required=is_needed, metavar="OLD", help=old)
     else:
         add("--synthetic", action="store_true", help="try the command on synthetic records")
         new = "a new run replaces the same run in an archive"
@@ -231,7 +268,7 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
 
 def _add_running(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("running")
-    seed = "of any random draws (default: 0)"
+    seed = "the random generator's state, for any draws (default: 0)"
     group.add_argument("--seed", "--rng", dest="rng", type=int, default=0, metavar="N", help=seed)
     add = group.add_mutually_exclusive_group().add_argument
     add("--workers", type=int, metavar="N", help="threads to use (default: one a core)")
@@ -243,10 +280,10 @@ def _add_writing(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument_group("writing").add_argument
     kinds = f"{', '.join(COMMANDS[name].suffixes)}; may be given more than once"
     add("-o", "--output", dest="outputs", action="append", default=[], metavar="FILE", help=kinds)
-    add("--overwrite", action="store_true", help="even if records, or an archive's runs, are lost")
+    add("--overwrite", action="store_true", help="even if records, or an archive's cells, are lost")
     if layouts := COMMANDS[name].layouts:
         add("--layout", choices=layouts, help="of the tables; tasks is models × tasks")
-    if name != "check":
+    if name not in ("check", "plan"):
         add("--figures", metavar="DIR", help="write the figures into this folder")
         add("--figure-format", choices=("pdf", "png"), default="pdf", help="default: pdf")
     show = command.add_argument_group("showing", argument_default=argparse.SUPPRESS).add_argument

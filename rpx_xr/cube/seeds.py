@@ -53,8 +53,17 @@ def has_several_seeds(cube: xr.DataArray | xr.Dataset) -> bool:
     return "model" in cube.dims and len(first_rows(cube)) < cube.sizes["model"]
 
 
-def stack_seeds(cube: xr.DataArray) -> xr.DataArray:
-    """The stacked form of a cube that has the dimension `model`."""
+def has_seeded_run(cube: xr.DataArray) -> bool:
+    """Whether some model of a stacked cube has several seeds in one task."""
+    has_task = _has_values(cube.variable.transpose("model", "task", ...).values)
+    return bool(np.add.reduceat(has_task, first_rows(cube), dtype=int).max() > 1)
+
+
+def stack_seeds(cube: xr.DataArray, *, keep_padding: bool = False) -> xr.DataArray:
+    """The stacked form of a cube that has the dimension `model`.
+
+    A chunked cube keeps its padding, since its values are not looked at.
+    """
     if SEED not in cube.dims:
         if SEED_LABEL in cube.coords and cube[SEED_LABEL].dims != ("model",):
             cube = cube.drop_vars(SEED_LABEL) if cube[SEED_LABEL].ndim else _along_model(cube)
@@ -67,18 +76,29 @@ def stack_seeds(cube: xr.DataArray) -> xr.DataArray:
     labels = given.set_dims(sizes).values
     labels = np.where(pd.isna(labels), "", labels.astype(str))
 
-    exists = np.ones(labels.shape, dtype=bool)
-    if cube.chunks is None:
-        for model in range(sizes["model"]):  # one at a time, since the padding can be large
-            values = cube.variable.isel(model=model).transpose(SEED, ...).values
-            exists[model] = ~np.isnan(values).reshape(sizes[SEED], -1).all(axis=1)
+    variable = cube.variable.transpose(*sizes, ...)
+    values, exists = variable.data, np.ones(labels.shape, dtype=bool)
+    if cube.chunks is None and not keep_padding:
+        exists = _has_values(values)
         exists[:, 0] |= ~exists.any(axis=1)  # a model without values keeps its place
-    models, seeds = (xr.Variable("training", places) for places in np.nonzero(exists))
-    bare = cube.drop_vars([name for name, at in cube.coords.items() if SEED in at.dims])
-    names = bare["model"].values[models.values]
-    rows = bare.drop_vars("model", errors="ignore").isel(model=models, seed=seeds)
-    rows = rows.rename(training="model").transpose(*(dim for dim in cube.dims if dim != SEED))
-    return rows.assign_coords({"model": names, SEED_LABEL: ("model", labels[exists])})
+    rows = values.reshape(-1, *values.shape[2:]) if exists.all() else values[exists]
+
+    coords = cube.coords.to_dataset().drop_dims(SEED, errors="ignore")
+    coords = coords.assign_coords(model=cube["model"].values).isel(model=exists.nonzero()[0])
+    coords = coords.assign_coords({SEED_LABEL: ("model", labels[exists])})
+    stacked = xr.DataArray(
+        rows, coords.coords, ("model", *variable.dims[2:]), cube.name, cube.attrs
+    )
+    return stacked.transpose(*(dim for dim in cube.dims if dim != SEED))
+
+
+def _has_values(values: np.ndarray) -> np.ndarray:
+    """(M, S) of (M, S, ...) values. The first cell usually settles it."""
+    first_cell: Any = (..., *[0] * (values.ndim - 2))
+    found = ~np.isnan(values[first_cell])
+    for model, seed in np.argwhere(~found):
+        found[model, seed] = not np.isnan(values[model, seed]).all()
+    return found
 
 
 def _along_model(cube: xr.DataArray) -> xr.DataArray:
@@ -104,8 +124,7 @@ def pad_seeds(cube: xr.DataArray) -> xr.DataArray:
     seeds = np.arange(len(models)) - starts[models]
     rows = cube.transpose("model", "task", ...)
     coords = rows.coords.to_dataset().drop_vars(SEED_LABEL).isel(model=starts).coords
-    has_task = ~np.isnan(rows.values).reshape(*rows.shape[:2], -1).all(axis=2)
-    if np.add.reduceat(has_task, starts, dtype=int).max() < 2:
+    if not has_seeded_run(cube):
         # Each task was run with a seed of its own, so no one label is the model's.
         labels = np.where(np.bincount(models) == 1, seed_labels(cube)[starts], "")
         values = np.fmax.reduceat(rows.values, starts)

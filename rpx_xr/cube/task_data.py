@@ -1,183 +1,41 @@
-"""One task's data: its values, windows and units, which is all that a statistic sees."""
+"""One task's data: its values and its layout, which is all that a statistic sees."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rpx_xr.cube.schema import in_order
-from rpx_xr.errors import RpxError
+from rpx_xr.cube.layout import Layout
+from rpx_xr.kernels import ranks
 from rpx_xr.kernels.caching import cached_property
-from rpx_xr.kernels.draws import Units
-from rpx_xr.kernels.jedi import Windows
-from rpx_xr.kernels.runs import Runs, by_phase, mid_ranks
-from rpx_xr.protocol import UNIT_SLACK
-from rpx_xr.protocol.labels import phase_positions
+from rpx_xr.kernels.ranges import Range
+from rpx_xr.kernels.runs import Runs, by_phase
+from rpx_xr.kernels.trainings import Trainings, count_seeds, sum_over_seeds
 
 JEDI = "jedi"  # stands for a metric, in the statistics that take one
-USUAL_BASELINE = "clean"
 Found = TypeVar("Found")
 
 
-@dataclass(frozen=True, eq=False)
-class Axis:
-    """Some labels of one of the cube's dimensions, in the task's order."""
-
-    positions: np.ndarray
-    labels: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def where(self, mask: np.ndarray) -> Self:
-        return type(self)(self.positions[mask], self.labels[mask])
-
-    def names(self, chosen: Any = slice(None)) -> list[str]:
-        """The labels in a mask or at some places, as text."""
-        return [str(label) for label in np.atleast_1d(self.labels[chosen])]
-
-    @cached_property
-    def places(self) -> dict[str, int]:
-        return {label: place for place, label in enumerate(self.names())}
-
-    def is_all(self, size: int) -> bool:
-        """Whether it is the whole of a dimension of this size, in the same order."""
-        return np.array_equal(self.positions, np.arange(size))
-
-    def take(self, values: np.ndarray, axis: int) -> np.ndarray:
-        return values if self.is_all(values.shape[axis]) else values.take(self.positions, axis)
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """What a task says of itself. Tasks that are laid out alike share one, and one kernel call."""
-
-    scene: Axis  # sorted by label
-    phase: Axis
-    metric: Axis
-    scored: np.ndarray  # (P,) the phases that enter Φ and JEDI
-    windows: Windows
-    theoretical: np.ndarray  # (K,), like the next two
-    direction: np.ndarray  # 1 where higher is better, −1 where lower is, else NaN
-    log: np.ndarray
-    baseline: str  # "" for none, like the next
-    relative_to: str
-    condition_warning: float
-    condition_limit: float
-    tiers: np.ndarray | None  # (N,) places on the results' `tier` dimension, or −1
-    clusters: np.ndarray | None  # (N,) numbered from 0
-
-    @classmethod
-    def of(
-        cls, row: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray], scenes: np.ndarray
-    ) -> Self:
-        """From a task's row of each of `schema.tables_of`, with its tiers as places."""
-        phases, metrics = in_order(row["phase_order"]), in_order(row["metric_order"])
-        theoretical = row["theoretical"][metrics]
-        tiers, clusters = row["scene_tier"][scenes], row["scene_cluster"][scenes]
-        rare = row["phase_rare"][phases]
-        return cls(
-            Axis(scenes, labels["scene"][scenes]),
-            Axis(phases, labels["phase"][phases]),
-            Axis(metrics, labels["metric"][metrics]),
-            ~rare | rare.all(),
-            Windows(
-                **{name: row[name][metrics] for name in ("best", "worst", "weight")},
-                ceiling=np.where(theoretical, 1 + UNIT_SLACK, np.inf),
-                floor=row["jedi_floor"].item(),
-            ),
-            theoretical,
-            row["direction"][metrics],
-            row["log"][metrics],
-            row["baseline"].item(),
-            row["relative_to"].item(),
-            row["condition_warning"].item(),
-            row["condition_limit"].item(),
-            tiers if (tiers >= 0).any() else None,
-            _numbered(clusters) if (clusters != "").any() else None,
-        )
-
-    def narrowed(self, phases: np.ndarray, metrics: np.ndarray) -> Self:
-        """With only the phases and metrics in these masks over its own."""
-        return replace(
-            self,
-            phase=self.phase.where(phases),
-            scored=self.scored[phases],
-            metric=self.metric.where(metrics),
-            windows=self.windows.where(metrics),
-            theoretical=self.theoretical[metrics],
-            direction=self.direction[metrics],
-            log=self.log[metrics],
-        )
-
-    @cached_property
-    def scored_phase(self) -> Axis:
-        return self.phase.where(self.scored)
-
-    @property
-    def has_windows(self) -> bool:
-        return not np.isnan(self.windows.best).any()
-
-    @cached_property
-    def baseline_place(self) -> int | None:
-        """Among the phases, in any spelling that reading takes; None if the task has none."""
-        name, places = self.baseline or USUAL_BASELINE, self.phase.places
-        return places[name] if name in places else phase_positions([name], [*places], (), {})[name]
-
-    @property
-    def baseline_phase(self) -> str:
-        return "" if self.baseline_place is None else self.phase.names(self.baseline_place)[0]
-
-    def cells(self, values: np.ndarray) -> np.ndarray:
-        """The task's (..., N, P, K) cells, from values on the cube's own dimensions."""
-        values = self.metric.take(self.phase.take(values, -2), -1)
-        cells = self.scene.take(values, -3).astype(float, copy=False)
-        if cells.shape != values.shape and _n_present(cells) < _n_present(values):
-            raise RpxError(
-                "The cube has values for scenes where its `scene_in_task` coordinate is False. "
-                "Join cubes with rpx_xr.combine, or drop that coordinate."
-            )
-        self.refuse(
-            np.isinf(cells),
-            "The cube has an infinite value",
-            "Correct it, or leave such cells out with cube.where(np.isfinite(cube)).",
-        )
-        return cells
-
-    def refuse(self, cells: np.ndarray, fault: str, remedy: str) -> None:
-        """Raise an error that names the first cell in a (..., N, P, K) mask, if there is one."""
-        if cells.any():
-            *_, scene, phase, metric = np.unravel_index(cells.argmax(), cells.shape)
-            raise RpxError(
-                f"{fault} of metric {self.metric.names(metric)[0]!r} in scene "
-                f"{self.scene.names(scene)[0]!r}, phase {self.phase.names(phase)[0]!r}. {remedy}"
-            )
-
-    def test_clusters(self, by: str | None) -> np.ndarray | None:
-        """The clusters whose means a test takes as its scenes, if any."""
-        return None if by == "scene" else self.clusters
-
-    def splits_clusters(self, by: str | None) -> bool:
-        """Whether resampling within tiers takes a cluster's scenes as independent."""
-        return by == "tier" and len(self.units(None)) < len(self.units(by))
-
-    def units(self, by: str | None) -> Units:
-        """What to resample. A task without the tiers or clusters asked for takes its default."""
-        if by == "tier" and self.tiers is not None:
-            return Units.within(self.tiers)
-        clusters = self.test_clusters(by)
-        return Units.scenes(len(self.scene)) if clusters is None else Units.clusters(clusters)
+class SeedCells(NamedTuple):
+    trainings: Trainings
+    cells: np.ndarray  # (T, N, P, K) as read
 
 
 @dataclass(frozen=True, eq=False)
 class TaskData:
-    """Some runs of one task. What is derived from their cells is computed once, on first use."""
+    """Some runs of one task. What is derived from their cells is computed once, on first use.
+
+    With seeds, an array of R runs holds means over each run's trainings. Logarithms and JEDI are
+    taken before that mean.
+    """
 
     layout: Layout
     cells: np.ndarray  # (R, N, P, K) as read; NaN where there is no cell
     reference: np.ndarray | None = None  # (N, P, K) of the model that they are relative to
     models: np.ndarray | None = None  # (R,) labels, where the runs are one board's
+    seeds: SeedCells | None = None
+    extremes: np.ndarray | None = None  # (R, 2, K) the lowest and highest cell of any of the task's
     _whole: "tuple[TaskData, slice] | None" = None
     _found: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -186,13 +44,32 @@ class TaskData:
 
     def batch(self, runs: slice) -> "TaskData":
         """Some of the runs, with all of them still as their rivals."""
-        return TaskData(self.layout, self.cells[runs], self.reference, None, (self, runs))
+        return replace(self.only(runs), _whole=(self, runs))
 
-    def only(self, runs: Any, cells: np.ndarray | None = None) -> "TaskData":
-        """Some runs alone, and of those only the cells in a mask that broadcasts against them."""
-        own = self.cells[runs] if cells is None else np.where(cells, self.cells[runs], np.nan)
+    def only(self, runs: Any, mask: np.ndarray | None = None) -> "TaskData":
+        """Some runs by themselves, and of those only the cells in a mask that broadcasts."""
+        cells = self.cells[runs] if mask is None else np.where(mask, self.cells[runs], np.nan)
+        seeds = None
+        if self.seeds is not None:
+            rows, trainings = self.seeds.trainings.of_runs(runs)
+            seeds = SeedCells(trainings, self.seeds.cells[rows])
+            if mask is not None:
+                kept = np.broadcast_to(mask, cells.shape)[trainings.run]
+                seeds = SeedCells(trainings, np.where(kept, seeds.cells, np.nan))
         models = None if self.models is None else self.models[runs]
-        return TaskData(self.layout, own, self.reference, models)
+        extremes = None if self.extremes is None else self.extremes[runs]
+        return TaskData(self.layout, cells, self.reference, models, seeds, extremes)
+
+    def batches(self, most_runs: int, most_rows: float = np.inf) -> list[slice]:
+        """Nearly equal batches of runs that have one number of seeds, and a row for each."""
+        found: list[slice] = []
+        for block in self.trainings.blocks if self.trainings else [slice(0, len(self))]:
+            n_seeds = self.trainings.counts[block.start] if self.trainings else 1
+            n_runs = block.stop - block.start
+            n_batches = -(-n_runs // max(int(min(most_runs, most_rows / n_seeds)), 1))
+            ends = block.start + np.arange(n_batches + 1) * n_runs // n_batches
+            found += map(slice, ends[:-1].tolist(), ends[1:].tolist())
+        return found
 
     def shared(self, function: Callable[..., Found], *arguments: Any) -> Found:
         """`function(self, *arguments)`, computed once for all that ask."""
@@ -201,15 +78,46 @@ class TaskData:
             self._found[key] = function(self, *arguments)
         return self._found[key]
 
+    # Seeds
+
+    @property
+    def trainings(self) -> Trainings | None:
+        return None if self.seeds is None else self.seeds.trainings
+
+    @property
+    def trained(self) -> "TaskData":
+        """The T trainings as runs of their own. Without seeds, they are the runs."""
+        return self if self.seeds is None else self.shared(_trainings_as_runs)
+
+    def over_seeds(self, values: np.ndarray, axis: int) -> np.ndarray:
+        """The runs' means, from values of `trained`."""
+        return values if self.trainings is None else self.trainings.mean(values, axis)
+
+    @property
+    def n_seeds(self) -> np.ndarray:
+        """(R,) the trainings that have a cell."""
+        if self.trainings is None:
+            return self.present.astype(int)
+        return count_seeds(self.trainings, self.trained.present) * self.present
+
+    # The cells
+
     @cached_property
     def present(self) -> np.ndarray:
         """(R,) the runs that have a cell. Only a whole board holds any others."""
         return ~np.isnan(self.cells).all(axis=(1, 2, 3))
 
+    @property
+    def has_scene(self) -> np.ndarray:
+        """(R, N) the scenes in which a run has a cell."""
+        return ~np.isnan(self.cells).all(axis=(2, 3))
+
     @cached_property
     def scaled(self) -> np.ndarray:
         """(R, N, P, K) what Φ and the means work on: divided by the reference, and logged."""
         layout, values = self.layout, self.cells
+        if self.seeds is not None and layout.log.any():
+            return self.over_seeds(self.trained.scaled, axis=0)
         if self.reference is not None:
             layout.refuse(
                 self.reference <= 0,
@@ -225,6 +133,67 @@ class TaskData:
             )
             values = np.log(values, out=values.copy(), where=layout.log)
         return values
+
+    def is_jedi(self, metric: str) -> bool:
+        """Whether a statistic's metric is each cell's JEDI."""
+        return metric == JEDI and metric not in self.layout.metric.places
+
+    def measure(self, metric: str) -> np.ndarray:
+        """(P, R, N) every cell of a metric, scaled, or every cell's JEDI."""
+        if self.is_jedi(metric):
+            return self.shared(_cell_jedi)
+        return self.scaled[..., self.layout.metric.places[metric]].transpose(2, 0, 1)
+
+    def measure_by_training(self, metric: str) -> np.ndarray:
+        """(P, T, N) the same before the mean over seeds."""
+        return self.shared(_training_jedi) if self.is_jedi(metric) else self.trained.measure(metric)
+
+    def jedi_of(self, values: np.ndarray) -> np.ndarray:
+        """(P, T, N) from trainings' (P, K, T, N) values; NaN for a run with any in another unit."""
+        cells = self.layout.windows.jedi(values)
+        if self.trainings is not None:
+            cells[:, np.any(self.wrong_unit(values), axis=(0, 2))[self.trainings.run]] = np.nan
+        return cells
+
+    def wrong_unit(self, values: np.ndarray) -> np.ndarray:
+        """(K, R, N) `Windows.wrong_unit` in any of a run's trainings."""
+        wrong = self.layout.windows.wrong_unit(values)
+        return wrong if self.trainings is None else self.trainings.sum(wrong, axis=1) > 0
+
+    def range_of(self, metric: str) -> Range | None:
+        """The values that a cell of `measure` can take. A ratio or a logarithm has no range."""
+        layout = self.layout
+        if self.is_jedi(metric):
+            return self.range_of_jedi()
+        place = layout.metric.places[metric]
+        if self.extremes is None or layout.log[place] or self.reference is not None:
+            return None
+        found = Range.of(
+            self.extremes[:, 0, place],
+            self.extremes[:, 1, place],
+            layout.direction[place],
+            (layout.windows.worst[place], layout.windows.best[place]),
+            is_declared=layout.declared[place],
+        )
+        return None if np.isnan(found.low).all() else found
+
+    def range_of_jedi(self) -> Range | None:
+        if self.extremes is None:
+            return None
+        return Range.of(*self.layout.windows.extreme_jedi(self.extremes), direction=1)
+
+    def wins(self, metric: str, direction: float) -> np.ndarray:
+        """(P, T, N) in each cell, the share of its rivals that a training beats."""
+        whole, runs = self._whole or (self, slice(None))
+        rows = runs if whole.trainings is None else whole.trainings.of_runs(runs)[0]
+        return whole.shared(_wins, metric, direction)[:, rows]
+
+    @property
+    def n_entered(self) -> int:
+        """The runs of the whole board that have a cell."""
+        return int((self._whole[0] if self._whole else self).present.sum())
+
+    # The complete scenes
 
     @cached_property
     def complete_scaled(self) -> np.ndarray:
@@ -252,37 +221,67 @@ class TaskData:
         return ~np.isnan(self.complete[0, 0])
 
     @cached_property
+    def trained_complete(self) -> np.ndarray:
+        """(P, K, T, N) each training's values as read, in its run's complete scenes."""
+        if self.seeds is None:
+            return self.complete
+        trainings, cells = self.seeds
+        values = self._in_scored_phases(cells).transpose(2, 3, 0, 1)
+        return np.where(self.kept_as_read[trainings.run], values, np.nan)
+
+    # What Φ takes. With seeds, every (seed, scene) is a scene, so that Φ does not drift with their
+    # number as it would on their mean. The N scenes are then listed once for each of S seeds.
+
+    @property
+    def most_seeds(self) -> int:
+        """S"""
+        return 1 if self.trainings is None else int(self.trainings.counts.max())
+
+    @cached_property
+    def phi_values(self) -> np.ndarray:
+        """(P, K, R, S·N) like `complete_scaled`."""
+        if self.trainings is None:
+            return self.complete_scaled
+        values = self.trainings.side_by_side(self.trained.complete_scaled)
+        # A scene whose phases come from different seeds is complete only in their mean.
+        only_together = self.kept & np.isnan(values[0, 0]).all(axis=1)
+        np.copyto(values[..., 0, :], self.complete_scaled, where=only_together)
+        return values.reshape(*values.shape[:3], -1)
+
+    @cached_property
     def runs(self) -> Runs:
-        return Runs.of(self.complete_scaled)
+        return Runs.of(self.phi_values)
 
-    def measure(self, metric: str) -> np.ndarray:
-        """(P, R, N) every cell of a metric, scaled, or every cell's JEDI."""
-        if metric == JEDI and metric not in self.layout.metric.places:
-            return self.shared(_cell_jedi)
-        return self.scaled[..., self.layout.metric.places[metric]].transpose(2, 0, 1)
+    def for_each_seed(self, of_scene: np.ndarray) -> np.ndarray:
+        """(S·N,) from a value for each scene."""
+        return np.tile(of_scene, self.most_seeds)
 
-    def wins(self, metric: str, direction: float) -> np.ndarray:
-        """(P, R, N) in each cell, the share of its rivals that a run beats; a tie is half."""
-        whole, runs = self._whole or (self, slice(None))
-        return whole.shared(_wins, metric, direction)[:, runs]
+    def in_any_seed(self, mask: np.ndarray) -> np.ndarray:
+        """(..., N) from a mask over the scenes of `runs`."""
+        return sum_over_seeds(mask, self.most_seeds) > 0
+
+    def test_units(self, by: str | None) -> np.ndarray | None:
+        """(S·N,) the units whose means a test takes as its scenes; None if they are the scenes."""
+        clusters = self.layout.test_clusters(by)
+        if self.most_seeds == 1:
+            return clusters
+        return self.for_each_seed(
+            np.arange(len(self.layout.scene)) if clusters is None else clusters
+        )
+
+
+def _trainings_as_runs(data: TaskData) -> TaskData:
+    assert data.seeds is not None
+    return TaskData(data.layout, data.seeds.cells, data.reference)
+
+
+def _training_jedi(data: TaskData) -> np.ndarray:
+    return data.jedi_of(data.trained.cells.transpose(2, 3, 0, 1))
 
 
 def _cell_jedi(data: TaskData) -> np.ndarray:
-    return data.layout.windows.jedi(data.cells.transpose(2, 3, 0, 1))
+    return data.over_seeds(data.measure_by_training(JEDI), axis=1)
 
 
 def _wins(data: TaskData, metric: str, direction: float) -> np.ndarray:
-    ranks = mid_ranks(data.measure(metric).swapaxes(1, 2) * direction)
-    n_rivals = np.count_nonzero(~np.isnan(ranks), axis=-1, keepdims=True) - 1
-    return ((ranks - 1) / n_rivals).swapaxes(1, 2)
-
-
-def _n_present(values: np.ndarray) -> int:
-    return values.size - int(np.count_nonzero(np.isnan(values)))
-
-
-def _numbered(clusters: np.ndarray) -> np.ndarray:
-    """Clusters numbered by label, with each scene that has none as a cluster of its own."""
-    codes = np.unique(clusters, return_inverse=True)[1]
-    codes = np.where(clusters == "", len(codes) + np.arange(len(codes)), codes)
-    return np.unique(codes, return_inverse=True)[1]
+    return ranks.wins(data.measure_by_training(metric) * direction, data.trainings)

@@ -12,6 +12,8 @@ from rpx_xr.cube.schema import DIMS, UNUSED, completed
 from rpx_xr.cube.seeds import (
     SEED_LABEL,
     first_rows,
+    has_seeded_run,
+    has_several_seeds,
     pad_seeds,
     padded_size,
     seed_labels,
@@ -158,9 +160,11 @@ class Tasks(Mapping[Any, xr.DataArray]):
 
     @property
     def _is_dense(self) -> bool:
-        """Whether one cube holds it without much waste."""
+        """Whether one cube holds it without much waste, and with every seed's label."""
         first, *others = self.cubes
-        return not others and padded_size(first) <= 2 * first.size + SPARE_IN_BOARD
+        if others or padded_size(first) > 2 * first.size + SPARE_IN_BOARD:
+            return False
+        return not has_several_seeds(first) or has_seeded_run(first)
 
     def compact(self) -> "xr.DataArray | Tasks":
         """The dense cube if that takes little more room, else itself."""

@@ -1,9 +1,11 @@
 """Resamples as counts, and flips as signs. Draw i depends on the seed, the units and i alone."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.runs import group_sums
@@ -47,6 +49,12 @@ def draw_signs(seed: int, start: int, stop: int, n_units: int) -> np.ndarray:
     return _signs_of(_stream(seed, start, width).random_raw((stop - start, width)), n_units)
 
 
+def draw_normals(seed: int, name: str, start: int, stop: int) -> np.ndarray:
+    """(stop − start,) standard normal draws of a stream that belongs to a name."""
+    words = np.random.PCG64([seed, zlib.crc32(name.encode(errors="replace"))]).advance(start)
+    return special.ndtri(((words.random_raw(stop - start) >> 12) + 0.5) / 2**52)
+
+
 def all_signs(start: int, stop: int, n_units: int) -> np.ndarray:
     """Rows `start` to `stop` of all 2**U patterns of signs, for at most 64 units.
 
@@ -84,6 +92,13 @@ class Units:
 
     def __len__(self) -> int:
         return int(self.strata.sum())
+
+    def for_each_seed(self, n_seeds: int) -> "Units":
+        """The same units, of scenes that are listed once for each seed."""
+        if n_seeds == 1:
+            return self
+        of_scene = np.arange(len(self)) if self.of_scene is None else self.of_scene
+        return Units(np.tile(of_scene, n_seeds), self.strata)
 
     @property
     def stratum(self) -> np.ndarray:

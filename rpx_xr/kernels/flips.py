@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from rpx_xr.kernels.draws import FEW_UNITS, all_signs, draw_signs
+from rpx_xr.kernels.draws import all_signs, draw_signs
 
 # Numbers closer than this share of their size are equal.
 TIE = 1e-13
@@ -79,7 +79,6 @@ class Differences(NamedTuple):
     lean: np.ndarray  # Σ e_u·w_u, which is 0 for equal weights
     concentration: np.ndarray  # Σ w_u², one over the effective number of units
     n_units: np.ndarray  # those with weight
-    absolute: np.ndarray | float = np.nan  # Σ |d_u| where the cells are 0 or 1
 
     @classmethod
     def of(cls, parts: np.ndarray, weights: np.ndarray) -> Self:
@@ -100,6 +99,11 @@ class Differences(NamedTuple):
         """Σ d_u²."""
         return self.scatter + self.total * (2 * self.lean + self.total * self.concentration)
 
+    @property
+    def standard_error(self) -> np.ndarray:
+        """√(Σe²/(1 − Σw²)), which is the paired t's for equal weights; 0 for one unit."""
+        return np.sqrt(np.where(self.n_units > 1, self.scatter / (1 - self.concentration), 0.0))
+
     def negated(self) -> Self:
         return self._replace(total=-self.total, cubes=-self.cubes, lean=-self.lean)
 
@@ -107,67 +111,22 @@ class Differences(NamedTuple):
         """The normal score of the observed T."""
         return normal_score(self.total * inverse_norm(self.squares) * (1 - ROUNDING), self.n_units)
 
-    def low(
-        self, critical: ArrayLike, level: ArrayLike, n_tests: int = 1, freedom: float = np.inf
-    ) -> np.ndarray:
-        """The lowest δ at which the parts d_u − δ·w_u stay within a critical normal score.
+    def reach(self, critical: ArrayLike) -> np.ndarray:
+        """How many standard errors δ can lie below the total before the test rejects it.
 
-        `level` is the one-sided level of the family of `n_tests` that this score belongs to.
+        The parts d_u − δ·w_u reach a critical T where a quadratic in δ is 0, as in Fieller's (1954)
+        interval for a ratio. Very unequal weights leave it without a root, and the reach infinite.
         """
         squared = squared_statistic(critical, self.n_units)
-        room, lean = 1 - squared * self.concentration, squared * self.lean
-        root = np.hypot(lean, np.sqrt(np.maximum(room, 0) * squared * self.scatter))
-        by_flips = np.where(room > TIE, (lean + root) / room, np.inf)
-        # Very unequal weights leave that unbounded: a stricter t on the effective units cuts it.
-        effective = np.minimum(1 / self.concentration - 1, freedom)
-        t = -special.stdtrit(effective, np.divide(level, 2 * n_tests))
-        error = np.sqrt(self.scatter / (1 - self.concentration))
-        width = np.fmin(by_flips, t * error)
-        low = np.where(self.n_units > 1, self.total - width * self._stretch(width / error), -np.inf)
-        if np.isnan(self.absolute).all():
-            return low
-        # Flips of sparse differences can give a critical value below that of one test alone.
-        return np.fmin(low, -self.negated()._tango(np.maximum(critical, -special.ndtri(level))))
-
-    def _stretch(self, t: np.ndarray) -> np.ndarray:
-        """From 1 to 2: how much further out a lower limit at `t` standard errors belongs.
-
-        A sample understates a long lower tail. This is Johnson's (1978) term for the skewness that
-        exceeds its own standard error. Cells of 0 or 1 have Tango's limit instead.
-        """
-        skew = -self.cubes / self.scatter**1.5 - np.sqrt(6) * self.concentration
-        applies = (skew > 0) & (self.n_units >= FEW_UNITS) & np.isnan(self.absolute)
-        return np.where(applies, 1 + np.fmin(skew * (2 * t + 1 / t) / 6, 1), 1)
-
-    def _tango(self, critical: np.ndarray) -> np.ndarray:
-        """Tango's upper score limit, which allows for disagreements that the sample lacks.
-
-        Where a unit has several cells, n is the number of single cells with parts of that size.
-        """
-        squares, total = self.squares, np.clip(self.total, -1, 1)
-        n = np.where(squares > 0, self.absolute / squares, 1 / self.concentration)
-        down = (np.minimum(self.absolute, 1) - total) / 2
-        start, slope, reach = (total + 2 * down) / 2, (2 - total) / 2, critical**2 / n
-        low, step = total, 1 - total
-        for _ in range(26):
-            step = step / 2
-            limit = low + step
-            # Twice the likeliest share of negative differences, if the limit were the truth.
-            half, spread = start - slope * limit, limit * (1 - limit)
-            shares = half + np.sqrt(np.maximum(half * half + 2 * down * spread, 0))
-            low = low + step * (np.square(limit - total) <= reach * (shares + spread))
-        return np.where(np.isnan(self.absolute), np.nan, low + step)
+        room = 1 - squared * self.concentration
+        lean = squared * np.nan_to_num(self.lean / self.standard_error)
+        root = np.hypot(lean, np.sqrt(np.maximum(room, 0) * squared * (1 - self.concentration)))
+        return np.where(room > TIE, (lean + root) / room, np.inf)
 
     def is_steady(self) -> np.ndarray:
         """Whether every unit has the same difference, and it is not 0."""
         squares = self.squares
         return (self.scatter <= ROUNDING * squares) & (squares > 0)
-
-
-def agreeing(low: np.ndarray, total: np.ndarray, significant: np.ndarray) -> np.ndarray:
-    """A lower limit moved so that it is above 0 exactly where the test says so."""
-    above = np.maximum(low, ROUNDING * total)
-    return np.where(significant, above, np.minimum(low, -ROUNDING * total.clip(0)))
 
 
 @dataclass(frozen=True)
@@ -178,10 +137,12 @@ class Flips:
     n_units: int
     n_wanted: int
     two_sided: bool
+    always_random: bool = False
 
     @property
     def exact(self) -> bool:
-        return self.n_units - self.two_sided <= np.log2(self.n_wanted + 1)
+        are_few = self.n_units - self.two_sided <= np.log2(self.n_wanted + 1)
+        return are_few and not self.always_random
 
     def __len__(self) -> int:
         return 2 ** (self.n_units - self.two_sided) - 1 if self.exact else self.n_wanted

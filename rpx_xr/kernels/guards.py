@@ -11,6 +11,7 @@ from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.phi import Contrasts, ratio_of
 from rpx_xr.kernels.runs import Runs
 from rpx_xr.kernels.terms import sums_without_each
+from rpx_xr.kernels.trainings import sum_over_seeds
 
 # The `distance` past which a value has diverged. Published heavy-tailed scores stay below 300.
 DIVERGED = 1e4
@@ -78,11 +79,10 @@ class Fit:
         ratio[:, status != Status.ok] = np.nan
         return cls(runs, limit, pooled, status, ratio, error, scale)
 
-    @cached_property
-    def without_each_scene(self) -> "Fit":
-        """The same runs, with a weighting for each scene that is left out."""
-        n = self.runs.n[:, None] - self.runs.kept
-        sums = sums_without_each(self.pooled.terms())
+    def without_each_scene(self, n_seeds: int) -> "Fit":
+        """The same runs, with a weighting for each scene that is left out with all its seeds."""
+        n = self.runs.n[:, None] - sum_over_seeds(self.runs.kept, n_seeds)
+        sums = sums_without_each(sum_over_seeds(self.pooled.terms(), n_seeds))
         return self.of(self.runs, self.limit, pooled=self.pooled, sums=(sums, n))
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from rpx_xr.kernels.caching import cached_property
-from rpx_xr.kernels.draws import FEW_UNITS, Units
+from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.runs import group_sums, unit_for
 from rpx_xr.kernels.terms import Value
 
@@ -24,6 +24,7 @@ class Resampled:
     terms: Any
     value: Value
     state: np.ndarray
+    kept: np.ndarray  # (R, N) the scenes that have terms
     units: Units
     confidence_level: float
 
@@ -58,16 +59,21 @@ class Resampled:
 
     @cached_property
     def n_units(self) -> np.ndarray:
-        return self.units.in_strata(self.terms.kept).sum(axis=-1)
+        return self.units.in_strata(self.kept).sum(axis=-1)
 
     @cached_property
     def freedom(self) -> np.ndarray:
-        return self.units.freedom(self.terms.kept)
+        return self.units.freedom(self.kept)
 
     @property
     def widening(self) -> np.ndarray:
-        """(R,) from the normal's interval to Student's."""
-        return _student(self.tails[1], self.n_units, self.freedom) / special.ndtri(self.tails[1])
+        """(R,) from the normal's interval to Student's, for few units (Hesterberg, 2015).
+
+        The resamples' variance is also too small by the factor (n − 1)/n, as a sample's is.
+        """
+        tail, freedom = self.tails[1], self.freedom
+        student = special.stdtrit(freedom, tail) * np.sqrt(self.n_units / freedom)
+        return student / special.ndtri(tail)
 
 
 def tail_shares(confidence_level: float) -> np.ndarray:
@@ -116,64 +122,6 @@ def bca_limits(resampled: Resampled) -> Limits:
     stretch = 1 - skew[:, None] * z
     # Past the pole of the adjustment, its limit is the most extreme resample.
     return Limits(quantiles(resampled.values, special.ndtr(bias + z / np.maximum(stretch, 1e-9))))
-
-
-def expanded_limits(resampled: Resampled) -> Limits:
-    """Percentiles, at the level that makes them a t interval for normal data."""
-    counts = resampled.n_units, resampled.freedom
-    return Limits(_expanded(resampled.values, resampled.estimate, resampled.tails, *counts))
-
-
-def average_limits(resampled: Resampled) -> Limits:
-    """Of `MeanTerms`, with the degrees of freedom of its t interval.
-
-    That interval itself serves right-or-wrong cells: resampling cannot show what all-right answers
-    might have been.
-    """
-    terms, tails = resampled.terms, resampled.tails
-    estimates = terms.estimates(resampled.units)
-    freedom = estimates.weighted(terms.weights).freedom[0]
-    n_units = freedom + resampled.n_units - resampled.freedom
-    limits = _expanded(resampled.values, resampled.estimate, tails, n_units, freedom)
-    if (binary := terms.binary.all(axis=0)).any():
-        limits[binary] = terms.average_limits(estimates, tails)[binary]
-    return Limits(limits)
-
-
-def worst_limits(resampled: Resampled) -> Limits:
-    """Of `MeanTerms`. The better limit must hold for whichever phase is worst, so they share it."""
-    terms, units = resampled.terms, resampled.units
-    used = terms.sizes > 0
-    shares = np.tile(resampled.tails, (used.shape[1], 1))
-    better = int(terms.direction > 0)
-    shares[:, better] = better + (shares[:, better] - better) / used.sum(axis=0)
-    kept = terms.counts > 0
-    counts = units.in_strata(kept).sum(axis=-1), units.freedom(kept)
-    limits = _expanded(resampled.state.swapaxes(0, 1), terms.means, shares, *counts)
-    if terms.binary.any():
-        limits[terms.binary] = terms.column_limits(units, shares)[terms.binary]
-    limits[~used] = np.inf * terms.direction
-    return Limits(limits.min(axis=0) if better else limits.max(axis=0))
-
-
-def _student(shares: np.ndarray, n_units: Any, freedom: Any) -> np.ndarray:
-    """Where a t interval's limits lie, in standard deviations of the resamples."""
-    return special.stdtrit(freedom, shares) * np.sqrt(n_units / freedom)
-
-
-def _expanded(
-    values: np.ndarray,
-    estimate: np.ndarray,
-    shares: np.ndarray,
-    n_units: np.ndarray,
-    freedom: np.ndarray,
-) -> np.ndarray:
-    # Resamples of a few units do not reach that far into the tails, so the rest is a stretch.
-    wanted = _student(shares, n_units[..., None], freedom[..., None])
-    farthest = np.abs(_student(shares, FEW_UNITS, FEW_UNITS - 1))
-    reached = wanted.clip(-farthest, farthest)
-    limits = quantiles(values, special.ndtr(reached))
-    return limits + (limits - estimate[..., None]) * (wanted / reached - 1)
 
 
 # The textbook intervals. The default, "inversion", is each statistic's own.

@@ -85,6 +85,12 @@ class Windows:
         outside = (values < low) | (values > high)
         return outside.sum(axis=(0, 1, 3)) if outside.any() else np.zeros(values.shape[2], int)
 
+    def extreme_jedi(self, extremes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(R,) each: the least and the most JEDI that (R, 2, K) extremes of the metrics allow."""
+        worst_first = np.where(self.best > self.worst, extremes, extremes[:, ::-1])
+        scores = cell_jedi(worst_first, self.best, self.worst, self.weight, self.floor, axis=-1)
+        return scores[:, 0], scores[:, 1]
+
     def jedi(self, values: np.ndarray) -> np.ndarray:
         """(P, R, N) from (P, K, R, N); NaN without a cell, and in a run where it is unavailable."""
         cells = cell_jedi(values, *self._columns(), self.weight[:, None, None], self.floor, axis=-3)

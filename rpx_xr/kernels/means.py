@@ -1,23 +1,20 @@
-"""Statistics made of means of cells, and their intervals without resampling.
+"""Statistics made of means of cells.
 
 A *column* is one mean: of a phase's cells, of its paired changes, or of all cells. C counts them.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from scipy import special
 
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
-from rpx_xr.kernels.runs import CONSTANT, group_sums, unit_for
-from rpx_xr.kernels.terms import Parts, Terms
-
-# Where a few units hold most cells, their variance is known far less well than their number says.
-# So at most this multiple of Kish's effective number count; his alone makes intervals too wide.
-UNEVEN = 1.5
-PERCENT = 100.0
+from rpx_xr.kernels.parts import Combination, Parts, Rate
+from rpx_xr.kernels.ranges import Range, pile
+from rpx_xr.kernels.runs import CONSTANT
+from rpx_xr.kernels.terms import Terms, Value, pseudo_values
+from rpx_xr.kernels.trainings import SeedParts, Trainings
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,29 +23,57 @@ class MeanTerms(Terms):
 
     totals: np.ndarray  # (C, R, N) 0 where a scene has no cell
     counts: np.ndarray  # (C, R, N) its cells, or (1, R, N) if the columns agree
-    marks: np.ndarray  # (C, R) what a right answer scores if all are right or wrong, else 0
     direction: float = 1.0  # −1 where lower is better
+    range: Range | None = None  # of a cell
     decisive: np.ndarray | None = None  # (R, N) the scenes that make the run unavailable
+    by_seed: tuple[np.ndarray, Trainings] | None = None  # (C, T, N) the cells before averaging
+    seed_leverage: float = 1.0  # multiplies the seeds' effects
+    phases: "MeanTerms | None" = None  # the plain columns that these were made from
 
     @classmethod
-    def of(cls, cells: np.ndarray, *, scores: bool = True, direction: float = 1.0) -> Self:
-        """From (C, R, N) cells with NaN. Only `scores`, unlike ratios, can be right or wrong."""
-        totals, gaps = np.ascontiguousarray(cells), np.isnan(cells, order="C")
+    def of(
+        cls,
+        cells: np.ndarray,
+        trainings: Trainings | None = None,
+        *,
+        direction: float = 1.0,
+        range: Range | None = None,
+    ) -> Self:
+        """From (C, R, N) cells with NaN, or from (C, T, N) cells of these trainings."""
+        cells = np.ascontiguousarray(cells)
+        totals = cells if trainings is None else np.ascontiguousarray(trainings.mean(cells, axis=1))
+        gaps = np.isnan(totals)
         if gaps.any():
             totals = np.where(gaps, 0.0, totals)
         counts = ~(gaps[:1] if (gaps == gaps[0]).all() else gaps)
-        return cls(totals, counts, _marks(totals) * scores, direction)
+        by_seed = None if trainings is None else (cells, trainings)
+        return cls(totals, counts, direction, range, by_seed=by_seed)
 
     def pooled(self) -> "MeanTerms":
         """One column of all the cells."""
+        if len(self.totals) == 1:
+            return self
         counts = np.broadcast_to(self.counts, self.totals.shape).sum(axis=0, keepdims=True)
-        totals, marks = self.totals.sum(axis=0, keepdims=True), self.marks.min(axis=0)[None]
-        return replace(self, totals=totals, counts=counts, marks=marks)
+        totals = self.totals.sum(axis=0, keepdims=True)
+        return replace(self, totals=totals, counts=counts, phases=self)
 
-    @property
-    def binary(self) -> np.ndarray:
-        """(C, R) the columns whose cells are all right or wrong."""
-        return self.marks > 0
+    def on_shared_scenes(self) -> "MeanTerms":
+        """Each column on the scenes that have every column, so that like is set beside like.
+
+        A run keeps all its cells if those scenes are under half of its smallest column's.
+        """
+        if len(self.counts) == 1:
+            return self
+        has_column = self.sizes > 0
+        shared = (self.counts | ~has_column[..., None]).all(axis=0)
+        smallest = np.min(self.sizes, axis=0, where=has_column, initial=shared.shape[-1])
+        kept = shared | (2 * shared.sum(axis=-1) < smallest)[:, None]
+        by_seed = None
+        if self.by_seed:
+            cells, trainings = self.by_seed
+            by_seed = np.where(kept[trainings.run], cells, np.nan), trainings
+        totals = np.where(kept, self.totals, 0.0)
+        return replace(self, totals=totals, counts=self.counts & kept, by_seed=by_seed)
 
     @cached_property
     def kept(self) -> np.ndarray:  # type: ignore[override]
@@ -72,7 +97,7 @@ class MeanTerms(Terms):
     @property
     def worst_column(self) -> np.ndarray:
         """(R,) the first of those that tie."""
-        return np.nan_to_num(worst_slopes(self, self.observed)[..., 0]).argmax(axis=1)
+        return first_worst(self.means, self.direction)
 
     @property
     def average(self) -> np.ndarray:
@@ -99,49 +124,90 @@ class MeanTerms(Terms):
         state, _ = super().without_each_scene()
         return state, whole if self.decisive is None else whole | self.decisive
 
-    def estimates(self, units: Units) -> "Estimates":
-        """Each column's mean, with its jackknife errors."""
-        counts, sizes = units.sum(self.counts), self.sizes[: len(self.counts), :, None]
-        present, stratum = counts > 0, units.stratum if len(units.strata) > 1 else None
-        in_stratum = group_sums(present, stratum)
-        n_units = in_stratum.sum(axis=-1, keepdims=True)
+    # The parts
 
-        def each_unit(of_stratum: np.ndarray) -> np.ndarray:
-            return of_stratum if stratum is None else of_stratum[..., stratum]
-
-        # Leaving a unit out moves the mean by its residual over the other units' cells.
-        errors = counts * -np.nan_to_num(self.means)[..., None]
-        errors += units.sum(self.totals)
-        errors /= np.maximum(sizes - counts, 1)
-        errors -= each_unit(group_sums(errors, stratum) / np.maximum(in_stratum, 1))
-        factor = np.sqrt(in_stratum / np.maximum(in_stratum - 1, 1)) * (n_units - 1)
-        errors *= each_unit(factor / np.maximum(n_units, 1)) * present
-        freedom = np.maximum(in_stratum - 1, 0).sum(axis=-1)
-        if counts.dtype != bool:
-            effective = sizes[..., 0] ** 2 / np.vecdot(counts, counts, dtype=float)
-            freedom = np.fmin(freedom, np.maximum(UNEVEN * effective - 1, 1))
-        freedom = np.broadcast_to(freedom, self.means.shape)
-        largest = np.maximum(errors.max(axis=(0, 2)), -errors.min(axis=(0, 2)))
-        scale = np.where(self.binary.any(axis=0), self.marks.max(axis=0), unit_for(largest))
-        if (scale != 1).any():
-            errors /= scale[:, None]
-        zero = np.zeros_like(self.means)
-        return Estimates(self.means, errors, scale, present, len(units.strata), freedom, zero, zero)
-
-    def column_limits(self, units: Units, shares: np.ndarray) -> np.ndarray:
-        """(C, R, 2) each column's limits at two tail shares."""
-        return self.estimates(units).limits(shares, wilson=self.binary)
-
-    def average_limits(self, estimates: "Estimates", shares: np.ndarray) -> np.ndarray:
-        """(R, 2) from its own `estimates`."""
-        return estimates.weighted(self.weights).limits(shares, self.binary.all(axis=0))[0]
-
-    def column_parts(self, units: Units) -> tuple[np.ndarray, np.ndarray]:
-        """(C, R, U) each: what a unit's cells add to each column's mean, and their share of it."""
+    def column_parts(self, units: Units) -> Parts:
+        """What each unit's cells add to each column's mean."""
         sizes = np.maximum(self.sizes, 1)[..., None]
-        values = units.sum(self.totals) / sizes
-        shares = units.sum(self.counts) / sizes[: len(self.counts)]
-        return values, np.broadcast_to(shares, values.shape)
+        counts = self.counts
+        if (counts == counts[:, :1]).all():  # as on a board, where one row then serves all runs
+            counts = counts[:, :1]
+        shares = units.sum(counts) / sizes[: len(counts), : counts.shape[1]]
+        if seeds := self.seeds:
+            deviations = units.sum(seeds.deviations) * (
+                self.seed_leverage / sizes[:, seeds.trainings.run]
+            )
+            seeds = seeds._replace(deviations=deviations)
+        return Parts(
+            self.means,
+            units.sum(self.totals) / sizes,
+            shares,
+            self.sizes,
+            stratum=units.stratum if len(units.strata) > 1 else None,
+            has_scenes=self.totals.shape[-1] > 1,
+            rate=self._rate(units),
+            seeds=seeds,
+        )
+
+    def average_parts(self, units: Units) -> Parts:
+        """For columns that have the same scenes, whose average is the mean of all cells."""
+        return self.pooled().column_parts(units)
+
+    @cached_property
+    def seeds(self) -> SeedParts | None:
+        """The trainings' deviations in each scene, in the units of `totals`."""
+        if self.by_seed is None:
+            return None
+        cells, trainings = self.by_seed
+        if self.phases is None or self.phases.seeds is None:
+            return SeedParts.of(cells, self.totals, trainings)
+        seeds, sizes = self.phases.seeds, np.count_nonzero(~np.isnan(cells), axis=-1)
+        return seeds._replace(
+            deviations=seeds.deviations.sum(axis=0, keepdims=True),
+            scores=(np.nansum(seeds.scores * sizes, axis=0) / sizes.sum(axis=0))[None],
+        )
+
+    def seed_parts(self, value: Value, units: Units) -> SeedParts | None:
+        """A training's deviation is added to the run's means, and the jackknife splits that."""
+        if (seeds := self.seeds) is None:
+            return None
+        run = seeds.trainings.run
+        moved = replace(self.of_runs(run), totals=self.totals[:, run] + seeds.deviations)
+        estimate = value(self, self.observed)[run]
+        effects = value(moved, moved.observed) - estimate
+        before, after = (pseudo_values(terms, value, units) for terms in (self, moved))
+        deviations = np.nan_to_num(after - before[run])
+        n_seeds = seeds.n_seeds[run]
+        scores = estimate[:, 0] + effects[:, 0] * np.sqrt(n_seeds * (n_seeds - 1))
+        return seeds._replace(deviations=deviations[None], scores=scores[None])
+
+    def of_runs(self, runs: np.ndarray) -> Self:
+        """The cells of some runs, without their range or seeds."""
+        return type(self)(self.totals[:, runs], self.counts[:, runs], self.direction)
+
+    @cached_property
+    def _n_at_an_end(self) -> np.ndarray:
+        """(C, R) cells."""
+        assert self.range is not None
+        if self.phases is not None:
+            return self.phases._n_at_an_end.sum(axis=0, keepdims=True)
+        return np.count_nonzero(self.range.is_at_an_end(self.totals) & self.counts, axis=-1)
+
+    def _rate(self, units: Units) -> Rate | None:
+        if self.range is None:
+            return None
+        of_units = of_cells = pile(self._n_at_an_end, self.sizes)
+        if self.totals.shape[-1] == 1 and (seeds := self.seeds):  # no scenes, so seeds are units
+            trainings, scores = seeds.trainings, seeds.scores
+            at_an_end = self.range.of_runs(trainings.run).is_at_an_end(scores[..., None])[..., 0]
+            n_scores = trainings.sum(~np.isnan(scores), axis=1)
+            of_units = of_cells = pile(trainings.sum(at_an_end, axis=1), n_scores)
+        elif of_cells.any() and (self.phases is not None or len(units) < self.totals.shape[-1]):
+            counts = units.sum(self.counts)
+            at_an_end = self.range.is_at_an_end(units.sum(self.totals) / counts)
+            of_units = pile(np.count_nonzero(at_an_end, axis=-1), np.count_nonzero(counts, axis=-1))
+        is_change = np.zeros(of_cells.shape, dtype=bool)
+        return Rate(self.range.low, self.range.high, is_change, of_units, of_cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +215,7 @@ class ChangeTerms(MeanTerms):
     """Each phase less the baseline.
 
     A phase's column holds its paired changes, or its own cells where it is unpaired. The baseline's
-    holds its own cells, for those.
+    column holds its own cells, which the unpaired phases need.
     """
 
     baseline: int = 0
@@ -159,19 +225,18 @@ class ChangeTerms(MeanTerms):
     def between(cls, phases: MeanTerms, baseline: int) -> Self:
         """A change is paired if the scenes with both are half of the smaller phase's, or more."""
         both = phases.counts & phases.counts[baseline % len(phases.counts)]
-        smaller = np.minimum(phases.sizes, phases.sizes[baseline])
-        unpaired = 2 * both.sum(axis=-1) < smaller
-        totals = phases.totals - phases.totals[baseline]
-        if not both.all():
-            totals *= both
-        counts = both
-        if unpaired.any():
-            counts = np.where(unpaired[..., None], phases.counts, both)
-            totals[unpaired] = phases.totals[unpaired]
-        totals[baseline] = phases.totals[baseline]
-        marks = np.minimum(phases.marks, phases.marks[baseline])
-        marks[baseline] *= ((marks > 0) | ~unpaired).all(axis=0)
-        return cls(totals, counts, marks, phases.direction, None, baseline, unpaired)
+        unpaired = 2 * both.sum(axis=-1) < np.minimum(phases.sizes, phases.sizes[baseline])
+        counts = np.where(unpaired[..., None], phases.counts, both) if unpaired.any() else both
+        totals = _less_baseline(phases.totals, baseline, both, unpaired)
+        return cls(
+            totals,
+            counts,
+            phases.direction,
+            phases.range,
+            phases=phases,
+            baseline=baseline,
+            unpaired=unpaired,
+        )
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -185,34 +250,6 @@ class ChangeTerms(MeanTerms):
     def kept(self) -> np.ndarray:  # type: ignore[override]
         return (self.counts & (self.weights != 0)[..., None]).any(axis=0)
 
-    def estimates(self, units: Units) -> "Estimates":
-        """Right-or-wrong cells get two more: Agresti and Min's, or Agresti and Caffo's unpaired."""
-        plain = super().estimates(units)
-        if not self.binary.any():
-            return plain
-        centre = np.where(self.unpaired, 0.5, 0.0)
-        centre[self.baseline] = 0.5
-        added = np.where(self.binary, 2 / (self.sizes + 2), 0.0)
-        gap = np.nan_to_num(centre - self.means / plain.scale)
-        squares = 2 * (0.5 - centre**2) + self.sizes * added * gap**2
-        return replace(
-            plain,
-            errors=plain.errors * (1 - added[..., None]),
-            shift=added * gap,
-            added_variance=squares * (added / 2) ** 2,
-        )
-
-    def change_limits(self, estimates: "Estimates", shares: np.ndarray) -> np.ndarray:
-        """(C, R, 2) of each phase's change, from its own `estimates`."""
-        if np.any(self.unpaired):
-            estimates = estimates.less(self.baseline, np.asarray(self.unpaired))
-        limits = _within(estimates.limits(shares), self.marks)
-        limits[self.baseline] = self.changes[self.baseline, :, None]
-        return limits
-
-    def average_limits(self, estimates: "Estimates", shares: np.ndarray) -> np.ndarray:
-        return _within(estimates.weighted(self.weights).limits(shares)[0], self.marks.min(axis=0))
-
     @property
     def changes(self) -> np.ndarray:
         """(C, R), with 0 for the baseline."""
@@ -220,109 +257,78 @@ class ChangeTerms(MeanTerms):
         changes[self.baseline] -= changes[self.baseline]
         return changes
 
+    @property
+    def as_changes(self) -> Combination | None:
+        """How the columns make each phase's change, unless they are just that."""
+        if not np.any(self.unpaired):
+            return None
+        phases = np.arange(len(self.totals))
+        weights = [np.ones(self.sizes.shape), -np.asarray(self.unpaired, dtype=float)]
+        return Combination(
+            np.array([phases, np.full_like(phases, self.baseline)]), np.array(weights)
+        )
 
-@dataclass(frozen=True)
-class Estimates:
-    """(J, R) means or sums of means, with what their t intervals need."""
+    @property
+    def as_average(self) -> Combination:
+        """How the columns make the mean change."""
+        return Combination(np.arange(len(self.totals))[:, None], self.weights[:, None])
 
-    value: np.ndarray
-    errors: np.ndarray  # (J, R, U), whose sum of squares is the variance, in units of `scale`
-    scale: np.ndarray  # (R,) a right answer's marks, or what keeps squares of 1e200 in range
-    present: np.ndarray  # (J or 1, R, U) the units with cells
-    n_strata: int
-    freedom: np.ndarray
-    shift: np.ndarray  # of the interval's centre, and the next of its variance, for binary cells
-    added_variance: np.ndarray
+    def average_parts(self, units: Units) -> Parts:
+        return replace(self.column_parts(units), combination=self.as_average)
+
+    def of_runs(self, runs: np.ndarray) -> Self:
+        unpaired = np.asarray(self.unpaired)[:, runs]
+        return replace(super().of_runs(runs), baseline=self.baseline, unpaired=unpaired)
+
+    @property
+    def _is_change(self) -> np.ndarray:
+        """(C, R) the columns that hold differences."""
+        return ~np.asarray(self.unpaired) & (np.arange(len(self.totals)) != self.baseline)[:, None]
 
     @cached_property
-    def variance(self) -> np.ndarray:
-        return np.vecdot(self.errors, self.errors)
-
-    def weighted(self, weights: np.ndarray) -> Self:
-        """Their one sum under (J, R) weights."""
-        used = weights != 0
-        present = self.present if len(self.present) == 1 else self.present & used[..., None]
-
-        def total(values: np.ndarray, factors: np.ndarray = weights) -> np.ndarray:
-            return np.where(used, values * factors, 0.0).sum(axis=0, keepdims=True)
-
-        present = np.any(present, axis=0, keepdims=True)
-        variances = np.where(used, self.variance * weights**2, 0.0)
-        return replace(
-            self,
-            value=total(self.value),
-            errors=np.einsum("jr,jru->ru", weights, self.errors)[None],
-            present=present,
-            freedom=self._freedom(variances, np.where(used, self.freedom, np.inf), present),
-            shift=total(self.shift),
-            added_variance=total(self.added_variance, np.abs(weights)),
+    def seeds(self) -> SeedParts | None:
+        assert self.phases is not None
+        if (seeds := self.phases.seeds) is None:
+            return None
+        run, unpaired = seeds.trainings.run, np.asarray(self.unpaired)
+        both = self.counts[:, run]
+        return seeds._replace(
+            deviations=_less_baseline(seeds.deviations, self.baseline, both, unpaired[:, run]),
+            scores=seeds.scores - np.where(self._is_change[:, run], seeds.scores[self.baseline], 0),
         )
 
-    def less(self, other: int, where: np.ndarray) -> Self:
-        """Those in a (J, R) mask, less one of them."""
-
-        def both(values: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
-            return np.array([values, np.where(where, values[other], otherwise)])
-
-        present = self.present | (self.present[other] & where[..., None])
-        return replace(
-            self,
-            value=np.subtract(*both(self.value)),
-            errors=self.errors - self.errors[other] * where[..., None],
-            present=present,
-            freedom=self._freedom(both(self.variance), both(self.freedom, np.inf), present),
-            shift=np.subtract(*both(self.shift)),
-            added_variance=np.add(*both(self.added_variance)),
+    def _rate(self, units: Units) -> Rate | None:
+        """A difference takes the larger pile of its two sides."""
+        assert self.phases is not None
+        if (rate := self.phases._rate(units)) is None:
+            return None
+        of_units, of_cells = (
+            np.where(self._is_change, np.maximum(piles, piles[self.baseline]), piles)
+            for piles in (rate.of_units, rate.of_cells)
         )
-
-    def _freedom(
-        self, variances: np.ndarray, freedoms: np.ndarray, present: np.ndarray
-    ) -> np.ndarray:
-        """Welch and Satterthwaite's over axis 0, which the units that there are cap."""
-        shares = variances / variances.sum(axis=0)
-        welch = 1 / (shares**2 / freedoms).sum(axis=0)
-        least = freedoms.min(axis=0)
-        evenness = self.freedom / np.maximum(self.present.sum(axis=-1) - self.n_strata, 1)
-        most = (present.sum(axis=-1) - self.n_strata) * np.minimum(evenness.max(axis=0), 1)
-        return np.where(least > 0, np.fmin(welch, np.maximum(most, least)), 0.0)
-
-    def limits(self, shares: np.ndarray, wilson: Any = False) -> np.ndarray:
-        """(J, R, 2) at a lower and an upper tail share; Wilson's for those in a mask."""
-        t = special.stdtrit(np.where(self.freedom > 0, self.freedom, np.nan)[..., None], shares)
-        value, scale = self.value[..., None], self.scale[:, None]
-        variance = (self.variance + self.added_variance)[..., None]
-        limits = value + (self.shift[..., None] + t * np.sqrt(variance)) * scale
-        if np.any(wilson):
-            n_units = self.present.sum(axis=-1, keepdims=True)
-            p = value / scale
-            size = np.where(variance > CONSTANT**2, p * (1 - p) / variance, n_units)
-            spread = np.sqrt(p * (1 - p) / size + (t / (2 * size)) ** 2)
-            score = (p + t**2 / (2 * size) + t * spread) / (1 + t**2 / size)
-            limits = np.where(np.expand_dims(wilson, -1), score.clip(0, 1) * scale, limits)
-        return np.stack(
-            [np.minimum(limits[..., 0], self.value), np.maximum(limits[..., 1], self.value)], -1
-        )
+        return rate._replace(is_change=self._is_change, of_units=of_units, of_cells=of_cells)
 
 
-def _marks(totals: np.ndarray) -> np.ndarray:
-    """(C, R) 1 where a column's cells are all 0 or 1, 100 where they are in percent, else 0."""
-    # A few scenes rule out nearly all other data.
-    few = totals[..., :16]
-    if not ((few == 0) | (few == 1) | (few == PERCENT)).all(axis=-1).any():
-        return np.zeros(totals.shape[:2])
-    marks = np.where(totals.max(axis=(0, 2)) == PERCENT, PERCENT, 1.0)
-    return marks * ((totals == 0) | (totals == marks[:, None])).all(axis=-1)
+def _less_baseline(
+    totals: np.ndarray, baseline: int, both: np.ndarray, unpaired: np.ndarray
+) -> np.ndarray:
+    """The columns of `ChangeTerms`, from those of the phases and the scenes that have `both`."""
+    changes = totals - totals[baseline]
+    if not both.all():
+        changes *= both
+    changes[unpaired] = totals[unpaired]
+    changes[baseline] = totals[baseline]
+    return changes
 
 
-def full_marks(cells: np.ndarray) -> float:
-    """The `marks` of all these cells together, which may be NaN; or NaN if they have none."""
-    return _marks(np.nan_to_num(cells).reshape(1, 1, -1)).item() or np.nan
+def first_worst(means: np.ndarray, direction: float) -> np.ndarray:
+    """(R,) the place of the worst of (C, R) means that are not NaN; the first, if several tie."""
+    scores = np.nan_to_num(direction * means, nan=np.inf)
+    lowest = scores.min(axis=0)
+    return (scores <= lowest + CONSTANT * np.abs(lowest)).argmax(axis=0)
 
 
-def _within(limits: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """No more than a right answer can be lost or gained."""
-    most = np.where(marks > 0, marks, np.inf)[..., None]
-    return limits.clip(-most, most)
+# A statistic's value from a state
 
 
 def average(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
@@ -336,24 +342,26 @@ def worst(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
     return state.min(axis=1) if terms.direction > 0 else state.max(axis=1)
 
 
+# Its derivative by the state
+
+
 def average_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
-    """The derivative of `average` by the state."""
     return np.broadcast_to(terms.weights.T[..., None], state.shape)
 
 
 def worst_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
-    """The derivative of `worst` by the state. Tied columns share it."""
+    """Tied columns share it."""
     lowest = worst(terms, state)[:, None]
     tied = (np.abs(state - lowest) <= CONSTANT * np.abs(lowest)) & (terms.weights.T[..., None] != 0)
     return tied / tied.sum(axis=1, keepdims=True)
 
 
-def average_parts(terms: MeanTerms, _: object, units: Units) -> Parts:
-    """What each unit's own cells add. That will not do for a change that is not paired."""
-    values, shares = terms.column_parts(units)
-    own, weights = (np.einsum("cr,cru->ru", terms.weights, each) for each in (values, shares))
-    return Parts(own[None], weights[None])
+# Its parts
 
 
-def worst_parts(terms: MeanTerms, _: object, units: Units) -> Parts:
-    return Parts(*terms.column_parts(units))
+def average_parts(terms: MeanTerms, _: Value, units: Units) -> Parts:
+    return terms.average_parts(units)
+
+
+def worst_parts(terms: MeanTerms, _: Value, units: Units) -> Parts:
+    return terms.column_parts(units)

@@ -9,25 +9,39 @@ from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.guards import Fit, leverage
 from rpx_xr.kernels.intervals import Limits, Resampled
 from rpx_xr.kernels.inversion import Inversion
+from rpx_xr.kernels.means import MeanTerms
 from rpx_xr.kernels.phi import Contrasts, Formula, phi_pillai, phi_wilks
 from rpx_xr.kernels.terms import Terms, Value, sums_without_each
+from rpx_xr.kernels.trainings import SeedParts, Trainings, sum_over_seeds
 
 
 @dataclass(frozen=True, eq=False)
 class PhiTerms(Terms):
-    """A state is the packed ratio."""
+    """A state is the packed ratio.
+
+    With seeds, the contrasts and the fit list a run's scenes once for each of its S seeds. The
+    terms add a scene's seeds up, so that they are drawn and left out together.
+    """
 
     contrasts: Contrasts
     fit: Fit  # the runs' pooled fit, whose guards hold for every Φ
+    trainings: Trainings | None = None
 
     @property
+    def _n_seeds(self) -> int:
+        return 1 if self.trainings is None else int(self.trainings.counts.max())
+
+    @cached_property
     def kept(self) -> np.ndarray:  # type: ignore[override]
-        return self.fit.runs.kept
+        return sum_over_seeds(self.fit.runs.kept, self._n_seeds) > 0
+
+    def _per_seed_and_scene(self) -> np.ndarray:
+        """The first term counts the scene itself."""
+        return np.concatenate([self.fit.runs.kept[None], self.contrasts.terms()], dtype=float)
 
     @cached_property
     def per_scene(self) -> np.ndarray:
-        """The first term counts the scene itself."""
-        return np.concatenate([self.kept[None], self.contrasts.terms()], dtype=float)
+        return sum_over_seeds(self._per_seed_and_scene(), self._n_seeds)
 
     def state(self, sums: np.ndarray) -> np.ndarray:
         n = sums[0]
@@ -47,17 +61,31 @@ class PhiTerms(Terms):
 
     def for_interval(self, value: Value, units: Units) -> Inversion:
         formula = phi_pillai if value is pillai else phi_wilks
-        return Inversion(self.contrasts, formula, value(self, self.observed), self.kept, units)
+        estimate, units = value(self, self.observed), units.for_each_seed(self._n_seeds)
+        return Inversion(self.contrasts, formula, estimate, self.fit.runs.kept, units)
 
     def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
         """The guards are applied afresh. Sums cannot tell if one scene makes a metric vary."""
-        fit = self.fit.without_each_scene
+        fit = self.fit.without_each_scene(self._n_seeds)
         state, shares = fit.ratio, leverage(fit.pooled)
         if self.contrasts is not fit.pooled:
             sums = sums_without_each(self.per_scene)
             state = np.where(fit.ok, self.contrasts.ratio(sums[1:], sums[0]), np.nan)
             shares = np.maximum(shares, leverage(self.contrasts))
-        return state.swapaxes(0, 1), shares.max(axis=0) > 0.5
+        return state.swapaxes(0, 1), sum_over_seeds(shares, self._n_seeds).max(axis=0) > 0.5
+
+    def seed_parts(self, value: Value, units: Units) -> SeedParts | None:
+        """Φ is nearly the mean of each (seed, scene)'s pseudo-value, so those stand for cells."""
+        if (trainings := self.trainings) is None:
+            return None
+        kept, estimate = self.fit.runs.kept, value(self, self.observed)
+        left_out = value(self, self.state(sums_without_each(self._per_seed_and_scene())))
+        moved = np.where(kept, np.nan_to_num(estimate - left_out), 0.0)
+        n = self.fit.runs.n[:, None]
+        pseudo = estimate + (n - 1) * (moved - moved.sum(axis=-1, keepdims=True) / n)
+        by_seed = np.where(kept, pseudo, np.nan).reshape(len(kept), self._n_seeds, -1)
+        cells = by_seed[None, trainings.run, trainings.position]
+        return MeanTerms.of(cells, trainings).column_parts(units).seeds
 
     def value(self, state: np.ndarray, formula: Formula) -> np.ndarray:
         return formula(state.swapaxes(0, 1), self.contrasts.rank[:, None])

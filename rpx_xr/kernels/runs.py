@@ -12,6 +12,8 @@ from rpx_xr.kernels.caching import cached_property
 
 # A range at most this share of the magnitude is rounding, not variation.
 CONSTANT = 1e-12
+# A number that was stored as a float32 is within this share of what it was.
+SINGLE_PRECISION = 2.0**-23
 # Each metric's largest value is scaled to 2**256: its square cannot overflow, and the squares of
 # values 1e-200 times smaller do not vanish.
 TOP_EXPONENT = 256

@@ -13,6 +13,8 @@ import numpy as np
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Counts, Units
 from rpx_xr.kernels.linalg import varying, weighted_sums
+from rpx_xr.kernels.parts import Parts
+from rpx_xr.kernels.trainings import SeedParts
 
 # Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
 # few enough for the cache.
@@ -34,17 +36,6 @@ class Resamplable(Protocol):
     def resampler(self, units: Units) -> Resampler: ...
 
 
-class Parts(NamedTuple):
-    """A statistic split among units, so that the sum over units of `values` is the estimate.
-
-    A minimum has a split for each phase; anything else has one.
-    """
-
-    values: np.ndarray  # (J, R, U)
-    weights: np.ndarray  # (J, R, U) each unit's share, 0 where it has no cell
-    jackknifed: bool = False
-
-
 class Terms(ABC):
     """A batch of R runs of N scenes, as terms."""
 
@@ -58,6 +49,10 @@ class Terms(ABC):
     @abstractmethod
     def state(self, sums: np.ndarray) -> np.ndarray:
         """From (T, R, B) sums of `per_scene`, which it may overwrite; NaN for no value."""
+
+    @abstractmethod
+    def seed_parts(self, value: "Value", units: Units) -> SeedParts | None:
+        """How far each training moves a statistic of these terms; None without seeds."""
 
     @cached_property
     def observed(self) -> np.ndarray:
@@ -112,12 +107,28 @@ def resample(all_terms: Sequence[Resamplable], counts: Counts) -> list[np.ndarra
     return states
 
 
-def jackknife_parts(terms: Terms, value: Value, units: Units) -> Parts:
-    """Any statistic's pseudo-values, with equal weights."""
+def pseudo_values(terms: Terms, value: Value, units: Units) -> np.ndarray:
+    """(R, U) Tukey's (1958) pseudo-values over n, centred so that they sum to the estimate θ.
+
+    With θ₋ᵤ the statistic without unit u, that is (θ + (n − 1)(mean θ₋ − θ₋ᵤ))/n.
+    """
     present = units.sum(terms.kept) > 0
     n = present.sum(axis=-1, keepdims=True)
     estimate = value(terms, terms.observed)
-    moved = np.where(present, value(terms, terms.left_out(units)) - estimate, 0.0)
-    pseudo = estimate + (n - 1) * (moved.sum(axis=-1, keepdims=True) / n - moved)
-    weights = present / n
-    return Parts((pseudo * weights)[None], weights[None], jackknifed=True)
+    moved = np.where(present & (n > 1), value(terms, terms.left_out(units)) - estimate, 0.0)
+    return (estimate + (n - 1) * (moved.sum(axis=-1, keepdims=True) / n - moved)) * present / n
+
+
+def jackknife_parts(terms: Terms, value: Value, units: Units) -> Parts:
+    """The parts of any statistic. Every unit has the same share."""
+    present = units.sum(terms.kept)[None] > 0
+    return Parts(
+        value(terms, terms.observed).T,
+        pseudo_values(terms, value, units)[None],
+        present / np.maximum(present.sum(axis=-1, keepdims=True), 1),
+        terms.kept.sum(axis=-1)[None],
+        stratum=units.stratum if len(units.strata) > 1 else None,
+        has_scenes=terms.kept.shape[-1] > 1,
+        is_jackknifed=True,
+        seeds=terms.seed_parts(value, units),
+    )

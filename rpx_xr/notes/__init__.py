@@ -112,11 +112,14 @@ class Notes:
             own = {name: at(run) if callable(at) else at for name, at in arguments.items()}
             self.of_run[run][shared or Note.of(code, **own)] = None
 
-    def extend(self, runs: "np.ndarray", others: "Notes") -> None:
-        """Take over another's notes on the same runs, for those in a mask."""
+    def add_to(self, run: int, code: str, /, **arguments: Any) -> None:
+        self.of_run[run][Note.of(code, **arguments)] = None
+
+    def extend(self, runs: "np.ndarray", others: "Notes", first: int = 0) -> None:
+        """Take over another's notes on the runs from `first` on, for those in a mask."""
         for run, notes in others.of_run.items():
-            if runs[run]:
-                self.of_run[run] |= notes
+            if runs[first + run]:
+                self.of_run[first + run] |= notes
 
     def variables(self) -> "dict[str, np.ndarray]":
         """`notes` and `note_codes`, (R,) each, with a line a note."""

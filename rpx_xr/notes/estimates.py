@@ -227,6 +227,32 @@ KINDS = {
         "No other model to win against",
         "{statistic} is unavailable: no other model has the run's cells.",
     ),
+    # Groups of tasks
+    "group_lacks_task": Kind(
+        "unavailable",
+        "No mean over tasks: the model lacks one",
+        "No mean over the group's tasks: the model has no full score in {tasks:names}.",
+    ),
+    "group_lacks_statistic": Kind(
+        "unavailable",
+        "No mean over tasks: one lacks the statistic",
+        "The group has no {statistic}, since {tasks:names} cannot be scored by it. If scores "
+        "differ only in name, join them with --column score=NAME,OTHER (`columns`).",
+    ),
+    "group_disagrees": Kind(
+        "unavailable",
+        "No mean over tasks: they measure differently",
+        "The group has no {statistic}: in {tasks:names} it has another direction, baseline or "
+        "scale than in {first:names}.",
+    ),
+    "group_lacks_phase": Kind(
+        "unavailable",
+        "No worst phase of a group",
+        "The group has no worst phase: its tasks have no phase in common.",
+    ),
+    "not_of_groups": Kind(
+        "info", "A group has no Φ", "A group has no {statistic}: it is no mean, so see its tasks'."
+    ),
     # Intervals
     "one_unit": Kind(
         "unavailable",
@@ -270,6 +296,35 @@ KINDS = {
         "The effect is no larger than chance",
         "The effect is no larger than chance would make it, so no number of scenes is known to be "
         "enough.",
+    ),
+    "plan_needs_difference": Kind(
+        "info",
+        "With one phase, plan for a difference",
+        "To plan for a gap between models, give its size as `difference`.",
+    ),
+    "plan_is_reference": Kind(
+        "info", "The model that the others are set beside", "The other models are set beside it."
+    ),
+    "plan_one_seed": Kind(
+        "warning",
+        "The plan is about these checkpoints",
+        "Each model was trained once, so this is about these checkpoints. Three seeds of any one "
+        "would show what another training adds.",
+    ),
+    "plan_no_spread": Kind(
+        "unavailable",
+        "Nothing to plan from",
+        "There is nothing to plan from: it takes two scenes, clusters or seeds to show a spread.",
+    ),
+    "plan_seeds_only": Kind(
+        "info",
+        "No number of scenes is enough",
+        "No number of scenes is enough at {n:count seed}: trainings differ too much.",
+    ),
+    "plan_both": Kind(
+        "info",
+        "It takes more scenes and more seeds",
+        "Neither alone is enough. {scenes:,.0f} scenes and {seeds:,.0f} seeds together would be.",
     ),
     "no_width": Kind(
         "unavailable",

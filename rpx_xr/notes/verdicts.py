@@ -7,14 +7,14 @@ def _amount(name: str, is_share: bool) -> str:
     return f"{{{name}:.2%}}" if is_share else f"{{{name}:.3g}}"
 
 
-def _worse(is_share: bool, loss: float, low: float, margin: float, **_: object) -> str:
+def _worse(
+    is_share: bool, loss: float, low: float, margin: float, scenes: list[str], **_: object
+) -> str:
     lost, least, tolerated = (_amount(name, is_share) for name in ("loss", "low", "margin"))
     # A limit that was cut at the margin has nothing to add.
     surely = f"{least}, against a" if low - margin > 1e-6 * loss else "more than the"
-    return (
-        f"{{statistic}} lost {lost}, and surely {surely} margin of {tolerated}. It lost most in "
-        "scene {scenes:names}."
-    )
+    most = " It lost most in scene {scenes:names}." if scenes else ""
+    return f"{{statistic}} lost {lost}, and surely {surely} margin of {tolerated}.{most}"
 
 
 def _inconclusive(is_share: bool, **_: object) -> str:
@@ -46,20 +46,17 @@ KINDS = {
     "low_coverage": Kind(
         "unavailable",
         "Left out: too few scenes or cells",
-        lambda noun, **_: (
-            f"Left out: it has {{n:count {noun}}}, under {{share:.0%}} of the best-covered "
-            "model's {most:,} (see min_coverage)."
-        ),
-    ),
-    "unusual_coverage": Kind(
-        "unavailable",
-        "Left out: other scenes or cells than most models have",
-        "Left out: it has only {n:,} of the {noun}s that most models have (see min_coverage).",
+        "Left out: it has {n:,} of the {of:,} {noun}s that most models have (see min_coverage).",
     ),
     "nothing_shared": Kind(
         "unavailable",
         "No comparison: nothing in common",
         "No comparison: the models have no scene in common for the statistic.",
+    ),
+    "borrowed_seeds": Kind(
+        "info",
+        "A model with one seed is taken to vary as the others do",
+        "It was trained once, so its seeds are taken to vary as much as the other runs' do.",
     ),
     "only_model": Kind("info", "Only one model", "It is the only model in the comparison."),
     "same_scores": Kind(
@@ -85,6 +82,9 @@ KINDS = {
     "check_missing": Kind("warning", "Cells of the old run are missing", _missing),
     "check_missing_task": Kind(
         "warning", "A task of the old model is missing", "It lacks the whole task: {n:count value}."
+    ),
+    "check_empty": Kind(
+        "warning", "A new model has no values", "It has no value to check: every one was dropped."
     ),
     "check_new": Kind(
         "info", "A run has no counterpart", "Not checked: there is no old run to set it beside."

@@ -12,11 +12,14 @@ from rpx_xr.files import PathLike, as_path, replacing
 from rpx_xr.report import (
     calculator,
     check,
+    check_tables,
     data,
     frames,
+    junit,
     latex,
     markdown,
     marks,
+    plan,
     remarks,
     sensitivity,
     tables,
@@ -160,7 +163,7 @@ def print_report(
 def _report(results: object, layout: str | None, appearance: Appearance) -> Report:
     if layout is not None:
         check_choice("layout", layout, LAYOUTS)
-        if is_sensitivity(results) or check.is_result(results):
+        if is_sensitivity(results) or check.is_result(results) or plan.is_result(results):
             raise RpxError("layout is for the results of an analysis. Leave it out for this one.")
     if is_sensitivity(results):
         appearance.check_labels(result := sensitivity.as_result(results))
@@ -174,10 +177,14 @@ def _report(results: object, layout: str | None, appearance: Appearance) -> Repo
         appearance.check_labels(results)
         return Report(
             partial(check.frame, results),
-            partial(check.tables, results, appearance),
+            partial(check_tables.tables, results, appearance),
             partial(check.document, results),
-            {".xml": partial(check.junit, results)},
+            {".xml": partial(junit.render, results, appearance)},
         )
+    if plan.is_result(results):
+        appearance.check_labels(results)
+        tables_of = partial(plan.tables, results, appearance)
+        return Report(partial(plan.frame, results), tables_of, partial(plan.document, results), {})
     return _of_analysis(Results(results, appearance), layout)
 
 

@@ -7,7 +7,7 @@ from rpx_xr.report.results import ENDS, OF_METRIC, OF_PHASE, Results
 from rpx_xr.report.tables import for_tasks
 
 # The variables of the means that results from earlier releases lack.
-LATER_OF_PHASE = ("phase_mean_se", "phase_seed_sd", "change_p")
+LATER_OF_PHASE = ("phase_mean_se", "phase_seed_sd")
 LATER_OF_METRIC = ("overall_mean_se", "seed_sd")
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from rpx_xr.analysis.chunks import working
 from rpx_xr.analysis.sweep import Cubes
-from rpx_xr.cube.task_data import Layout
+from rpx_xr.cube.layout import Layout
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.kernels.rescoring import BEST, SCALES, WEIGHT, WORST
 from rpx_xr.notes import Notes

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpx_xr.analysis.compare import line_up
-from rpx_xr.kernels.comparison import rank
+from rpx_xr.analysis.lineup import line_up
+from rpx_xr.kernels.ranks import rank
 from rpx_xr.notes import Notes
 from rpx_xr.sensitivity.inputs import Samples
 from rpx_xr.sensitivity.protocols import OtherProtocols

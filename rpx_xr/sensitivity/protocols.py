@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rpx_xr.analysis.chunks import slices, working
-from rpx_xr.cube.task_data import Layout
+from rpx_xr.cube.layout import Layout
 from rpx_xr.kernels.jedi import position
 from rpx_xr.kernels.rescoring import BEST, WEIGHT, WINDOWS, WORST, SwappedJedi, distinct_cells
 from rpx_xr.protocol import find_metric

@@ -13,7 +13,8 @@ import xarray as xr
 
 from rpx_xr.analysis.chunks import slices, working
 from rpx_xr.analysis.sweep import Cubes, Sweep
-from rpx_xr.cube.task_data import JEDI, Layout, TaskData
+from rpx_xr.cube.layout import Layout
+from rpx_xr.cube.task_data import JEDI, TaskData
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.notes import Notes
 from rpx_xr.sensitivity.arguments import check_dims

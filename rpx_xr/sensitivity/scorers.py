@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from rpx_xr.analysis.chunks import slices
-from rpx_xr.cube.task_data import Layout, TaskData
+from rpx_xr.cube.layout import Layout
+from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels import rescoring
 from rpx_xr.kernels.jedi import cell_jedi
 from rpx_xr.kernels.means import ChangeTerms

@@ -89,7 +89,9 @@ def test_many_scenes_get_the_paired_t_interval():
 
 def test_a_long_tail_stretches_the_interval_on_its_side_alone():
     gaps = stats.lognorm.ppf(np.arange(0.5, 200) / 200, 1)
-    ours = rx.compare(scoring([gaps, 0 * gaps]), n_resamples=20_000, rng=0).isel(model=0, other=1)
+    ours = rx.compare(scoring([gaps - 1, 0 * gaps - 1]), n_resamples=20_000, rng=0).isel(
+        model=0, other=1
+    )
     theirs = stats.bootstrap([gaps], np.mean, method="BCa", rng=0).confidence_interval
     plain = stats.ttest_1samp(gaps, 0).confidence_interval()
     close(ours["ci_low"], plain.low, atol=0.01)
@@ -103,6 +105,8 @@ def test_p_values_and_ranks_agree_with_an_enumeration_of_signs(direction):
     ours = exactly(scoring(scores, direction))
     difference = np.subtract.outer(*[scores.mean(axis=1)] * 2)
     p = plain_p(scores, itertools.combinations(range(6), 2))
+    capped = [[oracles.capped_p(direction * (a - b)) for b in scores] for a in scores]
+    p = np.where(p > 0.05, np.minimum(p, 30 * np.minimum(capped, np.transpose(capped))), p)
     own = np.array([plain_p(scores, [(a, b) for b in range(6) if b != a])[a] for a in range(6)])
     close(ours["difference"], difference)
     close(ours["p_adjusted"], p)
@@ -164,7 +168,7 @@ def test_the_same_gap_in_every_scene_takes_the_sign_test(n):
     ours = exactly(scoring(np.linspace(0.1, 0.5, n) + np.array([[0.25], [0]])))
     p = stats.binomtest(n, n).pvalue
     close(ours["p_adjusted"][0, 1], p)
-    close(ours["ci_low"][0, 1], 0.25 if p <= 0.05 else -np.inf)
+    close(ours["ci_low"][0, 1], 0.25 if p <= 0.05 else -1)  # scores of 0 to 1 differ by no more
 
 
 @pytest.mark.parametrize("paired", [False, True])
@@ -194,7 +198,7 @@ def test_sparse_right_or_wrong_scores_get_tangos_limits(lost, gained, full):
 def test_a_minimum_with_one_clear_worst_phase_is_that_phases_mean():
     cube = scoring(ladder(4, 11)[..., None] + noise(4, 11, 3) / 5 + [5, 0, 5])
     ours, theirs = (exactly(cube, statistic=name) for name in ("worst[m0]", "mean[m0,b]"))
-    cubes.assert_same(ours, theirs, skip=["ranked_by", "n_cells"])
+    cubes.assert_same(ours, theirs, skip=["ranked_by", "n_cells", "mean_rank"])
 
 
 @pytest.mark.parametrize("n_phases", [3, 12])

@@ -19,34 +19,20 @@ def limits(result):
     return [result["ci_low"].item(), result["ci_high"].item()]
 
 
-def expanded(share, n):
-    """Hesterberg's level, at which a percentile is a t interval's limit for normal data."""
-    return stats.norm.cdf(stats.t.ppf(share, n - 1) * np.sqrt(n / (n - 1)))
-
-
 def right_or_wrong(x):
     return cubes.cube_of(np.asarray(x, float), best=("metric", [1.0]), worst=("metric", [0.0]))
 
 
 @pytest.mark.parametrize(("p", "level"), [(2, 0.95), (3, 0.95), (5, 0.8)])
-def test_jedi_and_j_min_take_expanded_percentiles(p, level):
+def test_jedi_and_j_min_take_t_intervals(p, level):
     run = cubes.cube(30, p, 2, effect=0.1)
     bounds, tail = (run["best"].values, run["worst"].values), (1 - level) / 2
-    drawn = [oracles.resample(run.values, each) for each in cubes.drawn_counts(run, **DRAWS)]
-    phases = np.array([oracles.jedi_phases(x, *bounds) for x in drawn])
+    cells = np.array([oracles.jedi_phases(scene[None], *bounds) for scene in run.values])
     ours = rx.bootstrap(run, confidence_level=level, **DRAWS)
-    overall = np.quantile(phases.mean(axis=1), expanded([tail, 1 - tail], 30))
+    overall = stats.ttest_1samp(cells.mean(axis=1), 0).confidence_interval(level)
     close(limits(ours.sel(statistic="jedi")), overall)
-    lowest = np.quantile(phases, expanded([tail, 1 - tail / p], 30), axis=0).min(axis=1)
-    close(limits(ours.sel(statistic="j_min")), lowest)
-
-
-@pytest.mark.parametrize("n", [8, 10, 40])
-def test_on_normal_data_a_mean_has_nearly_the_t_interval(n):
-    x = stats.norm.ppf((np.arange(n) + 0.5) / n)
-    run = cubes.cube_of(x[:, None, None])
-    ours = rx.bootstrap(run, statistics="mean[m0]", n_resamples=40_000, rng=0)
-    close(limits(ours), stats.ttest_1samp(x, 0).confidence_interval(), rtol=0.04)
+    phases = stats.t(29, cells.mean(axis=0), stats.sem(cells))
+    close(limits(ours.sel(statistic="j_min")), [phases.ppf(q).min() for q in (tail, 1 - tail / p)])
 
 
 def test_the_worst_phase_of_an_error_mirrors_that_of_a_score():
@@ -61,8 +47,7 @@ def test_the_worst_phase_of_an_error_mirrors_that_of_a_score():
 @pytest.mark.parametrize("statistic", ["jedi", "j_min", "mean[m0]", "worst[m0]", "mean[jedi]"])
 def test_fifty_right_answers_out_of_fifty_leave_room(statistic):
     ours = rx.bootstrap(right_or_wrong(np.ones((50, 1, 1))), statistics=statistic, **DRAWS)
-    alpha = 2 * stats.norm.sf(stats.t.ppf(0.975, 49))
-    close(limits(ours), proportion_confint(50, 50, alpha, "wilson"))
+    close(limits(ours), proportion_confint(50, 50, method="wilson"))
 
 
 def test_right_or_wrong_cells_have_the_intervals_of_means():
@@ -87,15 +72,10 @@ def test_a_change_to_a_small_phase_has_welchs_degrees_of_freedom():
     x = cubes.values(206, 2, 1)
     x[200:, 0] = x[:200, 1] = np.nan
     options = {"statistics": "change[m0]", "baseline": "a", **DRAWS}
-    values = rx.bootstrap_distribution(cubes.cube_of(x), **options).values[0]
-    freedom = stats.ttest_ind(x[:200, 0, 0], x[200:, 1, 0], equal_var=False).df
+    welch = stats.ttest_ind(x[200:, 1, 0], x[:200, 0, 0], equal_var=False)
     ours = rx.bootstrap(cubes.cube_of(x), confidence_level=0.8, **options)
-    assert freedom < 6
-    # Under ten units, the percentiles of ten are stretched to Student's t.
-    estimate, shares = ours["estimate"].item(), np.array([0.1, 0.9])
-    stretch = stats.norm.ppf(expanded(0.9, freedom + 1)) / stats.norm.ppf(expanded(0.9, 10))
-    percentiles = np.nanquantile(values, expanded(shares, 10))
-    close(limits(ours), estimate + stretch * (percentiles - estimate))
+    assert welch.df < 6
+    close(limits(ours), welch.confidence_interval(0.8))
 
 
 def test_a_phase_of_one_cell_leaves_its_statistics_without_an_interval():

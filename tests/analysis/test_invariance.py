@@ -194,10 +194,10 @@ def test_a_selection_that_empties_one_task_spares_the_others(analysis, ragged, s
 @each_analysis
 def test_any_other_dimension_is_broadcast(analysis):
     parts = [sweep(seed=seed) for seed in range(4)]
-    pairs = [xr.concat(parts[:2], "seed"), xr.concat(parts[2:], "seed")]
+    pairs = [xr.concat(parts[:2], "trial"), xr.concat(parts[2:], "trial")]
     cube = xr.concat(pairs, pd.Index([0.1, 0.5], name="rate"))
-    ours = analysis(cube.transpose("scene", "seed", ..., "rate"))
-    cubes.assert_same(analysis(parts[2]), ours.sel(rate=0.5, seed=0))
+    ours = analysis(cube.transpose("scene", "trial", ..., "rate"))
+    cubes.assert_same(analysis(parts[2]), ours.sel(rate=0.5, trial=0))
 
 
 @each_analysis
@@ -231,8 +231,8 @@ def test_a_hand_built_task_uses_the_phases_and_metrics_that_it_has():
 
 
 def test_a_stacked_dimension_of_runs():
-    cube = xr.concat([sweep(), sweep(seed=1)], pd.Index([7, 8], name="seed"))
-    stacked = rx.summarize(cube.stack(run=["seed", "model"]))
+    cube = xr.concat([sweep(), sweep(seed=1)], pd.Index([7, 8], name="trial"))
+    stacked = rx.summarize(cube.stack(run=["trial", "model"]))
     cubes.assert_same(rx.summarize(cube), stacked.unstack("run"))
 
 
@@ -272,7 +272,7 @@ def test_standardising_keeps_phi_and_claims_no_jedi(ragged):
 )
 def test_analyze_holds_each_analysis_and_reproduces_from_its_attributes(ragged, options):
     tree = rx.analyze(ragged, n_resamples=50, **options)
-    assert list(tree.children) == ["cube", "summary", "means", "bootstrap", "comparison"]
+    assert list(tree.children)[:5] == ["cube", "summary", "means", "bootstrap", "comparison"]
     xr.testing.assert_identical(tree["cube"]["value"], ragged)
     shared = {name: options.get(name) for name in ("by", "floor")}
     drawn = shared | {"rng": tree.attrs["seed"], "n_resamples": 50}

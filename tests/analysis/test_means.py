@@ -36,11 +36,6 @@ def scores(n=40, p=3, seed=0):
     return cubes.values(n, p, 1, seed=seed)[..., 0]
 
 
-def normal_alpha(freedom):
-    """At which a normal interval has the 95% t quantile."""
-    return 2 * stats.norm.sf(stats.t.ppf(0.975, freedom))
-
-
 @pytest.mark.parametrize("level", [0.8, 0.95])
 def test_a_complete_design_has_the_t_intervals(level):
     x = scores()
@@ -126,20 +121,20 @@ def test_tiers_take_the_stratified_interval():
 @pytest.mark.parametrize("right", [0, 1, 25, 49, 50])
 def test_right_or_wrong_cells_take_wilsons_interval(right):
     ours = means_of((np.arange(50) < right)[:, None])
-    size = 50 if right in (0, 50) else 49  # p(1 − p) over the unbiased variance
-    expected = proportion_confint(right / 50 * size, size, normal_alpha(49), "wilson")
+    expected = proportion_confint(right, 50, method="wilson")
     close(limits(ours, "phase_mean", "a"), expected)
     close(limits(ours, "overall_mean"), expected)
 
 
 @pytest.mark.parametrize(("gained", "lost"), [(0, 0), (1, 0), (3, 20)])
-def test_a_paired_change_of_right_or_wrong_cells_is_agresti_and_mins(gained, lost):
+def test_a_paired_change_of_right_or_wrong_cells_is_bonett_and_prices(gained, lost):
     x = np.ones((200, 2))
     x[:gained, 0], x[200 - lost :, 1] = 0, 0
+    ours = limits(means_of(x), "change", "b")
+    close(ours, stats.ttest_1samp([*(x[:, 1] - x[:, 0]), -1, 1], 0).confidence_interval())
     centre = (gained - lost) / 202
-    error = np.sqrt(gained + lost + 1 - (gained - lost) ** 2 / 202) / 202
-    expected = stats.t.interval(0.95, 199, centre, error)
-    close(limits(means_of(x), "change", "b"), expected, atol=0.01 * error)
+    error = np.sqrt(((gained + lost + 2) / 202 - centre**2) / 202)
+    close(ours, stats.norm.interval(0.95, centre, error), atol=0.02 * error)
 
 
 def test_an_unpaired_change_of_right_or_wrong_cells_is_agresti_and_caffos():
@@ -255,12 +250,15 @@ def test_right_answers_in_percent_have_the_same_intervals(unpaired):
 
 
 def test_a_perfect_phase_beside_graded_ones_takes_wilsons_interval():
-    x = scores(30)
+    x = 0.5 + scores(30) / 20
     x[:, 0] = 1
-    ours = means_of(x)
-    close(limits(ours, "phase_mean", "a"), proportion_confint(30, 30, normal_alpha(29), "wilson"))
+    ours = means_of(x, best=("metric", [1.0]), worst=("metric", [0.0]))
+    close(limits(ours, "phase_mean", "a"), proportion_confint(30, 30, method="wilson"))
     close(limits(ours, "phase_mean", "b"), stats.ttest_1samp(x[:, 1], 0).confidence_interval())
-    close(limits(ours, "change", "b"), stats.ttest_rel(x[:, 1], x[:, 0]).confidence_interval())
+    close(
+        limits(ours, "change", "b"),
+        stats.ttest_1samp([*(x[:, 1] - 1), -1, 1], 0).confidence_interval(),
+    )
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,8 @@ def test_synthetic_records_need_no_file(run):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_writes_the_formats_that_it_offers(run, name):
-    own = {"check": "--against records.csv", "sensitivity": "--n-samples 16"}.get(name, "")
+    needed = {"check": "--against records.csv", "plan": "--difference 0.1"}
+    own = (needed | {"sensitivity": "--n-samples 16"}).get(name, "")
     outputs = [f"out/a{suffix}" for suffix in COMMANDS[name].suffixes]
     line = f"{name} records.csv {own} -o {' -o '.join(outputs)}"
     run(line)

@@ -13,8 +13,7 @@ ODD = '<b>&"\x1b\ufffe|模型'
 VERDICTS = {"m0": "worse", "m1": "incomplete", "m2": "inconclusive", "m3": "no worse", ODD: "new"}
 
 
-@pytest.fixture(scope="module")
-def checked():
+def checking(**options):
     """Synthetic. m0 loses in one phase and most in s7, m1 lacks a phase, and m2 has fresh noise."""
     rng = np.random.default_rng(0)
     labels = {
@@ -30,7 +29,12 @@ def checked():
     new["f1"] += (new["model"] == "m2") * rng.normal(0, 0.05, len(new))
     new = new[~new.eval("model == 'm1' and phase == 'x'")]
     new, old = (rx.from_records(records, maximize=["f1"]) for records in (new, old))
-    return rx.check(new, old, margin=0.001, rng=0)
+    return rx.check(new, old, margin=0.001, rng=0, **options)
+
+
+@pytest.fixture(scope="module")
+def checked():
+    return checking()
 
 
 def test_the_verdict_comes_first(checked, printed, written):
@@ -68,13 +72,14 @@ def test_json_and_csv_have_every_loss(checked, written):
 
 
 @pytest.mark.parametrize("require", [None, "no-worse"])
-def test_junit_fails_the_runs_that_fail_the_command(checked, written, require):
-    root = ElementTree.fromstring(written(checked.assign_attrs(require=require), ".xml"))
+def test_junit_fails_the_runs_that_fail_the_command(written, require):
+    root = ElementTree.fromstring(written(checking(require=require), ".xml"))
     cases = {case.get("name"): case for case in root.iter("testcase")}
     failed = {name for name, case in cases.items() if case.find("failure") is not None}
-    assert failed == ({"m0", "m1", "m2"} if require else {"m0", "m1"})
+    assert failed == ({"m0", "m1", "m2", visible(ODD)} if require else {"m0", "m1"})
     assert (root[0].get("tests"), root[0].get("failures")) == ("5", str(len(failed)))
-    assert cases[visible(ODD)].find("skipped") is not None
+    assert (cases[visible(ODD)].find("skipped") is None) == bool(require)
+    assert all(float(case.get("time")) >= 0 for case in cases.values())
     assert "s7" in cases["m0"].find("failure").text
 
 

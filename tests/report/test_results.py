@@ -66,7 +66,7 @@ def test_a_selection_keeps_its_labels(sweep):
     whole = rx.table(sweep)
     expected = whole[(whole["model"] == "model-02") & (whole["task"] == "T2")]
     found = rx.table(sweep.sel(model="model-02", task="T2"))
-    pd.testing.assert_frame_equal(found, expected.reset_index(drop=True))
+    pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_like=True)
 
 
 def test_differences_are_from_the_reference(sweep):
@@ -119,6 +119,9 @@ def test_every_shape_of_results_is_printed_and_written(sweep, shape, written, pr
     score = next(name for name in ("phi_paired", "jedi", "shared_estimate") if name in frame)
     for value in frame[score].dropna():
         assert all(repr(value) in texts[suffix] for suffix in (".csv", ".json"))
+    if "compared_summary" in getattr(results, "children", ()):  # tables are on the compared cells
+        frame = rx.table(results["compared_summary"].to_dataset())
+    for value in frame[score].dropna():
         assert all(f"{value:.3f}" in texts[name] for name in ("terminal", ".md", ".tex"))
 
 

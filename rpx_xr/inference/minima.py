@@ -1,0 +1,102 @@
+"""The gaps that decide whether one model's minimum is above another's.
+
+A model's score is the lowest of its P estimates, one for each phase. Most statistics have P = 1,
+and then there is just one gap for each pair of models.
+"""
+
+import numpy as np
+
+from rpx_xr.inference.entrants import Entrants
+from rpx_xr.inference.gaps import Gaps
+from rpx_xr.kernels.flips import Differences
+from rpx_xr.kernels.pairs import Split, between
+
+# A phase could be a model's worst unless it is above the lowest by this normal score. A phase that
+# really ties is then passed over once in 740 times, which adds little to a level of 5%.
+SURELY_ABOVE = 3.0
+
+
+class Minima:
+    """Each of M models' lowest phase, and the other phases that could be its worst."""
+
+    def __init__(self, entrants: Entrants) -> None:
+        self.entrants, self.weights = entrants, entrants.shares[:, 0]
+        self.models = np.arange(entrants.values.shape[1])
+        self.worst = entrants.values.sum(axis=-1).argmin(axis=0)  # (M,)
+        self._lowest_parts = entrants.values[self.worst, self.models]
+        self.lowest = Split.of(self._lowest_parts, self.weights[self.worst])
+        # Two phases are paired if the units have the same shares in both.
+        designs: dict[bytes, int] = {}
+        self._design = np.array(
+            [designs.setdefault(shares.tobytes(), len(designs)) for shares in self.weights]
+        )
+        phases = range(len(self.weights))
+        self.could_be_worst = np.array([self._could_be_worst(phase) for phase in phases])
+
+    def _split(self, phase: int) -> Split:
+        return Split.of(self.entrants.values[phase], self.weights[phase])
+
+    def _could_be_worst(self, phase: int) -> np.ndarray:
+        if (self.worst == phase).all():
+            return self.worst == phase
+        split, weights = self._split(phase), self.weights[phase]
+        above = Split(split.total - self.lowest.total, split.residuals - self.lowest.residuals)
+        sums = self._against_worst(Differences.of(above.parts(weights), weights), phase)
+        is_above = sums.score() >= SURELY_ABOVE
+        if (pooled := self.entrants.pooled_seeds) is not None:
+            # Another training could have another worst phase.
+            by_seeds = pooled.added[phase] + pooled.added[self.worst, self.models]
+            is_above |= not self.entrants.has_scenes
+            is_above &= sums.total > SURELY_ABOVE * np.sqrt(sums.standard_error**2 + by_seeds)
+        return ~is_above
+
+    def _is_paired(self, phase: int) -> np.ndarray:
+        """(M,) whether a phase is paired with each model's worst."""
+        return self._design[self.worst] == self._design[phase]
+
+    def _against_worst(self, sums: Differences, phase: int) -> Differences:
+        """Sums of a phase less each model's worst, where those may have other units.
+
+        There it is Welch's t at its safest: on the degrees of freedom of the phase that has fewer.
+        """
+        paired = self._is_paired(phase)
+        if paired.all():
+            return sums
+        n_units, concentration = self.weights.astype(bool).sum(1), (self.weights**2).sum(axis=1)
+        return sums._replace(
+            lean=np.where(paired, sums.lean, 0),
+            concentration=np.maximum(concentration[phase], concentration[self.worst]),
+            n_units=np.minimum(n_units[phase], n_units[self.worst]),
+        )
+
+    def gaps(self, phase: int, rows: np.ndarray) -> list[Gaps]:
+        """(rows, M) some models' phase, against every model's same phase and against its worst.
+
+        Either shows that the phase is above the other model's minimum. The first gains from the
+        pairing, and the second pays for the phases that could have been the lowest.
+        """
+        parts, split, weights = self.entrants.values[phase], self._split(phase), self.weights[phase]
+        first, ahead = (phase, rows[:, None]), Split(split.total[rows], split.residuals[rows])
+        sums, largest = between(ahead, split, weights), _largest_parts(parts[rows], parts)
+        found = [Gaps(self.entrants, first, (phase, self.models), sums, largest)]
+        if (self.worst != phase).any():
+            sums = self._against_worst(between(ahead, self.lowest, weights), phase)
+            largest = _largest_parts(parts[rows], self._lowest_parts)
+            largest[:, ~self._is_paired(phase)] = np.nan
+            second, n_choices = (self.worst, self.models), self.could_be_worst.sum(axis=0)
+            found.append(Gaps(self.entrants, first, second, sums, largest, n_choices=n_choices))
+        return found
+
+
+def _largest_parts(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """(A, B) an upper bound on each pair's largest part, from (A, U) and (B, U) parts.
+
+    It is the tighter of two: from the parts as they are, and less what the models have in common.
+    """
+    common = right.mean(axis=0)
+    bounds = [
+        np.subtract.outer((left - shift).max(axis=1), (right - shift).min(axis=1))
+        for shift in (0.0, common)
+    ]
+    # A diverged model takes the digits of the second, so that has room for its rounding error.
+    return np.minimum(bounds[0], bounds[1] + 1e-12 * np.abs(common).max())

@@ -1,0 +1,113 @@
+"""The range of values that a metric can take, and how many lie at its ends.
+
+Scores that pile up at the ends of their range are a *rate*: right or wrong answers, pass rates, a
+judge's probabilities. A sample of them often lacks the rare value at the other end, so its spread
+says too little, and `inference.rates` allows for that.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rpx_xr.kernels.runs import CONSTANT, SINGLE_PRECISION
+
+# A judge's probabilities are seldom exactly 0 or 1, so this share of the range counts as its end.
+# With it, 30 of AlpacaEval's items cover 93% or more (the calibration study `rates`).
+NEAR_AN_END = 0.001
+# A value of an error must come this close to 1 before the error is taken for a probability.
+NEARLY_CERTAIN = 0.99
+PERCENT = 100.0
+# The usual tops of rating scales. One is believed only if it is the task's highest value.
+RATING_TOPS = (5.0, 10.0, PERCENT)
+# Scores that are means of up to ten trials are multiples of one over these.
+USUAL_DENOMINATORS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10)
+
+
+class Range(NamedTuple):
+    """(R,) each. The ends are NaN for a run whose metric has no range."""
+
+    low: np.ndarray
+    high: np.ndarray
+    near_low: np.ndarray  # a value up to this is at the lower end
+    near_high: np.ndarray  # and one from this on is at the upper end
+
+    @classmethod
+    def of(
+        cls,
+        lowest: np.ndarray,
+        highest: np.ndarray,
+        direction: float,
+        window: tuple[float, float] = (np.nan, np.nan),
+        *,
+        is_declared: bool = False,
+    ) -> Self:
+        """The first range that holds a task's (R,) lowest and highest cell.
+
+        It tries the (worst, best) `window` of a score; 0 to 1; a rating scale; and for a score, 0
+        to 100. An error's window is no range, since an error can pass its worst. `is_declared`
+        says that the window is the user's own.
+        """
+        is_score, zero = direction > 0, np.zeros_like(lowest)
+        # Right-or-wrong scores stay so under a window that starts elsewhere, such as at chance.
+        is_binary = np.isin(lowest, (0, 1)) & np.isin(highest, (0, 1)) & (window[0] != 0)
+        candidates = [
+            (zero + window[0], np.where(is_score & ~is_binary, window[1], np.nan)),
+            (zero, zero + 1),
+            (zero, np.where(np.isin(highest, RATING_TOPS), highest, np.nan)),
+            (zero, zero + (PERCENT if is_score else np.nan)),
+        ]
+        fits = [(low <= lowest) & (highest <= high) for low, high in candidates]
+        low, high = (np.select(fits, ends, np.nan) for ends in zip(*candidates, strict=True))
+
+        # Values close to one end may be a small error or a high similarity, and no rate at all.
+        # They count as that end only if there is a sign that the other end is in use.
+        span, declared = high - low, fits[0] & is_declared
+        reach = 0.5 if is_score else NEARLY_CERTAIN
+        slack_low = np.where(declared | (highest > low + reach * span), NEAR_AN_END, CONSTANT)
+        slack_high = np.where(declared | (lowest < low + span / 2), NEAR_AN_END, CONSTANT)
+        return cls(low, high, low + slack_low * span, high - slack_high * span)
+
+    def of_runs(self, runs: Any) -> "Range":
+        return Range(*(ends[runs] for ends in self))
+
+    def is_at_an_end(self, values: np.ndarray) -> np.ndarray:
+        """Of (..., R, N) values."""
+        return (values <= self.near_low[:, None]) | (values >= self.near_high[:, None])
+
+
+def extremes(cells: np.ndarray) -> np.ndarray:
+    """(..., 2, K) the lowest and the highest of (..., N, P, K) cells; ±inf if there is none."""
+    found = np.empty((*cells.shape[:-3], 2, cells.shape[-1]))
+    for metric in range(cells.shape[-1]):  # one at a time, since numpy is slow along a short axis
+        values = cells[..., metric].astype(float, copy=False)
+        found[..., 0, metric] = np.fmin.reduce(values, axis=(-2, -1), initial=np.inf)
+        found[..., 1, metric] = np.fmax.reduce(values, axis=(-2, -1), initial=-np.inf)
+    return found
+
+
+def pile(n_at_an_end: np.ndarray, n_values: np.ndarray) -> np.ndarray:
+    """w = max(0, 2 × the share of values at an end − 1): 1 for 0/1 scores, and 0 for no rate.
+
+    With the plain share, an SSIM that is now and then 1 would get nine times its t interval.
+    """
+    return np.maximum(2 * n_at_an_end / np.maximum(n_values, 1) - 1, 0)
+
+
+def grid_step(cells: np.ndarray) -> np.ndarray:
+    """(R,) the step of (P, R, N) cells that are all whole numbers, halves, thirds and so on.
+
+    It is 0 for a run whose cells are on no such grid.
+    """
+
+    def fit(values: np.ndarray, denominator: int) -> np.ndarray:
+        steps = values * denominator
+        return ~(np.abs(steps - np.rint(steps)) > SINGLE_PRECISION * np.abs(steps)).any(axis=(0, 2))
+
+    step = np.zeros(cells.shape[1])
+    for denominator in USUAL_DENOMINATORS:
+        # A few cells rule out nearly all other data.
+        runs = np.flatnonzero((step == 0) & fit(cells[..., :8], denominator))
+        step[runs] = fit(cells[:, runs], denominator) / denominator
+        if step.all():
+            break
+    return step
