@@ -1,94 +1,66 @@
-"""Saving, loading, growing and checking against archives of synthetic boards.
+"""Saving, loading and growing archives of synthetic boards, each beside its floor.
 
 python -m benchmarks.archives
+
+The floor of a save is xarray's `to_netcdf` of the bare cells with the same compression, and that
+of a load is reading that file back. Growing by a model cannot beat a load and a read of that
+model's records.
 """
 
-import inspect
-import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import xarray as xr
 
 import rpx_xr as rx
-from benchmarks.released import released_python
 from benchmarks.timing import COMMAND, best_time, print_table, run_process
 
 ACCURACY = {"bounds": {"acc": (1, 0)}}
+# Models, seeds, tasks, scenes and phases. Each scene belongs to one task.
+BOARDS = {
+    "20 models × 100 scenes × 3 phases": (20, 1, 1, 100, 3),
+    "100 × 14,042 × 3": (100, 1, 1, 14_042, 3),
+    "the same in 57 tasks": (100, 1, 57, 14_042, 3),
+    "20 × 14,042 × 3, 5 seeds each": (20, 5, 1, 14_042, 3),
+    "4 × 50,000 × 76": (4, 1, 1, 50_000, 76),
+}
 
 
-def write_records(path: Path, models: range, n_tasks: int, n_scenes: int, n_phases: int) -> Path:
-    """Each scene belongs to one task."""
-    model, scene, phase = np.indices((len(models), n_scenes, n_phases), np.int32).reshape(3, -1)
+def write_records(path: Path, models: range, n_seeds: int, n_tasks: int, *shape: int) -> Path:
+    model, seed, scene, phase = np.indices((len(models), n_seeds, *shape), np.int32).reshape(4, -1)
     columns = {"model": model + models.start, "task": scene % n_tasks, "scene": scene}
-    accuracy = np.random.default_rng(models.start).random(len(model))
-    pl.DataFrame(columns | {"phase": phase + 10, "acc": accuracy}).write_parquet(path)
+    columns |= {"phase": phase + 10, "acc": np.random.default_rng(models.start).random(len(model))}
+    pl.DataFrame(columns | ({"seed": seed} if n_seeds > 1 else {})).write_parquet(path)
     return path
 
 
-def ordinary_board(folder: str) -> None:
-    """Print the times for 20 models of RPX's size. It runs under both versions."""
-    import json
-    import timeit
-
-    import rpx_xr as rx
-
-    rows, board = rx.simulate(n_models=21, rng=0), f"{folder}/ordinary.nc"
-    is_new = rows.model == rows.model.max()
-    rows[is_new].to_csv(f"{folder}/new.csv")
-    results = own = rx.analyze(rx.from_records(rows[~is_new]), rng=0)
-    # The groups and variables that both versions have.
-    if "means" in results:
-        results = rx.load(f"{folder}/released.nc")
-    else:
-        rx.save(results, f"{folder}/released.nc")
-    calls = {
-        "save": lambda: rx.save(results, board),
-        "load": lambda: rx.load(board),
-        "grow": lambda: rx.read([board, f"{folder}/new.csv"]),
-        "read with other bounds": lambda: rx.read(board, bounds={"rmse": (0, 3)}),
-        "save all of its own results": lambda: rx.save(own, board),
-        "load those": lambda: rx.load(board),
-    }
-    print(
-        json.dumps({k: min(timeit.repeat(call, number=1, repeat=25)) for k, call in calls.items()})
-    )
-
-
-def against_released(folder: Path) -> None:
-    code = f"{inspect.getsource(ordinary_board)}\nordinary_board({str(folder)!r})"
-    before = json.loads(released_python(code))
-    now = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-    print_table(
-        ["20 models × 100 scenes", "ms", "× released"],
-        ([job, f"{1e3 * now[job]:.0f}", f"{now[job] / before[job]:.2f}"] for job in now),
-    )
-
-
-def large_board(folder: Path, name: str, n_models: int, *shape: int) -> list[str]:
-    board = folder / "board.nc"
-    tasks = rx.read_tasks(
-        write_records(folder / "old.parquet", range(n_models), *shape), **ACCURACY
-    )
+def beside_floors(folder: Path, n_models: int, *shape: int) -> list[str]:
+    archive, bare = folder / "board.nc", folder / "bare.nc"
+    old = write_records(folder / "old.parquet", range(n_models), *shape)
     new = write_records(folder / "new.parquet", range(n_models, n_models + 1), *shape)
-    calls = (
-        lambda: rx.save(tasks, board),
-        lambda: rx.load(board, lazy=False),
-        lambda: rx.read_tasks([board, new]),
-    )
-    n_cells = n_models * shape[1] * shape[2]
-    return [name, *(f"{1e9 * best_time(call, 1) / n_cells:.0f}" for call in calls)]
+    board = rx.read_tasks(old, **ACCURACY)
+    cells = xr.DataArray(np.concatenate([cube.values.ravel() for cube in board.cubes]), name="v")
+    compression = {"v": {"zlib": True, "complevel": 1}}
+    jobs = [
+        (lambda: rx.save(board, archive), lambda: cells.to_netcdf(bare, encoding=compression)),
+        (lambda: rx.load(archive), lambda: xr.load_dataarray(bare)),
+        (
+            lambda: rx.read_tasks([archive, new]),
+            lambda: (xr.load_dataarray(bare), rx.read_tasks(new, **ACCURACY)),
+        ),
+    ]
+    times = [(best_time(ours), best_time(floor)) for ours, floor in jobs]
+    return [f"{ours * 1e3:,.0f} ms, {ours / floor:.1f}×" for ours, floor in times]
 
 
 def check_of_one_model(folder: Path) -> None:
-    shape, board = (1, 14_000, 5), folder / "board.nc"
-    rx.save(rx.read(write_records(folder / "old.parquet", range(100), *shape), **ACCURACY), board)
+    shape, archive = (1, 1, 14_000, 5), folder / "board.nc"
+    rx.save(rx.read(write_records(folder / "old.parquet", range(100), *shape), **ACCURACY), archive)
     new = write_records(folder / "new.parquet", range(1), *shape)
     summary = run_process([*COMMAND, "summarize", new, "--bounds", "acc=1:0"], 3).seconds
-    check = run_process([*COMMAND, "check", new, "--against", board], 3).seconds
+    check = run_process([*COMMAND, "check", new, "--against", archive], 3).seconds
     print_table(
         ["one model of 14,000 × 5", "s", "× its summary"],
         [["check against a board of 100", f"{check:.2f}", f"{check / summary:.2f}"]],
@@ -96,19 +68,12 @@ def check_of_one_model(folder: Path) -> None:
 
 
 def main() -> None:
-    boards = {
-        "100 models × 14,042 scenes × 3 phases": (100, 1, 14_042, 3),
-        "the same in 57 tasks": (100, 57, 14_042, 3),
-        "4 models × 50,000 scenes × 76 phases": (4, 1, 50_000, 76),
-    }
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        against_released(folder)
         print_table(
-            ["ns a cell", "save", "load", "grow by a model"],
-            (large_board(folder, label, *shape) for label, shape in boards.items()),
+            ["time, and × its floor", "save", "load", "grow by a model"],
+            ([label, *beside_floors(Path(name), *shape)] for label, shape in BOARDS.items()),
         )
-        check_of_one_model(folder)
+        check_of_one_model(Path(name))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@
 | `read_options`   | cube        | JSON: the options of the read                              |
 | `rpx_xr_version` | all         | the version that made the object                           |
 | `options`        | results     | JSON: the options of the analysis                          |
-| `seed`           | if resampled| the seed in decimal digits                                 |
+| `seed`           | if resampled| what the random draws started from, in decimal digits      |
 
 Results inherit the cube's attributes.
 """
@@ -52,6 +52,7 @@ def resolve_seed(rng: Rng | str) -> int:
     if isinstance(rng, Integral) and not isinstance(rng, bool) and int(rng) >= 0:
         return int(rng)
     if rng is None or isinstance(rng, np.random.Generator | np.random.SeedSequence):
+        # 128 bits, which is as much entropy as numpy's SeedSequence takes by default.
         return int.from_bytes(np.random.default_rng(rng).bytes(16), "little")
     raise RpxError(
         f"rng must be a whole number of at least 0, a numpy Generator or SeedSequence, or None, "

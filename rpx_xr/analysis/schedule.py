@@ -22,7 +22,7 @@ from rpx_xr.errors import RpxError, import_extra
 from rpx_xr.progress import progress
 
 Lazy = TypeVar("Lazy")
-# A scheduler that is up answers in milliseconds, also across a campus.
+# A scheduler that is up answers in milliseconds, so this is ample on any network.
 CONNECT_SECONDS = 3
 LOST = "The dask scheduler has closed, or the connection to it was lost. Start it and try again."
 _USE_SPAWN = "Start the process with multiprocessing.get_context('spawn')."
@@ -173,8 +173,8 @@ def compute(lazy: Lazy, description: str) -> Lazy:
 
 
 _blas_lock = threading.Lock()
-_blas_users = 0
-_blas_limit: Any = None
+_blas_users = 0  # the tasks that are inside `one_blas_thread`
+_blas_limit: Any = None  # the first one's limit, which knows what to restore
 
 
 @functools.cache

@@ -11,11 +11,13 @@ from typing import Any
 
 from rpx_xr.cli.arguments import COMMANDS
 from rpx_xr.cube.recorded import recorded
+from rpx_xr.cube.seeds import SEED
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, count, listing
 from rpx_xr.files import as_path, check_writable, fingerprint, reporting_failure
 from rpx_xr.io.archive import save_over
 from rpx_xr.io.archive.board import NoCubeError, StoredBoard
+from rpx_xr.io.archive.header import ForeignFileError
 from rpx_xr.io.archive.losses import LostCells, lost_cells, lost_results
 from rpx_xr.report import marks, write_report
 from rpx_xr.report.appearance import Appearance
@@ -104,10 +106,14 @@ class Outputs:
             return
         content = _content(path)
         if content.strip() and not marks.is_ours(content, path.suffix.lower()):
-            raise RpxError(
-                f"The output {path} would overwrite records or other work: the file there is not "
-                f"known as an unedited output of rpx-xr. To go on, {_REMEDY}"
-            )
+            raise _not_ours(path)
+
+
+def _not_ours(path: Path) -> RpxError:
+    return RpxError(
+        f"The output {path} would overwrite records or other work: the file there is not known as "
+        f"an unedited output of rpx-xr. To go on, {_REMEDY}"
+    )
 
 
 def _content(path: Path) -> bytes:
@@ -154,21 +160,25 @@ def _refuse_lost_cells(path: Path, new: Tasks, with_cube: bool) -> None:
                 f"{listing(lost, _MOST_NAMES)}: {_REMEDY}"
             ) from None
         return
+    except ForeignFileError:
+        raise _not_ours(path) from None
     except RpxError as error:
         raise RpxError(f"{error} So what writing it would lose is not known: {_REMEDY}") from None
     cells = lost_cells(old, new if with_cube else None)
     if cells.n_lost:
-        remedy = "To keep them, name the archive as an input too, with no option that drops them."
-        raise RpxError(
-            f"The output {path} would lose {_described(cells)}. "
-            f"{remedy if with_cube else 'These results hold no cells.'} Otherwise {_REMEDY}"
+        advice = (
+            "To keep them, name the archive as an input too, with no option that drops them. Or"
+            if with_cube
+            else "These results hold no cells, so"
         )
+        raise RpxError(f"The output {path} would lose {_described(cells)}. {advice} {_REMEDY}")
 
 
 def _described(cells: LostCells) -> str:
     example = ", ".join(f"{name} {label!r}" for name, label in cells.example.items())
     text = f"{cells.n_lost:,} of the archive's {count(cells.n_cells, 'cell')}, such as {example}"
-    # Where everything goes, every label does, and the first kind says enough.
-    kinds = list(cells.labels.items())[: 1 if cells.n_lost == cells.n_cells else None]
-    gone = "; ".join(f"{name} {listing(labels, _MOST_NAMES)}" for name, labels in kinds)
+    kinds = list(cells.labels)
+    if cells.n_lost == cells.n_cells:  # Every label goes, so one kind says enough.
+        kinds = [SEED if SEED in kinds else "model"]
+    gone = "; ".join(f"{kind} {listing(cells.labels[kind], _MOST_NAMES)}" for kind in kinds)
     return f"{text}. Nothing would be left of {gone}" if gone else text

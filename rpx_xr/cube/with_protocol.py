@@ -13,7 +13,7 @@ from rpx_xr.cube.recorded import (
     protocol_of,
     recorded,
 )
-from rpx_xr.cube.schema import describe, mark_rare_phases, present
+from rpx_xr.cube.schema import describe, dims_of, mark_rare_phases, present
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.protocol import MetricSpec, Protocol, Task
@@ -38,55 +38,65 @@ def with_protocol(
     given = {name: value for name, value in options.items() if value is not None}
     asked = with_options(protocol or Protocol(), given)
     board = Tasks.of(cube)
-    own = protocol_of(board)
-    wanted = with_options(own, given, inherited=True) if protocol is None else asked
+    current = protocol_of(board)
+    wanted = with_options(current, given, inherited=True) if protocol is None else asked
     # The analyses take "clean" unasked, so RPX's choice of it is as good as none.
     is_rpx_baseline = (wanted.name, wanted.baseline) == ("rpx", RPX_PHASES[-1])
-    of_tasks = replace(wanted, baseline=given.get("baseline")) if is_rpx_baseline else wanted
+    for_tasks = replace(wanted, baseline=given.get("baseline")) if is_rpx_baseline else wanted
     sets_phases = protocol is not None or "phases" in given
 
+    cubes: list[xr.DataArray] = []
     rules: dict[str, Task] = {}
-    cubes = [_under(part, own, of_tasks, rules, sets_phases) for part in board.cubes]
+    for part in board.cubes:
+        changed, its_rules = _under(part, current, for_tasks, sets_phases)
+        cubes.append(changed)
+        rules |= its_rules
     names = {option: getattr(asked, option) for option in METRIC_OPTIONS if option in given}
     check_used(names, asked.baseline if "baseline" in given else None, rules.values())
-    shared = _unborrowed(
-        wanted.metrics, by_name(s for task in rules.values() for s in task.metrics)
-    )
-    used = with_rules(replace(wanted, columns={}, metrics=shared), rules)
-    of_rows = {name: getattr(own, name) for name in ROW_OPTIONS}
-    of_rows["columns"] = known_columns(own.columns, used)
-    used = replace(used, **of_rows)
+
     applied = {name: getattr(asked, name) for name in given}
     if "metrics" in given:
         applied["metrics"] = [spec.name for spec in asked.metrics]
     attrs = board.attrs | {
-        "protocol": to_json(used.to_dict()),
+        "protocol": to_json(_as_used(wanted, current, rules).to_dict()),
         "read_options": to_json(recorded(board.attrs, "read_options", dict) | applied),
     }
     result = Tasks(cubes, models=board.models, attrs=attrs)
     if isinstance(cube, Tasks):
         return result
+    # A selection of one model or task gets its own dimensions back.
     added = [dim for dim in ("model", "task") if dim not in cube.dims]
     return result.to_cube().squeeze(added).drop_vars([d for d in added if d not in cube.coords])
 
 
+def _as_used(wanted: Protocol, current: Protocol, rules: Mapping[str, Task]) -> Protocol:
+    """What the result records: `wanted` with each task's rules, reading rows as `current` does."""
+    in_use = by_name(spec for task in rules.values() for spec in task.metrics)
+    shared = _without_denied_windows(wanted.metrics, in_use)
+    used = with_rules(replace(wanted, columns={}, metrics=shared), rules)
+    row_options: dict[str, Any] = {name: getattr(current, name) for name in ROW_OPTIONS}
+    row_options["columns"] = known_columns(current.columns, used)
+    return replace(used, **row_options)
+
+
 def _under(
-    cube: xr.DataArray, own: Protocol, wanted: Protocol, rules: dict[str, Task], sets_phases: bool
-) -> xr.DataArray:
-    """One of a board's cubes under `wanted`. Each of its tasks' rules is added to `rules`."""
+    cube: xr.DataArray, current: Protocol, wanted: Protocol, sets_phases: bool
+) -> tuple[xr.DataArray, dict[str, Task]]:
+    """One of a board's cubes under `wanted`, and the rules of each of its tasks."""
     tasks = list(map(str, cube["task"].values))
     has_phase = present(cube.variable, "phase").values if sets_phases else None
+    rules = {}
     # For each task: its new labels, each with the label that it has now.
-    sources: dict[str, list[dict[str, str]]] = {"metric": [], "phase": []}
+    origins: dict[str, list[dict[str, str]]] = {"metric": [], "phase": []}
     for number, label in enumerate(tasks):
-        before, after = own.for_task(label), wanted.for_task(label)
+        before, after = current.for_task(label), wanted.for_task(label)
         vector = _metrics(label, before, after, wanted)
         phases = {phase: phase for phase in before.phases or ()}
         if has_phase is not None:
             with_cells = set(map(str, cube["phase"].values[has_phase[number]]))
             phases = _phases(label, list(phases), with_cells, wanted)
-        sources["metric"].append({spec.name: source for spec, source in vector.items()})
-        sources["phase"].append(phases)
+        origins["metric"].append({spec.name: origin for spec, origin in vector.items()})
+        origins["phase"].append(phases)
         rules[label] = replace(
             after,
             metrics=tuple(vector),
@@ -96,27 +106,32 @@ def _under(
             baseline=after.baseline and _among(after.baseline, phases, wanted.aliases),
         )
     labels = {}
-    for dim, by_task in sources.items():
+    for dim, by_task in origins.items():
         labels[dim] = list(dict.fromkeys(label for task in by_task for label in task))
         if dim == "metric" or sets_phases:
             cube = _relabelled(cube, dim, labels[dim], by_task)
-    coords = describe([rules[label] for label in tasks], labels["phase"], labels["metric"])
+    coords = describe(list(rules.values()), labels["phase"], labels["metric"])
     if not sets_phases:
-        return cube.assign_coords({k: v for k, v in coords.items() if "phase" not in v[0]})
+        others = {name: coord for name, coord in coords.items() if "phase" not in dims_of(name)}
+        return cube.assign_coords(others), rules
     inferred = [not wanted.for_task(label).phases for label in tasks]
-    return mark_rare_phases(cube.assign_coords({**coords, "phases_inferred": ("task", inferred)}))
+    cube = cube.assign_coords({**coords, "phases_inferred": ("task", inferred)})
+    return mark_rare_phases(cube), rules
 
 
 def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[MetricSpec, str]:
     """A task's new vector, each with the metric that holds its values."""
     stored = by_name(before.metrics)
     vector = {}
-    known = candidate_metrics(wanted) if not after.metrics else ()
-    for spec in after.metrics or (known if wanted.name == "rpx" else _unborrowed(known, stored)):
+    # A task whose metrics nobody has named keeps those that an option or the catalogue knows.
+    candidates = after.metrics or candidate_metrics(wanted)
+    if not after.metrics and wanted.name != "rpx":
+        candidates = _without_denied_windows(candidates, stored)
+    for spec in candidates:
         if found := [stored[fold(name)] for name in spec.names if fold(name) in stored]:
             vector[spec] = found[0].name
         elif after.metrics:
-            names = [each.name for each in before.metrics]
+            names = [metric.name for metric in before.metrics]
             raise RpxError(
                 f"task {label!r} has no metric {spec.name!r}, only {listing(names)}."
                 f"{nearest(spec.name, names)} {NEEDS_RECORDS}"
@@ -126,8 +141,8 @@ def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[Me
     return vector
 
 
-def _unborrowed(vector: Vector, stored: Mapping[str, MetricSpec]) -> Vector:
-    """Without the catalogue's windows, in RPX's units, for the metrics that were denied them."""
+def _without_denied_windows(vector: Vector, stored: Mapping[str, MetricSpec]) -> Vector:
+    """The catalogue's windows are in RPX's units. A metric that reading gave none gets none now."""
     denied = {name for name, spec in stored.items() if spec.best is None}
     return tuple(without_rpx_units(spec) if spec.name in denied else spec for spec in vector)
 
@@ -138,6 +153,7 @@ def _phases(
     """A task's new phases, each with the phase that holds its cells."""
     after = wanted.for_task(label)
     ignored, names = after.ignore_phases or (), after.phases
+    # As in reading: a task without a vector of its own takes its full phases if it has them all.
     if after.full_phases and not wanted.tasks[wanted.task_name(label) or label].metrics:
         is_full = all(_among(phase, with_cells, {}) for phase in after.full_phases)
         names = after.full_phases if is_full else names
@@ -145,6 +161,7 @@ def _phases(
         positions = phase_positions(stored, (), ignored, wanted.aliases)
         names = tuple(phase for phase, position in positions.items() if position != IGNORED)
     found: dict[str, str] = {}
+    # Where two stored phases stand for one new phase, the one that has cells wins.
     filled_first = sorted(stored, key=lambda phase: phase not in with_cells)
     for phase, position in phase_positions(filled_first, names, ignored, wanted.aliases).items():
         if position is None and phase in with_cells:
@@ -173,8 +190,9 @@ def _among(phase: str, names: Iterable[str], aliases: Mapping[str, str]) -> str 
 def _relabelled(
     cube: xr.DataArray, dim: str, labels: list[str], by_task: list[dict[str, str]]
 ) -> xr.DataArray:
-    """The cube along these labels of `dim`, which each task takes from labels of its own."""
+    """The cube along these labels of `dim`, which each task fills from the labels that it has."""
     stored = {str(label).strip(): place for place, label in enumerate(cube[dim].values)}
+    # For each task and new label, the place of its values now. At -1 the task lacks the label.
     places = np.array([[stored.get(task.get(name, ""), -1) for name in labels] for task in by_task])
     in_use = np.where(cube[f"{dim}_order"].notnull(), np.arange(cube.sizes[dim]), -1)
     if labels == list(stored) and np.array_equal(places, in_use):

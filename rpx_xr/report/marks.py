@@ -16,8 +16,7 @@ from collections.abc import Callable
 AUTHOR = "rpx-xr"  # also in a figure's metadata
 
 _MARK = f"Written by {AUTHOR}, checksum "
-# Markdown has no comments, but no renderer shows the definition of a link.
-_COMMENTS = {".md": "\n[//]: # ({})\n", ".tex": "% {}\n", ".html": "<!-- {} -->\n"}
+_COMMENTS = {".md": "\n<!-- {} -->\n", ".tex": "% {}\n", ".html": "<!-- {} -->\n"}
 
 # A report in CSV has all the columns of one of these sets, whatever else it has.
 _CSV_COLUMNS = (

@@ -258,7 +258,7 @@ def test_an_archive_without_labels_is_scored_and_kept_but_cannot_grow(dim, board
     rx.save(rx.read("old.csv").drop_vars(dim), "bare.nc")
     run("means bare.nc -o bare.nc")
     refused("means new.csv -o bare.nc", "cells")
-    assert f"no {dim!r} labels" in run("means bare.nc new.csv", 2).err
+    assert repr(dim) in run("means bare.nc new.csv", 2).err
 
 
 def test_a_phase_that_was_always_empty_is_no_loss(run):

@@ -215,8 +215,13 @@ def test_format_2_takes_new_seeds_beside_its_average(noted):
     assert (seeds_of(grown, "a"), seeds_of(grown, "ccc")) == (["", "3"], ["1", "2"])
     assert_same_cube(grown, cube_of(pd.concat([RELEASED.assign(seed=None), new])))
     rx.save(grown, "board.nc")
-    with pytest.raises(rx.RpxError, match="average for model 'a', 'bb'"):
+    with pytest.raises(rx.RpxError, match="model 'a', 'bb'"):
         rx.read("board.nc", exclude={"seed": 1})
+    # A seed with a known label replaces that one, and any other replaces the average.
+    for seeds, expected in (([3], ["", "3"]), ([1, 2], ["1", "2", "3"])):
+        with noted("seeds_not_replaced"):
+            replaced = rx.read(["board.nc", csv(seeded("a", seeds))], replace=True)
+        assert seeds_of(replaced, "a") == expected
 
 
 def test_format_2_does_not_take_the_file_that_it_averaged_twice():

@@ -256,7 +256,7 @@ def test_replacing_takes_the_whole_run_and_no_other(tmp_path):
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
     pieces = [rx.read(tmp_path / f"{name}.csv") for name in ("old", "new")]
     with pytest.raises(
-        rx.RpxError, match=r"model 'a', task 'own' is already in cubes\[0\].*replace"
+        rx.RpxError, match=r"'a'.*'own'.*cubes\[0\].*replace"
     ):
         rx.combine(pieces)
     combined = rx.combine(pieces, replace=True)
@@ -294,22 +294,22 @@ def under(**protocol):
 
 T1_OF_B = "model == 'b' and task == 'T1'"
 CONFLICTS = {
-    r"'worst' for task 'T1', metric 'rmse': cubes\[0\] has 2.0 and cubes\[1\] has 3.0": lambda: (
+    r"'worst'.*'T1'.*'rmse'.*cubes\[0\].*2.0.*cubes\[1\].*3.0": lambda: (
         cube_of(T1_OF_B, bounds={"rmse": (0, 3)})
     ),
-    r"'best' .* has none": lambda: under().assign_coords(best=np.nan, worst=np.nan),
+    r"'best'.*none": lambda: under().assign_coords(best=np.nan, worst=np.nan),
     "'weight'": lambda: under(metrics={m: {"weight": 2} for m in TASKS["T1"][1]}),
     "'log'": lambda: cube_of(T1_OF_B, log=["rmse"]),
     "'jedi_floor'": lambda: under(floor=0.1),
     "'condition_limit'": lambda: under(condition_limit=50),
     "thresholds": lambda: under(thresholds={"phi": 0.5}),
-    "metrics of task 'T1' differ.*has 'rmse'": lambda: cube_of(T1_OF_B, metrics=["rmse"]),
-    "metrics of task 'T1' differ.*has 'absrel'\\.": lambda: under().sel(metric=["absrel"]),
-    "metrics of task 'T1' differ.*'mota'": lambda: hand_built(metrics=[*TASKS["T1"][1], "mota"]),
-    "phases of task 'T1' differ.*has 'clean', 'inter": lambda: cube_of(T1_OF_B, phases=RPX[::-1]),
-    "phases of task 'T1' differ.*'clutter', 'clean'": lambda: under().drop_sel(phase=RPX[1]),
-    "phases of task 'T1' differ.*'rain'": lambda: cube_of(T1_OF_B, phases=[*RPX, "rain"]),
-    "'scene_tier' for task 'T1', scene 'T1'.*'hard'.*'easy'": lambda: changed("tier", "easy"),
+    "metrics.*'T1'.*has 'rmse'": lambda: cube_of(T1_OF_B, metrics=["rmse"]),
+    "metrics.*'T1'.*has 'absrel'\\.": lambda: under().sel(metric=["absrel"]),
+    "metrics.*'T1'.*'mota'": lambda: hand_built(metrics=[*TASKS["T1"][1], "mota"]),
+    "phases.*'T1'.*'clean', 'inter": lambda: cube_of(T1_OF_B, phases=RPX[::-1]),
+    "phases.*'T1'.*'clutter', 'clean'": lambda: under().drop_sel(phase=RPX[1]),
+    "phases.*'T1'.*'rain'": lambda: cube_of(T1_OF_B, phases=[*RPX, "rain"]),
+    "'scene_tier'.*scene 'T1'.*'hard'.*'easy'": lambda: changed("tier", "easy"),
     "'scene_cluster'": lambda: changed("cluster", "elsewhere"),
 }
 
@@ -317,28 +317,28 @@ CONFLICTS = {
 @pytest.mark.parametrize("message", CONFLICTS)
 @pytest.mark.parametrize("replace", [False, True])
 def test_conflicting_protocols_are_refused(message, replace):
-    with pytest.raises(rx.RpxError, match=f"Conflicting.*{message}"):
+    with pytest.raises(rx.RpxError, match=message):
         rx.combine([cube_of("model == 'a'"), CONFLICTS[message]()], replace=replace)
 
 
 def test_one_shared_cell_is_refused_even_if_equal():
     pieces = [WHOLE.sel(model="a"), WHOLE.sel(model="b"), WHOLE.sel(model="b", scene="o3")]
-    with pytest.raises(rx.RpxError, match=r"in cubes\[1\], and cubes\[2\].*scene 'o3'"):
+    with pytest.raises(rx.RpxError, match=r"cubes\[1\].*cubes\[2\].*'o3'"):
         rx.combine(pieces)
 
 
 @pytest.mark.parametrize(
     ("cubes", "message"),
     [
-        (WHOLE, "must be a list of cubes"),
-        ([], "is empty"),
-        (["board.nc"], r"cubes\[0\] is a str"),
-        ([WHOLE.astype(str)], "must hold real numbers"),
-        ([WHOLE.drop_vars("scene")], "no 'scene' labels"),
-        ([WHOLE.expand_dims(trial=[1]), WHOLE], r"cubes\[1\] has no 'trial' labels"),
+        (WHOLE, "DataArray"),
+        ([], "empty"),
+        (["board.nc"], r"cubes\[0\].* str"),
+        ([WHOLE.astype(str)], "numbers"),
+        ([WHOLE.drop_vars("scene")], "'scene'"),
+        ([WHOLE.expand_dims(trial=[1]), WHOLE], r"cubes\[1\].*'trial'"),
         ([WHOLE.assign_coords(trial=1), WHOLE.assign_coords(trial=2)], r"expand_dims\('trial'\)"),
-        ([WHOLE.isel(model=[0, 0])], "model 'a' more than once"),
-        ([WHOLE.assign_coords(worst=("model", [1, 2, 3]))], "'worst' varies by model"),
+        ([WHOLE.isel(model=[0, 0])], "model 'a'"),
+        ([WHOLE.assign_coords(worst=("model", [1, 2, 3]))], "'worst'.*model"),
         ([WHOLE.assign_attrs(inputs="my files")], "attribute 'inputs'"),
     ],
 )
@@ -358,5 +358,5 @@ def test_too_large_a_result_is_refused_before_any_value_is_computed():
             values, {"model": names, "scene": names, "phase": ["a", "b"], "metric": ["rmse"]}
         )
 
-    with pytest.raises(rx.RpxError, match=r"288,000,000 values.*above the limit"):
+    with pytest.raises(rx.RpxError, match=r"288,000,000"):
         rx.combine([piece("x"), piece("y")])

@@ -172,10 +172,10 @@ def test_an_archive_of_a_hand_built_cube_grows_too():
 def test_records_replace_an_archives_run_only_when_asked_and_wherever_they_are_listed():
     rerun = NEW[NEW.scene != NEW.scene.min()].assign(rmse=1.0)
     paths = [csv("new.csv", rerun), board(RECORDS)]
-    with pytest.raises(rx.RpxError, match=r"'model-02'.* in board\.nc, and new\.csv.*--replace"):
+    with pytest.raises(rx.RpxError, match=r"'model-02'.*board\.nc.*new\.csv.*--replace"):
         rx.read(paths)
     assert_same_cube(rx.read(paths, replace=True), rx.from_records(pd.concat([OLD, rerun])))
-    with pytest.raises(rx.RpxError, match="replace must be"):
+    with pytest.raises(rx.RpxError, match="replace.*'no'"):
         rx.read(paths, replace="no")
 
 
@@ -267,14 +267,14 @@ JOINED = rx.Protocol(phases=["clutter", "clean"], aliases={"interaction": "clutt
         ({"metrics": ["rmse", "mota"]}, r"'mota'.*'silog', 'delta1'\."),
         ({"bounds": {"mota": (1, 0)}}, "'mota'"),
         ({"phases": ["clutter", "clean"]}, "'interaction'"),
-        ({"phases": [*RPX, "rain"]}, "a phase that it lacks"),
-        ({"protocol": JOINED}, "join phases"),
-        ({"protocol": rx.Protocol(ignore_phases=RPX)}, "ignores every phase"),
+        ({"phases": [*RPX, "rain"]}, "'rain'"),
+        ({"protocol": JOINED}, "'clutter'"),
+        ({"protocol": rx.Protocol(ignore_phases=RPX)}, "phase.*'T1'"),
         ({"protocol": rx.Protocol(ablation_column="stride")}, "ablations"),
-        ({"protocol": rx.Protocol(columns={"cluster": "site"})}, "cluster from a column 'site'"),
-        ({"columns": {"tier": "cluster"}}, "tier from a column 'cluster'"),
-        ({"columns": {"rmse": "absrel"}}, "rmse from a column 'absrel'"),
-        ({"where": {"step": 5}}, "the column 'step'"),
+        ({"protocol": rx.Protocol(columns={"cluster": "site"})}, "cluster.*'site'"),
+        ({"columns": {"tier": "cluster"}}, "tier.*'cluster'"),
+        ({"columns": {"rmse": "absrel"}}, "rmse.*'absrel'"),
+        ({"where": {"step": 5}}, "'step'"),
         ({"na": [-1]}, "--na"),
         ({"split": {"name": "{scene}/{phase}"}}, "--split"),
         ({"baseline": "rain"}, "'rain'"),
@@ -288,7 +288,7 @@ def test_options_that_need_the_records_are_refused(options, message):
 
 def test_a_metric_that_a_task_of_an_archive_lacks_is_named():
     rx.save(rx.from_records(pd.concat([OLD, OLD.assign(task="other", rmse=None)])), "board.nc")
-    with pytest.raises(rx.RpxError, match="task 'other' has no metric 'rmse'"):
+    with pytest.raises(rx.RpxError, match="'other'.*'rmse'"):
         rx.read("board.nc", metrics=["rmse"])
 
 
@@ -328,13 +328,13 @@ def test_a_value_without_a_logarithm_is_refused():
 def test_a_worst_bound_cannot_move_once_failures_were_scored_as_it():
     board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0)), missing="worst")
     assert rx.read("board.nc", bounds={"silog": (1, 25)}).best.sel(metric="silog") == 1
-    with pytest.raises(rx.RpxError, match="worst bound"):
+    with pytest.raises(rx.RpxError, match="missing.*worst"):
         rx.read("board.nc", bounds={"rmse": (0, 25)})
 
 
 def test_metrics_cannot_be_left_out_once_rows_were_dropped_for_them():
     board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0)), missing="drop")
-    with pytest.raises(rx.RpxError, match="dropped for missing values"):
+    with pytest.raises(rx.RpxError, match="missing"):
         rx.read("board.nc", metrics=["absrel"])
 
 

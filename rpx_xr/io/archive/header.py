@@ -36,6 +36,17 @@ _STORED_SIZE = re.compile(rb"Bytes that rpx-xr wrote: ([0-9]{15})")
 _STORED_VERSION = re.compile(VERSION.encode() + rb"\0\x10.{31}(.)", re.DOTALL)
 
 
+class ForeignFileError(RpxError):
+    """The file is no archive of ours, damaged or not."""
+
+    @classmethod
+    def of(cls, path: Path, reason: str) -> "ForeignFileError":
+        return cls(
+            f"{path} is not an rpx-xr archive: {reason}. "
+            "Give a file that rpx_xr.save or `rpx-xr --output NAME.nc` wrote."
+        )
+
+
 def begin(path: Path, contents: Mapping[str, Any]) -> None:
     """Start a file with the header alone. Once the rest is written, `seal` completes it."""
     with netCDF4.Dataset(path, "w") as file:
@@ -70,7 +81,7 @@ def _checksum(raw: BinaryIO, stored: re.Match[bytes]) -> bytes:
 
 def check_signature(path: Path, image: Any) -> None:
     if not HDF5_SIGNATURE.startswith(image[: len(HDF5_SIGNATURE)]):
-        raise _foreign(path, "it is not a NetCDF-4 file")
+        raise ForeignFileError.of(path, "it is not a NetCDF-4 file")
     if len(image) < _SUPERBLOCK_BYTES:
         raise damaged(path, "it is all but empty")
 
@@ -100,7 +111,7 @@ def read(path: Path, attributes: Mapping[str, Any], is_trusted: bool) -> tuple[i
     Only format 1, which has other checksums, may be read without `is_trusted`.
     """
     if attributes.keys().isdisjoint(ATTRIBUTES):
-        raise _foreign(path, "it is a NetCDF file from another program")
+        raise ForeignFileError.of(path, "it is a NetCDF file from another program")
     version = attributes[VERSION]
     if version not in range(1, FORMAT_VERSION + 1):
         raise _unknown_version(path, version)
@@ -146,11 +157,4 @@ def damaged(path: Path, reason: str) -> RpxError:
     return RpxError(
         f"{path} is damaged: it was cut short, corrupted or edited ({reason}). "
         "Restore it from a copy, or make it again from the records."
-    )
-
-
-def _foreign(path: Path, reason: str) -> RpxError:
-    return RpxError(
-        f"{path} is not an rpx-xr archive: {reason}. "
-        "Give a file that rpx_xr.save or `rpx-xr --output NAME.nc` wrote."
     )

@@ -60,10 +60,12 @@ def drop_replaced(sources: Sequence[Source]) -> None:
 def _replaced(old: set[str], new: set[str]) -> set[str]:
     """Which old seeds of a run give way to the new ones.
 
-    A seed replaces itself. Where one side has no labels at all, nothing tells which seeds are the
-    same, so the new run replaces the whole of the old.
+    A seed replaces the one with its label. A training without a label may be any seed, or all of
+    them, so it is taken for the same as those that find no match on the other side.
     """
-    return old if new and {""} in (old, new) and not old & new else old & new
+    if new == {""} and "" not in old:
+        return old
+    return old & (new | {""} if new - old else new)
 
 
 def _with_only(cube: xr.DataArray, kept: dict[Run, set[str]]) -> xr.DataArray:

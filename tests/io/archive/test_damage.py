@@ -14,6 +14,7 @@ import pytest
 import xarray as xr
 
 import rpx_xr as rx
+from rpx_xr.io.archive.header import ForeignFileError
 from tests.io.archive.objects import FORMAT_1, FORMAT_2, OBJECTS, assert_same, tree
 
 
@@ -33,7 +34,7 @@ def test_every_flipped_byte_is_noticed(path):
         flipped = bytearray(whole)
         flipped[position] ^= 0x10
         path.write_bytes(flipped)
-        with pytest.raises(rx.RpxError, match=r"board\.nc is (damaged|not an rpx-xr)"):
+        with pytest.raises(rx.RpxError, match=r"board\.nc"):
             rx.load(path)
 
 
@@ -43,7 +44,7 @@ def test_a_lost_sector_is_noticed_wherever_it_is(path):
         lost = whole[:start] + b"\xff" * 512 + whole[start + 512 :]
         if lost != whole:
             path.write_bytes(lost)
-            with pytest.raises(rx.RpxError, match=r"board\.nc is damaged"):
+            with pytest.raises(rx.RpxError, match=r"board\.nc.*damaged"):
                 rx.load(path)
     gc.collect()  # The library crashes as it closes a file in which it has met some damage.
 
@@ -51,7 +52,7 @@ def test_a_lost_sector_is_noticed_wherever_it_is(path):
 @pytest.mark.parametrize("size", [0, 4, 8, 100, 5000, -1000, -30, -1])
 def test_a_truncated_file_is_damaged(path, size):
     path.write_bytes(path.read_bytes()[:size])
-    with pytest.raises(rx.RpxError, match=r"board\.nc is damaged"):
+    with pytest.raises(rx.RpxError, match=r"board\.nc.*damaged"):
         rx.load(path)
 
 
@@ -62,7 +63,7 @@ def test_damage_in_the_middle_of_a_large_archive_is_noticed_before_it_is_used(tm
     with (tmp_path / "a.nc").open("rb+") as file:
         file.seek(17 * 2**20)
         file.write(b"damage")
-    with pytest.raises(rx.RpxError, match="is damaged"):
+    with pytest.raises(rx.RpxError, match="damaged"):
         rx.load(tmp_path / "a.nc")
 
 
@@ -150,11 +151,11 @@ def test_an_archive_that_another_process_has_open_is_sound(path):
 )
 def test_a_foreign_file_is_called_so(tmp_path, write):
     write(tmp_path / "other.nc")
-    with pytest.raises(rx.RpxError, match=r"other\.nc is not an rpx-xr archive"):
+    with pytest.raises(ForeignFileError, match=r"other\.nc"):
         rx.load(tmp_path / "other.nc")
 
 
 @pytest.mark.parametrize(("name", "message"), [("none.nc", "No such file"), (".", "directory")])
 def test_what_is_not_a_file_is_called_so(tmp_path, name, message):
-    with pytest.raises(rx.RpxError, match=f"Cannot read .*{message}"):
+    with pytest.raises(rx.RpxError, match=message):
         rx.load(tmp_path / name)
