@@ -184,7 +184,8 @@ def _trace_slopes(terms: PhiTerms, power: int) -> np.ndarray:
     With W = E⁻¹B, dG = dBᵀW + WᵀdB − WᵀdE·W. So with A = −2·W·G^(−power)/s, the derivative is A by
     the effect B, and −A·Wᵀe by a scene's residual e, since E = Σ eeᵀ.
     """
-    contrasts, n_scenes = terms.contrasts, terms.kept.sum(axis=-1)
+    contrasts, kept = terms.contrasts, terms.fit.runs.kept
+    n_scenes = kept.sum(axis=-1)
     matrix, squares = contrasts.error_and_effect(*contrasts.totals(n_scenes))
     # (R, K, P − 1) Z = U⁻ᵀB. `whiten` leaves U in the matrix.
     whitened = np.moveaxis(linalg.whiten(matrix, squares)[..., 0], -1, 0)
@@ -204,7 +205,7 @@ def _trace_slopes(terms: PhiTerms, power: int) -> np.ndarray:
     slopes = (-a @ w.mT @ residuals.swapaxes(1, 2)).swapaxes(1, 2)
     # A scene moves the effect B = √N·Mᵀ by 1/√N of its own contrasts, which are the last rows.
     slopes[-len(contrasts.offset) :] += (a @ right).T[..., None] / np.sqrt(n_scenes)[:, None]
-    slopes = np.where(terms.kept & contrasts.used[..., None], slopes, 0.0)
+    slopes = np.where(kept & contrasts.used[..., None], slopes, 0.0)
     return combine_phases(_basis(contrasts).T, slopes)
 
 

@@ -91,7 +91,7 @@ class CubeModel(Model):
 
     @property
     def values_per_sample(self) -> int:
-        cells = [scorer.data.cells for _, scorer in self.runs]
+        cells = [scorer.cells for _, scorer in self.runs]
         work = sum(array.size for array in cells) // _CELLS_PER_VALUE
         # A scorer holds a total for each of its runs, phases and metrics.
         n_totals = [array[:, 0].size for array in cells]

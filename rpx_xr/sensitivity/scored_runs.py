@@ -98,11 +98,10 @@ def scorers_of(
 ) -> Iterator[Scorer]:
     """Scorers for those of a task's runs that have the statistic. The others get `notes`.
 
-    Each scorer has few enough runs for the CPU's cache.
+    The runs of a scorer have equally many seeds, and are few enough for the CPU's cache.
     """
-    present = np.flatnonzero(data.present)
-    for part in slices(len(present), TILE_VALUES // data.cells[0].size):
-        batch, batch_runs = data.only(present[part]), runs[present[part]]
+    for places in _batches(data):
+        batch, batch_runs = data.only(places), runs[places]
         available, reasons = np.full(len(batch), False), Notes(len(batch))
         if statistic.obstacle(data.layout) is None:
             available = ~np.isnan(statistic.estimate(batch))
@@ -111,6 +110,14 @@ def scorers_of(
         if available.any():
             scored = batch if available.all() else batch.only(available)
             yield make_scorer(statistic, scored, batch_runs[available])
+
+
+def _batches(data: TaskData) -> Iterator[np.ndarray]:
+    n_seeds = data.present * (1 if data.trainings is None else data.trainings.counts)
+    for count in np.unique(n_seeds[data.present]):
+        places = np.flatnonzero(n_seeds == count)
+        most_runs = TILE_VALUES // (count * data.cells[0].size)
+        yield from (places[part] for part in slices(len(places), most_runs))
 
 
 def copy_notes(source: Notes, target: Notes, runs: np.ndarray) -> None:

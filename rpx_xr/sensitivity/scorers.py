@@ -2,6 +2,8 @@
 
 Axes: S samples, R runs, N scenes, P phases, K metrics, G groups of cells. A task's *settings* are
 (S, 3 + P, K): the metrics' best, worst and weight, and then a scale on their values in each phase.
+
+The runs of a scorer have equally many seeds, and its N scenes are listed once for each seed.
 """
 
 import math
@@ -14,13 +16,14 @@ import numpy as np
 
 from rpx_xr.analysis.chunks import slices
 from rpx_xr.cube.layout import Layout
-from rpx_xr.cube.task_data import TaskData
+from rpx_xr.cube.task_data import SeedCells, TaskData
 from rpx_xr.kernels import rescoring
 from rpx_xr.kernels.jedi import cell_jedi
 from rpx_xr.kernels.means import ChangeTerms
 from rpx_xr.kernels.phi_terms import PhiTerms
 from rpx_xr.kernels.rescoring import SCALES, WINDOWS
 from rpx_xr.kernels.runs import CONSTANT
+from rpx_xr.kernels.trainings import Trainings
 from rpx_xr.statistics import Statistic
 
 # The values worked on at once. At 1 MB they stay in the CPU's cache, and hide Python's overhead.
@@ -52,7 +55,9 @@ class Scorer(ABC):
         self.gradient: Any = statistic.definition.gradient
         self.scale = statistic.scale(self.layout)
         self.estimate = self.scale.reported(statistic.estimate(data))
-        self.values_per_sample = data.cells.size
+        # (R, N, P, K) as read
+        self.cells = data.trained.cells.reshape(len(data), -1, *data.cells.shape[2:])
+        self.values_per_sample = self.cells.size
 
     def scores(self, settings: np.ndarray) -> np.ndarray:
         """(S, R) the statistic, or (1, R) if the samples do not move it."""
@@ -90,8 +95,15 @@ class Scorer(ABC):
         return np.flatnonzero(layout.scored | (not statistic.needs("complete scenes")))
 
     def _with_cells(self, cells: np.ndarray) -> TaskData:
+        """Any number of runs of this task, from an array that is laid out as `cells` is."""
         # The guard has judged the data themselves. A small change must not flip its verdict.
-        return TaskData(replace(self.layout, condition_limit=math.inf), cells, self.data.reference)
+        layout, reference = replace(self.layout, condition_limit=math.inf), self.data.reference
+        if self.data.seeds is None:
+            return TaskData(layout, cells, reference)
+        by_training = cells.reshape(-1, *self.data.cells.shape[1:])
+        rows = np.arange(len(by_training))
+        seeds = SeedCells(Trainings(rows // self.data.most_seeds, rows), by_training)
+        return TaskData(layout, seeds.trainings.mean(by_training, axis=0), reference, seeds=seeds)
 
 
 class PhiScorer(Scorer):
@@ -112,7 +124,9 @@ class PhiScorer(Scorer):
         data = self._scaled(settings)
         terms = self.statistic.terms(data)
         # By the logarithm of its scale, a value x has the derivative x, and log x has 1.
-        rates = self._in_kernel_units(data, np.where(self.layout.log, 1.0, data.scaled))
+        rates = self._in_kernel_units(
+            data, np.where(self.layout.log[:, None, None], 1.0, data.phi_values)
+        )
         by_scale = np.vecdot(self.gradient(terms, terms.observed), rates)
         slopes = np.zeros((len(data), *settings.shape[1:]))
         slopes[:, SCALES][:, self._phases] = np.moveaxis(by_scale, -1, 0)
@@ -120,15 +134,17 @@ class PhiScorer(Scorer):
 
     def gains(self, improved: np.ndarray) -> np.ndarray:
         data, phases, contrasts = self.data, self._phases, self.terms.contrasts
-        shifts = self._in_kernel_units(data, self._with_cells(improved).scaled - data.scaled)
-        ratios = rescoring.shifted_ratios(contrasts, data.kept, shifts)
+        shifts = self._in_kernel_units(
+            data, self._with_cells(improved).phi_values - data.phi_values
+        )
+        ratios = rescoring.shifted_ratios(contrasts, data.runs.kept, shifts)
         state = ratios.reshape(*ratios.shape[:2], -1).swapaxes(0, 1)
         after = self.statistic.value(data, state).reshape(ratios.shape[1:])
 
         # Φ leaves out a constant metric. Where one starts or stops varying, score the run afresh.
         moves = np.moveaxis(np.any(shifts, axis=-1), -1, 0)
         for run, p, k in np.argwhere(moves & (np.isnan(after) | ~contrasts.used.T[:, None])):
-            cells = data.cells[[run]]
+            cells = self.cells[[run]]
             cells[0, :, phases[p], k] = improved[run, :, phases[p], k]
             (after[run, p, k],) = self.statistic.estimate(self._with_cells(cells))
 
@@ -138,15 +154,16 @@ class PhiScorer(Scorer):
 
     def _scaled(self, settings: np.ndarray) -> TaskData:
         """The runs under each sample's scales, as S·R runs."""
-        scaled = self.data.cells * settings[:, None, None, SCALES]
+        scaled = self.cells * settings[:, None, None, SCALES]
         return self._with_cells(scaled.reshape(-1, *scaled.shape[2:]))
 
     def _in_kernel_units(self, data: TaskData, changes: np.ndarray) -> np.ndarray:
-        """(P, K, R, N) from (R, N, P, K), times the power of two by which Φ scales each metric."""
+        """Changes in `phi_values`, in the statistic's phases and the unit that Φ gives a metric."""
         in_kernel = np.fmax.reduce(np.abs(data.runs.values), axis=(0, 3))
-        as_given = np.fmax.reduce(np.abs(data.complete_scaled), axis=(0, 3))
+        as_given = np.fmax.reduce(np.abs(data.phi_values), axis=(0, 3))
         units = np.where(as_given > 0, in_kernel / as_given, 1.0)[..., None]
-        return np.where(data.kept, changes.transpose(2, 3, 0, 1)[self._phases] * units, 0.0)
+        phases = np.isin(np.flatnonzero(self.layout.scored), self._phases)
+        return np.where(data.runs.kept, changes[phases] * units, 0.0)
 
 
 class MeanScorer(Scorer):
@@ -159,7 +176,7 @@ class MeanScorer(Scorer):
 
     def __init__(self, statistic: Statistic, data: TaskData, runs: np.ndarray) -> None:
         super().__init__(statistic, data, runs)
-        # (G,) each group's phase, (G, R, N) its cells, and whether it is added or subtracted.
+        # (G,) each group's phase, (G, R, N) what each cell counts, and whether the group is added.
         self.phases, self.counts, signs = self._groups()
         # Group g belongs to column g modulo the number of columns.
         sizes = np.tile(self.terms.sizes, (len(self.phases) // len(self.terms.sizes), 1))
@@ -238,7 +255,10 @@ class MeanScorer(Scorer):
 
 
 class MetricScorer(MeanScorer):
-    """A mean of one metric. A scale c multiplies a total, or adds log c to each logged cell."""
+    """A mean of one metric. A scale c multiplies a total, or adds log c to each logged cell.
+
+    Either passes through a mean over seeds, so this scorer's groups hold those means.
+    """
 
     def __init__(self, statistic: Statistic, data: TaskData, runs: np.ndarray) -> None:
         super().__init__(statistic, data, runs)
@@ -267,12 +287,20 @@ class MetricScorer(MeanScorer):
 
 
 class JediScorer(MeanScorer):
-    """A mean of cells' JEDI."""
+    """A mean of cells' JEDI, which is taken for each seed and then averaged."""
+
+    def __init__(self, statistic: Statistic, data: TaskData, runs: np.ndarray) -> None:
+        super().__init__(statistic, data, runs)
+        # The seeds that have a cell share its count. (G, R, seed, scene)
+        has_cell = ~np.isnan(self.cells).any(axis=3).transpose(2, 0, 1)[self.phases]
+        has_cell = has_cell.reshape(*self.counts.shape[:2], data.most_seeds, -1)
+        shares = has_cell / np.maximum(has_cell.sum(axis=2, keepdims=True), 1)
+        self.counts = (self.counts[:, :, None] * shares).reshape(*shares.shape[:2], -1)
 
     @cached_property
     def values(self) -> np.ndarray:
         """(K, G, R, N) as read."""
-        return self._values_of(self.data.cells)
+        return self._values_of(self.cells)
 
     def _values_of(self, cells: np.ndarray) -> np.ndarray:
         # Any finite value will do for a cell that is not counted.

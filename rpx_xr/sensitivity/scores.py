@@ -45,7 +45,7 @@ def of_scores(
     """What every run's score and rank hang on. `report` prints it and `table` flattens it.
 
     Scores are those of `summarize` and `means`. Ranks are those of `compare`: within a task, on
-    the scenes that its ranked models share.
+    the scenes that its ranked models share. With seeds, they are about the trained models at hand.
 
     Parameters
     ----------
@@ -190,7 +190,7 @@ def _gains(
 
 def _gains_of(scorer: Scorer, notes: Notes) -> np.ndarray:
     """(R, P, K), with a note wherever there is none."""
-    layout, cells = scorer.layout, scorer.data.cells
+    layout, cells = scorer.layout, scorer.cells
     direction = np.nan_to_num(layout.direction)
     # No value improves past a best that is a fact.
     room = np.where(layout.theoretical, direction * (layout.windows.best - cells), np.inf)
