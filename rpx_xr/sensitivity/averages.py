@@ -10,7 +10,7 @@ from rpx_xr.errors import RpxError, check_count, listing
 from rpx_xr.provenance import Rng, resolve_seed
 from rpx_xr.sensitivity.arguments import as_numbers, check_known
 from rpx_xr.sensitivity.inputs import Samples
-from rpx_xr.sensitivity.model import Model, Outputs
+from rpx_xr.sensitivity.model import Model, ModelCaller
 from rpx_xr.sensitivity.sampling import MAX_SAMPLES, PILOT_SAMPLES, SampleStream
 
 
@@ -42,7 +42,7 @@ def expectation(
     >>> round(float(expectation(model, rng=0)), 3)
     3.0
     """
-    outputs = Outputs(model, output, every=True)
+    outputs = ModelCaller(model, output, every=True)
     check_count("n_samples", n_samples, 1, MAX_SAMPLES)
     stream = SampleStream(model.factors, resolve_seed(rng), int(n_samples))
     size = stream.size
@@ -92,7 +92,7 @@ def conditional_expectation(
     >>> conditional_expectation(model, {"x": [1, 2, 3], "y": 10}).values
     array([10., 20., 30.])
     """
-    outputs = Outputs(model, output, every=True)
+    outputs = ModelCaller(model, output, every=True)
     scenarios = _scenarios(model, values)
     arrays = {
         name: outputs.labels[name].expand_dims(scenario=np.arange(len(array))).copy(data=array)

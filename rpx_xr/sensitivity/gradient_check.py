@@ -24,12 +24,12 @@ PROBE_STEP = 1e-8
 NEIGHBOUR_DISTANCES = np.geomspace(1e-4, 1e-11, 8)
 
 
-class Findings(NamedTuple):
+class Disagreement(NamedTuple):
     excess: np.ndarray  # (T,) the differences' slope less the gradient's; 0 unless they settle
     jumps: bool
 
     @property
-    def disagree(self) -> bool:
+    def exists(self) -> bool:
         return self.jumps or bool(self.excess.any())
 
 
@@ -58,7 +58,7 @@ class GradientCheck:
         for units in self._groups_of_units():
             direction = self._direction(units, attempt=0)
             found = self._compare(direction)
-            if found.jumps or (found.disagree and not self._is_corner(direction, found.excess)):
+            if found.jumps or (found.exists and not self._is_corner(direction, found.excess)):
                 self._refuse(direction)
 
     # Which way to step
@@ -118,20 +118,20 @@ class GradientCheck:
                 bends = np.abs((above - self.values) + (below - self.values))
                 yield Difference(step, above - below, bends, self._slopes * (up - down))
 
-    def _compare(self, direction: np.ndarray) -> Findings:
+    def _compare(self, direction: np.ndarray) -> Disagreement:
         """Take ever shorter steps, until every element of the statistic is settled."""
         rounding = self._rounding(direction)
         slope, threshold = SlopeTest(rounding), ThresholdTest(self.values, rounding)
         settled = np.full(len(rounding), False)
         for difference in self._differences(direction):
             if (threshold.fails(difference, slope.confirmed) & ~settled).any():
-                return Findings(np.zeros(len(rounding)), jumps=True)
+                return Disagreement(np.zeros(len(rounding)), jumps=True)
             slope.add(difference)
             if difference.step < SHORT_STEP:
                 settled |= (slope.confirmed | ~slope.visible) & ~threshold.jumping
             if settled.all():
                 break
-        return Findings(slope.excess(), slope.jumps_here())
+        return Disagreement(slope.excess(), slope.jumps_here())
 
     def _is_corner(self, direction: np.ndarray, excess: np.ndarray) -> bool:
         """Whether the differences disagree only because the function has no one slope here.
@@ -159,7 +159,7 @@ class GradientCheck:
         while suspects.size > 1:
             half, rest = np.array_split(suspects, 2)
             is_moved = np.isin(range(len(direction)), half)
-            suspects = half if self._compare(direction * is_moved).disagree else rest
+            suspects = half if self._compare(direction * is_moved).exists else rest
         name = self.terms.model.element_labels()[suspects[0]]
         raise RpxError(
             f"The output depends on {name!r} in a way that autograd cannot differentiate, such as "

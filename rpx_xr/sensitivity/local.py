@@ -13,7 +13,7 @@ from rpx_xr.sensitivity.cube_model import CubeModel
 from rpx_xr.sensitivity.differentiation import SampleTerms
 from rpx_xr.sensitivity.gradient_check import GradientCheck
 from rpx_xr.sensitivity.inputs import Samples
-from rpx_xr.sensitivity.model import Model, Outputs, check_model, note_variables
+from rpx_xr.sensitivity.model import Model, ModelCaller, check_model, note_variables
 from rpx_xr.sensitivity.sampling import MAX_SAMPLES, SampleStream
 
 _NOT_SMOOTH = ("quantile", "percentile", "median", "cvar", "var")
@@ -138,7 +138,7 @@ def _sums(
 ) -> tuple[xr.DataArray, np.ndarray, np.ndarray]:
     """The output's labels, and the sum over the samples of the statistic, with its gradient."""
     if isinstance(model, CubeModel):  # it knows its derivatives, and has no noise for a CDF
-        (scores,) = Outputs(model, output)(samples).values()
+        (scores,) = ModelCaller(model, output)(samples).values()
         return model.runs.labels, scores.sum(axis=0), model.slopes(samples)
     terms, point = SampleTerms(model, samples, output, points), model.element_values()
     with np.errstate(all="ignore"):

@@ -279,7 +279,7 @@ class Model:
         return untaken[0] if untaken else None
 
 
-class Outputs:
+class ModelCaller:
     """Calls a model for one `output`, or for `every` one if none is chosen.
 
     The first call sets their `labels`, and later ones are held to its shapes.

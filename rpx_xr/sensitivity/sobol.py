@@ -8,7 +8,7 @@ from rpx_xr.provenance import Rng
 from rpx_xr.sensitivity.arguments import choose_output
 from rpx_xr.sensitivity.cube_model import CubeModel
 from rpx_xr.sensitivity.inputs import Samples
-from rpx_xr.sensitivity.model import Model, Outputs, note_variables
+from rpx_xr.sensitivity.model import Model, ModelCaller, note_variables
 from rpx_xr.sensitivity.protocols import DEFAULT_SPREAD, OtherProtocols
 from rpx_xr.sensitivity.variance import Sampling, Swappable, share_variance
 
@@ -94,7 +94,7 @@ class _ModelOutput:
     """One output of a model, when its factors are swapped between two samples."""
 
     def __init__(self, model: Model, output: str | None) -> None:
-        self.outputs = Outputs(model, output)
+        self.outputs = ModelCaller(model, output)
         if not model.factors:
             raise RpxError("Sobol indices need inputs. Give a parameter a distribution in inputs.")
         self.factors, self.values_per_sample = model.factors, model.values_per_sample
