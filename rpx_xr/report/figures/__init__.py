@@ -21,6 +21,7 @@ from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.datasets import is_sensitivity
 from rpx_xr.report.figures.canvas import COLUMN_WIDTH, PAGE_ROWS, PAGE_WIDTH, TRUETYPE, FittedFigure
 from rpx_xr.report.figures.grid import MOST_SERIES
+from rpx_xr.report.figures.mean_ranks import mean_ranks
 from rpx_xr.report.figures.phases import changes, jedi_by_phase, means
 from rpx_xr.report.figures.rankings import differences, leaderboard
 from rpx_xr.report.figures.robustness import QualityAxis, robustness
@@ -86,13 +87,15 @@ class Picture(NamedTuple):
 def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
     """One task's figures, the most useful first, leaving out those that would be empty."""
 
-    def has(group: str, variable: str, *dims: str) -> bool:
-        return bool(np.isfinite(runs.of(group, variable, *dims)).any())
+    def has(analysis: str, variable: str, *dims: str) -> bool:
+        return bool(np.isfinite(runs.of(analysis, variable, *dims)).any())
 
     def picture(name: str, plot: Callable[..., object], **options: Any) -> Picture:
         return Picture(name, runs.task, partial(plot, runs, **options))
 
-    quality, n_ranked = runs[QualityAxis.of(runs).statistic], len(runs.ranked())
+    quality = runs[QualityAxis.of(runs).statistic]
+    # With one score for each model there are no tests, and `means` shows all that is known.
+    n_ranked = len(runs.ranked()) if runs.is_tested.any() else 0
     if np.isfinite(quality + runs["phi"]).any():
         yield picture("robustness", robustness)
     if n_ranked > 1:
@@ -101,6 +104,8 @@ def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
         yield picture("changes", changes, top=top)
     if has("means", "phase_mean", "phase", "metric"):
         yield picture("means", means, top=top)
+    if n_ranked > 1 and has("comparison", "mean_rank"):
+        yield picture("mean-ranks", mean_ranks, top=top)
     if n_ranked > LARGE_BOARD:
         yield picture("rank-ranges", leaderboard, compact=True, top=None)
     if n_ranked > 1 and has("comparison", "difference", "other"):
@@ -113,7 +118,7 @@ def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
         yield picture("robustness-paired", robustness, statistic="phi_paired")
     if has("summary", "transition_phi", "transition"):
         yield picture("transitions", transitions, top=top)
-    if runs.cube is not None:
+    if runs.cube is not None and runs.cube["scene_in_task"].sum() > 1:
         best_run = runs.take([runs.is_partial.argmin()])
         yield Picture("scene-map", runs.task, partial(scene_map, best_run, top=min(top, PAGE_ROWS)))
 

@@ -13,6 +13,7 @@ from rpx_xr.report.figures.maps import DIVERGING, SEQUENTIAL, HeatMap
 from rpx_xr.report.figures.rows import TOP, Rows
 from rpx_xr.report.figures.scales import WithLimits, colour_scale
 from rpx_xr.report.figures.text import LITERAL, shortened, width
+from rpx_xr.report.formatting import listed
 
 MOST_SERIES = len(COLOURS)
 # Each colour serves one solid and one dashed curve.
@@ -120,12 +121,12 @@ class Grid:
         names, drawn = np.array(self._run_names(canvas)), ~np.isnan(ends[:, 0])
         canvas.name_points(ends[drawn], names[drawn].tolist(), np.array(colours)[drawn].tolist())
         if not drawn.all():
-            canvas.footnotes.append(f"Unavailable: {', '.join(names[~drawn])}.")
+            canvas.footnotes.append(f"Unavailable: {listed(names[~drawn].tolist())}.")
         canvas.label_y(self.title)
         canvas.ask_width(CURVES_WIDTH)
         _name_levels(canvas, x, shortened(np.array(self.columns)[order], canvas.name_length))
         self._explain(canvas, "", has_bars=estimates.has_intervals)
-        return canvas.finish(self.column_title or "Phase")
+        return canvas.finish(self.column_title)
 
     def _run_names(self, canvas: Canvas) -> list[str]:
         """For a figure in which runs have no rows, so that their asides must follow their names."""

@@ -15,6 +15,7 @@ from rpx_xr.report.figures.grid import MOST_CURVES, MOST_SERIES, Grid
 from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows
 from rpx_xr.report.figures.scales import WithLimits
 from rpx_xr.report.figures.wording import axis_note, column_name, interval, intervals_of
+from rpx_xr.report.formatting import joined
 from rpx_xr.report.labels import numbers_in, numeric_order
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.results import ENDS, Runs
@@ -52,7 +53,8 @@ def jedi_by_phase(
     'JEDI'
     """
     appearance = Appearance.of(names, percent, digits)
-    rows = Rows.of(results, task, models, appearance, "summary/jedi_phase").first(top)
+    rows = Rows.of(results, task, models, appearance, "summary/jedi_phase")
+    rows = rows.without_groups("JEDI for each phase").first(top)
     canvas, jedi = Canvas(ax), rows.runs.of("summary", "jedi_phase", "phase")
     phases, places = _phases(rows.runs, "summary", jedi)
     if not phases:
@@ -175,7 +177,7 @@ def changes(
     if overall:  # which is the same along the phases
         phases, places = phases[:1], places[:1]
     grid = shown.grid(rows, phases, estimates.take(..., places), title)
-    no_change = float(shown.log)
+    no_change, starts = float(shown.log), shown.starting_points(rows.runs)
     grid = replace(
         grid,
         columns=["mean over the phases"] if overall else grid.columns,
@@ -183,8 +185,8 @@ def changes(
         origin=no_change,
         significant=grid.estimates.exclude(no_change),
         test=f"the {interval(rows.runs.results.means)} leaves out {no_change:g}",
-        asides=shown.starting_points(rows.runs),
-        remark=f"{grid.remark} “from” gives the mean in {baseline}.".strip(),
+        asides=starts,
+        remark=joined(grid.remark, f"“from” gives the mean in {baseline}." if starts else ""),
     )
     return _draw(canvas, grid, levels)
 
@@ -261,6 +263,8 @@ def _by_phase(rows: Rows, phases: list[str], estimates: WithLimits, title: str) 
     # Records without a column of phases have one, whose name would tell the reader nothing.
     columns = [""] if phases == [ONLY_PHASE] else list(map(results.appearance.label, phases))
     word = column_name(results.protocol, "phase")
+    if not word and np.isfinite(numbers_in(phases)).any():
+        word = "Phase"  # names explain themselves, and numbers do not
     return Grid(rows, columns, estimates, title, word, digits=results.appearance.digits)
 
 

@@ -90,7 +90,7 @@ def leaderboard(
     margin = max(0.5, 0.02 * last)
     canvas.ax.set(xlim=(1 - margin, last + margin), xticks=rank_ticks(1, last, canvas.plot_width))
 
-    if has_range.any():
+    if (has_range & runs.is_tested).any():
         scope = "all hold at once" if runs.results.reference is None else "each hold for one model"
         ranges = interval(runs.results.comparison, "ranges")
         canvas.footnotes.append(f"The {ranges} {scope}, and cover {coverage(runs)}.")
@@ -166,6 +166,8 @@ def differences(
     test = (
         f"the {interval(comparison)} leaves out {no_gap:g}. The intervals all hold at once, and "
         f"cover {coverage(runs)}."
+        if gaps.has_intervals
+        else "none, as the models have too few scores to test a pair."
     )
     if reference is None:
         y, pairs = _pairs(canvas, rows, others, gaps)
@@ -221,8 +223,9 @@ def _pairs(
 
     Rows are numbered within their leaderboard, and column n is the model of its row n.
     """
-    is_ranked = np.isfinite(rows.runs["rank_estimate"])
-    rows, fields = rows.only(is_ranked, "Left out"), np.array(gaps.take(is_ranked))
+    places, rows = rows.runs.places, rows.compared()
+    rows = rows.only(np.isfinite(rows.runs["rank_estimate"]), "Not ranked")
+    fields = np.array(gaps.take(np.isin(places, rows.runs.places)))
     boards = rows.runs.boards()
     grid = np.full((3, len(rows.runs), max(map(len, boards))), np.nan)
     numbers = np.zeros(len(rows.runs), dtype=int)

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 
 from rpx_xr.errors import RpxError, check_choice
 from rpx_xr.report.appearance import Appearance
-from rpx_xr.report.figures.canvas import GREY, INK, PALE, Canvas, LegendEntry, series_style
+from rpx_xr.report.figures.canvas import COLOURS, GREY, INK, PALE, Canvas, LegendEntry, series_style
 from rpx_xr.report.figures.rows import Labels, Names, Rows, chosen
 from rpx_xr.report.figures.scales import WithLimits
 from rpx_xr.report.figures.scenes import phase_scores
@@ -112,7 +112,8 @@ def robustness(
         if line := canvas.span(axis, estimates, log, threshold, color=INK, ls=dashes, zorder=2):
             title = PHI_TITLES.get(name, measure)
             entries.append((line, f"threshold: {title} {threshold:g}"))
-    canvas.legend([*_crosses(canvas, rows, x, y), *entries])
+    _crosses(canvas, rows, x, y)
+    canvas.legend([*_legend_of_tasks(rows), *entries])
     if x.has_intervals or y.has_intervals:
         canvas.footnotes.append(f"Bars are {intervals_of(rows.runs, 'bootstrap')}.")
     if statistic != "phi" and "phi" in thresholds:
@@ -125,11 +126,14 @@ def robustness(
             f"Of {len(rows.runs):,} runs, the {N_LEADERS} that the fewest others beat on both axes "
             "are named."
         )
+    # A name has its point's colour, where colours differ.
+    series = _series(rows)
+    colours = np.take(COLOURS, series, mode="wrap") if series.any() else INK
     points = np.c_[np.clip(x.value, *canvas.ax.get_xlim()), y.value]
     canvas.name_points(
         points[is_named],
         np.array(rows.names(canvas.name_length))[is_named].tolist(),
-        np.where(rows.is_flattered, GREY, INK)[is_named].tolist(),
+        np.where(rows.is_flattered, GREY, colours)[is_named].tolist(),
     )
     canvas.label_y(f"Robustness: {phi}")
     return canvas.finish(quality.title)
@@ -162,19 +166,28 @@ def _leaders(merit: np.ndarray, phi: np.ndarray, rows: Rows) -> np.ndarray:
     return is_named
 
 
-def _crosses(canvas: Canvas, rows: Rows, x: WithLimits, y: WithLimits) -> list[LegendEntry]:
-    """Points with both intervals, in each task's colour. Returns the tasks' legend."""
-    n_points = len(rows.runs)
+def _series(rows: Rows) -> np.ndarray:
+    """Each run's style: its task's; or in one task its own, while there are markers for all."""
+    is_few = len(rows.tasks) == 1 and len(rows.runs) <= 2 * len(COLOURS)
+    return np.arange(len(rows.runs)) if is_few else rows.task_numbers
+
+
+def _crosses(canvas: Canvas, rows: Rows, x: WithLimits, y: WithLimits) -> None:
+    """Points with both intervals."""
+    n_points, series = len(rows.runs), _series(rows)
     # The more bars there are, the fainter, so that the points stay visible.
     faint: Any = {"linewidth": 0.6, "alpha": np.clip(5 / n_points, 0.1, 0.6), "zorder": 1}
-    across, entries = WithLimits(*np.clip(x, *canvas.ax.get_xlim())), list[LegendEntry]()
-    for number, task in enumerate(rows.task_names()):
+    across = WithLimits(*np.clip(x, *canvas.ax.get_xlim()))
+    for number, is_flattered in dict.fromkeys(zip(series, rows.is_flattered, strict=True)):
         style = series_style(number, 3.5 if n_points <= MOST_NAMED else 2)
-        entries.append((Line2D([], [], **style), task))
-        for is_flattered, colour in ((False, style["color"]), (True, PALE)):
-            some = (rows.task_numbers == number) & (rows.is_flattered == is_flattered)
-            (middle, left, right), (height, low, high) = across.take(some), y.take(some)
-            canvas.ax.hlines(height, left, right, color=colour, **faint)
-            canvas.ax.vlines(middle, low, high, color=colour, **faint)
-            canvas.points(x.value[some], height, style | {"color": colour}, not is_flattered)
-    return entries if 1 < len(entries) <= MOST_IN_LEGEND else []
+        style |= {"color": PALE} if is_flattered else {}
+        some = (series == number) & (rows.is_flattered == is_flattered)
+        (middle, left, right), (height, low, high) = across.take(some), y.take(some)
+        canvas.ax.hlines(height, left, right, color=style["color"], **faint)
+        canvas.ax.vlines(middle, low, high, color=style["color"], **faint)
+        canvas.points(x.value[some], height, style, filled=not is_flattered)
+
+
+def _legend_of_tasks(rows: Rows) -> list[LegendEntry]:
+    tasks = rows.task_names() if 1 < len(rows.tasks) <= MOST_IN_LEGEND else []
+    return [(Line2D([], [], **series_style(number)), task) for number, task in enumerate(tasks)]

@@ -11,9 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from rpx_xr.errors import RpxError, check_count, count, listing, nearest
+from rpx_xr.report import verdicts
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.figures.canvas import GREY, ROW_HEIGHT, Canvas
 from rpx_xr.report.figures.text import MOST_CHARACTERS, short, short_list, shortened
+from rpx_xr.report.formatting import listed
 from rpx_xr.report.results import UNNAMED_TASK, Results, Runs, names_of
 
 # The most rows of one task, and of all tasks together. More make a figure slow, and several pages.
@@ -72,9 +74,9 @@ class Rows:
         # The page and `write_figures` pass runs that already have their appearance.
         all_runs = results if isinstance(results, Runs) else Results(results, appearance).runs
         runs = chosen(all_runs, {"task": task, "model": models})
-        group, _, variable = needs.partition("/")
-        if needs and variable not in runs.results.analyses[group]:
-            source = {"summary": "summarize", "comparison": "compare"}.get(group, group)
+        analysis, _, variable = needs.partition("/")
+        if needs and variable not in runs.results.analyses[analysis]:
+            source = {"summary": "summarize", "comparison": "compare"}.get(analysis, analysis)
             raise RpxError(
                 f"This figure needs {variable!r}, which these results lack. Pass the result of "
                 f"rpx_xr.{source} or rpx_xr.analyze."
@@ -99,9 +101,17 @@ class Rows:
 
     def compared(self) -> Self:
         """Without the runs that were left out of the comparison, unless only those were chosen."""
-        if self.is_left_out.all():
+        if self.is_left_out.all() or not self.is_left_out.any():
             return self
-        return self.only(~self.is_left_out, "Not drawn, as they were left out of the comparison")
+        return self.take(~self.is_left_out, f"Not ranked or drawn: {self._left_out_and_why()}.")
+
+    def _left_out_and_why(self) -> str:
+        """As `small (has 12 of the 20 scenes)`."""
+        names = compress(self.plain_names(with_task=True), self.is_left_out)
+        reasons = verdicts.why_left_out(self.runs.take(self.is_left_out))
+        return listed(
+            [f"{name} ({short(why)})" for name, why in zip(names, reasons, strict=True)], 4
+        )
 
     def without_groups(self, lacking: str) -> Self:
         """For a figure of something that a group of tasks is `lacking`, such as "Φ"."""
@@ -214,7 +224,7 @@ class Rows:
         """Each flag's words, the runs that have it, and its meaning."""
         return [
             ("little to lose", self.is_flattered, "looks robust, but is poor in every phase"),
-            ("not ranked", self.is_left_out & self.tells_cells, "is not on the compared cells"),
+            ("not ranked", self.is_left_out & self.tells_cells, "is on the cells that it has"),
         ]
 
     def introduce(self, canvas: Canvas) -> None:
@@ -225,6 +235,8 @@ class Rows:
         if len(self.tasks) == 1 and self.tasks[0] not in (None, UNNAMED_TASK):
             is_group = isinstance(self.runs, Runs) and self.runs.is_group
             canvas.footnotes.append(f"{'Group' if is_group else 'Task'} {self.task_names()[0]}.")
+        if self.is_left_out.any():
+            canvas.footnotes.append(f"Not ranked: {self._left_out_and_why()}.")
         if self.tells_cells and isinstance(self.runs, Runs):
             canvas.footnotes += self._of_cells()
         if self.n_beyond_top:

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.schema import CORE
+from rpx_xr.cube.seeds import stack_seeds
 from rpx_xr.cube.task_data import JEDI
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, check_choice, check_count
@@ -55,7 +56,7 @@ def scene_scores(
 ) -> Iterator[SceneScores]:
     """Each run's cells in a metric: by default JEDI, or without windows the task's first.
 
-    `cube` is of one task, with any model that the values are relative to.
+    `cube` is of one task, with any model that the values are relative to. Seeds are averaged.
     """
     (swept,) = Sweep.of(cube, floor=floor).cubes
     # The sweep numbers the runs in the order of its dimensions, and hands them out in boards.
@@ -63,7 +64,8 @@ def scene_scores(
     by_place = {place: (data, row) for places, data in boards for row, place in enumerate(places)}
     places = np.zeros(len(runs), dtype=int)
     for dim, size in swept.run_sizes.items():
-        places = places * size + (cube.get_index(dim).get_indexer(runs[dim]) if size > 1 else 0)
+        labels = cube.get_index(dim).unique()  # a model may have a row for each of its seeds
+        places = places * size + (labels.get_indexer(runs[dim]) if size > 1 else 0)
     for data, row in (by_place[place] for place in places):
         layout, known = data.layout, data.layout.metric.names()
         if metric is not None:
@@ -72,12 +74,12 @@ def scene_scores(
         place = layout.metric.places.get(name)
         with np.errstate(all="ignore"):
             values = data.batch(slice(row, row + 1)).measure(name)[:, 0].T
-        labels, statistic = (layout.scene.labels, layout.phase.labels), f"mean[{name}]"
+        axes, statistic = (layout.scene.labels, layout.phase.labels), f"mean[{name}]"
         if place is None:
-            yield SceneScores(values, *labels, "JEDI", statistic, 1.0, False)
+            yield SceneScores(values, *axes, "JEDI", statistic, 1.0, False)
         else:
             direction, is_log = layout.direction[place], layout.log[place]
-            yield SceneScores(values, *labels, name, statistic, direction, is_log)
+            yield SceneScores(values, *axes, name, statistic, direction, is_log)
 
 
 def phase_scores(runs: Runs) -> tuple[pd.DataFrame, str]:
@@ -149,6 +151,8 @@ def scene_map(
     (scores,), canvas = scene_scores(cube, run.runs, metric, floor), Canvas(ax)
     canvas.footnotes.append(f"Run: {run.names()[0]}.")
     run.introduce(canvas)
+    if (n_seeds := _n_seeds(run, cube)) > 1:
+        canvas.footnotes.append(f"A cell is the mean of up to {n_seeds:,} seeds.")
     weakest, name = scores.weakest_first(), run.label(scores.name)
     if not len(weakest):
         return canvas.nothing(f"The run has no {name} in any scene.")
@@ -206,6 +210,15 @@ def _one_run(
             f"or with sel for other dimensions ({choices})."
         )
     return run, cube, floor
+
+
+def _n_seeds(run: Rows, cube: xr.DataArray) -> int:
+    """The trainings of the run's model that have a cell in the task."""
+    if isinstance(run.runs, Runs):
+        return int(run.runs.n_seeds[0])
+    trainings = stack_seeds(cube)
+    trainings = trainings.isel(model=trainings["model"].values == run.runs["model"].iloc[0])
+    return int(trainings.notnull().any(set(trainings.dims) - {"model"}).sum())
 
 
 def _factor(run: Rows, cube: xr.DataArray, scores: SceneScores) -> int:

@@ -46,8 +46,9 @@ def wrapped(text: str, room: float, size: float = FONT_SIZE) -> str:
     if needed <= room:
         return text
     n_characters = max(int(len(text) * room / needed), 1)
-    # A short bracket, such as "(lower is better)", stays on one line.
-    glued = re.sub(r"\([^()]{,20}\)", lambda bracket: bracket[0].replace(" ", "\0"), text)
+    # A bracket that fits on one line, such as "(lower is better)", stays on one.
+    bracket = rf"\([^()]{{,{max(n_characters - 3, 0)}}}\)"
+    glued = re.sub(bracket, lambda found: found[0].replace(" ", "\0"), text)
     return textwrap.fill(glued, n_characters, break_on_hyphens=False).replace("\0", " ")
 
 

@@ -20,6 +20,7 @@ OF_RUNS = [
     "transitions",
     "means",
     "changes",
+    "mean_ranks",
 ]
 WINDOWS = {"absrel": (0, 0.5), "rmse": (0, 2), "silog": (0, 25), "delta1": (1, 0)}
 LANGUAGES = ["en", "de", "fr", "es", "ru", "zh", "ja", "th", "sw", "bn", "te"]
@@ -136,3 +137,27 @@ def graded(n_models, levels, **options):
     noise = np.random.default_rng(0).uniform(-0.1, 0.1, (n_models, 30, len(levels)))
     records["acc"] = (centres + noise).ravel()
     return rx.from_records(records, columns={"phase": "severity"}, maximize=["acc"], **options)
+
+
+def bars(ax):
+    """The rows that each bar's solid parts cover."""
+    covered = {}
+    for lines in ax.collections:
+        if hasattr(lines, "get_segments") and lines.get_linestyle()[0][1] is None:
+            for (x, top), (_, bottom) in lines.get_segments():
+                covered.setdefault(x, set()).update(range(round(top), round(bottom) + 1))
+    return list(covered.values())
+
+
+def assert_true_to_the_tests(ax, comparison, y):
+    """Two of the models at `y` share a bar exactly when their p is not significant."""
+    pairs = comparison.sel(model=list(y), other=list(y))
+    drawn = bars(ax)
+    holds = np.array([[row in bar for bar in drawn] for row in y.values()], dtype=int)
+    is_joined = (holds @ holds.T > 0) | np.eye(len(y), dtype=bool)
+    np.testing.assert_array_equal(is_joined, ~(pairs.p_adjusted.values <= 0.05))
+    # Of two that differ, the upper is the better.
+    gains = pairs.difference.values * (1 if pairs.higher_is_better else -1)
+    assert (gains[np.triu(~is_joined)] > 0).all()
+    dots = {row: x for x, row, _ in marks(ax)}
+    assert [dots[row] for row in y.values()] == pairs.mean_rank.values.tolist()

@@ -30,6 +30,7 @@ def test_pdfs_are_fit_for_a_journal_and_repeat(cube, tmp_path):
         "leaderboard",
         "changes",
         "means",
+        "mean-ranks",
         "differences",
         "jedi-by-phase",
         "robustness-paired",
@@ -70,7 +71,13 @@ def test_one_phase_without_windows_has_no_empty_figure(records, tmp_path):
         records[records.phase == "clean"].drop(columns=["phase", "task"]), minimize=["silog"]
     )
     paths = write_figures(rx.analyze(cube, rng=0, n_resamples=50), tmp_path, format="png")
-    assert [path.stem for path in paths] == ["leaderboard", "means", "differences", "scene-map"]
+    assert [path.stem for path in paths] == [
+        "leaderboard",
+        "means",
+        "mean-ranks",
+        "differences",
+        "scene-map",
+    ]
 
 
 def test_missing_glyphs_give_one_note(records, tmp_path):
