@@ -11,6 +11,8 @@ KINDS = {
             "at best" + (", where the leader averages {leader:.3g}." if is_behind else ".")
         ),
     ),
+    # How a table without scenes words `one_unit`.
+    "one_seed": Kind("unavailable", "No interval from one seed", "No interval from one seed."),
     "transitions_left_out": Kind(
         "info",
         "The JSON has only some transitions",

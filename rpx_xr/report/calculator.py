@@ -179,7 +179,7 @@ def _scores(
                 "n_eff": run["n_eff"],
             }
             for label, key in transitions.items()
-            if run["phi"] is not None
+            if run.get("phi") is not None
         },
         "phi_interpretation": run.get("effect"),
         "phi_mixed": _mixed(run, len(phases), notes),

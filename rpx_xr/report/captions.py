@@ -7,6 +7,7 @@ import numpy as np
 from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec, Protocol
 from rpx_xr.report import remarks
+from rpx_xr.report.columns import mean_rank
 from rpx_xr.report.formatting import is_change, is_phi, joined, level, listed
 from rpx_xr.report.labels import numbers_in, word_for
 from rpx_xr.report.model import Table
@@ -59,7 +60,7 @@ def for_scores(table: Table, runs: Runs, statistics: Sequence[str], *, with_rank
             helpful.append(f"The worst phase is that of {metric}.")
     scores = " and ".join(runs.title_of(name) for name in ("j_min", "phi") if name in shown)
     if scores and runs.results.has_means and (runs["n_dropped"] > 0).any():
-        helpful.insert(0, f"Means use all cells, {scores} only the kept (complete) scenes.")
+        needed.append(f"Means use all scenes, {scores} only the kept ones.")
     if with_ranks:
         helpful.insert(0, _of_ranges(table, runs))
         method += _of_ranks(runs)
@@ -225,12 +226,12 @@ def _unlike_cells(runs: Runs, spec: MetricSpec | None = None) -> str:
 
 def _of_size(runs: Runs, spec: MetricSpec) -> str:
     """How much data each run has, if all have as much. Otherwise the table has a column for it."""
-    if runs.interval_over != "scenes" or len(set(runs.n_cells(spec).tolist())) > 1:
+    if runs.interval_over != "scenes" or len(set(runs.n_cells(spec).tolist()) - {0}) != 1:
         return ""
     n_cells = runs.of("means", "n_cells", "metric", "phase")[:, runs.rules.metrics[spec]]
     in_a_phase = set(n_cells[n_cells > 0].tolist())
     if len(in_a_phase) != 1:
-        return f"Each model has {count(n_cells[0].sum(), 'cell')}."
+        return f"Each model has {count(runs.n_cells(spec).max(), 'cell')}."
     scenes = count(in_a_phase.pop(), "scene")
     return f"Over {scenes}." if runs.rules.has_one_phase else f"Each phase has {scenes}."
 
@@ -238,6 +239,8 @@ def _of_size(runs: Runs, spec: MetricSpec) -> str:
 def _of_ranges(table: Table, ranked: Runs) -> str:
     """In a table without intervals, `_of_intervals` says this."""
     confidence = ranked.results.analyses[ranked.comparison].options.get("confidence_level")
+    if len(ranked) > 1 and not ranked.is_tested.any():
+        return "The order is untested, since each model has one score."
     if not confidence or not ranked.is_tested.any() or not _has_intervals(table):
         return ""
     return f"Rank ranges hold for {_scope_of_ranges(ranked)} ({level(confidence)})."
@@ -387,7 +390,7 @@ def _of_ranks(ranked: Runs) -> list[str]:
     if (ranked.n_seeds > 1).any() and unit != "seeds":
         test += ", allowing for the spread between seeds"
     sentences = [f"Pairs of models are tested by {test}."]
-    if ranked.known(["mean_rank"]):
+    if mean_rank(ranked):
         sentences.append("The mean rank averages a model's ranks in the single cells.")
     return sentences
 

@@ -28,6 +28,18 @@ def is_like_with_like(runs: Runs, statistic: str) -> bool:
     return runs.share_cells(metric=runs.rules.metrics.get(spec) if spec else None)
 
 
+def fits_ranking(ranked: Runs, statistic: str) -> bool:
+    """Whether a statistic may stand beside the ranks: it is on none but the compared scenes.
+
+    A mean does not where j_min ranks, if some scenes lack a phase.
+    """
+    n_scenes = ranked["n_eff"]
+    if (spec := ranked.metric_in(statistic)) and spec in ranked.rules.metrics:
+        n_scenes = ranked.of("means", "n_cells", "metric", "phase")[:, ranked.rules.metrics[spec]]
+    has_more = (n_scenes > ranked.common("n_shared")).any()
+    return is_like_with_like(ranked, statistic) and not has_more
+
+
 def of_statistic(
     runs: Runs, statistic: str, *, with_limits: bool = True, mark_best: bool = False
 ) -> Column:
@@ -86,7 +98,8 @@ def rank_ranges(title: str, low: np.ndarray, high: np.ndarray) -> Column:
 
 
 def mean_rank(ranked: Runs) -> list[Column]:
-    if not ranked.known(["mean_rank"]):
+    # With one cell, a model's mean rank is its rank.
+    if not ranked.known(["mean_rank"]) or ranked.of(ranked.comparison, "n_cells")[0] == 1:
         return []
     return [Column.of_numbers("mean rank", ranked["mean_rank"].tolist(), formatting.mean_rank)]
 
@@ -174,11 +187,13 @@ def phase_tests(runs: Runs) -> list[Column]:
         effects.append(Cell("–".join(labels) or NOT_AVAILABLE, order=order))
     pairs = zip(runs.p_values.tolist(), runs.is_blocked.tolist(), strict=True)
     p_values = [Cell(formatting.p_value(p) + ("†" if blocked else "")) for p, blocked in pairs]
-    return [Column("effect", effects, is_text=True), Column("p", p_values)]
+    found = [Column("effect", effects, is_text=True), Column("p", p_values)]
+    # The test is over scenes, so a table of seeds alone never has one.
+    return found[:1] if runs.interval_over == "seeds" and not runs.known(["p_value"]) else found
 
 
 def counts(title: str, values: np.ndarray) -> list[Column]:
-    """Nothing if every run has the same count, which a caption then gives."""
-    if len(set(values.tolist())) < 2:
+    """Nothing if every run with any has the same count, which a caption then gives."""
+    if len(set(values.tolist()) - {0}) < 2:
         return []
     return [Column.of_numbers(title, values.tolist(), formatting.whole)]

@@ -25,8 +25,6 @@ ANALYSES = {
     "comparison": ("p_best",),
     "comparison_all_cells": ("p_best",),
 }
-# `analyze` repeats these on the compared cells alone, where some ranked model has more.
-ON_COMPARED_CELLS = {name: f"compared_{name}" for name in ("summary", "means", "bootstrap")}
 # The dimensions within one run's results. Any other dimension tells runs apart.
 INNER_DIMS = ("statistic", "other", "scene", "phase", "metric", "transition", "tier", "term")
 # The coordinates that describe a task, or a group of tasks.
@@ -76,42 +74,28 @@ class RunArrays:
         return self._arrays[name, dims]
 
 
-class ComparedArrays(RunArrays):
-    """An analysis in which each ranked run has its values on the compared cells."""
-
-    def __init__(self, on_all_cells: RunArrays, compared: xr.Dataset, is_ranked: np.ndarray):
-        super().__init__(on_all_cells.dataset, on_all_cells.runs)
-        labels = {dim: index for dim, index in self.dataset.indexes.items() if dim != "scene"}
-        compared = _reindexed(compared.drop_dims("scene", errors="ignore"), labels)
-        self._compared, self._is_ranked = RunArrays(compared, self.runs), is_ranked
-        self._merged: dict[tuple[Any, ...], np.ndarray] = {}
-
-    def get(self, name: str, *dims: str, default: Any = np.nan) -> np.ndarray:
-        on_all_cells = super().get(name, *dims, default=default)
-        if name not in self._compared.dataset.data_vars:
-            return on_all_cells
-        if (name, dims) not in self._merged:
-            is_ranked = self._is_ranked.reshape(-1, *[1] * len(dims))
-            compared = self._compared.get(name, *dims)
-            self._merged[name, dims] = np.where(is_ranked, compared, on_all_cells)
-        return self._merged[name, dims]
-
-
 def analyses_of(results: object, *, on_compared_cells: bool) -> dict[str, RunArrays]:
     """Each of `ANALYSES`, computed and on the same runs. One that the results lack is empty."""
     datasets = _datasets(results)
-    compared = _compared(results) if on_compared_cells and "comparison" in datasets else {}
-    if any(dataset.chunks for dataset in (*datasets.values(), *compared.values())):
-        datasets, compared = dask.compute(datasets, compared)
+    if on_compared_cells:
+        datasets |= {name: node.to_dataset() for name, node in compared_nodes(results).items()}
+    if any(dataset.chunks for dataset in datasets.values()):
+        (datasets,) = dask.compute(datasets)
     # A tree put together by hand may hold its analyses' runs in different orders.
     aligned = xr.align(*_with_groups(datasets), join="inner", copy=False, exclude=INNER_DIMS)
     datasets = dict(zip(datasets, aligned, strict=True))
     runs = _run_sizes(*next(iter(datasets.items())))
-    found = {name: RunArrays(datasets.get(name, xr.Dataset()), runs) for name in ANALYSES}
-    is_ranked = np.isfinite(found["comparison"].get("rank_estimate"))
-    for name in compared.keys() & datasets.keys():
-        found[name] = ComparedArrays(found[name], compared[name], is_ranked)
-    return found
+    return {name: RunArrays(datasets.get(name, xr.Dataset()), runs) for name in ANALYSES}
+
+
+def compared_nodes(results: object) -> dict[str, xr.DataTree]:
+    """The analyses that `analyze` repeated on the compared cells, as some ranked model had more.
+
+    A model that is not ranked has all its own cells in them.
+    """
+    nodes = results.children if isinstance(results, xr.DataTree) else {}
+    repeated = [name for name in ANALYSES if {name, f"compared_{name}", "comparison"} <= set(nodes)]
+    return {name: nodes[f"compared_{name}"] for name in repeated}
 
 
 def _datasets(results: object) -> dict[str, xr.Dataset]:
@@ -140,13 +124,6 @@ def _datasets(results: object) -> dict[str, xr.Dataset]:
     return found
 
 
-def _compared(results: object) -> dict[str, xr.Dataset]:
-    nodes = results.children if isinstance(results, xr.DataTree) else {}
-    return {
-        name: nodes[node].to_dataset() for name, node in ON_COMPARED_CELLS.items() if node in nodes
-    }
-
-
 def _with_groups(datasets: Mapping[str, xr.Dataset]) -> list[xr.Dataset]:
     """The datasets, with blank rows for the groups of tasks that only others of them have."""
     groups = dict.fromkeys(
@@ -160,20 +137,15 @@ def _with_groups(datasets: Mapping[str, xr.Dataset]) -> list[xr.Dataset]:
         if not groups or "task" not in dataset.indexes:
             return dataset
         tasks = dict.fromkeys(dataset["task"].values.tolist()) | groups
-        return _reindexed(dataset, {"task": list(tasks)})
+        # Filled with NaN, counts, flags and words would lose their types.
+        blanks = {
+            name: _BLANKS[variable.dtype.kind]
+            for name, variable in dataset.variables.items()
+            if variable.dtype.kind in _BLANKS
+        }
+        return dataset.reindex(task=list(tasks), fill_value=blanks, copy=False)
 
     return [widened(dataset) for dataset in datasets.values()]
-
-
-def _reindexed(dataset: xr.Dataset, labels: Mapping[Any, Any]) -> xr.Dataset:
-    """With blanks for new labels, so that counts, flags and words keep their types."""
-    blanks = {
-        name: _BLANKS[variable.dtype.kind]
-        for name, variable in dataset.variables.items()
-        if variable.dtype.kind in _BLANKS
-    }
-    wanted = {dim: along for dim, along in labels.items() if dim in dataset.indexes}
-    return dataset.reindex(wanted, fill_value=blanks, copy=False)
 
 
 def _run_sizes(analysis: str, dataset: xr.Dataset) -> dict[str, int]:

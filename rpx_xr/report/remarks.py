@@ -10,7 +10,7 @@ from rpx_xr.errors import count
 from rpx_xr.notes import KINDS, Note
 from rpx_xr.report.formatting import joined, listed
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import Runs
+from rpx_xr.report.results import SCORES, Runs
 from rpx_xr.report.verdicts import WHY_LEFT_OUT
 
 # For each kind of note: each of its wordings, with the names of the runs that have it.
@@ -24,13 +24,15 @@ ABOUT_TIERS = {
     *("untiered_scenes", "too_few_tiers", "cluster_spans_tiers"),
     *("untested_term", "tier_unavailable", "constant_in_tier"),
 }
+# Only the page, CSV and JSON have the numbers that these are about.
+ABOUT_BREAKDOWNS = {*ABOUT_TIERS, "untested_transition", "neighbours_only"}
 # These notes are about what was not asked for. The terminal gives them one short line.
 HINTS = {
     "no_baseline": "Changes need --baseline PHASE.",
     "no_window": "JEDI needs --bounds for {metrics}.",
 }
 # The notes on numbers that a table then has no column for.
-UNSHOWN = {*ABOUT_TIERS, *HINTS, "untested_transition", "too_few_phases"}
+UNSHOWN = {*ABOUT_BREAKDOWNS, *HINTS, "too_few_phases"}
 ROWS_SET_ASIDE = {
     "n_excluded": "Left out {} by where or exclude.",
     "n_missing": "Left out an empty or non-finite value in {}.",
@@ -49,12 +51,29 @@ def notes_for_people(runs: Runs, analyses: Iterable[str]) -> list[list[Note]]:
     results, found = runs.results, []
     tasks = runs["task"].tolist() if "task" in runs else [None] * len(runs)
     for task, notes in zip(tasks, runs.notes(analyses), strict=True):
-        rules = results.rules[task]
-        # No one with one phase misses Φ, and no one with one metric misses JEDI.
-        idle = {"too_few_phases"} if rules.has_one_phase else set()
-        idle |= {"no_window"} if len(rules.metrics) == 1 and results.has_means else set()
-        found.append([results.appearance.note(note) for note in notes if note.code not in idle])
+        applying = [note for note in notes if _applies(note, results.by_task[task])]
+        if results.by_task[task].interval_over == "seeds":
+            applying = [Note.of("one_seed") if n.code == "one_unit" else n for n in applying]
+        found.append(list(map(results.appearance.note, applying)))
     return found
+
+
+def _applies(note: Note, task: Runs) -> bool:
+    """A note on the lack of something that no one would look for in this task does not."""
+    rules = task.rules
+    match note.code:
+        case "too_few_phases":
+            return not rules.has_one_phase
+        case "no_window":  # JEDI sums several metrics up
+            return len(rules.metrics) != 1 or not task.results.has_means
+        case "one_unit":  # a table of single scores has no column for intervals
+            return task.interval_over != "seeds" or bool((task.n_seeds > 1).any())
+        case "too_few_for_p":
+            return task.interval_over != "seeds"
+        case "not_of_groups" | "group_lacks_statistic":  # `analyze` tries for these unasked
+            statistic = note.arguments["statistic"]
+            return statistic not in SCORES or statistic == task.common("ranked_by")
+    return True
 
 
 def by_kind(runs: Iterable[tuple[str, Iterable[Note]]]) -> ByKind:

@@ -24,9 +24,9 @@ from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.datasets import (
     ANALYSES,
     OF_TASK,
-    ComparedArrays,
     RunArrays,
     analyses_of,
+    compared_nodes,
     never_read,
 )
 from rpx_xr.report.percent import metrics_in_percent
@@ -71,6 +71,7 @@ class Results:
         on_compared_cells: bool = True,
     ) -> None:
         self._source, self.appearance = results, appearance or Appearance()
+        self._is_on_compared_cells = on_compared_cells and bool(compared_nodes(results))
         self.analyses = analyses_of(results, on_compared_cells=on_compared_cells)
         self.summary, self.means, self.bootstrap, self.comparison, _ = self.analyses.values()
         self.has_scores = bool(self.summary or self.bootstrap)
@@ -115,7 +116,7 @@ class Results:
     @cached_property
     def on_all_cells(self) -> "Results":
         """The same results, with every run's numbers on all the cells that it has."""
-        if not any(isinstance(arrays, ComparedArrays) for arrays in self.analyses.values()):
+        if not self._is_on_compared_cells:
             return self
         return Results(self._source, self.appearance, on_compared_cells=False)
 
@@ -173,8 +174,19 @@ class Results:
 
     @cached_property
     def interval_over(self) -> np.ndarray:
-        """(run,) what its intervals draw on: "scenes", "tasks" or "seeds"."""
-        return self._first_with("interval_over", "scenes")
+        """(run,) what its intervals draw on: "scenes", "tasks", or "seeds" without scenes."""
+        n_scenes = np.fmax.reduce(
+            [
+                self.means.get("n_cells", "phase", "metric").max(axis=(1, 2), initial=0),
+                self.summary.get("n_eff") + self.summary.get("n_dropped"),
+                self.comparison.get("n_scenes"),
+            ]
+        )
+        # Records without a column of scenes are read as one scene, so only their seeds can vary.
+        tasks = self.numbers(["task"])
+        has_one_scene = np.isin(tasks, tasks[n_scenes == 1]) & ~np.isin(tasks, tasks[n_scenes > 1])
+        as_recorded = self._first_with("interval_over", "scenes")
+        return np.where(has_one_scene & ~self.is_group, "seeds", as_recorded)
 
     @cached_property
     def group_options(self) -> dict[str, Any]:

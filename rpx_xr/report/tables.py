@@ -53,7 +53,9 @@ def _ranks_fit_scores(runs: Runs) -> bool:
     results, ranked, leading = runs.results, runs.ranked(), runs.leading()
     if results.reference is not None or results.within_task != ["model"] or len(ranked) < 2:
         return False
-    return leading is not None and columns.is_ranked_by(ranked, leading) and ranked.share_cells()
+    if leading is None or not columns.is_ranked_by(ranked, leading):
+        return False
+    return all(columns.fits_ranking(ranked, name) for name in runs.headline())
 
 
 def of_scores(results: Results) -> Iterator[Table]:
@@ -170,17 +172,20 @@ def comparison(board: Runs) -> Table:
 
     body = [columns.of_ranking(ranked), *columns.ranks(ranked), *columns.differences(ranked)]
     details, context = columns.mean_rank(ranked), []
-    # The other scores are on the first ranking's cells, except in an earlier release's results.
-    if board.comparison == "comparison" and ranked.share_cells(ranked.first_metric_place):
+    # The other scores were cut down to the cells of the first ranking, not of the second.
+    if board.comparison == "comparison":
         others = (name for name in board.headline() if name != board.common("ranked_by"))
-        context = [name for name in ranked.known(others) if columns.is_like_with_like(ranked, name)]
-        details += columns.worst_phase(ranked)
-        if ranked.is_led_by_mean:
+        context = [name for name in ranked.known(others) if columns.fits_ranking(ranked, name)]
+        if (leading := ranked.leading()) is None or columns.fits_ranking(ranked, leading):
+            details += columns.worst_phase(ranked)
+        if leading and ranked.is_led_by_mean and columns.fits_ranking(ranked, leading):
             details += columns.in_worst_phase(ranked, with_limits=False)
         details += [columns.of_statistic(ranked, name, with_limits=False) for name in context]
     details += columns.counts("seeds", ranked.n_seeds)
 
-    analyses = [board.comparison, *(["summary", "means"] if context else [])]
+    # The notes of an analysis come with its columns.
+    analyses = [board.comparison, *(["summary"] if set(context) & set(SCORES) else [])]
+    analyses += ["means"] if context or body[0].has_limits else []
     table = _table(board.comparison, title, ranked, body + as_details(details), analyses, ["model"])
     left_out_names = names_of(left_out, ["model"], board.results.appearance)
     why_unscored = remarks.why_unavailable(left_out, [board.comparison], left_out_names)
@@ -279,7 +284,7 @@ def of_tasks(results: Results) -> Iterator[Table]:
 
 
 def _models_in_order(results: Results) -> Runs:
-    """One run of each model. The best is first where a group, or the only task, says who that is."""
+    """One run of each model. The best is first, where a group or the only task says who it is."""
     models, places = results.numbers(results.within_task), results.runs.places
     if len(results.by_task) == 1 or results.is_group[places].any():
         places = np.concatenate([results.groups_first[0].places, places])
@@ -348,7 +353,8 @@ def _table(
     where = captions.where(first, [dim for dim in results.labels if dim not in dims])
 
     labels, explaining, others = columns.names(runs, dims), [], []
-    for place, notes in enumerate(remarks.notes_for_people(runs, analyses)):
+    for place, all_notes in enumerate(remarks.notes_for_people(runs, analyses)):
+        notes = [note for note in all_notes if note.code not in remarks.ABOUT_BREAKDOWNS]
         reasons = list(filter(remarks.may_explain, notes))
         if reasons and not any(column.cells[place].is_gap for column in body):
             reasons = []

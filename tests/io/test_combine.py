@@ -255,9 +255,7 @@ def test_replacing_takes_the_whole_run_and_no_other(tmp_path):
     for name, rows in {"old": old, "new": new}.items():
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
     pieces = [rx.read(tmp_path / f"{name}.csv") for name in ("old", "new")]
-    with pytest.raises(
-        rx.RpxError, match=r"'a'.*'own'.*cubes\[0\].*replace"
-    ):
+    with pytest.raises(rx.RpxError, match=r"'a'.*'own'.*cubes\[0\].*replace"):
         rx.combine(pieces)
     combined = rx.combine(pieces, replace=True)
     assert "o7" not in combined.scene
@@ -294,8 +292,8 @@ def under(**protocol):
 
 T1_OF_B = "model == 'b' and task == 'T1'"
 CONFLICTS = {
-    r"'worst'.*'T1'.*'rmse'.*cubes\[0\].*2.0.*cubes\[1\].*3.0": lambda: (
-        cube_of(T1_OF_B, bounds={"rmse": (0, 3)})
+    r"'worst'.*'T1'.*'rmse'.*cubes\[0\].*2.0.*cubes\[1\].*3.0": lambda: cube_of(
+        T1_OF_B, bounds={"rmse": (0, 3)}
     ),
     r"'best'.*none": lambda: under().assign_coords(best=np.nan, worst=np.nan),
     "'weight'": lambda: under(metrics={m: {"weight": 2} for m in TASKS["T1"][1]}),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rpx_xr as rx
-from tests.report.reading import bold, from_markdown, numbers, words
+from tests.report.reading import Page, bold, from_markdown, numbers, sections, words
 
 READ = {"maximize": ["right"], "baseline": "p0"}
 
@@ -73,3 +73,51 @@ def test_ranks_stand_beside_no_means_of_other_cells_where_results_lack_the_compa
     assert [title for title in ranks if "rank" not in title] == ["mean right", "range"]
     shared = ladder().query("scene < 14").groupby("model")["right"].mean()
     assert numbers(*ranks["mean right"]) == pytest.approx(shared[ranks.index].tolist(), abs=5e-3)
+
+
+@pytest.fixture(scope="module")
+def extra_scenes():
+    """Synthetic: of 40 models, the third to the tenth also ran six scenes, which are easy."""
+    labels = {"model": [f"m{n:02}" for n in range(40)], "scene": range(26), "phase": ["p0", "p1"]}
+    records = pd.MultiIndex.from_product(labels.values(), names=labels).to_frame(index=False)
+    place = records["model"].str[1:].astype(int)
+    noise = np.random.default_rng(0).normal(0, 0.01, len(records))
+    records["right"] = 0.7 - 0.01 * place + 0.25 * (records["scene"] >= 20) + noise
+    return records[(records["scene"] < 20) | place.between(2, 9)]
+
+
+@pytest.mark.parametrize("min_coverage", [0.9, 0.7])
+@pytest.mark.parametrize("layout", [None, "scores", "comparison", "tasks", "means"])
+def test_extra_scenes_change_no_number_or_mark(
+    extra_scenes, analyzed, written, layout, min_coverage
+):
+    results = analyzed(extra_scenes, READ, min_coverage=min_coverage)
+    assert results["means/overall_mean"].idxmax("model").item() == "m02"
+    page = from_markdown(written(results, ".md", layout))
+    on_shared = from_markdown(
+        written(analyzed(extra_scenes.query("scene < 20"), READ), ".md", layout)
+    )
+    assert len(page.tables[0]) == 40 and {model for model, _ in bold(page.marks[0])} == {"m00"}
+    for table, expected in zip(page.tables, on_shared.tables, strict=True):
+        # Resamples are drawn over all 26 scenes, so only the estimates must be equal.
+        estimates = [
+            t.drop(columns=["range", "effect"], errors="ignore") for t in (table, expected)
+        ]
+        pd.testing.assert_frame_equal(*(t.map(lambda text: text.split(" ")[0]) for t in estimates))
+    assert r"m00 & \textbf{" in written(results, ".tex", layout)
+
+
+def test_programs_and_the_page_still_get_the_means_on_all_cells(extra_scenes, analyzed, written):
+    results = analyzed(extra_scenes, READ)
+    everything = extra_scenes.groupby("model")["right"].mean()
+    frame = rx.table(results).set_index("model")
+    np.testing.assert_allclose(frame["mean[right]"], everything[frame.index])
+    tables = Page(sections(written(results.drop_nodes("cube"), ".html"))["quality"]).tables
+    shown = [numbers(table.loc["m02"].iloc[0])[0] for table in tables]
+    assert shown[0] == pytest.approx(frame.loc["m02", "shared_estimate"], abs=5e-4)
+    assert pytest.approx(everything["m02"], abs=5e-4) in shown[1:]
+
+
+def test_as_many_scenes_but_other_ones_are_not_alike(written):
+    records = ladder().query("not (model == 'low' and scene >= 15 or model != 'low' and scene < 5)")
+    assert not bold_models(written(rx.means(rx.from_records(records, **READ)), ".md"))

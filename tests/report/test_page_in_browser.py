@@ -247,3 +247,15 @@ def test_print_names_an_active_filter(cube, opened, tmp_path, program):
     assert column(tab.locator("#quality table").first, "model") == ["m3"]
     text = printed_text(tab, tmp_path, program)
     assert re.search("M3.*1 of 6", text) and not re.search(r"^ *m2 ", text, re.MULTILINE)
+
+
+def test_a_pairs_sentence_says_who_was_trained_once(quiz, opened):
+    records = pd.concat(quiz(3, 1, 60, seed).assign(seed=seed) for seed in range(3))
+    cube = rx.from_records(records.query("model != 'm2' or seed == 0"), maximize=["right"])
+    found = rx.compare(cube, **QUICK).squeeze("task")
+    tab, pair = opened(found), found.sel(model="m0", other="m1")
+    sentence = pick(tab, "m0", "m1")
+    expected = [pair[name].item() for name in ("difference", "ci_low", "ci_high")]
+    assert gap_and_limits(sentence) == pytest.approx(expected, abs=5.1e-4)
+    assert "training" in sentence and "checkpoint" not in sentence
+    assert re.search(r"for m2 .*checkpoint", pick(tab, "m0", "m2"))

@@ -199,7 +199,8 @@ def test_a_ranking_that_leaves_scenes_out_is_followed_by_one_on_all_cells(
         assert [numbers(text)[0] for text in table.iloc[:, 0]] == rounded(ranks["estimate"])
         assert table["rank"].astype(int).tolist() == list(range(1, 27))
         assert [numbers(text)[0] for text in table["range"]] == ranks["rank_low"].values.tolist()
-    assert {"worst phase", "mean mase", "Φ"} <= set(first)
+    # The means are on all 55 scenes, and so do not stand beside ranks on 21.
+    assert {"worst phase", "Φ"} <= set(first) and "mean mase" not in first
 
 
 @pytest.mark.parametrize("seed", range(6))
