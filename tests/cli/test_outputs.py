@@ -301,7 +301,7 @@ BOARDS = {
     "phases": (RECORDS.query("scene < 'scene-009'"), "--metrics rmse"),
     "one phase, seeds and a group": (
         pd.concat([seeded(model, [1, 2]) for model in ("a", "bb")]).query("phase == 'en'"),
-        "--bounds acc=1:0 --overall --percent --rename a=Ours --average seed",
+        "--bounds acc=1:0 --overall --percent --rename a=Ours",
     ),
 }
 
