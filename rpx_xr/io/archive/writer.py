@@ -111,7 +111,7 @@ def _plainly_named(file: Path) -> Iterator[Path]:
 
 
 def _write(path: Path, contents: Mapping[str, Any], groups: Mapping[str, xr.Dataset]) -> None:
-    """Large variables go through dask a block at a time, which lets Ctrl-C in between blocks."""
+    """Ctrl-C is let in between groups, and between the blocks of a large variable."""
     total_bytes, written_bytes = sum(group.nbytes for group in groups.values()), 0
 
     def before_block(block: np.ndarray) -> np.ndarray:
@@ -131,9 +131,23 @@ def _write(path: Path, contents: Mapping[str, Any], groups: Mapping[str, xr.Data
             dask.config.set(scheduler=dask.get),  # in this thread: workers may not see the file
         ):
             header.begin(path, contents)
-            tree.to_netcdf(path, mode="a", engine="netcdf4")
+            encodings = _BetweenGroups(allow_signals)
+            tree.to_netcdf(path, mode="a", engine="netcdf4", encoding=encodings)
     except (RuntimeError, AttributeError) as error:  # how netCDF4 reports a full disk
         raise OSError(str(error)) from error
+
+
+class _BetweenGroups(dict):
+    """An empty `encoding` that calls a function when `to_netcdf` looks its next group up in it.
+
+    Declaring the variables of 57 tasks takes over a second, and has no other safe place to stop.
+    """
+
+    def __init__(self, call: Callable[[], None]) -> None:
+        self._call = call
+
+    def get(self, *_: Any) -> None:  # type: ignore[override]
+        self._call()
 
 
 def _in_blocks(group: xr.Dataset, before_block: Callable[[np.ndarray], np.ndarray]) -> xr.Dataset:

@@ -20,6 +20,7 @@ import xarray as xr
 from dask.callbacks import Callback
 from hypothesis import given
 from hypothesis import strategies as st
+from xarray.backends import NetCDF4DataStore
 
 import rpx_xr as rx
 from rpx_xr.files import ChangedError, fingerprint
@@ -378,6 +379,18 @@ def test_a_signal_ends_a_large_write_at_the_next_block(path, monkeypatch, number
     finally:
         signal.signal(number, usual)
     assert len(regions) == 1 and not path.parent.exists()
+
+
+def test_ctrl_c_ends_a_write_of_many_groups_at_the_next_group(path, monkeypatch):
+    def signal_and_store(self, *arguments, store=NetCDF4DataStore.store, **options):
+        stored.append(signal.raise_signal(signal.SIGINT))
+        store(self, *arguments, **options)
+
+    stored = []
+    monkeypatch.setattr(NetCDF4DataStore, "store", signal_and_store)
+    with pytest.raises(KeyboardInterrupt):
+        rx.save(tree(), path)
+    assert len(stored) == 1 and not path.parent.exists()
 
 
 def test_an_archive_that_another_command_has_written_is_not_saved_over(path):
