@@ -335,7 +335,7 @@ def of_statistics(runs: Runs, statistics: Sequence[str]) -> list[str]:
     with_limits = [name for name in statistics if runs.known([f"{name}_low"])]
     resampled = [name for name in with_limits if name in results.resampled]
     of_means = [name for name in with_limits if name not in resampled]
-    if any(map(is_change, of_means)):
+    if any(map(is_change, of_means)) and runs.interval_over == "scenes":
         codes = {note.code for notes in runs.notes(["means"]) for note in notes}
         proviso = ", if those are enough" if "unpaired" in codes else ""
         sentences.append(f"A change is on the scenes that both phases have{proviso}.")

@@ -1,6 +1,6 @@
 """An analysis's results as columns with a row for each run, and selections of those runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import permutations
@@ -476,10 +476,19 @@ class Runs:
 
     @cached_property
     def cube(self) -> xr.DataArray | None:
-        """None for a group, if the results have no cube, or if a selection has left it no cell."""
-        cubes: Mapping[Any, xr.DataArray] = self.results.cubes or {}
-        cube = cubes.get(next(iter(cubes), None) if self.task is None else self.task)
-        return None if cube is None or np.isnan(cube.data).all() else cube
+        """Its task's cells, with a row for each seed of a model, which takes no padding.
+
+        None for a group, if the results have no cube, or if a selection has left it no cell.
+        """
+        if (tasks := self.results.cubes) is None:
+            return None
+        label = str(next(iter(tasks)) if self.task is None else self.task)
+        for cube in tasks.cubes:
+            # Beside groups, the results label their tasks by text.
+            if (is_task := cube["task"].values.astype(str) == label).any():
+                of_task = cube.isel(task=is_task).assign_attrs(tasks.attrs)
+                return None if np.isnan(of_task.data).all() else of_task
+        return None
 
     @property
     def has_changes(self) -> bool:

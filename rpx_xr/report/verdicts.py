@@ -54,7 +54,7 @@ def _first_place(ranked: Runs) -> str:
     contenders = ranked.take(ranked.is_contender)
     by = f"by {ranked.title_of(ranked.common('ranked_by'))}"
     if ranked.common("rank_high") == 1:
-        return f"{_models(ranked.take(slice(1)))} is better than every other {by}"
+        return f"{_models(ranked.take(slice(1)))} is better than every other ranked model {by}"
     if not contenders:  # a selection of the results may hold none
         return ""
     return f"{count(len(contenders), 'model')} could be first {by}: {_models(contenders)}"

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import rpx_xr as rx
-from tests.report.reading import captions, finding, numbers, sections, words
+from tests.report.reading import Page, captions, finding, numbers, sections, words
 
 QUIZ = {"maximize": ["right"], "baseline": "p0"}
 LAYOUTS = [None, "scores", "comparison", "means", "tasks"]
@@ -99,3 +99,28 @@ def test_csv_and_json_carry_the_seeds_and_standard_errors(seeded, written):
         for name in ("phase_mean_se", "phase_seed_sd"):
             assert [phase[name] for phase in of_metric["phases"].values()] == list(expected[name])
             np.testing.assert_array_equal(by_phase.loc[model, name], expected[name])
+
+
+def test_the_page_of_a_table_without_scenes_speaks_of_none(without_scenes, analyzed, written):
+    page = written(analyzed(without_scenes, {"maximize": ["right"]}), ".html")
+    shown = re.sub(
+        "<style>.*</style>|<[^>]*>",
+        " ",
+        page.split('<section id="provenance">')[0],
+        flags=re.DOTALL,
+    )
+    assert "m2" in shown and "scene" not in shown
+
+
+def test_the_page_pads_no_seeds(quiz, written, monkeypatch):
+    records = pd.concat(quiz(3, 1, 10, seed).assign(seed=seed) for seed in range(5))
+    tasks = rx.Tasks.of(
+        rx.from_records(records.query("model == 'm0' or seed == 0"), maximize=["right"])
+    )
+    # Then the cube stays stacked, as one with many seeds of one model does.
+    monkeypatch.setattr(rx.Tasks, "_is_dense", False)
+    results = rx.analyze(tasks, groups=["cube", "means"])
+    monkeypatch.setattr("rpx_xr.cube.tasks.pad_seeds", None)
+    by_scene = records.query("model == 'm0'").groupby("scene")["right"].mean()
+    _, of_runs = Page(sections(written(results, ".html"))["scenes"]).tables
+    assert numbers(of_runs.loc["m0"].iloc[0]) == pytest.approx([by_scene.min()])

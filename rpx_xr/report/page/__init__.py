@@ -69,6 +69,7 @@ def render(results: Results) -> str:
             "phi": "phi" in statistics,
             "jedi": bool(statistics & {"j_min", "jedi"}),
             "changes": any(runs.has_changes for runs in tasks),
+            "scenes": (results.interval_over == "scenes").any(),
             "seeds": (results.n_seeds > 1).any(),
             "groups": results.is_group.any(),
         },

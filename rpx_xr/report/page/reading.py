@@ -27,7 +27,7 @@ def answer(results: Results) -> Answer:
     left_out = [*remarks.rows_set_aside(results.inputs), *_incomplete_scenes(runs)]
     left_out += [note.text for note in notes.get("rare_phase", ())][:1]
     if not left_out and results.inputs and results.summary:
-        left_out = ["No row or scene was left out."]
+        left_out = ["Every row was used."]
     finding = joined(
         _source(results),
         *left_out,

@@ -21,7 +21,7 @@ LABEL_LENGTH = 100
 
 def of_task(runs: Runs) -> Answer | None:
     """None without the cube, several scenes, and a metric with a direction."""
-    if runs.cube is None or runs.cube.sizes["scene"] < 2:
+    if runs.cube is None or runs.cube["scene_in_task"].sum() < 2:
         return None
     # One run at a time, since all their cells together may be large.
     scores = scene_scores(runs.cube, runs, None, runs.rules.floor)
