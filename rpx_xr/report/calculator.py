@@ -14,9 +14,11 @@ from rpx_xr.protocol.labels import DEFAULT_LABELS
 from rpx_xr.report.data import Json, note_records, plain, plain_lists
 from rpx_xr.report.datasets import INNER_DIMS
 from rpx_xr.report.frames import LATER_OF_METRIC, LATER_OF_PHASE
+from rpx_xr.report.labels import transitions_of
 from rpx_xr.report.remarks import ABOUT_TIERS
-from rpx_xr.report.results import OF_METRIC, OF_PHASE, PAIRED, RANKS, Results, Runs, transitions_of
+from rpx_xr.report.results import OF_METRIC, OF_PHASE, PAIRED, RANKS, Results
 from rpx_xr.report.rules import Rules
+from rpx_xr.report.runs import Runs
 
 # Of more transitions than 64 phases have, only those between neighbours are written.
 MOST_TRANSITIONS = 2016

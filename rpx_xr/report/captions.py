@@ -11,7 +11,8 @@ from rpx_xr.report.columns import mean_rank
 from rpx_xr.report.formatting import is_change, is_phi, joined, level, listed
 from rpx_xr.report.labels import numbers_in, word_for
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import Results, Runs, names_of
+from rpx_xr.report.results import Results
+from rpx_xr.report.runs import Runs, names_of
 
 # Of a caption, with the title and the key to the marks. That is four lines in a two-column paper.
 MOST_WORDS = 50

@@ -15,7 +15,7 @@ from rpx_xr.report import formatting, remarks
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.check import Checked, Row
 from rpx_xr.report.model import Cell, Column, Table
-from rpx_xr.report.results import UNNAMED_TASK
+from rpx_xr.report.runs import UNNAMED_TASK
 
 # The notes whose content the tables give.
 FINDINGS = ("check_worse", "check_missing", "check_missing_task", "check_inconclusive", "check_new")

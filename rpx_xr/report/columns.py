@@ -9,7 +9,8 @@ from rpx_xr.protocol import MetricSpec
 from rpx_xr.report import formatting
 from rpx_xr.report.model import CONTENDER, FIRST, NOT_AVAILABLE, Cell, Column
 from rpx_xr.report.notation import Notation
-from rpx_xr.report.results import ENDS, SCORES, Runs, names_of
+from rpx_xr.report.results import ENDS, SCORES
+from rpx_xr.report.runs import Runs, names_of
 from rpx_xr.statistics import EFFECTS
 
 LIMITS = ENDS[1:]

@@ -1,7 +1,9 @@
-"""The user's own word for a role, and the order of labels that are numbers."""
+"""What labels tell: the user's word for a role, the order of numbers, a transition's phases."""
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import permutations
+from typing import Any
 
 import numpy as np
 
@@ -33,3 +35,8 @@ def numeric_order(labels: Sequence[object]) -> np.ndarray:
     if is_word.sum() > 1 or (np.diff(numbers[~is_word]) < 0).all():
         return np.arange(len(numbers))
     return np.lexsort([numbers, ~is_word])
+
+
+def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:
+    """The two phases of each label that a transition can have, since a phase may hold an arrow."""
+    return {f"{one}->{other}": (one, other) for one, other in permutations(map(str, phases), 2)}

@@ -13,7 +13,7 @@ from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.data import recorded_options
 from rpx_xr.report.datasets import RunArrays
 from rpx_xr.report.model import Column, Table
-from rpx_xr.report.results import UNNAMED_TASK
+from rpx_xr.report.runs import UNNAMED_TASK
 
 VARIABLES = (
     *("against", "planned_for", "buy", "current_power"),

@@ -10,7 +10,8 @@ from rpx_xr.errors import count
 from rpx_xr.notes import KINDS, Note
 from rpx_xr.report.formatting import joined, listed
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import SCORES, Runs
+from rpx_xr.report.results import SCORES
+from rpx_xr.report.runs import Runs
 from rpx_xr.report.verdicts import WHY_LEFT_OUT
 
 # For each kind of note: each of its wordings, with the names of the runs that have it.

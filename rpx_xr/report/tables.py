@@ -25,7 +25,8 @@ from rpx_xr.report.model import (
     upright,
 )
 from rpx_xr.report.notation import Notation
-from rpx_xr.report.results import ENDS, SCORES, Results, Runs, names_of
+from rpx_xr.report.results import ENDS, SCORES, Results
+from rpx_xr.report.runs import Runs, names_of
 
 NO_RECORDS = Cell("–")
 ALL_PHASES = "(all)"

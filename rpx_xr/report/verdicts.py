@@ -5,7 +5,7 @@ import numpy as np
 from rpx_xr.errors import count
 from rpx_xr.notes import Note
 from rpx_xr.report.formatting import joined, listed
-from rpx_xr.report.results import Runs, names_of
+from rpx_xr.report.runs import Runs, names_of
 
 # The level of a test where results do not record theirs.
 SIGNIFICANT = 0.05

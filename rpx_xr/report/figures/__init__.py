@@ -31,7 +31,8 @@ from rpx_xr.report.figures.sensitivity import elasticities, sobol
 from rpx_xr.report.figures.text import no_glyph_warnings, one_glyph_warning
 from rpx_xr.report.figures.transitions import transitions
 from rpx_xr.report.marks import AUTHOR
-from rpx_xr.report.results import UNNAMED_TASK, Results, Runs
+from rpx_xr.report.results import Results
+from rpx_xr.report.runs import UNNAMED_TASK, Runs
 from rpx_xr.report.sensitivity import as_result
 
 # A board with more models also gets `rank-ranges`, which has them all on a third of a page.

@@ -23,7 +23,7 @@ from rpx_xr.report.figures.rankings import ranked_rows
 from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows
 from rpx_xr.report.figures.scales import WithLimits, rank_ticks
 from rpx_xr.report.figures.wording import coverage, ranked_by
-from rpx_xr.report.results import Runs
+from rpx_xr.report.runs import Runs
 
 # From one bar to the next, in points; and as many bars as then fill a third of a page's width.
 BAR_PITCH, MOST_BARS = 4.5, 40

@@ -18,7 +18,8 @@ from rpx_xr.report.figures.wording import axis_note, column_name, interval, inte
 from rpx_xr.report.formatting import joined
 from rpx_xr.report.labels import numbers_in, numeric_order
 from rpx_xr.report.notation import Notation
-from rpx_xr.report.results import ENDS, Runs
+from rpx_xr.report.results import ENDS
+from rpx_xr.report.runs import Runs
 
 
 def jedi_by_phase(

@@ -15,7 +15,7 @@ from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows, chosen
 from rpx_xr.report.figures.scales import WithLimits, colour_scale, rank_ticks
 from rpx_xr.report.figures.wording import axis_note, coverage, interval, ranked_by
 from rpx_xr.report.notation import Notation
-from rpx_xr.report.results import Runs
+from rpx_xr.report.runs import Runs
 
 COMPACT_HEIGHT = 260  # points, a third of a page
 # A range reaches this far beyond its two ranks, so that one of a single rank shows too.

@@ -14,7 +14,8 @@ from rpx_xr.report.figures.scales import WithLimits
 from rpx_xr.report.figures.scenes import phase_scores
 from rpx_xr.report.figures.text import short
 from rpx_xr.report.figures.wording import axis_note, intervals_of
-from rpx_xr.report.results import ENDS, Runs
+from rpx_xr.report.results import ENDS
+from rpx_xr.report.runs import Runs
 
 PHI_TITLES = {"phi": "pooled Φ", "phi_paired": "paired Φ", "phi_rank": "rank Φ"}
 # More names than the first would be taller than the plot, so then only the leaders get theirs.

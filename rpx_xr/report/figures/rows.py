@@ -16,7 +16,8 @@ from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.figures.canvas import GREY, ROW_HEIGHT, Canvas
 from rpx_xr.report.figures.text import MOST_CHARACTERS, short, short_list, shortened
 from rpx_xr.report.formatting import listed
-from rpx_xr.report.results import UNNAMED_TASK, Results, Runs, names_of
+from rpx_xr.report.results import Results
+from rpx_xr.report.runs import UNNAMED_TASK, Runs, names_of
 
 # The most rows of one task, and of all tasks together. More make a figure slow, and several pages.
 TOP, SHARED_ROWS = 150, 400

@@ -24,7 +24,7 @@ from rpx_xr.report.figures.scales import colour_scale
 from rpx_xr.report.figures.text import short_list, shortened
 from rpx_xr.report.figures.wording import axis_note, column_name
 from rpx_xr.report.labels import numbers_in, numeric_order
-from rpx_xr.report.results import Runs
+from rpx_xr.report.runs import Runs
 
 # Tukey's fence for far outliers. Single cells have more of them than means do.
 CELL_FENCE = 3

@@ -16,9 +16,9 @@ from rpx_xr.report.figures.scales import WithLimits
 from rpx_xr.report.figures.scenes import phase_scores
 from rpx_xr.report.figures.text import short_list, shortened
 from rpx_xr.report.figures.wording import column_name
-from rpx_xr.report.labels import numeric_order
+from rpx_xr.report.labels import numeric_order, transitions_of
 from rpx_xr.report.notation import Notation
-from rpx_xr.report.results import Runs, transitions_of
+from rpx_xr.report.runs import Runs
 
 # In points: the least and the most height of a map of phase against phase.
 LEAST_SQUARE, MOST_SQUARE = 150, 600

@@ -6,7 +6,7 @@ from rpx_xr.report.datasets import RunArrays
 from rpx_xr.report.figures.text import short, short_list
 from rpx_xr.report.formatting import level
 from rpx_xr.report.labels import word_for
-from rpx_xr.report.results import Runs
+from rpx_xr.report.runs import Runs
 
 
 def column_name(protocol: Protocol, role: str) -> str:

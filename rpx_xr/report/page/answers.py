@@ -9,7 +9,8 @@ import numpy as np
 from rpx_xr.report import columns
 from rpx_xr.report.formatting import listed
 from rpx_xr.report.model import Column, Table
-from rpx_xr.report.results import Results, Runs
+from rpx_xr.report.results import Results
+from rpx_xr.report.runs import Runs
 
 # With more runs, the folded tables are left out. They would take the page past about 5 MB.
 MOST_RUNS_IN_DETAIL = 1000

@@ -9,6 +9,7 @@ import numpy as np
 from rpx_xr.errors import count
 from rpx_xr.report import tables
 from rpx_xr.report.formatting import joined, p_value, score, whole
+from rpx_xr.report.labels import transitions_of
 from rpx_xr.report.model import Column, Table
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.page.answers import (
@@ -19,7 +20,8 @@ from rpx_xr.report.page.answers import (
     spanned,
     table_of_runs,
 )
-from rpx_xr.report.results import Results, Runs, transitions_of
+from rpx_xr.report.results import Results
+from rpx_xr.report.runs import Runs
 from rpx_xr.report.verdicts import SIGNIFICANT
 
 # With three columns each, this many transitions are about two screens wide.

@@ -14,7 +14,7 @@ import pandas as pd
 from rpx_xr.display import visible
 from rpx_xr.report import captions, formatting, verdicts
 from rpx_xr.report.notation import Notation
-from rpx_xr.report.results import Runs, names_of
+from rpx_xr.report.runs import Runs, names_of
 
 # A ratio's limits are sent as logarithms, with this many more decimals than the ratio shows.
 LOG_DECIMALS = 4

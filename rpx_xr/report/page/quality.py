@@ -19,7 +19,8 @@ from rpx_xr.report.page.answers import (
     spanned,
     table_of_runs,
 )
-from rpx_xr.report.results import Results, Runs
+from rpx_xr.report.results import Results
+from rpx_xr.report.runs import Runs
 
 
 def of_task(runs: Runs) -> Answer | None:

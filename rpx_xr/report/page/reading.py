@@ -12,7 +12,8 @@ from rpx_xr.report.datasets import ANALYSES
 from rpx_xr.report.formatting import joined, listed, whole
 from rpx_xr.report.model import Column, Table
 from rpx_xr.report.page.answers import Answer, single_tasks, unranked
-from rpx_xr.report.results import UNNAMED_TASK, Results, Runs
+from rpx_xr.report.results import Results
+from rpx_xr.report.runs import UNNAMED_TASK, Runs
 
 # A folded table lists this many runs or scenes in a cell, which fill a screen.
 MOST_LISTED = 500
