@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 import rpx_xr as rx
-from benchmarks.calibration import ALPHA, SEEDS, percent, trials
+from benchmarks.calibration import ALPHA, SEEDS, as_cube, percent, trials
 from benchmarks.timing import print_table
 
 PAIRS = ["model", "other"]
@@ -17,15 +17,6 @@ ERRORS = {
     "skewed": lambda rng, shape: rng.exponential(size=shape) - 1,
 }
 N_BATCHES, TRIALS = 25, 40
-
-
-def as_cube(values, clusters=None):
-    """From (trials, models, scenes, phases) scores of one metric `x`, where higher is better."""
-    coords = {"metric": ["x"], "direction": ("metric", [1.0])}
-    coords["phase"] = ["clean", *(f"p{number}" for number in range(1, values.shape[-1]))]
-    if clusters is not None:
-        coords["scene_cluster"] = ("scene", clusters.astype(str))
-    return xr.DataArray(values[..., None], coords, ("trial", "model", "scene", "phase", "metric"))
 
 
 def scores(n_models, n_units, errors, design):

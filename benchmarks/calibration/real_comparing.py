@@ -4,17 +4,14 @@ Each board in ../shared/data is a population of scenes. A claim is wrong if the 
 is the other way.
 """
 
-from pathlib import Path
-
 import numpy as np
 import xarray as xr
 from scipy import stats
 
 import rpx_xr as rx
-from benchmarks.calibration import ALPHA, SEEDS, in_batches, percent
+from benchmarks.calibration import ALPHA, DATA, SEEDS, in_batches, percent
 from benchmarks.timing import print_table
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 SAMPLES = 200
 SIZES = (21, 33, 100)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.apply_groups import with_groups
+from rpx_xr.analysis.apply_groups import interval_over, with_groups
 from rpx_xr.analysis.chunks import free_workers, on_worker, run_chunks, spread, working
 from rpx_xr.analysis.divider import Divider, RunArrays, board_extremes
 from rpx_xr.analysis.outputs import Analysis, Kernel, Output
@@ -47,6 +47,8 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
     coords = sweep.result_coords(dims) | {**analysis.labels, **analysis.coords}
     if sweep.per_task and "scene" in dims:
         coords |= _scenes_of_tasks(sweep)
+    if analysis.of_group and sweep.trainings and not sweep.has_scenes.all():
+        coords["interval_over"] = interval_over(sweep)
     result = xr.Dataset(variables, coords, sweep.stamp(**analysis.options))
     return with_groups(result, sweep, analysis) if sweep.grouping.tasks else result
 

@@ -39,8 +39,8 @@ def with_groups(result: xr.Dataset, sweep: Sweep, analysis: Analysis) -> xr.Data
         for name, variable in result.coords.variables.items()
         if name != "task"
     }
-    has_scenes = sweep.by_task(lambda layout: len(layout.scene) > 1).values
-    over = np.where(has_scenes | (sweep.trainings is None), "scenes", "seeds").tolist()
+    has_scenes = sweep.has_scenes.values
+    over = interval_over(sweep).values.tolist()
     over += ["scenes" if has_scenes[tasks].any() else "tasks" for tasks in members]
     labels: dict[str, list[Any]] = {
         "task": [*names, *groups],
@@ -50,6 +50,12 @@ def with_groups(result: xr.Dataset, sweep: Sweep, analysis: Analysis) -> xr.Data
     }
     coords |= {name: xr.Variable("task", np.array(values)) for name, values in labels.items()}
     return xr.Dataset(variables, coords, result.attrs)
+
+
+def interval_over(sweep: Sweep) -> xr.Variable:
+    """What the units of each task's intervals are: "scenes", or without any its "seeds"."""
+    has_scenes = sweep.has_scenes
+    return has_scenes.copy(data=np.where(has_scenes | (sweep.trainings is None), "scenes", "seeds"))
 
 
 def _with_groups(name: Hashable, variable: xr.Variable, members: list[list[int]]) -> xr.Variable:

@@ -299,7 +299,7 @@ class Intervals:
             for statistic, total in joined.items():
                 parts = statistic.parts(data, data.layout.units(self.plan.by))
                 of_task = Uncertainty.over_units(parts).select(places_of(statistic, group, data))
-                total.add(of_task, placement, has_scenes=parts.has_scenes)
+                total.add(of_task, placement)
                 has_task &= ~np.isnan(of_task.value).all(axis=0)
             attendance.add(member, has_task, data.n_seeds)
 

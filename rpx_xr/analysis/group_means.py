@@ -83,7 +83,7 @@ class _JoinedMetric:
         for name, total in self._joined.items():
             of_task = estimates[name].uncertainty
             of_task = of_task.select(phases) if ESTIMATES[name].dims == BY_PHASE else of_task
-            total.add(of_task, placement, has_scenes=len(layout.scene) > 1)
+            total.add(of_task, placement)
 
         comparable = statistics.comparable_phase_means(data, self.name)
         means, sizes = comparable.means[phases], comparable.sizes[phases]

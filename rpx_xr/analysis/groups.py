@@ -109,8 +109,7 @@ class TaskGroup:
 
     @property
     def shape(self) -> GroupShape:
-        n_units, n_shared, _ = self._units
-        return GroupShape(len(self), n_units, n_shared, self.trainings, self.weighting == "cell")
+        return self._units.shape(len(self), self.trainings, by_cells=self.weighting == "cell")
 
     def __iter__(self) -> Iterator[tuple[Member, TaskData, Placement]]:
         """Each task that some model has."""
@@ -141,6 +140,9 @@ def group_obstacle(statistic: Statistic, group: TaskGroup) -> Note | None:
     lacking = np.array([obstacle is not None for obstacle in obstacles])
     if statistic.metric in (None, JEDI) and JEDI not in group.metrics:
         lacking |= [not layout.has_windows for layout in layouts]
+        if lacking.all():
+            metric, best = layouts[0].metric, layouts[0].windows.best
+            return Note.of("no_window", metrics=metric.names(np.isnan(best)))
     if lacking.any():
         return Note.of("group_lacks_statistic", statistic=statistic.name, tasks=names[lacking])
 
@@ -162,6 +164,10 @@ class UnitPlaces(NamedTuple):
     n_units: int
     n_shared: int  # the first so many are in several tasks
     of_task: list[np.ndarray]
+
+    def shape(self, n_runs: int, trainings: Trainings | None, *, by_cells: bool) -> GroupShape:
+        has_scenes = any(len(units) > 1 for units in self.of_task)
+        return GroupShape(n_runs, self.n_units, self.n_shared, trainings, has_scenes, by_cells)
 
 
 def place_units(layouts: Sequence[Layout], by: str | None) -> UnitPlaces:

@@ -16,7 +16,7 @@ from rpx_xr.cube.task_data import TaskData
 from rpx_xr.cube.tasks import Tasks, model_coords
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.inference.entrants import Entrants
-from rpx_xr.inference.groups import GroupShape, JoinedEntrants, Placement
+from rpx_xr.inference.groups import JoinedEntrants, Placement
 from rpx_xr.kernels.trainings import Trainings
 from rpx_xr.protocol.groups import OVERALL
 
@@ -78,7 +78,7 @@ class MatchedGroup(NamedTuple):
         places = [np.searchsorted(models, runs.models) for runs in tasks]
         places = [np.concatenate([each, each + n_pairs]) for each in places]
         trainings, numbers = _all_trainings(tasks, places, 2 * n_pairs)
-        shape = GroupShape(2 * n_pairs, units.n_units, units.n_shared, trainings, self.by_cells)
+        shape = units.shape(2 * n_pairs, trainings, by_cells=self.by_cells)
         joined, in_pool = JoinedEntrants(len(losses), shape), np.ones(2 * n_pairs, dtype=bool)
         for runs, rows, of_task, number in zip(tasks, places, units.of_task, numbers, strict=True):
             agreeing = [place for place, loss in enumerate(runs.losses) if loss in losses]

@@ -190,6 +190,11 @@ class Sweep:
         variable = xr.Variable("task", np.array(values))
         return variable if "task" in self.run_sizes else variable.isel(task=0)
 
+    @property
+    def has_scenes(self) -> xr.Variable:
+        """False for a task of one score, or of one for each seed."""
+        return self.by_task(lambda layout: len(layout.scene) > 1)
+
     def places(self, swept: SweptCube, dim: Hashable) -> np.ndarray:
         """Where a cube's labels lie along a dimension of the results."""
         if len(self.cubes) == 1:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from rpx_xr.inference.student import NORMAL, TTest
+from rpx_xr.kernels.flips import ROUNDING
 
 # T* is the best of many caps. Twice the normal tail keeps it within 6.8% on symmetric parts with
 # tails up to Cauchy's, where Student's tail rejects 22%.
@@ -58,7 +59,9 @@ def trimmed_tests(
         error = np.sqrt(np.maximum(n * np.vecdot(rest, rest) - total**2, 0) / (n - 1))
         # Were the last trimmed part not positive, it might be a unit without a cell.
         applies = (n > 1) & (ordered[:, -n_trimmed] > 0)
-        applies &= by_t | (ordered[:, -n_trimmed] > total / n + OUTLYING * error / np.sqrt(n))
+        applies &= by_t | (
+            ordered[:, -n_trimmed] > total / n * (1 + ROUNDING) + OUTLYING * error / np.sqrt(n)
+        )
         tests.append(
             TTest(np.where(applies, total, np.nan), np.fmax(error, least_error), n - 1, price)
         )

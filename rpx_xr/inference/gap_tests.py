@@ -128,8 +128,9 @@ class GapTest:
 
 def _second_try(gaps: Gaps, unshown: np.ndarray, by_t: np.ndarray) -> TTest:
     excess, least_error = gaps.excess, gaps.least_error
-    # Capping changes nothing unless some part is above Σd²/Σd.
-    lopsided = unshown & (gaps.largest * excess.total > (1 + ROUNDING) * excess.squares)
+    # Capping changes nothing unless some part is above Σd²/Σd. A part of 1e24 is above it by less
+    # than rounding can show.
+    lopsided = unshown & (gaps.largest * excess.total > (1 - ROUNDING) * excess.squares)
     places = gaps.places(lopsided)
     n_units, least, no_flips = (
         masked(each, lopsided) for each in (excess.n_units, least_error, by_t)
@@ -212,5 +213,5 @@ def _tango_limit(gaps: Gaps, z: np.ndarray) -> np.ndarray:
 
 def agreeing(low: np.ndarray, total: np.ndarray, significant: np.ndarray) -> np.ndarray:
     """A lower limit moved so that it is above 0 exactly where the test says so."""
-    above = np.maximum(low, ROUNDING * total)
+    above = np.where(low > 0, low, ROUNDING * total)
     return np.where(significant, above, np.minimum(low, -ROUNDING * total.clip(0)))

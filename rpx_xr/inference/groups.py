@@ -27,6 +27,7 @@ class GroupShape(NamedTuple):
     n_units: int
     n_shared_units: int
     trainings: Trainings | None  # of all its runs; a task's have their places as their `number`
+    has_scenes: bool  # False where each task has one score, which is no rate even if it is 0 or 1
     by_cells: bool  # whether a task weighs as its number of cells, or all tasks alike
 
 
@@ -138,14 +139,14 @@ class JoinedUncertainty:
         self._seeds = shape.trainings and _SeedScores(n_estimates, shape.trainings)
         self._effects = _JoinedErrors(n_estimates, len(shape.trainings or ()), shape.n_shared_units)
 
-    def add(self, task: Uncertainty, placement: Placement, *, has_scenes: bool) -> None:
+    def add(self, task: Uncertainty, placement: Placement) -> None:
         runs, units = placement
         weights, error = (
             task_weights(task.value, task.n_cells, self._shape),
             task.errors.standard_error,
         )
         is_rate = np.zeros(weights.shape, dtype=bool)
-        if task.padding is not None and has_scenes:
+        if task.padding is not None and self._shape.has_scenes:
             # A rate's variance is that of its padded sample, over the real number of units.
             is_rate = (task.padding.pile > 0) & (weights > 0)
             variance = np.where(is_rate, task.padding.variance(error, task.size) / task.size, 0.0)
@@ -226,8 +227,7 @@ class JoinedEntrants:
                 self._shares = self._shares.repeat(self._shape.n_runs, axis=1)
             _add_at(self._shares, columns, runs, units, weights[..., None] * task.shares)
 
-        # One score of a whole task is no rate, even if it is 0 or 1.
-        used, is_rate = weights > 0, (weights > 0) & task.has_scenes
+        used, is_rate = weights > 0, (weights > 0) & self._shape.has_scenes
         self._pile.add(places, task.pile * is_rate, weights)
         self._step[places] = np.minimum(self._step[places], np.where(used, task.step, np.inf))
         self._span[places] = np.maximum(self._span[places], task.span * is_rate)

@@ -16,6 +16,9 @@ from rpx_xr.kernels.runs import CONSTANT, SINGLE_PRECISION
 NEAR_AN_END = 0.001
 # A value of an error must come this close to 1 before the error is taken for a probability.
 NEARLY_CERTAIN = 0.99
+# A score that is always near its worst end is a probability if its values differ by this factor, as
+# a softmax's do. One AlpacaEval model's win rates on 30 items nearly always do.
+DECADES = 1e3
 PERCENT = 100.0
 # The usual tops of rating scales. One is believed only if it is the task's highest value.
 RATING_TOPS = (5.0, 10.0, PERCENT)
@@ -60,11 +63,15 @@ class Range(NamedTuple):
         low, high = (np.select(fits, ends, np.nan) for ends in zip(*candidates, strict=True))
 
         # Values close to one end may be a small error or a high similarity, and no rate at all.
-        # They count as that end only if there is a sign that the other end is in use.
-        span, declared = high - low, fits[0] & is_declared
-        reach = 0.5 if is_score else NEARLY_CERTAIN
-        slack_low = np.where(declared | (highest > low + reach * span), NEAR_AN_END, CONSTANT)
-        slack_high = np.where(declared | (lowest < low + span / 2), NEAR_AN_END, CONSTANT)
+        # They count as that end only with a sign that they are probabilities.
+        span = high - low
+        least, most = (lowest - low) / span, (highest - low) / span
+        is_near_low, is_near_high = most > (0.5 if is_score else NEARLY_CERTAIN), least < 0.5
+        if is_score:
+            declared = fits[0] & is_declared
+            is_near_low |= declared | (least > 0) & (most > DECADES * least)
+            is_near_high |= declared
+        slack_low, slack_high = np.where([is_near_low, is_near_high], NEAR_AN_END, CONSTANT)
         return cls(low, high, low + slack_low * span, high - slack_high * span)
 
     def of_runs(self, runs: Any) -> "Range":

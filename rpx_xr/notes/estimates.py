@@ -257,7 +257,7 @@ KINDS = {
     "one_unit": Kind(
         "unavailable",
         "No interval from one scene or cluster",
-        "No interval where there is only one scene or cluster to draw from.",
+        "No interval where there is only one scene, cluster or seed to draw from.",
     ),
     "resamples_failed": Kind(
         "unavailable",

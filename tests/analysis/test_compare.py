@@ -464,3 +464,56 @@ def test_a_board_with_no_complete_scene_is_ranked_on_all_its_cells():
     records["scene"] += records["phase"]
     tree = rx.analyze(rx.from_records(records), n_resamples=50, rng=0)
     assert not tree["comparison/compared"].any() and tree["comparison_all_cells/compared"].all()
+
+
+@pytest.mark.parametrize("size", [1e4, 1e24, 1e300])
+def test_a_diverged_model_in_last_place_is_ranked_there(size):
+    scores = ladder(30, 60, top=3)
+    scores[0] -= 2
+    scores[0, 5] = -size
+    ours = compare(scoring(scores))
+    assert ours["rank_low"][0] == 30
+    assert 0 < ours["ci_low"][1, 0] < np.mean(np.delete(scores[1] - scores[0], 5))
+
+
+def test_real_errors_with_diverged_scenes_are_told_apart(real_cube):
+    cube = real_cube("gift_eval")
+    assert (rx.compare(cube, statistic="mean[mase]", rng=0)["ci_low"] > 0).sum() >= 130
+    assert rx.compare(cube, statistic="mean[crps]", rng=0)["rank_low"].sel(model="auto_ets") > 15
+
+
+def test_a_fall_from_all_right_to_all_wrong_in_four_clusters_is_found():
+    cube = scoring([np.ones(100), np.zeros(100)], clusters=np.arange(100) // 25)
+    assert compare(cube)["p_adjusted"][0, 1] < 0.001
+
+
+@pytest.mark.parametrize(("score", "differs"), [(2.8, False), (3.2, True)])
+def test_a_phase_could_be_the_worst_until_it_is_three_standard_errors_above(score, differs):
+    """The leader's second phase is too noisy to beat anything, so it must be ruled out."""
+    base, wobble = noise(400) / 100, stats.zscore(noise(1, 400)[0], ddof=1) * 20
+    leader = np.stack([base + 0.05, base + 0.05 + wobble + score], axis=1)
+    other = np.stack([base, base + 900], axis=1)
+    ours = compare(scoring([leader, other]), statistic="worst[m0]", confidence_level=0.999)
+    assert (ours["p_adjusted"][0, 1] <= 0.001) == differs
+
+
+def test_a_few_models_with_extra_scenes_do_not_unrank_the_rest():
+    scores = ladder(40, 30)
+    scores[8:, 20:] = np.nan
+    ours = compare(scoring(scores))
+    assert ours["compared"].all() and ours["n_shared"] == 20
+    scores[39, 12:] = np.nan
+    left_out = cubes.notes(compare(scoring(scores)).isel(model=39))["low_coverage"]
+    assert (left_out["n"], left_out["of"]) == (12, 20)
+
+
+@pytest.mark.parametrize("per_task", [False, True])
+def test_analyze_repeats_the_means_on_the_compared_cells(per_task):
+    scores = ladder(5, 30)
+    scores[:2, 20:] += 50
+    scores[2:, 20:] = np.nan
+    cube = rx.Tasks.of({"a": scoring(scores), "b": scoring(scores[:, :9])})
+    tree = rx.analyze(cube if per_task else cube.to_cube(), n_resamples=50, rng=0)
+    close(tree["compared_means/overall_mean"][..., 0], tree["comparison/estimate"])
+    close(tree["means/overall_mean"][:, 0, 0], np.nanmean(scores, axis=1))
+    assert "compared_means" not in rx.analyze(scoring(ladder(5, 30)), n_resamples=50).children

@@ -281,3 +281,13 @@ def test_jedi_keeps_the_scenes_that_the_reference_lacks(lacking):
     options = {"statistics": ["jedi", "mean[jedi]"], "n_resamples": 50, "rng": 0}
     ours, expected = rx.bootstrap(relative, **options), rx.bootstrap(plain, **options)
     cubes.assert_same(ours, expected, skip=["notes", "note_codes"])
+
+
+@pytest.mark.parametrize(("n_shared", "worst"), [(10, "b"), (4, "a")])
+def test_the_worst_phase_is_judged_on_the_scenes_that_all_phases_have(n_shared, worst):
+    """Phase b is worse in every scene, but only a has the hard ones."""
+    x = np.full((40, 2), np.nan)
+    x[:n_shared], x[10:30, 0], x[30 : 40 - n_shared, 1] = [2, 1], -2, 1
+    assert means_of(x)["worst_phase"] == worst
+    found = rx.bootstrap(cubes.cube_of(x[..., None]), statistics="worst[m0]", rng=0)["estimate"]
+    close(found, 1 if worst == "b" else np.nanmean(x[:, 0]))
