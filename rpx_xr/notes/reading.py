@@ -11,6 +11,58 @@ KINDS = {
         "A column that looks meant for a role",
         "The column {column:names} is not used. If it holds the {role}, name it with {option}.",
     ),
+    "parent_runs": Kind(
+        "info",
+        "Rows without parameters",
+        "Left out {n_rows:count row} without parameters, such as MLflow's parent runs.",
+    ),
+    "mixed_columns": Kind(
+        "info",
+        "A metric from several columns",
+        "In task {task:names}, each row's {metric:names} is the first that it has of "
+        "{columns:names}.",
+    ),
+    "joined_scores": Kind(
+        "info",
+        "Scores that were joined",
+        "The tasks share no metric, so {metric:names} is the first that each has of "
+        "{columns:names}. Choose others with --column {metric}=NAME,OTHER.",
+    ),
+    "no_item_scores": Kind(
+        "info",
+        "Metrics without a score for each item",
+        "Left out {names:names}: the harness computes each from all the items together, so there "
+        "is no score for a single item.",
+    ),
+    "other_splits": Kind(
+        "info",
+        "Splits that were left out",
+        "Only the split 'test' is read, and not {names:names}. Choose with --where split=NAME.",
+    ),
+    "unfinished_logs": Kind(
+        "warning",
+        "Logs of runs that did not finish",
+        "These runs did not finish, so the samples that they lack are missing values: "
+        "{names:names}.",
+    ),
+    "emptied_logs": Kind(
+        "warning",
+        "Logs without the chosen filter",
+        "No row is left of {paths:names}, whose filter has another name. To keep those tasks, add "
+        "it to --where.",
+    ),
+    "other_reducer": Kind(
+        "warning",
+        "Repeats that the harness reduces in another way",
+        "The harness reduces a sample's epochs by {reducers:names}, and here they become their "
+        "{used}, so its own figures differ. Choose with --reduce.",
+    ),
+    "against_harness": Kind(
+        "warning",
+        "A direction against the harness's",
+        "An option reverses the direction of {metric:names}, of which {direction} is better by "
+        "its harness. Unless you mean that, leave the option out.",
+    ),
     "lost_runs": Kind(
         "warning",
         "Runs without a row to use",

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
+from rpx_xr.protocol.metrics import by_name
 from rpx_xr.protocol.protocol import Protocol
 from rpx_xr.protocol.values import fold, whole_number
 
@@ -34,23 +35,42 @@ def phase_positions(
     aliases = {fold(alias): fold(phase) for alias, phase in aliases.items()}
     if [name for name in RPX_PHASES if name in folded] == folded:
         aliases = _rpx_aliases() | aliases
-    meanings = dict.fromkeys(map(fold, ignored), IGNORED) | {n: at for at, n in enumerate(folded)}
+    meanings = dict.fromkeys(map(fold, ignored), IGNORED)
+    meanings |= {name: position for position, name in enumerate(folded)}
     meanings = {alias: meanings[to] for alias, to in aliases.items() if to in meanings} | meanings
+    # The label 0.10 stands for the phase 0.1, unless two phases spell that number.
     counts = Counter(map(number_in, names))
-    numbers = {n: at for at, n in enumerate(map(number_in, names)) if counts[n] == 1}
+    numbers = {n: position for position, n in enumerate(map(number_in, names)) if counts[n] == 1}
     numbers.pop(None, None)
     return {label: meanings.get(fold(label), numbers.get(number_in(label))) for label in labels}
 
 
-def infer_phases(rows: Mapping[str, int], aliases: Mapping[str, str]) -> dict[str, int]:
+def is_from_rpx(phases: Iterable[str], tasks: Iterable[str], columns: Iterable[str]) -> bool:
+    """Whether any of these names is one that only RPX uses.
+
+    Many benchmarks have a phase "clean", phases 0, 1 and 2, a task "T1" or a metric "rmse".
+    """
+    rules = Protocol.rpx()
+    runner_tasks = {name for task in rules.tasks.values() for name in task.aliases}
+    metrics = by_name(rules.declared).keys() - {"rmse"}
+    return not (
+        {"clutter", "interaction", "clu", "cln"}.isdisjoint(map(fold, phases))
+        and runner_tasks.isdisjoint(map(fold, tasks))
+        and metrics.isdisjoint(map(fold, columns))
+    )
+
+
+def infer_phases(
+    rows: Mapping[str, int], aliases: Mapping[str, str], may_be_rpx: bool
+) -> dict[str, int]:
     """The phases in order, each with its rows, from the rows of each label as they first appear."""
     rpx = _rpx_aliases()
     # RPX's aliases hold only among RPX's phases: in 0, 1, 2, 3 the labels are just numbers.
-    own = {fold(alias): to for alias, to in aliases.items() if rpx.get(alias) != to}
+    users = {fold(alias): to for alias, to in aliases.items() if rpx.get(alias) != to}
     counts: Counter[str] = Counter()
     for label, count in rows.items():
-        counts[own.get(fold(label), label)] += count
-    is_rpx = all(rpx.get(fold(name), fold(name)) in RPX_PHASES for name in counts)
+        counts[users.get(fold(label), label)] += count
+    is_rpx = may_be_rpx and all(rpx.get(fold(name), fold(name)) in RPX_PHASES for name in counts)
     phases = Counter(dict.fromkeys(RPX_PHASES if is_rpx else (), 0))
     spellings = commonest_spellings(counts)
     first: dict[object, str] = {}
@@ -88,7 +108,7 @@ def find_slip(rows: Mapping[str, int]) -> tuple[str, str] | None:
     words = {rpx.get(fold(name), fold(name)) for name in rows if number_in(name) is None}
     short = [alias for alias in rpx if alias in map(fold, rows) and alias.isalpha()]
     folded = {fold(name): name for name in rows}
-    # Labels that differ in their digits are a series.
+    # blur1 and blur2 are steps of a series, so only labels with the same digits are compared.
     series = defaultdict(list)
     for name in rows:
         series[re.sub(r"\D+", " ", name).strip()].append(name)
@@ -103,8 +123,8 @@ def find_slip(rows: Mapping[str, int]) -> tuple[str, str] | None:
                 if key in rpx:
                     return name, rpx[key]
                 if not any(key.startswith(f"{word}{gap}") for word in words for gap in "_- +"):
-                    close = difflib.get_close_matches(key, [*RPX_PHASES, *short], 1, 0.6)
-            # Elsewhere a slip shows by being rare.
+                    close = difflib.get_close_matches(key, [*RPX_PHASES, *short], 1)
+            # Away from RPX's phases, a slip shows by having under a quarter of its twin's rows.
             common = {fold(other): other for other in members if rows[other] >= 4 * rows[name]}
             if close := close or difflib.get_close_matches(key, common, 1, _LOOKALIKE):
                 return name, common.get(close[0], close[0])

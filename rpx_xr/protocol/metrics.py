@@ -9,7 +9,7 @@ from rpx_xr.protocol import values
 from rpx_xr.protocol.values import fold
 
 # How far past a theoretical best a value may lie, as a share of the window, before it counts as
-# being in another unit. It leaves room for rounding and for estimators that overshoot.
+# being in another unit. A hundredth covers rounding to two decimals; a percentage is far beyond it.
 UNIT_SLACK = 0.01
 
 # The keys of a metric's table that `to_dict` always writes, and all of them.
@@ -151,7 +151,7 @@ BUILT_IN = (
         for name, worst in _GROUNDING.items()
     ),
 )
-# The least that each can be. The worst of these three fractions is a choice, not a limit.
+# The least that each metric can be. MOTA, TCC and TMC can be negative, though their worst is 0.
 LEAST_VALUES = {
     spec.name: spec.worst if spec.theoretical else 0.0
     for spec in BUILT_IN
@@ -175,6 +175,11 @@ def without_rpx_units(spec: MetricSpec) -> MetricSpec:
     """An rmse of prices is not in metres, so of the catalogue's window it keeps the direction."""
     is_borrowed = spec.name in _IN_PHYSICAL_UNITS and spec.source == _TOOLKIT
     return replace(spec, best=None, worst=None, source="") if is_borrowed else spec
+
+
+def has_catalogue_window(spec: MetricSpec) -> bool:
+    """Whether the window is one of RPX's, and not one that the user gave."""
+    return spec.source in (_TOOLKIT, _PAPER)
 
 
 def register_metric(spec: MetricSpec, *, overwrite: bool = False) -> MetricSpec:
@@ -219,7 +224,9 @@ def parse_vector(metrics: object, inherited: Iterable[MetricSpec] = ()) -> Vecto
         vector = [_spec(name, entry, known) for name, entry in metrics.items()]
     else:
         listed = [metrics] if isinstance(metrics, MetricSpec) else values.items("metrics", metrics)
-        vector = [one if isinstance(one, MetricSpec) else _spec(one, {}, known) for one in listed]
+        vector = [
+            item if isinstance(item, MetricSpec) else _spec(item, {}, known) for item in listed
+        ]
     values.check_distinct("metrics", (name for spec in vector for name in spec.names))
     return tuple(vector)
 
@@ -249,9 +256,9 @@ def _spec(name: object, entry: object, inherited: Mapping[str, MetricSpec]) -> M
         # A complete table, as `to_dict` writes it, owes nothing to the catalogue.
         return MetricSpec(text, **changes)
     if "direction" in changes:
-        # Who gives a direction does not count on a window, let alone one in RPX's units.
+        # A direction alone asks for no window, so one in RPX's units must not come with it.
         base = without_rpx_units(base)
     if "best" in changes and fold(text) == fold(base.name):
-        # Who defines the window also spells the name: mAP, say.
+        # A table that defines the window also decides how the name is spelled, such as mAP.
         changes["name"] = text
     return amend(base, changes)

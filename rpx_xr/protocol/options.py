@@ -7,20 +7,21 @@ a protocol file. A cube records it with its protocol, from which later records i
 import functools
 import inspect
 import json
+import os
 import re
 import shlex
+import subprocess
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
 from rpx_xr.errors import RpxError, check_choice, listing, nearest
-from rpx_xr.protocol import values
 from rpx_xr.protocol.groups import WEIGHTINGS
 from rpx_xr.protocol.metrics import MetricSpec, parse_vector
-from rpx_xr.protocol.values import FrozenDict
+from rpx_xr.protocol.values import FrozenDict, entries, items, label, labels, number, switch, table
 
-DOUBTS = ("totals", "impossible", "unit", "spelling", "multiline")
+DOUBTS = ("totals", "impossible", "unit", "spelling", "multiline", "decimal")
 MISSING = ("raise", "drop", "worst")
 
 Result = TypeVar("Result")
@@ -37,7 +38,7 @@ class Option:
 
     takes: Literal["switch", "one", "list", "pairs"]
     metavar: str = "NAME"
-    check: Callable[[str, Any], Any] = values.labels
+    check: Callable[[str, Any], Any] = labels
     parse: Callable[[str], Any] = str
     flags: tuple[str, ...] = ()
     help: str = ""
@@ -53,8 +54,9 @@ class Option:
             return {"switch": True, "one": words and words[-1], "list": list(words)}[self.takes]
         pairs = {}
         for word in words:
-            # A window holds no "=", so there the metric's name may.
-            name, sign, text = word.rpartition("=") if self.parse is _ends else word.partition("=")
+            # Numbers hold no "=", so before them the name may.
+            is_numeric = self.parse in (_ends, float)
+            name, sign, text = word.rpartition("=") if is_numeric else word.partition("=")
             if name in pairs:
                 raise RpxError(f"{self.flags[0]} names {name!r} twice.")
             try:
@@ -68,8 +70,8 @@ class Option:
 
 def _commas(text: str) -> list[str]:
     """The items of a list. A template is one item, and a backslash keeps a comma in its item."""
-    items = [text] if "{" in text else re.split(r"(?<!\\),", text)
-    return [item.replace("\\,", ",") for item in items]
+    pieces = [text] if "{" in text else re.split(r"(?<!\\),", text)
+    return [piece.replace("\\,", ",") for piece in pieces]
 
 
 def _ends(text: str) -> tuple[float, float]:
@@ -79,20 +81,20 @@ def _ends(text: str) -> tuple[float, float]:
 
 def _table(check: Callable[[str, Any], Any]) -> Callable[[str, Any], FrozenDict]:
     return lambda key, given: FrozenDict(
-        (values.label(f"each key of {key}", name), check(f"{key}[{name!r}]", entry))
-        for name, entry in values.table(key, given).items()
+        (label(f"each key of {key}", name), check(f"{key}[{name!r}]", entry))
+        for name, entry in table(key, given).items()
     )
 
 
 def _window(key: str, ends: Any) -> tuple[float | None, float | None]:
     if not isinstance(ends, tuple | list) or len(ends) != 2:
         raise RpxError(f"{key} must be a pair (best, worst), not {ends!r}.")
-    spec = MetricSpec(key, best=values.number(f"The best of {key}", ends[0]), worst=ends[1])
+    spec = MetricSpec(key, best=number(f"The best of {key}", ends[0]), worst=ends[1])
     return spec.best, spec.worst
 
 
 def _alternatives(key: str, given: Any) -> str | tuple[str, ...]:
-    names = values.labels(key, given)
+    names = labels(key, given)
     if not names:
         raise RpxError(f"{key} must name a column.")
     return names[0] if len(names) == 1 else names
@@ -105,7 +107,7 @@ def _template(key: str, given: Any) -> str:
 
 
 def _doubts(key: str, given: Any) -> tuple[str, ...]:
-    for name in (names := values.items(key, given)):
+    for name in (names := items(key, given)):
         check_choice(key, name, DOUBTS)
     return tuple(names)
 
@@ -121,15 +123,30 @@ def _weighting(key: str, given: Any) -> str:
 
 
 def _globs(key: str, given: Any) -> tuple[str, ...]:
-    if not (patterns := values.labels(key, given)):
+    if not (patterns := labels(key, given)):
         raise RpxError(f"{key} must name at least one task or glob.")
     return patterns
+
+
+def _reduction(key: str, given: Any) -> str:
+    if not isinstance(given, str) or not re.fullmatch(r"mean|last|pass[@^][1-9][0-9]*", given):
+        raise RpxError(
+            f"{key} must be mean, last, pass@K or pass^K, where K is a number of attempts such as "
+            f"5, not {given!r}."
+        )
+    return given
+
+
+def _json_path(key: str, given: Any) -> str:
+    if not isinstance(given, str) or not given.strip():
+        raise RpxError(f"{key} must be a path such as results/{{scene}}, not {given!r}.")
+    return given
 
 
 _GROUPS = Option("pairs", "NAME=GLOB,...", _table(_globs), _commas, ("--group", "--groups"))
 _METRICS = Option("list", "METRIC")
 _VECTOR = Option("list", check=lambda key, given: parse_vector(given))
-_FILTER = Option("pairs", "COLUMN=VALUE,...", _table(values.entries), _commas)
+_FILTER = Option("pairs", "COLUMN=VALUE,...", _table(entries), _commas)
 _COLUMNS = Option("pairs", "ROLE=NAME", _table(_alternatives), _commas, ("--column", "--columns"))
 _WINDOWS = Option("pairs", "METRIC=BEST:WORST", _table(_window), _ends)
 
@@ -147,8 +164,12 @@ class ReadOptions:
     )
     columns: Mapping[str, str | tuple[str, ...]] = _COLUMNS.means(
         "The column of the scene, phase, model, task, seed, tier, cluster or a metric, or the "
-        "metric and value of a long table. Of several, the first that a file has counts. doc.id is "
-        "a nested field, and {corruption}/{severity} joins two columns."
+        "metric and value of a long table. Of several, the first that a file or task has counts. "
+        "doc.id is a nested field, and {corruption}/{severity} joins two columns."
+    )
+    records: str | None = Option("one", "PATH", _json_path).means(
+        "Where the rows of a JSON file are, such as {model}/{scene}. Each step is a key, * or a "
+        "field that takes each key and becomes a column."
     )
     split: Mapping[str, str] = Option("pairs", "COLUMN=TEMPLATE", _table(_template)).means(
         "New columns from the parts of one, by a template such as {scene}/{phase}."
@@ -162,15 +183,25 @@ class ReadOptions:
     exclude: Mapping[str, tuple[str, ...]] = _FILTER.means(
         "Leave out the rows with one of these values in any of these columns."
     )
+    last: tuple[str, ...] = Option("list", "COLUMN").means(
+        "Of each cell's rows, keep those with the greatest value of this column, such as a step."
+    )
     average: tuple[str, ...] = Option("list", "COLUMN").means(
         "Columns in which the repeats of a cell differ, such as a camera. They are averaged."
     )
-    na: tuple[str, ...] = Option("list", "VALUE", values.entries).means(
+    reduce: str | None = Option("one", "mean|last|pass@K|pass^K", _reduction).means(
+        "What a cell's repeats become: their mean (the default), the last one, or the chance that "
+        "any (pass@K) or all (pass^K) of K attempts are right."
+    )
+    values: Mapping[str, float] = Option("pairs", "WORD=NUMBER", _table(number), float).means(
+        "Scores that are written as words, such as C=1 I=0."
+    )
+    na: tuple[str, ...] = Option("list", "VALUE", entries).means(
         "Values of a metric that mark a failure, such as -1. They count as missing."
     )
     missing: str = Option("one", "|".join(MISSING), _missing).means(
-        "What becomes of an empty or non-finite value: raise an error (the default), drop its "
-        "row, or score it as its metric's worst bound. Each is counted.",
+        "What becomes of an empty or non-finite value: raise an error (the default), drop the "
+        "value, or score it as its metric's worst bound. Each is counted.",
         default="raise",
     )
     bounds: Mapping[str, tuple[float, float]] = _WINDOWS.means(
@@ -181,18 +212,16 @@ class ReadOptions:
     log: tuple[str, ...] = _METRICS.means(
         "Positive metrics to compare by ratios and geometric means."
     )
-    relative_to: str | None = Option("one", "MODEL", values.label).means(
+    relative_to: str | None = Option("one", "MODEL", label).means(
         "A model by whose value each cell is divided."
     )
-    baseline: str | None = Option("one", "PHASE", values.label).means(
+    baseline: str | None = Option("one", "PHASE", label).means(
         "The phase from which changes are measured. By default, clean if there is one."
     )
     groups: Mapping[str, tuple[str, ...]] = _GROUPS.means(
         "Named means over the tasks that match these globs, such as mmlu_*."
     )
-    overall: bool = Option("switch", check=values.switch).means(
-        "Add the group overall, of every task."
-    )
+    overall: bool = Option("switch", check=switch).means("Add the group overall, of every task.")
     weighting: str = Option("one", "|".join(WEIGHTINGS), _weighting).means(
         "How a group weighs its tasks: each task alike (the default), or each cell alike.",
         default="task",
@@ -200,7 +229,7 @@ class ReadOptions:
     accept: tuple[str, ...] = Option("list", "DOUBT", _doubts).means(
         f"Doubts about the records that are unfounded: {', '.join(DOUBTS)}."
     )
-    shards: bool = Option("switch", check=values.switch).means(
+    shards: bool = Option("switch", check=switch).means(
         "The files are parts of the same runs, so several may hold rows of one cell."
     )
 
@@ -228,14 +257,24 @@ def flag_words(name: str, value: Any = None) -> str:
     if option.takes == "pairs":
         mark = ":" if option.parse is _ends else ","
         words = [
-            f"{key}=" + mark.join(_escaped(item) for item in values.entries(name, entry))
+            f"{key}=" + mark.join(_escaped(item) for item in entries(name, entry))
             for key, entry in value.items()
         ]
     else:
-        words = list(values.entries(name, value))
-    if words[0].startswith("-"):
-        return " ".join(f"{option.flags[0]}={shlex.quote(word)}" for word in words)
-    return " ".join([option.flags[0], *map(shlex.quote, words)])
+        words = list(entries(name, value))
+    if any(word.startswith("-") for word in words):
+        return " ".join(f"{option.flags[0]}={quoted(word)}" for word in words)
+    return " ".join([option.flags[0], *map(quoted, words)])
+
+
+def quoted(word: str) -> str:
+    """A word of a command. Windows knows only double quotes, and other shells take them too."""
+    if re.fullmatch(r"[\w+=:,./-][\w+=:,./@-]*", word):
+        return word
+    if not re.search(r'["$`!]|\\(\\|$)', word):
+        return f'"{word}"'
+    # No quoting of these characters suits every shell.
+    return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)
 
 
 def _escaped(item: str) -> str:
@@ -247,13 +286,15 @@ def takes_read_options(function: Callable[..., Result]) -> Callable[..., Result]
 
     The function gets only the options that were given and are not None.
     """
-    own = inspect.signature(function)
-    parameters = [entry for entry in own.parameters.values() if entry.kind != entry.VAR_KEYWORD]
+    declared = inspect.signature(function)
+    parameters = [
+        entry for entry in declared.parameters.values() if entry.kind != entry.VAR_KEYWORD
+    ]
     parameters += [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default or None)
         for name, default in DEFAULTS.items()
     ]
-    signature = own.replace(parameters=parameters)
+    signature = declared.replace(parameters=parameters)
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Result:
@@ -266,10 +307,10 @@ def takes_read_options(function: Callable[..., Result]) -> Callable[..., Result]
         given = {k: value for k, value in keywords.items() if value is not None or k not in OPTIONS}
         return function(*arguments, **given)
 
-    entries = (
+    described = (
         f"{name}\n{textwrap.indent(textwrap.fill(option.help, 88), '    ')}"
         for name, option in OPTIONS.items()
     )
     checked.__signature__ = signature  # type: ignore[attr-defined]
-    checked.__doc__ = (inspect.getdoc(function) or "").replace("{options}", "\n".join(entries))
+    checked.__doc__ = (inspect.getdoc(function) or "").replace("{options}", "\n".join(described))
     return checked

@@ -55,14 +55,14 @@ def with_options(
     if "metrics" in options:
         metrics = _chosen(options["metrics"], protocol.metrics)
         for name, task in tasks.items():
-            own = _chosen(options["metrics"], (*protocol.metrics, *task.metrics))
-            tasks[name] = replace(task, metrics=() if own == metrics else own)
+            vector = _chosen(options["metrics"], (*protocol.metrics, *task.metrics))
+            tasks[name] = replace(task, metrics=() if vector == metrics else vector)
 
     merged = {name: changes.get(name, getattr(protocol, name)) for name in OPTIONS}
     fresh = ReadOptions(**(given if inherited else merged))
     for name, task in tasks.items():
-        own = tuple(_amended(spec, fresh) for spec in task.metrics)
-        tasks[name] = replace(task, metrics=own, **overridden)
+        vector = tuple(_amended(spec, fresh) for spec in task.metrics)
+        tasks[name] = replace(task, metrics=vector, **overridden)
     metrics = tuple(_amended(spec, fresh) for spec in metrics)
     return replace(protocol, **changes, metrics=metrics, tasks=tasks)
 
@@ -80,8 +80,8 @@ def check_used(
     """Refuse a metric that an option names, or a baseline, that no task has: it is mistyped."""
     specs = by_name(spec for task in tasks for spec in task.metrics)
     used = list(dict.fromkeys(spec.name for spec in specs.values()))
-    for option, own in names.items():
-        for name in own:
+    for option, metrics in names.items():
+        for name in metrics:
             if fold(name) not in specs:
                 raise RpxError(
                     f"{option} names {name!r}, which is not among the metrics in use: "

@@ -37,12 +37,14 @@ class Task:
     `aliases` are other names of the task. `full_phases` replace `phases` where the task has no
     vector of its own, as when the caller names the metrics, and the records have them all.
     `phases_inferred` says that nobody declared the `phases`, so a rare one is left out of Φ.
+    `without_scenes` says that its records have one score for each seed, or one in all.
     """
 
     aliases: tuple[str, ...] = ()
     metrics: Vector = ()
     phases: tuple[str, ...] | None = None
     phases_inferred: bool | None = field(default=None, compare=False)
+    without_scenes: bool | None = None
     full_phases: tuple[str, ...] | None = None
     ignore_phases: tuple[str, ...] | None = None
     floor: float | None = None
@@ -168,7 +170,7 @@ class Protocol(ReadOptions):
 
     @classmethod
     def rpx(cls) -> "Protocol":
-        """RPX's protocol, which is the default."""
+        """RPX's protocol. It is the default for records with its phases, tasks or metrics."""
         return _rpx_under(known_metrics())
 
     @classmethod
@@ -284,14 +286,14 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("ignore_phases", "full_phases"), values.labels),
     **dict.fromkeys(("condition_warning", "condition_limit"), _condition_number),
     "columns": lambda key, given: parse_columns(OPTIONS[key].check(key, given)),
-    "phases_inferred": values.switch,
+    **dict.fromkeys(("phases_inferred", "without_scenes"), values.switch),
     "floor": _floor,
     "thresholds": _thresholds,
 }
 
 
-def _check_fields(rules: Protocol | Task, **own: Callable[[str, Any], Any]) -> None:
-    for key, check in (_CHECKS | own).items():
+def _check_fields(rules: Protocol | Task, **checks: Callable[[str, Any], Any]) -> None:
+    for key, check in (_CHECKS | checks).items():
         if (value := getattr(rules, key, None)) is not None:
             object.__setattr__(rules, key, check(key, value))
 

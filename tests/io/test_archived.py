@@ -213,7 +213,7 @@ def test_format_2_takes_new_seeds_beside_its_average(noted):
     with noted("beside_averaged_seeds"):
         grown = rx.read([FORMAT_2 / "seeds.nc", csv(new)])
     assert (seeds_of(grown, "a"), seeds_of(grown, "ccc")) == (["", "3"], ["1", "2"])
-    assert_same_cube(grown, cube_of(pd.concat([RELEASED.assign(seed=None), new])))
+    assert_same_cube(grown, cube_of(pd.concat([RELEASED.assign(seed=None), new]), reduce="mean"))
     rx.save(grown, "board.nc")
     with pytest.raises(rx.RpxError, match="model 'a', 'bb'"):
         rx.read("board.nc", exclude={"seed": 1})

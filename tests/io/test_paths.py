@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from rpx_xr import RpxError
+from rpx_xr.io.harnesses import without_by_products
 from rpx_xr.io.paths import find_files, template_for
 
 
@@ -20,8 +21,9 @@ def make(tmp_path, monkeypatch):
     return make
 
 
-def found(paths, **options):
-    return {file.path.as_posix(): file.fields for file in find_files(paths, **options)}
+def found(paths, metrics=()):
+    files = without_by_products(find_files(paths), metrics)
+    return {file.path.as_posix(): file.fields for file in files}
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,8 @@ def test_only_a_folders_files_may_be_skipped(make):
 )
 def test_the_template_for_paths_finds_them_again(names, template, make):
     make(*names)
-    text, values = template_for([Path(name) for name in names])
+    fields = ["model", "part2"]
+    text, values = template_for(list(map(Path, names)), lambda parts: fields[: len(parts)])
     assert text == template
     assert [found(text)[name]["model"] for name in names] == values["model"]
 
@@ -159,3 +162,9 @@ def test_the_depth_script_gives_each_split_once(make):
 def test_rpxs_names_mean_nothing_in_other_folders(make):
     make("r/predictions.csv", "r/cells.csv", "r/summary.csv")
     assert len(found("r")) == 3
+
+
+def test_a_path_on_a_drive_that_is_not_there(monkeypatch):
+    monkeypatch.setattr("os.path.isdir", lambda path: False)
+    with pytest.raises(RpxError, match="runs"):
+        find_files("/runs/{model}.csv")

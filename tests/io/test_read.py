@@ -332,7 +332,7 @@ def test_a_worst_bound_cannot_move_once_failures_were_scored_as_it():
         rx.read("board.nc", bounds={"rmse": (0, 25)})
 
 
-def test_metrics_cannot_be_left_out_once_rows_were_dropped_for_them():
+def test_a_dropped_value_leaves_the_other_metrics_of_an_archive_whole():
     board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0)), missing="drop")
     with pytest.raises(rx.RpxError, match="missing"):
         rx.read("board.nc", metrics=["absrel"])
@@ -477,7 +477,7 @@ def test_the_per_task_form_grows_narrows_and_is_checked_without_becoming_dense()
     narrowed = rx.read_tasks("board.nc", where={"task": 3}, exclude={"model": "a"})
     np.testing.assert_array_equal(narrowed["3"], old["3"][1:])
     _, reference = read_for_check("new.csv", "board.nc", reference="aa")
-    assert (reference.models.tolist(), list(reference)) == (["aa"], list(old))
+    assert (reference.labels("model").tolist(), list(reference)) == (["aa"], list(old))
 
 
 # Reading for a check

@@ -13,11 +13,11 @@ from rpx_xr.io.archive.board import StoredBoard
 from rpx_xr.io.archived.filters import Options, check_filters_match, for_records
 from rpx_xr.io.archived.options import under_options
 from rpx_xr.io.archived.seeds import averaged_runs
-from rpx_xr.io.combine import combine_named, labels_by_task
+from rpx_xr.io.combine import combine_named
 from rpx_xr.io.combine.trainings import seeds_by_run
 from rpx_xr.io.paths import InputFile
-from rpx_xr.protocol.options import spelled
-from rpx_xr.protocol.values import whole_number, within
+from rpx_xr.io.records.boards import check_beside
+from rpx_xr.protocol.values import within
 
 
 def read_beside(
@@ -42,8 +42,7 @@ def read_beside(
 
     added = read_under(board, ", ".join(names), tables, protocol, for_records(stored, options))
     check_filters_match([*stored, added], options)
-    if "spelling" not in recorded_protocol(added.attrs).accept:
-        _check_spelling(board, added)
+    check_beside(board, added, recorded_protocol(added.attrs).accept, replaces)
     source = str(tables[0].path) if len(tables) == 1 else "the records"
     return _joined([(", ".join(names), board), (source, added)], replaces)
 
@@ -59,6 +58,7 @@ def read_under(
             protocol=protocol,
             inherited=protocol_of(board),
             open_phases=open_phases(board),
+            known_seeds=board.trainings(),
         )
 
 
@@ -93,26 +93,3 @@ def _check_seeds_are_new(name: str, board: Tasks, other: Tasks) -> None:
         )
     if runs:
         notes.warn("beside_averaged_seeds", archive=name, model=sorted({m for m, _ in runs}))
-
-
-def _check_spelling(board: Tasks, added: Tasks) -> None:
-    """The doubt that one read of all the records would raise."""
-
-    def labels(side: Tasks, name: str) -> set[tuple[str, str]]:
-        """Each with its task, where labels belong to a task."""
-        if name in ("model", "task"):
-            return {(str(label), "") for label in side.labels(name)}
-        by_task = labels_by_task(side.cubes, name)
-        return {(label, task) for task in by_task for label in by_task[task]}
-
-    for name in ("model", "task", "scene", "scene_cluster"):
-        key = (lambda x: whole_number(x.casefold())) if name in ("model", "task") else str.casefold
-        old = labels(board, name)
-        unknown = {(task, key(label)): label for label, task in labels(added, name) - old}
-        for label, task in old if unknown else ():
-            if twin := unknown.get((task, key(label))):
-                raise RpxError(
-                    f"The records' {name.removeprefix('scene_')} {twin!r} differs only in spelling "
-                    f"from the archive's {label!r}. If they are one, spell it one way. If they are "
-                    f"two, pass {spelled('accept', ['spelling'])}."
-                )

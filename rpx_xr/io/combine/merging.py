@@ -17,7 +17,8 @@ from rpx_xr.cube.seeds import SEED_LABEL, first_rows, seed_order
 from rpx_xr.cube.tasks import check_size, model_coords, trainings_of
 from rpx_xr.errors import RpxError
 from rpx_xr.io.combine.orders import SAME_PROTOCOL, ordered
-from rpx_xr.io.combine.sources import Parts, Source, label_array
+from rpx_xr.io.combine.sources import Parts, Source
+from rpx_xr.io.records.labels import label_array
 
 # These coordinates follow from all the cells together, so the parts' own are not merged.
 _DERIVED = ("phase_order", "metric_order", "phase_rare", "phases_inferred", SEED_LABEL)

@@ -13,6 +13,7 @@ from rpx_xr.cube.schema import DIMS, completed, dims_of, labels_of, present
 from rpx_xr.cube.seeds import SEED, SEED_LABEL
 from rpx_xr.cube.tasks import Tasks, check_size, trainings_of
 from rpx_xr.errors import RpxError, listing
+from rpx_xr.io.records.labels import label_array
 from rpx_xr.protocol.labels import DEFAULT_LABELS, number_in
 from rpx_xr.protocol.values import fold, whole_number, within
 
@@ -86,11 +87,6 @@ def _labelled(name: str, cube: xr.DataArray, dims: Sequence[Any]) -> xr.DataArra
         if dim != "model" or SEED_LABEL not in cube.coords:  # Stacked seeds repeat their model.
             _check_distinct(name, dim, cube.get_index(dim))
     return cube
-
-
-def label_array(labels: Iterable[Any]) -> np.ndarray:
-    """Labels as text, in the type that reading gives them."""
-    return np.array([str(label) for label in labels], str)
 
 
 def _check_distinct(name: str, noun: str, labels: pd.Index) -> None:

@@ -1,1 +1,1 @@
-"""A thin reader for each format. Each yields `Batch`es and knows nothing of cells."""
+"""A thin reader for each format. Each yields batches of rows and knows nothing of cells."""

@@ -7,30 +7,25 @@ field, so a block that it cannot vouch for goes to Python's `csv`, which reads i
 import csv
 import io
 import itertools
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from rpx_xr.errors import count
-from rpx_xr.io.readers import table
-from rpx_xr.io.readers.layout import Layout
+from rpx_xr.io.readers import header as headers
+from rpx_xr.io.readers.header import is_blank, is_number
+from rpx_xr.io.readers.layout import RecordLayout
 from rpx_xr.io.readers.memory import read_dicts
-from rpx_xr.io.readers.table import Batch, Unreadable, blank, distinct_names, is_number
-from rpx_xr.io.readers.text import (
-    MAX_LINE_BYTES,
-    Block,
-    Span,
-    Text,
-    decode,
-    joined,
-    parted,
-    too_long,
-)
+from rpx_xr.io.readers.table import Batch, Unreadable
+from rpx_xr.io.readers.text import MAX_LINE_BYTES, Block, blocks, count_byte, decode, too_long
 from rpx_xr.protocol.options import spelled
 
 _SEPARATORS = ",;\t|"
+# A header's quoted names may hold line breaks, but not more than this.
 _HEADER_LINES = 20
 
 
@@ -39,91 +34,68 @@ class _OpenQuote(Unreadable):
 
 
 class _Dialect(NamedTuple):
-    """`width` is each row's number of fields. Trailing separators may set it off the header's.
-
-    `positions` are the columns that matter, and `numeric` those of them that may be metrics.
-    """
+    """How a file's rows are written."""
 
     separator: str
     header: tuple[str, ...]
-    positions: list[int]
-    numeric: list[int]
-    width: int
+    score_positions: list[int]  # of the columns that may be metrics
+    width: int  # The fields of a row. Trailing separators may set it off the header's.
 
 
-def read_table(text: Text, layout: Layout) -> Iterator[Batch]:
-    blocks = text.blocks()
-    top = _TopLines(first := next(blocks))
-    end, dialect = _dialect(top, layout)
+def read_table(path: Path, layout: RecordLayout) -> Iterator[Batch]:
+    rest = blocks(path)
+    top = _TopLines(first := next(rest))
+    n_top_lines, dialect = _dialect(top, layout)
     if not layout.can_read(dialect.header):
         # These are no records, but a few rows help to say what they are.
-        names = distinct_names(dialect.header)
-        rows = [dict(zip(names, row, strict=False)) for row in top.rows(end, dialect.separator)]
-        yield from read_dicts(lambda: rows or [dict.fromkeys(names)], layout)
+        names = headers.distinct_names(dialect.header)
+        rows = top.rows(n_top_lines, dialect.separator)
+        sample = [dict(zip(names, row, strict=False)) for row in rows]
+        yield from read_dicts(sample or [dict.fromkeys(names)], layout)
         return
-    block: Block | None = _below(first, top.lines[:end])
+    body = first.data[sum(map(len, top.lines[:n_top_lines])) :]
+    block: Block | None = Block(body, 1 + n_top_lines, first.share_read)
     while block:
-        data, span = block
-        regular = _parse_regular(data, span.n_lines, dialect)
         try:
-            frame = _parse_irregular(block, dialect, layout) if regular is None else regular
+            cells, place = _parse_regular(block, dialect) or _parse_irregular(
+                block, dialect, layout
+            )
         except _OpenQuote:
-            if not (more := next(blocks, None)):
+            if not (more := next(rest, None)):
                 raise
-            if len(data) > MAX_LINE_BYTES:
-                raise too_long(span.line) from None
-            block = data + more[0], text.span(data + more[0], span.start, span.line)
+            if len(block.data) > MAX_LINE_BYTES:
+                raise too_long(block.first_line) from None
+            block = Block(block.data + more.data, block.first_line, more.share_read)
             continue
-        yield _batch(table.without_headers(frame), span, dialect, frame is regular, text.share())
-        block = next(blocks, None)
-
-
-def read_together(blocks: Sequence[Block], layout: Layout) -> list[Batch]:
-    """A batch for each small file from one parse, if all are regular under one header."""
-    top = _TopLines(blocks[0])
-    end, dialect = _dialect(top, layout)
-    header = b"".join(top.lines[:end])
-    if not layout.can_read(dialect.header) or not all(
-        data.startswith(header) for data, _ in blocks
-    ):
-        return []
-    bodies = [_below(block, top.lines[:end]) for block in blocks]
-    if (frame := _parse_regular(*joined(bodies), dialect)) is None:
-        return []
-    return [_batch(*file, dialect) for file in parted(table.without_headers(frame), bodies)]
-
-
-def _below(block: Block, top: Sequence[bytes]) -> Block:
-    """A block without the lines at its top."""
-    (data, span), n_bytes = block, sum(map(len, top))
-    start, line, n_lines = span.start + n_bytes, span.line + len(top), span.n_lines - len(top)
-    return data[n_bytes:], span._replace(start=start, line=line, n_lines=n_lines)
+        batch = headers.rows_of(cells, dialect.header, layout, place)
+        yield batch._replace(share_read=block.share_read, has_semicolons=dialect.separator == ";")
+        block = next(rest, None)
 
 
 class _TopLines:
     """The `lines` in which the header is looked for."""
 
     def __init__(self, block: Block) -> None:
-        self.lines = list(itertools.islice(io.BytesIO(block[0]), table.HEADER_SEARCH_LINES))
+        self.lines = list(itertools.islice(io.BytesIO(block.data), headers.HEADER_SEARCH_LINES))
 
     def row(self, start: int, separator: str) -> tuple[int, list[str]]:
         """The index of the line after a row, and its fields. A quoted field may span lines."""
-        lines = self.lines[start : start + _HEADER_LINES]
-        texts = (decode(line).replace("\r", "") for line in lines)
+        lines = enumerate(self.lines[start : start + _HEADER_LINES], start + 1)
+        texts = (decode(line, number).replace("\r", "") for number, line in lines)
         reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
         try:
             fields = next(reader, [])
-        except csv.Error:  # A field of over 128 kB.
-            fields = [decode(lines[0])[:60]]
+        except csv.Error:  # A field of over 128 kB, which no header has.
+            fields = ["…"]
         return start + reader.line_num, fields
 
     def rows(self, start: int, separator: str) -> Iterator[list[str]]:
         while start < len(self.lines):
             start, fields = self.row(start, separator)
-            if not blank(fields):
+            if not is_blank(fields):
                 yield fields
 
-    def candidates(self, layout: Layout) -> Iterator[tuple[tuple[int, int, str], list[str]]]:
+    def candidates(self, layout: RecordLayout) -> Iterator[tuple[tuple[int, int, str], list[str]]]:
         for start, separator in itertools.product(range(len(self.lines)), _SEPARATORS):
             end, fields = self.row(start, separator)
             if fields and not layout.needs(fields[0]):
@@ -132,18 +104,17 @@ class _TopLines:
             yield (start, end, separator), fields
 
 
-def _dialect(top: _TopLines, layout: Layout) -> tuple[int, _Dialect]:
+def _dialect(top: _TopLines, layout: RecordLayout) -> tuple[int, _Dialect]:
     """The number of lines above the rows, and how the rows are written."""
-    (start, end, separator), header = table.find_header(top.candidates(layout), layout)
+    (start, end, separator), header = headers.find_header(top.candidates(layout), layout)
     first = next(top.rows(end, separator), header)
-    above = top.row(start - 1, separator)[1] if start else []
-    table.check_header(header, above, first, layout, f"line {end}")
+    above = [top.row(line, separator)[1] for line in range(start)]
+    headers.check_header(header, above, first, layout, f"line {end}")
 
     def under(names: list[str]) -> _Dialect:
-        positions = layout.select(names)
-        numeric = [at for at in positions if layout.is_metric(names[at])]
-        width = len(first if blank(names[len(first) :] + first[len(names) :]) else names)
-        return _Dialect(separator, tuple(names), positions, numeric, width)
+        scores = [position for position, name in enumerate(names) if layout.is_metric(name)]
+        width = len(first if is_blank(names[len(first) :] + first[len(names) :]) else names)
+        return _Dialect(separator, tuple(names), scores, width)
 
     is_named = len(first) == len(header) + 1 and _has_row_names(top, end, under(header))
     return end, under(["row name", *header] if is_named else header)
@@ -151,20 +122,20 @@ def _dialect(top: _TopLines, layout: Layout) -> tuple[int, _Dialect]:
 
 def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
     """Whether the field that each row has over the header is its first: R's name for the row."""
-    width = len(dialect.header) + 1
-    every = list(top.rows(end, dialect.separator))
-    rows = [row for row in every if len(row) == width]
-    names = [row[0] for row in rows]
-    if 2 * len(rows) <= len(every) or len(set(names)) < len(names) or blank(dialect.header[:1]):
+    every_row = list(top.rows(end, dialect.separator))
+    rows = [row for row in every_row if len(row) == len(dialect.header) + 1]
+    names, scores = [row[0] for row in rows], dialect.score_positions
+    if 2 * len(rows) <= len(every_row) or len(set(names)) < len(names) or not dialect.header[0]:
         return False
     is_quoted = top.lines[end].startswith(b'"')
-    if not blank([row[-1] for row in rows]):
+    if not is_blank([row[-1] for row in rows]):
         # Between commas, a decimal comma gives each row a field too many as well.
-        has_points = any("." in row[at + 1] for row in rows for at in dialect.numeric)
+        has_points = any("." in row[position + 1] for row in rows for position in scores)
         is_counted = has_points and all(map(str.isdecimal, names))
         return is_quoted or dialect.separator != "," or is_counted
+    # Each row ends in an empty field, so the numbers must show whether the columns are shifted.
     unshifted, shifted = (
-        sum(is_number(row[at + shift]) for row in rows for at in dialect.numeric)
+        sum(is_number(row[position + shift]) for row in rows for position in scores)
         for shift in (0, 1)
     )
     if shifted != unshifted or not shifted:
@@ -178,52 +149,69 @@ def _has_row_names(top: _TopLines, end: int, dialect: _Dialect) -> bool:
     )
 
 
-def _parse_regular(data: bytes, n_lines: int, dialect: _Dialect) -> pl.DataFrame | None:
-    """The block's columns, if each of its lines is empty or a row of the table's width."""
-    separator, quoted = dialect.separator, b'"' in data
-    if quoted and f'{separator} "'.encode() in data:
+# A block's cells, and the words for where a row of them is.
+_Parsed = tuple[pl.DataFrame, Callable[[int], str]]
+
+
+def _parse_regular(block: Block, dialect: _Dialect) -> _Parsed | None:
+    """The block's cells, if each of its lines is empty or a row of the table's width."""
+    data, separator, width = block.data, dialect.separator, dialect.width
+    has_quotes = b'"' in data
+    if (
+        width < len(dialect.header)
+        or width == 1
+        or (has_quotes and f'{separator} "'.encode() in data)
+    ):
         return None
-    # Polars reads numbers sooner than text, but they may need more care.
-    for numeric in (dialect.numeric, []):
-        schema = {
-            str(at): pl.Float64 if at in numeric else pl.String for at in range(dialect.width)
-        }
-        # It takes a leading "x^" for a zlib stream, which is an OSError.
+    # Scores stay text where they are no plain numbers, or may have a point between thousands.
+    for numeric in (dialect.score_positions * (separator != ";"), []):
+        schema = {str(i): pl.Float64 if i in numeric else pl.String for i in range(width)}
+        # Polars takes a leading "x^" for a zlib stream, which is an OSError.
         with suppress(pl.exceptions.PolarsError, OSError):
-            frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+            cells = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
             break
     else:
         return None
-    columns = frame.get_columns()
-    if frame.height != n_lines or any(column.count() for column in columns[len(dialect.header) :]):
+    if has_quotes and cells.height != count_byte(data, "\n") + (not data.endswith(b"\n")):
         return None
-    if columns[-1].has_nulls():
+    if any(column.count() for column in cells[:, len(dialect.header) :]):
+        return None
+    if cells[:, -1].has_nulls():
         # A short row leaves its last field null too. No row is long, so the total tells.
-        separators = data.count(separator.encode())
-        if quoted:
+        n_separators = count_byte(data, separator)
+        if has_quotes:
             inside = pl.col(pl.String).str.count_matches(separator, literal=True).sum()
-            separators -= sum(frame.select(inside, none=0).row(0))
-        if separators != frame.height * (dialect.width - 1):
-            n_empty = (pl.read_lines(data).to_series() == "").sum()
-            if separators != (frame.height - n_empty) * (dialect.width - 1):
-                return None
-    wanted = [columns[at].alias(dialect.header[at]) for at in dialect.positions]
-    return pl.DataFrame(wanted or None, height=frame.height)
+            n_separators -= sum(cells.select(inside, none=0).row(0))
+        n_empty_lines = (pl.read_lines(data).to_series() == "").sum()
+        if n_separators != (cells.height - n_empty_lines) * (width - 1):
+            return None
+    return cells, partial(_line, range(block.first_line, block.first_line + cells.height))
 
 
-def _parse_irregular(block: Block, dialect: _Dialect, layout: Layout) -> pl.DataFrame:
-    (data, span), rows = block, []
-    for line, next_line, fields in _rows(data, span, dialect):
-        if len(fields) != dialect.width or not blank(fields[len(dialect.header) :]):
-            if not blank(fields) and tuple(fields) != dialect.header:
-                is_last = next_line == span.line + span.n_lines and span.text.share() >= 1
+def _parse_irregular(block: Block, dialect: _Dialect, layout: RecordLayout) -> _Parsed:
+    rows, lines, n_columns = [], [], len(dialect.header)
+    with closing(_csv_rows(block, dialect)) as parsed:
+        for line, next_line, fields in parsed:
+            # Pandas writes the gap of a lone column as "", which is no empty line.
+            if fields == [""] and dialect.width == 1:
+                fields = ["NA"]
+            if is_blank(fields) or tuple(fields) == dialect.header:
+                continue
+            if len(fields) != dialect.width or not is_blank(fields[n_columns:]):
+                is_last = block.share_read >= 1 and next_line > block.first_line + block.data.count(
+                    b"\n"
+                )
                 raise Unreadable(f"line {line}", _ragged(fields, dialect, is_last))
-            fields = [""] * dialect.width
-        if next_line > line + 1 and "multiline" not in layout.protocol.accept:
-            _check_swallowed(fields, dialect, line, next_line)
-        rows.append([fields[at] for at in dialect.positions])
-    schema = {dialect.header[at]: pl.String for at in dialect.positions}
-    return pl.DataFrame(rows, schema=schema, orient="row")
+            if next_line > line + 1 and "multiline" not in layout.protocol.accept:
+                _check_swallowed(fields, dialect, line, next_line)
+            rows.append(fields[:n_columns] + [""] * (n_columns - len(fields)))
+            lines.append(line)
+    schema = dict.fromkeys(map(str, range(n_columns)), pl.String)
+    return pl.DataFrame(rows, schema=schema, orient="row"), partial(_line, lines)
+
+
+def _line(lines: list[int] | range, row: int) -> str:
+    return f"line {lines[row]}"
 
 
 def _check_swallowed(fields: list[str], dialect: _Dialect, line: int, next_line: int) -> None:
@@ -231,10 +219,12 @@ def _check_swallowed(fields: list[str], dialect: _Dialect, line: int, next_line:
     bare = (field if "\n" in field else field.replace(dialect.separator, "") for field in fields)
     lines = (text.split(dialect.separator) for text in dialect.separator.join(bare).split("\n"))
     whole = [row for row in lines if len(row) == dialect.width]
-    if sum(any(table.is_score(row[at]) for at in dialect.numeric) for row in whole) > 1:
-        at = next(at for at, field in enumerate(fields) if "\n" in field)
+    if sum(any(headers.is_score(row[i]) for i in dialect.score_positions) for row in whole) > 1:
+        column = next(
+            name for name, text in zip(dialect.header, fields, strict=False) if "\n" in text
+        )
         raise Unreadable(
-            f"line {line}, column {dialect.header[at]!r}",
+            f"line {line}, column {column!r}",
             f"a quote opens here and closes on line {next_line - 1}, and the lines between look "
             f"like records, so {next_line - line - 1:,} rows would be lost in one field. Remove "
             "or double the stray quotes. If it is one text, pass "
@@ -243,6 +233,8 @@ def _check_swallowed(fields: list[str], dialect: _Dialect, line: int, next_line:
 
 
 def _ragged(fields: list[str], dialect: _Dialect, is_last: bool) -> str:
+    if headers.is_second_header(fields, dialect.header):
+        return headers.second_header(fields, dialect.header)
     if len(fields) >= dialect.width:
         remedy = f"Put quotes around any value that holds {dialect.separator!r}."
         if len(fields) == len(dialect.header) + 1:
@@ -257,18 +249,16 @@ def _ragged(fields: list[str], dialect: _Dialect, is_last: bool) -> str:
     return f"the row is ragged: it has {count(len(fields), 'field')}, where {expected}. {remedy}"
 
 
-def _rows(
-    data: bytes, span: Span, dialect: _Dialect, strict: bool = True
-) -> Generator[tuple[int, int, list[str]]]:
+def _csv_rows(block: Block, dialect: _Dialect) -> Generator[tuple[int, int, list[str]]]:
     """Each row's first line, the line after it, and its fields."""
-    text = io.StringIO(decode(data), newline="\n")
-    reader = csv.reader(text, delimiter=dialect.separator, skipinitialspace=True, strict=strict)
-    line = span.line
+    text = io.StringIO(decode(block.data, block.first_line), newline="\n")
+    reader = csv.reader(text, delimiter=dialect.separator, skipinitialspace=True, strict=True)
+    line = block.first_line
     previous_limit = csv.field_size_limit(MAX_LINE_BYTES)
     try:
         for fields in reader:
-            yield line, span.line + reader.line_num, fields
-            line = span.line + reader.line_num
+            yield line, block.first_line + reader.line_num, fields
+            line = block.first_line + reader.line_num
     except csv.Error as error:
         if "unexpected end of data" in str(error):
             raise _OpenQuote(
@@ -281,27 +271,3 @@ def _rows(
         ) from None
     finally:
         csv.field_size_limit(previous_limit)
-
-
-def _batch(
-    frame: pl.DataFrame, span: Span, dialect: _Dialect, is_regular: bool = True, share: float = 1
-) -> Batch:
-    """In a regular block, each line is a row, even with a stray quote or carriage return."""
-
-    def place(row: int) -> str:
-        if is_regular:
-            return f"line {span.line + row}"
-        with closing(_rows(span.read(), span, dialect)) as rows:
-            return f"line {next(itertools.islice(rows, row, None))[0]}"
-
-    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
-        data = b"\n".join([*span.lines(rows), b""]) if is_regular else span.read()
-        found = [row for _, _, row in _rows(data.replace(b"\r", b""), span, dialect, strict=False)]
-        chosen: list[Any] = found if is_regular else [found[row] for row in rows]
-        if dialect.width == 1:
-            # Pandas writes a lone gap as "", which is no empty line.
-            chosen = [[None] if fields == [""] else fields for fields in chosen]
-        columns = itertools.zip_longest(distinct_names(dialect.header), *chosen, fillvalue="")
-        return pl.DataFrame({name: own for name, *own in columns if name and name not in without})
-
-    return Batch(frame, dialect.header, take, place, share, dialect.separator == ";")

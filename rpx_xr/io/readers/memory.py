@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,33 +10,42 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.readers.layout import Layout, column_key
-from rpx_xr.io.readers.table import SEVERAL_ROWS, Batch, Table, Take, Unreadable, distinct_names
-from rpx_xr.io.readers.values import as_strings, as_text, encodable, excerpt, to_column
+from rpx_xr.io.readers.header import SEVERAL_ROWS, distinct_names
+from rpx_xr.io.readers.layout import RecordLayout, column_key
+from rpx_xr.io.readers.table import Batch, Unreadable
+from rpx_xr.io.readers.values import encodable, excerpt, to_column
 
+# About 30 MB of a typical table: the cost of each batch does not show, nor does its memory.
 BATCH_ROWS = 400_000
 # Below this size, streaming a Parquet file costs more than reading all of it.
 _STREAMED_BYTES = 2**19
-# How many levels of unused objects are opened to see whether rows differ in their fields.
-_SPARE_DEPTH = 3
 _ZONE_SWITCH = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
 _zone_lock = threading.RLock()
 _was_set: list[bool] = []  # for each reader that is using the switch
 
 
-def memory_table(records: Any) -> Table:
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(records, pandas.DataFrame):
-        return Table("records", partial(_read_pandas, records))
+Place = Callable[[int], str]
+
+
+def _row_number(row: int) -> str:
+    """Rows count from 1, as lines do; the position is what indexes a table."""
+    return f"row {row + 1} (position {row})"
+
+
+def table_reader(records: Any) -> Callable[[RecordLayout], Iterator[Batch]]:
+    """The function that reads a table in memory."""
+    if isinstance(records, pd.DataFrame):
+        return partial(_read_pandas, records)
     if isinstance(records, pl.DataFrame | pl.LazyFrame):
-        return Table("records", partial(_read_polars, records, records.lazy))
+        return partial(read_polars, records)
     if hasattr(records, "__arrow_c_stream__") or hasattr(records, "__arrow_c_array__"):
         try:
             with _offsets_allowed():
-                return memory_table(pl.DataFrame(records))
+                return table_reader(pl.DataFrame(records))
         except pl.exceptions.PolarsError as error:
             raise RpxError(f"records: cannot read the Arrow table: {first_line(error)}") from None
     if isinstance(records, Mapping):
@@ -47,8 +55,7 @@ def memory_table(records: Any) -> Table:
             "records must be dicts or a pandas, polars or Arrow table, not "
             f"{excerpt(records)}. To read a file, use read."
         )
-    rows = list(map(_as_mapping, records))
-    return Table("records", partial(read_dicts, lambda: rows))
+    return partial(read_dicts, list(map(_as_mapping, records)))
 
 
 def first_line(error: BaseException) -> str:
@@ -70,54 +77,36 @@ def _offsets_allowed() -> Iterator[None]:
                 os.environ.pop(_ZONE_SWITCH, None)
 
 
-def _batch(frame: pl.DataFrame, header: Iterable[str], take: Take, start: int, total: int) -> Batch:
-    """`take` counts rows from the table's first."""
-    return Batch(
-        frame,
-        tuple(dict.fromkeys(header)),
-        lambda rows, without: take([start + row for row in rows], without),
-        lambda row: _place(start + row),
-        (start + frame.height) / max(total, 1),
-    )
+def _batch(
+    frame: pl.DataFrame, header: Iterable[str], start: int, total: int, place: Place = _row_number
+) -> Batch:
+    """`start` and `place` count rows from the table's first."""
+    share_read = (start + frame.height) / max(total, 1)
+    return Batch(frame, tuple(dict.fromkeys(header)), lambda row: place(start + row), share_read)
 
 
-def _place(row: int) -> str:
-    """Rows count from 1, as lines do; the position is what indexes a table."""
-    return f"row {row + 1} (position {row})"
-
-
-def _is_shallow(name: str) -> bool:
-    return name.count(".") < _SPARE_DEPTH
-
-
-def read_parquet(file: Path, size: int, layout: Layout) -> Iterator[Batch]:
-    scan = partial(pl.scan_parquet, file.absolute(), glob=False, hive_partitioning=False)
+def read_parquet(file: Path, layout: RecordLayout) -> Iterator[Batch]:
     try:
         with _offsets_allowed():
-            table = scan().collect() if size < _STREAMED_BYTES else scan()
-            yield from _read_polars(table, scan, layout)
+            scan = pl.scan_parquet(file.absolute(), glob=False, hive_partitioning=False)
+            yield from read_polars(
+                scan.collect() if file.stat().st_size < _STREAMED_BYTES else scan, layout
+            )
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise RpxError(
             f"cannot read it as Parquet ({first_line(error)}). It may be cut off: write it again."
         ) from None
 
 
-def _read_polars(
-    table: pl.DataFrame | pl.LazyFrame, again: Callable[[], pl.LazyFrame], layout: Layout
+def read_polars(
+    table: pl.DataFrame | pl.LazyFrame, layout: RecordLayout, place: Place = _row_number
 ) -> Iterator[Batch]:
-    @_offsets_allowed()
-    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
-        wanted = pl.nth([at for at, name in enumerate(names) if name not in without] or [0])
-        span = again().select(wanted)[rows[0] : rows[-1] + 1].with_row_index("\0", rows[0])
-        chosen = span.filter(pl.nth(0).is_in(rows)).drop("\0").collect(engine="streaming")
-        return pl.DataFrame(list(map(as_strings, unnested(chosen.get_columns(), _is_shallow))))
-
     frames: Iterable[pl.DataFrame]
     if isinstance(table, pl.DataFrame):
         names, total, frames = table.columns, table.height, table.iter_slices(BATCH_ROWS)
     else:
         names, total = table.collect_schema().names(), table.select(pl.len()).collect().item()
-        needed = [at for at, name in enumerate(names) if layout.wants(name) or layout.opens(name)]
+        needed = [i for i, name in enumerate(names) if layout.wants(name) or layout.opens(name)]
         frames = table.select(pl.nth(needed or [0])).collect_batches(chunk_size=BATCH_ROWS)
     start = 0
     for frame in frames:
@@ -125,7 +114,7 @@ def _read_polars(
         layout.select([column.name for column in columns])
         wanted = [column for column in columns if layout.wants(column.name)]
         header = [*names, *(column.name for column in columns)]
-        yield _batch(pl.DataFrame(wanted or None, height=frame.height), header, take, start, total)
+        yield _batch(pl.DataFrame(wanted or None, height=frame.height), header, start, total, place)
         start += frame.height
 
 
@@ -155,19 +144,16 @@ def flattened(row: Mapping[Any, Any], opens: Callable[[str], bool]) -> dict[str,
     return flat
 
 
-def read_dicts(records: Callable[[], Sequence[Any]], layout: Layout) -> Iterator[Batch]:
-    """Rows with any keys. `records` gives them, and again later, so that they need not be kept."""
-
-    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
-        return dicts_as_text(list(map(records().__getitem__, rows)), without)
-
-    every = records()
-    for row, entry in enumerate(every):
-        if not isinstance(entry, dict | Mapping):
-            raise not_a_record(_place(row), entry)
-    for start in range(0, len(every), BATCH_ROWS):
-        frame, header = dicts_to_frame(every[start : start + BATCH_ROWS], layout)
-        yield _batch(frame, header, take, start, len(every))
+def read_dicts(
+    rows: Sequence[Any], layout: RecordLayout, place: Place = _row_number
+) -> Iterator[Batch]:
+    """Rows with any keys."""
+    for number, row in enumerate(rows):
+        if not isinstance(row, dict | Mapping):
+            raise not_a_record(place(number), row)
+    for start in range(0, len(rows), BATCH_ROWS):
+        frame, header = dicts_to_frame(rows[start : start + BATCH_ROWS], layout)
+        yield _batch(frame, header, start, len(rows), place)
 
 
 def not_a_record(place: str, entry: object) -> Unreadable:
@@ -177,12 +163,12 @@ def not_a_record(place: str, entry: object) -> Unreadable:
 
 
 def dicts_to_frame(
-    rows: Sequence[Mapping[Any, Any]], layout: Layout
+    rows: Sequence[Mapping[Any, Any]], layout: RecordLayout
 ) -> tuple[pl.DataFrame, tuple[str, ...]]:
     """The columns that matter, and the names of all."""
-    if layout.openings:
+    if any(layout.opens(str(name)) for name in keys_of(rows)):
         rows = [flattened(row, layout.opens) for row in rows]
-    names = {name: encodable(str(name)) for name in _keys(rows)}
+    names = {name: encodable(str(name)) for name in keys_of(rows)}
     columns = [
         to_column(text, [row.get(name) for row in rows])
         for name, text in names.items()
@@ -191,16 +177,8 @@ def dicts_to_frame(
     return pl.DataFrame(columns or None, height=len(rows)), tuple(names.values())
 
 
-def dicts_as_text(rows: Sequence[Mapping[Any, Any]], without: Collection[str]) -> pl.DataFrame:
-    columns = {name: [row.get(name) for row in rows] for name in _keys(rows) if name not in without}
-    for name in [name for name in columns if dict in set(map(type, columns[name]))]:
-        flat = [flattened({name: entry}, _is_shallow) for entry in columns.pop(name)]
-        columns = {key: [row.get(key) for row in flat] for key in _keys(flat)} | columns
-    texts = [to_column(encodable(str(name)), list(map(as_text, columns[name]))) for name in columns]
-    return pl.DataFrame(texts or None, height=len(rows))
-
-
-def _keys(rows: Sequence[Mapping[Any, Any]]) -> Iterable[Any]:
+def keys_of(rows: Sequence[Mapping[Any, Any]]) -> Collection[Any]:
+    """The keys that any row has, as they first appear."""
     return dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape)
 
 
@@ -228,29 +206,27 @@ def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterable[Any]:
     return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
 
 
-def _read_pandas(table: Any, layout: Layout) -> Iterator[Batch]:
+def _read_pandas(table: pd.DataFrame, layout: RecordLayout) -> Iterator[Batch]:
     """Column by column, since polars' own conversion needs pyarrow and one type in a column."""
     if table.columns.nlevels > 1:
         raise RpxError(SEVERAL_ROWS)
     present = {column_key(str(name)) for name in table.columns}
     if levels := [n for n in table.index.names if n and column_key(str(n)) not in present]:
         table = table.reset_index(level=levels)
-    names = list(map(str, table.columns))
-
-    def take(rows: list[int], without: Collection[str]) -> pl.DataFrame:
-        chosen = table.iloc[rows].astype(object).set_axis(distinct_names(names), axis=1)
-        return dicts_as_text(chosen.to_dict("records"), without)
-
-    positions = layout.select(names)
+    positions = layout.select(list(map(str, table.columns)))
+    names = distinct_names(list(map(str, table.columns)))
     for start in range(0, len(table), BATCH_ROWS):
         rows = table.iloc[start : start + BATCH_ROWS]
-        columns = {names[at]: _from_pandas(rows.iloc[:, at]) for at in positions}
-        for at, name in enumerate(names):
-            if layout.opens(name):
-                nested, _ = dicts_to_frame([{name: entry} for entry in rows.iloc[:, at]], layout)
-                columns |= {c.name: c for c in nested if c.name not in columns}
+        columns: dict[str, pl.Series] = {}
+        for position, name in enumerate(names):
+            column = rows.iloc[:, position]
+            if layout.opens(name) and column.dtype == object and dict in set(map(type, column)):
+                nested, _ = dicts_to_frame([{name: entry} for entry in column], layout)
+                columns = nested.to_dict() | columns
+            elif position in positions:
+                columns[name] = _from_pandas(column)
         frame = pl.DataFrame(columns or None, height=len(rows))
-        yield _batch(frame, [*names, *columns], take, start, len(table))
+        yield _batch(frame, [*names, *columns], start, len(table))
 
 
 def _from_pandas(column: Any) -> pl.Series:

@@ -1,4 +1,4 @@
-"""Values of any type as the text that a CSV file would hold for them, as labels, and as numbers."""
+"""Values of any type as the text that a CSV file would hold for them, and as labels."""
 
 import datetime
 import enum
@@ -7,22 +7,12 @@ import uuid
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 
-import numpy as np
+import pandas as pd
 import polars as pl
-
-from rpx_xr.protocol.labels import number_in
 
 MIDNIGHT = " 00:00:00"
 # numpy drops a trailing NUL, which would leave the cube with one label twice.
 _PADDING = "\0\u200b\ufeff" + "".join(filter(str.isspace, map(chr, range(0x3001))))
-
-# The state of a number. NaN is EMPTY; an infinity or a value in `na` FAILED. A metric with two
-# columns may CLASH, and one without any is ABSENT.
-FINITE, EMPTY, FAILED, NO_NUMBER, CLASH, ABSENT = range(6)
-
-EMPTY_WORDS = ["", "na", "n/a", "#n/a", "<na>", "null", "none", "nan"]
-_COMMA_NUMBER = r"^\s*[-+−]?\d*,\d+([eE][-+]?\d+)?\s*$"
-_THOUSANDS = r"^\s*[-+−]?[1-9]\d{0,2},\d{3}\s*$"
 
 
 def as_strings(column: pl.Series) -> pl.Series:
@@ -33,15 +23,13 @@ def as_strings(column: pl.Series) -> pl.Series:
     if isinstance(kind, pl.BaseExtension):
         if kind.ext_name() != "pandas.period":
             return as_strings(column.ext.storage())
-        import pandas as pd
-
         frequency = json.loads(kind.ext_metadata() or "")["freq"]
         return _mapped(column.ext.storage(), lambda n: str(pd.Period(ordinal=n, freq=frequency)))
     if kind.is_float():
         # Polars and Python spell small numbers differently. Going by text keeps a float32 short.
         text = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
         odd = text.filter(text.str.contains(r"e|0\.0000")).unique()
-        return text.replace(odd, [as_text(float(each)) for each in odd]) if len(odd) else text
+        return text.replace(odd, [as_text(float(small)) for small in odd]) if len(odd) else text
     if isinstance(kind, pl.Datetime):
         if kind.time_zone and kind.time_zone[0] in "+-":
             column = column.to_physical().cast(pl.Datetime(kind.time_unit, "UTC"))
@@ -127,69 +115,11 @@ def as_text(entry: object) -> str | None:
         if text.isprintable():
             return text
         return str(uuid.UUID(bytes=entry)) if len(entry) == 16 else entry.hex()
-    # By name, since another thread may be half way through importing pandas.
-    if type(entry).__name__ in ("NAType", "NaTType"):
+    if entry is pd.NA or entry is pd.NaT:
         return None
     if isinstance(entry, datetime.datetime):
         return str(entry).removesuffix(MIDNIGHT)
     return str(entry)
-
-
-def decimal_mark(columns: Sequence[pl.Series], comma_is_decimal: bool) -> str | None:
-    """The mark that most of these texts have, if they tell. A table keeps the first that does."""
-    if not columns:
-        return None
-    texts = pl.concat(columns)
-    with_comma = texts.filter(texts.str.contains(",", literal=True))
-    commas, ambiguous = (
-        with_comma.str.contains(form).sum() for form in (_COMMA_NUMBER, _THOUSANDS)
-    )
-    points = texts.str.contains(".", literal=True).sum()
-    if commas > points and (comma_is_decimal or commas > ambiguous):
-        return ","
-    return "." if points else None
-
-
-def read_metric(
-    columns: Sequence[pl.Series], na: Sequence[str], table: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values, NaN unless FINITE, and their states.
-
-    A row gives the first of the `columns` that is not empty. `table` says whose each row is.
-    """
-    values, states = _as_numbers(columns[0], na, table)
-    for column in columns[1:]:
-        more, their = _as_numbers(column, na, table)
-        clash = (states == FINITE) & (their == FINITE) & (values != more)
-        values = np.where(states == EMPTY, more, values)
-        states = np.where(clash, CLASH, np.where(states == EMPTY, their, states))
-    return values, states
-
-
-def _as_numbers(
-    column: pl.Series, na: Sequence[str], table: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    numbers, words = column.cast(pl.Float64, strict=False), None
-    if numbers.null_count() > column.null_count():
-        text = column.str.strip_chars().str.replace_all("−", "-", literal=True)
-        numbers, words = text.cast(pl.Float64, strict=False), text.str.to_lowercase().fill_null("")
-    values = numbers.to_numpy()
-    if np.isfinite(values).all() and not na:
-        return values, np.zeros(len(values), np.uint8)
-    marks = [float(mark) for mark in na if number_in(mark) is not None]
-    marked = np.isin(values, np.array(marks, np.float32 if column.dtype == pl.Float32 else float))
-    failed, is_nan = np.isinf(values) | marked, np.isnan(values)
-    states = is_nan * np.uint8(EMPTY)
-    if words is not None:
-        states[is_nan & ~words.is_in(EMPTY_WORDS).to_numpy()] = NO_NUMBER
-        failed |= is_nan & words.is_in([mark.lower() for mark in na if mark]).to_numpy()
-        # A boolean is 1 or 0, but among other numbers it is a slip.
-        measured = np.unique(table[~is_nan & ~failed & (values != 0) & (values != 1)])
-        is_boolean = words.is_in(["true", "false"]).to_numpy() & ~np.isin(table, measured)
-        values = np.where(is_boolean, (words == "true").to_numpy(), values)
-        states[is_boolean] = FINITE
-    states[failed] = FAILED
-    return np.where(failed, np.nan, values), states
 
 
 def excerpt(value: object, limit: int = 60) -> str:

@@ -5,7 +5,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,21 +12,22 @@ from typing import Any
 import polars as pl
 
 from rpx_xr.errors import RpxError, import_extra, listing
-from rpx_xr.io.readers import table
-from rpx_xr.io.readers.layout import Layout
+from rpx_xr.io.readers import header as headers
+from rpx_xr.io.readers.layout import RecordLayout
 from rpx_xr.io.readers.memory import first_line
+from rpx_xr.io.readers.table import Batch
 from rpx_xr.io.readers.values import MIDNIGHT
 
+# Each cell is held as text and as a number, so this is about 1 GB.
 MAX_SHEET_CELLS = 50_000_000
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 
 
-def read_workbook(file: Path, layout: Layout) -> Iterator[table.Batch]:
+def read_workbook(file: Path, layout: RecordLayout) -> Iterator[Batch]:
     fastexcel = import_extra("fastexcel", "xlsx", "Reading a workbook")
     try:
-        open_book = partial(fastexcel.read_excel, _with_errors_as_text(file))
-        with ThreadPoolExecutor(2) as pool:
-            sheets, floats = pool.map(_sheets, (open_book(), open_book()), ("string", "float"))
+        book = fastexcel.read_excel(_with_errors_as_text(file))
+        sheets, floats = _sheets(book, "string"), _sheets(book, "float")
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error) as error:
         raise RpxError(
             f"cannot read it as a workbook ({first_line(error)}). It may be cut off, encrypted or "
@@ -35,17 +35,12 @@ def read_workbook(file: Path, layout: Layout) -> Iterator[table.Batch]:
         ) from None
     name = _sheet_of_records(sheets, layout)
     texts, numbers, top = sheets[name], floats[name], _top_rows(sheets[name])
-    at, header = table.find_header(enumerate(top), layout)
-    below = next((row for row in top[at + 1 :] if not table.blank(row)), [])
-    above = top[at - 1] if at else []
-    table.check_header(header, above, below, layout, f"sheet {name!r}, row {at + 1}")
-    columns = {header[k]: _exact(texts[:, k], numbers[:, k]) for k in layout.select(header)}
-    body = pl.DataFrame(dict(zip(table.distinct_names(header), texts[at + 1 :], strict=True)))
-    yield table.Batch(
-        table.without_headers(pl.DataFrame(columns or None, height=texts.height)[at + 1 :]),
-        tuple(header),
-        lambda rows, without: body[rows].drop(without, strict=False).fill_null(""),
-        lambda row: f"sheet {name!r}, row {at + 2 + row}",
+    row, header = headers.find_header(enumerate(top), layout)
+    below = next((fields for fields in top[row + 1 :] if not headers.is_blank(fields)), [])
+    headers.check_header(header, top[:row], below, layout, f"sheet {name!r}, row {row + 1}")
+    cells = pl.DataFrame({str(i): _exact(texts[:, i], numbers[:, i]) for i in range(texts.width)})
+    yield headers.rows_of(
+        cells[row + 1 :], header, layout, lambda number: f"sheet {name!r}, row {row + 2 + number}"
     )
 
 
@@ -79,16 +74,16 @@ def _sheets(book: Any, dtype: str) -> dict[str, pl.DataFrame]:
 
 def _top_rows(cells: pl.DataFrame) -> list[list[str]]:
     return [
-        [text or "" for text in row] for row in cells.head(table.HEADER_SEARCH_LINES).iter_rows()
+        [text or "" for text in row] for row in cells.head(headers.HEADER_SEARCH_LINES).iter_rows()
     ]
 
 
-def _sheet_of_records(sheets: dict[str, pl.DataFrame], layout: Layout) -> str:
+def _sheet_of_records(sheets: dict[str, pl.DataFrame], layout: RecordLayout) -> str:
     """The one sheet with a header. Without any, the largest, whose error says the most."""
     names = [
         name
         for name, cells in sheets.items()
-        if any(any(map(layout.needs, row)) and not layout.lacking(row) for row in _top_rows(cells))
+        if any(any(map(layout.needs, row)) and layout.can_read(row) for row in _top_rows(cells))
     ]
     if len(names) > 1:
         raise RpxError(

@@ -1,6 +1,5 @@
-"""From files and tables of records to the cube."""
+"""From files and tables of records to the cube. `reading.py` lists the steps."""
 
-import lazy_loader
+from rpx_xr.io.records.reading import from_records, read_files
 
-# Loading on first use keeps polars out of a command that reads only archives.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["from_records", "read_files"]

@@ -1,241 +1,92 @@
-"""The errors that a new user meets first. Each shows what was seen, and what to try."""
+"""The errors about one row: a label or a value that it lacks, or that cannot be used.
+
+Each option that they offer must be safe to follow, so none offers `na` for what may be a score.
+"""
 
 import re
-import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.paths import template_for
-from rpx_xr.io.readers.layout import column_key, parts
-from rpx_xr.io.readers.table import Table, is_score
-from rpx_xr.io.readers.values import CLASH, NO_NUMBER, excerpt
-from rpx_xr.io.records.groups import GroupedRows, Groups
-from rpx_xr.io.records.request import Request
-from rpx_xr.io.records.reshape import ROW
+from rpx_xr.io.readers.layout import column_key
+from rpx_xr.io.readers.values import as_filled, excerpt
+from rpx_xr.io.records.guesses import numeric_names
+from rpx_xr.io.records.scores import CLASH, bare_words
+from rpx_xr.io.records.tallies import Records, Row
 from rpx_xr.protocol import MetricSpec
-from rpx_xr.protocol.options import flag_words, spelled
-from rpx_xr.protocol.overrides import METRIC_OPTIONS, METRIC_PREFIX
-from rpx_xr.protocol.values import entries, fold
+from rpx_xr.protocol.options import spelled
+from rpx_xr.protocol.values import fold
 
-_SAMPLE_ROWS, _SAMPLE_FILES = 500, 60
-# What the column of each role is often called, the likeliest first.
-_ROLE_WORDS = {
-    "scene": r"scene doc_id seq image img file item question dataset example utt video (\b|_)id$",
-    "phase": "phase condition lang corruption severity horizon noise level la?mbda prompt",
-    "model": "model method algo system",
-    "metric": "^metric$ ^key$ ^variable$ metric.?name ^measure$ ^name$",
-    "value": "^value$ ^score$",
-}
+# Letter grades for correct, incorrect, partly correct and no answer.
+GRADES = {"C": 1, "I": 0, "P": 0.5, "N": 0}
+_FAILURE = re.compile(
+    r"(?i)\W*(fail(ed|ure)?|err(or)?|time.?out|timed.out|oom|crash(ed)?|diverged|missing|skipped"
+    r"|div/0|num|value|ref|name)?\W*"
+)
+_WORDS_SHOWN = 12
 
 
-def tutorial(table: Table, tables: Sequence[Table], request: Request) -> RpxError:
-    """Everything that a table lacks, and a command with our best guess at each."""
-    layout = request.layout.beside(frozenset(table.fields))
-    header, sample = _sample(table, request)
-    roles, lacking, used = layout.roles(header), layout.lacking(header), layout.used(header)
-    spare = [column for column in sample if column_key(column.name) not in used]
-    kin = _kin(table, tables, request, set(_numeric(spare)))
-    options: dict[str, Any] = {"columns": {}} | request.given
-    if "metrics" in request.options:
-        options["metrics"] = [spec.name for spec in request.protocol.metrics]
-    columns = options["columns"] = {
-        key: list(entries(key, names))
-        for key, names in request.required_columns.items()
-        if key in roles or (key not in layout.usual and "metric" not in lacking)
-    }
-
-    def take(role: str) -> pl.Series | None:
-        """Guess a role's column, also by the names that the other files have for it."""
-        if (guess := _guess(spare, role)) is not None:
-            others = (_guess(own, role) for own in kin.values() if guess.name not in own)
-            columns[role] = list(dict.fromkeys(c.name for c in (guess, *others) if c is not None))
-            spare[:] = [column for column in spare if column is not guess]
-        return guess
-
-    lines, free = [f"{table.name} cannot be read as records yet."], ["model", "phase", "task"]
-    if "scene" in lacking:
-        lines.append(f"- {_no_scene(request, header, spare)}")
-        if (guess := take("scene")) is None:
-            columns["scene"] = ["NAME"]
-            lines[-1] += " A table of averages has none, and cannot be used."
-        elif "phase" not in roles and _holds_phase(guess):
-            options["split"] = {columns.pop("scene")[0]: "{scene}/{phase}"}
-            free.remove("phase")
-    if "phase" not in roles:
-        lines.append(
-            "- There is no column 'phase' for the condition. Without one there are means but no Φ. "
-            f"Name it with {spelled('columns', {'phase': 'NAME'})}, or if the names of columns "
-            f"hold it, with {spelled('wide', '{metric}_{phase}')}."
-        )
-    free = [role for role in free if role not in roles and (role == "task" or take(role) is None)]
-    if "metric" in lacking:
-        task = sample["task"][0] if "task" in sample else None
-        lines.append(f"- {_no_known_metric(request, task or '', header, spare)}")
-        if _guess(spare, "value") is None or take("metric") is None or take("value") is None:
-            options = {name: value for name, value in options.items() if name not in METRIC_OPTIONS}
-            options["metrics"] = [_likeliest_metric(spare)]
-    lines.append(f"The columns are {listing(dict.fromkeys([*header, *table.fields]), 40)}.")
-    if "model" in sample and _plain(sample["model"][0]) in _plain(table.name):
-        free.insert(0, "model")
-    given = {name: value for name, value in options.items() if value}
-    return RpxError("\n".join([*lines, *_command(list(kin), given, free)]))
-
-
-def _command(tables: Sequence[Table], options: Mapping[str, Any], free: list[str]) -> Iterator[str]:
-    """The last lines. The parts in which the paths differ get the `free` roles."""
-    if not (files := [table.file for table in tables if table.file]):
-        yield f"Try: from_records(records, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
-        return
-    paths, has_fields = [file.path for file in files], any(file.fields for file in files)
-    given = dict.fromkeys(file.pattern or file.path for file in files)
-    sources = list(map(str, given if has_fields or len(files) > 1 else paths))
-    if not has_fields and (template := template_for(paths, free or ["model"])):
-        sources = [template[0]]
-        varying = (f"{{{name}}} is {listing(own, 4)}" for name, own in template[1].items())
-        yield f"The paths differ: in {template[0]}, {'; '.join(varying)}."
-    flags = " ".join(flag_words(name, value) for name, value in options.items())
-    yield f"Try: rpx-xr summarize {shlex.join(sources)} {flags}"
-
-
-def _sample(table: Table, request: Request) -> tuple[tuple[str, ...], pl.DataFrame]:
-    batch = next(table.batches(request.layout))
-    return batch.header, batch.take(list(range(min(batch.frame.height, _SAMPLE_ROWS))), ())
-
-
-def _kin(
-    table: Table, tables: Sequence[Table], request: Request, numeric: set[str]
-) -> dict[Table, pl.DataFrame]:
-    """The files with the table's suffix and one of its numeric columns, the first with samples."""
-    suffix = table.file and table.file.path.suffix
-    kin = {each: pl.DataFrame() for each in tables if each.file and each.file.path.suffix == suffix}
-    for other in list(kin)[:_SAMPLE_FILES]:
-        with suppress(RpxError, StopIteration):
-            kin[other] = _sample(other, request)[1]
-        if other is not table and numeric and numeric.isdisjoint(_numeric(kin[other])):
-            del kin[other]
-    return kin
-
-
-def _no_scene(request: Request, header: Sequence[str], spare: Sequence[pl.Series]) -> str:
-    sought = str(request.protocol.columns.get("scene", "scene"))
-    problem = (
-        f"The column {sought!r} is named for another use, so none is the scene."
-        if column_key(sought) in map(column_key, header)
-        else f"There is no column {sought!r} for the scene: the item that is scored in each "
-        f"phase.{nearest(sought, (column.name for column in spare))}"
-    )
-    return f"{problem} Name it with {spelled('columns', {'scene': 'NAME'})}."
-
-
-def _no_known_metric(
-    request: Request, task: str, header: Sequence[str], spare: Sequence[pl.Series]
-) -> str:
-    protocol = request.protocol
-    problem = "No column is a metric that the catalogue knows."
-    if sought := [spec.name for spec in protocol.for_task(task).metrics] or protocol.named_metrics:
-        problem = f"There is no column for {listing(sought)}.{nearest(sought[0], header)}"
-    return (
-        f"{problem} {_on_offer(_numeric(spare))} Choose with {spelled('metrics')}, and say which "
-        "way is better with --maximize, --minimize or --bounds."
-    )
-
-
-def _likeliest_metric(spare: Sequence[pl.Series]) -> str:
-    """The first numeric column that is no id, with fractions if any has them."""
-    own = {column.name.removeprefix(METRIC_PREFIX): column for column in spare}
-    names = [name for name in _numeric(spare) if _guess([own[name]], "scene") is None]
-    return max(names, key=lambda name: own[name].str.contains(r"\.").any(), default="NAME")
-
-
-def _guess(columns: Iterable[pl.Series], role: str) -> pl.Series | None:
-    """The short label whose name best suits a role. A scene may be any text that varies."""
-    labels = [
-        column
-        for column in sorted(columns, key=lambda column: column.name.count("."))
-        if column.count() and not column.str.contains(r"(?s)^[\[{]|^.{200}").any()
-        if role != "scene" or not column.str.contains(r"^-?\d*\.\d+(e-?\d+)?$").any()
-    ]
-    for word in _ROLE_WORDS[role].split():
-        if named := [column for column in labels if re.search(word, column.name.lower())]:
-            return named[0]
-    texts = [c for c in labels if role == "scene" and c.n_unique() > 1 and not _numeric([c])]
-    return max(texts, key=pl.Series.n_unique, default=None)
-
-
-def _plain(text: object) -> str:
-    return re.sub(r"[\W_]", "", str(text).casefold())
-
-
-def _holds_phase(column: pl.Series) -> bool:
-    """Whether each value ends in one of a few words, after a slash."""
-    ends = column.str.extract(r"^.+/([^/.]+)$")
-    return not ends.has_nulls() and 1 < ends.n_unique() <= column.n_unique() / 2
-
-
-def _numeric(columns: Iterable[pl.Series]) -> list[str]:
-    names = [
-        column.name
-        for column in columns
-        if (texts := [text for text in column.drop_nulls()[:20] if text.strip()])
-        if all(map(is_score, texts))
-    ]
-    prefixed = [name for name in names if name.startswith(METRIC_PREFIX)]
-    return [name.removeprefix(METRIC_PREFIX) for name in prefixed or names]
-
-
-def _on_offer(numeric: Sequence[str]) -> str:
+def on_offer(numeric: Sequence[str]) -> str:
     return f"The numeric columns are {listing(numeric, 40)}." if numeric else "None is numeric."
 
 
-def column_of(grouped: GroupedRows, row: int, role: str) -> str:
+def column_of(records: Records, row: Row, role: str) -> str:
     """The column that fills a role in a row, or the role if that takes several or a split."""
-    header = list(grouped.record(row))
-    sources = grouped.layout.roles(header).get(role, [])
-    return next((name for name in header if [column_key(name)] == sources[:1]), role)
+    header = list(row.fields)
+    keys = records.layout.keys_of_roles(header, [role]) or {role.replace("seed", "run")}
+    return next((name for name in header if {column_key(name)} == keys), role)
 
 
-def no_label(grouped: GroupedRows, row: int, role: str) -> RpxError:
-    record = grouped.record(row)
-    keys = parts(grouped.layout.roles(list(record)).get(role, [role])[0])
-    gaps = (name for name in record if column_key(name) in keys and not record[name].strip())
+def no_label(records: Records, row: Row, role: str) -> RpxError:
+    keys = records.layout.keys_of_roles(list(row.fields), [role])
+    gaps = (
+        name for name, text in row.fields.items() if column_key(name) in keys and not text.strip()
+    )
+    column = next(gaps, role)
+    merged = ", also under merged cells" * (", sheet " in row.place)
     return RpxError(
-        f"{grouped.place(row)}, column {next(gaps, role)!r}: the {role} is empty. "
-        f"Give every row its {role}, also under merged cells; remove rows of totals or notes."
+        f"{row.place}, column {column!r}: the {role} is empty. Give every row its {role}{merged}. "
+        f"If such rows are totals or notes, leave them out with {spelled('exclude', {column: ''})}."
     )
 
 
-def unknown_phase(grouped: GroupedRows, context: int, phases: Sequence[str]) -> RpxError:
-    label, task = (grouped.labels[role].of(context) for role in ("phase", "task"))
-    row = grouped.first_row("phase", context)
-    if not grouped.labels["phase"].is_given[context]:
+def unknown_phase(records: Records, context: int, phases: Sequence[str]) -> RpxError:
+    label, task = (records.labels[role].of(context) for role in ("phase", "task"))
+    row = records.first_row("phase", context)
+    if not records.labels["phase"].is_given[context]:
         return RpxError(
-            f"{grouped.place(row)}: there is no column 'phase' among "
-            f"{listing(grouped.record(row), 40)}, but task {task!r} has the phases "
-            f"{listing(phases)}. Name their column with {spelled('columns', {'phase': 'NAME'})}."
+            f"{row.place}: there is no column 'phase' among {listing(row.fields, 40)}, but task "
+            f"{task!r} has the phases {listing(phases)}. Name their column with "
+            f"{spelled('columns', {'phase': 'NAME'})}."
         )
     return RpxError(
-        f"{grouped.place(row)}: the phase {excerpt(label)} is not one of {listing(phases)}, the "
-        f"phases of task {task!r}.{nearest(label, phases)} Correct it, list the phases with "
+        f"{row.place}: the phase {excerpt(label)} is not one of {listing(phases)}, the phases of "
+        f"task {task!r}.{nearest(label, phases)} Correct it, list the phases with "
         f"{spelled('phases')}, or leave it out with {spelled('exclude', {'phase': label})}."
     )
 
 
-def no_metric(grouped: GroupedRows, context: int, names: Sequence[str]) -> RpxError:
+def no_metric(records: Records, context: int, names: Sequence[str]) -> RpxError:
     """A table lacks these metrics of a task, or any that is known."""
-    table, task = grouped.tables[grouped.table[context]], grouped.labels["task"].of(context)
-    record = grouped.record(grouped.first_row("task", context))
-    layout, header = grouped.layout.beside(frozenset(table.fields)), list(record)
-    used = layout.used(header)
-    numeric = _numeric(pl.Series(n, [record[n]]) for n in header if column_key(n) not in used)
-    offer = f"{_on_offer(numeric)} Choose among them with {spelled('metrics')}."
+    table, task = records.tables[records.table[context]], records.labels["task"].of(context)
+    fields = records.first_row("task", context).fields
+    layout, header = records.layout.beside(table.fields), list(fields)
+    labelling = layout.keys_of_roles(header, layout.usual)
+    numeric = numeric_names(
+        pl.Series(n, [fields[n]]) for n in header if column_key(n) not in labelling
+    )
+    offer = f"{on_offer(numeric)} Choose among them with {spelled('metrics')}."
     if "metric" in layout.roles(header):
         offer = f"It is a long table. Choose among its metrics with {spelled('metrics')}."
+    elif len(records.labels["task"].names) > 1:
+        offer += (
+            f" Where tasks name their score differently, join the names with "
+            f"{spelled('columns', {'score': ['NAME', 'OTHER']})}."
+        )
     if not names:
-        return RpxError(f"{table.name}: task {task!r} has no values of a known metric. {offer}")
+        return RpxError(f"{table.name}: task {task!r} has no values of a named metric. {offer}")
     unknown = [name for name in numeric if not layout.is_metric(name)]
     return RpxError(
         f"{table.name}: there is no column for the metric{'s' * (len(names) > 1)} "
@@ -243,82 +94,94 @@ def no_metric(grouped: GroupedRows, context: int, names: Sequence[str]) -> RpxEr
     )
 
 
-def field_of(groups: Groups, fields: Mapping[str, Any], spec: MetricSpec) -> tuple[str, str | None]:
-    """A metric's column as one of these groups' rows names it, and its value there."""
-    keys = groups.sources.get(fold(spec.name), ())
-    own = [name for key in keys for name in fields if column_key(name) == key]
-    filled = [name for name in own if (fields[name] or "").strip()]
-    return (filled[0], fields[filled[0]]) if filled else ([*own, spec.name][0], None)
+def field_of(row: Row, spec: MetricSpec, *, is_gap: bool = False) -> tuple[str, str]:
+    """A metric's column as a row names it, and its text there. A gap is in the first column."""
+    keys = row.sources.get(fold(spec.name), ())
+    names = [name for key in keys for name in row.fields if column_key(name) == key]
+    filled = [] if is_gap else [name for name in names if row.fields[name].strip()]
+    name = [*filled, *names, spec.name][0]
+    return name, row.fields.get(name, "").strip()
 
 
 def bad_value(
-    grouped: GroupedRows, context: int, spec: MetricSpec, state: int, n_rows: int
+    records: Records, context: int, spec: MetricSpec, state: int, n_rows: int
 ) -> RpxError:
-    groups, numbers = grouped.find(lambda groups: groups.context == context)
-    column, value = field_of(groups, grouped.record(numbers[0]), spec)
-    rows = "this row" if n_rows == 1 else f"the {n_rows:,} rows with a bad value"
+    row, protocol = records.first_row("model", context), records.layout.protocol
+    column, value = field_of(row, spec, is_gap=True)
+    values = "it" if n_rows == 1 else f"the bad values of {n_rows:,} rows"
+    drop = f"leave {values} out with {spelled('missing', 'drop')}"
     if state == CLASH:
         problem = f"it and another both stand for the metric {spec.name!r}, and differ. Remove one."
-    elif state == NO_NUMBER:
-        problem = f"{excerpt(value)} is not a number. {_number_advice(str(value).strip())}"
-    elif grouped.layout.protocol.missing == "worst":
+    elif protocol.missing == "worst" and spec.worst is None:
         problem = (
-            f"the value is missing, but {spec.name!r} has no worst bound to score it by. Give "
-            f"its window with {spelled('bounds')}"
-            if spec.worst is None
-            else "the row has no value, and nothing says of which metric it failed. Correct it"
-        ) + f", or leave out {rows} with {spelled('missing', 'drop')}."
+            f"the value is missing, but {spec.name!r} has no worst bound to score it by. Give its "
+            f"window with {spelled('bounds')}, or {drop}."
+        )
+    elif protocol.missing == "worst":
+        problem = (
+            f"the row has no value, and nothing says of which metric it failed. Correct it, or "
+            f"{drop}."
+        )
     else:
-        is_mark = value is not None and fold(value) in map(fold, grouped.layout.protocol.na)
-        what = "marks a failure" if is_mark else "is not a finite number"
+        is_mark = fold(value) in map(fold, protocol.na)
+        what = f"{excerpt(value)} {'marks a failure' if is_mark else 'is not a finite number'}"
+        cause = (
+            f" ({excerpt(error, 120)})"
+            if (error := row.fields.get("error")) and column != "error"
+            else ""
+        )
         problem = (
-            f"{'the value is empty' if value is None else f'{excerpt(value)} {what}'}. Correct it, "
-            f"leave out {rows} with {spelled('missing', 'drop')}, score failures as the worst "
-            f"bound with {spelled('missing', 'worst')}, or choose other metrics with "
+            f"{what if value else 'the value is empty'}{cause}. Correct it, score failures as the "
+            f"worst value with {spelled('missing', 'worst')}, {drop}, or choose other metrics with "
             f"{spelled('metrics')}."
         )
-    return RpxError(f"{grouped.place(numbers[0])}, column {column!r}: {problem}")
+    return RpxError(f"{row.place}, column {column!r}: {problem}")
 
 
-def _number_advice(text: str) -> str:
+def no_number(
+    records: Records, contexts: np.ndarray, spec: MetricSpec, is_measured: bool
+) -> RpxError:
+    """These contexts have text for a metric, whose other values may be measurements or 0 and 1."""
+    row = records.first_row("model", contexts[0])
+    column, text = field_of(row, spec)
     if text.lower() in ("true", "false"):
-        return "A boolean counts as 1 or 0 only in a column of them."
-    if text.endswith("%"):
-        return "Write it without the percent sign, in the unit of the metric's bounds."
-    if text.strip("+-−.,0123456789eE '\u00a0\u202f") == "" and ("," in text or "." in text):
-        return "Write one kind of decimal mark throughout the file, and no thousands separators."
-    return f"Correct it, or if it marks a failure, pass {spelled('na', [text[:60]])}."
-
-
-def two_files(grouped: GroupedRows, pair: pl.DataFrame, repeats: Sequence[str]) -> RpxError:
-    """Two rows of one cell are in two tables. They differ in the columns `repeats`."""
-    labels, tables = grouped.labels, [grouped.tables[at] for at in pair["table"]]
-    context, scene = pair["context"][0], labels["scene"].of(pair["item"][0])
-    first, second = (table.fields for table in tables)
-    free = [role for role in ("model", "phase", "task") if not labels[role].is_given.any()]
-    paths = [table.file.path for table in grouped.tables if table.file]
-    both = [table.file.path for table in tables if table.file]
-    names = free or ["model"]
-    template = (not first and template_for(paths, names)) or template_for(both, names)
-    if differing := [name for name in first if first[name] != second.get(name)]:
-        name = differing[0]
+        remedy = "A boolean counts as 1 or 0 only in a column of them."
+    elif text.endswith("%"):
+        remedy = "Write it without the percent sign, in the unit of the metric's other values."
+    elif text.startswith(("[", "{")) and re.search("[,:]", text):
         remedy = (
-            f"Their paths differ in {name!r}. Keep one with {spelled('where', {name: first[name]})}"
-            f", give it a role with {spelled('columns', {names[0]: name})}, or if they are "
-            f"repeats, pass {spelled('average', [name])}."
+            f"A row has one score for each metric. Name a field of it with {spelled('columns')}, "
+            f"or make a row of each element with {spelled('records')}."
         )
-    elif template:
-        remedy = (
-            "If they are different models, phases or tasks, name the part of the path that "
-            f"differs, as in {shlex.quote(template[0])}. A part named {{seed}} is averaged."
-        )
+    elif re.fullmatch(r"[-+−\d.,eE '\u00a0\u202f]*\d[\d.,]*", text):
+        remedy = "Write one kind of decimal mark throughout the file, and no thousands separators."
+    elif re.match(r"\W*\d", text) and not _FAILURE.fullmatch(text):
+        remedy = "Write it as a plain number."
+    elif is_measured and _FAILURE.fullmatch(text):
+        remedy = f"Correct it, or if it marks a failure, pass {spelled('na', [text])}."
     else:
-        remedy = "If they are different models, name each in its path by {model}, or in a column."
-    if repeats and not differing:
-        remedy += f" If they are repeats, pass {spelled('average', repeats[:1])}."
-    return RpxError(
-        f"The cell of {grouped.run_name(context)}, scene {scene!r}, phase "
-        f"{labels['phase'].of(context)!r} is in two files: "
-        f"{' and '.join(map(grouped.place, pair[ROW]))}. {remedy} If they are the same run, give "
-        f"one. Only if they are parts of one run, to be averaged, pass {spelled('shards', True)}."
-    )
+        remedy = _values_advice(_words_in(records, contexts, spec), spec, is_measured)
+    return RpxError(f"{row.place}, column {column!r}: {excerpt(text)} is not a number. {remedy}")
+
+
+def _words_in(records: Records, contexts: np.ndarray, spec: MetricSpec) -> list[str]:
+    words: dict[str, None] = {}
+    for rows in records.read_again(np.unique(records.table[contexts])):
+        for key in rows.labelled.sources.get(fold(spec.name), ()):
+            texts = as_filled(rows.labelled.columns[key].filter(np.isin(rows.context, contexts)))
+            words |= dict.fromkeys(
+                bare_words(texts).unique(maintain_order=True)[: _WORDS_SHOWN + 1]
+            )
+    return [word for word in words if word]
+
+
+def _values_advice(words: Sequence[str], spec: MetricSpec, is_measured: bool) -> str:
+    if len(words) > _WORDS_SHOWN or max(map(len, words)) > 40:
+        return f"The column holds text. Name a column of scores with {spelled('metrics')}."
+    known: dict[str, float] = {}
+    if spec.direction != "lower" and not is_measured:
+        known = {word: 0 for word in words if _FAILURE.fullmatch(word) and word.isalpha()}
+        # C beside A and B is no grade for a right answer.
+        known |= GRADES if set(words) - known.keys() <= GRADES.keys() else {}
+    numbers = {word: known.get(word, "NUMBER") for word in words}
+    return f"Give each word its score with {spelled('values', numbers)}."

@@ -4,92 +4,118 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from rpx_xr.errors import RpxError, listing
+from rpx_xr.errors import RpxError
+from rpx_xr.io.readers.layout import source_keys
 from rpx_xr.io.records.advice import column_of, field_of
-from rpx_xr.io.records.groups import GroupedRows, Groups
-from rpx_xr.io.records.tasks import TaskRows
-from rpx_xr.protocol import UNIT_SLACK, MetricSpec, find_metric
-from rpx_xr.protocol.labels import number_in
-from rpx_xr.protocol.metrics import LEAST_VALUES
+from rpx_xr.io.records.gaps import TaskValues
+from rpx_xr.io.records.labels import Labels
+from rpx_xr.io.records.scores import is_negative_whole
+from rpx_xr.io.records.tallies import Records, Tallies
+from rpx_xr.io.records.tasks import TaskRows, members
+from rpx_xr.io.records.totals import summaries_among, totals_doubt
+from rpx_xr.protocol import UNIT_SLACK, MetricSpec, Protocol, find_metric
+from rpx_xr.protocol.labels import ONLY_SCENE
+from rpx_xr.protocol.metrics import LEAST_VALUES, has_catalogue_window
 from rpx_xr.protocol.options import spelled
-from rpx_xr.protocol.values import fold
+from rpx_xr.protocol.values import fold, whole_number
 
-_TOTAL = "mean|average|avg|median|std(d?ev)?|overall|totals?|sum|combined|all"
-_TOTALS = (
-    rf"(?i)^[\W_]*((grand|macro|micro|weighted)[ _-]?)?({_TOTAL})"
-    rf"([\W_]*(seqs?|scenes|{_TOTAL}))?[\W_]*$"
-)
-# A run whose best row is this many windows from the best value is more likely in other units.
+# A run whose best row is this many windows from the best value is more likely in other units. The
+# nearest pair of units in use, centimetres and millimetres, are a factor of ten apart.
 _FAR_WINDOWS = 10
-# An error may come out this far below 0 by rounding.
+# An error may come out this far below 0 by rounding in double precision.
 _ROUNDING = 1e-9
+# A score under a tenth of its range might really be that small, as a percentage below 1 is.
+_LEAST_SHARE = 0.1
 
 
-def _accept(doubt: str) -> str:
+def accept(doubt: str) -> str:
     return spelled("accept", [doubt])
 
 
-def check_records(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
-    accepted = grouped.layout.protocol.accept
-    if "totals" not in accepted:
-        _check_totals(grouped, tasks)
-    if "spelling" not in accepted:
+def spelling_key(label: str) -> str:
+    """What two labels share if they are probably one: Large and large, or 2 and 2.0."""
+    return whole_number(label.lower())
+
+
+def check_labels(
+    records: Records, tasks: Sequence[TaskRows], seeds: Labels, protocol: Protocol
+) -> None:
+    """The doubts `totals` and `spelling`. `seeds` are those that the records state."""
+    contexts = np.concatenate([task.contexts for task in tasks])
+    task_of_context = np.full(len(records.table), -1)
+    for number, task in enumerate(tasks):
+        task_of_context[task.contexts] = number
+    task_of_item = np.full(len(records.labels["scene"].codes), -1)
+    for tallies in records.tallies:
+        np.maximum.at(task_of_item, tallies.item, task_of_context[tallies.context])
+
+    if "totals" not in protocol.accept:
+        scopes = {"scene": np.flatnonzero(task_of_item >= 0), "seed": contexts}
+        # A phase may be called max, unless it is the name of a wide table's column.
+        inferred = [
+            task.contexts for task in tasks if task.rules.phases_inferred and task.phase.any()
+        ]
+        wide = source_keys(records.layout.wide) if records.layout.wide else []
+        if inferred and "phase" in wide:
+            scopes["phase"] = np.concatenate(inferred)
+        if "task" in wide or (
+            (protocol.overall or protocol.groups) and not records.has_scenes.all()
+        ):
+            scopes["task"] = contexts
+        _check_totals(records, scopes, records.labels | {"seed": seeds})
+    if "spelling" not in protocol.accept:
         for role in ("model", "task"):
-            _check_spelling(grouped, role, [np.concatenate([task.contexts for task in tasks])])
+            _check_spelling(records, role, [contexts])
         for role in ("scene", "cluster"):
-            _check_spelling(grouped, role, [task.items for task in tasks])
-    by_spec: dict[MetricSpec, list[np.ndarray]] = {}
-    for task in tasks:
-        for spec, gives in zip(task.rules.metrics, task.gives.T, strict=True):
-            by_spec.setdefault(spec, []).append(task.contexts[gives])
-    for spec, contexts in by_spec.items():
-        check_values(_extremes(grouped, spec, np.concatenate(contexts)), spec, accepted)
+            _check_spelling(records, role, members(task_of_item, len(tasks)))
 
 
-def _check_totals(grouped: GroupedRows, tasks: Sequence[TaskRows]) -> None:
-    """Those of a scene are rows, and in a wide table those of a phase are columns."""
-    with_scenes = [task.items for task in tasks if grouped.has_scenes[task.contexts].any()]
-    scopes = {"scene": with_scenes} if with_scenes else {}
-    found = [task for task in tasks if task.rules.phases_inferred and task.phase.any()]
-    if grouped.layout.wide and found:
-        scopes["phase"] = [task.contexts for task in found]
-    for role, members in scopes.items():
-        labels, used = grouped.labels[role], np.concatenate(members)
-        is_total = pl.Series(labels.names).str.contains(_TOTALS).to_numpy()[labels.codes]
-        if len(totals := used[is_total[used]]):
-            row, names = grouped.first_row(role, totals[0]), sorted(set(map(labels.of, totals)))
-            raise RpxError(
-                f"{grouped.place(row)}: the {role} {listing(names)} looks like totals, which would "
-                f"count as one more {role}. Leave it out with "
-                f"{spelled('exclude', {column_of(grouped, row, role): names})}. If it is a {role}, "
-                f"pass {_accept('totals')}."
-            )
+def _check_totals(
+    records: Records, scopes: dict[str, np.ndarray], labels: dict[str, Labels]
+) -> None:
+    found, places = {}, []
+    for role, used in scopes.items():
+        names = [labels[role].names[code] for code in np.unique(labels[role].codes[used])]
+        # A table without scenes has the scene "all", and so does a copy of it.
+        if role == "scene" and (names == [ONLY_SCENE] or not records.has_scenes.all()):
+            names = [name for name in names if name != ONLY_SCENE]
+        if totals := summaries_among(names):
+            row = records.first_row(role, used[labels[role].among(totals[0].__eq__)[used]][0])
+            found[role, column_of(records, row, role)] = totals
+            places.append(row.place)
+    if found:
+        raise totals_doubt(places[0], found)
 
 
-def _check_spelling(grouped: GroupedRows, role: str, scopes: Sequence[np.ndarray]) -> None:
-    labels = grouped.labels[role]
-    if len(set(folded := list(map(str.lower, labels.names)))) == len(folded):
+def _check_spelling(records: Records, role: str, scopes: Sequence[np.ndarray]) -> None:
+    labels = records.labels[role]
+    # Scenes 2 and 2.0 are one label already.
+    key = spelling_key if labels.along == "context" else str.lower
+    codes = {name: code for code, name in enumerate(map(key, labels.names))}
+    if len(codes) == len(labels.names):
         return
-    keys = np.unique(folded, return_inverse=True)[1][labels.codes]
-    for earlier, later in filter(None, (labels.disagreement(own, keys) for own in scopes)):
+    keys = np.array([codes[key(name)] for name in labels.names])[labels.codes]
+    for earlier, later in filter(None, (labels.disagreement(scope, keys) for scope in scopes)):
         raise RpxError(
-            f"{grouped.place_of(role, later)}: the {role} {labels.of(later)!r} differs only in "
-            f"letter case from {labels.of(earlier)!r} at {grouped.place_of(role, earlier)}. If "
-            f"they are one {role}, spell it one way. If they are two, pass {_accept('spelling')}."
+            f"{records.first_row(role, later).place}: the {role} {labels.of(later)[:200]!r} "
+            f"differs only in its spelling from {labels.of(earlier)[:200]!r} at "
+            f"{records.first_row(role, earlier).place}. If they are one {role}, spell it one way. "
+            f"If they are two, pass {accept('spelling')}."
         )
 
 
 class CellValues(NamedTuple):
     """One metric's values. `cells` is (run, cell), NaN for none; `runs` has the words for each run.
 
-    `place` words where a run has a value, if that is known more closely.
+    `place` words where a run has a value, if that is known more closely. Where `cells` are only
+    each run's extremes, `means` has the mean of all its values.
     """
 
     cells: np.ndarray
     runs: Sequence[str]
     place: Callable[[int, float], str] | None = None
+    means: np.ndarray | None = None
 
     def first(self, test: Callable[[np.ndarray], np.ndarray]) -> tuple[str, float] | None:
         """The first value that passes a test, after the words for it and its place."""
@@ -102,61 +128,94 @@ class CellValues(NamedTuple):
         return f"{place}: {value:.10g}", int(value) if is_whole else value
 
 
+def check_scores(records: Records, tasks: Sequence[TaskValues], protocol: Protocol) -> None:
+    """The doubts `impossible` and `unit`. Tasks may have units of their own, unless in a group."""
+    has_groups = bool(protocol.groups or protocol.overall)
+    scopes: dict[str, dict[tuple[MetricSpec, str], list[np.ndarray]]] = {}
+    for task in tasks:
+        for spec, gives in zip(task.rows.rules.metrics, task.gives.T, strict=True):
+            scope = spec, "" if has_groups else task.rows.name
+            scopes.setdefault(fold(spec.name), {}).setdefault(scope, []).append(
+                task.rows.contexts[gives]
+            )
+    for metric, of_metric in scopes.items():
+        contexts = {scope: np.concatenate(parts) for scope, parts in of_metric.items()}
+        runs = _RunSummaries(records, metric, np.concatenate(list(contexts.values())))
+        for (spec, _), giving in contexts.items():
+            check_values(runs.values(spec, giving), spec, protocol.accept)
+
+
+class _RunSummaries:
+    """What the checks need of one metric in these contexts: each run's extremes and its mean."""
+
+    def __init__(self, records: Records, metric: str, contexts: np.ndarray) -> None:
+        self._records, self._metric = records, metric
+        # The other contexts count towards a last run, which nobody asks for.
+        n_runs = records.runs.max() + 2
+        self._run = np.full(len(records.table), n_runs - 1)
+        self._run[contexts] = records.runs[contexts]
+        least, greatest, whole = self._extremes = np.full((3, n_runs), np.nan)
+        total, n_rows = np.zeros((2, n_runs))
+        for tallies in records.tallies:
+            if summary := tallies.metrics.get(metric):
+                run, is_mark = self._run[tallies.context], is_negative_whole(summary.whole)
+                np.fmin.at(least, run, summary.least)
+                np.fmax.at(greatest, run, summary.greatest)
+                np.fmin.at(whole, run[is_mark], summary.whole[is_mark])
+                with np.errstate(over="ignore", invalid="ignore"):
+                    total += np.bincount(run, summary.total, n_runs)
+                n_rows += np.bincount(run, tallies.n_rows, n_runs)
+        self._means = total / np.maximum(n_rows, 1)
+
+    def values(self, spec: MetricSpec, contexts: np.ndarray) -> CellValues:
+        records = self._records
+        runs, first = np.unique(records.runs[contexts], return_index=True)
+
+        def place(number: int, value: float) -> str:
+            def has_value(tallies: Tallies) -> np.ndarray:
+                examples = np.array(tallies.metrics.get(self._metric, [[np.nan]] * 2)[1:])
+                return (self._run[tallies.context] == runs[number]) & (examples == value).any(0)
+
+            row = records.find(*records.first_tally(has_value), self._metric, value)
+            return f"{row.place}, column {field_of(row, spec)[0]!r}"
+
+        names = [
+            f"{records.tables[records.table[c]].name}, {records.run_name(c)}"
+            for c in contexts[first]
+        ]
+        return CellValues(self._extremes.T[runs], names, place, self._means[runs])
+
+
 def check_values(values: CellValues, spec: MetricSpec, accepted: Collection[str]) -> None:
     """Refuse the values that a metric cannot take, and a run that is in another unit."""
     if spec.log and (found := values.first(lambda x: x <= 0)):
+        # An error of 0 is a perfect score.
+        remedy = _if_failure(found[1]) if is_negative_whole(np.array(found[1])) else ""
         raise RpxError(
-            f"{found[0]} is not above 0, so {spec.name!r} has no logarithm. Leave out log. If it "
-            f"marks a failure, pass {spelled('na', found[1:])} with {spelled('missing', 'drop')}."
+            f"{found[0]} is not above 0, so {spec.name!r} has no logarithm. Leave out log.{remedy}"
         )
     if "impossible" not in accepted:
         _check_possible(values, spec)
     if "unit" not in accepted:
-        _check_unit(values, spec)
+        _check_window(values, spec)
+        check_percent(values, spec)
 
 
-def _extremes(grouped: GroupedRows, spec: MetricSpec, contexts: np.ndarray) -> CellValues:
-    """What the checks need of these contexts' rows: each run's least, greatest and least whole."""
-    key = fold(spec.name)
-    _, first, inverse = np.unique(grouped.runs[contexts], return_index=True, return_inverse=True)
-    # The other contexts count towards a last run, which is dropped.
-    run = np.full(len(grouped.table), len(first))
-    run[contexts] = inverse
-    low, high, whole = extremes = np.full((3, len(first) + 1), [[np.inf], [-np.inf], [np.inf]])
-    for groups in grouped.batches:
-        if own := groups.metrics.get(key):
-            runs, is_whole = run[groups.context], (own.low < 0) & (own.low == np.floor(own.low))
-            with np.errstate(invalid="ignore"):
-                np.minimum.at(low, runs, own.low)
-                np.maximum.at(high, runs, own.high)
-            np.minimum.at(whole, runs[is_whole], own.low[is_whole])
-
-    def place(number: int, value: float) -> str:
-        def has_value(groups: Groups) -> np.ndarray:
-            _, low, high = groups.metrics.get(key, [np.nan] * 3)
-            return (run[groups.context] == number) & ((low == value) | (high == value))
-
-        groups, rows = grouped.find(has_value)
-        for _, own, frame in grouped.fetch(rows):
-            for row, fields in zip(own, frame.iter_rows(named=True), strict=True):
-                column, text = field_of(groups, fields, spec)
-                if number_in(str(text).strip().replace(",", ".")) == value:
-                    return f"{grouped.place(row)}, column {column!r}"
-        return f"{grouped.place(rows[0])}, column {column!r}"
-
-    names = [
-        f"{grouped.tables[grouped.table[context]].name}, {grouped.run_name(context)}"
-        for context in contexts[first]
-    ]
-    return CellValues(np.where(np.isinf(extremes), np.nan, extremes).T[:-1], names, place)
+def _if_failure(value: float) -> str:
+    return (
+        f" If it marks a failure, pass {spelled('na', [value])} with {spelled('missing', 'worst')} "
+        "or drop."
+    )
 
 
 def _check_possible(values: CellValues, spec: MetricSpec) -> None:
     def refuse(test: Callable[[np.ndarray], np.ndarray], problem: str) -> None:
         if found := values.first(test):
+            # 84 may be a percentage, but no score is -1 or 999.
+            is_mark = found[1] < 0 or (set(str(found[1])) == {"9"} and found[1] > 100)
             raise RpxError(
-                f"{found[0]} {problem} If it marks a failure, pass {spelled('na', found[1:])} with "
-                f"{spelled('missing', 'worst')} or drop. If not, pass {_accept('impossible')}."
+                f"{found[0]} {problem}{_if_failure(found[1]) * is_mark} If it is right as it "
+                f"stands, pass {accept('impossible')}."
             )
 
     name, sign, known = spec.name, 1 if spec.direction == "higher" else -1, find_metric(spec.name)
@@ -176,35 +235,79 @@ def _check_possible(values: CellValues, spec: MetricSpec) -> None:
     least = LEAST_VALUES.get(usual.name) if usual else None
     if least is not None and min(spec.best or 0, spec.worst or 0) >= least:
         refuse(lambda x: x < least - _ROUNDING, f"is below {least:g}, the least {name!r} can be.")
-    if spec.best == 0 and sign < 0:
-        refuse(lambda x: (x < 0) & (x == np.floor(x)), f"is better than 0, the best {name!r}.")
+    # The catalogue's window for MOTA ends at 0, though MOTA can really be -1.
+    is_users = spec.best is not None and not has_catalogue_window(spec)
+    if is_users and min(spec.best or 0, spec.worst or 0) >= 0:
+        window = f"{spec.best:g} to {spec.worst:g}"
+        refuse(is_negative_whole, f"is negative, while the window of {name!r} is {window}.")
 
 
 def _theoretical_window(spec: MetricSpec, usual: MetricSpec | None) -> tuple[float, float] | None:
     """The window whose best no value can pass. A best inside the usual one leaves that standing."""
-    own = spec if spec.theoretical else usual
-    if not (own and own.theoretical) or own.best is None or own.worst is None or spec.best is None:
+    limit = spec if spec.theoretical else usual
+    if (
+        not (limit and limit.theoretical)
+        or limit.best is None
+        or limit.worst is None
+        or spec.best is None
+    ):
         return None
-    return (
-        (own.best, own.worst) if 0 < (spec.best - own.worst) / (own.best - own.worst) <= 1 else None
-    )
+    is_inside = 0 < (spec.best - limit.worst) / (limit.best - limit.worst) <= 1
+    return (limit.best, limit.worst) if is_inside else None
 
 
-def _check_unit(values: CellValues, spec: MetricSpec) -> None:
+def _ends(values: CellValues) -> tuple[np.ndarray, np.ndarray]:
+    return np.fmin.reduce(values.cells, axis=1), np.fmax.reduce(values.cells, axis=1)
+
+
+def _check_window(values: CellValues, spec: MetricSpec) -> None:
     best, worst = spec.best, spec.worst
     if best is None or worst is None:
         return
-    reach = _FAR_WINDOWS * abs(best - worst)
-    low, high = np.fmin.reduce(values.cells, axis=1), np.fmax.reduce(values.cells, axis=1)
+    reach, (low, high) = _FAR_WINDOWS * abs(best - worst), _ends(values)
     is_far = (low > best + reach) | (high < best - reach)
     symptoms = {f"lies over {_FAR_WINDOWS} windows from the best": is_far}
     if best == 100 and worst < 99:
         symptoms["is between 0 and 1, like a fraction"] = (low >= 0) & (high > 0) & (high <= 1)
     for symptom, shows in symptoms.items():
         if shows.any():
-            run = values.runs[shows.argmax()]
             raise RpxError(
-                f"{run}: every {spec.name!r} {symptom}, while its window runs from {best:g} to "
-                f"{worst:g}. If it is in another unit, convert it or give its window with "
-                f"{spelled('bounds')}. If the run is that far off, pass {_accept('unit')}."
+                f"{values.runs[int(shows.argmax())]}: every {spec.name!r} {symptom}, while its "
+                f"window runs from {best:g} to {worst:g}. If it is in another unit, convert it "
+                f"or give its window with {spelled('bounds')}. If the run is that far off, pass "
+                f"{accept('unit')}."
+            )
+
+
+def _scales(values: CellValues) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each run's mean, whether it looks like a fraction, and whether like a percentage."""
+    low, high = _ends(values)
+    means = values.means
+    if means is None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = np.nansum(values.cells, axis=1) / np.isfinite(values.cells).sum(axis=1)
+    return (
+        means,
+        (low >= 0) & (high <= 1) & (means > _LEAST_SHARE),
+        (high <= 100) & (means > 100 * _LEAST_SHARE),
+    )
+
+
+def check_percent(values: CellValues, spec: MetricSpec, is_new: np.ndarray | None = None) -> None:
+    """Refuse a score that is a fraction in one run and in percent in another.
+
+    With `is_new`, the one run must be new and the other old.
+    """
+    if spec.direction != "higher":
+        return
+    means, is_share, is_percent = _scales(values)
+    sides = [(True, True)] if is_new is None else [(is_new, ~is_new), (~is_new, is_new)]
+    for one, other in sides:
+        if (is_share & one).any() and (is_percent & other).any():
+            small, large = int((is_share & one).argmax()), int((is_percent & other).argmax())
+            raise RpxError(
+                f"{spec.name!r} seems to be in two units: it lies within 0 to 1 with a mean of "
+                f"{means[small]:.3g} for {values.runs[small]}, and has a mean of "
+                f"{means[large]:.3g}, like a percentage, for {values.runs[large]}. Convert one of "
+                f"them. If the runs really are that far apart, pass {accept('unit')}."
             )

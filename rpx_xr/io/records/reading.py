@@ -1,73 +1,77 @@
-"""The one path from any tables to the cubes."""
+"""The one path from any tables to the cubes. `_read` lists its steps."""
 
-import codecs
-import itertools
 import multiprocessing
 import os
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
 
 import numpy as np
 import polars as pl
+import xarray as xr
 
 from rpx_xr import notes
 from rpx_xr._version import __version__
-from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.paths import InputFile
-from rpx_xr.io.readers.files import Batches, opened
-from rpx_xr.io.readers.layout import Layout
-from rpx_xr.io.readers.memory import memory_table
-from rpx_xr.io.readers.table import NoRecords, Table
-from rpx_xr.io.readers.values import encodable
-from rpx_xr.io.records.advice import tutorial
+from rpx_xr.cube.tasks import Tasks
+from rpx_xr.errors import RpxError
+from rpx_xr.io import harnesses
+from rpx_xr.io.paths import InputFile, find_files
+from rpx_xr.io.readers.files import on_disk
+from rpx_xr.io.readers.json_document import read_content
+from rpx_xr.io.readers.layout import RecordLayout
+from rpx_xr.io.readers.marks import with_decimal_marks
+from rpx_xr.io.readers.memory import table_reader
+from rpx_xr.io.readers.table import Batch, InputTable
+from rpx_xr.io.records import doubts
 from rpx_xr.io.records.cells import Cells
-from rpx_xr.io.records.doubts import check_records
-from rpx_xr.io.records.groups import GroupedRows
-from rpx_xr.io.records.repeats import check_repeats, is_seed
+from rpx_xr.io.records.gaps import TaskValues, settle_gaps, sort_values
+from rpx_xr.io.records.inputs import describe_inputs
+from rpx_xr.io.records.intake import take_in
+from rpx_xr.io.records.labels import anywhere, joint_codes
+from rpx_xr.io.records.repeats import settle_repeats
 from rpx_xr.io.records.request import Request
 from rpx_xr.io.records.seeds import settle_seeds
-from rpx_xr.io.records.tasks import FATES, USED, TaskRows, settle_tasks
-from rpx_xr.progress import progress
+from rpx_xr.io.records.tallies import Records
+from rpx_xr.io.records.tasks import TaskRows, settle_labels, settle_tasks
+from rpx_xr.io.records.tutorial import NotRecords, tutorial
+from rpx_xr.io.records.unused import UnusedColumns
 from rpx_xr.protocol import Protocol
-from rpx_xr.protocol.options import spelled, takes_read_options
+from rpx_xr.protocol.groups import check_groups
+from rpx_xr.protocol.options import takes_read_options
 from rpx_xr.provenance import to_json
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from rpx_xr.cube.tasks import Tasks
 
 # The processes in which polars is known to run.
 _READ_IN: set[int] = set()
+# Parsing one line takes milliseconds, even on a busy machine.
 _PROBE_SECONDS = 5
 
 
 @takes_read_options
 def from_records(
-    records: Any, *, protocol: Protocol | str | os.PathLike[str] | None = None, **options: Any
-) -> "xr.DataArray":
+    table: Any = None, *, protocol: Protocol | str | os.PathLike[str] | None = None, **options: Any
+) -> xr.DataArray:
     """The cube of cell means from records in memory.
 
-    A cell is the mean of all rows with the same model, task, scene and phase.
+    A cell is the mean of all rows with the same model, task, seed, scene and phase.
 
     Parameters
     ----------
-    records
-        Dicts, a dict of columns, or a pandas, polars or Arrow table. A row has a `scene` or
-        `scene_id` and the metrics; `phase`, `model`, `task`, `difficulty` or `tier`, and `cluster`
-        are optional.
+    table
+        Dicts, a dict of columns, or a pandas, polars or Arrow table; with the option `records`,
+        any nested dicts and lists. A row has a `scene` or `scene_id` and the metrics. `phase`,
+        `model`, `task`, `seed`, `difficulty` or `tier`, and `cluster` are optional.
     protocol
-        A `Protocol`, the path of its TOML file, or "rpx". By default, records with RPX's phases
-        or tasks get RPX's.
+        A `Protocol`, the path of its TOML file, or "rpx". By default, records with RPX's phases,
+        tasks or metrics get RPX's.
     {options}
 
     Returns
     -------
     xarray.DataArray
-        Along model, task, scene, phase and metric, and NaN where there is no cell.
+        Along model, task, scene, phase and metric, and NaN where there is no cell. Where a run has
+        several seeds, `seed` comes before `scene`.
 
     Examples
     --------
@@ -77,10 +81,27 @@ def from_records(
     >>> cube.mean("scene").squeeze().to_series().to_dict()
     {'en': 1.0, 'de': 0.5}
     """
+    # The function's name invites from_records(records=rows), and rows are never a path.
+    if table is None and not isinstance(options.get("records", ""), str):
+        table = options.pop("records")
     request = Request(options, protocol)
     _check_not_forked()
-    table = memory_table(records)
-    return _read([table], [(table, table.batches(request.layout))], request).to_cube()
+    is_nested = request.protocol.records and isinstance(table, dict | list)
+    reader = None if is_nested else table_reader(table)
+
+    def read(layout: RecordLayout) -> Iterator[Batch]:
+        return with_decimal_marks(reader(layout) if reader else read_content(table, layout), layout)
+
+    def can_read(_: Sequence[str], guessed: Mapping[str, Any]) -> bool:
+        return _succeeds(lambda: _read(tables, Request(guessed, protocol)))
+
+    tables = [InputTable("records", read)]
+    try:
+        board = _read(tables, request)
+    except NotRecords as fault:
+        raise tutorial(fault, tables, request, can_read) from None
+    check_groups(request.protocol.groups, request.protocol.overall, list(map(str, board)))
+    return board.to_cube()
 
 
 def read_files(
@@ -90,36 +111,108 @@ def read_files(
     protocol: object = None,
     inherited: Protocol | None = None,
     open_phases: Collection[str] = (),
-) -> "Tasks":
+    known_seeds: Collection[tuple[str, str]] = (),
+) -> Tasks:
     """The records in these files, under the options that were given.
 
     `inherited` is the protocol of a cube that they are to join. `protocol` then adds only its
     options of reading. In the tasks `open_phases` the cube's phases were inferred, so the records
-    may add to them.
+    may add to them. Its `known_seeds`, each as (model, seed), stay seeds however few their scenes.
     """
-    request = Request(options, protocol, inherited, open_phases)
     _check_not_forked()
-    with opened(files, request.layout) as (tables, batches):
-        return _read(tables, batches, request)
+    with ExitStack() as stack:
+
+        def opened(
+            files: Sequence[InputFile], options: Mapping[str, Any]
+        ) -> tuple[list[InputTable], Request]:
+            contents = [on_disk(file.path, stack) for file in files]
+            found = [
+                harnesses.harness_of(*pair, "records" in options)
+                for pair in zip(files, contents, strict=True)
+            ]
+            request = Request(options, protocol, inherited, open_phases, has_logs=any(found))
+            tables = harnesses.open_tables(files, contents, found, request.layout)
+            return tables, request.for_logs(tables)
+
+        def can_read(paths: Sequence[str], guessed: Mapping[str, Any]) -> bool:
+            return _succeeds(
+                lambda: _read(
+                    *opened(harnesses.without_by_products(find_files(paths), ()), guessed)
+                )
+            )
+
+        tables, request = opened(files, options)
+        try:
+            return _read(tables, request, set(known_seeds))
+        except NotRecords as fault:
+            raise tutorial(fault, tables, request, can_read) from None
 
 
-def holds_records(path: Path, protocol: Protocol | None = None) -> bool:
-    """Whether a file has a scene or a metric, under this protocol or by their usual names."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            return True
-    for rules in filter(None, (protocol, Protocol.rpx())):
-        layout = Layout(rules)
-        with suppress(RpxError), opened([InputFile(path, {})], layout) as (tables, _):
-            first = next(tables[0].batches(layout), None)
-            lacking = layout.lacking(first.header) if first else ["scene", "metric"]
-            # In a table of statistics, a column such as `loss` may only share a metric's name.
-            may_be_metric = first and "metric" not in lacking and "statistic" not in first.header
-            if "scene" not in lacking or may_be_metric:
-                return True
+def _succeeds(read: Callable[[], Tasks]) -> bool:
+    with suppress(RpxError), warnings.catch_warnings(action="ignore"):
+        read()
+        return True
     return False
+
+
+def _read(
+    tables: Sequence[InputTable], request: Request, known_seeds: Collection[tuple[str, str]] = ()
+) -> Tasks:
+    records = take_in(tables, request)
+    settle_labels(records)
+    seeds = settle_seeds(records, known_seeds)
+    rows, fate = settle_tasks(records, request)
+    protocol = request.protocol
+    doubts.check_labels(records, rows, seeds.stated, protocol)
+    _check_without_scenes(records, rows, request)
+    tasks = sort_values(records, rows, fate)
+    unused = UnusedColumns(records, seeds, protocol)
+    averaged = settle_repeats(records, tasks, unused, protocol)
+    tasks = settle_gaps(records, tasks, fate, may_be_empty=request.joins_cube)
+    doubts.check_scores(records, tasks, protocol)
+    cells = Cells(records, tasks, protocol.reduce)
+    cubes = list(cells.cubes())
+    unused.point_out()
+    _note_lost_runs(records, tasks)
+
+    inputs = describe_inputs(
+        records, tasks, fate, protocol, unused, averaged, cells.rows_per_cell()
+    )
+    attrs = {
+        "inputs": to_json(inputs),
+        "protocol": to_json(request.as_used({task.name: task.rules for task in rows}).to_dict()),
+        "read_options": to_json(request.recorded_options()),
+        "rpx_xr_version": __version__,
+    }
+    models = sorted({model for cube in cubes for model in cube["model"].values.tolist()})
+    return Tasks(cubes, models=models, attrs=attrs)
+
+
+def _check_without_scenes(records: Records, tasks: Sequence[TaskRows], request: Request) -> None:
+    """Scores without scenes need seeds or other tasks for an interval, and cannot join scenes."""
+    protocol, has_seeds = request.protocol, records.labels["seed"].among(bool).any()
+    for task in tasks:
+        if len(bare := task.contexts[~records.has_scenes[task.contexts]]):
+            earlier = protocol.for_task(task.name) if request.inherits_rules(task.name) else None
+            table = records.tables[records.table[bare[0]]]
+            if len(bare) < len(task.contexts) or (earlier and not earlier.without_scenes):
+                raise NotRecords(table, f"The other records of task {task.name!r} have scenes.")
+            if not (earlier or has_seeds or protocol.groups or protocol.overall):
+                raise NotRecords(table)
+
+
+def _note_lost_runs(records: Records, tasks: Sequence[TaskValues]) -> None:
+    """Say that a run or a seed was in the records, though none of its rows could be used."""
+    counts = np.zeros(len(records.table), dtype=bool)
+    for task in tasks:
+        counts[task.rows.contexts] = task.counts.any(axis=1)
+    seeds = records.labels["seed"]
+    trainings = joint_codes(records.runs, seeds.codes)
+    if len(lost := np.flatnonzero(~anywhere(trainings, counts))):
+        seed = f", seed {label!r}" if (label := seeds.of(lost[0])) else ""
+        notes.warn(
+            "lost_runs", run=records.run_name(lost[0]) + seed, n_runs=len(set(trainings[lost]))
+        )
 
 
 def _check_not_forked() -> None:
@@ -139,133 +232,3 @@ def _check_not_forked() -> None:
             'processes with spawn: multiprocessing.get_context("spawn").Pool().'
         )
     _READ_IN.add(os.getpid())
-
-
-def _read(tables: Sequence[Table], batches: Batches, request: Request) -> "Tasks":
-    grouped = _group(tables, batches, request)
-    settle_seeds(grouped)
-    tasks, fate = settle_tasks(grouped, request)
-    check_records(grouped, tasks)
-    cells = Cells(grouped, tasks)
-    _check_without_scenes(cells, tables, request)
-    averaged = check_repeats(cells)
-    # A run without a row to use is in no table, so say here that it was in the records.
-    if len(lost := np.flatnonzero(~np.isin(grouped.runs, grouped.runs[fate == USED]))):
-        notes.warn("lost_runs", run=grouped.run_name(lost[0]), n_runs=len(set(grouped.runs[lost])))
-
-    from rpx_xr.cube.tasks import Tasks
-
-    attrs = {
-        "inputs": to_json(_inputs(cells, tasks, fate, averaged)),
-        "protocol": to_json(request.as_used({task.name: task.rules for task in tasks}).to_dict()),
-        "read_options": to_json(request.recorded_options()),
-        "rpx_xr_version": __version__,
-    }
-    cubes = list(cells.cubes())
-    models = sorted({model for cube in cubes for model in cube["model"].values.tolist()})
-    return Tasks(cubes, models=models, attrs=attrs)
-
-
-def _check_without_scenes(cells: Cells, tables: Sequence[Table], request: Request) -> None:
-    """Without scenes there is one score for each seed or task. More rows are unlabelled items."""
-    grouped, protocol = cells.grouped, request.protocol
-    if grouped.has_scenes.all():
-        return
-    task = grouped.labels["task"].codes
-    is_wrong = np.isin(task, task[grouped.has_scenes])
-    if not (protocol.groups or protocol.overall or grouped.labels["seed"].among(bool).any()):
-        is_wrong[:] = True
-    for groups, place, _ in cells.entries() if not protocol.average else ():
-        is_wrong[groups.context[cells.n_rows[place] > 1]] = True
-    if (is_wrong := is_wrong & ~grouped.has_scenes).any():
-        raise tutorial(grouped.tables[grouped.table[is_wrong.argmax()]], tables, request)
-
-
-def _group(tables: Sequence[Table], batches: Batches, request: Request) -> GroupedRows:
-    grouped = GroupedRows(request.layout, request.required_filters())
-    # The files that hold no records, with their errors. None stands for the tutorial.
-    skipped: dict[Table, RpxError | None] = {}
-    total, done = max(sum(table.size for table in tables), 1), 0
-    with progress("Reading") as report:
-        for table, own in batches:
-            rest, fault = iter(own), None
-            try:
-                if (first := next(rest, None)) is None:
-                    raise _no_rows(table)
-            except RpxError as error:
-                fault, is_other = error.with_traceback(None), isinstance(error, NoRecords)
-            else:
-                if request.can_read(first.header, frozenset(table.fields)):
-                    for batch in itertools.chain([first], rest):
-                        grouped.add(table, batch)
-                        report((done + batch.share * table.size) / total)
-                    done += table.size
-                    continue
-                # With a scene or a metric of its own it was meant as records.
-                is_other = len(request.lacking(first.header, frozenset())) != 1
-            # A file that its path leaves out need not be sound.
-            if not grouped.reshaper.rules_out(table.fields):
-                if not (is_other and table.file and table.file.in_folder):
-                    raise fault or tutorial(table, tables, request)
-                skipped[table] = fault
-    grouped.finish()
-    if skipped and not grouped.tables:
-        # The largest file is the likeliest to have been meant.
-        largest = max(skipped, key=lambda table: table.size)
-        raise skipped[largest] or tutorial(largest, tables, request)
-    if skipped:
-        notes.warn("skipped_files", paths=[table.name for table in skipped])
-    header = list(dict.fromkeys(name for names in grouped.headers for name in names))
-    if grouped.tables:
-        request.check_columns(grouped.tables, header)
-    grouped.reshaper.check_filters(header)
-    has_rows = {*grouped.table.tolist(), *grouped.reshaper.n_excluded}
-    for number, table in enumerate(grouped.tables):
-        if number not in has_rows:
-            raise _no_rows(table)
-    if not grouped.batches:
-        protocol, unused = request.protocol, grouped.reshaper.unused
-        options = [spelled(o, dict(v)) for o in ("where", "exclude") if (v := getattr(protocol, o))]
-        options += [f"metrics other than {listing(unused)}"] * bool(unused)
-        raise RpxError(f"No row is left of the records under {' and '.join(options)}.")
-    return grouped
-
-
-def _no_rows(table: Table) -> RpxError:
-    return RpxError(f"{table.name} has no rows: it is empty. Each scene and phase needs one.")
-
-
-def _inputs(
-    cells: Cells, tasks: Sequence[TaskRows], fate: np.ndarray, averaged: Sequence[list[str]]
-) -> list[dict[str, Any]]:
-    """For each table: its rows by fate, and the rows used by run."""
-    grouped = cells.grouped
-    counts = np.zeros((len(grouped.tables), len(FATES)), dtype=int)
-    np.add.at(counts, (grouped.table, fate), grouped.n_rows)
-    counts[:, -1] += [grouped.reshaper.n_excluded[table] for table in range(len(counts))]
-    failed = np.concatenate([task.contexts[task.fails.any(axis=1)] for task in tasks])
-    n_worst = np.bincount(grouped.table[failed], grouped.n_rows[failed], len(counts))
-    inputs: list[dict[str, Any]] = [
-        # A name that is not valid Unicode could not be written to a report.
-        {"path": table.file and encodable(str(table.file.path)), "sha256": table.sha256()}
-        | {"n_rows": sum(rows)}
-        | dict(zip(FATES, rows, strict=True))
-        | {"n_worst": int(worst), "fields": dict(table.fields), "averaged": repeats}
-        | {"seeded": any(map(is_seed, repeats)), "runs": []}
-        for table, rows, worst, repeats in zip(
-            grouped.tables, counts.tolist(), n_worst, averaged, strict=True
-        )
-    ]
-    model, task = grouped.labels["model"], grouped.labels["task"]
-    used = np.flatnonzero(fate == USED)
-    run = (grouped.runs * len(inputs) + grouped.table)[used]
-    _, first, inverse = np.unique(run, return_index=True, return_inverse=True)
-    n_rows = np.bincount(inverse, grouped.n_rows[used])
-    per_cell = cells.rows_per_cell() if cells.has_repeats else {}
-    for at in np.argsort(first):
-        context = used[first[at]]
-        inputs[grouped.table[context]]["runs"].append(
-            {"model": model.of(context), "task": task.of(context), "n_rows": int(n_rows[at])}
-            | {"rows_per_cell": per_cell.get((model.of(context), task.of(context)), [1, 1])}
-        )
-    return inputs

@@ -1,345 +1,256 @@
-"""Whether the rows that a cell averages belong together.
+"""Whether the rows of a cell belong together, and which of them `last` and `reduce` keep.
 
-They do not if they come from two files, or are crossed with a column that has no use: a second
-model, scoring rule or training step. Such spare columns are read only here, for some cells of every
-*stratum*: the rows of one file, model, task and phase.
+They do not belong together if they come from two files, are crossed with an unused column such as
+a second scoring rule, or are uneven as in a resumed run. Only records in which some cell has
+several rows are read again for this, with their unused columns.
 """
 
-import functools
-import math
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from rpx_xr import notes
-from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.readers.layout import RUN, Layout, column_key, parts
-from rpx_xr.io.readers.values import as_label, label_identity
-from rpx_xr.io.records import advice
-from rpx_xr.io.records.cells import UNUSED, Cells
-from rpx_xr.io.records.groups import FRAME, GroupedRows
-from rpx_xr.io.records.reshape import ROW
-from rpx_xr.protocol.options import spelled
-from rpx_xr.protocol.overrides import METRIC_PREFIX
+from rpx_xr.io.records import latest, repeat_advice
+from rpx_xr.io.records.cell_rows import CellRows
+from rpx_xr.io.records.chunks import ROW, TABLE
+from rpx_xr.io.records.gaps import TaskValues
+from rpx_xr.io.records.labels import joint_codes
+from rpx_xr.io.records.tallies import CodedRows, Records, Tallies
+from rpx_xr.io.records.totals import summaries_among, totals_doubt
+from rpx_xr.io.records.unused import UnusedColumns
+from rpx_xr.protocol import Protocol
 
-# Repeats that differ in these are other training runs, which the intervals do not cover.
-_SEED_WORDS = {"seed", "run", "trial", "fold", "replicate", "replica"}
-_REPEAT_WORDS = _SEED_WORDS | {"frame", "sample", "episode", "repeat", "repetition", "rep"}
-_REPEAT_WORDS |= {"rollout", "attempt", "draw", "shard", "chunk"}
-# With one of these the name is of a setting, as in sample_size.
-_SETTING_WORDS = {"size", "rate", "count", "budget", "length", "max", "per", "type", "mode"}
-_SETTING_WORDS |= {"method", "strategy", "steps", "temperature"}
-_ROLE_WORDS = {"model": "model|method|algorithm|algo", "task": "task", "cluster": "cluster"}
-# Whole numbers under such a name count the rows, as where a table for each scene was joined.
-_INDEX = re.compile(r"index|idx|Unnamed: \d+|\(column 1\)")
-_LEAST_CELLS, _MOST_CELLS, _SAMPLE_ROWS = 12, 300, 3000
-# So many strata get a closer look where a column may be crossed in them alone.
-_SUSPECTS = 4
-_SHOWN = 60
-# A column of the file that a field of its path replaces.
-_REPLACED = " (in the file)"
+# A column is also crossed in one phase of a run, if all its groups agree and are this many. A flag
+# that is true in a random half of two frames does that once in a thousand phases.
+_GROUPS_IN_PHASE = 10
+# In the frames of rows, these come before the name of an unused column and of a metric.
+_COLUMN, _SCORE = ":", "="
 
 
-def _words(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+def settle_repeats(
+    records: Records, tasks: Sequence[TaskValues], unused: UnusedColumns, protocol: Protocol
+) -> list[str]:
+    """Refuse rows that must not be averaged, and drop those that later ones supersede.
 
-
-def is_seed(name: str) -> bool:
-    return not _words(name).isdisjoint(_SEED_WORDS)
-
-
-def _is_averaged(name: str, layout: Layout) -> bool:
-    seeds = layout.named.get("seed", ["seed", RUN]) if layout.averages_seeds else []
-    return column_key(name) in (*seeds, *map(column_key, layout.protocol.average))
-
-
-def _is_repeat(name: str, layout: Layout) -> bool:
-    words = _words(name)
-    if column_key(name) == RUN and not _is_averaged(name, layout) and not layout.averages_seeds:
-        return False
-    return bool(words & _REPEAT_WORDS and not words & _SETTING_WORDS) or _is_averaged(name, layout)
-
-
-def _meant_role(name: str, grouped: GroupedRows) -> str | None:
-    """The role without a column that this one looks meant for."""
-    for role, words in _ROLE_WORDS.items():
-        pattern = rf"(.*[:./])?\W*({words})s?[ _.-]?(id|name)?"
-        if re.fullmatch(pattern, column_key(name)) and not grouped.labels[role].is_given.any():
-            return role
-    return None
-
-
-def check_repeats(cells: Cells) -> list[list[str]]:
-    """Refuse rows that must not be averaged, and return each table's repeats that were."""
-    grouped, layout, source = cells.grouped, cells.grouped.layout, _SpareColumns(cells)
-    spare = list(map(source.names, range(len(grouped.tables))))
-    names = list(dict.fromkeys(name for own in spare for name in own))
-    averaged: list[str] = []
-    if cells.has_repeats:
-        if len(grouped.tables) > 1 and not layout.protocol.shards:
-            _check_one_file(cells, source)
-        is_plain = len(names) == 1 and _is_repeat(names[0], layout) and not is_seed(names[0])
-        averaged = names if is_plain or not names else _check_crossed(cells, source)
-    for name in names:
-        if (role := _meant_role(name, grouped)) and column_key(name) not in layout.labels:
-            option = spelled("columns", {role: name})
-            notes.warn("unused_column", column=name, role=role, option=option)
-    return [[name for name in averaged if {name, name.split(".")[0]} & set(own)] for own in spare]
-
-
-class _SpareColumns:
-    """The columns and fields that are neither a label nor a measurement."""
-
-    def __init__(self, cells: Cells) -> None:
-        self._cells, self._grouped = cells, cells.grouped
-        self._measured = cells.grouped.layout.measurements.union(
-            *(keys for groups in cells.grouped.batches for keys in groups.sources.values())
-        )
-        self._among = functools.cache(self._find)
-
-    def names(self, table: int, nested: Sequence[str] = ()) -> list[str]:
-        header = self._grouped.headers[table] | dict.fromkeys(nested)
-        return self._among(tuple(header), frozenset(self._grouped.tables[table].fields))
-
-    def _find(self, header: tuple[str, ...], fields: frozenset[str]) -> list[str]:
-        layout = self._grouped.layout.beside(fields)
-        used, roles = layout.used(header), layout.roles(header)
-        seeds, stated = (self._grouped.labels[role] for role in ("seed", "stated seed"))
-        if seeds.is_given.any() and seeds.names == stated.names:
-            used.update(*map(parts, roles.get("seed") or roles.get(RUN, [])))
-        own = [
-            name + _REPLACED * (column_key(name) in layout.supplied)
-            for name in header
-            if column_key(name) not in (used - layout.supplied) | self._measured
-            if not name.startswith(METRIC_PREFIX)
-        ]
-        return [*own, *sorted(layout.added(header) - used - {"metric"})]
-
-    def read(self, places: np.ndarray) -> pl.DataFrame:
-        """The rows of the values at these places: their codes, and each spare column as `:name`."""
-        grouped, members = self._grouped, []
-        is_chosen = np.zeros(len(self._cells.values), dtype=bool)
-        is_chosen[places] = True
-        for groups, place, _ in self._cells.entries():
-            if (hits := is_chosen[place]).any():
-                codes = {"place": place, "context": groups.context, "item": groups.item}
-                codes["cell"] = self._cells.places(groups, self._cells.cell_offset)
-                at = np.repeat(np.flatnonzero(hits), groups.n_rows[hits])
-                rows = {name: each[at].astype(int) for name, each in codes.items()}
-                own = self.names(grouped.table[rows["context"][0]])
-                wide = {f":{key}": text for key, text in groups.constants.items() if key in own}
-                members.append(pl.DataFrame(rows | {ROW: groups.rows(hits)} | wide))
-        coded = pl.concat(members, how="diagonal")
-        fetched = grouped.fetch(np.unique(coded[ROW]), self._needless)
-        texts = pl.concat((self._texts(*batch) for batch in fetched), how="diagonal")
-        return coded.join(texts, ROW).sort(ROW, "place")
-
-    def _needless(self, table: int) -> set[str]:
-        names = self._grouped.headers[table].keys()
-        others = names - {name.removesuffix(_REPLACED) for name in self.names(table)}
-        return {name for name in others if column_key(name) not in self._grouped.layout.splits}
-
-    def _texts(self, table: int, rows: np.ndarray, frame: pl.DataFrame) -> pl.DataFrame:
-        fields = self._grouped.tables[table].fields.items()
-        columns = {column_key(name): pl.Series([text] * len(rows)) for name, text in fields}
-        own = {column_key(column.name): column for column in frame}
-        columns |= {key + _REPLACED * (key in columns): column for key, column in own.items()}
-        columns = self._grouped.reshaper.with_splits(columns | {ROW: pl.Series(rows)})
-        names = (name for name in self.names(table, frame.columns) if column_key(name) in columns)
-        # Spare columns such as K and k share a key.
-        twins = {each.name: each for each in frame if own[column_key(each.name)].name != each.name}
-        texts = {f":{name}": twins.get(name, columns[column_key(name)]) for name in names}
-        return pl.DataFrame({ROW: rows} | texts)
-
-
-def _check_one_file(cells: Cells, source: _SpareColumns) -> None:
-    """Files may share a cell only if they differ in a field of repeats or a column of `average`."""
-    grouped, layout, shared = cells.grouped, cells.grouped.layout, []
-    for groups, place, _ in cells.entries():
-        is_shared = cells.n_rows[place] > groups.n_rows
-        tables = grouped.table[groups.context[is_shared]]
-        shared.append(pl.DataFrame({"place": place[is_shared], "table": tables}))
-    fields = (sorted(table.fields.items()) for table in grouped.tables)
-    repeats = pl.Series([str([f for f in own if _is_repeat(f[0], layout)]) for own in fields])
-    repeat = pl.lit(repeats.rank("dense")).gather("table").alias("repeat")
-    is_clash = pl.min("table") != pl.max("table")
-    clashes = pl.concat(shared).with_columns(repeat).filter(is_clash.over("place", "repeat"))
-    if clashes.is_empty():
-        return
-    # One cell of each file shows whether its rows are other repeats than the others'.
-    chosen = clashes.unique("table", keep="first", maintain_order=True)["place"].to_numpy()
-    rows = source.read(chosen if layout.protocol.average else chosen[:1])
-    rows = rows.with_columns(table=grouped.table[rows["context"]]).with_columns(repeat)
-    spare = [name for name in rows.columns if name[0] == ":"]
-    by = [name for name in spare if _is_averaged(name[1:], layout)]
-    if not (rows := rows.filter(is_clash.over("place", "repeat", *by))).is_empty():
-        rows = rows.filter(place=rows["place"][0])
-        pair = rows.unique("table", keep="first", maintain_order=True)[:2]
-        differing = (name[1:] for name in spare if pair[name].n_unique() > 1)
-        raise advice.two_files(grouped, pair, [n for n in differing if _is_repeat(n, layout)])
-
-
-def _check_crossed(cells: Cells, source: _SpareColumns) -> list[str]:
-    """Refuse a crossed column, and return the repeats in which a cell's rows differ."""
-    grouped = cells.grouped
-    strata = _codes(grouped.table * len(cells.values) + cells.cell_offset)
-    sample = _Sample(source.read(_draw(cells, strata)), grouped)
-    crossed = {
-        name: sample
-        for name in sample.others
-        if _meant_role(name, grouped) == "model" or sample.is_crossed(name, 0.5)
-    }
-    for name in sample.others:
-        if not crossed and len(suspects := sample.suspects(name, strata)):
-            among = np.where(np.isin(strata, suspects), np.searchsorted(suspects, strata), -1)
-            closer = _Sample(source.read(_draw(cells, among)), grouped)
-            # Of many strata some look crossed by chance, so here nearly all groups must be.
-            if name in closer.others and closer.cell.max() >= 3 and closer.is_crossed(name, 0.9):
-                crossed[name] = closer
-    if crossed:
-        name, *rest = sorted(
-            crossed, key=lambda n: (not _meant_role(n, grouped), crossed[n].varying[n].max())
-        )
-        raise _crossed(grouped, crossed[name], name, rest)
-    return sample.repeats
-
-
-def _draw(cells: Cells, strata: np.ndarray) -> np.ndarray:
-    """The places of some values that are means of several rows, from each of the `strata`.
-
-    `strata` runs along the contexts, and is -1 for those to pass over. The values are drawn at
-    random. But if only a few cells are crossed they have more rows, or more for each frame, so each
-    stratum's fullest by either count is among them.
+    It returns the columns of repeats in which some cell's rows differ.
     """
-    n_strata, n_rows = strata.max() + 1, cells.n_rows.mean(where=cells.n_rows > 1)
-    n_draws = math.ceil(np.clip(_SAMPLE_ROWS / n_rows, _LEAST_CELLS, _MOST_CELLS) / n_strata)
-    # Of the metrics that the same rows give, one stands for all.
-    keys = {(own < UNUSED).tobytes(): key for key, own in cells.offsets.items()}.values()
-    first, last = np.full((2, len(cells.values)), np.nan)
-    for groups, place, _ in cells.entries(keys):
-        if frames := groups.metrics.get(FRAME):
-            np.fmin.at(first, place, frames.low)
-            np.fmax.at(last, place, frames.high)
-    # Each draw, and two more for the fullest cells, goes to the highest of its lots.
-    highest, drawn = np.zeros((n_strata, n_draws + 2)), np.full((n_strata, n_draws + 2), -1)
-    generator = np.random.default_rng(0)
-    for groups, place, _ in cells.entries(keys):
-        stratum = strata[groups.context]
-        eligible = (stratum >= 0) & (cells.n_rows[place] > 1)
-        stratum, place, item = stratum[eligible], place[eligible], groups.item[eligible].astype(int)
-        lots = generator.random(len(place))
-        fullness = cells.n_rows[place] * (1 + lots / 1e6)
-        by_frame = fullness / np.fmax(last[place] - first[place] + 1, 1)
-        for draw, lot in ((item % n_draws, lots), (-1, fullness), (-2, by_frame)):
-            slot = stratum * (n_draws + 2) + draw % (n_draws + 2)
-            np.maximum.at(highest.ravel(), slot, lot)
-            wins = lot == highest.flat[slot]
-            drawn.flat[slot[wins]] = place[wins]
-    return drawn[drawn >= 0]
+    order = _order_of_contexts(records, protocol)
+    cells = CellRows(records, tasks)
+    if not cells.count():
+        return []
+    survey = _Survey(cells, unused, protocol, order)
+    is_several = cells.n_rows > 1
+    tables = cells.tables(is_several)
+    has_scenes = records.has_scenes[cells.contexts[is_several]].all()
+    if (
+        survey.chooses
+        or cells.spans_tables.any()
+        or not has_scenes
+        or any(unused.names[t] for t in tables)
+    ):
+        unused.find_ids(tables)
+        survey.run()
+    if not protocol.reduce and (not survey.chooses or cells.count()):
+        _check_even(cells, survey.has_repeat_column, unused)
+    return list(survey.varying)
 
 
-class _Sample:
-    """Some cells' rows, and codes for their `place`, `cell`, `scene`, and each column that varies.
-
-    Those columns are `repeats` or `others`. A `group` is the rows of a cell with the same repeats.
-    """
-
-    def __init__(self, rows: pl.DataFrame, grouped: GroupedRows) -> None:
-        self.rows = rows
-        self.place, self.cell = (_codes(rows[name].to_numpy()) for name in ("place", "cell"))
-        self.scene = _codes(grouped.labels["scene"].codes[rows["item"]])
-        self.texts: dict[str, pl.Series] = {}
-        self.varying: dict[str, np.ndarray] = {}
-        for column in (each for each in rows if each.name[0] == ":" and each.n_unique() > 1):
-            texts = self.texts[column.name[1:]] = label_identity(as_label(column))
-            codes = texts.rank("dense").to_numpy().astype(int) - 1
-            if _n_different(codes, self.place).max() > 1:
-                self.varying[column.name[1:]] = codes
-        self.repeats = [
-            name
-            for name in self.varying
-            if _is_repeat(name, grouped.layout)
-            or (_INDEX.fullmatch(name) and self.texts[name].str.contains(r"^\d+$").all())
-        ]
-        self.others = [name for name in self.varying if name not in self.repeats]
-        self.group = self.place
-        for name in filter(self._recurs, self.repeats):
-            self.group = _codes(self.group * rows.height + self.varying[name])
-
-    def _recurs(self, name: str) -> bool:
-        """Whether most values recur in a tenth of the cells, and in several scenes.
-
-        That spares ids, timings and the names of files.
-        """
-        value = self.varying[name]
-        widely = _n_different(self.cell, value) >= max(2, (self.cell.max() + 1) / 10)
-        widely &= _n_different(self.scene, value) > min(1, self.scene.max())
-        return widely[value].mean() > 0.5
-
-    def _evenness(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each group: whether it has several rows, and takes several values equally often."""
-        pair = _codes(self.group * self.rows.height + self.varying[name])
-        size, n_values = np.bincount(self.group), _n_different(pair, self.group)
-        is_odd = np.bincount(pair)[pair] * n_values[self.group] != size[self.group]
-        return size > 1, (n_values > 1) & (np.bincount(self.group, is_odd) == 0)
-
-    def is_crossed(self, name: str, share: float) -> bool:
-        """Whether the column's values recur, and are even in over this share of the groups."""
-        if not self._recurs(name):
-            return False
-        (is_several, is_even), value = self._evenness(name), self.varying[name]
-        if not self.texts[name].replace("", "0").cast(pl.Float64, strict=False).has_nulls():
-            # A rounded measurement recurs and differs too, but other groups have other values.
-            # The mean of random marks tells one set of values from another.
-            marks = np.random.default_rng(0).integers(2**32, size=len(value))[value]
-            kind = _codes(np.bincount(self.group, marks) / np.bincount(self.group))
-            is_shared = np.bincount(kind, is_several)[kind] >= max(2, is_several.sum() / 10)
-            is_even &= is_shared | (_n_different(value, self.group) > value.max() / 2)
-        return is_even.sum() > share * is_several.sum()
-
-    def suspects(self, name: str, strata: np.ndarray) -> np.ndarray:
-        """The first strata in which the column is even, unless each value is of one scene."""
-        value = self.varying[name]
-        if (_n_different(self.scene, value)[value] == 1).mean() > 0.9:
-            return np.zeros(0, dtype=int)
-        stratum = strata[self.rows["context"]][np.unique(self.group, return_index=True)[1]]
-        n_several, n_even = (np.bincount(stratum, mask) for mask in self._evenness(name))
-        return np.flatnonzero((n_even > 0) & (2 * n_even >= n_several))[:_SUSPECTS]
+def _order_of_contexts(records: Records, protocol: Protocol) -> np.ndarray:
+    """Of a cell's rows, those of the greatest order are kept."""
+    keys = [latest.ranks(records, column) for column in protocol.last]
+    # In a long table, a metric's first alternative goes before the others.
+    keys += [(bits.max() - bits) * records.is_long for bits in records.filled.values()]
+    return joint_codes(np.zeros_like(records.table), *keys)
 
 
-def _codes(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
-
-
-def _n_different(codes: np.ndarray, within: np.ndarray) -> np.ndarray:
-    """For each code of `within`, how many different `codes` go with it."""
-    return np.bincount(np.unique_counts(within * len(codes) + codes).values // len(codes))
-
-
-def _crossed(grouped: GroupedRows, sample: _Sample, name: str, others: list[str]) -> RpxError:
-    value, texts = sample.varying[name], sample.texts[name]
-    place = sample.place[(_n_different(value, sample.place) > 1)[sample.place].argmax()]
-    first = int((sample.place == place).argmax())
-    second = int(((sample.place == place) & (value != value[first])).argmax())
-    if name.endswith(_REPLACED):
-        remedy = "A field of the path replaces this column: give the field another name."
-    elif re.fullmatch(r"\(column \d+\)", name):
-        remedy = "Give it a header, such as model, or seed if they are repeats."
-    else:
-        free = (r for r in ("phase", "model", "task") if not grouped.labels[r].is_given.any())
-        role = _meant_role(name, grouped) or next(free, None)
-        label = spelled("columns", {role: name} if role else {"model": f"{{model}}/{{{name}}}"})
-        kept = texts[first] if len(texts[first]) <= _SHOWN else "VALUE"
-        remedy = (
-            f"Keep one value with {spelled('where', {name: kept})}, tell them apart "
-            f"with {label}, or if they are repeats, pass {spelled('average', [name])}."
-        )
-    values = listing(texts.unique(maintain_order=True).str.slice(0, _SHOWN), 6)
-    places = " and ".join(map(grouped.place, sample.rows[ROW][[first, second]]))
-    also = f" They also differ in {listing(others)}." if others else ""
-    return RpxError(
-        f"The rows of a cell differ in the unused column {name!r} ({values}), and would be "
-        f"averaged: for one, {places}.{also} {remedy}"
+def _check_even(cells: CellRows, has_repeat_column: np.ndarray, unused: UnusedColumns) -> None:
+    """Frames give every cell many rows. A few cells with a second row were scored twice."""
+    run = cells.records.runs[cells.contexts]
+    n_cells, n_single, n_few = (
+        np.bincount(run, mask, len(has_repeat_column))
+        for mask in (cells.n_rows > 0, cells.n_rows == 1, cells.n_rows <= 2)
     )
+    is_uneven = (n_single > 0) & (n_single < n_cells) & (2 * n_few >= n_cells) & ~has_repeat_column
+    for number in np.flatnonzero(is_uneven):
+        cell = int(((run == number) & (cells.n_rows > 1)).argmax())
+        raise repeat_advice.uneven(cells, cell, unused, n_single[number], n_cells[number])
+
+
+class _Survey:
+    """The second pass. A *group* is the rows of a cell that agree in every column of repeats.
+
+    An unused column is held as a 32-bit hash of its text. Two groups have the same values in the
+    same shares exactly when the means of their hashes are equal, but for one chance in billions.
+    """
+
+    def __init__(
+        self, cells: CellRows, unused: UnusedColumns, protocol: Protocol, order: np.ndarray
+    ) -> None:
+        self._cells, self._records, self._unused, self._protocol = (
+            cells,
+            cells.records,
+            unused,
+            protocol,
+        )
+        self._order = pl.Series(order)
+        self.chooses = bool(order.any()) or protocol.reduce == "last"
+        runs = self._records.runs
+        self.varying: dict[str, None] = {}
+        self.has_repeat_column = np.zeros(runs.max() + 1, dtype=bool)
+        self._labels_of_repeats: dict[str, set[str]] = defaultdict(set)
+        # A stratum is one phase of one run.
+        self._strata = pl.DataFrame({"run": runs, "stratum": joint_codes(runs, cells.phase)})
+        self._n_groups: list[pl.DataFrame] = []
+        self._mixes: dict[str, list[pl.DataFrame]] = defaultdict(list)
+
+    def run(self) -> None:
+        records, kept = self._records, []
+        for rows in self._cells.read(self._cells.n_rows > (not self.chooses), self._columns):
+            names = [name[1:] for name in rows.columns if name.startswith(_COLUMN)]
+            rows = rows.with_columns(
+                pl.col(_COLUMN + name).fill_null(_hashes(pl.Series([""]))[0]) for name in names
+            )
+            repeats = list(filter(self._unused.is_repeat, names))
+            group = ["cell", *(_COLUMN + name for name in repeats)]
+            if self._order.max():
+                order = pl.lit(self._order).gather("context")
+                rows = rows.filter(order == order.max().over(group))
+            self._note_repeats(rows, repeats)
+            self._check_one_file(rows, repeats)
+            self._note_mixes(rows, group, [name for name in names if name not in repeats])
+            self._check_has_scenes(rows, repeats)
+            if self._protocol.reduce == "last":
+                rows = rows.sort(TABLE, ROW).filter(pl.col("cell").is_last_distinct())
+            if self.chooses:
+                kept += self._tallies(rows)
+        self._check_totals()
+        self._check_crossed()
+        if self.chooses:
+            n_kept = np.zeros((len(self._cells.families), len(records.table)), dtype=np.int64)
+            for family, tallies in kept:
+                np.add.at(n_kept[family], tallies.context, tallies.n_rows)
+            records.tallies, records.n_kept = [tallies for _, tallies in kept], n_kept.max(axis=0)
+
+    def _columns(self, rows: CodedRows) -> dict[str, pl.Series]:
+        columns = {_SCORE + m: pl.Series(v) for m, v in rows.values.items()} if self.chooses else {}
+        for name, texts in self._unused.texts(rows).items():
+            if self._unused.is_repeat(name):
+                self._labels_of_repeats[name].update(texts.unique())
+            if not self._unused.numbers_rows(name, texts):
+                columns[_COLUMN + name] = _hashes(texts)
+        return columns
+
+    def _tallies(self, rows: pl.DataFrame) -> list[tuple[int, Tallies]]:
+        found = []
+        for part in rows.partition_by("family"):
+            family = part["family"][0]
+            metrics = (metric for metric in self._cells.families[family] if _SCORE + metric in part)
+            values = {metric: part[_SCORE + metric].to_numpy() for metric in metrics}
+            found.append(
+                (family, Tallies.of(part["context"].to_numpy(), part["item"].to_numpy(), values))
+            )
+        return found
+
+    def _note_repeats(self, rows: pl.DataFrame, repeats: Sequence[str]) -> None:
+        if repeats:
+            cells = rows.group_by("cell").agg(pl.first("context"), *map(_varies, repeats))
+            for name in repeats:
+                if len(contexts := cells["context"].filter(cells[_COLUMN + name])):
+                    self.varying[name] = None
+                    self.has_repeat_column[self._records.runs[contexts]] = True
+
+    def _check_one_file(self, rows: pl.DataFrame, repeats: Sequence[str]) -> None:
+        """Files may share a cell only if they differ in a field of repeats, or one of `average`."""
+        if self._cells.spans_tables.any() and not self._protocol.shards:
+            group = [
+                "cell",
+                *(_COLUMN + name for name in repeats if self._unused.parts_files(name)),
+            ]
+            clashes = rows.filter((pl.min(TABLE) != pl.max(TABLE)).over(group))
+            if clashes.height:
+                same = clashes.join(clashes[0], group, "semi", maintain_order="left")
+                tables = same[TABLE].unique(maintain_order=True)[:2].to_list()
+                raise repeat_advice.two_files(self._cells, same["cell"][0], tables, self._unused)
+
+    def _check_has_scenes(self, rows: pl.DataFrame, repeats: Sequence[str]) -> None:
+        """A table without scenes has one score for each seed. More rows are unlabelled items."""
+        if not self._records.has_scenes.all():
+            group = [
+                "cell",
+                *(_COLUMN + name for name in repeats if self._unused.parts_files(name)),
+            ]
+            rows = rows.filter(~self._records.has_scenes[rows["context"]])
+            for cell in rows.filter(pl.len().over(group) > 1)["cell"]:
+                raise repeat_advice.unlabelled_items(self._cells, cell, self._unused)
+
+    def _note_mixes(self, rows: pl.DataFrame, group: Sequence[str], others: Sequence[str]) -> None:
+        """Count the groups that have each mix of a column's values."""
+        # A second model is crossed however its rows are numbered.
+        for name in (name for name in others if self._unused.meant_role(name) == "model"):
+            for cell in rows.filter(_varies(name).over("cell"))["cell"]:
+                raise repeat_advice.crossed(self._cells, cell, [name], self._unused)
+        if not others or (rows := rows.filter(pl.len().over(group) > 1)).is_empty():
+            return
+        mixes = (
+            pl.when(_varies(name)).then(pl.col(_COLUMN + name).cast(pl.Int64).sum() / pl.len())
+            for name in others
+        )
+        groups = rows.group_by(group, maintain_order=True).agg(pl.first("context"), *mixes)
+        groups = groups.hstack(self._strata[groups["context"]])
+        self._n_groups.append(groups.group_by("run", "stratum").agg(n_groups=pl.len()))
+        for name in others:
+            mixed = groups.select("run", "stratum", "cell", mix=_COLUMN + name).drop_nulls()
+            if mixed.height and self._unused.must_not_vary(name):
+                raise repeat_advice.crossed(self._cells, mixed["cell"][0], [name], self._unused)
+            self._mixes[name].append(
+                mixed.group_by("run", "stratum", "mix").agg(pl.min("cell"), n=pl.len())
+            )
+
+    def _check_crossed(self) -> None:
+        """A column is crossed if over half of a run's groups, and two at least, have one mix.
+
+        A random flag has some mix in over half of one run's groups now and then. So unless all of
+        that run's groups have the mix, no other run may have it in only a few.
+        """
+        crossed: dict[str, int] = {}
+        n, n_groups = pl.col("n"), pl.col("n_groups")
+        rules = {
+            "run": (n >= 2) & ((n == n_groups) | (2 * n > n_groups).all().over("mix")),
+            "stratum": (n >= _GROUPS_IN_PHASE) & (n == n_groups),
+        }
+        for name, parts in self._mixes.items():
+            mixes = pl.concat(parts)
+            if self._protocol.reduce == "last":
+                # The retries of a resumed run may all differ from their first rows alike.
+                resumed = self._records.runs[self._cells.contexts[self._cells.n_rows == 1]]
+                mixes = mixes.filter(~np.isin(mixes["run"], resumed))
+            for scope, rule in rules.items():
+                counts = mixes.group_by(scope, "mix").agg(pl.min("cell"), n.sum())
+                totals = pl.concat(self._n_groups).group_by(scope).agg(n_groups.sum())
+                if (cell := counts.join(totals, scope).filter(rule)["cell"].min()) is not None:
+                    crossed.setdefault(name, int(cell))  # type: ignore[arg-type]
+        if crossed:
+            raise repeat_advice.crossed(
+                self._cells, min(crossed.values()), list(crossed), self._unused
+            )
+
+    def _check_totals(self) -> None:
+        labels = {name: sorted(self._labels_of_repeats[name]) for name in self.varying}
+        found = {
+            ("repeat", name): totals for name in labels if (totals := summaries_among(labels[name]))
+        }
+        if found and "totals" not in self._protocol.accept:
+            name = next(iter(found))[1]
+            tables = zip(self._records.tables, self._unused.names, strict=True)
+            raise totals_doubt(
+                next((t.name for t, names in tables if name in names), "The records"), found
+            )
+
+
+def _hashes(texts: pl.Series) -> pl.Series:
+    return (texts.hash() // 2**32).cast(pl.UInt32)
+
+
+def _varies(name: str) -> pl.Expr:
+    return pl.min(_COLUMN + name) != pl.max(_COLUMN + name)

@@ -1,21 +1,20 @@
 """What a read is asked for: the protocol under the caller's options, and whose rules hold."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from rpx_xr import notes
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.io.readers.layout import RUN, Layout, column_key, parts
-from rpx_xr.io.readers.table import Table
-from rpx_xr.io.records.reshape import FILTERS, no_column
-from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, load_protocol
+from rpx_xr.io.readers.layout import RUN, RecordLayout, column_key, source_keys
+from rpx_xr.io.readers.table import InputTable
+from rpx_xr.io.records.filters import FILTERS, no_column
+from rpx_xr.protocol import MetricSpec, Protocol, Task, find_metric, labels, load_protocol
 from rpx_xr.protocol.labels import RPX_PHASES, SYNTHETIC_PHASE, SYNTHETIC_TASK, phase_positions
 from rpx_xr.protocol.metrics import by_name, without_rpx_units
 from rpx_xr.protocol.options import DEFAULTS, OPTIONS
 from rpx_xr.protocol.overrides import METRIC_OPTIONS, check_used, checked_options, with_options
-from rpx_xr.protocol.protocol import parse_columns, plain, with_rules
+from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, parse_columns, plain, with_rules
 from rpx_xr.protocol.values import fold, whole_number
 
 # `read_options` lists these even where they are not given, with these values.
@@ -23,8 +22,12 @@ _ALWAYS_RECORDED: dict[str, Any] = {"metrics": None, "phases": None, "columns": 
 _ALWAYS_RECORDED |= {name: DEFAULTS[name] for name in ("missing", "shards")}
 
 
+# The one metric of a mean over tasks whose harness names their scores differently.
+_JOINED_SCORE = "score"
+
+
 class Request:
-    """`protocol` has the options in it.
+    """`protocol` has the options in it, and `layout` the columns that it needs.
 
     What is `given` must fit the records, where what is inherited from a cube need not.
     """
@@ -35,10 +38,10 @@ class Request:
         protocol: object = None,
         inherited: Protocol | None = None,
         open_phases: Collection[str] = (),
+        has_logs: bool = False,
     ) -> None:
-        self.options, self._rpx = options, Protocol.rpx()
         self.open_phases = set() if "phases" in options else set(map(whole_number, open_phases))
-        self._is_chosen, self._joins_cube = protocol is not None, inherited is not None
+        self._is_chosen, self.joins_cube = protocol is not None, inherited is not None
         chosen = load_protocol(protocol)
         self._of_protocol = {
             name: getattr(chosen, name)
@@ -46,16 +49,85 @@ class Request:
             if name not in ("metrics", "phases", "baseline")
             if getattr(chosen, name) != DEFAULTS[name]
         }
+        # The protocol before the caller's options.
         self._base = chosen
         if inherited is not None:
             self._base = with_options(inherited, self._of_protocol, inherited=True)
-        self.protocol = with_options(self._base, options, inherited=self._joins_cube)
-        self.given = checked_options(options)
-        self.required_columns = dict(parse_columns(self.given.get("columns", {})))
-        self.layout = Layout(self.protocol)
-        self.can_read = cache(lambda header, fields: self.layout.beside(fields).can_read(header))
-        self.lacking = cache(lambda header, fields: self.layout.beside(fields).lacking(header))
+        self.is_from_rpx = (self._is_chosen or self.joins_cube) and self._base.name == "rpx"
+        self.options = options
+        # A harness knows the direction of its scores, so `columns` is enough to name a metric.
+        columns = parse_columns(checked_options(options).get("columns", {}))
+        metrics = [key for key in columns if key not in (*ROLES, *LONG_ROLES)]
+        self._apply(
+            {"metrics": metrics} if has_logs and metrics and not self._names_metrics() else {}
+        )
         self._warn_of_reversal()
+
+    def _apply(self, more: Mapping[str, Any], scores: Iterable[MetricSpec] = ()) -> None:
+        """Take the options, with `more` of them that the records imply."""
+        self.options = {**self.options, **more}
+        self.protocol = with_options(self._base, self.options, inherited=self.joins_cube)
+        self.given = checked_options(self.options)
+        self.required_columns = dict(parse_columns(self.given.get("columns", {})))
+        self.layout = RecordLayout(self.protocol, scores)
+
+    def _names_metrics(self) -> bool:
+        base = self._base
+        is_declared = base.metrics or base.named_metrics or self.joins_cube
+        return bool(is_declared or self.options.keys() & {"metrics", *METRIC_OPTIONS})
+
+    def for_logs(self, tables: Sequence[InputTable]) -> "Request":
+        """Take on the scores of the harnesses' logs, and how they reduce a scene's repeats."""
+        logs = [table.conventions for table in tables if table.conventions.metrics]
+        if not logs:
+            return self
+        more: dict[str, Any] = {}
+        if len(reducers := {log.reduce or "mean" for log in logs}) > 1 or self.joins_cube:
+            if not self.given.get("reduce") and (
+                others := reducers - {self.protocol.reduce or "mean"}
+            ):
+                notes.warn(
+                    "other_reducer", reducers=sorted(others), used=self.protocol.reduce or "mean"
+                )
+        elif not self.protocol.reduce and (reducer := reducers.pop()) != "mean":
+            if reducer.startswith(("pass@", "pass^")):
+                more["reduce"] = reducer
+            else:
+                notes.warn("other_reducer", reducers=[reducer], used="mean")
+        if self.protocol.overall or self.protocol.groups:
+            more |= self._joined_scores([log.metrics for log in logs])
+        self._apply(more, dict.fromkeys(spec for log in logs for spec in log.metrics))
+        return self
+
+    def _joined_scores(self, vectors: Sequence[Sequence[MetricSpec]]) -> dict[str, Any]:
+        """A mean over tasks needs a metric that all have. Else it takes their headline scores."""
+        shared = set.intersection(*({spec.name for spec in vector} for vector in vectors))
+        scores = [
+            [spec.name for spec in vector if spec.direction == "higher"] for vector in vectors
+        ]
+        if shared or self._names_metrics() or not all(scores):
+            return {}
+        names = list(dict.fromkeys(of_task[0] for of_task in scores))
+        notes.warn("joined_scores", metric=_JOINED_SCORE, columns=names)
+        columns = {**self.options.get("columns", {}), _JOINED_SCORE: names}
+        return {"columns": columns, "metrics": [_JOINED_SCORE], "maximize": [_JOINED_SCORE]}
+
+    def settle_benchmark(
+        self, phases: Iterable[str], tasks: Iterable[str], columns: Iterable[str]
+    ) -> None:
+        """Give up the default protocol, which is RPX's, unless the records use its names."""
+        self.is_from_rpx |= labels.is_from_rpx([*phases, *self.protocol.phases], tasks, columns)
+        if not (self.is_from_rpx or self._is_chosen or self.joins_cube):
+            self._base = Protocol()
+            self.protocol = with_options(self._base, self.options)
+
+    def inherits_rules(self, task: str) -> bool:
+        """Whether the cube that the records are to join has this task."""
+        return (
+            self.joins_cube
+            and self._base.for_task(task).phases is not None
+            and bool(self._base.task_name(task))
+        )
 
     def required_filters(self) -> set[tuple[str, str]]:
         """Each option and column of `where` and `exclude` that is not just inherited."""
@@ -66,9 +138,9 @@ class Request:
             for name in source.get(option, ())
         }
 
-    def check_columns(self, tables: Sequence[Table], header: list[str]) -> None:
+    def check_columns(self, tables: Sequence[InputTable], header: list[str]) -> None:
         """A column that the caller names must exist. A protocol's may yield to the usual name."""
-        fields = frozenset(name for table in tables for name in table.fields)
+        fields = list(dict.fromkeys(name for table in tables for name in table.fields))
         layout = self.layout.beside(fields)
         present, roles = {*map(column_key, header), *layout.added(header)}, layout.roles(header)
         wanted = [
@@ -77,12 +149,13 @@ class Request:
             if role in self.required_columns or (role in layout.usual and role not in roles)
             if role in layout.usual or not ("metric" in roles or layout.wide)
         ]
-        for option in ("split", "average"):
-            wanted += [(f"by {option}", [column_key(name)]) for name in self.given.get(option, ())]
-        if roles.keys() & {"seed", RUN}:
-            present.add("seed")
-        for use, choices in wanted:
-            if all(absent := [set(parts(choice)) - present for choice in choices]):
+        for option in ("split", "average", "last"):
+            keys = set(map(column_key, self.given.get(option, ())))
+            # `average` takes the role seed, whichever column fills it.
+            keys -= {"seed"} if option == "average" and roles.keys() & {"seed", RUN} else set()
+            wanted += [(f"by {option}", [key]) for key in sorted(keys)]
+        for use, sources in wanted:
+            if all(absent := [set(source_keys(source)) - present for source in sources]):
                 raise no_column(tables[0].name, min(absent[-1]), use, [*header, *fields])
         if "wide" in self.given and not any(map(layout.wide_fields, header)):
             raise RpxError(
@@ -108,7 +181,7 @@ class Request:
             baseline = None if position is None or is_rpx_default else phases[position]
         metrics = rules.metrics
         # `simulate` writes RPX's metrics, in their units, whatever its phases.
-        is_simulated = task == SYNTHETIC_TASK and all(SYNTHETIC_PHASE + "-" in at for at in phases)
+        is_simulated = task == SYNTHETIC_TASK and all(SYNTHETIC_PHASE + "-" in p for p in phases)
         if not (is_simulated or self._is_rpx(task, rules)):
             metrics = self._without_borrowed_windows(metrics, self._base.for_task(task).metrics)
         return replace(rules, baseline=baseline, metrics=metrics)
@@ -118,7 +191,8 @@ class Request:
         phases = set(map(fold, rules.phases or ()))
         has_phases = phases >= set(RPX_PHASES) or (len(phases) > 1 and phases <= set(RPX_PHASES))
         is_asked = self._is_chosen and self._base.name == "rpx"
-        return has_phases or is_asked or self._rpx.task_name(task) is not None
+        has_task = self.is_from_rpx and Protocol.rpx().task_name(task) is not None
+        return has_phases or is_asked or has_task
 
     def _without_borrowed_windows(
         self, vector: Sequence[MetricSpec], declared: Sequence[MetricSpec]
@@ -134,7 +208,7 @@ class Request:
 
     def check_used(self, tasks: Sequence[Task]) -> None:
         """An option about a metric or a phase that no task has is most likely mistyped."""
-        if not tasks or self._joins_cube:
+        if not tasks or self.joins_cube:
             return
         names = {option: self.given.get(option, ()) for option in METRIC_OPTIONS}
         names["columns"] = [key for key in self.required_columns if key not in self.layout.usual]

@@ -1,140 +1,169 @@
-"""From a batch's columns to labels and metrics: `split`, `where`, and wide and long tables."""
+"""From a chunk's columns to labels and metrics: `split`, `where`, and wide and long tables."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
-from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.readers.layout import SPREAD, Layout, column_key, parts
-from rpx_xr.io.readers.values import as_label, as_strings, excerpt, label_identity
+from rpx_xr.errors import RpxError, listing
+from rpx_xr.io.readers.header import are_blank
+from rpx_xr.io.readers.layout import SPREAD, RecordLayout, Source, column_key, source_keys
+from rpx_xr.io.readers.values import as_label, excerpt, label_identity
+from rpx_xr.io.records.chunks import ROW, TABLE, Chunk, Columns, Locate
+from rpx_xr.io.records.filters import Filters, no_column
 from rpx_xr.io.template import Template
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.overrides import METRIC_PREFIX
-from rpx_xr.protocol.protocol import LONG_ROLES
+from rpx_xr.protocol.protocol import LONG_ROLES, ROLES
 from rpx_xr.protocol.values import fold
 
 MAX_METRICS = 128
-FILTERS = ("where", "exclude")
 # What a wide table's one metric is called, if neither its template nor an option says.
 _UNNAMED_METRIC = "value"
-_VALUES_SHOWN = 20
-_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
-# Rows are held as columns by key, and under these two are their numbers and their tables'.
-ROW, TABLE = "\0row", "\0table"
-Columns = dict[str, pl.Series]
-Roles = Mapping[str, list[str | Template]]
+Roles = Mapping[str, list[Source]]
+Sources = Mapping[str, list[str]]  # For each metric, the keys of its columns.
 
 
 class LabelledRows(NamedTuple):
-    """Rows with each role's label, and in `sources` the keys of each metric's columns.
+    """Rows with each role's label, and the `sources` of each metric.
 
-    `constants` are the labels that they got from the names of a wide table's columns.
+    Where `columns` gives a metric several alternatives, `ranks` says which one each source is.
     """
 
     columns: Columns
     labels: Columns
-    sources: Mapping[str, list[str]]
-    constants: Mapping[str, str]
+    sources: Sources
+    ranks: Mapping[str, list[int]]
     is_long: bool
 
 
 class Reshaper:
-    """Applies the options to one batch after another, and remembers what they met.
+    """Applies the options to one chunk after another, and remembers what they met.
 
-    `required` are the filters, as (option, key), that must fit: those not inherited. `place` words
-    where a row is. `found` has the spelling of the metrics that only a wide or long table names,
-    `unused` the names that are passed over, and `n_excluded` counts each table's rows left out.
+    `found` has the spelling of the metrics that only a wide or long table names, and `passed_over`
+    the names that are not among those chosen. `n_excluded` counts each table's rows left out.
     """
 
     def __init__(
-        self, layout: Layout, required: Collection[tuple[str, str]], place: Callable[[int], str]
+        self, layout: RecordLayout, required: Collection[tuple[str, str]], locate: Locate
     ) -> None:
-        self._layout, self._required, self._place = layout, required, place
-        protocol = layout.protocol
-        self._filters = {
-            (option, column_key(name)): as_label(pl.Series(values, dtype=pl.String))
-            for option in FILTERS
-            for name, values in getattr(protocol, option).items()
-        }
-        self._unmatched = dict(self._filters)
-        self._seen: dict[str, dict[str, None]] = {}
+        self._layout, self._locate, protocol = layout, locate, layout.protocol
+        self.filters = Filters(protocol, required)
         self._named = [spec.name for spec in protocol.metrics] or list(protocol.named_metrics)
         self.found: dict[str, str] = {}
-        self.unused: dict[str, None] = {}
+        self.passed_over: dict[str, None] = {}
         self.n_excluded: Counter[int] = Counter()
+        self.n_parent_runs = 0
 
-    def apply(
-        self, columns: Columns, is_filled: pl.Series, header: Sequence[str], layout: Layout
-    ) -> Iterator[LabelledRows]:
-        roles, columns = layout.roles(header), _kept(columns, is_filled)
-        is_long = "metric" in roles
-        for constants, wide in self._wide_sets(header, is_long) or [({}, {})]:
+    def apply(self, chunk: Chunk) -> Iterator[LabelledRows]:
+        layout, roles = chunk.layout, chunk.layout.roles(chunk.header)
+        columns, is_long = self._records_of(chunk), "metric" in roles
+        # The metric's name in each column of a wide table.
+        field = layout.wide_metric or ""
+        names = {
+            column_key(n): found[field]
+            for n in chunk.header
+            if field in (found := layout.wide_fields(n) or {})
+        }
+        for labels, wide in self._wide_sets(chunk.header, is_long) or [({}, {})]:
             height = len(columns[ROW])
-            added = {key: pl.repeat(text, height, eager=True) for key, text in constants.items()}
-            rows = self._selected(columns | added, roles, header)
+            added = {key: pl.repeat(text, height, eager=True) for key, text in labels.items()}
+            rows = self._selected(columns | added, roles, chunk.header)
             if not len(rows[ROW]):
                 continue
             if is_long and not (wide and layout.wide_metric):
-                values = wide["value"] if wide else parts(roles["value"][0])
-                yield from self._by_metric(rows, roles, values, constants)
+                values = wide["value"] if wide else source_keys(roles["value"][0])
+                yield from self._by_metric(rows, chunk, values)
             else:
-                sources = wide or layout.metric_columns(rows)
-                yield LabelledRows(rows, _labels(rows, roles), sources, constants, False)
+                yield self._labelled(rows, chunk, wide or layout.metric_columns(rows), names)
+
+    def _records_of(self, chunk: Chunk) -> Columns:
+        """The chunk without the rows that have no label at all, and are no results."""
+        columns, layout = chunk.columns, chunk.layout
+        keys = layout.keys_of_roles(chunk.header, ROLES).union(layout.splits) - layout.supplied
+        labels = [columns[key] for key in keys if key in columns]
+        # Where the path names the scene, a row without labels or values is a failure.
+        if not labels or layout.supplied & layout.keys_of_roles(chunk.header, ["scene"]):
+            return columns
+        is_other = are_blank(labels, len(columns[ROW]))
+        if is_other.any() and all(key.startswith("params.") for key in keys):
+            # MLflow's parent runs have no parameters, and at most a summary of their children.
+            self.n_parent_runs += int(is_other.sum())
+            self._count_excluded(columns, is_other)
+        elif is_other.any():
+            values = [
+                columns[key]
+                for key in {*map(column_key, filter(layout.is_metric, chunk.header))}
+                if key in columns
+            ]
+            is_other &= are_blank(values, len(is_other))
+        return _kept(columns, ~is_other)
+
+    def _labelled(
+        self,
+        rows: Columns,
+        chunk: Chunk,
+        sources: Sources,
+        names: Mapping[str, str],
+        is_long: bool = False,
+    ) -> LabelledRows:
+        """`names` has the metric's name in a wide or long table, for the key of its column."""
+        roles, ranks, sources = chunk.layout.roles(chunk.header), {}, dict(sources)
+        for metric, keys in sources.items():
+            alternatives = self._layout.alternatives(metric)
+            spellings = {key: column_key(names.get(key, key)) for key in keys}
+            if len(alternatives) > 1 and set(alternatives).issuperset(spellings.values()):
+                ranked = sorted((alternatives.index(spellings[key]), key) for key in keys)
+                ranks[metric], sources[metric] = map(list, zip(*ranked, strict=True))
+        labels = {role: _label(rows, roles[role]) for role in roles if role not in LONG_ROLES}
+        if chunk.has_decimal_commas and "phase" in labels:
+            labels["phase"] = as_label(labels["phase"]).str.replace(r"^(-?\d+),(\d+)$", "$1.$2")
+        if rest := self._task_without_phase(chunk):
+            labels["task"] = (
+                _joined(rows, rest)
+                if rest.names
+                else pl.repeat(rest.text, len(rows[ROW]), eager=True)
+            )
+        return LabelledRows(rows, labels, sources, ranks, is_long)
+
+    def _task_without_phase(self, chunk: Chunk) -> Template | None:
+        """A task that is split by mgsm_{phase} is mgsm, or each phase would be a task apart."""
+        task, phase = (chunk.layout.keys_of_roles(chunk.header, [r]) for r in ("task", "phase"))
+        for key in task & self._layout.splits.keys():
+            template = self._layout.splits[key]
+            if key not in source_keys(template):
+                for name in (name for name in template.names if column_key(name) in phase):
+                    field = re.escape(f"{{{name}}}")
+                    return Template.parse(
+                        re.sub(rf"[-_/:. ]{field}|{field}[-_/:. ]?", "", template.text)
+                    )
+        return None
 
     def _selected(self, rows: Columns, roles: Roles, header: Sequence[str]) -> Columns:
         """The rows that pass the filters, with the columns that `split` makes."""
         # A row that is left out need not fit the template that splits the others.
-        made = {key for template in self._layout.splits.values() for key in parts(template)}
+        made = {key for template in self._layout.splits.values() for key in source_keys(template)}
         early = {key: rows[key] for key in rows.keys() - made}
-        rows, late = self.with_splits(self._passing(rows, early)), {}
-        for option, key in self._filters:
+        rows, late = self._with_splits(self._passing(rows, early)), {}
+        for option, key in self.filters.values:
             if key in rows or key in roles:
                 late[key] = rows[key] if key in rows else _label(rows, roles[key])
-            elif option == "where" and (option, key) in self._required and len(rows[ROW]):
-                raise no_column(self._place(rows[ROW][0]), key, "by where", header)
+            elif option == "where" and (option, key) in self.filters.required and len(rows[ROW]):
+                raise no_column(self._locate(rows[TABLE][0], rows[ROW][0]), key, "by where", header)
         return self._passing(rows, {key: late[key] for key in late.keys() - early})
 
     def _passing(self, rows: Columns, columns: Columns) -> Columns:
-        if (fails := self._fails(columns)).any():
+        if (fails := self.filters.reject(columns)).any():
             self._count_excluded(rows, fails)
         return _kept(rows, ~fails)
 
     def _count_excluded(self, rows: Columns, which: pl.Series) -> None:
         self.n_excluded.update(dict(rows[TABLE].filter(which).value_counts().rows()))
 
-    def _fails(self, columns: Columns) -> pl.Series:
-        """Which rows fail the filters on these of their columns."""
-        fails = pl.Series([False])
-        for (option, key), values in self._filters.items():
-            if key in columns:
-                labels, unmatched = as_label(columns[key]), self._unmatched[option, key]
-                distinct = labels.unique(maintain_order=True)
-                self._seen.setdefault(key, {}).update(dict.fromkeys(distinct[:_VALUES_SHOWN]))
-                self._unmatched[option, key] = unmatched.filter(~_is_among(unmatched, distinct))
-                hits = distinct.filter(_is_among(distinct, values))
-                fails |= labels.is_in(hits.implode()) == (option == "exclude")
-        return fails
-
-    def rules_out(self, fields: Mapping[str, str]) -> bool:
-        """Whether the fields of a table's path leave none of its rows."""
-        return self._fails({column_key(name): pl.Series([fields[name]]) for name in fields})[0]
-
-    def check_filters(self, header: Sequence[str]) -> None:
-        """A value that matches no row is most likely mistyped."""
-        for (option, key), values in self._unmatched.items():
-            if (option, key) in self._required and len(values):
-                if (seen := self._seen.get(key)) is None:
-                    raise no_column("the records", key, f"by {option}", header)
-                raise RpxError(
-                    f"{option}: no row has {values[0]!r} in the column {key!r}."
-                    f"{nearest(values[0], seen)} Its values include {listing(seen, _VALUES_SHOWN)}."
-                )
-
-    def with_splits(self, rows: Columns) -> Columns:
+    def _with_splits(self, rows: Columns) -> Columns:
         for key, template in self._layout.splits.items():
             if key not in rows:
                 continue
@@ -142,15 +171,18 @@ class Reshaper:
             distinct = texts.unique(maintain_order=True)
             regex = template.pattern(literal=pl.escape_regex).pattern
             fields = distinct.str.extract_groups(f"(?s)^{regex}$").struct.unnest()
-            if fields[:, 0].has_nulls():
-                text = distinct.filter(fields[:, 0].is_null())[0]
+            if len(misfits := distinct.filter(fields[:, 0].is_null())):
+                row = (texts == misfits[0]).arg_true()[0]
                 raise RpxError(
-                    f"{self._place(rows[ROW].filter(texts == text)[0])}, column {key!r}: "
-                    f"{excerpt(text)} does not match {template.text!r}. Correct the template, or "
-                    f"leave out such rows with {spelled('exclude', {key: text})}."
+                    f"{self._locate(rows[TABLE][row], rows[ROW][row])}, column {key!r}: "
+                    f"{excerpt(misfits[0])} does not match {template.text!r}. Correct the "
+                    "template, or leave out such rows with "
+                    f"{spelled('exclude', {key: list(misfits[:20])})}."
                 )
-            made = (texts.replace_strict(distinct, own, return_dtype=pl.String) for own in fields)
-            rows = rows | dict(zip(parts(template), made, strict=True))
+            made = (
+                texts.replace_strict(distinct, field, return_dtype=pl.String) for field in fields
+            )
+            rows = rows | dict(zip(source_keys(template), made, strict=True))
         return rows
 
     def _wide_sets(
@@ -180,9 +212,10 @@ class Reshaper:
     def _of_named_metrics(
         self, matches: dict[str, dict[str, str]], template: Template, field: str
     ) -> dict[str, dict[str, str]]:
-        """With the metric acc, acc_zh_cn is in the phase zh_cn.
+        """The columns of the metrics that are named, where a label may hold the separator too.
 
-        But acc_norm_en is not acc's beside acc_en, nor is acc_en_stderr beside acc_de_stderr.
+        With the metric acc, the column acc_zh_cn is in the phase zh_cn. But acc_norm_en is another
+        metric if there is an acc_en, and so is acc_en_std, as its ending is no part of a phase.
         """
 
         def others(fields: Mapping[str, str]) -> tuple[str, ...]:
@@ -192,7 +225,7 @@ class Reshaper:
         labels = {("std",), ("sem",), *map(others, plain.values())}
         endings = Counter(others(found) for found in matches.values() if found[field] in plain)
         labels.update(ending for ending, n in endings.items() if n >= min(2, len(plain)))
-        columns = (str(key) for m in self._named for key in self._layout.named.get(fold(m), ()))
+        columns = (key for metric in self._named for key in self._layout.alternatives(fold(metric)))
         names = [*self._named, *columns]
         choice = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         pattern = template.pattern(lambda name: f"(?i:{choice})" if name == field else ".+")
@@ -213,7 +246,7 @@ class Reshaper:
             chosen = self._layout.metric_columns(list(map(column_key, self._named)))
             known = [key for key in known if key in chosen or key in map(fold, self._named)]
         if known or self._named:
-            self.unused |= {} if known else {name: None}
+            self.passed_over |= {} if known else {name: None}
             return known
         self.found.setdefault(column_key(name), name.strip())
         if len(self.found) > MAX_METRICS:
@@ -223,17 +256,15 @@ class Reshaper:
             )
         return [column_key(name)]
 
-    def _by_metric(
-        self, rows: Columns, roles: Roles, values: list[str], constants: Mapping[str, str]
-    ) -> Iterator[LabelledRows]:
+    def _by_metric(self, rows: Columns, chunk: Chunk, values: list[str]) -> Iterator[LabelledRows]:
         """A long table's rows, one name of a metric after another."""
-        names = as_label(_label(rows, roles["metric"]))
+        names = as_label(_label(rows, chunk.layout.roles(chunk.header)["metric"]))
         for name in names.unique(maintain_order=True):
             # A row that names no metric lacks its value, like any row without a metric's column.
             sources = dict.fromkeys(self._metric_keys(name) if name else (), values)
             if sources or not name:
-                own = _kept(rows, names == name)
-                yield LabelledRows(own, _labels(own, roles), sources, constants, bool(name))
+                named = _kept(rows, names == name)
+                yield self._labelled(named, chunk, sources, dict.fromkeys(values, name), bool(name))
             else:
                 self._count_excluded(rows, names == name)
 
@@ -242,31 +273,9 @@ def _kept(rows: Columns, keep: pl.Series) -> Columns:
     return rows if keep.all() else {key: column.filter(keep) for key, column in rows.items()}
 
 
-def _is_among(labels: pl.Series, others: pl.Series) -> pl.Series:
-    """True is true, and 1e-4 is 0.00010. But as versions, 3.1 is not 3.10."""
-
-    def comparable(texts: pl.Series) -> pl.Series:
-        is_number = texts.str.contains(r"^-?(0?\.\d+|[\d.]+[eE][-+]?\d+)$")
-        numbers = as_strings(texts.cast(pl.Float64, strict=False)).fill_null(texts)
-        return label_identity(numbers.zip_with(is_number, texts)).replace(_BOOLEANS)
-
-    return comparable(labels).is_in(comparable(others).implode())
-
-
-def no_column(place: str, key: str, use: str, header: Sequence[str]) -> RpxError:
-    return RpxError(
-        f"{place}: there is no column {key!r}, which is named {use}.{nearest(key, header)} The "
-        f"columns are {listing(header, 40)}."
-    )
-
-
-def _labels(rows: Columns, roles: Roles) -> Columns:
-    return {role: _label(rows, roles[role]) for role in roles if role not in LONG_ROLES}
-
-
-def _label(columns: Columns, sources: Sequence[str | Template]) -> pl.Series:
+def _label(columns: Columns, sources: Sequence[Source]) -> pl.Series:
     """The first of the `sources` that is not empty."""
-    found = [columns[each] if isinstance(each, str) else _joined(columns, each) for each in sources]
+    found = [columns[s] if isinstance(s, str) else _joined(columns, s) for s in sources]
     if len(found) == 1:
         return found[0]
     return pl.select(pl.coalesce(pl.lit(as_label(c)).replace("", None) for c in found)).to_series()
@@ -275,7 +284,7 @@ def _label(columns: Columns, sources: Sequence[str | Template]) -> pl.Series:
 def _joined(columns: Columns, template: Template) -> pl.Series:
     """Null where a part is empty."""
     texts = {}
-    for name, key in zip(template.names, parts(template), strict=True):
+    for name, key in zip(template.names, source_keys(template), strict=True):
         labels = as_label(columns[key])
         distinct = labels.unique()
         texts[name] = labels.replace_strict(distinct, label_identity(distinct).replace("", None))

@@ -1,54 +1,89 @@
 """Which rows belong to which training of a model."""
 
 import re
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
-from rpx_xr.io.readers.layout import RUN
-from rpx_xr.io.records.groups import GroupedRows, Labels
+from rpx_xr.io.readers.layout import RUN, column_key
+from rpx_xr.io.records.labels import Labels, ends_by, joint_codes
+from rpx_xr.io.records.tallies import Records
+from rpx_xr.io.records.totals import summaries_among
 
 # "3", "Run 3" and "bert_run3" count trainings, where "resnet18" names a model.
-_COUNTED_RUN = re.compile(r"(\d+(\.0+)?|.*run[\W_]*\d+)?", re.IGNORECASE)
+_COUNTED_RUN = re.compile(r"\d+(\.0+)?|.*run[\W_]*\d+", re.IGNORECASE)
 
 
-def settle_seeds(grouped: GroupedRows) -> None:
-    """Give each context its seed, or "" where its rows are plain repeats."""
-    seeds, runs = grouped.labels["seed"], grouped.labels[RUN]
-    if runs.is_given.any() and all(map(_COUNTED_RUN.fullmatch, runs.names)):
-        seeds = _first_given(seeds, runs)
-    grouped.labels["seed"] = grouped.labels["stated seed"] = seeds
-    if seeds.names != [""]:
-        is_repeat = grouped.layout.averages_seeds | _has_one_scene_of_several(grouped, seeds)
-        grouped.labels["seed"] = _unlabelled(seeds, is_repeat)
+class Seeds(NamedTuple):
+    """What became of the columns `seed` and `run`. The seeds themselves are in the labels."""
+
+    stated: Labels  # As the records have them, also where they became plain repeats.
+    runs_are_counted: bool
+    are_repeats: bool  # Whether any became plain repeats.
 
 
-def _first_given(first: Labels, second: Labels) -> Labels:
-    both = np.array([*first.names, *second.names])
-    labels = both[np.where(first.is_given, first.codes, second.codes + len(first.names))]
-    names, codes = np.unique(labels, return_inverse=True)
-    return Labels(names.tolist(), codes, first.is_given | second.is_given, "context")
+def settle_seeds(records: Records, known: Collection[tuple[str, str]]) -> Seeds:
+    """Give each context its seed, or "" where its rows are plain repeats.
+
+    The `known` (model, seed) are trainings of a cube that the records are to join.
+    """
+    stated, runs = records.labels["seed"], records.labels[RUN]
+    # A row of means below the runs must be refused as such, and not hide that the rest are seeds.
+    names = set(runs.names) - {"", *summaries_among(runs.names)}
+    runs_are_counted = bool(names) and all(map(_COUNTED_RUN.fullmatch, names))
+    if runs_are_counted:
+        stated = stated.replaced(~stated.is_given, runs)
+    is_repeat = stated.among(bool)
+    if is_repeat.any() and not averages_seeds(records):
+        is_repeat &= _is_plain_repeat(records, stated)
+        for context in np.flatnonzero(is_repeat).tolist() if any(seed for _, seed in known) else ():
+            is_repeat[context] = (
+                records.labels["model"].of(context),
+                stated.of(context),
+            ) not in known
+    unlabelled = stated._replace(names=[""], codes=np.zeros_like(stated.codes))
+    records.labels["seed"] = stated.replaced(is_repeat, unlabelled)
+    return Seeds(stated, runs_are_counted, bool(is_repeat.any()))
 
 
-def _unlabelled(seeds: Labels, which: np.ndarray) -> Labels:
-    names = np.array(["", *seeds.names])[np.where(which, 0, seeds.codes + 1)]
-    distinct, codes = np.unique(names, return_inverse=True)
-    return seeds._replace(names=distinct.tolist(), codes=codes)
+def seed_keys(records: Records, table: int, runs_are_counted: bool) -> set[str]:
+    """The keys of the columns that gave a table its seeds."""
+    layout, header = records.layout.beside(records.tables[table].fields), [*records.headers[table]]
+    keys = layout.keys_of_roles(header, ["seed"])
+    return keys or layout.keys_of_roles(header, [RUN] * runs_are_counted)
 
 
-def _has_one_scene_of_several(grouped: GroupedRows, seeds: Labels) -> np.ndarray:
-    """The spread between scenes already holds the spread between such seeds."""
-    scenes, n_contexts = grouped.labels["scene"].codes, len(seeds.codes)
+def averages_seeds(records: Records) -> bool:
+    """Whether `average` names the role, or the column that fills it."""
+    averaged = set(map(column_key, records.layout.protocol.average))
+    return bool(averaged) and (
+        "seed" in averaged
+        or any(averaged & seed_keys(records, table, True) for table in range(len(records.tables)))
+    )
+
+
+def _is_plain_repeat(records: Records, seeds: Labels) -> np.ndarray:
+    """Which contexts have a seed that no other seed of their run could be set beside.
+
+    Such a seed has only one of its run's several scenes, so the spread between scenes already holds
+    its own. Or each of the run's several phases has one seed, and not the same one.
+    """
+    scenes, n_contexts = records.labels["scene"].codes, len(seeds.codes)
     first, last = np.full(n_contexts, len(scenes)), np.full(n_contexts, -1)
-    for groups in grouped.batches:
-        np.minimum.at(first, groups.context, scenes[groups.item])
-        np.maximum.at(last, groups.context, scenes[groups.item])
+    for tallies in records.tallies:
+        np.minimum.at(first, tallies.context, scenes[tallies.item])
+        np.maximum.at(last, tallies.context, scenes[tallies.item])
 
-    def has_one_scene(keys: np.ndarray) -> np.ndarray:
-        _, key = np.unique(keys, return_inverse=True)
-        low, high = np.full(n_contexts, len(scenes)), np.full(n_contexts, -1)
-        np.minimum.at(low, key, first)
-        np.maximum.at(high, key, last)
-        return (low == high)[key]
+    def has_one(scope: np.ndarray, least: np.ndarray, greatest: np.ndarray) -> np.ndarray:
+        return (ends_by(scope, least)[0] == ends_by(scope, greatest)[1])[scope]
 
-    trainings = grouped.runs * len(seeds.names) + seeds.codes
-    return has_one_scene(trainings) & ~has_one_scene(grouped.runs)
+    runs, trainings = records.runs, joint_codes(records.runs, seeds.codes)
+    has_one_scene = has_one(trainings, first, last) & ~has_one(runs, first, last)
+    is_alone_in_phase = has_one(
+        joint_codes(runs, records.labels["phase"].codes), seeds.codes, seeds.codes
+    )
+    follows_phase = ~np.isin(runs, runs[~is_alone_in_phase]) & ~has_one(
+        runs, seeds.codes, seeds.codes
+    )
+    return has_one_scene | follows_phase

@@ -180,7 +180,7 @@ def test_two_stray_quotes_swallow_no_rows(n_between, is_last, text, write, refus
     pairs = zip(text.splitlines(), notes, strict=False)
     path = write("a.csv", "\n".join(",".join(pair if is_last else pair[::-1]) for pair in pairs))
     refused(path, "line 3, column 'note'", "--accept multiline")
-    assert origin(rx.read(path, accept=["multiline"]))["n_rows"] == 47 - n_between
+    assert origin(rx.read(path, accept=["multiline"], reduce="mean"))["n_rows"] == 47 - n_between
 
 
 def test_a_first_row_that_looks_like_a_zlib_stream(write):
@@ -190,8 +190,8 @@ def test_a_first_row_that_looks_like_a_zlib_stream(write):
 
 def test_a_quoted_field_may_span_blocks(write, refused):
     text = "scene,note,phase,rmse\n" + ('a,"' + "words\n" * 1_000_000 + '",clean,1\n') * 2
-    assert rx.read(write("a.csv", text + "b,,clean,2\n")).sum() == 3
-    refused(write("a.csv", text + "b,,clean,oops\n"), "line 2000004,")
+    assert rx.read(write("a.csv", text + "b,,clean,2\n"), reduce="mean").sum() == 3
+    refused(write("a.csv", text + "b,,clean,oops\n"), "line 2000004,", reduce="mean")
 
 
 def test_numbered_rows_without_a_header_for_their_numbers(rows, write, same):
@@ -201,3 +201,29 @@ def test_numbered_rows_without_a_header_for_their_numbers(rows, write, same):
 @pytest.mark.parametrize("text", ["scene,^x$\na,1.5\nb,2\n", "scene;^x$\na;1,5\nscene;^x$\nb;2\n"])
 def test_a_name_is_never_a_pattern(text, write):
     assert rx.read(write("a.csv", text), metrics=["^x$"]).values.ravel().tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize("other", ["987", "2.345"])
+def test_a_point_that_may_part_thousands_is_a_doubt_among_semicolons(other, write, refused):
+    text = f"scene;x\na;{other}\nb;1.234\n"
+    refused(write("a.csv", text), "'x'", "--accept decimal", metrics=["x"])
+    assert rx.read(write("a.csv", text), metrics=["x"], accept=["decimal"]).min() == 1.234
+    assert rx.read(write("a.csv", text + "c;1.25\n"), metrics=["x"]).min() == 1.234
+
+
+@pytest.mark.parametrize("second", ["scene,loss,acc", "loss,scene,acc", "scene,acc"])
+def test_a_second_header_is_named_even_under_a_filter(second, write, refused):
+    path = write("a.csv", f"scene,acc,loss\n1,0.5,2\n{second}\n2,3,0.5\n")
+    refused(path, "line 3", "second header", maximize=["acc"], where={"scene": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "map\t1\t0.5\nmap\t2\t0.4\nmap\tall\t0.45\n",
+        "1,0.5\n2,0.4\n",
+        "1,0.5\n2,0.4\nscene,map\n3,0.1\n",
+    ],
+)
+def test_rows_without_a_header_above_them_are_refused(text, write, refused):
+    refused(write("a.csv", text), "no header", maximize=["map"])

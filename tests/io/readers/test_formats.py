@@ -108,7 +108,8 @@ def test_a_missing_value_is_located_or_dropped_and_counted(
     path = write(f"records.{suffix}", rows)
     refused(path, path.name, PLACE[suffix], "'rmse'", "--missing drop")
     cube = rx.read(path, missing="drop")
-    same(cube, rows[:30] + rows[31:])
+    rows[30]["rmse"] = rows[31]["rmse"]
+    same(cube, rows)
     assert json.loads(cube.attrs["inputs"])[0]["n_missing"] == 1
 
 
@@ -125,13 +126,21 @@ def test_a_column_of_booleans_is_one_and_zero(read_any, rows, same):
     same(read_any(right), [row | {"delta1": float(row["delta1"])} for row in right])
 
 
-@pytest.mark.parametrize("role", ["model", "task", "scene", "phase", "cluster"])
+@pytest.mark.parametrize("role", ["scene", "phase", "cluster"])
 @pytest.mark.parametrize("spellings", [("5", "5.0"), ("5.00", "5")])
 def test_a_whole_number_is_one_label_as_first_spelled(role, spellings, read_any):
     row = {"model": "m", "task": "t", "scene": "s", "phase": "p", "cluster": "c"}
     cube = read_any([row | {role: label, "rmse": x} for x, label in enumerate(spellings)])
     assert cube.item() == 0.5
     assert cube["scene_cluster" if role == "cluster" else role].item() == spellings[0]
+
+
+@pytest.mark.parametrize("role", ["model", "task"])
+def test_models_and_tasks_2_and_2_point_0_are_a_doubt(role, read_any):
+    records = [{role: label, "scene": 1, "rmse": x} for x, label in enumerate(["2", "2.0"])]
+    with pytest.raises(rx.RpxError, match="--accept spelling"):
+        read_any(records)
+    assert read_any(records, accept=["spelling"])[role].values.tolist() == ["2", "2.0"]
 
 
 @main_formats

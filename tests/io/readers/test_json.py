@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rpx_xr as rx
-from rpx_xr.io.readers.json_records import MAX_JSON_DEPTH
+from rpx_xr.io.readers.json_document import MAX_JSON_DEPTH
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text('a"\\{}[],: Né'),
@@ -13,6 +13,7 @@ VALUES = st.recursive(
     max_leaves=4,
 )
 LABELS = st.integers() | st.floats(-1e20, 1e20) | st.text('a"\\/:é😀', min_size=1) | st.booleans()
+REPEATS = {"reduce": "mean"}
 RECORDS = st.fixed_dictionaries(
     {"scene": LABELS, "phase": st.sampled_from([0, "1", 2.0]), "rmse": st.floats(0, 1)},
     optional={"spare": VALUES, "latency": VALUES},
@@ -25,7 +26,7 @@ RECORDS = st.fixed_dictionaries(
 )
 def test_lines_are_read_as_pythons_parser_reads_them(write, same, records, escape, colon):
     lines = [json.dumps(row, ensure_ascii=escape, separators=(",", colon)) for row in records]
-    same(rx.read(write("records.jsonl", "\n".join(lines))), records)
+    same(rx.read(write("records.jsonl", "\n".join(lines)), **REPEATS), records, **REPEATS)
 
 
 def test_lines_of_several_shapes(rows, write, same):
@@ -37,7 +38,9 @@ def test_lines_of_several_shapes(rows, write, same):
 @pytest.mark.parametrize("late", [1, 3000])
 def test_a_key_may_first_appear_late(late, write):
     row = {"scene": "a", "phase": "clean", "rmse": 1}
-    cube = rx.read(write("records.jsonl", [row] * late + [row | {"scene": "b", "Tier ": "hard"}]))
+    cube = rx.read(
+        write("records.jsonl", [row] * late + [row | {"scene": "b", "Tier ": "hard"}]), **REPEATS
+    )
     assert cube.scene_tier.values.tolist() == [["", "hard"]]
 
 
@@ -64,7 +67,7 @@ def test_either_suffix_serves_either_kind(written, named, rows, write, same):
     [
         ('{"scene": "a", "phase": 0, "rmse": 1, "rmse": 2}', "repeated"),
         ('{"scene": "a", "phase": 0, "rmse": 1, "RMSE": 2}', "repeated"),
-        ('{"scene": "a", "phase": 0, "rmse": [1]}', "not a number"),
+        ('{"scene": "a", "phase": 0, "rmse": [1, 2]}', "not a number"),
         ('{"scene": "a", "phase": 0, "rmse": 1e999}', "not a finite"),
         ('{"scene": "a", "phase": 0, "rmse": 01}', "not valid JSON"),
         ('{"scene": "a", "phase": 0, "rmse": 1}{"scene": "b"}', "not valid JSON"),
@@ -137,3 +140,14 @@ def test_a_file_may_be_one_record_or_hold_them_under_any_key(rows, write, same, 
         scores = {name: row[name] for name in ("difficulty", "absrel", "rmse", "silog", "delta1")}
         write(f"T1/{row['model']}/{row['scene']}/{row['phase']}.json", json.dumps(scores))
     same(rx.read(f"{tmp_path}/{{task}}/{{model}}/{{scene}}/{{phase}}.json"), rows[::2])
+
+
+@pytest.mark.parametrize("late", [{"model": "b", "rmse": 1}, {"note": 1, "RMSE": 1}])
+def test_a_key_that_takes_the_place_of_another_is_seen(late, write, refused):
+    records = [{"scene": n, "note": 1, "rmse": 1} for n in range(500)]
+    records[250] = {"scene": 250} | late
+    path = write("a.jsonl", records)
+    if "model" in late:
+        refused(path, "the model is empty")
+    else:
+        assert rx.read(path).count() == 500

@@ -41,7 +41,7 @@ def test_numbers_keep_their_digits(book):
     values = [1.234567890123456e-12, 0.1234567890123456, 1e200, 123456789.1234567]
     lines = [["scene", "phase", "x"], *([n, 0, value] for n, value in enumerate(values))]
     cube = rx.read(book(data=lines), metrics=["x"])
-    assert cube.sel(phase="clutter").values.ravel().tolist() == values
+    assert cube.sel(phase="0").values.ravel().tolist() == values
 
 
 def test_a_column_of_labels_may_mix_types(book):

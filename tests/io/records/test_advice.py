@@ -6,6 +6,7 @@ import pytest
 
 import rpx_xr as rx
 from rpx_xr.cli import main
+from rpx_xr.protocol.options import flag_words
 
 
 def first_error(*arguments, **options):
@@ -65,10 +66,38 @@ def test_the_command_suits_all_the_records_in_a_folder_and_only_those(write, tmp
     write("alone/new.csv", "seq_name,lmbda,psnr\nx,1,32.5\ny,2,33.5\n")
     write("alone/cost.csv", "gpu,hours\nh,5\n")
     for source, expected in {
-        "runs": "{model}.csv' --column scene=seq_name,seq phase=lmbda,lambda --metrics psnr",
-        "runs/{model}.csv": "{model}.csv' --column scene=seq_name,seq phase=lmbda,lambda --m",
+        "runs": '{model}.csv" --column scene=seq_name,seq phase=lmbda,lambda --metrics psnr',
+        "runs/{model}.csv": '{model}.csv" --column scene=seq_name,seq phase=lmbda,lambda --m',
         "alone": "new.csv --column scene=seq_name phase=lmbda --metrics psnr",
     }.items():
         with pytest.raises(rx.RpxError) as caught:
             rx.read(tmp_path / source)
         assert expected in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["prompt_hash", "iteration", "hparams.lr", "index"])
+def test_no_index_hash_or_setting_is_offered_as_a_metric_or_a_phase(name, write):
+    rows = [{"doc_id": n // 2, name: n % 2 / 8, "yield": 0.5} for n in range(8)]
+    message = first_error(write("a.csv", rows))
+    assert "Try:" not in message
+    assert f"'{name}'" in message
+    assert "RPX" not in message
+
+
+def test_no_command_is_offered_that_would_be_refused(write):
+    rows = [{"doc_id": n // 2, "rule": "ab"[n % 2], "score": 0.5} for n in range(8)]
+    assert "Try:" not in first_error(write("a.csv", rows))
+
+
+def test_seeds_in_a_path_are_offered_as_seeds(write, tmp_path):
+    for model in ("small", "large"):
+        for seed in (1, 2):
+            write(f"{model}/seed_{seed}.csv", [{"doc_id": 1, "score": 0.5}])
+    assert suggested(first_error(tmp_path))[1].endswith("{model}/{seed}.csv")
+
+
+@pytest.mark.parametrize("value", ["a b", "pass^2", "{a}/{b}", "it's", "a,b", "$HOME", 'say "x"!'])
+def test_a_hint_is_quoted_for_windows_too(value):
+    words = flag_words("wide", value)
+    assert shlex.split(words) == ["--wide", value]
+    assert "'" not in words.replace(value, "") or set(value) & set('$"')

@@ -62,7 +62,7 @@ def test_an_absent_row_equals_a_nan_cell(rows):
     cube = rx.from_records(rows)
     cube.loc["a", "T1", "007", "clutter"] = np.nan
     assert rx.from_records(rows[2:]).equals(cube)
-    emptied = [row | {"rmse": None} for row in rows[:2]] + rows[2:]
+    emptied = [row | dict.fromkeys(cube.metric.values) for row in rows[:2]] + rows[2:]
     assert rx.from_records(emptied, missing="drop").equals(cube)
     summary = rx.summarize(cube).squeeze()
     assert (summary.n_eff.values.tolist(), summary.n_dropped.values.tolist()) == ([3, 4], [1, 0])
@@ -94,7 +94,7 @@ def test_a_sum_that_overflows_is_refused(refused):
     "labels, phases",
     [
         (["clean", "clutter"], RPX),
-        ([2, "1", 0.0], RPX),
+        ([2, "1", 0.0], ["0", "1", "2"]),
         (["CLN", "int", "clu", "ego"], RPX),
         (["noisy", "clean", "foggy"], ["noisy", "clean", "foggy"]),
         (["Day", "day", "day", "night"], ["day", "night"]),
@@ -108,7 +108,7 @@ def test_a_sum_that_overflows_is_refused(refused):
     ],
 )
 def test_undeclared_phases(labels, phases):
-    assert order(rx.from_records(in_phases(*labels))) == phases
+    assert order(rx.from_records(in_phases(*labels), reduce="mean")) == phases
 
 
 def test_declared_phases_give_the_order():
@@ -140,9 +140,9 @@ def test_ignored_views_and_ablations_are_counted(rows, same):
 
 
 def test_losing_all_rows_is_never_silent(rows, refused, noted):
-    refused(in_phases("ego"), "ignored phase")
-    refused(in_phases(0, frame_budget=4), "ablation")
-    refused(in_phases(0, frame_budget="all"), "'frame_budget'", "not a number")
+    refused(in_phases("ego"), "ignored phase", protocol="rpx")
+    refused(in_phases(0, frame_budget=4), "ablation", protocol="rpx")
+    refused(in_phases(0, frame_budget="all"), "'frame_budget'", "not a number", protocol="rpx")
     refused([row | {"rmse": None} for row in rows], "every row", "'rmse'", missing="drop")
     with noted("lost_runs"):
         rx.from_records([*rows, rows[0] | {"model": "c", "rmse": None}], missing="drop")
@@ -325,10 +325,10 @@ def test_a_frame_index_is_not_taken_for_the_phase(n_frames, task):
 
 
 def test_a_cube_past_the_limit_is_refused_before_it_is_allocated():
-    table = pl.DataFrame({"model": range(9000), "scene": range(9000), "phase": 0, "rmse": 1})
+    table = pl.DataFrame({"model": range(15_000), "scene": range(15_000), "phase": 0, "rmse": 1})
     tracemalloc.start()
     try:
-        with pytest.raises(rx.RpxError, match="9,000 models × 1 task × 9,000 scenes"):
+        with pytest.raises(rx.RpxError, match="15,000 models × 1 task × 15,000 scenes"):
             rx.from_records(table)
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
@@ -341,7 +341,7 @@ def test_other_limits(refused, write):
     assert rx.from_records(in_phases(0, **wide), metrics=list(wide)[1:]).count() == 128
     assert rx.from_records(in_phases(*range(1000))).count() == 1000
     refused([in_phases(0, task=n)[0] for n in range(10_001)], "limit of 10,000")
-    refused(in_phases(0, scene="x" * 1001), "limit of 1,000")
+    refused(in_phases(0, model="x" * 1001), "limit of 1,000")
     refused(write("a.csv", "scene,rmse\n" + "x" * 80_000_000), "line 2", "longer than the limit")
 
 
@@ -362,8 +362,8 @@ def test_real_gaps_are_refused_or_dropped_and_counted(real_data, refused):
     refused(path, f"line {bad.idxmax() + 2}, column 'ksd'", metrics=["c2st", "ksd"])
     cube = rx.read(path, metrics=["c2st", "ksd"], missing="drop")
     assert counts(cube)["n_missing"] == bad.sum() > 0
-    assert cube.count() == 2 * (~bad).sum()
-    assert cube.sel(metric="c2st").sum() == pytest.approx(table["c2st"][~bad].sum())
+    assert cube.count() == len(table) + (~bad).sum()
+    assert cube.sel(metric="c2st").sum() == pytest.approx(table["c2st"].sum())
 
 
 def test_the_published_forecasts_equal_pandas(real_data):

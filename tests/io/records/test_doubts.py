@@ -39,7 +39,7 @@ def test_a_crossed_column_is_refused_until_it_is_settled(name, values, read_any,
     )
 
 
-@pytest.mark.parametrize("name", ["frame_idx", "params.randomSeed", "Trial No", "fold"])
+@pytest.mark.parametrize("name", ["frame_idx", "params.randomRun", "Trial No", "fold"])
 def test_repeats_are_averaged_and_recorded(name, rows, origin):
     found = origin(rx.from_records(crossed(rows[::2], name, [1, 2, 3])))
     assert (found["averaged"], found["seeded"]) == ([name], "frame" not in name)
@@ -117,7 +117,7 @@ def test_a_row_of_totals(name, rows, refused, same):
     records = [*rows, rows[0] | {"scene": name}]
     refused(records, "row 49", f"--exclude scene={name}", "--accept totals")
     same(rx.from_records(records, exclude={"scene": name}))
-    assert name in rx.from_records(records, accept=["totals"]).scene
+    assert name in rx.from_records(records, accept=["totals"], reduce="mean").scene
 
 
 @pytest.mark.parametrize("role", ["model", "task", "scene", "cluster"])
@@ -283,7 +283,7 @@ def test_the_repeats_of_a_metric_that_sparse_rows_share_are_checked(refused):
         for scene in range(6)
         for name, seconds in (("a", 1), ("b", 2))
     ]
-    options = {"maximize": ["a", "b", "seconds"]}
+    options = {"maximize": ["a", "b", "seconds"], "reduce": "mean"}
     cube = rx.from_records([row | {"id": at} for at, row in enumerate(records)], **options)
     assert (cube == [1, 1, 1.5]).all()
     refused([row | {"rule": "a" in row} for row in records], "'rule'", **options)

@@ -199,7 +199,7 @@ def test_a_failure_counts_where_the_path_names_the_scene(suffix, write, refused,
         ("csv", "frame,acc\n0,1\n\n,\n1,\n\ufeffframe,acc\n2,0.5\n\n"),
         ("csv", 'acc\n1\n""\n\n0.5\n'),
         ("jsonl", '{"acc": 1}\n\n{"acc": null}\n{"acc": 0.5}\n'),
-        ("jsonl", '{"acc": 1}\n{"error": "timeout"}\n{"acc": 0.5}\n'),
+        ("jsonl", '{"acc": 1}\n{"error": null}\n{"acc": 0.5}\n'),
         ("xlsx", [{"frame": 0, "acc": 1}, {}, {"frame": 1}, {"frame": 2, "acc": 0.5}]),
     ],
 )

@@ -35,7 +35,12 @@ def test_split(read_any, rows, same, refused):
     same(read_any(records, split=split), [row | {"scene": row["scene"] + "/é"} for row in rows])
     records[30]["id"] = "TOTAL"
     refused(records, "row 31", "--exclude id=TOTAL", split=split)
-    assert read_any(records, split=split, exclude={"id": "TOTAL", "phase": "clean"}).count() == 64
+    assert (
+        read_any(
+            records, split=split, exclude={"id": "TOTAL", "phase": "clean"}, reduce="mean"
+        ).count()
+        == 64
+    )
 
 
 def test_a_split_may_replace_its_own_column_and_give_repeats(rows, same, origin, refused):
@@ -52,7 +57,7 @@ def test_joined_columns(read_any, refused):
         for at, (noise, level) in enumerate([("blur", 1), ("blur", 1.0), ("snow", 2.5)])
     ]
     columns = {"phase": "{noise}/{level}"}
-    cube = read_any(records, columns=columns).squeeze(drop=True)
+    cube = read_any(records, columns=columns, reduce="mean").squeeze(drop=True)
     assert cube.to_series().to_dict() == {"blur/1": 0.05, "snow/2.5": 0.2}
     records.append(records[0] | {"level": None})
     refused(records, "row 4", "column 'level': the phase is empty", columns=columns)
@@ -94,7 +99,7 @@ def test_a_long_table(read_any, rows, same, origin):
 
 
 def test_a_long_table_names_its_own_metrics_unless_some_are_chosen(refused):
-    records = [{"scene": "s", "metric": name, "value": 1} for name in ("F1", "acc", "acc")]
+    records = [{"scene": "s", "metric": name, "value": 1} for name in ("F1", "acc")]
     assert rx.from_records(records).metric.values.tolist() == ["F1", "acc"]
     assert rx.from_records(records, maximize=["acc"]).metric.values.tolist() == ["acc"]
     assert rx.from_records(records, metrics=["f"], columns={"f": "F1"}).metric.item() == "f"
@@ -195,8 +200,11 @@ def test_a_failure_may_be_a_word(rows, same, refused):
     failed = [rows[0] | {"rmse": "Timeout"}, *rows[1:]]
     refused(failed, "--na Timeout", missing="drop")
     refused(failed, "marks a failure", na=["timeout"])
-    same(rx.from_records(failed, na=["timeout"], missing="drop"), rows[1:])
-    refused([{"scene": 1, "x": 1}, {"scene": 2}], "no worst bound", minimize=["x"], missing="worst")
+    same(
+        rx.from_records(failed, na=["timeout"], missing="drop"),
+        [rows[0] | {"rmse": rows[1]["rmse"]}, *rows[1:]],
+    )
+    refused([{"scene": 1, "x": 2}, {"scene": 2}], "no worst bound", minimize=["x"], missing="worst")
 
 
 def test_directions_logs_baselines_and_references_reach_the_cube(refused):
@@ -210,7 +218,7 @@ def test_directions_logs_baselines_and_references_reach_the_cube(refused):
     refused(records, "'los'", "Did you mean", metrics=["loss"], minimize=["los"])
     refused(records, "twice", maximize=["acc"], minimize=["acc"])
     refused(records, "its window", bounds={"acc": (1, 0)}, minimize=["acc"])
-    refused([*records, records[0] | {"loss": 0}], "row 3", "logarithm", **options)
+    refused([*records, records[0] | {"scene": "t", "loss": 0}], "row 3", "logarithm", **options)
 
 
 TOML = """

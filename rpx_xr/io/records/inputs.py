@@ -1,0 +1,75 @@
+"""What a cube records of its inputs, as `attrs["inputs"]`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rpx_xr.io.readers.layout import LAST
+from rpx_xr.io.readers.values import encodable
+from rpx_xr.io.records import latest
+from rpx_xr.io.records.gaps import TaskValues
+from rpx_xr.io.records.labels import joint_codes
+from rpx_xr.io.records.tallies import Records
+from rpx_xr.io.records.tasks import EXCLUDED, FATES, MISSING, SUPERSEDED, USED, members
+from rpx_xr.io.records.unused import UnusedColumns
+from rpx_xr.protocol import Protocol
+
+
+def describe_inputs(
+    records: Records,
+    tasks: Sequence[TaskValues],
+    fate: np.ndarray,
+    protocol: Protocol,
+    unused: UnusedColumns,
+    averaged: Sequence[str],
+    rows_per_cell: Mapping[tuple[str, str], list[int]],
+) -> list[dict[str, Any]]:
+    """For each table: its rows by fate, how they became cells, and the rows used by run."""
+    n_tables, is_read = len(records.tables), np.isin(fate, (USED, MISSING))
+    n_rows = np.where(is_read, records.n_kept, records.n_rows)
+    counts = np.zeros((n_tables, len(FATES)), dtype=int)
+    np.add.at(counts, (records.table, fate), n_rows)
+    np.add.at(counts[:, SUPERSEDED], records.table, records.n_rows - n_rows)
+    failed = np.concatenate([t.rows.contexts[(t.lacks & t.counts).any(axis=1)] for t in tasks])
+    n_worst = np.bincount(records.table[failed], n_rows[failed], n_tables)
+
+    inputs: list[dict[str, Any]] = []
+    for number, table in enumerate(records.tables):
+        counts[number, EXCLUDED] += (
+            records.reshaper.n_excluded[number] + table.conventions.n_excluded
+        )
+        repeats = [n for n in averaged if {n, n.partition(".")[0]} & set(unused.names[number])]
+        # A name that is not valid Unicode could not be written to a report.
+        fields = (
+            {encodable(k): encodable(v) for k, v in table.file.fields.items()} if table.file else {}
+        )
+        inputs.append(
+            {"path": table.file and encodable(str(table.file.path)), "sha256": table.sha256()}
+            | {"n_rows": int(counts[number].sum())}
+            | dict(zip(FATES, counts[number].tolist(), strict=True))
+            | {"n_worst": int(n_worst[number]), "drops": "values", "fields": fields}
+            | {"reduce": protocol.reduce or "mean", "averaged": repeats}
+            | {"seeded": any(map(unused.may_hold_trainings, repeats)), "runs": []}
+        )
+
+    used = np.concatenate([task.rows.contexts[task.counts.any(axis=1)] for task in tasks])
+    used.sort()
+    entry = joint_codes(records.table[used], records.runs[used])
+    ranks = {column: latest.ranks(records, column) for column in protocol.last}
+    # In order of appearance.
+    for positions in sorted(members(entry, entry.max(initial=-1) + 1), key=lambda p: p[0]):
+        contexts = used[positions]
+        model, task = (records.labels[role].of(contexts[0]) for role in ("model", "task"))
+        run = {"model": model, "task": task, "n_rows": int(n_rows[contexts].sum())}
+        run["rows_per_cell"] = rows_per_cell.get((model, task), [1, 1])
+        last = {
+            column: [
+                records.labels[LAST + column].of(contexts[end(rank[contexts])])
+                for end in (np.argmin, np.argmax)
+            ]
+            for column, rank in ranks.items()
+            if rank[contexts].any()
+        }
+        inputs[records.table[contexts[0]]]["runs"].append(run | ({"last": last} if last else {}))
+    return inputs
