@@ -174,9 +174,9 @@ def _parse_regular(block: Block, dialect: _Dialect) -> _Parsed | None:
         return None
     if has_quotes and cells.height != count_byte(data, "\n") + (not data.endswith(b"\n")):
         return None
-    if any(column.count() for column in cells[:, len(dialect.header) :]):
+    if any(column.count() for column in cells.get_columns()[len(dialect.header) :]):
         return None
-    if cells[:, -1].has_nulls():
+    if cells.to_series(-1).has_nulls():
         # A short row leaves its last field null too. No row is long, so the total tells.
         n_separators = count_byte(data, separator)
         if has_quotes:

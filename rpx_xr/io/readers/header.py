@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing
@@ -87,29 +88,28 @@ def rows_of(
     cells: pl.DataFrame, header: Sequence[str], layout: RecordLayout, place: Callable[[int], str]
 ) -> Batch:
     """The batch of a table's cells, without its empty rows and those that repeat the header."""
-    is_skipped = are_blank(cells.get_columns(), cells.height)
-    positions = layout.select(header)
+    columns = cells.get_columns()
+    is_skipped = are_blank(columns, cells.height)
     # A header's text keeps a column of scores from being parsed as numbers.
     if set(cells.dtypes) == {pl.String}:
         is_skipped |= _repeated_headers(cells, header, layout, place)
     names = distinct_names(header)
-    frame = pl.DataFrame(
-        [cells[:, i].alias(names[i]) for i in positions] or None, height=len(cells)
-    )
+    wanted = [columns[position].alias(names[position]) for position in layout.select(header)]
+    frame = pl.DataFrame(wanted or None, height=cells.height)
     if not is_skipped.any():
         return Batch(frame, tuple(names), place)
-    kept = (~is_skipped).arg_true()
+    kept = np.flatnonzero(~is_skipped)
     return Batch(frame.filter(~is_skipped), tuple(names), lambda row: place(kept[row]))
 
 
 def _repeated_headers(
     cells: pl.DataFrame, header: Sequence[str], layout: RecordLayout, place: Callable[[int], str]
-) -> pl.Series:
+) -> np.ndarray:
     """Files that were joined end to end repeat their header. A changed one is refused."""
     # A byte-order mark may lead the line.
     names = [mark + name for name in header if name.strip() for mark in ("", "\ufeff")]
     n_names = cells.select(pl.sum_horizontal(pl.all().is_in(names))).to_series()
-    repeats = pl.repeat(False, cells.height, eager=True)
+    repeats = np.zeros(cells.height, dtype=bool)
     for row in (n_names >= min(2, len(header))).arg_true():
         fields = [(text or "").removeprefix("\ufeff") for text in cells.row(row)]
         needed = [pair for pair in zip(header, fields, strict=False) if layout.needs(pair[0])]
@@ -133,12 +133,15 @@ def second_header(fields: Sequence[str], header: Sequence[str]) -> str:
     )
 
 
-def are_blank(columns: Sequence[pl.Series], height: int) -> pl.Series:
+def are_blank(columns: Sequence[pl.Series], height: int) -> np.ndarray:
     """Which rows have nothing in any of these columns."""
-    blank = pl.repeat(True, height, eager=True)
+    blank = np.ones(height, dtype=bool)
+    # Mostly the first column of numbers settles it.
     for column in sorted(columns, key=lambda column: column.dtype == pl.String):
-        is_text = column.dtype == pl.String
-        blank &= ~column.str.contains(r"\S").fill_null(False) if is_text else column.is_null()
+        if column.dtype == pl.String:
+            blank &= ~column.str.contains(r"\S").fill_null(False).to_numpy()
+        else:
+            blank &= column.has_nulls() and column.is_null().to_numpy()
         if not blank.any():
             break
     return blank

@@ -15,14 +15,14 @@ import polars as pl
 
 from rpx_xr.io.readers import memory
 from rpx_xr.io.readers.json_document import parse_json, rows_at
-from rpx_xr.io.readers.layout import RecordLayout, column_key
+from rpx_xr.io.readers.layout import RecordLayout
 from rpx_xr.io.readers.table import Batch, Unreadable
 from rpx_xr.io.readers.text import Block, blocks, decode
 
 # Python writes these bare words, which are not JSON.
 _NOT_FINITE = re.compile(rb'": ?(?:NaN|-?Infinity)')
-# Half of a surrogate pair, a tiny or huge number, or a list: polars and Python spell them apart.
-_SPELLED_APART = r"\x00|^(?:-?0\.0000\d*|-?\d{17,}|[\[{].*)$"
+# Polars and Python spell a tiny or huge number, a list or an object in different ways.
+_SPELLED_APART = r"^(?:-?0\.0000|-?\d{17}|[\[{])"
 
 
 def read_lines(path: Path, layout: RecordLayout) -> Iterator[Batch]:
@@ -35,13 +35,14 @@ def read_lines(path: Path, layout: RecordLayout) -> Iterator[Batch]:
 
 
 def _parse_regular(block: Block, layout: RecordLayout) -> Batch | None:
+    """Lines are of one kind if they have as many keys, and the same of the keys seen so far."""
     every_line = pl.read_lines(block.data).to_series()
     is_filled = every_line.str.contains(r"\S")
     if (lines := every_line.filter(is_filled)).is_empty():
         return None
-    kinds, n_kinds = _kinds_of_lines(lines, layout), 0
+    marks, n_kinds = _marks(lines, layout), 0
     frame, schema, header = pl.DataFrame(), None, ()
-    while len(firsts := _first_of_each_kind(kinds)) > n_kinds:
+    while len(firsts := marks.hash_rows().arg_unique()) > n_kinds:
         records, n_kinds = [_record(line, 1, layout) for line in lines.gather(firsts)], len(firsts)
         header = tuple(memory.keys_of([memory.flattened(row, layout.opens) for row in records]))
         if not (all(records) and (wanted := _schema(records, "", layout))):
@@ -49,36 +50,30 @@ def _parse_regular(block: Block, layout: RecordLayout) -> Batch | None:
         if wanted != schema:
             frame, schema = _decoded(block.data, wanted, layout), wanted
             # A line that lacks a value may have it under a key that we have not seen.
-            kinds += [column.alias("").is_null() for column in frame if column.has_nulls()]
-    texts = (column for column in frame if column.dtype == pl.String and layout.needs(column.name))
-    if any(column.alias("").str.contains(_SPELLED_APART).any() for column in texts):
+            for column in (column for column in frame if column.has_nulls()):
+                marks = marks.hstack([column.alias(str(marks.width)).is_null()])
+    labels = [c.alias("") for c in frame if c.dtype == pl.String and layout.needs(c.name)]
+    if labels and pl.concat(labels).str.contains(_SPELLED_APART).any():
+        return None
+    # Polars makes a NUL of half a surrogate pair.
+    if labels and pl.concat(labels).str.contains("\0", literal=True).any():
         return None
     return Batch(frame, header, lambda row: f"line {block.first_line + is_filled.arg_true()[row]}")
 
 
-def _kinds_of_lines(lines: pl.Series, layout: RecordLayout) -> list[pl.Series]:
-    """Marks that are cheap to find, and in which lines differ if their keys do."""
-    first = memory.flattened(_record(lines[0], 1, layout), layout.opens)
-    scores, unseen = (
-        "|".join(pl.escape_regex(name.rpartition(".")[2]) for name in names) or r"\x00"
-        for names in (
-            filter(layout.is_metric, first),
-            sorted(layout.keys - {*map(column_key, first)}),
-        )
+def _marks(lines: pl.Series, layout: RecordLayout) -> pl.DataFrame:
+    """What tells the kinds of lines apart before they are parsed."""
+    first, line = (
+        memory.flattened(_record(lines[0], 1, layout), layout.opens),
+        pl.col(lines.name).str,
     )
-    line = pl.col(lines.name).str
-    marks = lines.to_frame().select(
-        n_keys=line.count_matches('":', literal=True),
-        has_unseen_key=line.contains(rf'(?i)" *(?:{unseen}) *" *:'),
-        # Among numbers, polars would take true for 1.
-        has_boolean=line.contains(rf'"(?:{scores})" *: *[tf]'),
-    )
-    return marks.get_columns()
-
-
-def _first_of_each_kind(marks: Sequence[pl.Series]) -> pl.Series:
-    table = pl.DataFrame({str(number): mark for number, mark in enumerate(marks)})
-    return table.hash_rows().arg_unique()
+    keys = {name: f'"{name.rpartition(".")[2]}"' for name in first}
+    marks = [line.count_matches('":', literal=True)]
+    marks += [line.contains(keys[name], literal=True) for name in first if not layout.wants(name)]
+    # Among numbers, polars would take true for 1.
+    if scores := [pl.escape_regex(keys[name]) for name in first if layout.is_metric(name)]:
+        marks.append(line.contains(f"(?:{'|'.join(scores)}) *: *[tf]"))
+    return lines.to_frame().select(**{str(number): mark for number, mark in enumerate(marks)})
 
 
 def _schema(objects: Sequence[dict[str, Any]], outer: str, layout: RecordLayout) -> dict[str, Any]:

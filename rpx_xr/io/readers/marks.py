@@ -21,8 +21,8 @@ def with_decimal_marks(batches: Iterable[Batch], layout: RecordLayout) -> Iterat
     is_sure = "decimal" in layout.protocol.accept
     for batch in batches:
         # Without their names, since polars takes one such as ^x$ for a pattern.
-        texts = {c.name: c.alias("") for c in batch.frame if c.dtype == pl.String}
-        columns = {name: texts[name] for name in filter(layout.is_metric, texts)}
+        scores = (batch.frame.get_column(n) for n in batch.frame.columns if layout.is_metric(n))
+        columns = {column.name: column.alias("") for column in scores if column.dtype == pl.String}
         if columns and not mark:
             mark = _commonest_mark(pl.concat(columns.values()), batch.has_semicolons)
         # Semicolons part the fields where the comma is decimal, and there 1.234 is 1234.

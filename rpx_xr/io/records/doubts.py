@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.layout import source_keys
@@ -76,7 +77,11 @@ def _check_totals(
 ) -> None:
     found, places = {}, []
     for role, used in scopes.items():
-        names = [labels[role].names[code] for code in np.unique(labels[role].codes[used])]
+        names = (
+            pl.Series(labels[role].names)
+            .gather(np.flatnonzero(np.bincount(labels[role].codes[used])))
+            .to_list()
+        )
         # A table without scenes has the scene "all", and so does a copy of it.
         if role == "scene" and (names == [ONLY_SCENE] or not records.has_scenes.all()):
             names = [name for name in names if name != ONLY_SCENE]

@@ -96,8 +96,9 @@ class Combinations:
         if known is None or (codes := look_up(known)).has_nulls():
             new = heads if known is None else heads.filter(codes.is_null())
             new = new.unique(maintain_order=True).with_row_index("code", self.size)
-            known = self._known[kind] = new if known is None else known.vstack(new)
-            codes, self.size = look_up(known), self.size + new.height
+            codes = look_up(new) if known is None else codes.fill_null(look_up(new))
+            self._known[kind] = new if known is None else known.vstack(new)
+            self.size += new.height
         numbers = codes.to_numpy().astype(np.min_scalar_type(self.size))
         return np.repeat(numbers, np.diff(starts, append=frame.height))
 
@@ -132,6 +133,6 @@ def anywhere(scope: np.ndarray, mask: np.ndarray) -> np.ndarray:
 def ends_by(scope: np.ndarray, values: np.ndarray, size: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value for each code of `scope`, or NaN."""
     least, greatest = np.full((2, max(size, scope.max(initial=0) + 1)), np.nan)
-    np.fmin.at(least, scope, values)
-    np.fmax.at(greatest, scope, values)
+    np.fmin.at(least, scope, values.astype(float))
+    np.fmax.at(greatest, scope, values.astype(float))
     return least, greatest

@@ -92,7 +92,7 @@ class Reshaper:
         if is_other.any() and all(key.startswith("params.") for key in keys):
             # MLflow's parent runs have no parameters, and at most a summary of their children.
             self.n_parent_runs += int(is_other.sum())
-            self._count_excluded(columns, is_other)
+            self._count_excluded(columns, pl.Series(is_other))
         elif is_other.any():
             values = [
                 columns[key]
@@ -100,7 +100,7 @@ class Reshaper:
                 if key in columns
             ]
             is_other &= are_blank(values, len(is_other))
-        return _kept(columns, ~is_other)
+        return _kept(columns, pl.Series(~is_other))
 
     def _labelled(
         self,
