@@ -175,7 +175,7 @@ def test_records_replace_an_archives_run_only_when_asked_and_wherever_they_are_l
     with pytest.raises(rx.RpxError, match=r"'model-02'.*board\.nc.*new\.csv.*--replace"):
         rx.read(paths)
     assert_same_cube(rx.read(paths, replace=True), rx.from_records(pd.concat([OLD, rerun])))
-    with pytest.raises(rx.RpxError, match="replace.*'no'"):
+    with pytest.raises(rx.RpxError, match=r"replace.*'no'"):
         rx.read(paths, replace="no")
 
 
@@ -288,7 +288,7 @@ def test_options_that_need_the_records_are_refused(options, message):
 
 def test_a_metric_that_a_task_of_an_archive_lacks_is_named():
     rx.save(rx.from_records(pd.concat([OLD, OLD.assign(task="other", rmse=None)])), "board.nc")
-    with pytest.raises(rx.RpxError, match="'other'.*'rmse'"):
+    with pytest.raises(rx.RpxError, match=r"'other'.*'rmse'"):
         rx.read("board.nc", metrics=["rmse"])
 
 
@@ -328,14 +328,14 @@ def test_a_value_without_a_logarithm_is_refused():
 def test_a_worst_bound_cannot_move_once_failures_were_scored_as_it():
     board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0)), missing="worst")
     assert rx.read("board.nc", bounds={"silog": (1, 25)}).best.sel(metric="silog") == 1
-    with pytest.raises(rx.RpxError, match="missing.*worst"):
+    with pytest.raises(rx.RpxError, match=r"missing.*worst"):
         rx.read("board.nc", bounds={"rmse": (0, 25)})
 
 
 def test_a_dropped_value_leaves_the_other_metrics_of_an_archive_whole():
     board(OLD.assign(rmse=OLD.rmse.where(OLD.index != 0)), missing="drop")
-    with pytest.raises(rx.RpxError, match="missing"):
-        rx.read("board.nc", metrics=["absrel"])
+    found = rx.read("board.nc", metrics=["absrel"])
+    xr.testing.assert_equal(found, rx.from_records(OLD, metrics=["absrel"]))
 
 
 def test_options_keep_a_users_dimension():
