@@ -74,7 +74,7 @@ def for_comparison(table: Table, ranked: Runs, context: Sequence[str]) -> Table:
     if (reference := ranked.results.reference) is not None:
         name = ranked.results.appearance.label(reference)
         gaps = "Ratios are to" if ranked.known(["ratio"]) else "Differences are from"
-        needed.append(f"{gaps} {name}, adjusted for their number.")
+        needed.append(f"{gaps} {name}, adjusted for multiplicity.")
     helpful = [_of_ranges(table, ranked), *_definitions(ranked, [statistic, *context])]
     has_intervals = table.columns[1].has_limits
     method = [*_of_ranks(ranked), *of_statistics(ranked, [statistic] if has_intervals else [])]
@@ -185,7 +185,7 @@ def _of_values(
         remarks.reductions(runs.inputs),
         f"Means of {listed(logs)} are geometric." if logs else "",
         f"Cells are relative to {label(runs.rules.relative_to)}'s." if is_relative else "",
-        "Only cells that all ranked models have are used." if says_cells and runs.is_cut else "",
+        "Only shared cells count." if says_cells and runs.is_cut else "",
     ]
 
 
@@ -273,9 +273,13 @@ def coverage(runs: Runs) -> str:
         drawn = "the spread between tasks"
     else:
         drawn = f"the choice of {units(runs, 'means' if runs.results.means else 'bootstrap')}"
+        members = (runs.results.by_task.get(task) for task in runs.read_tasks or ())
+        # Within a group, each task of one score counts as one more draw.
+        if runs.is_group and any(task and task.interval_over == "seeds" for task in members):
+            drawn += ", the spread between tasks of one score"
     has_seeds = runs.n_seeds[runs.n_seeds > 0] > 1
     if not has_seeds.any():
-        return f"{drawn}, for these checkpoints only"
+        return f"{drawn.replace(', ', ' and ')}, for these checkpoints only"
     return f"{drawn} and" + (
         " the training" if has_seeds.all() else ", given several seeds, the training"
     )

@@ -73,7 +73,9 @@ def _applies(note: Note, task: Runs) -> bool:
             return task.interval_over != "seeds"
         case "not_of_groups" | "group_lacks_statistic":  # `analyze` tries for these unasked
             statistic = note.arguments["statistic"]
-            return statistic not in SCORES or statistic == task.common("ranked_by")
+            return statistic not in SCORES or statistic == task.results.comparison.options.get(
+                "statistic"
+            )
     return True
 
 
@@ -184,10 +186,8 @@ def reductions(inputs: Sequence[Record]) -> str:
     words = {"mean": "the mean", "last": "the last repeat"}
     reduced = " or ".join(words.get(kind, kind) for kind in kinds)
     ranges = " and ".join(f"{column} ({_span(list(values))})" for column, values in kept.items())
-    return joined(
-        f"Scores are {reduced}." if kinds.keys() - {"mean"} else "",
-        f"Scores are from the last {ranges}." if kept else "",
-    )
+    facts = [reduced if kinds.keys() - {"mean"} else "", f"from the last {ranges}" if kept else ""]
+    return f"Scores are {joined(*facts)}." if any(facts) else ""
 
 
 def _span(values: Sequence[str]) -> str:

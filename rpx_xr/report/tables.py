@@ -30,6 +30,8 @@ from rpx_xr.report.runs import Runs, names_of
 
 NO_RECORDS = Cell("–")
 ALL_PHASES = "(all)"
+# The column that stands for a lone comparison's statistic.
+RANKING = "shared_estimate"
 # The analyses whose notes go below a table of scores.
 OF_SCORES = ("summary", "means", "bootstrap")
 
@@ -266,7 +268,7 @@ def _by_phase(
 
 def for_tasks(runs: Runs) -> list[str]:
     """A task's statistics in the layout models × tasks."""
-    names = runs.headline()
+    names = runs.headline() or runs.known(runs.results.resampled) or runs.known([RANKING])
     return [*names, "phi_paired"] if "phi" in names and "phi_paired" in runs else names
 
 
@@ -319,14 +321,21 @@ def _of_tasks(rows: Runs, kind: str, statistics: Mapping[Any, str]) -> Table:
         limits_title=_limits_title(results),
     )
     has_dash = any(NO_RECORDS in column.cells for column in body)
-    return captions.for_tasks(table, tasks, list(statistics.values()), has_dash=has_dash)
+    names = [
+        runs.common("ranked_by") if kind == RANKING else statistics[runs.task] for runs in tasks
+    ]
+    return captions.for_tasks(table, tasks, names, has_dash=has_dash)
 
 
 def _of_task(rows: Runs, task: Runs, statistic: str) -> Column:
     """A model that the task's ranking left out has other cells, so it gets n/a."""
     models = rows.results.numbers(rows.results.within_task)
     entered = task.entered()
-    column = columns.of_statistic(entered, statistic, mark_best=not formatting.is_phi(statistic))
+    if statistic == RANKING:
+        column = columns.of_ranking(entered)
+    else:
+        is_marked = not formatting.is_phi(statistic)
+        column = columns.of_statistic(entered, statistic, mark_best=is_marked)
     cells = dict.fromkeys(models[task.places].tolist(), Cell(NOT_AVAILABLE))
     cells |= zip(models[entered.places].tolist(), column.cells, strict=True)
     in_rows = [cells.get(model, NO_RECORDS) for model in models[rows.places].tolist()]

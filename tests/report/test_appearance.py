@@ -129,7 +129,7 @@ def test_digits_are_those_of_every_estimate_and_limit(raw, tables_of, percent, d
 
 def test_a_long_scene_is_abridged_for_people_and_whole_for_programs(analyzed, written, printed):
     records = rx.simulate(n_models=2, n_scenes=12, n_metrics=2, rng=0)
-    records["scene"] = "Answer this. " * 70 + records["scene"]
+    records["scene"] = "Answer this. " * 200 + records["scene"]
     records.loc[3, "rmse"] = 1e30
     results = analyzed(records.iloc[1:], {"metrics": ["absrel", "rmse"]})
     assert "diverged" in written(results, ".json")

@@ -89,3 +89,13 @@ def test_only_rpxs_users_read_of_rpx(quiz, analyzed, written, suffix):
     text = written(analyzed(quiz(), QUIZ), suffix)
     # The tool's own name and its macros may stand, and an image may hold any letters.
     assert "rpx" not in re.sub(r"rpx-xr|\\rpx\w+|base64,[^\"]*|sha256-.*", "", text).lower()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_caption_says_which_reduce_and_which_steps_were_used(quiz, analyzed, written, layout):
+    steps = [(step, trial) for step in (500, 900, 1000) for trial in range(3)]
+    records = pd.concat(quiz(2, 1, 12, s + t).assign(step=s, trial=t) for s, t in steps)
+    records = records.query("model == 'm0' or step < 1000")
+    results = analyzed(records, {"maximize": ["right"], "reduce": "pass@2", "last": ["step"]})
+    caption = captions(written(results, ".tex", layout))[0]
+    assert "pass@2" in caption and re.search("step.{,3}900.{,5}1000", caption)

@@ -114,3 +114,28 @@ def test_a_group_can_be_selected(grouped, tables_of, analysis):
     selected = grouped[analysis].to_dataset().sel(task="pair")
     assert sorted(tables_of(selected)[0].index) == ["m0", "m1", "m2", "m3"]
     assert set(rx.table(selected)["task"]) == {"pair"}
+
+
+def test_a_lone_comparison_or_bootstrap_has_the_layout_tasks(records, grouped, tables_of):
+    cube = rx.from_records(records, **READ)
+    expected = tables_of(grouped, "tasks")[0].map(lambda text: text.split(" ")[0])
+    resampled = rx.bootstrap(cube, statistics="mean[right]", n_resamples=50, rng=0)
+    for lone in (grouped["comparison"], resampled):
+        (table,) = tables_of(lone, "tasks")
+        estimates = table.map(lambda text: text.split(" ")[0])
+        pd.testing.assert_frame_equal(estimates, expected, check_like=True)
+
+
+def test_a_group_with_some_single_scores_names_both_spreads(records, written):
+    single = records.query("task != 'c'").groupby(["model", "task", "phase"], as_index=False)[
+        "right"
+    ]
+    rows = pd.concat([single.mean().assign(scene="all"), records.query("task == 'c'")])
+    overall = captions(written(rx.means(rx.from_records(rows, **READ)), ".tex"))[0]
+    assert "scenes" in overall and "between tasks" in overall
+
+
+def test_a_group_that_cannot_be_ranked_says_why(records, printed):
+    found = rx.compare(rx.from_records(records, **READ), statistic="phi", n_resamples=50, rng=0)
+    reason = found["notes"].sel(task="overall", model="m0").item()
+    assert reason and reason in words(printed(found).out)
