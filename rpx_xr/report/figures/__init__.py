@@ -37,7 +37,8 @@ from rpx_xr.report.sensitivity import as_result
 
 # A board with more models also gets `rank-ranges`, which has them all on a third of a page.
 LARGE_BOARD = 30
-# Rows take most of the time, so beyond this many tasks only `rank-ranges` has all of them.
+# Rows take most of the time, so beyond this many tasks only `rank-ranges` and the figures of a
+# group have all of them.
 MANY_TASKS = 12
 # What journals ask of an image; and for the maps within an SVG, twice a screen's pixels.
 PRINT_DPI, PAGE_DPI = 300, 200
@@ -156,19 +157,18 @@ def write_figures(
     folder, appearance = as_path(folder), Appearance.of(names, percent, digits)
     check_writable(folder / f"figure.{format}")
     files = figure_files(results, folder, format, appearance)
-    paths, all_pictures = list(files), list(files.values())
-    for path in paths:
+    for path in files:
         check_writable(path)
     # All are drawn first, so that a failure cannot leave new figures among old ones.
     contents = []
     with one_glyph_warning(), progress("Drawing figures") as report:
-        for picture in all_pictures:
+        for picture in files.values():
             contents.append(picture.render(format))
-            report(len(contents) / len(all_pictures))
-    for path, content in zip(paths, contents, strict=True):
+            report(len(contents) / len(files))
+    for path, content in zip(files, contents, strict=True):
         with replacing(path) as file:
             file.write_bytes(content)
-    return paths
+    return list(files)
 
 
 def figure_files(
@@ -180,7 +180,9 @@ def figure_files(
     else:
         tasks = Results(results, appearance).by_task.values()
         top = LARGE_BOARD if len(tasks) > MANY_TASKS else TOP
-        all_pictures = [picture for runs in tasks for picture in pictures(runs, top)]
+        all_pictures = [
+            picture for runs in tasks for picture in pictures(runs, TOP if runs.is_group else top)
+        ]
     endings = _endings(dict.fromkeys(picture.task for picture in all_pictures))
     names = (f"{picture.name}{endings[picture.task]}.{format}" for picture in all_pictures)
     return dict(zip(map(as_path(folder).joinpath, names), all_pictures, strict=True))

@@ -20,7 +20,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import ScaledTranslation, Transform
 
 from rpx_xr.errors import RpxError
-from rpx_xr.report.figures.scales import WithLimits, axis_limits, plain_ticks
+from rpx_xr.report.figures.scales import WithLimits, axis_limits, plain_ticks, space_ticks
 from rpx_xr.report.figures.text import (
     FONT_SIZE,
     LINE_HEIGHT,
@@ -335,6 +335,7 @@ class Canvas:
         ax = self.ax
         if not self._is_wide_enough:
             self.ask_width()
+        space_ticks(ax.xaxis, self.plot_width)
         if self._legend:
             self._draw_legend()
         ax.set_xlabel(wrapped(xlabel, self.title_width), labelpad=2, fontsize=FONT_SIZE, **LITERAL)

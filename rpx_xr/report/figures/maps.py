@@ -10,7 +10,7 @@ from matplotlib.collections import QuadMesh
 from matplotlib.colors import LogNorm, Normalize
 
 from rpx_xr.report.figures.canvas import FAINT, INK, Canvas, font_for, series_style
-from rpx_xr.report.figures.scales import plain_ticks
+from rpx_xr.report.figures.scales import plain_ticks, space_ticks
 from rpx_xr.report.figures.text import (
     FONT_SIZE,
     LINE_HEIGHT,
@@ -26,7 +26,7 @@ SEQUENTIAL = "viridis"  # dark is low
 DIVERGING = "PuOr"  # orange below the middle, purple above
 # More cells go into a PDF or SVG as one image, which keeps the file small and quick to open.
 MOST_VECTOR_CELLS = 150
-# Each number is an artist of its own, and 1,000 of them take about a second to draw.
+# About a full page of numbers. Each is drawn separately, so more would be slow too.
 MOST_NUMBERED_CELLS = 2500
 # The brightness of red, green and blue (ITU-R BT.601).
 LUMA = (0.299, 0.587, 0.114)
@@ -114,6 +114,7 @@ class HeatMap:
         bar.set_label(wrapped(self.title, canvas.title_width), fontsize=FONT_SIZE, **LITERAL)
         bar.ax.tick_params(labelsize=SMALL, width=0.5, length=2, pad=1)
         plain_ticks(bar.ax.xaxis, low, high, isinstance(mesh.norm, LogNorm))
+        space_ticks(bar.ax.xaxis, canvas.plot_width)
         bar.ax.spines[:].set_visible(False)
 
     def _numbers(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from matplotlib import ticker
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 
-from rpx_xr.report.figures.text import SMALL
+from rpx_xr.report.figures.text import FONT_SIZE, SMALL, width
 
 # How many interquartile ranges a scale follows a value beyond the quartiles. Tukey's 3 would cut
 # off a model that is merely poor; these leave out only what would squeeze the rest into a line.
@@ -104,11 +104,11 @@ def round_ticks() -> ticker.MaxNLocator:
     return ticker.MaxNLocator("auto", steps=[1, 2, 5, 10])
 
 
-def rank_ticks(first: float, last: float, width: float) -> list[float]:
-    """The first rank, and round ones up to the last, for an axis that is `width` points long."""
-    n_steps = int(np.clip(width / RANK_SPACING, 2, 10))
+def rank_ticks(first: float, last: float, length: float) -> list[float]:
+    """The first rank, and round ones up to the last, for an axis that is `length` points long."""
+    n_steps = int(np.clip(length / RANK_SPACING, 2, 10))
     ticks = ticker.MaxNLocator(n_steps, steps=[1, 2, 5, 10], integer=True).tick_values(first, last)
-    too_near = first + 0.6 * RANK_SPACING * (last - first) / width
+    too_near = first + 0.6 * RANK_SPACING * (last - first) / length
     return [first, *(tick for tick in ticks if too_near < tick <= last)]
 
 
@@ -125,3 +125,14 @@ def plain_ticks(axis: Axis, low: float, high: float, log: bool) -> None:
     needs_offset = bool(high - low < 1e-5 * abs(high))
     axis.set_major_formatter("{x:g}" if log else ticker.ScalarFormatter(useOffset=needs_offset))
     axis.get_offset_text().set_fontsize(SMALL)
+
+
+def space_ticks(axis: Axis, length: float) -> None:
+    """Fewer `round_ticks` on a level axis of this many points, if their numbers are long.
+
+    matplotlib leaves room for about four characters, and "−0.005" has six.
+    """
+    if isinstance(locator := axis.get_major_locator(), ticker.MaxNLocator):
+        numbers = axis.get_major_formatter().format_ticks(list(locator()))
+        spacing = width(max(numbers, key=len)) + FONT_SIZE
+        locator.set_params(nbins=int(np.clip(length / spacing, 2, 9)))

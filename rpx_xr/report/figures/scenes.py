@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.schema import CORE
-from rpx_xr.cube.seeds import stack_seeds
 from rpx_xr.cube.task_data import JEDI
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, check_choice, check_count
@@ -195,7 +194,9 @@ def _one_run(
         dims = [str(dim) for dim in tasks.cubes[0].dims if dim not in CORE]
         all_runs = pd.concat([runs_along(cube, dims) for cube in tasks.cubes])
         run = Rows(chosen(all_runs, {"model": model, "task": task}), dims, appearance)
-        cube, floor = tasks[run.tasks[0]], None
+        # Not `tasks[task]`, which would pad every model to the most seeds that any has.
+        holder = next(cube for cube in tasks.cubes if run.tasks[0] in cube.indexes["task"])
+        cube, floor = holder.sel(task=run.tasks[:1]).assign_attrs(tasks.attrs), None
     else:
         run = replace(Rows.of(results, task, model, appearance), tells_cells=False)
         run = run.without_groups("scenes")
@@ -216,8 +217,7 @@ def _n_seeds(run: Rows, cube: xr.DataArray) -> int:
     """The trainings of the run's model that have a cell in the task."""
     if isinstance(run.runs, Runs):
         return int(run.runs.n_seeds[0])
-    trainings = stack_seeds(cube)
-    trainings = trainings.isel(model=trainings["model"].values == run.runs["model"].iloc[0])
+    trainings = cube.isel(model=cube["model"].values == run.runs["model"].iloc[0])
     return int(trainings.notnull().any(set(trainings.dims) - {"model"}).sum())
 
 

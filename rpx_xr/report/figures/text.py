@@ -16,7 +16,7 @@ from rpx_xr import notes
 from rpx_xr.display import abridged, visible
 from rpx_xr.report.formatting import listed
 
-# In points. Nature's guide to figures asks for text of 5 to 7 points.
+# In points. Journals commonly ask for text of 5 to 7 points in a figure.
 FONT_SIZE, SMALL, SMALLEST = 7.0, 6.0, 5.0
 # The height that a line of text needs, as a multiple of its font size.
 LINE_HEIGHT = 1.15
@@ -47,8 +47,8 @@ def wrapped(text: str, room: float, size: float = FONT_SIZE) -> str:
         return text
     n_characters = max(int(len(text) * room / needed), 1)
     # A bracket that fits on one line, such as "(lower is better)", stays on one.
-    bracket = rf"\([^()]{{,{max(n_characters - 3, 0)}}}\)"
-    glued = re.sub(bracket, lambda found: found[0].replace(" ", "\0"), text)
+    brackets = rf"\([^()]{{,{max(n_characters - 3, 0)}}}\)"
+    glued = re.sub(brackets, lambda bracket: bracket[0].replace(" ", "\0"), text)
     return textwrap.fill(glued, n_characters, break_on_hyphens=False).replace("\0", " ")
 
 

@@ -189,3 +189,12 @@ def test_a_users_own_panels_keep_their_figure(results, name):
     assert tuple(figure.get_size_inches()) == (7, 3) and not figure.get_supxlabel()
     assert not left.get_tightbbox().overlaps(right.get_tightbbox())
     assert_apart([*left.get_yticklabels(), *left.texts])
+
+
+@pytest.mark.parametrize("unit", [1e-4, 0.03, 1, 1e5])
+def test_long_numbers_on_an_axis_do_not_touch(unit):
+    means = rx.means(graded(8, ["a", "b"], baseline="a") * unit)
+    many_phases = rx.means(graded(8, LANGUAGES, baseline="en") * unit)
+    for ax in (draw("changes", means), draw("changes", many_phases).figure.axes[-1]):
+        assert len(ax.get_xticks()) > 2
+        assert_apart(ax.get_xticklabels())

@@ -105,11 +105,11 @@ def test_a_refusal_leaves_the_old_figures(cube, tmp_path):
     old.write_text("old")
     (tmp_path / "transitions_T1.pdf").mkdir()
     summary = rx.summarize(cube)
-    with pytest.raises(rx.RpxError, match="it is a folder"):
+    with pytest.raises(rx.RpxError, match="transitions_T1"):
         write_figures(summary, tmp_path)
-    with pytest.raises(rx.RpxError, match="not a folder"):
+    with pytest.raises(rx.RpxError, match="robustness_T1"):
         write_figures(summary, old)
-    with pytest.raises(rx.RpxError, match="format must be"):
+    with pytest.raises(rx.RpxError, match="jpg"):
         write_figures(summary, tmp_path, format="jpg")
     assert old.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
 

@@ -71,6 +71,7 @@ def test_seeds_without_scenes_have_every_figure_but_the_scene_map(tmp_path):
     results = analyzed(scores(model=[*"abc"], seed=range(4)))
     names = {path.stem for path in write_figures(results, tmp_path)}
     assert names == {"leaderboard", "means", "mean-ranks", "differences"}
+    assert "seeds" in footnote(ax := draw("means", results)) and "scenes" not in footnote(ax)
 
 
 @pytest.fixture(scope="module")
