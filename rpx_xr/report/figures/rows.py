@@ -225,7 +225,7 @@ class Rows:
         """Each flag's words, the runs that have it, and its meaning."""
         return [
             ("little to lose", self.is_flattered, "looks robust, but is poor in every phase"),
-            ("not ranked", self.is_left_out & self.tells_cells, "is on the cells that it has"),
+            ("not ranked", self.is_left_out & self.tells_cells, "is not on the compared cells"),
         ]
 
     def introduce(self, canvas: Canvas) -> None:
