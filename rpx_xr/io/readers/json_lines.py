@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rpx_xr.io.readers import memory
@@ -21,8 +22,6 @@ from rpx_xr.io.readers.text import Block, blocks, decode
 
 # Python writes these bare words, which are not JSON.
 _NOT_FINITE = re.compile(rb'": ?(?:NaN|-?Infinity)')
-# Polars and Python spell a tiny or huge number, a list or an object in different ways.
-_SPELLED_APART = r"^(?:-?0\.0000|-?\d{17}|[\[{])"
 
 
 def read_lines(path: Path, layout: RecordLayout) -> Iterator[Batch]:
@@ -40,9 +39,13 @@ def _parse_regular(block: Block, layout: RecordLayout) -> Batch | None:
     is_filled = every_line.str.contains(r"\S")
     if (lines := every_line.filter(is_filled)).is_empty():
         return None
-    marks, n_kinds = _marks(lines, layout), 0
-    frame, schema, header = pl.DataFrame(), None, ()
-    while len(firsts := marks.hash_rows().arg_unique()) > n_kinds:
+    first = memory.flattened(_record(lines[0], 1, layout), layout.opens)
+    marks = [lines.str.count_matches('":', literal=True)]
+    marks += [
+        lines.str.contains(_key(name), literal=True) for name in first if not layout.wants(name)
+    ]
+    frame, schema, header, n_kinds = pl.DataFrame(), None, (), 0
+    while len(firsts := _first_of_each_kind(marks)) > n_kinds:
         records, n_kinds = [_record(line, 1, layout) for line in lines.gather(firsts)], len(firsts)
         header = tuple(memory.keys_of([memory.flattened(row, layout.opens) for row in records]))
         if not (all(records) and (wanted := _schema(records, "", layout))):
@@ -50,30 +53,35 @@ def _parse_regular(block: Block, layout: RecordLayout) -> Batch | None:
         if wanted != schema:
             frame, schema = _decoded(block.data, wanted, layout), wanted
             # A line that lacks a value may have it under a key that we have not seen.
-            for column in (column for column in frame if column.has_nulls()):
-                marks = marks.hstack([column.alias(str(marks.width)).is_null()])
-    labels = [c.alias("") for c in frame if c.dtype == pl.String and layout.needs(c.name)]
-    if labels and pl.concat(labels).str.contains(_SPELLED_APART).any():
-        return None
-    # Polars makes a NUL of half a surrogate pair.
-    if labels and pl.concat(labels).str.contains("\0", literal=True).any():
+            marks += [column.alias("").is_null() for column in frame if column.has_nulls()]
+    needed = (column for column in frame if layout.needs(column.name))
+    if any(_may_be_misread(column, first.get(column.name), lines) for column in needed):
         return None
     return Batch(frame, header, lambda row: f"line {block.first_line + is_filled.arg_true()[row]}")
 
 
-def _marks(lines: pl.Series, layout: RecordLayout) -> pl.DataFrame:
-    """What tells the kinds of lines apart before they are parsed."""
-    first, line = (
-        memory.flattened(_record(lines[0], 1, layout), layout.opens),
-        pl.col(lines.name).str,
-    )
-    keys = {name: f'"{name.rpartition(".")[2]}"' for name in first}
-    marks = [line.count_matches('":', literal=True)]
-    marks += [line.contains(keys[name], literal=True) for name in first if not layout.wants(name)]
-    # Among numbers, polars would take true for 1.
-    if scores := [pl.escape_regex(keys[name]) for name in first if layout.is_metric(name)]:
-        marks.append(line.contains(f"(?:{'|'.join(scores)}) *: *[tf]"))
-    return lines.to_frame().select(**{str(number): mark for number, mark in enumerate(marks)})
+def _key(name: str) -> str:
+    """As a line spells the last key of a nested name."""
+    return f'"{name.rpartition(".")[2]}"'
+
+
+def _first_of_each_kind(marks: Sequence[pl.Series]) -> pl.Series:
+    return pl.DataFrame({str(n): mark for n, mark in enumerate(marks)}).hash_rows().arg_unique()
+
+
+def _may_be_misread(column: pl.Series, example: Any, lines: pl.Series) -> bool:
+    """Whether Python's parser could give another value than polars did."""
+    if column.dtype == pl.Float64:
+        # Among measurements, polars takes true for 1 and false for 0.
+        is_binary = np.isin(column.to_numpy(), (0, 1))
+        boolean = f"{pl.escape_regex(_key(column.name))} *: *[tf]"
+        return (
+            0 < is_binary.sum() < column.count()
+            and lines.filter(is_binary).str.contains(boolean).any()
+        )
+    # It makes a NUL of half a surrogate pair, and spells some numbers and all lists in its own way.
+    pattern = r"\x00" if isinstance(example, str) else r"^(?:-?0\.0000|-?\d{17}|[\[{])"
+    return column.alias("").str.contains(pattern).any()
 
 
 def _schema(objects: Sequence[dict[str, Any]], outer: str, layout: RecordLayout) -> dict[str, Any]:

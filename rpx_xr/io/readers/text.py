@@ -19,7 +19,7 @@ from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.table import Unreadable
 
 # Large enough that the cost of a call to polars does not show.
-BLOCK_BYTES = 6 * 2**20
+BLOCK_BYTES = 4 * 2**20
 # No prompt is this long, so such a row is most likely a quote that was not closed.
 MAX_LINE_BYTES = 64 * 2**20
 
