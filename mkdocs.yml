@@ -27,6 +27,7 @@ nav:
   - recipes.md
   - numbers.md
   - input.md
+  - harnesses.md
   - outputs.md
   - figures.md
   - archives.md

@@ -1,7 +1,8 @@
 """Every example in the README and the manual runs, each page in an empty folder of its own.
 
 A block marked `sh` holds `rpx-xr` commands, one marked `text` lines that the page has printed by
-then, and one with a title is a file. Only the worked example has real records.
+then, and one with a title is a file. In a line of `text`, "..." stands for any part of a line that
+the commands just above have printed. Only the worked example has real records.
 """
 
 import doctest
@@ -19,9 +20,10 @@ import rpx_xr as rx
 from rpx_xr.cli import main
 from rpx_xr.cli.arguments import COMMANDS
 from rpx_xr.protocol import metrics
+from tests.io.harnesses.logs import inspect_log, lm_eval_run, sample
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
@@ -75,24 +77,70 @@ def folder_for_each_model():
     return cells
 
 
-def lm_evaluation_harness():
+def inspect_logs():
+    cells = scores(["all"])
+    for model, rows in cells.groupby("model"):
+        samples = [sample(row.scene, match="IC"[int(row.value)]) for row in rows.itertuples()]
+        inspect_log(f"logs/{model}.eval", samples, model)
+    return cells
+
+
+def model_card():
+    names = {"arc": "acc_norm", "gsm8k": "exact_match", "mmlu_law": "acc", "mmlu_maths": "acc"}
+    cells = scores(list(names)).rename(columns={"phase": "task"}).assign(phase="all")
+    cells["model"] = "org/" + cells["model"]
+    for model, of_model in cells.groupby("model"):
+        tasks = {
+            task: [{"doc_id": int(row.scene), names[task]: row.value} for row in rows.itertuples()]
+            for task, rows in of_model.groupby("task")
+        }
+        lm_eval_run("logs", model, tasks)
+    return cells
+
+
+def mgsm():
     cells = scores(["en", "de", "sw"])
     other = scores(["en", "de", "sw"], seed=1).assign(filter="remove_whitespace")
     rows = pd.concat([other, cells.assign(filter="flexible-extract")], ignore_index=True)
-    logged = {
-        "doc": {"question": "What is 2 + 2?\nAnswer:", "answer_number": 4},
-        "target": "4",
-        "arguments": {"gen_args_0": {"arg_0": "What is 2 + 2?", "arg_1": {"until": ["\n"]}}},
-        "resps": [[" 4"]],
-        "filtered_resps": ["4"],
-        "metrics": ["exact_match"],
-    }
-    rows = rows.assign(**{key: [value] * len(rows) for key, value in logged.items()})
     rows = rows.assign(doc_id=rows.pop("scene").astype(int), exact_match=rows.pop("value"))
-    name = "logs/{model}/samples_mgsm_direct_{phase}_2025-01-31T09-30-00.123456.jsonl"
-    write_each(rows.assign(doc_hash=rows["phase"] + rows["doc_id"].astype(str)), name, write_lines)
-    Path("logs/large/results_2025-01-31T09-30-00.123456.json").write_text('{"results": {}}')
+    for model, of_model in rows.groupby("model"):
+        tasks = {
+            f"mgsm_direct_{phase}": lines.drop(columns=["model", "phase"]).to_dict("records")
+            for phase, lines in of_model.groupby("phase")
+        }
+        lm_eval_run("logs", model, tasks)
     return cells
+
+
+def swe_bench():
+    cells = scores(["all"])
+    keyed = {
+        model: {row.scene: {"resolved": bool(row.value), "cost": 0.4} for row in rows.itertuples()}
+        for model, rows in cells.groupby("model")
+    }
+    Path("swe.json").write_text(json.dumps(keyed))
+    return cells
+
+
+def mteb():
+    def write(rows, path):
+        subsets = [{"hf_subset": row.scene, "main_score": row.value} for row in rows.itertuples()]
+        other = [subset | {"main_score": 0} for subset in subsets]
+        content = {"task_name": path.stem, "scores": {"validation": other, "test": subsets}}
+        path.write_text(json.dumps(content))
+        path.with_name("model_meta.json").write_text('{"name": "a model"}')
+
+    cells = scores(["STS12", "ArguAna"]).rename(columns={"phase": "task"}).assign(phase="all")
+    cells = cells.query("scene == '0' or task == 'STS12'")
+    write_each(cells, "results/{model}/e34fab6/{task}.json", write)
+    return cells
+
+
+def pass_at_k():
+    attempts = scores(list("abcde")).drop(columns="phase")
+    rows = attempts.rename(columns={"scene": "task_id", "value": "passed"}).astype({"passed": bool})
+    write_each(rows, "samples/{model}.jsonl", write_lines)
+    return attempts.groupby(["model", "scene"], as_index=False).max().assign(phase="all")
 
 
 def corruption_and_severity():
@@ -103,7 +151,22 @@ def corruption_and_severity():
     return cells
 
 
-def seeds_and_steps():
+def seeds():
+    cells = pd.concat(scores(["a", "b"], seed).assign(seed=seed) for seed in range(3))
+    write_each(cells.rename(columns={"value": "correct"}), "runs/{model}/seed={seed}/eval.csv")
+    return cells
+
+
+def score_for_each_seed():
+    def write(rows, path):
+        path.write_text(json.dumps({"accuracy": rows["value"].mean()}))
+
+    cells = pd.concat(scores(["all"], seed).assign(seed=seed) for seed in range(3))
+    write_each(cells, "runs/{model}/seed={seed}/metrics.json", write)
+    return cells.assign(scene="all")
+
+
+def checkpoints():
     runs = [(seed, step) for seed in (0, 1) for step in (500, 1000)]
     rows = pd.concat(
         scores(["a", "b"], seed + step).assign(seed=seed, step=step) for seed, step in runs
@@ -125,7 +188,8 @@ def wide_spreadsheet():
 def mlflow_export():
     cells = scores(["0", "0.1", "0.2"])
     failed = cells.head(3).assign(status="FAILED", value=np.nan)
-    rows = pd.concat([failed, cells.assign(status="FINISHED")], ignore_index=True)
+    parent = pd.DataFrame({"status": ["FINISHED"]})
+    rows = pd.concat([parent, failed, cells.assign(status="FINISHED")], ignore_index=True)
     names = {"model": "params.model", "scene": "params.dataset", "phase": "params.noise"}
     run = {"run_id": rows.index.map("{:032x}".format), "experiment_id": 1, "tags.mlflow.user": "me"}
     rows.rename(columns=names | {"value": "metrics.loss"}).assign(**run).to_csv(
@@ -157,9 +221,17 @@ def calculator():
 
 RECIPES = {
     "A folder for each model": folder_for_each_model,
-    "lm-evaluation-harness": lm_evaluation_harness,
+    "A harness's folder": inspect_logs,
+    "From a folder of logs to a model card's table": model_card,
+    "lm-evaluation-harness's tasks as phases": mgsm,
+    "The same, by a template": mgsm,
+    "SWE-bench's keyed results": swe_bench,
+    "MTEB": mteb,
+    "pass@k": pass_at_k,
     "Corruption × severity": corruption_and_severity,
-    "Seeds and training steps": seeds_and_steps,
+    "Seeds": seeds,
+    "A score for each seed": score_for_each_seed,
+    "The last checkpoint": checkpoints,
     "A wide spreadsheet": wide_spreadsheet,
     "An MLflow export": mlflow_export,
     "RPX's runner and paper scripts": rpx_runner,
@@ -170,13 +242,39 @@ SECTIONS = dict(part.split("\n", 1) for part in text_of("recipes.md").split("\n#
 
 @pytest.mark.parametrize("heading", SECTIONS)
 def test_a_recipe_finds_the_cells_of_its_layout(heading):
-    expected = RECIPES[heading]().groupby(["model", "scene", "phase"])["value"].mean()
+    cells = RECIPES[heading]()
+    labels = ["model", "scene", "phase"]
+    expected = cells.groupby(labels)["value"].mean()
     ((_, _, command),) = BLOCK.findall(SECTIONS[heading])
     run_commands(command, "-o", "found.nc")
-    found = rx.read("found.nc").isel(metric=0).squeeze("task").to_series()
+    found = rx.read("found.nc").isel(metric=0).to_series().dropna().groupby(labels).mean()
     pd.testing.assert_series_equal(
         found.sort_index(), expected, check_names=False, check_index_type=False
     )
+
+
+def test_the_model_card_has_the_average_of_the_tasks():
+    averages = model_card().groupby("model")["value"].mean()
+    ((_, _, command),) = BLOCK.findall(SECTIONS["From a folder of logs to a model card's table"])
+    run_commands(command)
+    row = next(line for line in Path("card.md").read_text("utf-8").splitlines() if "Large" in line)
+    assert f"{100 * averages['org/large']:.1f}" in row
+
+
+def is_shown(line, printed, latest):
+    if line == "..." or line in printed.splitlines():
+        return True
+    pattern = ".*".join(r"\s+".join(map(re.escape, part.split())) for part in line.split("..."))
+    return "..." in line and any(re.fullmatch(pattern, found) for found in latest.splitlines())
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_example_escapes_these_tests(page):
+    """A block that cannot run here says so by its language."""
+    blocks = BLOCK.findall(text_of(page))
+    assert 2 * len(blocks) == len(re.findall(r"^\s*```", text_of(page), re.MULTILINE))
+    known = {"python", "sh", "text", "console", "py", "yaml"}
+    assert {language for language, title, _ in blocks if not title} <= known
 
 
 @pytest.mark.parametrize(
@@ -185,6 +283,8 @@ def test_a_recipe_finds_the_cells_of_its_layout(heading):
 def test_examples_run_and_print_what_the_page_shows(page, capsys, request):
     if page == "README.md":
         folder_for_each_model()
+    if page in ("README.md", "harnesses.md"):
+        inspect_logs()
     if fetched := re.search(r"for model in (.*); do", text_of(page)):
         published = request.getfixturevalue("real_data") / "gift_eval" / "published"
         for model in fetched[1].split():
@@ -192,15 +292,16 @@ def test_examples_run_and_print_what_the_page_shows(page, capsys, request):
     names, printed = {"__name__": "manual"}, ""
     for language, title, text in BLOCK.findall(text_of(page)):
         if title:
+            Path(title).parent.mkdir(parents=True, exist_ok=True)
             Path(title).write_text(text, encoding="utf-8")
         elif language == "python":
             exec(text, names)
         elif language == "sh":
             run_commands(text)
         elif language == "text":
-            printed += "".join(capsys.readouterr())
-            shown = [line for line in text.splitlines() if line != "..."]
-            assert [line for line in shown if line not in printed.splitlines()] == [], printed
+            printed += (latest := "".join(capsys.readouterr()))
+            absent = [line for line in text.splitlines() if not is_shown(line, printed, latest)]
+            assert absent == [], latest or printed
     for name, test in names.items():
         if name.startswith("test_"):
             test()
