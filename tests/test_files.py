@@ -133,5 +133,5 @@ def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("path", [None, 3, "", "a\0b", b"report.md"])
 def test_what_is_not_a_path_is_refused(path):
-    with pytest.raises(RpxError, match="^path"):
+    with pytest.raises(RpxError, match=r"^path"):
         write(path)

@@ -76,7 +76,7 @@ def with_recorded_options(attributes: Mapping[Any, Any], options: Mapping[str, A
 
 def cell_meaning(protocol: Protocol) -> str:
     """What a cell holds. The mean and the last of its rows are both a score; pass@5 is not."""
-    reduction = protocol.to_dict().get("reduce", "mean")
+    reduction = protocol.reduce or "mean"
     return reduction if reduction.startswith("pass") else "scores"
 
 

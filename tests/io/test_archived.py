@@ -1,5 +1,6 @@
 """Seeds, groups and options about rows, through `combine` and archives. All is synthetic."""
 
+import itertools
 import json
 import tracemalloc
 from pathlib import Path
@@ -51,7 +52,7 @@ def seeds_of(cube, model):
 # Joining seeds
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     "keys", [["seed"], ["model", "seed"], ["model", "seed", "task"], ["model", "seed", "phase"]]
 )
@@ -287,3 +288,106 @@ def test_missing_values_cannot_meet_another_fate(used, asked):
     assert_same_cube(rx.read("board.nc", missing=used), rx.read("board.nc"))
     with pytest.raises(rx.RpxError, match="--missing"):
         rx.read("board.nc", missing=asked)
+
+
+def attempts(model):
+    """Three graded attempts at each item, at two checkpoints."""
+    labels = itertools.product(range(6), range(3), [100, 200])
+    return [
+        {"scene": f"q{item}", "trial": trial, "step": step}
+        | {"grade": "CI"[(item * trial + step // 100 + len(model)) % 3 > 0]}
+        for item, trial, step in labels
+    ]
+
+
+def graded(name, *models):
+    Path(name).write_text(json.dumps({"runs": {model: attempts(model) for model in models}}))
+    return name
+
+
+OF_ROWS = {
+    "records": "runs/{model}",
+    "values": {"C": 1, "I": 0},
+    "reduce": "pass@2",
+    "last": ["step"],
+}
+
+
+@pytest.fixture
+def graded_board():
+    rx.save(rx.read(graded("old.json", "a", "bb"), maximize=["grade"], **OF_ROWS), "board.nc")
+
+
+def test_options_about_rows_are_recorded_and_inherited(graded_board):
+    grown = rx.read(["board.nc", graded("new.json", "ccc")])
+    assert_same_cube(grown, rx.read(["old.json", "new.json"], maximize=["grade"], **OF_ROWS))
+    protocol = recorded_protocol(grown.attrs).to_dict()
+    assert {name: protocol[name] for name in OF_ROWS} == OF_ROWS
+    assert_same_cube(rx.read("board.nc", **OF_ROWS), rx.read("board.nc"))
+    new, old = read_for_check(graded("again.json", "bb"), "board.nc")
+    assert_same_cube(new.to_cube(), old.to_cube())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"records": "{model}"}, {"values": {"C": 0.5}}, {"last": ["trial"]}]
+    + [{"reduce": name} for name in ("mean", "last", "pass@3", "pass^2")],
+    ids=str,
+)
+def test_other_options_about_rows_are_refused_on_cells(options, graded_board):
+    with pytest.raises(rx.RpxError, match=rf"board\.nc.*--{next(iter(options))}"):
+        rx.read("board.nc", **options)
+
+
+def test_a_pass_rate_never_joins_other_cells(graded_board):
+    other = {"reduce": "pass@3"}
+    with pytest.raises(rx.RpxError, match=r"pass@3.*pass@2"):
+        rx.read(["board.nc", graded("new.json", "ccc")], **other)
+    with pytest.raises(rx.RpxError, match=r"pass@3.*pass@2"):
+        read_for_check("old.json", "board.nc", **other)
+    with pytest.raises(rx.RpxError, match=r"pass@2.*pass@3"):
+        rx.combine(
+            [rx.read("board.nc"), rx.read("new.json", maximize=["grade"], **OF_ROWS | other)]
+        )
+
+
+def test_a_metric_can_be_left_out_where_only_values_were_dropped():
+    board(
+        rows := ROWS.assign(f1=ROWS.acc.where(ROWS.scene != "law0")), maximize="f1", missing="drop"
+    )
+    assert_same_cube(rx.read("board.nc", metrics=["acc"]), cube_of(rows, metrics=["acc"]))
+    new = seeded("a", [3]).assign(f1=lambda new: new.acc.where(new.phase == "en"))
+    expected = cube_of(pd.concat([rows, new]), maximize="f1", missing="drop")
+    assert_same_cube(rx.read(["board.nc", csv(new)]), expected)
+
+
+# Other records that grow
+
+IS_LATE = (ROWS.model == "a") & (ROWS.scene == "law" + ROWS.seed.astype(str))
+SCORES = ROWS.query("scene == 'law1' and phase == 'en'").drop(columns=["scene", "phase"])
+PROMPTS = ROWS.assign(scene=ROWS.scene * 400)
+RUNS = ROWS.rename(columns={"seed": "run"})
+SPLITS = {
+    "a missing scene of each seed": (ROWS[~IS_LATE], ROWS[IS_LATE]),
+    "a score for each seed": (SCORES.query("seed < 3"), SCORES.query("seed >= 3")),
+    "prompts as scenes": (PROMPTS.query("seed < 3"), PROMPTS.query("seed >= 3")),
+    "runs as seeds": (RUNS.query("run < 3"), RUNS.query("run >= 3")),
+    "a seed for each task": (
+        ROWS.query("(seed == 1) == (task == 'law') and seed < 3"),
+        ROWS.query("seed >= 3"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPLITS)
+def test_they_grow_to_the_one_read_too(name):
+    old, new = SPLITS[name]
+    grown = rx.read([board(old, baseline=None), csv(new)])
+    assert_same_cube(grown, cube_of(pd.concat([old, new]), baseline=None))
+
+
+def test_two_archives_raise_the_doubt_of_spelling_too():
+    paths = [board(seeded("a", [1])), board(seeded("A", [1]), "other.nc")]
+    with pytest.raises(rx.RpxError, match="--accept spelling"):
+        rx.read(paths)
+    assert rx.read(paths, accept=["spelling"]).sizes["model"] == 2

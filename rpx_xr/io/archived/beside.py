@@ -1,7 +1,7 @@
 """Archives joined with each other, and with the records that are named beside them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from rpx_xr import notes
@@ -14,9 +14,12 @@ from rpx_xr.io.archived.filters import Options, check_filters_match, for_records
 from rpx_xr.io.archived.options import under_options
 from rpx_xr.io.archived.seeds import averaged_runs
 from rpx_xr.io.combine import combine_named
-from rpx_xr.io.combine.trainings import seeds_by_run
+from rpx_xr.io.combine.trainings import Run, seeds_by_run
 from rpx_xr.io.paths import InputFile
-from rpx_xr.io.records.boards import check_beside
+from rpx_xr.io.records.boards import check_beside, check_spelling
+from rpx_xr.io.records.doubts import spelling_key
+from rpx_xr.protocol import load_protocol
+from rpx_xr.protocol.overrides import checked_options
 from rpx_xr.protocol.values import within
 
 
@@ -36,6 +39,8 @@ def read_beside(
         (name, under_options(name, board, protocol, options, has_records=bool(tables)))
         for name, board in zip(names, stored, strict=True)
     ]
+    accepted = (*checked_options(options).get("accept", ()), *load_protocol(protocol).accept)
+    _check_spelling_between([board for _, board in named], accepted)
     board = named[0][1] if len(named) == 1 else _joined(named, replaces)
     if not tables:
         return board
@@ -62,20 +67,36 @@ def read_under(
         )
 
 
+def _check_spelling_between(boards: Sequence[Tasks], accepted: Collection[str]) -> None:
+    """Raise the doubt about two archives that spell one model or task in two ways."""
+    first: dict[tuple[str, str], tuple[str, Tasks]] = {}
+    for board in boards:
+        accepted = (*accepted, *recorded_protocol(board.attrs).accept)
+        for role in ("model", "task"):
+            for label in map(str, board.labels(role)):
+                twin, earlier = first.setdefault((role, spelling_key(label)), (label, board))
+                if twin != label and earlier is not board:
+                    check_spelling(earlier, board, accepted)
+
+
 def _joined(named: Sequence[tuple[str, Tasks]], replaces: bool) -> Tasks:
-    for (name, board), (_, other) in () if replaces else itertools.permutations(named, 2):
-        _check_seeds_are_new(name, board, other)
+    averaged = [averaged_runs(board) for _, board in named]
+    if any(averaged) and not replaces:
+        labelled = [
+            {run[-2:] for run, seeds in seeds_by_run(board).items() if any(seeds)}
+            for _, board in named
+        ]
+        for one, other in itertools.permutations(range(len(named)), 2):
+            if runs := averaged[one] & labelled[other]:
+                _check_seeds_are_new(*named[one], named[other][1], runs)
     return combine_named(named, replace=replaces)
 
 
-def _check_seeds_are_new(name: str, board: Tasks, other: Tasks) -> None:
-    """An average has lost its seeds' labels, so no cell shows that the other board repeats them.
+def _check_seeds_are_new(name: str, board: Tasks, other: Tasks, runs: Collection[Run]) -> None:
+    """For these runs `board` has an average of seeds, and `other` has seeds that may be the same.
 
-    The same file on both sides shows it. Otherwise only the user can know.
+    No cell can show that. The same file on both sides does, and otherwise only the user can know.
     """
-    if not (averaged := averaged_runs(board)):
-        return
-    runs = averaged & {run[-2:] for run, seeds in seeds_by_run(other).items() if any(seeds)}
     ours, theirs = (
         {
             (entry["sha256"], run["model"], run["task"]): entry["path"]
@@ -91,5 +112,4 @@ def _check_seeds_are_new(name: str, board: Tasks, other: Tasks) -> None:
             "their seeds. To put the seeds in the place of their average, pass replace=True / "
             "--replace."
         )
-    if runs:
-        notes.warn("beside_averaged_seeds", archive=name, model=sorted({m for m, _ in runs}))
+    notes.warn("beside_averaged_seeds", archive=name, model=sorted({m for m, _ in runs}))

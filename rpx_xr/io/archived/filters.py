@@ -14,6 +14,7 @@ from rpx_xr.cube.with_protocol import NEEDS_RECORDS
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.archived.seeds import averaged_runs
 from rpx_xr.io.combine.trainings import unlabel_single_scenes, without_blank_labels
+from rpx_xr.io.records.filters import FILTERS
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.labels import phase_positions
 from rpx_xr.protocol.options import OPTIONS
@@ -21,7 +22,6 @@ from rpx_xr.protocol.protocol import ROLES
 from rpx_xr.protocol.values import fold, whole_number
 
 Options = Mapping[str, Any]
-FILTERS = ("where", "exclude")
 # The roles whose labels are in a coordinate of another name.
 _COORDINATES = {"tier": "scene_tier", "cluster": "scene_cluster", SEED: SEED_LABEL}
 

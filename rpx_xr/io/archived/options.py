@@ -17,9 +17,10 @@ from rpx_xr.cube.recorded import (
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.cube.with_protocol import NEEDS_RECORDS, with_protocol
 from rpx_xr.errors import RpxError
-from rpx_xr.io.archived.filters import FILTERS, Options, filtered
+from rpx_xr.io.archived.filters import Options, filtered
 from rpx_xr.io.archived.seeds import seed_columns, with_seeds_averaged
 from rpx_xr.io.records.doubts import CellValues, check_values
+from rpx_xr.io.records.filters import FILTERS
 from rpx_xr.protocol import Protocol, load_protocol
 from rpx_xr.protocol.metrics import by_name
 from rpx_xr.protocol.options import spelled
@@ -56,7 +57,7 @@ def under_options(
     for_cells = {option: options[option] for option in CELL_OPTIONS if option in options}
     of_seeds = [column for column in asked.average if fold(column) in seed_columns(stored)]
     with within(f"The options do not fit the archive {name}"):
-        if "reduce" in asked.to_dict() and cell_meaning(asked) != cell_meaning(stored):
+        if asked.reduce and cell_meaning(asked) != cell_meaning(stored):
             raise RpxError(
                 f"{spelled('reduce')} asks for {cell_meaning(asked)}, and its cells hold "
                 f"{cell_meaning(stored)}. {NEEDS_RECORDS}"
@@ -97,8 +98,7 @@ def _check_row_options(asked: Protocol, board: Tasks) -> None:
     other_fate = {"drop": "n_worst", "worst": "n_missing"}.get(asked.missing)
     if any(entry.get(other_fate) for entry in recorded(board.attrs, "inputs", list)):
         differing.append("missing")
-    reduction = stored.to_dict().get("reduce", "mean")
-    if asked.to_dict().get("reduce", reduction) != reduction:
+    if asked.reduce not in (None, stored.reduce or "mean"):
         differing.append("reduce")
     if differing:
         raise RpxError(f"{spelled(differing[0])} is about rows, and it has cells. {NEEDS_RECORDS}")

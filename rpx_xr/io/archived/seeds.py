@@ -52,7 +52,7 @@ def with_seeds_averaged(board: Tasks, columns: list[str]) -> Tasks:
     n_rows = defaultdict(set)
     for _, run in entries:
         n_rows[run["model"], run["task"]].update(run.get("rows_per_cell", (1, None)))
-    reduction = recorded_protocol(board.attrs).to_dict().get("reduce", "mean")
+    reduction = recorded_protocol(board.attrs).reduce or "mean"
     for (model, _), counts in n_rows.items():
         if len(counts) > 1 or reduction != "mean":
             why = f"are the {reduction} of" if reduction != "mean" else "have unequal numbers of"
