@@ -53,9 +53,7 @@ def seeds_of(cube, model):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    "keys", [["seed"], ["model", "seed"], ["model", "seed", "task"], ["model", "seed", "phase"]]
-)
+@pytest.mark.parametrize("keys", [["seed"], ["model", "seed"], ["model", "seed", "task"]])
 def test_an_archive_grows_in_any_steps_to_the_one_read(keys, seed):
     groups = ROWS.groupby(keys).ngroup()
     steps = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % 3
@@ -87,10 +85,11 @@ def test_seeds_are_joined_along_a_users_dimension():
     assert_same_cube(rx.combine(halves), cube_of(ROWS).expand_dims(trial=[1, 2]))
 
 
-def test_a_seed_for_each_scene_is_a_plain_repeat_as_in_one_read():
-    rows = seeded("a", [1]).assign(seed=lambda rows: rows.scene.str[-1].astype(int))
-    pieces = [cube_of(of_scene) for _, of_scene in rows.groupby("scene")]
-    assert_same_cube(rx.combine(pieces), cube_of(rows))
+@pytest.mark.parametrize("key", ["scene", "phase"])
+def test_a_seed_for_each_scene_or_phase_is_a_plain_repeat_as_in_one_read(key):
+    rows = seeded("a", [1]).assign(seed=lambda rows: pd.factorize(rows[key])[0])
+    pieces = [cube_of(piece, baseline=None) for _, piece in rows.groupby(key, sort=False)]
+    assert_same_cube(rx.combine(pieces), cube_of(rows, baseline=None))
 
 
 def test_a_seed_is_one_label_however_it_is_spelled_and_its_cells_come_once():
@@ -181,6 +180,12 @@ def test_seeds_whose_cells_have_unequal_rows_are_not_averaged():
 def test_a_seed_that_no_cell_has_is_refused():
     with pytest.raises(rx.RpxError, match="seed '7'"):
         rx.read(board(), exclude={"seed": 7})
+
+
+def test_a_filter_on_runs_that_may_be_the_seeds_is_not_left_to_the_records():
+    paths = [board(RUNS), csv(seeded("dddd", [1, 2]).rename(columns={"seed": "run"}))]
+    with pytest.raises(rx.RpxError, match="--exclude seed=2"):
+        rx.read(paths, exclude={"run": 2})
 
 
 def test_with_protocol_keeps_the_seeds():
@@ -369,6 +374,10 @@ PROMPTS = ROWS.assign(scene=ROWS.scene * 400)
 RUNS = ROWS.rename(columns={"seed": "run"})
 SPLITS = {
     "a missing scene of each seed": (ROWS[~IS_LATE], ROWS[IS_LATE]),
+    "a missing phase of a seed": (
+        ROWS.query("not (seed == 2 and phase == 'de')"),
+        ROWS.query("seed == 2 and phase == 'de'"),
+    ),
     "a score for each seed": (SCORES.query("seed < 3"), SCORES.query("seed >= 3")),
     "prompts as scenes": (PROMPTS.query("seed < 3"), PROMPTS.query("seed >= 3")),
     "runs as seeds": (RUNS.query("run < 3"), RUNS.query("run >= 3")),

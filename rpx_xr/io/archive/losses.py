@@ -76,7 +76,6 @@ def _has_cells_of(new: xr.DataArray, old: xr.DataArray) -> np.ndarray:
     has_cell = ~np.isnan(new.values)
     for axis, dim in enumerate(map(str, old.dims)):
         if dim == "model":
-            has_cell = _by_old_training(has_cell, axis, new, old)
             continue
         ours, theirs = (list(map(str, labels_of(cube, dim).tolist())) for cube in (old, new))
         if ours != theirs:
@@ -84,24 +83,29 @@ def _has_cells_of(new: xr.DataArray, old: xr.DataArray) -> np.ndarray:
             places = np.array([place_of.get(label, -1) for label in ours])
             has_cell = has_cell.take(places, axis)
             np.moveaxis(has_cell, axis, 0)[places < 0] = False
-    return has_cell
+    return _by_old_training(has_cell, new, old)
 
 
-def _by_old_training(
-    has_cell: np.ndarray, axis: int, new: xr.DataArray, old: xr.DataArray
-) -> np.ndarray:
+def _by_old_training(has_cell: np.ndarray, new: xr.DataArray, old: xr.DataArray) -> np.ndarray:
     """`has_cell` with the old cube's rows in place of the new one's.
 
-    An unlabelled training, such as format 2's average of seeds, lives on in its model's new seeds.
+    A seed is kept by the seed with its label. But a training may also gain or lose its label.
     """
-    row_of = {(str(model), seed): row for row, (model, seed) in enumerate(trainings_of(old))}
-    rows = np.moveaxis(has_cell, axis, 0)
-    result = np.zeros((old.sizes["model"], *rows.shape[1:]), bool)
-    for (model, seed), cells in zip(trainings_of(new), rows, strict=True):
-        row = row_of.get((str(model), seed), row_of.get((str(model), "")))
-        if row is not None:
-            result[row] |= cells
-    return np.moveaxis(result, 0, axis)
+    axis = old.dims.index("model")
+    had, has = (np.moveaxis(cells, axis, 0) for cells in (~np.isnan(old.values), has_cell))
+    old_rows, new_rows = (
+        {(str(model), seed): row for row, (model, seed) in enumerate(trainings_of(cube))}
+        for cube in (old, new)
+    )
+    is_kept, old_models = np.zeros(had.shape, bool), labels_of(old, "model").astype(str)
+    for (model, seed), row in new_rows.items():
+        # An unlabelled training, such as format 2's average, lives on in its model's new seeds.
+        if (old_row := old_rows.get((model, seed), old_rows.get((model, "")))) is not None:
+            is_kept[old_row] |= has[row]
+        # A seed that has become a plain repeat has lost nothing where no other seed had the cell.
+        if seed == "" and len(rows := np.flatnonzero(old_models == model)):
+            is_kept[rows] |= has[row] & (had[rows].sum(axis=0) == 1)
+    return np.moveaxis(is_kept, 0, axis)
 
 
 def lost_results(path: Path, new: Tasks | None) -> list[str]:

@@ -12,12 +12,12 @@ from rpx_xr.cube.seeds import SEED, SEED_LABEL, seed_labels
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.cube.with_protocol import NEEDS_RECORDS
 from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.io.archived.seeds import averaged_runs
-from rpx_xr.io.combine.trainings import unlabel_single_scenes, without_blank_labels
+from rpx_xr.io.archived.seeds import averaged_runs, seed_columns
+from rpx_xr.io.combine.trainings import unlabel_plain_repeats, without_blank_labels
 from rpx_xr.io.records.filters import FILTERS
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.labels import phase_positions
-from rpx_xr.protocol.options import OPTIONS
+from rpx_xr.protocol.options import OPTIONS, spelled
 from rpx_xr.protocol.protocol import ROLES
 from rpx_xr.protocol.values import fold, whole_number
 
@@ -38,6 +38,7 @@ def filtered(board: Tasks, asked: Protocol, has_records: bool) -> Tasks:
             if values == getattr(protocol, option).get(column):
                 continue
             if (name := _coordinate_from(column, board)) is None:
+                _check_names_no_seed(option, column, values, board)
                 if has_records:
                     continue
                 roles = [role for role in ROLES if _coordinate_from(role, board)]
@@ -61,8 +62,18 @@ def filtered(board: Tasks, asked: Protocol, has_records: bool) -> Tasks:
         raise RpxError("where and exclude leave none of its cells. Check their values.")
     models = board.models[np.isin(board.models, Tasks(cubes).models)]
     rest = Tasks(cubes, models=models, attrs=with_recorded_options(board.attrs, applied))
-    unlabel_single_scenes([rest])
+    unlabel_plain_repeats([rest])
     return rest
+
+
+def _check_names_no_seed(option: str, column: str, values: Sequence[str], board: Tasks) -> None:
+    """Seeds come from a column `run` where there is none called `seed`, and no archive says so."""
+    seeds = {seed for _, seed in board.trainings()} - {""}
+    if fold(column) in seed_columns(recorded_protocol(board.attrs)) and seeds.intersection(values):
+        raise RpxError(
+            f"{option} names the column {column!r}, which may or may not have held its seeds. To "
+            f"choose among those, give the archive alone with {spelled(option, {SEED: values})}."
+        )
 
 
 def _coordinate_from(column: str, board: Tasks) -> str | None:

@@ -11,7 +11,7 @@ from rpx_xr.errors import RpxError
 from rpx_xr.io.combine.attributes import joint_attributes
 from rpx_xr.io.combine.merging import merged
 from rpx_xr.io.combine.sources import Parts, labels_by_task, sources_of
-from rpx_xr.io.combine.trainings import drop_replaced, unlabel_single_scenes
+from rpx_xr.io.combine.trainings import drop_replaced, unlabel_plain_repeats
 from rpx_xr.protocol.values import switch
 
 
@@ -65,7 +65,7 @@ def combine_named(
     sources = sources_of(named, is_dense)
     if switch("replace", replace):
         drop_replaced(sources)
-    unlabel_single_scenes([source.board for source in sources])
+    unlabel_plain_repeats([source.board for source in sources])
     parts = [(source, cube) for source in sources for cube in source.board.cubes]
     # The per-task form has no room for a dimension of the user's own.
     is_dense |= parts[0][1].dims != DIMS

@@ -82,29 +82,39 @@ def _with_only(cube: xr.DataArray, kept: dict[Run, set[str]]) -> xr.DataArray:
     return with_scenes(rest, rest["scene_in_task"].variable & ~emptied)
 
 
-def unlabel_single_scenes(boards: Sequence[Tasks]) -> None:
-    """Make a seed that has only one of its run's several scenes a plain repeat, as reading does.
+def unlabel_plain_repeats(boards: Sequence[Tasks]) -> None:
+    """Take the label from a seed that no other seed of its run can be set beside, as reading does.
 
-    The spread between scenes already holds the spread between such seeds.
+    Such a seed has only one of its run's several scenes, so the spread between scenes already holds
+    its own. Or each phase of the run has one seed, and not the same one.
     """
     cubes = [cube for board in boards for cube in board.cubes]
     if not any(SEED_LABEL in cube.coords for cube in cubes):
         return
-    # Two scenes are enough to tell one from several.
-    of_run, of_training = defaultdict(set), defaultdict(set)
+    # By run and seed: its phases, and two of its scenes, which is enough to tell one from several.
+    scenes: dict[Run, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
+    phases: dict[Run, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
     for cube in cubes:
-        has_scene = present(cube.variable, *map(str, cube.dims[:-2])).values
-        scenes = cube["scene"].values
+        run_dims = list(map(str, cube.dims[: -len(CORE)]))
+        has_scene, has_phase = (present(cube.variable, *run_dims, d).values for d in CORE[:2])
+        scene_labels, phase_labels = cube["scene"].values, cube["phase"].values
         for position, run, seed in _filled_trainings(cube):
-            found = scenes[np.flatnonzero(has_scene[position])[:2]].tolist()
-            of_run[run].update(found)
-            of_training[run, seed].update(found)
+            scenes[run][seed].update(scene_labels[np.flatnonzero(has_scene[position])[:2]].tolist())
+            phases[run][seed].update(phase_labels[has_phase[position]].tolist())
 
-    for board in boards:
+    repeats = set()
+    for run, by_seed in phases.items():
+        share_no_phase = sum(map(len, by_seed.values())) == len(set().union(*by_seed.values()))
+        has_several_scenes = len(set().union(*scenes[run].values())) > 1
+        for seed in filter(None, by_seed) if len(by_seed) > 1 else ():
+            if share_no_phase or (has_several_scenes and len(scenes[run][seed]) == 1):
+                repeats.add((run, seed))
+
+    for board in boards if repeats else ():
         for number, cube in enumerate(board.cubes):
             is_repeat = np.zeros(cube.shape[: -len(CORE)], bool)
             for position, run, seed in _filled_trainings(cube):
-                is_repeat[position] = seed and len(of_training[run, seed]) == 1 < len(of_run[run])
+                is_repeat[position] = (run, seed) in repeats
             if is_repeat.any():
                 board.cubes[number] = averaged(cube, is_repeat)
 

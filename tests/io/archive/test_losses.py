@@ -37,10 +37,12 @@ def test_a_metric_counts_in_every_cell():
     assert lost_cells(new, old).n_lost == 0
 
 
-def test_an_unlabelled_training_is_kept_only_by_seeds_that_are_new():
+def test_a_training_may_gain_or_lose_its_label_but_two_may_not_become_one():
     unlabelled, labelled = board(seeded("a", [1]).drop(columns="seed")), board(seeded("a", [2]))
     assert lost_cells(unlabelled, labelled).n_lost == 0
-    assert lost_cells(labelled, unlabelled).n_lost == 24
+    assert lost_cells(labelled, unlabelled).n_lost == 0
+    assert lost_cells(board(seeded("a", [1, 2])), unlabelled).n_lost == 48
+    assert lost_cells(rx.combine([unlabelled, labelled]), unlabelled).n_lost == 24
     assert lost_cells(rx.combine([unlabelled, labelled]), labelled).n_lost == 24
 
 
