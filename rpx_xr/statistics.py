@@ -180,7 +180,9 @@ class Statistic:
             return 0.0
         if self.scale(data.layout).log or data.reference is not None:
             return 0.0
-        return grid_step(data.measure(self.metric or JEDI))
+        terms = self.terms(data)
+        assert isinstance(terms, MeanTerms)
+        return grid_step((terms.phases or terms).totals)
 
     def estimates_of(self, layout: Layout) -> list[str]:
         """A name for each estimate of its `parts`: a minimum's phases, or else just one."""

@@ -40,8 +40,8 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
         found = list(map(of_cube, sweep.cubes))
     found = [one_row_a_model(sweep, *each) for each in zip(sweep.cubes, found, strict=True)]
     variables = {
-        name: _joined(sweep, [records[name] for records in found], out)
-        for name, out in analysis.outputs.items()
+        name: _joined(sweep, [records[name] for records in found], output)
+        for name, output in analysis.outputs.items()
     }
     dims = {dim for variable in variables.values() for dim in variable.dims}
     coords = sweep.result_coords(dims) | {**analysis.labels, **analysis.coords}
@@ -197,29 +197,31 @@ def concatenated(found: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
 
 
-def _joined(sweep: Sweep, arrays: list[Any], out: Output) -> xr.Variable:
+def _joined(sweep: Sweep, arrays: list[Any], output: Output) -> xr.Variable:
     """One output of each cube's runs, as the variable of all."""
-    dims, attrs = (*sweep.run_sizes, *out.dims), {"long_name": out.long_name}
-    if out.per_board:
+    dims, attrs = (*sweep.run_sizes, *output.dims), {"long_name": output.long_name}
+    if output.per_board:
         dims, arrays = dims[1:], [array[0, ...] for array in arrays]
     if not sweep.per_task:
         values = arrays[0] if sweep.is_lazy else arrays[0].copy()
         return xr.Variable(dims, values, attrs, fastpath=True)
     wholes = []
-    for swept, array in zip(sweep.cubes, arrays, strict=True):
+    for array, places in zip(arrays, sweep.partial_places, strict=True):
         whole = array
         for axis, dim in enumerate(dims):
-            if dim in ("model", "phase", "metric") and len(sweep.cubes) > 1:
+            if dim in places:
                 shape = (*whole.shape[:axis], sweep.outline.sizes[dim], *whole.shape[axis + 1 :])
-                own, whole = whole, np.full(shape, out.fill, out.dtype)
-                whole[(slice(None),) * axis + (sweep.places(swept, dim),)] = own
-        variable = xr.Variable(dims, whole, attrs)
-        if "scene" in dims:
-            of_task = enumerate(swept.cube["scene_in_task"].values)
-            wholes += [variable.isel(task=task, scene=scenes) for task, scenes in of_task]
-        else:
-            wholes.append(variable)
-    return xr.Variable.concat(wholes, "scene" if "scene" in dims else "task")
+                part, whole = whole, np.full(shape, output.fill, output.dtype)
+                whole[(slice(None),) * axis + (places[dim],)] = part
+        wholes.append(whole)
+    if "scene" not in dims:
+        return xr.Variable(dims, np.concatenate(wholes, dims.index("task")), attrs, fastpath=True)
+    of_tasks = [
+        xr.Variable(dims, whole, attrs).isel(task=task, scene=scenes)
+        for swept, whole in zip(sweep.cubes, wholes, strict=True)
+        for task, scenes in enumerate(swept.cube["scene_in_task"].values)
+    ]
+    return xr.Variable.concat(of_tasks, "scene")
 
 
 def _scenes_of_tasks(sweep: Sweep) -> dict[Hashable, xr.Variable]:

@@ -122,7 +122,7 @@ class MatchedRuns:
         for metric, place in self.layout.metric.places.items():
             phases: MeanTerms = statistics.phase_means(data, metric)
             is_ratio = self.layout.log[place] or self.layout.relative_to
-            step = 0.0 if is_ratio else grid_step(data.measure(metric))
+            step = 0.0 if is_ratio else grid_step(phases.totals)
             all_terms = [phases.pooled(), phases] if len(self.layout.phase) > 1 else [phases]
             columns += [Entrants.of(terms.column_parts(units), step) for terms in all_terms]
         return replace(Entrants.concatenate(columns), in_pool=self.is_first_of_its_counterpart)

@@ -13,7 +13,8 @@ from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.schema import DIMS
 from rpx_xr.cube.task_data import TaskData
-from rpx_xr.cube.tasks import Tasks, model_coords
+from rpx_xr.cube.seeds import first_rows
+from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.inference.entrants import Entrants
 from rpx_xr.inference.groups import JoinedEntrants, Placement
@@ -214,7 +215,7 @@ def _as_tasks(source: object, argument: str) -> Tasks:
                 f"{argument} has the dimension {listing(extra)}, which a check has no room for. "
                 "Select one label of it, or average over it."
             )
-        distinct(model_coords(cube)["model"].values, "model")
+        distinct(cube["model"].values[first_rows(cube)], "model")
         distinct(cube["scene"].values, "scene")
     return tasks
 

@@ -202,6 +202,21 @@ class Sweep:
         labels = swept.divider.models if dim == "model" else swept.cube.indexes[dim]
         return self.outline.indexes[dim].get_indexer(labels)
 
+    @cached_property
+    def partial_places(self) -> list[dict[Hashable, np.ndarray]]:
+        """For each cube, its `places` along the dimensions that it has only in part."""
+        return [
+            {
+                dim: places
+                for dim in ("model", "phase", "metric")
+                if not np.array_equal(
+                    places := self.places(swept, dim),
+                    np.arange(self.outline.sizes.get(dim, len(places))),
+                )
+            }
+            for swept in self.cubes
+        ]
+
     def result_coords(self, dims: set[Hashable]) -> dict[Hashable, xr.Variable]:
         """The cube's coordinates that belong on a result with these dimensions."""
         return {

@@ -94,6 +94,7 @@ class Referee:
         margin = np.where(log, -direction * np.log1p(-direction * margin), margin)
         if not np.isfinite(margin).all():
             raise RpxError("margin is a share for a log metric, so below 1 where higher is better.")
+        means = entrants.values.sum(axis=-1).T
         gaps, unit = losses_of(entrants, direction, margin)
         judged = judge(gaps, unit, levels, self.plan.seed, self.plan.n_resamples)
 
@@ -102,7 +103,6 @@ class Referee:
         for name, values in judged._asdict().items():
             values = _as_reported(values.T, losses) if "loss" in name else values.T
             found[name] = np.where(tested, values, OUTPUTS[name].fill).astype(OUTPUTS[name].dtype)
-        means = entrants.values.sum(axis=-1).T
         means = np.where(log, np.exp(means), means).reshape(2, *tested.shape)
         found["new"], found["old"] = np.where(tested, means, np.nan)
         found["n_units"] = np.broadcast_to(

@@ -117,7 +117,8 @@ class Entrants:
     def oriented(self, direction: Any, margin: Any = 0.0) -> tuple[Self, np.ndarray]:
         """Divided by a (J, 1) signed unit, which is returned too.
 
-        The unit is a power of two, which keeps squares in range and rounds nothing.
+        The unit is a power of two, which keeps squares in range and rounds nothing. The parts are
+        divided in place, since they can be as large as the cube.
         """
         largest = np.fmax(self.values.max(axis=(1, 2)), -self.values.min(axis=(1, 2)))
         largest = np.fmax(largest, self.span.max(axis=1))[:, None]
@@ -131,7 +132,7 @@ class Entrants:
             )
         scaled = replace(
             self,
-            values=self.values / unit[..., None],
+            values=np.divide(self.values, unit[..., None], out=self.values),
             step=self.step / size,
             span=self.span / size,
             seeds=seeds,

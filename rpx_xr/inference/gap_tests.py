@@ -20,7 +20,7 @@ from rpx_xr.inference.seeds import pair_variance
 from rpx_xr.inference.student import TTest, limit, t_quantile
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import FEW_UNITS
-from rpx_xr.kernels.flips import BLOCK, ROUNDING, Differences, t_critical, t_tail
+from rpx_xr.kernels.flips import BLOCK, ROUNDING, Differences, t_critical
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,23 +66,25 @@ class GapTest:
         gaps, entrants = self.gaps, self.gaps.entrants
         if not entrants.has_scenes or not self.by_t.any():
             return np.full(gaps.score.shape, float(self.by_t.any() and self.seeds is None))
-        by_chance = TTest(gaps.excess.total, gaps.least_error, gaps.unit_freedom).p
-        p = np.maximum(t_tail(gaps.score, gaps.sums.n_units, entrants.freedom), by_chance)
-        return np.where(self.by_t, np.where(gaps.sums.n_units > 1, p, 1.0), 0.0)
+        return np.where(self.by_t, gaps.student_p, 0.0)
+
+    @cached_property
+    def _second_p(self) -> np.ndarray | float:
+        return np.inf if self.second_try is None else self.gaps.n_choices * self.second_try.p
+
+    @cached_property
+    def _seeds_p(self) -> np.ndarray | float:
+        return 0.0 if self.seeds is None else self.gaps.n_choices * self.seeds.p
 
     def over_scenes(self, n_tests: ArrayLike, flips_p: ArrayLike = 0.0) -> np.ndarray:
         """The adjusted p-value after the first two steps. `flips_p` is adjusted already."""
         p = np.maximum(flips_p, np.multiply(n_tests, self._student_p))
-        if self.second_try is None:
-            return p
-        return np.minimum(p, np.multiply(n_tests, self.gaps.n_choices) * self.second_try.p)
+        return np.minimum(p, np.multiply(n_tests, self._second_p))
 
     def adjusted(self, n_tests: ArrayLike, flips_p: ArrayLike = 0.0) -> np.ndarray:
         """The p-value among so many one-sided tests."""
-        p = self.over_scenes(n_tests, flips_p)
-        if self.seeds is not None:
-            p = np.maximum(p, np.multiply(n_tests, self.gaps.n_choices) * self.seeds.p)
-        return p.clip(max=1)
+        by_seeds = np.multiply(n_tests, self._seeds_p)
+        return np.maximum(self.over_scenes(n_tests, flips_p), by_seeds).clip(max=1)
 
     def low(self, level: float, n_tests: ArrayLike, critical: ArrayLike = 0.0) -> np.ndarray:
         """The gap's lower limit. `critical` is the normal score that the flips ask for.
@@ -95,9 +97,9 @@ class GapTest:
         low = np.full(gaps.score.shape, np.inf)
         if gaps.entrants.has_scenes:
             low = self._low_over_scenes(level, n_tests, critical)
-        if self.second_try is not None:
-            capped = self.second_try.low(each_level)
-            low = np.where(capped > 0, np.maximum(low, gaps.margin + capped), low)
+        if self.second_try is not None and np.any(shown := self._second_p * n_tests <= level):
+            capped = self.second_try._replace(freedom=np.where(shown, self.second_try.freedom, 0))
+            low = np.maximum(low, gaps.margin + capped.low(each_level))
         if self.seeds is not None:
             low = np.minimum(low, gaps.margin + self.seeds.low(each_level))
         return np.where(low < np.inf, low, -np.inf)

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from rpx_xr.inference import rates
 from rpx_xr.inference.entrants import Entrants, Places
 from rpx_xr.kernels.caching import cached_property
-from rpx_xr.kernels.flips import ROUNDING, Differences
+from rpx_xr.kernels.flips import ROUNDING, Differences, student_t
+from rpx_xr.inference.student import TTest
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,12 @@ class Gaps:
     @property
     def unit_freedom(self) -> np.ndarray:
         return np.minimum(self.sums.n_units - 1, self.entrants.freedom)
+
+    @cached_property
+    def student_p(self) -> np.ndarray:
+        """One-sided, of the paired t. It is no surer than chance allows for coarse scores."""
+        t = np.fmin(student_t(self.score, self.sums.n_units), self.excess.total / self.least_error)
+        return TTest(t, np.ones(()), self.unit_freedom).p
 
     @cached_property
     def least_error(self) -> np.ndarray:

@@ -17,7 +17,6 @@ from rpx_xr.kernels.flips import (
     inverse_norm,
     normal_score,
     squared_statistic,
-    t_tail,
     too_few_units,
 )
 
@@ -143,7 +142,7 @@ def _is_settled(losses: Gaps, level: float) -> np.ndarray:
     score, n_units = losses.score, losses.sums.n_units
     n_tests = np.count_nonzero(n_units, axis=0)
     is_clear = n_tests * np.exp(-squared_statistic(score.clip(0), n_units) / 2) <= level
-    return is_clear | (n_units < 2) | (t_tail(score, n_units) > T_IS_WITHIN * level)
+    return is_clear | (n_units < 2) | (losses.student_p > T_IS_WITHIN * level)
 
 
 def _maxima(families: np.ndarray, n_units: np.ndarray, flips: Flips) -> list[Maxima]:

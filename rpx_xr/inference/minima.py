@@ -62,7 +62,10 @@ class Minima:
         paired = self._is_paired(phase)
         if paired.all():
             return sums
-        n_units, concentration = self.weights.astype(bool).sum(1), (self.weights**2).sum(axis=1)
+        n_units, concentration = (
+            np.count_nonzero(self.weights, 1),
+            np.vecdot(self.weights, self.weights),
+        )
         return sums._replace(
             lean=np.where(paired, sums.lean, 0),
             concentration=np.maximum(concentration[phase], concentration[self.worst]),

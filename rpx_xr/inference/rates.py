@@ -11,9 +11,10 @@ from scipy import special
 
 from rpx_xr.inference.student import t_quantile
 from rpx_xr.kernels.parts import Combination, Rate
+from rpx_xr.kernels.runs import CONSTANT
 
-# Halving the range this often finds Tango's limit to 1e-8 of it.
-BISECTIONS = 27
+# Newton's method finds Tango's limit to 1e-8 of the range in so many steps.
+NEWTON_STEPS = 4
 # The squared deviations that two pseudo-cells add where every cell has moved by one step. With it,
 # 3 to 7 cells that all fell have nearly the sign test's p.
 PSEUDO_SQUARES = 4
@@ -119,18 +120,20 @@ def tango_reach(
     gap = gap.clip(-1, 1)
     # The share of pairs that would disagree, were these 0/1 scores with the same gap and variance.
     discordant = np.clip(variance / unseen + gap**2, np.abs(gap), 1)
-    at_the_gap, against = discordant - gap**2, (discordant - gap) / 2
-    start, slope = discordant / 2, (2 - gap) / 2
-    reached, step = gap, 1 - gap
-    for _ in range(BISECTIONS):
-        step = step / 2
-        delta = reached + step
-        # Twice the likeliest share of pairs that differ the other way, if δ were the truth.
-        half, spread = start - slope * delta, delta * (1 - delta)
-        likeliest = half + np.sqrt(np.maximum(half * half + 2 * against * spread, 0))
-        allowed = z**2 * (variance + unseen * (likeliest + spread - at_the_gap))
-        reached = reached + step * (np.square(delta - gap) <= allowed)
-    return reached + step - gap
+    against, slope = (discordant - gap) / 2, (2 - gap) / 2
+    weight, rest = z**2 * unseen, z**2 * (variance - unseen * (discordant - gap**2))
+    delta = np.minimum(gap + np.sqrt(z**2 * variance) + weight, (1 + gap) / 2)
+    for _ in range(NEWTON_STEPS):
+        # V(δ) = L(δ) + δ(1 − δ), where L is twice the likeliest share of pairs that differ the
+        # other way. With L as its tangent, the equation for δ is a quadratic.
+        half = discordant / 2 - slope * delta
+        root = np.sqrt(np.maximum(half**2 + 2 * against * delta * (1 - delta), CONSTANT**2))
+        tangent = (against * (1 - 2 * delta) - slope * half) / root - slope
+        constant = gap**2 - rest - weight * (half + root - tangent * delta)
+        vertex = (gap + weight * (1 + tangent) / 2) / (1 + weight)
+        delta = vertex + np.sqrt(np.maximum(vertex**2 - constant / (1 + weight), 0))
+        delta = np.clip(delta, gap, 1)
+    return delta - gap
 
 
 def chance_error(gap: np.ndarray, step: np.ndarray, n_cells: np.ndarray) -> np.ndarray:

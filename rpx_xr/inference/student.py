@@ -15,9 +15,11 @@ def t_quantile(freedom: ArrayLike, share: ArrayLike) -> np.ndarray:
     """The t below which this share of the distribution lies; NaN without degrees of freedom."""
     # scipy searches for each quantile, and most are the same few. Asking for each once makes
     # `means` 1.6 times as fast on 57 tasks of 100 models.
-    pairs = np.where(np.greater(freedom, 0), freedom, np.nan) + 1j * np.asarray(share)
-    distinct, places = np.unique(pairs, return_inverse=True)
-    return special.stdtrit(distinct.real, distinct.imag)[places].reshape(pairs.shape)
+    pairs = np.asarray(freedom + 1j * np.asarray(share))
+    quantiles, has_freedom = np.full(pairs.shape, np.nan), pairs.real > 0
+    distinct, places = np.unique(pairs[has_freedom], return_inverse=True)
+    quantiles[has_freedom] = special.stdtrit(distinct.real, distinct.imag)[places]
+    return quantiles
 
 
 def limit(value: np.ndarray, error: np.ndarray, quantile: np.ndarray) -> np.ndarray:
@@ -53,8 +55,11 @@ class TTest(NamedTuple):
 
     @property
     def p(self) -> np.ndarray:
-        tail = special.stdtr(self.freedom, -self.value / self.error)
-        return np.where(np.isnan(tail), 1.0, tail) * self.price
+        """A value that is not above 0 shows nothing, and gets 1."""
+        t, freedom = np.broadcast_arrays(self.value / self.error, self.freedom)
+        p, is_above = np.ones(t.shape), (t > 0) & (freedom > 0)
+        p[is_above] = special.stdtr(freedom[is_above], -t[is_above])
+        return p * self.price
 
     def low(self, level: ArrayLike) -> np.ndarray:
         """The lower limit, which is above 0 exactly where p is below the level."""

@@ -31,7 +31,7 @@ def safe_unit(largest: np.ndarray) -> np.ndarray:
 
 
 def _wallace(n_units: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """The degrees of freedom ν, and k in Wallace's z² ≈ k·log(1 + t²/ν)."""
+    """The degrees of freedom ν, and k in Wallace's (1959) z² ≈ k·log(1 + t²/ν)."""
     freedom = np.maximum(np.subtract(n_units, 1.0), TIE)
     return freedom, freedom * ((8 * freedom + 1) / (8 * freedom + 3)) ** 2
 
@@ -47,17 +47,17 @@ def squared_statistic(score: ArrayLike, n_units: np.ndarray | int) -> np.ndarray
     return -n_units * np.expm1(-np.square(score) / _wallace(n_units)[1])
 
 
-def t_tail(score: np.ndarray, n_units: ArrayLike, freedom: float = np.inf) -> np.ndarray:
-    """The one-sided p-value of the paired t with this normal score, on at most `freedom`."""
-    own, k = _wallace(n_units)
-    t = np.copysign(np.sqrt(own * np.expm1(score**2 / k)), score)
-    return special.stdtr(np.minimum(own, freedom), -t)
+def student_t(score: np.ndarray, n_units: ArrayLike) -> np.ndarray:
+    """The paired t that has this normal score."""
+    freedom, k = _wallace(n_units)
+    return np.copysign(np.sqrt(freedom * np.expm1(score**2 / k)), score)
 
 
 def t_critical(level: ArrayLike, n_units: ArrayLike, freedom: float = np.inf) -> np.ndarray:
-    """The normal score at which `t_tail` is `level`."""
-    own, k = _wallace(n_units)
-    return np.sqrt(k * np.log1p(special.stdtrit(np.minimum(own, freedom), level) ** 2 / own))
+    """The normal score at which the paired t, on at most `freedom` degrees, has this tail."""
+    of_units, k = _wallace(n_units)
+    t = special.stdtrit(np.minimum(of_units, freedom), level)
+    return np.sqrt(k * np.log1p(t**2 / of_units))
 
 
 def too_few_units(n_units: ArrayLike, level: ArrayLike) -> np.ndarray:

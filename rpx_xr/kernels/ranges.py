@@ -112,9 +112,11 @@ def grid_step(cells: np.ndarray) -> np.ndarray:
 
     step = np.zeros(cells.shape[1])
     for denominator in USUAL_DENOMINATORS:
-        # A few cells rule out nearly all other data.
-        runs = np.flatnonzero((step == 0) & fit(cells[..., :8], denominator))
-        step[runs] = fit(cells[:, runs], denominator) / denominator
+        # A few cells rule out nearly all other data. The rest go a phase at a time, to save memory.
+        fits = (step == 0) & fit(cells[:1, :, :8], denominator)
+        for phase in range(len(cells) * fits.any()):
+            fits &= fit(cells[phase : phase + 1], denominator)
+        step[fits] = 1 / denominator
         if step.all():
             break
     return step

@@ -253,3 +253,8 @@ def test_published_results(published):
     for confined in (one["phase"] == "long", one.count("phase") == 1):
         assert verdict(one.where(~confined, one * 1.03), published) == "worse"
     assert verdict(one.drop_sel(phase="long"), published) == "incomplete"
+
+
+def test_cubes_without_labels_are_matched_by_position():
+    old = run(noise(20, 2)).drop_vars(["model", "scene"])
+    assert verdict(old - 1, old) == "worse"
