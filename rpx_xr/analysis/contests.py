@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpx_xr import diagnosis, statistics
-from rpx_xr.analysis.groups import Attendance, TaskGroup, estimates_of, group_obstacle, places_of
+from rpx_xr.analysis.groups import (
+    Attendance,
+    Member,
+    TaskGroup,
+    estimates_of,
+    group_obstacle,
+    places_of,
+)
 from rpx_xr.analysis.lineup import Lineup, among, line_up
 from rpx_xr.cube.layout import Layout
 from rpx_xr.cube.task_data import TaskData
@@ -28,7 +35,7 @@ class Contest(NamedTuple):
     unit: float  # what their values are in
     span: float  # the largest difference that there can be
     n_scenes: int
-    data: TaskData | None  # to resample; a group has none
+    data: TaskData | None = None  # to resample; a group has none
 
 
 def ranking_obstacle(statistic: Statistic, layout: Layout) -> Note | None:
@@ -110,48 +117,91 @@ class Contests:
         if obstacle:
             notes.add(True, obstacle.code, **obstacle.arguments)
             return notes.variables()
-        scale, n_estimates = statistic.scale(group.layouts[0]), len(estimates_of(statistic, group))
-        joined, attendance = JoinedEntrants(n_estimates, group.shape), Attendance(group)
-        found: dict[str, Any] = dict.fromkeys(["n_scenes", "n_cells", "n_shared"], 0)
-        found["n_eff"], span, lineups = np.zeros(len(group), dtype=int), 0.0, []
+        scale, joined = statistic.scale(group.layouts[0]), _JoinedLineups(statistic, group)
         for member, data, placement in group:
             lineup, counts = self._line_up(statistic, data, Notes(len(data)))
-            if lineup is None:
-                continue
-            places, runs = places_of(statistic, group, data), placement.runs[lineup.chosen]
-            entrants = lineup.entrants.select(places)
-            joined.add(entrants, Placement(runs, placement.units), range(n_estimates))
-            has_all = among(lineup.chosen, np.all(entrants.n_cells, axis=0), False)
-            attendance.add(member, has_all, data.n_seeds)
-            found["n_eff"][placement.runs] += counts.pop("n_eff")
-            found |= {name: found[name] + count for name, count in counts.items()}
-            lineups.append((runs, lineup.cell_scores()))
-            span = max(span, lineup.span)
-
-        attendance.explain(notes)
-        found |= _about(statistic, scale) | {"n_seeds": attendance.n_seeds}
-        if (chosen := attendance.complete).any():
-            entrants = joined.result().select(runs=slice(None) if chosen.all() else chosen)
-            entrants = replace(entrants, shares=entrants.shares[:, :1])  # all have the same cells
-            totals = entrants.values.sum(axis=-1)
-            estimate = totals.min(axis=0) if scale.direction > 0 else totals.max(axis=0)
-            models = np.asarray(group.models)[chosen].tolist()
-            entrants, unit = _oriented(entrants, scale)
-            contest = Contest(
-                statistic,
-                scale,
-                chosen,
-                models,
-                estimate,
-                entrants,
-                unit,
-                span,
-                found["n_shared"],
-                None,
-            )
-            found |= self.judge(contest, notes)
-            found["mean_rank"] = _mean_rank_over_tasks(lineups, chosen, group)
+            if lineup is not None:
+                joined.add(member, data, placement, lineup, counts)
+        joined.attendance.explain(notes)
+        found = joined.counts | _about(statistic, scale) | {"n_seeds": joined.attendance.n_seeds}
+        if (chosen := joined.attendance.complete).any():
+            found["mean_rank"] = joined.mean_rank
+            if joined.n_ranked != chosen.sum():  # some task ranks a model that the group does not
+                found["mean_rank"] = self._mean_rank_among(chosen, statistic, group)
+            found |= self.judge(joined.contest(chosen), notes)
         return found | notes.variables()
+
+    def _mean_rank_among(
+        self, chosen: np.ndarray, statistic: Statistic, group: TaskGroup
+    ) -> np.ndarray:
+        mean = WeightedMean(1, len(group))
+        for _, data, placement in group:
+            lineup, _ = self._line_up(statistic, data, Notes(len(data)))
+            assert lineup is not None
+            runs = placement.runs[lineup.chosen]
+            _add_ranks(mean, lineup.cell_scores()[:, chosen[runs]], runs[chosen[runs]], group)
+        return mean.value[0]
+
+
+class _JoinedLineups:
+    """A group's tasks, added up one at a time."""
+
+    def __init__(self, statistic: Statistic, group: TaskGroup) -> None:
+        self._statistic, self._group = statistic, group
+        self._estimates = range(len(estimates_of(statistic, group)))
+        self._entrants = JoinedEntrants(len(self._estimates), group.shape)
+        self._ranks, self._span = WeightedMean(1, len(group)), 0.0
+        self.attendance = Attendance(group)
+        self.counts: dict[str, Any] = dict.fromkeys(["n_scenes", "n_cells", "n_shared"], 0)
+        self.counts["n_eff"] = np.zeros(len(group), dtype=int)
+
+    def add(
+        self,
+        member: Member,
+        data: TaskData,
+        placement: Placement,
+        lineup: Lineup,
+        counts: dict[str, Any],
+    ) -> None:
+        runs = placement.runs[lineup.chosen]
+        entrants = lineup.entrants.select(places_of(self._statistic, self._group, data))
+        self._entrants.add(entrants, Placement(runs, placement.units), self._estimates)
+        has_all = among(lineup.chosen, np.all(entrants.n_cells, axis=0), False)
+        self.attendance.add(member, has_all, data.n_seeds)
+        _add_ranks(self._ranks, lineup.cell_scores(), runs, self._group)
+        self._span = max(self._span, lineup.span)
+        self.counts["n_eff"][placement.runs] += counts.pop("n_eff")
+        for name, count in counts.items():
+            self.counts[name] += count
+
+    @property
+    def mean_rank(self) -> np.ndarray:
+        return self._ranks.value[0]
+
+    @property
+    def n_ranked(self) -> int:
+        """The models that any task ranks."""
+        return int(np.count_nonzero(self._ranks.n_tasks))
+
+    def contest(self, chosen: np.ndarray) -> Contest:
+        statistic, scale = self._statistic, self._statistic.scale(self._group.layouts[0])
+        entrants = self._entrants.result().select(runs=slice(None) if chosen.all() else chosen)
+        entrants = replace(entrants, shares=entrants.shares[:, :1])  # all have the same cells
+        totals = entrants.values.sum(axis=-1)
+        estimate = totals.min(axis=0) if scale.direction > 0 else totals.max(axis=0)
+        models = np.asarray(self._group.models)[chosen].tolist()
+        entrants, unit = _oriented(entrants, scale)
+        n_scenes = self.counts["n_shared"]
+        return Contest(
+            statistic, scale, chosen, models, estimate, entrants, unit, self._span, n_scenes
+        )
+
+
+def _add_ranks(mean: WeightedMean, scores: np.ndarray, runs: np.ndarray, group: TaskGroup) -> None:
+    """One task's mean ranks, from the (cells, M) scores of these runs."""
+    ranks = mean_ranks(scores)[None]
+    n_cells = np.full(ranks.shape, len(scores))
+    mean.add(np.s_[:, runs], ranks, task_weights(ranks, n_cells, group.shape))
 
 
 def _oriented(entrants: Entrants, scale: Scale) -> tuple[Entrants, float]:
@@ -178,17 +228,3 @@ def _default_for_group(group: TaskGroup) -> Statistic:
     candidates = [*defaults[: len(defaults) == 1], *means, statistics.named(statistics.MEAN_JEDI)]
     usable = (each for each in candidates if not group_obstacle(each, group))
     return next(usable, defaults[0])
-
-
-def _mean_rank_over_tasks(
-    lineups: list[tuple[np.ndarray, np.ndarray]], chosen: np.ndarray, group: TaskGroup
-) -> np.ndarray:
-    """Among the `chosen` models, from each task's runs and their (cells, M) scores."""
-    mean = WeightedMean(1, chosen.sum())
-    for runs, scores in lineups:
-        in_order = np.argsort(runs)
-        ranks = mean_ranks(scores[:, in_order[chosen[runs[in_order]]]])[None]
-        mean.add(
-            np.s_[:], ranks, task_weights(ranks, np.full(ranks.shape, len(scores)), group.shape)
-        )
-    return among(chosen, mean.value[0], np.nan)

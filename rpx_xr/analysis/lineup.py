@@ -59,7 +59,8 @@ class Lineup:
             scores, cells = scores - scores[baseline], cells & cells[baseline]
             cells[baseline] = False
         direction = named(MEAN, metric).scale(layout).direction
-        return scores.swapaxes(1, 2)[cells] * direction
+        chosen = scores.swapaxes(1, 2)[cells]
+        return np.multiply(chosen, direction, out=chosen)
 
 
 def line_up(

@@ -12,8 +12,8 @@ from rpx_xr.analysis.matched_runs import Loss, MatchedRuns
 from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.schema import DIMS
-from rpx_xr.cube.task_data import TaskData
 from rpx_xr.cube.seeds import first_rows
+from rpx_xr.cube.task_data import TaskData
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.inference.entrants import Entrants

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from rpx_xr.inference import rates
 from rpx_xr.inference.entrants import Entrants, Places
+from rpx_xr.inference.student import TTest
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.flips import ROUNDING, Differences, student_t
-from rpx_xr.inference.student import TTest
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,9 @@ from rpx_xr.kernels.flips import TIE
 from rpx_xr.kernels.runs import mid_ranks
 from rpx_xr.kernels.trainings import Trainings
 
+# So many values and their ranks stay in the CPU's cache.
+RANKED_AT_ONCE = 2**16
+
 
 def rank(scores: np.ndarray) -> np.ndarray:
     """1 for the highest of (..., M) scores; ties share the better rank."""
@@ -32,7 +35,10 @@ def mean_ranks(scores: np.ndarray) -> np.ndarray:
     """(M,) each model's mean rank over (cells, M) scores, as in Friedman's (1937) test."""
     if not len(scores) or np.isnan(scores).any():
         return np.full(scores.shape[1], np.nan)
-    return scores.shape[1] + 1 - mid_ranks(scores).mean(axis=0)
+    # Ranking takes several times the memory of what is ranked, so the cells go in batches.
+    batches = np.array_split(scores, -(-scores.size // RANKED_AT_ONCE))
+    total = sum(mid_ranks(batch).sum(axis=0) for batch in batches)
+    return scores.shape[1] + 1 - total / len(scores)
 
 
 def wins(scores: np.ndarray, trainings: Trainings | None) -> np.ndarray:

@@ -199,3 +199,11 @@ def test_mean_rank_is_friedmans():
     ours = rx.compare(read(table), overall=True, **DRAWS)["mean_rank"]
     close(ours.sel(task=list(by_task)), by_task)
     close(ours.sel(task="overall"), by_task.mean(axis=1))
+
+
+def test_a_groups_ranks_are_among_the_models_that_have_all_its_tasks():
+    table = records()
+    ours = rx.compare(read(table.query("model != 'b' or task != 'law'"), overall=True), **DRAWS)
+    theirs = rx.compare(read(table.query("model != 'b'"), overall=True), **DRAWS)
+    for name in ("mean_rank", "estimate", "rank_high"):
+        close(ours[name].sel(task="overall", model=["a", "c"]), theirs[name].sel(task="overall"))
