@@ -85,7 +85,7 @@ def false_alarms(design, n_trials):
 def main():
     def rows():
         for name, design in DESIGNS.items():
-            n_trials = TRIALS // 2 if len(design["sizes"]) > 20 else TRIALS
+            n_trials = TRIALS // 4 if len(design["sizes"]) > 20 else TRIALS
             errors = (study(design, n_trials) for study in (false_differences, false_alarms))
             yield name, coverage(design, "task"), coverage(design, "cell"), *errors
 

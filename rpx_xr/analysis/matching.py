@@ -10,7 +10,7 @@ from rpx_xr.analysis.compare import distinct, place_of
 from rpx_xr.analysis.groups import Globs, Grouping, place_units
 from rpx_xr.analysis.matched_runs import Loss, MatchedRuns
 from rpx_xr.analysis.sweep import Sweep
-from rpx_xr.cube.recorded import recorded_protocol
+from rpx_xr.cube.recorded import recorded, recorded_protocol
 from rpx_xr.cube.schema import DIMS
 from rpx_xr.cube.seeds import first_rows
 from rpx_xr.cube.task_data import TaskData
@@ -189,9 +189,21 @@ class Matching:
         return [model for model in models if model not in entered]
 
     @property
+    def lost_seeds(self) -> dict[tuple[str, str], list[str]]:
+        """By model and task, the new seeds whose every value was dropped, as after a divergence."""
+        lost: dict[tuple[str, str], list[str]] = {}
+        for entry in recorded(self.new.attrs, "inputs", list):
+            for run in entry.get("lost_seeds", ()):
+                lost.setdefault((run["model"], run["task"]), []).append(run["seed"])
+        return lost
+
+    @property
     def not_run(self) -> list[Any]:
         """The old models that no new one is set beside."""
         needed = {*self.counterparts, *self.counterparts.values()}
+        protocol = recorded_protocol(self.old.attrs)
+        if "model" in {*protocol.where, *protocol.exclude}:  # a divisor is there despite a filter
+            needed.update(name for cube in self.old.cubes for name in cube["relative_to"].values)
         return [model for model in self.old.models.tolist() if model not in needed]
 
     def nothing_to_compare(self, has_reference: bool) -> RpxError:

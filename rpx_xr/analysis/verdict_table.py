@@ -65,7 +65,8 @@ class VerdictTable:
     def _note(self, model: Any, task: Any, verdict: str, note: Note) -> None:
         place = self._models.index(model), self._task_places[str(task)]
         self._arrays["verdict"][place] = verdict
-        self._arrays["notes"][place], self._arrays["note_codes"][place] = note.text, note.coded()
+        for name, line in (("notes", note.text), ("note_codes", note.coded())):
+            self._arrays[name][place] = "\n".join(filter(None, [line, self._arrays[name][place]]))
 
     def _enter_the_rest(self) -> None:
         """The runs that were not tested, so that none of them vanishes."""
@@ -75,6 +76,11 @@ class VerdictTable:
         for model in matching.empty_models:
             if "incomplete" not in verdicts[self._models.index(model)]:
                 self._note(model, next(iter(matching.new)), "incomplete", Note.of("check_empty"))
+        models = {str(model): model for model in self._models}
+        for (model, task), seeds in matching.lost_seeds.items():
+            if model in models and task in self._task_places:
+                note = Note.of("check_lost_seed", seeds=seeds)
+                self._note(models[model], task, "incomplete", note)
         for name, tasks in matching.grouping.tasks.items():
             has_task = self._arrays["n_shared"][:, [self._task_places[task] for task in tasks]] > 0
             for model in np.flatnonzero(~has_task.all(axis=1)):

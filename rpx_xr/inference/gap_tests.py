@@ -97,7 +97,9 @@ class GapTest:
         low = np.full(gaps.score.shape, np.inf)
         if gaps.entrants.has_scenes:
             low = self._low_over_scenes(level, n_tests, critical)
-        if self.second_try is not None and np.any(shown := self._second_p * n_tests <= level):
+        if self.second_try is not None and np.any(
+            shown := self._second_p <= each_level * gaps.n_choices
+        ):
             capped = self.second_try._replace(freedom=np.where(shown, self.second_try.freedom, 0))
             low = np.maximum(low, gaps.margin + capped.low(each_level))
         if self.seeds is not None:

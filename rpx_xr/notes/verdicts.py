@@ -86,6 +86,9 @@ KINDS = {
     "check_empty": Kind(
         "warning", "A new model has no values", "It has no value to check: every one was dropped."
     ),
+    "check_lost_seed": Kind(
+        "warning", "A new seed has no values", "Every value of its seed {seeds:names} was dropped."
+    ),
     "check_new": Kind(
         "info", "A run has no counterpart", "Not checked: there is no old run to set it beside."
     ),
