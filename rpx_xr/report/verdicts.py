@@ -95,10 +95,11 @@ def _unshared_scenes(ranked: Runs) -> str:
     n_scenes = ranked.common("n_scenes") or 0
     if (n_left_out := n_scenes - ranked.common("n_shared")) <= 0:
         return ""
-    return (
-        f"The ranking leaves out {n_left_out:,} of {count(n_scenes, 'scene')}, since a model or a "
-        "phase lacks them."
-    )
+    # JEDI and Φ need every phase of a scene.
+    is_by_score = ranked.metric_in(ranked.common("ranked_by")) is None
+    who = "a model or a phase" if is_by_score and not ranked.rules.has_one_phase else "a model"
+    scenes = count(n_scenes, "scene")
+    return f"The ranking leaves out {n_left_out:,} of {scenes}, since {who} lacks them."
 
 
 def not_ranked(left_out: Runs, *, across_tasks: bool = False) -> list[str]:

@@ -20,7 +20,7 @@ def test_every_format_has_the_same_columns_and_digits(sweep, written, printed, t
     results = sweep.sel(task="T1")
     tables, page = tables_of(results, layout), Page(written(results, ".html"))
     lines = printed(results, layout, width=400).out.splitlines()
-    headings = [re.split("  +", line) for line in lines if line.startswith("model ")]
+    headings = [re.split("  +", line) for line in lines if line.startswith("model  ")]
     lines = [line for line in lines if re.match(r"model-\d+  ", line)]
     assert len(lines) == sum(map(len, tables))
     in_markdown = []

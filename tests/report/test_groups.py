@@ -130,7 +130,7 @@ def test_a_group_with_some_single_scores_names_both_spreads(records, written):
     single = records.query("task != 'c'").groupby(["model", "task", "phase"], as_index=False)[
         "right"
     ]
-    rows = pd.concat([single.mean().assign(scene="all"), records.query("task == 'c'")])
+    rows = pd.concat([single.mean().assign(scene="s0"), records.query("task == 'c'")])
     overall = captions(written(rx.means(rx.from_records(rows, **READ)), ".tex"))[0]
     assert "scenes" in overall and "between tasks" in overall
 
