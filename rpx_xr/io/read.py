@@ -27,7 +27,7 @@ from rpx_xr.protocol.values import entries, fold, switch, within
 Paths = PathLike | Iterable[PathLike]
 Options = Mapping[str, Any]
 # For `where` and for `exclude`: the values of each column.
-Filters = Mapping[str, Mapping[str, Sequence[str]]]
+FilterValues = Mapping[str, Mapping[str, Sequence[str]]]
 
 
 @takes_read_options
@@ -171,7 +171,7 @@ def read_for_check(
     return fresh, old
 
 
-def _model_filters(asked: Protocol, archive: Tasks | None) -> Filters:
+def _model_filters(asked: Protocol, archive: Tasks | None) -> FilterValues:
     """The part of `where` and `exclude` that chooses models."""
     named = (recorded_protocol(archive.attrs).columns if archive else {}, asked.columns)
     keys = {
@@ -189,7 +189,7 @@ def _model_filters(asked: Protocol, archive: Tasks | None) -> Filters:
 
 
 def _sparing(
-    options: Options, filters: Filters, needed: Sequence[str], reference: str | None
+    options: Options, filters: FilterValues, needed: Sequence[str], reference: str | None
 ) -> dict[str, Any]:
     """The options for the old runs: they keep the reference and the other `needed` models."""
     needed = [*needed, *([] if reference is None else [str(reference)])]
@@ -210,7 +210,7 @@ def _sparing(
 
 
 def _read_under(
-    old: Tasks, filters: Filters, tables: Sequence[InputFile], protocol: Any, options: Options
+    old: Tasks, filters: FilterValues, tables: Sequence[InputFile], protocol: Any, options: Options
 ) -> Tasks:
     """New records under the old runs' protocol, with the filters on models as they were given."""
     inherited = protocol_of(old)

@@ -8,9 +8,9 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ import polars as pl
 from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.harnesses.log import Log, frame_reader
 from rpx_xr.io.paths import InputFile
-from rpx_xr.io.readers.json_document import parse_json
+from rpx_xr.io.readers.json_document import parse_json, read_document
 from rpx_xr.io.readers.json_lines import read_lines
 from rpx_xr.io.readers.layout import RecordLayout, column_key
 from rpx_xr.io.readers.table import Conventions, NoRecords, Unreadable
@@ -40,20 +40,19 @@ _HIGHER_IS_BETTER = dict.fromkeys(
 
 
 def knows(head: bytes, file: InputFile) -> bool:
-    line = head.lstrip().partition(b"\n")[0]
-    # A line with a very long document may go on beyond the head.
-    is_cut = (
-        line.startswith(b'{"doc_id"')
-        and b"\n" not in head
-        and bool(_SAMPLES.fullmatch(file.path.name))
+    if _is_results(head):
+        return b'"group_subtasks"' in head
+    # Early versions wrote a list in place of lines.
+    start = head if re.match(rb'\s*\[\s*\{\s*"doc_id"', head) else head.lstrip().partition(b"\n")[0]
+    # A very long document may push the other keys beyond the head.
+    has_responses = b'"filtered_resps"' in start or (
+        len(start) == len(head) and _SAMPLES.fullmatch(file.path.name)
     )
-    is_sample = is_cut or (
-        line.startswith(b"{")
-        and b'"doc_id"' in line
-        and b'"filtered_resps"' in line
-        and not line.startswith(b'{"results"')
-    )
-    return is_sample or (b'"results"' in head[:40] and b'"group_subtasks"' in head)
+    return start.lstrip(b"[ \r\n").startswith(b"{") and b'"doc_id"' in start and bool(has_responses)
+
+
+def _is_results(head: bytes) -> bool:
+    return bool(re.match(rb'\s*\{\s*"results"', head))
 
 
 def by_products(paths: Sequence[Path], metrics: Collection[str]) -> Iterator[Path]:
@@ -67,69 +66,80 @@ def by_products(paths: Sequence[Path], metrics: Collection[str]) -> Iterator[Pat
 
 
 def read(file: InputFile, content: Path, layout: RecordLayout) -> Log:
-    if b'"results"' in read_bytes(content, 40):
+    if _is_results(head := read_bytes(content, 100)):
         raise NoRecords(
             "these results of lm-evaluation-harness are averages. Give the samples_*.jsonl that "
             "it writes beside them with --log_samples."
         )
-    first = _first_line(content)
+    is_list = head.lstrip().startswith(b"[")
+    text = (
+        read_bytes(content) if is_list else next(blocks(content)).data.lstrip().partition(b"\n")[0]
+    )
+    first = parse_json(decode(text))[0] if is_list else parse_json(decode(text), line=1)
     named = _SAMPLES.fullmatch(file.path.name)
-    task = named["task"] if named else ""
-    results = _results(file.path.parent, named["time"]) if named else {}
-    fields = {}
-    if named:
-        model = results.get("model_name") or file.path.resolve().parent.name
-        arguments = results.get("config", {}).get("model_args", "")
-        fields = {"model": model, "task": task, "timestamp": named["time"]}
-        fields |= {"model_args": arguments if isinstance(arguments, str) else json.dumps(arguments)}
-        fields |= {"num_fewshot": str(results.get("n-shot", {}).get(task, ""))}
-        # Someone may have added these columns to the lines.
-        fields = {name: text for name, text in fields.items() if name not in first}
+    task, results = (
+        (named["task"], _results(file.path.parent, named["time"])) if named else ("", {})
+    )
 
     listed = first.get("metrics") or [
         key
         for key in first
-        if not (_OTHER_KEYS.fullmatch(key) or (layout.needs(key) and not layout.is_metric(key)))
+        if not _OTHER_KEYS.fullmatch(key) and (layout.is_metric(key) or not layout.needs(key))
     ]
     # A metric of the whole corpus logs its ingredients, such as a reference and a translation.
-    numeric = [name for name in listed if isinstance(first.get(name), int | float | None)]
-    batches = list(read_lines(content, layout.for_harness(["doc_id", "filter"], numeric)))
-    frame = pl.concat((batch.frame for batch in batches), how="diagonal_relaxed")
-    config = results.get("configs", {}).get(task, {})
-    aggregations = {
-        entry["metric"]: entry.get("aggregation")
-        for entry in config.get("metric_list", ())
-        if isinstance(entry.get("metric"), str)
-    }
-    directions = _HIGHER_IS_BETTER | results.get("higher_is_better", {}).get(task, {})
+    plain = [name for name in listed if not isinstance(first.get(name), list | dict)]
+    read_rows = read_document if is_list else read_lines
+    frames: list[pl.DataFrame] = []
+    header: dict[str, None] = {}
+    for batch in read_rows(content, layout.for_harness(["doc_id", "filter"], plain)):
+        frames.append(batch.frame)
+        header |= dict.fromkeys(batch.header)
+    frame = pl.concat(frames, how="diagonal_relaxed")
 
-    metrics = []
-    for name in numeric:
-        aggregation = aggregations.get(name) or ("perplexity" if name == "perplexity" else "mean")
-        if is_perplexity := aggregation == "perplexity":
-            # The line holds a log-likelihood. The harness reports exp(-mean), a geometric mean.
-            frame = frame.with_columns((-frame[name].cast(pl.Float64, strict=False)).exp())
-        if (
-            is_perplexity
-            or aggregation in ("mean", "nanmean")
-            or _is_mean(frame, name, results["results"][task])
-        ):
-            direction: Any = {True: "higher", False: "lower", None: None}[directions.get(name)]
-            metrics.append(MetricSpec(name, direction=direction, log=is_perplexity))
+    metrics = [spec for name in plain if (spec := _spec(name, task, results, frame))]
+    for spec in (spec for spec in metrics if spec.log):
+        # The line holds a log-likelihood. The harness reports exp(-mean), a geometric mean.
+        frame = frame.with_columns((-frame[spec.name].cast(pl.Float64, strict=False)).exp())
     left_out = [name for name in listed if name not in [spec.name for spec in metrics]]
-    if "scene" not in first:
-        frame = frame.with_columns(scene="doc_id")
-    others = [name for batch in batches for name in batch.header if name not in left_out]
-    reader = frame_reader(frame.drop(left_out, strict=False), _places(content), others)
+    frame = frame.drop(left_out, strict=False)
+    frame = frame if "scene" in first else frame.with_columns(scene="doc_id")
+    place = partial(_place, content, is_list)
+    reader = frame_reader(frame, place, [name for name in header if name not in left_out])
+    fields = _fields(file.path, task, named["time"], results) if named else {}
+    return Log(
+        _without_scores(task, left_out, bool(metrics), layout) or reader,
+        # Someone may have added such columns to the lines.
+        {name: value for name, value in fields.items() if name not in first},
+        Conventions(tuple(metrics), variants=("filter",)),
+        {"no_item_scores": left_out},
+    )
 
-    fault = _without_scores(task, left_out, bool(metrics), layout)
-    conventions = Conventions(tuple(metrics), variants=("filter",))
-    return Log(fault or reader, fields, conventions, {"no_item_scores": left_out})
+
+def _fields(path: Path, task: str, time: str, results: dict[str, Any]) -> dict[str, str]:
+    arguments = results.get("config", {}).get("model_args", "")
+    return {
+        "model": results.get("model_name") or path.resolve().parent.name,
+        "task": task,
+        "timestamp": time,
+        "model_args": arguments if isinstance(arguments, str) else json.dumps(arguments),
+        "num_fewshot": str(results.get("n-shot", {}).get(task, "")),
+    }
 
 
-def _first_line(content: Path) -> dict[str, Any]:
-    block = next(blocks(content))
-    return parse_json(decode(block.data.lstrip().partition(b"\n")[0]), line=1)
+def _spec(name: str, task: str, results: dict[str, Any], frame: pl.DataFrame) -> MetricSpec | None:
+    """None for a metric whose figure is not the mean of its lines. A perplexity is `log`."""
+    entries = results.get("configs", {}).get(task, {}).get("metric_list", ())
+    stated = next((entry.get("aggregation") for entry in entries if entry["metric"] == name), None)
+    aggregation = stated or ("perplexity" if name == "perplexity" else "mean")
+    is_known = aggregation in ("mean", "nanmean", "perplexity")
+    if name not in frame or not (is_known or _is_mean(frame, name, results["results"][task])):
+        return None
+    is_higher = (_HIGHER_IS_BETTER | results.get("higher_is_better", {}).get(task, {})).get(name)
+    return MetricSpec(
+        name,
+        direction=None if is_higher is None else "higher" if is_higher else "lower",
+        log=aggregation == "perplexity",
+    )
 
 
 def _results(folder: Path, time: str) -> dict[str, Any]:
@@ -161,17 +171,14 @@ def _is_mean(frame: pl.DataFrame, metric: str, reported: dict[str, Any]) -> bool
     )
 
 
-def _places(content: Path) -> Callable[[int], str]:
-    def place(row: int) -> str:
-        lines = (
-            number
-            for block in blocks(content)
-            for number, line in enumerate(block.data.split(b"\n"), block.first_line)
-            if line.strip()
-        )
-        return f"line {next(itertools.islice(lines, row, None))}"
-
-    return place
+def _place(content: Path, is_list: bool, row: int) -> str:
+    lines = (
+        number
+        for block in blocks(content)
+        for number, line in enumerate(block.data.split(b"\n"), block.first_line)
+        if line.strip()
+    )
+    return f"row {row + 1}" if is_list else f"line {next(itertools.islice(lines, row, None))}"
 
 
 def _without_scores(

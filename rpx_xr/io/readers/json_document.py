@@ -126,25 +126,39 @@ def _contents(content: Any, layout: RecordLayout) -> str:
     text = f" Its keys are {listing(content)}."
     if any(layout.is_metric(key) and isinstance(content[key], dict) for key in content):
         return text + ' From pandas, write JSON with orient="records".'
-    steps: list[str] = []
-    node: Any = content
-    # Go down to the bulk of the file. Members that are all alike are keyed by a label.
-    while isinstance(node, dict) and not layout.has_metric(
-        list(memory.flattened(node, layout.opens))
-    ):
-        if not (inner := {k: v for k, v in node.items() if isinstance(v, _CONTAINERS) and v}):
-            break
-        key = max(inner, key=lambda key: len(inner[key]))
-        is_keyed = len(inner) == len(node) > 1 and len({type(v) for v in inner.values()}) == 1
-        literal = key.replace("/", "\\/").replace("{", "{{").replace("}", "}}")
-        steps.append("{scene}" if is_keyed else literal)
-        node = inner[key]
-    path = "/".join(steps).replace("{scene}", "{model}", steps.count("{scene}") - 1)
-    rows = rows_at(content, path, layout) if steps and steps.count("{scene}") <= 2 else []
-    if rows and layout.has_metric(list(memory.flattened(rows[0][0], layout.opens))):
-        example = "/".join(map(str, rows[0][1]))
+    if path := _likely_path(content, layout):
+        example = "/".join(map(str, rows_at(content, path, layout)[0][1]))
         return f"{text} There are rows such as /{example}: pass {spelled('records', path)}."
     return f"{text} If its rows lie deeper, give their path with {spelled('records')}."
+
+
+def _likely_path(node: Any, layout: RecordLayout) -> str:
+    """Go down through the largest members to a row with a metric. "" if its labels are unclear."""
+
+    def header(row: Any) -> list[str]:
+        return list(memory.flattened(row, layout.opens)) if isinstance(row, dict) else []
+
+    steps: list[str | None] = []  # None where the keys are labels
+    n_keys = 0
+    while isinstance(node, dict) and not layout.has_metric(header(node)):
+        if not (inner := {k: v for k, v in node.items() if isinstance(v, _CONTAINERS) and v}):
+            return ""
+        key = "test" if "test" in inner else max(inner, key=lambda key: len(inner[key]))
+        is_keyed = len(inner) == len(node) > 1 and len(set(map(type, inner.values()))) == 1
+        if is_keyed and key != "test":
+            steps.append(None)
+            n_keys = len(inner)
+        else:
+            steps.append(key.replace("/", "\\/").replace("{", "{{").replace("}", "}}"))
+        node = inner[key]
+    rows = node if isinstance(node, list) else [node]
+    lacking = layout.lacking(header(rows[0]))
+    fields = ["{model}", "{scene}"] if "scene" in lacking else ["{model}"]
+    # A few keys above long lists name something else than the scenes.
+    is_unclear = "scene" in lacking and 0 < n_keys < len(rows)
+    if "metric" in lacking or steps.count(None) > len(fields) or is_unclear:
+        return ""
+    return "/".join(reversed([step or fields.pop() for step in reversed(steps)]))
 
 
 def parse_json(text: str, layout: RecordLayout | None = None, line: int | None = None) -> Any:

@@ -155,7 +155,7 @@ def no_number(
         )
     elif re.fullmatch(r"[-+−\d.,eE '\u00a0\u202f]*\d[\d.,]*", text):
         remedy = "Write one kind of decimal mark throughout the file, and no thousands separators."
-    elif re.match(r"\W*\d", text) and not _FAILURE.fullmatch(text):
+    elif re.search(r"\d" if is_measured else r"^\W*\d", text) and not _FAILURE.fullmatch(text):
         remedy = "Write it as a plain number."
     elif is_measured and _FAILURE.fullmatch(text):
         remedy = f"Correct it, or if it marks a failure, pass {spelled('na', [text])}."

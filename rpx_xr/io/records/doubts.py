@@ -1,5 +1,6 @@
 """Labels and values that are probably a mistake, and would change a number."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -35,8 +36,8 @@ def accept(doubt: str) -> str:
 
 
 def spelling_key(label: str) -> str:
-    """What two labels share if they are probably one: Large and large, or 2 and 2.0."""
-    return whole_number(label.lower())
+    """What two models or tasks share if they are probably one: Large and large., or 2 and 2.0."""
+    return whole_number(unicodedata.normalize("NFKC", label).lower().removesuffix("."))
 
 
 def check_labels(

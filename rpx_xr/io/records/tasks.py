@@ -227,8 +227,16 @@ class _Settler:
         tables = [records.tables[number] for number in np.unique(records.table[contexts])]
         of_harness = {fold(s.name): s for table in tables for s in table.conventions.metrics}
         vector = declared or self._found_metrics(contexts)
-        if of_harness and not declared and not any(fold(s.name) in self.named for s in vector):
-            vector = tuple(self.specs.get(key, spec) for key, spec in of_harness.items())
+        named = [key for key in map(fold, (spec.name for spec in vector)) if key in self.named]
+        # To give a score the direction that its log lacks is not to choose among the scores.
+        if (
+            of_harness
+            and not declared
+            and all(key in of_harness and not of_harness[key].direction for key in named)
+        ):
+            vector = tuple(
+                self.specs.get(key, of_harness[key]) for key in dict.fromkeys([*named, *of_harness])
+            )
         if not of_harness or self.request.inherits_rules(task):
             return vector
         return tuple(self._as_harness_means(spec, of_harness) for spec in vector)

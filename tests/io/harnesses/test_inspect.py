@@ -122,3 +122,13 @@ def test_a_log_that_cannot_be_used_is_never_skipped(tmp_path, write, refused):
         assert rx.read(tmp_path, exclude={"model": "mock/b"}).count() == 2
     write("b.eval", whole.read_bytes()[:-30])
     refused(tmp_path, "b.eval", "cut off")
+
+
+def test_giving_a_score_its_direction_keeps_the_others():
+    assert rx.read(REAL, minimize=["style"]).metric.values.tolist() == [
+        "style",
+        "match",
+        "right",
+        "f1",
+    ]
+    assert rx.read(REAL, maximize=["match"]).metric.values.tolist() == ["match"]

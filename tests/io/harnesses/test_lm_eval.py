@@ -124,3 +124,9 @@ def test_a_log_is_known_by_its_content_and_its_documents_are_columns(tmp_path, r
     cube = rx.read(path, columns={"cluster": "doc.topic"}, missing="worst")
     assert cube.scene_cluster.values.tolist() == [["x", "y"]]
     refused(next(tmp_path.glob("a/results_*")), "--log_samples")
+
+
+def test_an_early_log_is_a_list_that_does_not_name_its_metrics(write):
+    logged = {"doc": {}, "target": "4", "resps": [], "filtered_resps": []}
+    path = write("log.json", [{"doc_id": 0, **logged, "perplexity": -2.0, "acc": 1}])
+    assert rx.read(path).values.ravel() == pytest.approx([math.exp(2), 1])

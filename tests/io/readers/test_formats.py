@@ -136,11 +136,12 @@ def test_a_whole_number_is_one_label_as_first_spelled(role, spellings, read_any)
 
 
 @pytest.mark.parametrize("role", ["model", "task"])
-def test_models_and_tasks_2_and_2_point_0_are_a_doubt(role, read_any):
-    records = [{role: label, "scene": 1, "rmse": x} for x, label in enumerate(["2", "2.0"])]
+@pytest.mark.parametrize("twin", ["2.0", "2.", "２"])
+def test_models_and_tasks_that_look_alike_are_a_doubt(role, twin, read_any):
+    records = [{role: label, "scene": 1, "rmse": x} for x, label in enumerate(["2", twin])]
     with pytest.raises(rx.RpxError, match="--accept spelling"):
         read_any(records)
-    assert read_any(records, accept=["spelling"])[role].values.tolist() == ["2", "2.0"]
+    assert read_any(records, accept=["spelling"])[role].values.tolist() == ["2", twin]
 
 
 @main_formats

@@ -65,3 +65,15 @@ def test_the_published_embeddings(real_data):
         rows = json.loads(path.read_text())["scores"]["test"]
         found = cube.sel(model=path.parts[-3], task=path.stem, metric="main_score")
         assert found.sum() == pytest.approx(sum(row["main_score"] for row in rows))
+
+
+@pytest.mark.parametrize(
+    "content, hint",
+    [
+        ({name: [ROW | {"scene": 1}] for name in "ab"}, '--records "{model}"'),
+        ({"scores": {"dev": [ROW] * 3, "test": [ROW]}}, "--records scores/test"),
+        ({"scores": {"en": [ROW] * 3, "de": [ROW] * 3}}, "--records."),
+    ],
+)
+def test_keys_that_are_no_scenes_are_not_offered_as_such(content, hint, write, refused):
+    refused(write("a.json", content), hint, **SCORE)
