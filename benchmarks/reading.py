@@ -41,7 +41,7 @@ PANDAS_READERS = {
     "jsonl": "pd.read_json(path, lines=True)",
     "parquet": "pd.read_parquet(path)",
 }
-# Four mock models answer 500 sums each.
+# Four mock models answer 2,500 sums each.
 INSPECT_LOGS = """
 import sys
 from inspect_ai import Task, eval
@@ -57,7 +57,7 @@ def answer():
         return state
     return solve
 
-samples = [Sample(f"What is {n} + 0?", target=str(n), id=n) for n in range(1, 501)]
+samples = [Sample(f"What is {n} + 0?", target=str(n), id=n) for n in range(1, 2501)]
 task = Task(samples, solver=answer(), scorer=match(), name="sums")
 eval(task, model=[f"mockllm/{name}" for name in "abcd"], log_dir=sys.argv[1], display="none")
 """
@@ -189,7 +189,7 @@ def inspect(folder: Path) -> Iterator[Row]:
     subprocess.run([python, "-c", INSPECT_LOGS, folder], check=True)
     theirs = timed("analysis.samples_df(path)", folder, "inspect_ai.analysis as analysis", python)
     yield row(
-        "Inspect, 4 logs of 500 samples", timed("rx.read(path)", folder), "samples_df", theirs
+        "Inspect, 4 logs of 2,500 samples", timed("rx.read(path)", folder), "samples_df", theirs
     )
 
 

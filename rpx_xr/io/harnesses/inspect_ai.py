@@ -12,15 +12,18 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from rpx_xr.errors import RpxError
 from rpx_xr.io.harnesses.log import Log, Reader, frame_reader
 from rpx_xr.io.paths import InputFile
 from rpx_xr.io.readers.files import ZIP_MAGIC
 from rpx_xr.io.readers.json_document import parse_json
 from rpx_xr.io.readers.layout import RecordLayout, column_key
-from rpx_xr.io.readers.memory import dicts_to_frame, first_line, flattened, keys_of
+from rpx_xr.io.readers.memory import dicts_to_frame, first_line, keys_of
 from rpx_xr.io.readers.table import Conventions
 from rpx_xr.io.readers.text import decode, read_bytes
+from rpx_xr.io.readers.values import to_column
 from rpx_xr.protocol import MetricSpec
 
 if sys.version_info >= (3, 14):
@@ -48,17 +51,11 @@ Scores = dict[ScoreKey, Any]
 
 def knows(head: bytes, file: InputFile) -> bool:
     if head.startswith(ZIP_MAGIC):
-        return file.path.suffix == ".eval" or bool(
-            re.search(rb"_journal/|header\.json", head[:200])
-        )
-    is_object = head.lstrip().startswith(b"{")
-    return (
-        is_object
-        and bool(re.search(rb'"eval"\s*:\s*\{', head[:500]))
-        and b'"task_id"' in head
-        and b'"status"' in head
-        and b'"plan"' in head
-    )
+        # A zip starts with the name of its first member.
+        return file.path.suffix == ".eval" or bool(re.search(rb"_journal/|header\.json", head[:60]))
+    # The header comes first, and only the version and the status are before "eval".
+    has_eval = re.match(rb'\s*\{[^{]{0,100}"eval"\s*:\s*\{', head)
+    return bool(has_eval) and all(key in head for key in (b'"status"', b'"task_id"', b'"plan"'))
 
 
 def by_products(paths: Sequence[Path], metrics: Collection[str]) -> Iterator[Path]:
@@ -118,19 +115,18 @@ def _reader(
 ) -> Reader:
     of_user = set(map(column_key, (*layout.protocol.values, *layout.protocol.na)))
     words = {word: number for word, number in _WORDS.items() if column_key(word) not in of_user}
-    columns = [name for name in _COLUMNS if name in ("id", "epoch", "error") or layout.needs(name)]
-    rows = [
-        _metadata(sample, layout)
-        | {"scene": sample["id"]}
-        | {column: _plain(sample.get(column)) for column in columns}
-        | {name: _number(of_sample.get(key), words) for key, name in names.items()}
-        for sample, of_sample in zip(samples, scores, strict=True)
-    ]
-    frame, _ = dicts_to_frame(rows, layout.for_harness(keys_of(rows)))
-    others = [f"metadata.{key}" for key in keys_of([s.get("metadata") or {} for s in samples])]
-    ids, epochs = frame["id"], frame["epoch"]
+    columns = _metadata(samples, layout)
+    for name in _COLUMNS:
+        if name in ("id", "epoch", "error") or layout.needs(name):
+            values = (sample.get(name) for sample in samples)
+            columns[name] = to_column(name, [_plain(v) if type(v) is dict else v for v in values])
+    for key, name in names.items():
+        columns[name] = to_column(name, [_number(found.get(key), words) for found in scores])
+    ids, epochs = columns["id"], columns["epoch"]
     return frame_reader(
-        frame, lambda row: f"sample {ids[row]!r}, epoch {epochs[row]}", [*_COLUMNS, *others]
+        pl.DataFrame(columns | {"scene": ids}),
+        lambda row: f"sample {ids[row]!r}, epoch {epochs[row]}",
+        [*_COLUMNS, *(f"metadata.{key}" for key in _metadata_keys(samples))],
     )
 
 
@@ -144,21 +140,17 @@ def _read_zip(path: Path, layout: RecordLayout) -> tuple[Json, list[Json]]:
                 return json.loads(archive.read(name))
 
             header = load("header.json" if "header.json" in names else _START)
-            journal = sorted(
-                (n for n in set(names) if n.startswith(_JOURNAL)), key=lambda n: int(Path(n).stem)
-            )
-            parts = ["summaries.json"] if "summaries.json" in names else journal
+            parts = ["summaries.json"]
+            if parts[0] not in names:
+                journal = {name for name in names if name.startswith(_JOURNAL)}
+                parts = sorted(journal, key=lambda name: int(Path(name).stem))
             samples = [sample for name in parts for sample in load(name)]
-            for sample in samples:
+            wanted = [key for key in _metadata_keys(samples) if _is_named(key, layout)]
+            is_asked = wanted or any(key.startswith("metadata.") for key in layout.keys)
+            for sample in samples if is_asked else ():
                 # Older summaries have no metadata, and newer ones no long values.
-                wanted = [
-                    v for k, v in sample.get("metadata", {}).items() if _names_metadata(k, layout)
-                ]
-                is_thinned = any(isinstance(v, str) and v.endswith(_THINNED) for v in wanted)
-                if is_thinned or (
-                    "metadata" not in sample
-                    and any(key.startswith("metadata") for key in layout.keys)
-                ):
+                values = (str(sample.get("metadata", {}).get(key)) for key in wanted)
+                if "metadata" not in sample or any(value.endswith(_THINNED) for value in values):
                     whole = load(f"samples/{sample['id']}_epoch_{sample['epoch']}.json")
                     sample["metadata"] = whole.get("metadata", {})
             return header, samples
@@ -169,7 +161,7 @@ def _read_zip(path: Path, layout: RecordLayout) -> tuple[Json, list[Json]]:
         ) from None
 
 
-def _names_metadata(key: str, layout: RecordLayout) -> bool:
+def _is_named(key: str, layout: RecordLayout) -> bool:
     """Whether an option names a key of the metadata, with its prefix or without."""
     name = f"metadata.{key}"
     return (
@@ -179,14 +171,19 @@ def _names_metadata(key: str, layout: RecordLayout) -> bool:
     )
 
 
-def _metadata(sample: Json, layout: RecordLayout) -> Json:
-    metadata = sample.get("metadata") or {}
-    wanted = {key: metadata[key] for key in metadata if _names_metadata(key, layout)}
-    # Without its prefix, a key must not pass for the log's own model, task or scene.
-    bare = {
-        k: v for k, v in wanted.items() if column_key(k) in layout.mentioned - {"model", "task"}
-    }
-    return bare | flattened({"metadata": wanted}, layout.opens) if wanted else {}
+def _metadata_keys(samples: Sequence[Json]) -> Collection[str]:
+    return keys_of([sample.get("metadata") or {} for sample in samples])
+
+
+def _metadata(samples: Sequence[Json], layout: RecordLayout) -> dict[str, pl.Series]:
+    """The columns of the metadata that an option names."""
+    if not (keys := [key for key in _metadata_keys(samples) if _is_named(key, layout)]):
+        return {}
+    rows = [{key: (sample.get("metadata") or {}).get(key) for key in keys} for sample in samples]
+    columns = dicts_to_frame([{"metadata": row} for row in rows], layout)[0].to_dict()
+    # Without its prefix, a key must not pass for the log's own model or task.
+    bare = [key for key in keys if column_key(key) in layout.mentioned - {"model", "task"}]
+    return columns | {key: to_column(key, [row[key] for row in rows]) for key in bare}
 
 
 def _scores(sample: Json) -> Scores:
@@ -246,13 +243,13 @@ def _spec(name: str, key: ScoreKey, header: Json, scores: Sequence[Scores]) -> M
 def _number(value: Any, words: Mapping[str, float]) -> Any:
     """A grade's number. Any other value is left to the rules for all scores."""
     if isinstance(value, str):
-        return words.get(value, words.get(value.lower(), value))
+        return words[value] if value in words else words.get(value.lower(), value)
     return float(value) if isinstance(value, int) else value
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Json) -> Any:
     """A whole sample has an object where a summary has its message or its type."""
-    return value.get("message", value.get("type")) if isinstance(value, dict) else value
+    return value.get("message", value.get("type"))
 
 
 def _settings(run: Json) -> dict[str, str]:

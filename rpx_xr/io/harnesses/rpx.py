@@ -37,8 +37,9 @@ _FIRST_ROW = re.compile(r'^\s*\[\s*(?=\{)|"per_sample"\s*:\s*\[\s*(?=\{)')
 
 
 def knows(head: bytes, file: InputFile) -> bool:
-    is_lines = re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", head)
-    return head.lstrip().startswith(b"{") and b'"per_sample"' in head and not is_lines
+    first_line, _, rest = head.lstrip().partition(b"\n")
+    is_lines = first_line.rstrip().endswith(b"}") and rest.lstrip().startswith(b"{")
+    return first_line.startswith(b"{") and not is_lines and b'"per_sample"' in head
 
 
 def read(file: InputFile, content: Path, layout: RecordLayout) -> Log:

@@ -40,10 +40,10 @@ def _parse_regular(block: Block, layout: RecordLayout) -> Batch | None:
     if (lines := every_line.filter(is_filled)).is_empty():
         return None
     first = memory.flattened(_record(lines[0], 1, layout), layout.opens)
-    marks = [lines.str.count_matches('":', literal=True)]
-    marks += [
-        lines.str.contains(_key(name), literal=True) for name in first if not layout.wants(name)
-    ]
+    line = pl.col(lines.name).str
+    tests = [line.count_matches('":', literal=True)]
+    tests += [line.contains(_key(name), literal=True) for name in first if not layout.wants(name)]
+    marks = lines.to_frame().select(**{str(n): test for n, test in enumerate(tests)}).get_columns()
     frame, schema, header, n_kinds = pl.DataFrame(), None, (), 0
     while len(firsts := _first_of_each_kind(marks)) > n_kinds:
         records, n_kinds = [_record(line, 1, layout) for line in lines.gather(firsts)], len(firsts)

@@ -81,7 +81,7 @@ def to_column(name: str, entries: Sequence[object]) -> pl.Series:
     kinds = set(map(type, entries)) - {type(None)}
     if kinds == {float}:
         return pl.Series(name, entries, dtype=pl.Float64)
-    texts = entries if kinds == {str} else list(map(as_text, entries))
+    texts = entries if kinds <= {str} else list(map(as_text, entries))
     try:
         return pl.Series(name, texts, dtype=pl.String)
     except UnicodeEncodeError:
