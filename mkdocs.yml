@@ -26,6 +26,7 @@ nav:
   - index.md
   - recipes.md
   - numbers.md
+  - glossary.md
   - input.md
   - harnesses.md
   - outputs.md

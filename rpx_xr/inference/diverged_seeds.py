@@ -16,7 +16,7 @@ from rpx_xr.kernels.flips import Differences
 # ones about √6/n, so it takes in up to 100 diverged scenes and spares ordinary pairs the work.
 LOPSIDED = 0.1
 # A training has diverged if it is this many standard deviations below its run's others. By chance
-# that befalls about one run in 300 where the deviation has three degrees of freedom.
+# that befalls about one run in 200, where it and the other run have three seeds each.
 DIVERGED_SEED = 10.0
 
 
