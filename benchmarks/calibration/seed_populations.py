@@ -53,14 +53,17 @@ def from_real(population, n_scenes):
 
 
 def synthetic(skewed=False, unequal=False, ragged=False, per_scene=False):
-    """60 scenes in 3 phases. A seed moves all scenes, and each phase, by about their error."""
+    """60 scenes in 3 phases. A seed moves all scenes, and each phase, by about their error.
+
+    Skewed seeds have their long tail below, as real trainings do.
+    """
 
     def draw(rng, n_trials, n_models, n_seeds):
         runs = (n_trials, n_models, n_seeds)
 
         def effects(*shape):
             shape = (*runs, *shape)
-            return rng.exponential(size=shape) - 1 if skewed else rng.normal(size=shape)
+            return 1 - rng.exponential(size=shape) if skewed else rng.normal(size=shape)
 
         n_effects = 60 if per_scene else 1
         by_seed = 0.15 * effects(n_effects, 1) + 0.1 * effects(n_effects, 3)

@@ -8,7 +8,13 @@ import numpy as np
 from rpx_xr.inference import capping
 from rpx_xr.inference.entrants import Entrants, Places
 from rpx_xr.inference.gaps import Gaps
-from rpx_xr.inference.seeds import PooledSeeds, SeedSpread, pair_variance, spread_of_parts
+from rpx_xr.inference.seeds import (
+    PooledSeeds,
+    SeedSpread,
+    pair_variance,
+    skew_price,
+    spread_of_parts,
+)
 from rpx_xr.inference.student import TTest
 from rpx_xr.kernels.flips import Differences
 
@@ -50,10 +56,10 @@ def _capped(entrants: Entrants, first: Places, second: Places, margin: np.ndarra
         between[0, run], within[0, run] = spread.between.item(), spread.within.item()
     pooled = PooledSeeds.of(SeedSpread(between, within, n_seeds), entrants.in_pool)
     sums = Differences.of(parts * shrinkage, shares)
-    variance, freedom = pair_variance(
-        pooled.at((0, runs[0])), pooled.at((0, runs[1])), sums.standard_error**2, sums.n_units - 1
-    )
-    return TTest(sums.total, np.sqrt(variance), freedom, capping.CAPPED_PRICE)
+    ahead, behind = (pooled.select((0, run)) for run in runs)
+    variance, freedom = pair_variance(ahead, behind, sums.standard_error**2, sums.n_units - 1)
+    price = capping.CAPPED_PRICE * skew_price(ahead, behind)
+    return TTest(sums.total, np.sqrt(variance), freedom, price)
 
 
 def _without_worst_seed(gaps: Gaps, hidden: np.ndarray) -> TTest:

@@ -16,7 +16,7 @@ from scipy import special
 from rpx_xr.inference import capping, rates
 from rpx_xr.inference.diverged_seeds import without_divergence
 from rpx_xr.inference.gaps import Gaps, masked
-from rpx_xr.inference.seeds import pair_variance
+from rpx_xr.inference.seeds import pair_variance, skew_price
 from rpx_xr.inference.student import TTest, limit, t_quantile
 from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import FEW_UNITS
@@ -164,7 +164,7 @@ def _seeds_test(gaps: Gaps) -> TTest | None:
     """Student's t on the variance over units and seeds together."""
     if (pooled := gaps.entrants.pooled_seeds) is None:
         return None
-    first, second = pooled.at(gaps.first), pooled.at(gaps.second)
+    first, second = pooled.select(gaps.first), pooled.select(gaps.second)
     over_units = gaps.sums.standard_error**2
     variance, freedom = pair_variance(first, second, over_units, gaps.unit_freedom)
     error = np.sqrt(variance)
@@ -172,7 +172,8 @@ def _seeds_test(gaps: Gaps) -> TTest | None:
     otherwise = gaps.unit_freedom
     if not gaps.entrants.has_scenes:
         error, otherwise = np.maximum(error, gaps.least_error), 2 * (gaps.n_cells - 1)
-    return TTest(gaps.excess.total, error, np.where(freedom > 0, freedom, otherwise))
+    freedom = np.where(freedom > 0, freedom, otherwise)
+    return TTest(gaps.excess.total, error, freedom, skew_price(first, second))
 
 
 def bounded_reach(

@@ -8,7 +8,7 @@ from scipy import stats
 
 from rpx_xr.inference import rates
 from rpx_xr.inference.gaps import Gaps
-from rpx_xr.inference.seeds import PooledSeeds, pair_variance
+from rpx_xr.inference.seeds import PooledSeeds, pair_variance, skew_price
 from rpx_xr.inference.student import t_quantile
 
 # If this many units or seeds would not do, no number will. It is 2³⁰, or about a billion.
@@ -46,17 +46,21 @@ class Pilot:
         over_units, freedom = gaps.sums.standard_error**2, (gaps.unit_freedom + 1) * growth - 1
         sides = []
         if (pooled := gaps.entrants.pooled_seeds) is not None:
-            now = [pooled.at(gaps.first), pooled.at(gaps.second)]
+            now = [pooled.select(gaps.first), pooled.select(gaps.second)]
             sides = [self._grown(side, growth, n_seeds) for side in now]
-            over_units = np.maximum(over_units - sum(at.overlap / at.n_seeds for at in now), 0)
+            over_units = np.maximum(
+                over_units - sum(side.overlap / side.n_seeds for side in now), 0
+            )
         variance = over_units / growth + sum(side.overlap / side.n_seeds for side in sides)
         # Two rates that differ must disagree in some cells, even if the pilot's do not.
         span, n_cells = gaps.larger(gaps.entrants.span), gaps.n_cells * growth
         by_chance = rates.chance_error(np.asarray(self.difference), span, n_cells)
         variance = np.fmax(variance, gaps.pile * by_chance**2 * gaps.entrants.has_scenes)
+        level = self.level
         if sides:
             variance, freedom = pair_variance(sides[0], sides[1], variance, freedom)
-        critical = -t_quantile(freedom, self.level)
+            level = level / skew_price(*sides)
+        critical = -t_quantile(freedom, level)
         # Beyond this the power is 1, and scipy's series may not converge.
         shift = np.minimum(self.difference / np.sqrt(variance), 10 * critical + 10)
         return stats.nct.sf(critical, freedom, shift)

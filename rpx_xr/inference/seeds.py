@@ -17,6 +17,10 @@ from rpx_xr.kernels.trainings import SeedParts, Trainings, count_seeds
 UNLIKE_THE_REST = 20
 # That can be told only among this many runs.
 FEWEST_FOR_A_MEDIAN = 3
+# Trainings go wrong more often than they go unusually right, and a single one has no average to
+# even that out. Without this price, one new seed of an unchanged recipe fails a check 7 to 8% of
+# the time, on small networks and on seeds with an exponential lower tail.
+SINGLE_SEED_PRICE = 2.0
 
 
 class SeedSpread(NamedTuple):
@@ -103,7 +107,7 @@ class PooledSeeds(NamedTuple):
             np.where(is_unlike, n_seeds - 1, np.inf),
         )
 
-    def at(self, places: Any) -> "PooledSeeds":
+    def select(self, places: Any) -> "PooledSeeds":
         return PooledSeeds(*(values[places] for values in self))
 
     @property
@@ -116,6 +120,12 @@ class PooledSeeds(NamedTuple):
         """B: how much of a pair's variance rests on an estimate from seeds."""
         of_several = np.where(self.added > 0, self.variance / self.n_seeds, 0.0)
         return np.where(self.n_seeds > 1, of_several, np.maximum(self.variance, self.overlap))
+
+
+def skew_price(ahead: PooledSeeds, behind: PooledSeeds) -> np.ndarray:
+    """What p is multiplied by, where one training is claimed to be below the mean of several."""
+    applies = (ahead.n_seeds > 1) & (behind.n_seeds == 1) & (behind.variance > 0)
+    return np.where(applies, SINGLE_SEED_PRICE, 1.0)
 
 
 def pair_variance(

@@ -164,6 +164,15 @@ def test_a_seed_for_each_scene_is_a_plain_repeat():
     cubes.assert_same(rx.means(cube.mean("seed")), rx.means(cube))
 
 
+@pytest.mark.parametrize(("shift", "price"), [(-0.03, 2), (0.03, 1)])
+def test_one_training_behind_several_has_twice_the_p_of_a_prediction(shift, price):
+    several = np.array([0.712, 0.729, 0.704, 0.718, 0.721]) + np.pi
+    one = several.mean() + shift
+    cube = scores_by_seed(a=several, b=[one])
+    theirs = stats.ttest_ind(several, [one]).pvalue
+    close(rx.compare(cube, **DRAWS)["p_adjusted"][0, 1], price * theirs)
+
+
 def test_a_model_trained_once_borrows_the_boards_spread():
     x = trained(p=1, k=1, by_seed=1) - 9
     x[2, 1:] = np.nan
