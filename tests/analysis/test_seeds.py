@@ -170,7 +170,7 @@ def test_one_training_behind_several_has_twice_the_p_of_a_prediction(shift, pric
     one = several.mean() + shift
     cube = scores_by_seed(a=several, b=[one])
     theirs = stats.ttest_ind(several, [one]).pvalue
-    close(rx.compare(cube, **DRAWS)["p_adjusted"][0, 1], price * theirs)
+    close(rx.compare(cube, **DRAWS)["p_adjusted"].sel(model="a", other="b"), price * theirs)
 
 
 def test_a_model_trained_once_borrows_the_boards_spread():
