@@ -1,10 +1,7 @@
-"""`compare` beside `bootstrap`, `check` beside `summarize`, and
-`permutation_test` beside scipy's. All data are synthetic."""
+"""`compare` beside `means`, and `permutation_test` beside scipy's. All data are synthetic."""
 
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import dask
 import numpy as np
@@ -13,7 +10,7 @@ from scipy import stats
 
 import rpx_xr as rx
 from benchmarks import peers
-from benchmarks.timing import COMMAND, best_time, print_table, run_process
+from benchmarks.timing import best_time, print_table, run_process
 from rpx_xr.cube.schema import DIMS
 
 COMPARE = """
@@ -22,8 +19,8 @@ rx.compare(rx.from_records(rx.simulate(n_models=200, rng=0)), n_resamples=int(sy
 """
 
 
-def right_or_wrong(n_models, n_items, n_phases, prefix="item"):
-    rng = np.random.default_rng(0)
+def right_or_wrong(n_models, n_items, n_phases, prefix="item", seed=0):
+    rng = np.random.default_rng(seed)
     accuracy = rng.uniform(0.5, 0.9, (n_models, 1, 1, n_phases, 1))
     values = rng.random((n_models, 1, n_items, n_phases, 1)) < accuracy
     sizes = {"model": n_models, "phase": n_phases}
@@ -31,6 +28,17 @@ def right_or_wrong(n_models, n_items, n_phases, prefix="item"):
     coords |= {"scene": [f"{prefix}{at}" for at in range(n_items)], "metric": ["correct"]}
     coords |= {"task": ["task"], "best": ("metric", [1.0]), "worst": ("metric", [0.0])}
     return xr.DataArray(values.astype(float), coords, DIMS)
+
+
+def mmlu(n_models=100, n_phases=3):
+    """57 tasks of 246 items each, which is about MMLU's size."""
+    names = [f"subject{number}" for number in range(57)]
+    return rx.Tasks.of(
+        {
+            name: right_or_wrong(n_models, 246, n_phases, f"{name}-", seed)
+            for seed, name in enumerate(names)
+        }
+    )
 
 
 def workers_and_memory():
@@ -47,32 +55,16 @@ def workers_and_memory():
 
 
 def large_boards():
-    subjects = {f"t{at}": right_or_wrong(100, 246, 3, f"t{at}-") for at in range(57)}
     boards = {
         "100 models × 14,000 items × 5 phases": partial(right_or_wrong, 100, 14_000, 5),
-        "100 models × 57 tasks × 246 items × 3 phases": partial(rx.Tasks.of, subjects),
+        "100 models × 57 tasks × 246 items × 3 phases": mmlu,
         "4 models × 50,000 images × 76 phases": partial(right_or_wrong, 4, 50_000, 76),
     }
     for job, make in boards.items():
         board = make()
-        ours = best_time(partial(rx.compare, board, rng=0), 1)
-        intervals = best_time(partial(rx.bootstrap, board, statistics="j_min", rng=0), 1)
-        yield job, f"{ours:.2f} s", f"{ours / intervals:.1f}× the time of `bootstrap`"
-
-
-def check_command():
-    board = right_or_wrong(100, 14_000, 5)
-    with tempfile.TemporaryDirectory() as folder:
-        old, new, archive = (Path(folder, name) for name in ("old.parquet", "new.csv", "old.nc"))
-        records = board.squeeze("metric", drop=True).to_dataframe("correct").reset_index()
-        records.to_parquet(old)
-        records[records["model"] == "model7"].to_csv(new, index=False)
-        window = ["--bounds", "correct=1:0"]
-        run_process([*COMMAND, "summarize", old, *window, "-o", archive])
-        ours = run_process([*COMMAND, "check", new, "--against", archive], 3).seconds
-        theirs = run_process([*COMMAND, "summarize", new, *window], 3).seconds
-    job = "`rpx-xr check`, 14,000 items × 5 phases against 100 models"
-    yield job, f"{ours:.2f} s", f"{ours / theirs:.2f}× the time of `rpx-xr summarize`"
+        ours = best_time(partial(rx.compare, board, rng=0), 2)
+        means = best_time(partial(rx.means, board), 2)
+        yield job, f"{ours:.2f} s", f"{ours / means:.1f}× the time of `means`"
 
 
 def permutations():
@@ -98,7 +90,7 @@ def permutations():
     yield job, f"{ours:.3f} s", f"{theirs / ours:.0f}× as fast as scipy"
 
 
-JOBS = (workers_and_memory, large_boards, check_command, permutations)
+JOBS = (workers_and_memory, large_boards, permutations)
 
 if __name__ == "__main__":
     print_table(["job", "cost", "ratio"], (row for job in JOBS for row in job()))

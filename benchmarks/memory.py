@@ -1,15 +1,14 @@
-"""Time and peak memory of large jobs on synthetic data, beside the released code.
+"""Time and peak memory of large jobs on synthetic data, beside the size of their cells.
 
 Each job has a process of its own. Memory is what it needs beyond the imports and the cube.
 """
 
+import math
 import sys
 
-from benchmarks.released import released_path
 from benchmarks.timing import print_table, run_process
 
 JOB = """
-import sys; sys.path[:0] = {path}
 import numpy as np, xarray as xr, rpx_xr as rx
 values = np.random.default_rng(0).random({shape})
 windows = {{"best": ("metric", np.ones({shape}[-1])), "worst": ("metric", np.zeros({shape}[-1]))}}
@@ -26,13 +25,14 @@ JOBS = [
     ("bootstrap", (100, 57, 250, 3, 1), 2000),
     ("bootstrap", (10, 1, 100, 1000, 2), 2000),
     ("compare", (500, 1, 100, 3, 4), 10_000),
+    ("compare", (4, 1, 50_000, 76, 1), 2000),
     ("permutation_test", (1000, 1, 100, 3, 4), 10_000),
 ]
 
 
-def usage(analysis, shape, n_resamples, path):
+def usage(analysis, shape, n_resamples):
     """Seconds and megabytes."""
-    setup = JOB.format(analysis=analysis, shape=shape, path=path)
+    setup = JOB.format(analysis=analysis, shape=shape)
     idle = run_process([sys.executable, "-c", setup])
     busy = run_process([sys.executable, "-c", f"{setup}analysis(cube, {n_resamples=})"])
     return busy.seconds - idle.seconds, busy.megabytes - idle.megabytes
@@ -40,13 +40,18 @@ def usage(analysis, shape, n_resamples, path):
 
 def rows():
     for analysis, shape, n_resamples in JOBS:
-        seconds, megabytes = usage(analysis, shape, n_resamples, [])
-        released = usage(analysis, shape, n_resamples, [str(released_path())])
+        seconds, megabytes = usage(analysis, shape, n_resamples)
         sizes = " × ".join(f"{size:,}" for size in shape), f"{n_resamples:,}"
-        times = f"{seconds:.1f} s", f"{released[0] / seconds:.1f}×"
-        yield f"`{analysis}`", *sizes, *times, f"{megabytes:,.0f} MB", f"{released[1]:,.0f} MB"
+        cells = 8 * math.prod(shape) / 1e6
+        yield (
+            f"`{analysis}`",
+            *sizes,
+            f"{seconds:.1f} s",
+            f"{megabytes:,.0f} MB",
+            f"{cells:,.1f} MB",
+        )
 
 
 if __name__ == "__main__":
     sizes = ["models × tasks × scenes × phases × metrics", "resamples"]
-    print_table(["analysis", *sizes, "time", "faster than released", "memory", "released"], rows())
+    print_table(["analysis", *sizes, "time", "memory", "the cells"], rows())

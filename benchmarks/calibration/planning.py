@@ -50,8 +50,8 @@ class Design(NamedTuple):
                 for old, new in pilots
             ]
         else:
-            found = rx.scenes_needed(pilots, difference=self.gap)[name].max("model")
-        return int(np.median(found))
+            found = rx.scenes_needed(pilots, difference=self.gap)[name].isel(model=1)
+        return int(np.nanmedian(found))
 
     def power(self):
         hits = []

@@ -4,6 +4,8 @@ A model's score is the lowest of its P estimates, one for each phase. Most stati
 and then there is just one gap for each pair of models.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rpx_xr.inference.entrants import Entrants
@@ -14,6 +16,8 @@ from rpx_xr.kernels.pairs import Split, between
 # A phase could be a model's worst unless it is above the lowest by this normal score. A phase that
 # really ties is then passed over once in 740 times, which adds little to a level of 5%.
 SURELY_ABOVE = 3.0
+# So many gaps are tested at once, which bounds the memory that the tests take.
+GAPS_AT_ONCE = 2**15
 
 
 class Minima:
@@ -31,15 +35,14 @@ class Minima:
             [designs.setdefault(shares.tobytes(), len(designs)) for shares in self.weights]
         )
         phases = range(len(self.weights))
+        self.is_worst = self.worst == np.array(phases)[:, None]  # (P, M), like the next
         self.could_be_worst = np.array([self._could_be_worst(phase) for phase in phases])
 
-    def _split(self, phase: int) -> Split:
-        return Split.of(self.entrants.values[phase], self.weights[phase])
-
     def _could_be_worst(self, phase: int) -> np.ndarray:
-        if (self.worst == phase).all():
-            return self.worst == phase
-        split, weights = self._split(phase), self.weights[phase]
+        if self.is_worst[phase].all():
+            return self.is_worst[phase]
+        weights = self.weights[phase]
+        split = Split.of(self.entrants.values[phase], weights)
         above = Split(split.total - self.lowest.total, split.residuals - self.lowest.residuals)
         sums = self._against_worst(Differences.of(above.parts(weights), weights), phase)
         is_above = sums.score() >= SURELY_ABOVE
@@ -72,23 +75,47 @@ class Minima:
             n_units=np.minimum(n_units[phase], n_units[self.worst]),
         )
 
-    def gaps(self, phase: int, rows: np.ndarray) -> list[Gaps]:
-        """(rows, M) some models' phase, against every model's same phase and against its worst.
+    def gaps(self, chosen: np.ndarray) -> Iterator[list[Gaps]]:
+        """For the models' phases in a (P, M) mask, in batches: the (batch, M) gaps to all models.
 
-        Either shows that the phase is above the other model's minimum. The first gains from the
-        pairing, and the second pays for the phases that could have been the lowest.
+        A phase is set against the other model's same phase, and against its worst. Either gap shows
+        that it is above that model's minimum. The first gains from the pairing, and the second pays
+        for the phases that could have been the lowest.
         """
-        parts, split, weights = self.entrants.values[phase], self._split(phase), self.weights[phase]
-        first, ahead = (phase, rows[:, None]), Split(split.total[rows], split.residuals[rows])
-        sums, largest = between(ahead, split, weights), _largest_parts(parts[rows], parts)
-        found = [Gaps(self.entrants, first, (phase, self.models), sums, largest)]
-        if (self.worst != phase).any():
-            sums = self._against_worst(between(ahead, self.lowest, weights), phase)
-            largest = _largest_parts(parts[rows], self._lowest_parts)
-            largest[:, ~self._is_paired(phase)] = np.nan
-            second, n_choices = (self.worst, self.models), self.could_be_worst.sum(axis=0)
-            found.append(Gaps(self.entrants, first, second, sums, largest, n_choices=n_choices))
-        return found
+        batch_size = 1 + GAPS_AT_ONCE // len(self.models)
+        for design in np.unique(self._design):
+            all_phases, all_rows = np.nonzero(chosen & (self._design == design)[:, None])
+            for start in range(0, len(all_rows), batch_size):
+                phases, rows = (each[start : start + batch_size] for each in (all_phases, all_rows))
+                found = [self._to_same_phase(phases, rows)]
+                if not self.is_worst[phases].all():
+                    found.append(self._to_worst_phase(phases, rows))
+                yield found
+
+    def _to_same_phase(self, phases: np.ndarray, rows: np.ndarray) -> Gaps:
+        weights, of_phases, largest = self.weights[phases[0]], [], []
+        for phase in np.unique(phases):
+            parts, some = self.entrants.values[phase], rows[phases == phase]
+            split = Split.of(parts, weights)
+            of_phases.append(between(split.select(some), split, weights))
+            largest.append(_largest_parts(parts[some], parts))
+        first, second = (phases[:, None], rows[:, None]), (phases[:, None], self.models)
+        sums = Differences.concatenate(of_phases)
+        return Gaps(self.entrants, first, second, sums, np.concatenate(largest))
+
+    def _to_worst_phase(self, phases: np.ndarray, rows: np.ndarray) -> Gaps:
+        parts, weights = self.entrants.values[phases, rows], self.weights[phases[0]]
+        sums = between(Split.of(parts, weights), self.lowest, weights)
+        largest = _largest_parts(parts, self._lowest_parts)
+        largest[:, ~self._is_paired(phases[0])] = np.nan
+        return Gaps(
+            self.entrants,
+            first=(phases[:, None], rows[:, None]),
+            second=(self.worst, self.models),
+            sums=self._against_worst(sums, phases[0]),
+            largest=largest,
+            n_choices=self.could_be_worst.sum(axis=0),
+        )
 
 
 def _largest_parts(left: np.ndarray, right: np.ndarray) -> np.ndarray:

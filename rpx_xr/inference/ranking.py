@@ -57,18 +57,16 @@ class Ranking:
 
     @classmethod
     def of(cls, entrants: Entrants, level: float) -> Self:
-        minima, leads = Minima(entrants), []
+        minima = Minima(entrants)
+        leads = [gaps for batch in minima.gaps(minima.is_worst) for gaps in batch]
         shape = (len(minima.models),) * 2
         others_p, others_low = np.zeros(shape), np.full(shape, np.inf)
-        for phase, could_be_worst in enumerate(minima.could_be_worst):
-            if len(rows := np.flatnonzero(minima.worst == phase)):
-                leads += minima.gaps(phase, rows)
-            if len(rows := np.flatnonzero(could_be_worst & (minima.worst != phase))):
-                tests = [GapTest.of(gaps, level, 2) for gaps in minima.gaps(phase, rows)]
-                p = np.min([test.adjusted(2) for test in tests], axis=0)
-                low = np.max([test.low(level / 2, 1) for test in tests], axis=0)
-                others_p[rows] = np.maximum(others_p[rows], p)
-                others_low[rows] = np.minimum(others_low[rows], low)
+        for batch in minima.gaps(minima.could_be_worst & ~minima.is_worst):
+            tests = [GapTest.of(gaps, level, 2) for gaps in batch]
+            p = np.min([test.adjusted(2) for test in tests], axis=0)
+            low = np.max([test.low(level / 2, 1) for test in tests], axis=0)
+            np.maximum.at(others_p, _rows(batch[0]), p)
+            np.minimum.at(others_low, _rows(batch[0]), low)
         weights = minima.weights[minima.worst].mean(axis=0)
         lowest = Split(minima.lowest.total, minima.lowest.residuals[:, weights > 0])
         weights = weights[weights > 0]
@@ -99,7 +97,7 @@ class Ranking:
         """(M, M) the best of the values of each row's gaps."""
         found = np.full((self.n_models,) * 2, start)
         for gaps, values in zip(self.leads, of_leads, strict=True):
-            rows = gaps.first[1][:, 0]
+            rows = _rows(gaps)
             found[rows] = best(found[rows], values)
         return found
 
@@ -124,7 +122,7 @@ class Ranking:
                 gaps,
                 self.level,
                 2 * all_pairs.n_pairs,
-                all_pairs.flips_p[gaps.first[1][:, 0]],
+                all_pairs.flips_p[_rows(gaps)],
                 flipped=tally is not None,
             )
             for gaps in self.leads
@@ -174,10 +172,7 @@ class Ranking:
         """(M, M) two-sided, for whichever of the two models is ahead. A row is one model's view."""
 
         def for_the_row(flips_p: np.ndarray) -> np.ndarray:
-            each = [
-                test.adjusted(2 * family.n_pairs, flips_p[test.gaps.first[1][:, 0]])
-                for test in tests
-            ]
+            each = [test.adjusted(2 * family.n_pairs, flips_p[_rows(test.gaps)]) for test in tests]
             return np.maximum(self._by_row(each, np.minimum, 1.0), self.others_p)
 
         ahead = self.pairs.total > 0
@@ -208,6 +203,11 @@ class Ranking:
         score = test.critical(level, n_pairs, critical)
         reach = bounded_reach(sums, score, level / n_pairs, self.minima.entrants.freedom)
         return limit(sums.total, sums.standard_error, -reach)
+
+
+def _rows(gaps: Gaps) -> np.ndarray:
+    """The model of each row of `Minima.gaps`."""
+    return gaps.first[1][:, 0]
 
 
 def _rank_range(name: str, differs: np.ndarray, ahead: np.ndarray) -> dict[str, np.ndarray]:

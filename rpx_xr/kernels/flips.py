@@ -94,6 +94,12 @@ class Differences(NamedTuple):
             np.count_nonzero(weights, axis=-1),
         )
 
+    @staticmethod
+    def concatenate(blocks: "list[Differences]") -> "Differences":
+        """The rows of several in turn, which all have the same weights."""
+        total, scatter, cubes, lean = map(np.concatenate, list(zip(*blocks, strict=True))[:4])
+        return blocks[0]._replace(total=total, scatter=scatter, cubes=cubes, lean=lean)
+
     @property
     def squares(self) -> np.ndarray:
         """Σ d_u²."""

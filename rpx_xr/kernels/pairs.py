@@ -27,6 +27,9 @@ class Split(NamedTuple):
         total = parts.sum(axis=1)
         return cls(total, parts - total[:, None] * weights)
 
+    def select(self, rows: np.ndarray) -> "Split":
+        return Split(self.total[rows], self.residuals[rows])
+
     def parts(self, weights: np.ndarray) -> np.ndarray:
         return self.residuals + self.total[:, None] * weights
 
