@@ -1,7 +1,6 @@
 """The command as a process of its own."""
 
 import ctypes
-import gc
 import os
 import platform
 
@@ -19,9 +18,6 @@ def run() -> int:
     status = main()
     if status == INTERRUPTED:
         os._exit(status)  # A normal exit would wait for the tasks that threads are working on.
-    # As it exits, Python would search every object of the libraries for cycles. That makes a small
-    # command that writes an archive take 1.15 s in place of 0.88.
-    gc.freeze()
     return status
 
 

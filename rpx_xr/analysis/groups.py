@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,6 @@ from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.task_data import JEDI, TaskData
 from rpx_xr.errors import RpxError
 from rpx_xr.inference.groups import GroupShape, Placement
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.trainings import Trainings
 from rpx_xr.notes import Note, Notes
 from rpx_xr.protocol.groups import check_groups, members

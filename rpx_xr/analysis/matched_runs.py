@@ -1,6 +1,7 @@
 """One task's new runs beside their old ones, on the cells that both have."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import SeedCells, TaskData
 from rpx_xr.errors import RpxError
 from rpx_xr.inference.entrants import Entrants
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.means import MeanTerms
 from rpx_xr.kernels.ranges import grid_step
 from rpx_xr.kernels.runs import SINGLE_PRECISION

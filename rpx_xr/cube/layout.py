@@ -3,13 +3,13 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from rpx_xr.cube.schema import in_order
 from rpx_xr.errors import RpxError
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.jedi import Windows
 from rpx_xr.protocol import UNIT_SLACK, find_metric

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from rpx_xr.cube.layout import Layout
 from rpx_xr.kernels import ranks
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.ranges import Range
 from rpx_xr.kernels.runs import Runs, by_phase
 from rpx_xr.kernels.trainings import Trainings, count_seeds, sum_over_seeds

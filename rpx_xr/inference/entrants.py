@@ -1,13 +1,13 @@
 """Runs' parts as a test takes them: combined, and in a unit in which higher is better."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from rpx_xr.inference.seeds import PooledSeeds, SeedSpread, spread_of_parts
 from rpx_xr.inference.uncertainty import Uncertainty
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.flips import safe_unit
 from rpx_xr.kernels.parts import Parts
 from rpx_xr.kernels.trainings import SeedParts

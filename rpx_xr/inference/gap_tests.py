@@ -8,6 +8,7 @@ A gap's p-value among K is made in three steps:
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,6 @@ from rpx_xr.inference.diverged_seeds import without_divergence
 from rpx_xr.inference.gaps import Gaps, masked
 from rpx_xr.inference.seeds import pair_variance, skew_price
 from rpx_xr.inference.student import TTest, limit, t_quantile
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import FEW_UNITS
 from rpx_xr.kernels.flips import BLOCK, ROUNDING, Differences, t_critical
 

@@ -1,6 +1,7 @@
 """Gaps between runs: claims that one run's estimate is above another's by more than a margin."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,6 @@ from numpy.typing import ArrayLike
 from rpx_xr.inference import rates
 from rpx_xr.inference.entrants import Entrants, Places
 from rpx_xr.inference.student import TTest
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.flips import ROUNDING, Differences, student_t
 
 

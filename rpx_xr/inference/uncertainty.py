@@ -1,6 +1,7 @@
 """One run's interval: Student's t on the jackknife's standard error, then rates, then seeds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,6 @@ from rpx_xr.inference import rates
 from rpx_xr.inference.rates import Padding
 from rpx_xr.inference.seeds import SeedSpread
 from rpx_xr.inference.student import limit, norm, satterthwaite, t_quantile
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.parts import Combination, Parts, Rate
 from rpx_xr.kernels.runs import group_sums
 from rpx_xr.kernels.trainings import Trainings

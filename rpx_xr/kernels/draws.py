@@ -2,12 +2,12 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import special
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.runs import group_sums
 
 # Counts are drawn this many at a time, which keeps the work in the CPU's cache.

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.phi import Contrasts, ratio_of
 from rpx_xr.kernels.runs import Runs
 from rpx_xr.kernels.terms import sums_without_each

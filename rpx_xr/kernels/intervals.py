@@ -1,12 +1,12 @@
 """Bootstrap intervals from a statistic's resampled state."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.runs import group_sums, unit_for
 from rpx_xr.kernels.terms import Value

@@ -12,10 +12,11 @@ A resample's E* is taken under damped counts. One that lacked an extreme scene w
 a huge noise and a tiny E*, and so look affected at any λ.
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy import special
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.linalg import weighted_sums
 from rpx_xr.kernels.phi import Contrasts, Formula

@@ -4,11 +4,11 @@ A *column* is one mean: of a phase's cells, of its paired changes, or of all cel
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.parts import Combination, Parts, Rate
 from rpx_xr.kernels.ranges import Range, pile

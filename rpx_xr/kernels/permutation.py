@@ -7,13 +7,12 @@ G is ZZᵀ with a diagonal of zero.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import all_signs, draw_signs
 from rpx_xr.kernels.linalg import SINGULAR_CONDITION
 from rpx_xr.kernels.phi import Contrasts

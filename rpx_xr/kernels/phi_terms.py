@@ -1,10 +1,10 @@
 """The terms of a Φ: each scene's contrasts and their products."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.guards import Fit, leverage
 from rpx_xr.kernels.intervals import Limits, Resampled

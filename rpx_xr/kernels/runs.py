@@ -4,11 +4,10 @@ Axes throughout the kernels: P phases, K metrics, R runs, N scenes, B resamples.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-
-from rpx_xr.kernels.caching import cached_property
 
 # A range at most this share of the magnitude is rounding, not variation.
 CONSTANT = 1e-12

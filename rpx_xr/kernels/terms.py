@@ -6,11 +6,11 @@ values. What a weighting leaves, and a statistic is read from, is a *state*: (R,
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Counts, Units
 from rpx_xr.kernels.linalg import varying, weighted_sums
 from rpx_xr.kernels.parts import Parts

@@ -1,11 +1,11 @@
 """Runs that were trained several times. A *training* is one seed of one run, and T counts them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.runs import CONSTANT
 
 

@@ -7,12 +7,12 @@ touches only s rows and columns. Each unit's leverage and influence can be read 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.caching import cached_property
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.phi import Contrasts
 
