@@ -128,3 +128,34 @@ def test_records_beside_an_archive_inherit_the_options_about_rows(write, tmp_pat
 def test_a_percentage_cannot_join_an_archive_of_fractions(write, tmp_path, refused):
     rx.save(rx.read(write("old.csv", run("a", 0.6)), **SCORE), tmp_path / "board.nc")
     refused([tmp_path / "board.nc", write("new.csv", run("b", 45))], "--accept unit")
+
+
+def trained(*seeds, diverged=()):
+    values = {seed: None if seed in diverged else 0.5 + seed / 1000 for seed in seeds}
+    return [row for seed, value in values.items() for row in run("a", value, seed=seed)]
+
+
+@pytest.mark.filterwarnings("ignore:No row is left")
+@pytest.mark.parametrize("lost", [3, 4])
+def test_a_new_seed_whose_every_value_was_dropped_is_incomplete(lost, sides):
+    new, old = sides(trained(1, 2, lost, diverged=[lost]), trained(1, 2, 3), missing="drop")
+    [entry] = json.loads(new.attrs["inputs"])
+    assert entry["lost_seeds"] == [{"model": "a", "task": "unspecified", "seed": str(lost)}]
+    assert rx.check(new, old, margin=0.2)["verdict"].item() == "incomplete"
+
+
+@pytest.mark.filterwarnings("ignore:No row is left")
+def test_an_archive_remembers_a_lost_seed_until_it_is_settled(write, tmp_path):
+    old = rx.read(write("old.csv", trained(1, 2, 3)), **SCORE)
+    new = rx.read(write("new.csv", trained(1, 2, 3, diverged=[3])), missing="drop", **SCORE)
+    rx.save(new, archive := tmp_path / "new.nc")
+
+    def is_incomplete(*rows, **options):
+        board = rx.read([archive, *(write("more.csv", more) for more in rows)], **options)
+        return rx.check(board, old, margin=0.2)["verdict"].item() == "incomplete"
+
+    assert is_incomplete()
+    assert is_incomplete(trained(4))
+    assert not is_incomplete(trained(3))
+    assert not is_incomplete(trained(1, 2), replace=True)
+    assert not is_incomplete(where={"seed": [1, 2]})

@@ -13,6 +13,7 @@ from rpx_xr.cube.tasks import Tasks
 from rpx_xr.cube.with_protocol import NEEDS_RECORDS
 from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.io.archived.seeds import averaged_runs, seed_columns
+from rpx_xr.io.combine.attributes import without_lost_seeds
 from rpx_xr.io.combine.trainings import unlabel_plain_repeats, without_blank_labels
 from rpx_xr.io.records.filters import FILTERS
 from rpx_xr.protocol import Protocol
@@ -31,7 +32,7 @@ def filtered(board: Tasks, asked: Protocol, has_records: bool) -> Tasks:
 
     A filter on a column that gave no labels is left to the records, if there are any.
     """
-    protocol, cubes = recorded_protocol(board.attrs), board.cubes
+    protocol, cubes, attrs = recorded_protocol(board.attrs), board.cubes, board.attrs
     applied: dict[str, dict[str, Any]] = {}
     for option in FILTERS:
         for column, values in getattr(asked, option).items():
@@ -53,6 +54,8 @@ def filtered(board: Tasks, asked: Protocol, has_records: bool) -> Tasks:
                 )
             is_kept = option == "where"
             cubes = [c.where(_matches(c, name, values, protocol) == is_kept) for c in cubes]
+            if name == SEED_LABEL:
+                attrs = _with_lost_seeds_filtered(attrs, values, is_kept)
             earlier = () if is_kept else protocol.exclude.get(column, ())
             applied.setdefault(option, {})[column] = (*earlier, *values)
     if not applied:
@@ -61,9 +64,15 @@ def filtered(board: Tasks, asked: Protocol, has_records: bool) -> Tasks:
     if not cubes:
         raise RpxError("where and exclude leave none of its cells. Check their values.")
     models = board.models[np.isin(board.models, Tasks(cubes).models)]
-    rest = Tasks(cubes, models=models, attrs=with_recorded_options(board.attrs, applied))
+    rest = Tasks(cubes, models=models, attrs=with_recorded_options(attrs, applied))
     unlabel_plain_repeats([rest])
     return rest
+
+
+def _with_lost_seeds_filtered(
+    attrs: Options, seeds: Sequence[str], is_kept: bool
+) -> dict[Any, Any]:
+    return without_lost_seeds(attrs, lambda model, task, seed: (seed in seeds) != is_kept)
 
 
 def _check_names_no_seed(option: str, column: str, values: Sequence[str], board: Tasks) -> None:

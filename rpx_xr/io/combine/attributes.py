@@ -1,7 +1,8 @@
 """What a joined board records: all the inputs, and one protocol that reads more like them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rpx_xr._version import __version__
@@ -13,6 +14,7 @@ from rpx_xr.cube.recorded import (
     protocol_of,
     recorded,
 )
+from rpx_xr.cube.seeds import seed_labels
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.io.combine.orders import SAME_PROTOCOL
@@ -31,6 +33,19 @@ def without_runs(attributes: Mapping[Any, Any], gone: Collection[Any]) -> dict[A
         kept = [run for run in entry["runs"] if (run["model"], run["task"]) not in gone]
         if kept or not entry["runs"]:
             inputs.append(entry | {"runs": kept})
+    attributes = {**attributes, "inputs": to_json(inputs)}
+    return without_lost_seeds(attributes, lambda model, task, seed: (model, task) in gone)
+
+
+def without_lost_seeds(
+    attributes: Mapping[Any, Any], is_settled: Callable[[str, str, str], bool]
+) -> dict[Any, Any]:
+    """With `inputs` less its record of each lost (model, task, seed) that passes the test."""
+    inputs = recorded(attributes, "inputs", list)
+    for entry in inputs:
+        lost = entry.pop("lost_seeds", ())
+        if left := [s for s in lost if not is_settled(s["model"], s["task"], s["seed"])]:
+            entry["lost_seeds"] = left
     return {**attributes, "inputs": to_json(inputs)}
 
 
@@ -41,6 +56,8 @@ def joint_attributes(
     given = [source.board.attrs for source in sources]
     attributes = _agreed(given)
     attributes["inputs"] = to_json(_joint_inputs(given))
+    # A seed that one board had lost may have been trained again for another.
+    attributes = without_lost_seeds(attributes, partial(_has_seed, joined))
     with_protocols = [source for source in sources if "protocol" in source.board.attrs]
     # A protocol on which they all agree still holds, unless a replaced run took a phase with it.
     if with_protocols and (has_replaced or "protocol" not in attributes):
@@ -48,6 +65,14 @@ def joint_attributes(
         attributes["protocol"] = to_json(protocol_of(joined, base).to_dict())
     attributes["read_options"] = to_json(_joint_read_options(given))
     return attributes | {"rpx_xr_version": __version__}
+
+
+def _has_seed(board: Tasks, model: str, task: str, seed: str) -> bool:
+    for cube in (cube for cube in board.cubes if task in cube.indexes["task"]):
+        rows = (cube["model"].values == model) & (seed_labels(cube) == seed)
+        if cube.sel(task=task).isel(model=rows).notnull().any():
+            return True
+    return False
 
 
 def _joint_inputs(given: Sequence[Mapping[Any, Any]]) -> list[dict[str, Any]]:

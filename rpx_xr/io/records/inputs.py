@@ -72,4 +72,19 @@ def describe_inputs(
             if rank[contexts].any()
         }
         inputs[records.table[contexts[0]]]["runs"].append(run | ({"last": last} if last else {}))
+    for context in _lost_seeds(records, tasks, used):
+        labels = {role: records.labels[role].of(context) for role in ("model", "task", "seed")}
+        inputs[records.table[context]].setdefault("lost_seeds", []).append(labels)
     return inputs
+
+
+def _lost_seeds(records: Records, tasks: Sequence[TaskValues], used: np.ndarray) -> np.ndarray:
+    """A context of each seed whose every value was dropped.
+
+    The cube has no trace of such a seed, and a check must not pass a recipe that has diverged.
+    """
+    seeds = records.labels["seed"]
+    training = joint_codes(records.runs, seeds.codes)
+    failed = np.concatenate([task.rows.contexts[task.lacks.any(axis=1)] for task in tasks])
+    lost = failed[seeds.among(bool)[failed] & ~np.isin(training[failed], training[used])]
+    return lost[np.unique(training[lost], return_index=True)[1]]
