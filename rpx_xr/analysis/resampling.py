@@ -20,7 +20,7 @@ from rpx_xr.statistics import Statistic
 N_RESAMPLES = 2000
 MIN_RESAMPLES = 50
 MAX_RESAMPLES = 10_000_000
-MAX_BATCH = 40
+MAX_BATCH = 128
 BATCH_BYTES = 2**25
 KEPT_COUNTS = 2**27  # of a byte each, for the next batch
 
