@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from rpx_xr.errors import RpxError, listing, nearest
+from rpx_xr.io.readers.header import is_number
 from rpx_xr.io.readers.layout import column_key
 from rpx_xr.io.readers.values import as_filled, excerpt
 from rpx_xr.io.records.guesses import numeric_names
@@ -144,7 +145,12 @@ def no_number(
     """These contexts have text for a metric, whose other values may be measurements or 0 and 1."""
     row = records.first_row("model", contexts[0])
     column, text = field_of(row, spec)
-    if text.lower() in ("true", "false"):
+    if _is_header(row):
+        remedy = (
+            "The row looks like a second header. Save each table as a file of its own, and give "
+            "both files."
+        )
+    elif text.lower() in ("true", "false"):
         remedy = "A boolean counts as 1 or 0 only in a column of them."
     elif text.endswith("%"):
         remedy = "Write it without the percent sign, in the unit of the metric's other values."
@@ -155,13 +161,21 @@ def no_number(
         )
     elif re.fullmatch(r"[-+−\d.,eE '\u00a0\u202f]*\d[\d.,]*", text):
         remedy = "Write one kind of decimal mark throughout the file, and no thousands separators."
-    elif re.search(r"\d" if is_measured else r"^\W*\d", text) and not _FAILURE.fullmatch(text):
+    elif re.search(r"\d" if is_measured else r"^\W*\d|\d\.\d", text) and not _FAILURE.fullmatch(
+        text
+    ):
         remedy = "Write it as a plain number."
     elif is_measured and _FAILURE.fullmatch(text):
         remedy = f"Correct it, or if it marks a failure, pass {spelled('na', [text])}."
     else:
         remedy = _values_advice(_words_in(records, contexts, spec), spec, is_measured)
     return RpxError(f"{row.place}, column {column!r}: {excerpt(text)} is not a number. {remedy}")
+
+
+def _is_header(row: Row) -> bool:
+    """Whether a row repeats the name of one of its columns, and has no number."""
+    repeats_name = any(column_key(text) == column_key(name) for name, text in row.fields.items())
+    return repeats_name and not any(map(is_number, row.fields.values()))
 
 
 def _words_in(records: Records, contexts: np.ndarray, spec: MetricSpec) -> list[str]:

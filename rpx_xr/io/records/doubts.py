@@ -146,20 +146,32 @@ def check_scores(records: Records, tasks: Sequence[TaskValues], protocol: Protoc
             )
     for metric, of_metric in scopes.items():
         contexts = {scope: np.concatenate(parts) for scope, parts in of_metric.items()}
-        runs = _RunSummaries(records, metric, np.concatenate(list(contexts.values())))
+        every_context = np.concatenate(list(contexts.values()))
+        runs = _RunSummaries(records, metric, every_context, records.runs)
         for (spec, _), giving in contexts.items():
             check_values(runs.values(spec, giving), spec, protocol.accept)
+        # One seed may be in percent. It may also have diverged, so no window is held against it.
+        if len(records.labels["seed"].names) > 1 and "unit" not in protocol.accept:
+            seeds = _RunSummaries(records, metric, every_context, records.trainings)
+            for (spec, _), giving in contexts.items():
+                check_percent(seeds.values(spec, giving), spec)
 
 
 class _RunSummaries:
-    """What the checks need of one metric in these contexts: each run's extremes and its mean."""
+    """What the checks need of one metric in these contexts: each run's extremes and its mean.
 
-    def __init__(self, records: Records, metric: str, contexts: np.ndarray) -> None:
+    `runs` gives each context the number of its run, or of its training to keep seeds apart.
+    """
+
+    def __init__(
+        self, records: Records, metric: str, contexts: np.ndarray, runs: np.ndarray
+    ) -> None:
         self._records, self._metric = records, metric
+        self._name = records.run_name if runs is records.runs else records.training_name
         # The other contexts count towards a last run, which nobody asks for.
-        n_runs = records.runs.max() + 2
+        n_runs = runs.max() + 2
         self._run = np.full(len(records.table), n_runs - 1)
-        self._run[contexts] = records.runs[contexts]
+        self._run[contexts] = runs[contexts]
         least, greatest, whole = self._extremes = np.full((3, n_runs), np.nan)
         total, n_rows = np.zeros((2, n_runs))
         for tallies in records.tallies:
@@ -175,7 +187,7 @@ class _RunSummaries:
 
     def values(self, spec: MetricSpec, contexts: np.ndarray) -> CellValues:
         records = self._records
-        runs, first = np.unique(records.runs[contexts], return_index=True)
+        runs, first = np.unique(self._run[contexts], return_index=True)
 
         def place(number: int, value: float) -> str:
             def has_value(tallies: Tallies) -> np.ndarray:
@@ -186,8 +198,7 @@ class _RunSummaries:
             return f"{row.place}, column {field_of(row, spec)[0]!r}"
 
         names = [
-            f"{records.tables[records.table[c]].name}, {records.run_name(c)}"
-            for c in contexts[first]
+            f"{records.tables[records.table[c]].name}, {self._name(c)}" for c in contexts[first]
         ]
         return CellValues(self._extremes.T[runs], names, place, self._means[runs])
 

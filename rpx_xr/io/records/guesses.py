@@ -19,7 +19,7 @@ _ITEMS = (
 _NAMES = {
     "scene": [
         *(rf"{word}(_?(id|name|idx))?" for word in _ITEMS.split()),
-        *("(task|sample|prompt)_?id", "q?id", "dataset(_?name)?"),
+        *("(task|sample|prompt)_?id", "q?id", "dataset(_?name)?", "(hf_)?subset"),
     ],
     "phase": ["condition|lang(uage)?|corruption|severity|horizon|noise(_level)?|la?mbda"],
     "model": ["(model|method|algo(rithm)?|system)(_?(id|name))?"],

@@ -83,8 +83,7 @@ def _lost_seeds(records: Records, tasks: Sequence[TaskValues], used: np.ndarray)
 
     The cube has no trace of such a seed, and a check must not pass a recipe that has diverged.
     """
-    seeds = records.labels["seed"]
-    training = joint_codes(records.runs, seeds.codes)
+    seeds, training = records.labels["seed"], records.trainings
     failed = np.concatenate([task.rows.contexts[task.lacks.any(axis=1)] for task in tasks])
     lost = failed[seeds.among(bool)[failed] & ~np.isin(training[failed], training[used])]
     return lost[np.unique(training[lost], return_index=True)[1]]

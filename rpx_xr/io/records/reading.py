@@ -29,7 +29,7 @@ from rpx_xr.io.records.cells import Cells
 from rpx_xr.io.records.gaps import TaskValues, settle_gaps, sort_values
 from rpx_xr.io.records.inputs import describe_inputs
 from rpx_xr.io.records.intake import take_in
-from rpx_xr.io.records.labels import anywhere, joint_codes
+from rpx_xr.io.records.labels import anywhere
 from rpx_xr.io.records.repeats import settle_repeats
 from rpx_xr.io.records.request import Request
 from rpx_xr.io.records.seeds import settle_seeds
@@ -206,13 +206,9 @@ def _note_lost_runs(records: Records, tasks: Sequence[TaskValues]) -> None:
     counts = np.zeros(len(records.table), dtype=bool)
     for task in tasks:
         counts[task.rows.contexts] = task.counts.any(axis=1)
-    seeds = records.labels["seed"]
-    trainings = joint_codes(records.runs, seeds.codes)
-    if len(lost := np.flatnonzero(~anywhere(trainings, counts))):
-        seed = f", seed {label!r}" if (label := seeds.of(lost[0])) else ""
-        notes.warn(
-            "lost_runs", run=records.run_name(lost[0]) + seed, n_runs=len(set(trainings[lost]))
-        )
+    if len(lost := np.flatnonzero(~anywhere(records.trainings, counts))):
+        n_lost = len(set(records.trainings[lost]))
+        notes.warn("lost_runs", run=records.training_name(lost[0]), n_runs=n_lost)
 
 
 def _check_not_forked() -> None:

@@ -172,8 +172,9 @@ def two_files(
         if repeats := list(filter(unused.is_repeat, example.differing())):
             remedy += f" If they are repeats, pass {spelled('average', repeats[:1])}."
         remedy += (
-            " If they are the same run, give one. Only if they are parts of one run, to be "
-            f"averaged, pass {spelled('shards', True)}."
+            " If they are the same run, give one. If one resumed the other, give it last, with "
+            f"{spelled('shards', True)} and {spelled('reduce', 'last')}. Only if they are parts "
+            f"of one run, to be averaged, pass {spelled('shards', True)}."
         )
     return RpxError(
         f"The cell of {example.name()} is in two files: {example.places(TABLE)}. {remedy}"

@@ -193,14 +193,22 @@ class Records:
         """A code for the model and task of each context."""
         return joint_codes(self.labels["model"].codes, self.labels["task"].codes)
 
+    @cached_property
+    def trainings(self) -> np.ndarray:
+        """A code for the run and seed of each context. Use it only once the seeds are settled."""
+        return joint_codes(self.runs, self.labels["seed"].codes)
+
     def run_name(self, context: int) -> str:
         model, task = (self.labels[role].of(context) for role in ("model", "task"))
         return f"model {model!r}, task {task!r}"
 
+    def training_name(self, context: int) -> str:
+        seed = self.labels["seed"].of(context)
+        return self.run_name(context) + (f", seed {seed!r}" if seed else "")
+
     def cell_name(self, context: int, item: int) -> str:
-        seed, phase = (self.labels[role].of(context) for role in ("seed", "phase"))
-        place = f"scene {self.labels['scene'].of(item)[:200]!r}, phase {phase!r}"
-        return f"{self.run_name(context)}, {f'seed {seed!r}, ' if seed else ''}{place}"
+        scene, phase = self.labels["scene"].of(item), self.labels["phase"].of(context)
+        return f"{self.training_name(context)}, scene {scene[:200]!r}, phase {phase!r}"
 
     def has_fraction(self, metric: str) -> np.ndarray:
         """The mask of the contexts in which a metric has a number other than 0 and 1."""

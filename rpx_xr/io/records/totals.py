@@ -10,18 +10,20 @@ from rpx_xr.protocol.options import spelled
 
 _WORDS = (
     r"means?|averages?|avg|median|min(imum)?|max(imum)?|overall|totals?|sum|combined|all|variance"
-    r"|st(d|andard)?[ _.-]*(dev(iation)?|err(or)?)|std|summary|aggregated?"
+    r"|st(d|andard)?[ _.-]*(dev(iation)?|err(or)?)|std|summary|aggregated?|iqm"
 )
-# A label that is nothing but such words: "Mean", "macro avg", "COMBINED_SEQ", "mean ± std".
+# A label that is nothing but such words: "Mean", "macro avg", "COMBINED_SEQ", "mean ± SD". A remark
+# in brackets may follow a mean, as in "Average (10 tasks)". But "sum (1, 2)" may be a question.
 _SUMMARY = (
     rf"(?i)^[\W_]*((grand|macro|micro|weighted|geo(metric)?)[ _-]?)?({_WORDS})"
-    rf"([\W_]*(of|over|seqs?|scenes|seeds|runs|folds|tasks|scores?|{_WORDS}))*[\W_]*$"
+    rf"([\W_]*(of|over|across|seqs?|scenes|seeds|runs|folds|tasks|classes|scores?|acc(uracy)?|sd|sem?"
+    rf"|{_WORDS}))*[\W_]*$|^(mean|average|avg|median|overall|total)\.? \([^()]*\)$"
 )
-# Another label with such a word before or after it. "sd" and "cv" alone may be languages.
-_ADDED = rf"(?:{_WORDS}|sd|cv)"
+# Another label with such a word before or after it. "sd", "se" and "cv" may also be languages.
+_ADDED = rf"(?:{_WORDS}|sd|cv|sem?)"
 _WITH_WORD = [
     re.compile(rf"(?is)(?P<stem>.+?)[\W_]+{_ADDED}[\W_]*"),
-    re.compile(rf"(?is){_ADDED}[\W_]+(?P<stem>.+?)\W*"),
+    re.compile(rf"(?is)(?:{_WORDS}|sd|cv)[\W_]+(?P<stem>.+?)\W*"),
 ]
 
 

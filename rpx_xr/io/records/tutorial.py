@@ -163,11 +163,14 @@ def _similar_files(
 
 def _no_scene(request: Request, header: Sequence[str], spare: Sequence[pl.Series]) -> str:
     sought = str(request.protocol.columns.get("scene", "scene"))
+    # "score" is spelled much like "scene", but scores are no labels.
+    scores = guesses.score_names(spare)
+    labels = (column.name for column in spare if column.name not in scores)
     problem = (
         f"The column {sought!r} is named for another use, so none is the scene."
         if column_key(sought) in map(column_key, header)
         else f"There is no column {sought!r} for the scene: the item that is scored, such as a "
-        f"question.{nearest(sought, (column.name for column in spare))}"
+        f"question.{nearest(sought, labels)}"
     )
     return f"{problem} Name it with {spelled('columns', {'scene': 'NAME'})}."
 

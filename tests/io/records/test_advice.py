@@ -101,3 +101,8 @@ def test_a_hint_is_quoted_for_windows_too(value):
     words = flag_words("wide", value)
     assert shlex.split(words) == ["--wide", value]
     assert "'" not in words.replace(value, "") or set(value) & set('$"')
+
+
+def test_a_score_is_not_offered_as_the_scene(write):
+    message = first_error(write("a.csv", [{"question_id": n, "score": 0.5} for n in range(4)]))
+    assert "Did you mean 'score'" not in message

@@ -120,6 +120,40 @@ def test_a_row_of_totals(name, rows, refused, same):
     assert name in rx.from_records(records, accept=["totals"], reduce="mean").scene
 
 
+@pytest.mark.parametrize(
+    "name", ["AVG (macro)", "Mean ± SD", "total (n=10)", "Overall accuracy", "IQM", "café_sem"]
+)
+def test_a_summary_with_a_remark_is_a_row_of_totals(name, rows, refused):
+    refused([*rows, rows[0] | {"scene": name}], "--accept totals")
+
+
+@pytest.mark.parametrize("name", ["sum (1, 2)", "se", "se_café", "Mean Girls", "total recall"])
+def test_a_scene_that_only_resembles_a_summary(name):
+    records = [{"scene": scene, "rmse": 1} for scene in ("café", name)]
+    assert rx.from_records(records).count() == 2
+
+
+def test_one_seed_in_percent(refused):
+    scales = {1: 1, 2: 1, 3: 100}
+    records = [
+        {"seed": seed, "scene": n, "x": (0.5 + n / 10) * scale}
+        for seed, scale in scales.items()
+        for n in range(3)
+    ]
+    refused(records, "seed '3'", "--accept unit", maximize=["x"])
+    assert rx.from_records(records, maximize=["x"], accept=["unit"]).max() == 70
+    # As an error it has diverged, which the analyses deal with.
+    assert rx.from_records(records, bounds={"x": (0, 1)}).max() == 70
+
+
+@pytest.mark.parametrize("header", ["Scene,Score", "scene,loss"])
+def test_a_second_header_is_not_offered_as_a_word_to_score(header, write):
+    path = write("a.csv", f"scene,score\nq1,0.5\n{header}\nq2,3\n")
+    message = refusal(rx.read, path, maximize=["score"])
+    assert "line 3" in message
+    assert "--values" not in message
+
+
 @pytest.mark.parametrize("role", ["model", "task", "scene", "cluster"])
 def test_labels_that_differ_only_in_case(role, refused):
     records = [{"scene": n, "rmse": 1} | {role: label} for n, label in enumerate(["Été", "éTÉ"])]
