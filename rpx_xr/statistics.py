@@ -1,8 +1,7 @@
 """Each statistic, declared once. What is declared here can be resampled, ranked and reported."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,7 @@ import numpy as np
 from rpx_xr import diagnosis
 from rpx_xr.cube.layout import Layout
 from rpx_xr.cube.task_data import JEDI, TaskData
-from rpx_xr.errors import RpxError, listing, nearest
-from rpx_xr.kernels import intervals, means, phi_terms, rescoring
+from rpx_xr.kernels import intervals, means, phi_rescoring, phi_terms
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.means import ChangeTerms, MeanTerms
 from rpx_xr.kernels.parts import Parts
@@ -55,10 +53,10 @@ class Definition:
     parts: Callable[[Any, Any, Units], Parts] = jackknife_parts
     # An interval from resamples, for a statistic that Student's t on its parts would not serve.
     interval: Callable[[intervals.Resampled], intervals.Limits] | None = None
-    # With `own_units`, a metric gives it its direction and takes the range away.
+    # With `in_metric_units`, a metric gives it its direction and takes the range away.
     range: tuple[float, float] = (0.0, 1.0)
     direction: float = 1.0
-    own_units: bool = False
+    in_metric_units: bool = False
     # What it needs, of: "complete scenes", "two phases", "baseline", "direction" and "rivals".
     needs: tuple[str, ...] = ()
     # Why runs may have no value.
@@ -121,7 +119,7 @@ class Statistic:
 
     def scale(self, layout: Layout) -> Scale:
         own, place = self.definition, layout.metric.places.get(self.metric or "")
-        if own.own_units and place is not None:
+        if own.in_metric_units and place is not None:
             direction = own.direction * layout.direction[place]
             return Scale(-np.inf, np.inf, direction, bool(layout.log[place]))
         return Scale(*own.range, own.direction, False)
@@ -356,7 +354,7 @@ MEAN = replace(
     title="mean",
     arguments=("metric",),
     terms=overall_mean,
-    own_units=True,
+    in_metric_units=True,
     needs=(),
     explain=_explain_cells,
 )
@@ -371,7 +369,7 @@ WORST = replace(
     title="worst phase",
     arguments=("metric",),
     terms=comparable_phase_means,
-    own_units=True,
+    in_metric_units=True,
     needs=("direction",),
     explain=_explain_cells,
 )
@@ -380,7 +378,7 @@ WIN_RATE = replace(
     kind="win_rate",
     title="win rate",
     terms=_wins,
-    own_units=False,
+    in_metric_units=False,
     needs=("direction", "rivals"),
 )
 
@@ -393,10 +391,10 @@ DEFINITIONS = [
 # A gradient holds for certain terms and a certain value, so a copy that changes either has none.
 # A new value can be added here. New terms also need a scorer, in `sensitivity.scorers`.
 GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
-    (_pooled, phi_terms.wilks): rescoring.wilks_slopes,
-    (_paired, phi_terms.wilks): rescoring.wilks_slopes,
-    (_pooled, phi_terms.pillai): rescoring.pillai_slopes,
-    (_paired, phi_terms.pillai): rescoring.pillai_slopes,
+    (_pooled, phi_terms.wilks): phi_rescoring.wilks_slopes,
+    (_paired, phi_terms.wilks): phi_rescoring.wilks_slopes,
+    (_pooled, phi_terms.pillai): phi_rescoring.pillai_slopes,
+    (_paired, phi_terms.pillai): phi_rescoring.pillai_slopes,
     (_jedi_by_phase, means.average): means.average_slopes,
     (phase_means, means.average): means.average_slopes,
     (overall_mean, means.average): means.average_slopes,
@@ -418,60 +416,3 @@ def default_for(layout: Layout) -> Statistic:
     if layout.has_windows and not is_one_mean:
         return named(J_MIN)
     return named(MEAN, layout.metric.names(0)[0])
-
-
-def parse(
-    name: object, metrics: Collection[str], phases: Collection[str], argument: str = "statistic"
-) -> Statistic:
-    """The statistic of this name. Labels are matched, as they may hold commas and brackets."""
-    name, known = str(name), {"metric": {*metrics, JEDI}, "phase": set(phases)}
-    kind, _, inside = name.partition("[")
-    found = [
-        Statistic(name, each, labels)
-        for each in DEFINITIONS
-        if each.kind == kind and (name.endswith("]") if each.arguments else name == kind)
-        for labels in _splits(inside[:-1], [known[at] for at in each.arguments], each.separator)
-        if each is not TRANSITION_PHI or labels[0] != labels[1]
-    ]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        readings = " or ".join(listing(each.labels) for each in found)
-        raise RpxError(f"{argument}: {name!r} could be of {readings}. Rename one of those labels.")
-    forms = [named(each, *each.arguments).name for each in DEFINITIONS]
-    close = [
-        named(each, *labels).name
-        for each in DEFINITIONS
-        if each.kind == kind or not each.arguments
-        for labels in islice(product(*(sorted(known[at]) for at in each.arguments)), 1000)
-    ]
-    hint = nearest(name, set(close) - {name})
-    raise RpxError(
-        f"{argument}: there is no statistic {name!r}.{hint} Choose from {listing(forms, 20)}, "
-        f"where a metric is {listing([*metrics, JEDI])} and a phase {listing(phases)}."
-    )
-
-
-def _splits(text: str, known: Sequence[set[str]], separator: str) -> Iterator[tuple[str, ...]]:
-    if not known:
-        yield ()
-    elif len(known) == 1:
-        yield from {(label,) for label in (text, text.strip()) if label in known[0]}
-    else:
-        pieces = text.split(separator)
-        for at in range(1, len(pieces)):
-            for first in _splits(separator.join(pieces[:at]), known[:1], separator):
-                for rest in _splits(separator.join(pieces[at:]), known[1:], separator):
-                    yield first + rest
-
-
-def parse_all(
-    names: str | Iterable[str], metrics: Collection[str], phases: Collection[str]
-) -> list[Statistic]:
-    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
-    if not given:
-        raise RpxError("statistics is empty. Name at least one, such as 'phi' or 'j_min'.")
-    for name in given:
-        if given.count(name) > 1:
-            raise RpxError(f"statistics names {name!r} twice.")
-    return [parse(name, metrics, phases, "statistics") for name in given]

@@ -12,9 +12,10 @@ import xarray as xr
 
 from rpx_xr.analysis.apply_groups import interval_over, with_groups
 from rpx_xr.analysis.chunks import free_workers, on_worker, run_chunks, spread, working
-from rpx_xr.analysis.divider import Divider, RunArrays, board_extremes
+from rpx_xr.analysis.divider import BlockArrays, Divider, board_extremes
 from rpx_xr.analysis.outputs import Analysis, Kernel, Output
-from rpx_xr.analysis.sweep import Sweep, SweptCube
+from rpx_xr.analysis.sweep import Sweep
+from rpx_xr.analysis.swept_cube import SweptCube
 from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.ranges import extremes
@@ -64,14 +65,14 @@ def chunks_of(
     return run_chunks(swept.run_sizes, max(run_values, 1), passes, wanted)
 
 
-def chunked(swept: SweptCube, chunks: Mapping[Hashable, int]) -> RunArrays:
+def chunked(swept: SweptCube, chunks: Mapping[Hashable, int]) -> BlockArrays:
     """A model's seeds stay in one chunk."""
     sizes: dict[Hashable, Any] = dict(chunks)
     if trainings := swept.divider.trainings:
         ends = [*trainings.starts[:: chunks["model"]], len(trainings)]
         sizes["model"] = tuple(np.diff(ends).tolist())
     # A random name spares dask hashing the whole cube for one.
-    return RunArrays._make(
+    return BlockArrays._make(
         each.chunk({dim: sizes.get(dim, -1) for dim in each.dims}, name=f"cube-{uuid.uuid4().hex}")
         for each in swept.arrays
     )
@@ -84,13 +85,13 @@ def one_row_a_model(sweep: Sweep, swept: SweptCube, rows: Any) -> Any:
     return rows[trainings.starts] if "model" in sweep.run_sizes else rows[0, ...]
 
 
-def at_first_rows(divider: Divider, block: RunArrays, of_runs: np.ndarray) -> np.ndarray:
+def at_first_rows(divider: Divider, block: BlockArrays, of_runs: np.ndarray) -> np.ndarray:
     """What `one_row_a_model` undoes: `apply_ufunc` wants as many rows back as it gave."""
     trainings = divider.trainings_of(block)
     return of_runs if trainings is None else of_runs[trainings.run]
 
 
-def _with_extremes(arrays: RunArrays) -> RunArrays:
+def _with_extremes(arrays: BlockArrays) -> BlockArrays:
     """A metric's range depends on all of a task's models, of which a kernel may see only some."""
     values = arrays.values
     of_runs = xr.apply_ufunc(
@@ -126,7 +127,7 @@ def _records(swept: SweptCube, analysis: Analysis, wanted: Mapping[str, int]) ->
 
 
 def _fill(divider: Divider, analysis: Analysis, most_runs: int, *arrays: np.ndarray) -> np.ndarray:
-    block = RunArrays(*arrays)
+    block = BlockArrays(*arrays)
     trainings = divider.trainings_of(block) if analysis.by_training else None
     shape = divider.run_shape(block) if trainings is None else block.values.shape[:-3]
     sizes = dict(zip(CORE, block.values.shape[-3:], strict=True))

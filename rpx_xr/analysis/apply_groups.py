@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.chunks import on_worker, working
-from rpx_xr.analysis.divider import Divider, RunArrays
+from rpx_xr.analysis.divider import BlockArrays, Divider
 from rpx_xr.analysis.groups import Member, TaskGroup
 from rpx_xr.analysis.outputs import Analysis
 from rpx_xr.analysis.sweep import Sweep
@@ -122,7 +122,9 @@ def _fill(
         members = []
         for name, (cube, task, runs) in groups[number]:
             divider = dividers[cube]
-            arrays = RunArrays(*blocks[cube]).board((task, *place), int(divider.models is not None))
+            arrays = BlockArrays(*blocks[cube]).board(
+                (task, *place), int(divider.models is not None)
+            )
             members.append(Member(name, divider.layout_of(arrays), runs, divider, arrays))
         for name, values in analysis.of_group(replace(empty, members=members)).items():
             records[name][:, number, *place] = values

@@ -22,9 +22,10 @@ from rpx_xr.analysis.chunks import (
     n_pieces,
     on_worker,
 )
-from rpx_xr.analysis.divider import Divider, RunArrays
+from rpx_xr.analysis.divider import BlockArrays, Divider
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
-from rpx_xr.analysis.sweep import Cubes, Sweep, SweptCube
+from rpx_xr.analysis.sweep import Cubes, Sweep
+from rpx_xr.analysis.swept_cube import SweptCube
 from rpx_xr.provenance import Rng
 from rpx_xr.statistics import Statistic
 
@@ -120,7 +121,7 @@ def _resampled_block(
     *arrays: np.ndarray,
 ) -> np.ndarray:
     """(draws, *runs, statistics). Only `draws` has the first of those axes."""
-    block = RunArrays(*arrays)
+    block = BlockArrays(*arrays)
     shape, first = divider.run_shape(block), int(draws.flat[0])
     values = np.full((math.prod(shape), len(statistics), draws.size), np.nan)
     for runs, data in divider(block, by_board):

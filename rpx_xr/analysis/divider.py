@@ -13,7 +13,7 @@ from rpx_xr.kernels.ranges import extremes
 from rpx_xr.kernels.trainings import Trainings
 
 
-class RunArrays(NamedTuple):
+class BlockArrays(NamedTuple):
     """What a block of runs brings along: Variables, or the arrays that `apply_ufunc` makes them.
 
     With seeds, `model` has a row for each training.
@@ -27,7 +27,7 @@ class RunArrays(NamedTuple):
     row: Any  # (model) each row's place in the whole cube, or a scalar without seeds
     extremes: Any  # (*runs but model, 2, metric) over all models, or a scalar if none is needed
 
-    def board(self, place: tuple[int, ...], n_model_dims: int) -> "RunArrays":
+    def board(self, place: tuple[int, ...], n_model_dims: int) -> "BlockArrays":
         """Of arrays in memory: the models at one place along the runs' other dimensions."""
 
         def at_the_place(array: np.ndarray) -> np.ndarray:
@@ -35,7 +35,7 @@ class RunArrays(NamedTuple):
             along = (slice(at, at + 1) if n > 1 else slice(None) for at, n in zip(place, sizes))  # noqa: B905
             return array[(slice(None),) * n_model_dims + tuple(along)]
 
-        return RunArrays(*map(at_the_place, self))
+        return BlockArrays(*map(at_the_place, self))
 
 
 @dataclass(frozen=True)
@@ -45,26 +45,26 @@ class Divider:
     layouts: list[Layout]
     run_dims: tuple[Hashable, ...]  # the model's is the first, if there is one
     models: np.ndarray | None
-    references: list[str]  # the model of each row of `RunArrays.references`
+    references: list[str]  # the model of each row of `BlockArrays.references`
     trainings: Trainings | None  # of all the cube's rows, where some model has several
 
-    def trainings_of(self, block: RunArrays) -> Trainings | None:
+    def trainings_of(self, block: BlockArrays) -> Trainings | None:
         """Of the block's rows, which are those of whole models."""
         if self.trainings is None:
             return None
         first, last = self.trainings.run[np.ravel(block.row)[[0, -1]]]
         return self.trainings.of_runs(slice(first, last + 1))[1]
 
-    def run_shape(self, block: RunArrays) -> tuple[int, ...]:
+    def run_shape(self, block: BlockArrays) -> tuple[int, ...]:
         shape, trainings = block.values.shape[: len(self.run_dims)], self.trainings_of(block)
         return shape if trainings is None else (len(trainings.counts), *shape[1:])
 
-    def layout_of(self, board: RunArrays) -> Layout:
+    def layout_of(self, board: BlockArrays) -> Layout:
         """Of the arrays of one task."""
         layout = self.layouts[int(np.ravel(board.layout)[0])]
         return _narrowed(layout, np.ravel(board.has_phase), np.ravel(board.has_metric))
 
-    def __call__(self, block: RunArrays, by_board: bool) -> Iterator[tuple[np.ndarray, TaskData]]:
+    def __call__(self, block: BlockArrays, by_board: bool) -> Iterator[tuple[np.ndarray, TaskData]]:
         """Each set of runs that are laid out alike, with its places among the flat runs.
 
         With `by_board` a set is one task's models, and only then has absent runs.

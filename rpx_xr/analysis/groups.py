@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rpx_xr.analysis.divider import Divider, RunArrays
+from rpx_xr.analysis.divider import BlockArrays, Divider
 from rpx_xr.cube.layout import Layout
 from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.task_data import JEDI, TaskData
@@ -69,7 +69,7 @@ class Member:
     layout: Layout
     runs: np.ndarray  # the place of each of its cube's models among the group's
     divider: Divider
-    arrays: RunArrays
+    arrays: BlockArrays
 
     def load(self) -> TaskData | None:
         """Its models' cells, unless no model has any."""
@@ -148,7 +148,9 @@ def group_obstacle(statistic: Statistic, group: TaskGroup) -> Note | None:
 
     def meaning(layout: Layout) -> tuple[object, ...]:
         scale = statistic.scale(layout)
-        is_scaled = statistic.definition.own_units and statistic.metric in layout.metric.places
+        is_scaled = (
+            statistic.definition.in_metric_units and statistic.metric in layout.metric.places
+        )
         baseline = statistic.needs("baseline") and layout.baseline_phase
         return str(scale.direction), scale.log, is_scaled and layout.relative_to, baseline
 

@@ -13,7 +13,7 @@ from rpx_xr.errors import RpxError, listing, nearest
 from rpx_xr.kernels.guards import Fit, Status
 from rpx_xr.kernels.permutation import blocked_p
 from rpx_xr.kernels.phi import Contrasts, phi_pillai, phi_wilks, pillai_trace, wilks_lambda
-from rpx_xr.kernels.runs import Runs
+from rpx_xr.kernels.runs import ScaledRuns
 from rpx_xr.kernels.significance import Variables, holm, rao_test
 from rpx_xr.kernels.transitions import pair_ratios
 from rpx_xr.notes import Notes
@@ -48,7 +48,7 @@ TRANSITIONS = {
 }
 
 
-def tested_units(data: TaskData, by: str | None) -> Runs:
+def tested_units(data: TaskData, by: str | None) -> ScaledRuns:
     """Effect sizes come from the scenes, and tests from these means over clusters and seeds."""
     return data.runs.cluster_means(data.test_units(by))
 
@@ -61,7 +61,7 @@ def _phi_of(fit: Fit) -> np.ndarray:
     return phi_wilks(fit.ratio[..., 0], fit.pooled.rank)
 
 
-def effect_sizes(fit: Fit, paired: Contrasts, units: Runs) -> Arrays:
+def effect_sizes(fit: Fit, paired: Contrasts, units: ScaledRuns) -> Arrays:
     """Of whole runs, or of a tier of them."""
     runs, ok, ratio = fit.runs, fit.ok[:, 0], fit.ratio[..., 0]
     phi = _phi_of(fit)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from rpx_xr import diagnosis
 from rpx_xr.analysis.apply import apply
-from rpx_xr.analysis.bootstrap import Intervals
+from rpx_xr.analysis.bootstrap_intervals import Intervals
 from rpx_xr.analysis.chunks import checked_chunks
 from rpx_xr.analysis.compare import level_of
 from rpx_xr.analysis.gap_planning import Target, plan_check, plan_comparison
@@ -19,7 +19,7 @@ from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import RpxError, check_fraction
-from rpx_xr.kernels import significance
+from rpx_xr.kernels import sample_size
 from rpx_xr.notes import Notes
 from rpx_xr.provenance import Rng
 
@@ -186,16 +186,16 @@ def _for_power(
         return {"n_eff": n_scenes} | reasons.variables()
     pilot, n_units = robustness(data, reasons, by), data.shared(tested_units, by).n
     f, df1, df2 = (pilot[name] for name in ("f_statistic", "df1", "df2"))
-    effect = np.where(df1 == 0, 0.0, significance.effect_size(f, df1, df2))
+    effect = np.where(df1 == 0, 0.0, sample_size.effect_size(f, df1, df2))
     n_variables = np.maximum(df1, 1)
-    units = significance.units_for_power(effect, n_variables, target, alpha)
+    units = sample_size.units_for_power(effect, n_variables, target, alpha)
     notes.extend(np.isnan(f), reasons)
     notes.add(np.isnan(effect) & ~np.isnan(f), "unsized_effect")
     notes.add(np.isinf(units), "chance_effect")
     return notes.variables() | {
         "n_needed": np.ceil(units * n_scenes / n_units),
         "n_eff": n_scenes,
-        "current_power": significance.power(effect, n_variables, n_units, alpha),
+        "current_power": sample_size.power(effect, n_variables, n_units, alpha),
         "effect_size": effect,
     }
 

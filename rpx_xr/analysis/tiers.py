@@ -8,7 +8,7 @@ from rpx_xr.analysis.phase_effect import Arrays, effect_sizes, tested_units, uni
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.guards import Fit
 from rpx_xr.kernels.phi import Contrasts
-from rpx_xr.kernels.runs import Runs
+from rpx_xr.kernels.runs import ScaledRuns
 from rpx_xr.kernels.significance import FTest, Variables
 from rpx_xr.notes import Notes
 
@@ -75,7 +75,7 @@ def tier_statistics(data: TaskData, notes: Notes, by: str | None, labels: np.nda
     return found | {"tier_count": counts, "mixed_eta2": eta2, "mixed_phi": 1 - eta2, "mixed_p": p}
 
 
-def _mixed_design(runs: Runs, groups: np.ndarray) -> list[FTest]:
+def _mixed_design(runs: ScaledRuns, groups: np.ndarray) -> list[FTest]:
     """The tests of TERMS."""
     contrasts = Variables.phase_contrasts(runs)
     tier = Variables.scene_means(runs).test_groups(groups)

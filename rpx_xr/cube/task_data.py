@@ -10,7 +10,7 @@ import numpy as np
 from rpx_xr.cube.layout import Layout
 from rpx_xr.kernels import ranks
 from rpx_xr.kernels.ranges import Range
-from rpx_xr.kernels.runs import Runs, by_phase
+from rpx_xr.kernels.runs import ScaledRuns, by_phase
 from rpx_xr.kernels.trainings import Trainings, count_seeds, sum_over_seeds
 
 JEDI = "jedi"  # stands for a metric, in the statistics that take one
@@ -249,8 +249,8 @@ class TaskData:
         return values.reshape(*values.shape[:3], -1)
 
     @cached_property
-    def runs(self) -> Runs:
-        return Runs.of(self.phi_values)
+    def runs(self) -> ScaledRuns:
+        return ScaledRuns.of(self.phi_values)
 
     def for_each_seed(self, of_scene: np.ndarray) -> np.ndarray:
         """(S·N,) from a value for each scene."""

@@ -11,7 +11,7 @@ from rpx_xr.inference.rates import Padding
 from rpx_xr.inference.seeds import SeedSpread
 from rpx_xr.inference.student import limit, norm, satterthwaite, t_quantile
 from rpx_xr.kernels.parts import Combination, Parts, Rate
-from rpx_xr.kernels.runs import group_sums
+from rpx_xr.kernels.sums import group_sums
 from rpx_xr.kernels.trainings import Trainings
 
 # Where a few units hold most cells, their variance is known far less well than their number says.

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from rpx_xr.kernels.runs import group_sums
+from rpx_xr.kernels.sums import group_sums
 
 # Counts are drawn this many at a time, which keeps the work in the CPU's cache.
 BLOCK = 2**15

@@ -9,7 +9,7 @@ import numpy as np
 
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.phi import Contrasts, ratio_of
-from rpx_xr.kernels.runs import Runs
+from rpx_xr.kernels.runs import ScaledRuns
 from rpx_xr.kernels.terms import sums_without_each
 from rpx_xr.kernels.trainings import sum_over_seeds
 
@@ -30,7 +30,7 @@ class Status(IntEnum):
 class Fit:
     """The pooled fit of B weightings of R runs, with its guards."""
 
-    runs: Runs
+    runs: ScaledRuns
     limit: float  # of the condition number
     pooled: Contrasts
     status: np.ndarray  # (R, B)
@@ -41,7 +41,7 @@ class Fit:
     @classmethod
     def of(
         cls,
-        runs: Runs,
+        runs: ScaledRuns,
         limit: float,
         *,
         pooled: Contrasts | None = None,
@@ -116,15 +116,15 @@ def leverage(contrasts: Contrasts) -> np.ndarray:
 
 def culprits(values: np.ndarray, limit: float) -> np.ndarray:
     """(R, N) the scenes whose extreme values make each (P, K, R, N) run collinear, if any do."""
-    runs = Runs.of(values)
+    runs = ScaledRuns.of(values)
     # It takes two metrics to be collinear, so one scene must dominate two, or several diverge.
     dominant = np.sort(leverage(Contrasts.pooled(runs)), axis=0)[-2] > 0.5
     suspects = dominant | (distance(runs) > DIVERGED)
-    without = Fit.of(Runs.of(np.where(suspects, np.nan, values)), limit)
+    without = Fit.of(ScaledRuns.of(np.where(suspects, np.nan, values)), limit)
     return suspects & (without.condition <= limit)
 
 
-def distance(runs: Runs) -> np.ndarray:
+def distance(runs: ScaledRuns) -> np.ndarray:
     """(R, N) each scene's farthest value from its phase's median; NaN on dropped scenes.
 
     The unit is the metric's 90th percentile of such deviations. A metric that is nearly always the

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from rpx_xr.kernels.draws import Units
-from rpx_xr.kernels.runs import group_sums, unit_for
+from rpx_xr.kernels.sums import group_sums, unit_for
 from rpx_xr.kernels.terms import Value
 
 

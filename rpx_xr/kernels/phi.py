@@ -13,7 +13,8 @@ from typing import Self
 import numpy as np
 
 from rpx_xr.kernels import linalg
-from rpx_xr.kernels.runs import CONSTANT, Runs, total
+from rpx_xr.kernels.runs import CONSTANT, ScaledRuns
+from rpx_xr.kernels.sums import total
 
 Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Φ from a packed ratio and the rank
 
@@ -40,7 +41,7 @@ class Contrasts:
     used: np.ndarray  # (K, R): the other metrics are all zero here
 
     @classmethod
-    def pooled(cls, runs: Runs) -> Self:
+    def pooled(cls, runs: ScaledRuns) -> Self:
         basis, median = helmert(len(runs.values)), runs.centred.median
         deviations = combine_phases(basis, runs.centred.deviations)
         deviations[:, ~runs.varies] = 0
@@ -48,7 +49,7 @@ class Contrasts:
         return cls(deviations, offset, runs.varies)
 
     @classmethod
-    def paired(cls, runs: Runs, phases: Sequence[int] | None = None) -> Self:
+    def paired(cls, runs: ScaledRuns, phases: Sequence[int] | None = None) -> Self:
         """Within scenes, over all phases or over some: two of them are a transition."""
         first, *others = range(len(runs.values)) if phases is None else phases
         change, used = runs.differences(runs.values[first], runs.values[others])

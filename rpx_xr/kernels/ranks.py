@@ -3,7 +3,7 @@
 import numpy as np
 
 from rpx_xr.kernels.flips import TIE
-from rpx_xr.kernels.runs import mid_ranks
+from rpx_xr.kernels.mid_ranks import mid_ranks
 from rpx_xr.kernels.trainings import Trainings
 
 # So many values and their ranks stay in the CPU's cache.

@@ -9,6 +9,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from rpx_xr.kernels.mid_ranks import mid_ranks
+from rpx_xr.kernels.sums import group_sums
+
 # A range at most this share of the magnitude is rounding, not variation.
 CONSTANT = 1e-12
 # A number that was stored as a float32 is within this share of what it was.
@@ -44,67 +47,6 @@ def centre(values: np.ndarray, kept: np.ndarray, landmarks: np.ndarray | None = 
     return Centred(deviations, median, lowest, highest)
 
 
-def unit_for(largest: np.ndarray) -> np.ndarray:
-    """What to divide by so that powers of 1e200 and 1e-200 stay in range; 1 for ordinary sizes."""
-    return np.where((largest > 1e50) | ((largest > 0) & (largest < 1e-50)), largest, 1.0)
-
-
-def total(values: np.ndarray) -> np.ndarray:
-    """The sum of the last axis, as floats. On short rows it takes half the time of `sum`."""
-    return np.einsum("...n->...", values, dtype=float)
-
-
-def group_sums(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Sum the last axis by `groups`, which numbers them from 0 with none empty, or as one group."""
-    if groups is None:
-        return total(values)[..., None]
-    order = np.argsort(groups, kind="stable")
-    starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
-    return np.add.reduceat(values[..., order], starts, axis=-1, dtype=float)
-
-
-def mid_ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks from 1 along the last axis, with ties sharing their mean. NaN stays NaN."""
-    rows = values.reshape(-1, values.shape[-1])
-    gaps = np.flatnonzero(np.isnan(rows))
-    if len(gaps):
-        rows = np.fmin(rows, np.inf)
-    order, ordered = _sorted(rows)
-    starts = np.ones(rows.shape, dtype=bool)
-    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
-    ranks = np.empty(rows.size)
-    if starts.all():
-        ordered[:] = np.arange(1, rows.shape[1] + 1)
-        ranks[order.ravel()] = ordered.ravel()
-    else:
-        first = np.flatnonzero(starts)
-        lengths = np.diff(first, append=rows.size)
-        ranks[order.ravel()] = np.repeat(first % rows.shape[1] + (lengths + 1) / 2, lengths)
-    ranks[gaps] = np.nan
-    return ranks.reshape(values.shape)
-
-
-def _sorted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The flat places that sort each row of floats without NaN, and the values in that order.
-
-    `sort` is three times as fast as `argsort`, so each value carries its place in its last bits.
-    """
-    bits = 2 ** (rows.shape[1] - 1).bit_length() - 1
-    order = np.bitwise_and(rows.view(np.int64), ~bits, order="C")
-    if rows.min() < 0:  # as integers, negative floats are in reverse
-        order ^= (order >> 63) & (np.iinfo(np.int64).max ^ bits)
-    order |= np.arange(rows.shape[1])
-    order.sort(axis=-1)
-    order &= bits
-    order += np.arange(0, rows.size, rows.shape[1])[:, None]
-    ordered = rows.take(order)
-    # Values that differ in those bits alone may be out of order.
-    mixed = np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=-1))
-    order[mixed] = np.take_along_axis(order[mixed], ordered[mixed].argsort(axis=-1), -1)
-    ordered[mixed] = rows.take(order[mixed])
-    return order, ordered
-
-
 def by_phase(cells: np.ndarray) -> np.ndarray:
     """(R, N, P, K) cells as a new (P, K, R, N) array, with incomplete scenes all NaN."""
     values = cells.transpose(2, 3, 0, 1).copy()
@@ -115,7 +57,7 @@ def by_phase(cells: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Runs:
+class ScaledRuns:
     values: np.ndarray  # (P, K, R, N), each metric times a power of two; NaN on dropped scenes
     kept: np.ndarray  # (R, N)
     centred: Centred  # within each phase

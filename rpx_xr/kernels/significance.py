@@ -1,4 +1,4 @@
-"""F tests of the phase effect and of tiers, and their power."""
+"""F tests of the phase effect and of tiers."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -8,9 +8,8 @@ from scipy import special
 
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.phi import ratio_of, wilks_lambda
-from rpx_xr.kernels.runs import Runs, group_sums, total
-
-MAX_UNITS = 2**24
+from rpx_xr.kernels.runs import ScaledRuns
+from rpx_xr.kernels.sums import group_sums, total
 
 
 class FTest(NamedTuple):
@@ -55,33 +54,6 @@ def holm(p: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def effect_size(f: np.ndarray, df1: np.ndarray, df2: np.ndarray) -> np.ndarray:
-    """An unbiased μᵀΣ⁻¹μ from the test's F, whose mean is df2·(df1 + Nδ²)/(df1·(df2 − 2))."""
-    return np.where(df2 > 2, df1 * (f * (df2 - 2) / df2 - 1) / (df1 + df2), np.nan)
-
-
-def power(effect: np.ndarray, n_variables: np.ndarray, n: np.ndarray, alpha: float) -> np.ndarray:
-    """The chance that Hotelling's test rejects at level `alpha` with n units."""
-    df2 = n - n_variables
-    critical = special.fdtri(n_variables, df2, 1 - alpha)
-    # scipy's series does not converge for a huge noncentrality, where the power is 1 anyway.
-    noncentrality = np.minimum(n * np.maximum(effect, 0), 1e8)
-    missed = special.ncfdtr(n_variables, df2, noncentrality, critical)
-    return 1 - np.where(np.isnan(missed) & (noncentrality > 0), 0.0, missed)
-
-
-def units_for_power(
-    effect: np.ndarray, n_variables: np.ndarray, target: float, alpha: float
-) -> np.ndarray:
-    """The fewest units that reach the `target` power; infinite if no number does."""
-    short, enough = n_variables, np.full(effect.shape, float(MAX_UNITS))
-    while (enough - short > 1).any():
-        middle = np.ceil((short + enough) / 2)
-        reached = power(effect, n_variables, middle, alpha) >= target
-        short, enough = np.where(reached, short, middle), np.where(reached, middle, enough)
-    return np.where(np.isnan(effect), np.nan, np.where(enough < MAX_UNITS, enough, np.inf))
-
-
 @dataclass(frozen=True)
 class Variables:
     """D variables for each scene, to be tested against zero or between groups."""
@@ -92,7 +64,7 @@ class Variables:
     kept: np.ndarray  # (R, N)
 
     @classmethod
-    def phase_contrasts(cls, runs: Runs) -> Self:
+    def phase_contrasts(cls, runs: ScaledRuns) -> Self:
         """The (P − 1)·K contrasts. The tests do not depend on their basis, but rounding does.
 
         Stepping from a metric's calmest phase to its wildest keeps a diverged value in one
@@ -110,7 +82,7 @@ class Variables:
         )
 
     @classmethod
-    def scene_means(cls, runs: Runs) -> Self:
+    def scene_means(cls, runs: ScaledRuns) -> Self:
         """The K means over phases, up to a constant."""
         means = runs.centred.deviations.mean(axis=0) * runs.varies[..., None]
         return cls(means, np.zeros(runs.varies.shape), runs.varies, runs.kept)

@@ -4,18 +4,21 @@ import numpy as np
 
 from rpx_xr.kernels import linalg
 from rpx_xr.kernels.phi import Contrasts
-from rpx_xr.kernels.runs import CONSTANT, TOP_EXPONENT, Runs, total
+from rpx_xr.kernels.runs import CONSTANT, TOP_EXPONENT, ScaledRuns
+from rpx_xr.kernels.sums import total
 
 # A change that keeps less than this share of its phases' squares has lost too many digits.
 CANCELLED = 1e-5
 BLOCK = 2**19
 
 
-def pair_ratios(runs: Runs, pairs: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pair_ratios(
+    runs: ScaledRuns, pairs: np.ndarray, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """(I, R) each, for (I, 2) pairs of phases: 1 + T²/(N − 1), and the metrics that change.
 
     The products of each pair's changes follow from those of the phases, so the scenes are gone
-    over once. Where that cancels, the pair's changes are taken scene by scene. Runs that are not
+    over once. Where that cancels, the pair's changes are taken scene by scene. ScaledRuns that are not
     in the (R,) mask `wanted` are NaN.
     """
     phases, places = np.unique(pairs, return_inverse=True)

@@ -273,7 +273,7 @@ class Runs:
     def metric_in(self, statistic: str) -> MetricSpec | None:
         """The metric whose units a statistic has. None for a score such as Φ or JEDI."""
         definition = formatting.definition_of(statistic)
-        if definition is None or not definition.own_units:
+        if definition is None or not definition.in_metric_units:
             return None
         specs = {spec.name: spec for spec in self.results.metrics_of(self.task)}
         name = formatting.labels_in(statistic, specs)[0]

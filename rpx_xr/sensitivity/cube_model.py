@@ -12,7 +12,7 @@ from rpx_xr.analysis.chunks import working
 from rpx_xr.analysis.sweep import Cubes
 from rpx_xr.cube.layout import Layout
 from rpx_xr.errors import RpxError, listing
-from rpx_xr.kernels.rescoring import BEST, SCALES, WEIGHT, WORST
+from rpx_xr.kernels.jedi_rescoring import BEST, SCALES, WEIGHT, WORST
 from rpx_xr.notes import Notes
 from rpx_xr.provenance import stamp
 from rpx_xr.sensitivity.arguments import as_dict, check_known

@@ -9,7 +9,7 @@ import numpy as np
 from rpx_xr.analysis.chunks import slices, working
 from rpx_xr.cube.layout import Layout
 from rpx_xr.kernels.jedi import position
-from rpx_xr.kernels.rescoring import BEST, WEIGHT, WINDOWS, WORST, SwappedJedi, distinct_cells
+from rpx_xr.kernels.jedi_rescoring import BEST, WEIGHT, WINDOWS, WORST, SwappedJedi, distinct_cells
 from rpx_xr.protocol import find_metric
 from rpx_xr.sensitivity.cube_model import CubeModel
 from rpx_xr.sensitivity.inputs import Factor, Samples

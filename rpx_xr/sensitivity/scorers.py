@@ -17,11 +17,11 @@ import numpy as np
 from rpx_xr.analysis.chunks import slices
 from rpx_xr.cube.layout import Layout
 from rpx_xr.cube.task_data import SeedCells, TaskData
-from rpx_xr.kernels import rescoring
+from rpx_xr.kernels import jedi_rescoring, phi_rescoring
 from rpx_xr.kernels.jedi import cell_jedi
+from rpx_xr.kernels.jedi_rescoring import SCALES, WINDOWS
 from rpx_xr.kernels.means import ChangeTerms
 from rpx_xr.kernels.phi_terms import PhiTerms
-from rpx_xr.kernels.rescoring import SCALES, WINDOWS
 from rpx_xr.kernels.runs import CONSTANT
 from rpx_xr.kernels.trainings import Trainings
 from rpx_xr.statistics import Statistic
@@ -137,7 +137,7 @@ class PhiScorer(Scorer):
         shifts = self._in_kernel_units(
             data, self._with_cells(improved).phi_values - data.phi_values
         )
-        ratios = rescoring.shifted_ratios(contrasts, data.runs.kept, shifts)
+        ratios = phi_rescoring.shifted_ratios(contrasts, data.runs.kept, shifts)
         state = ratios.reshape(*ratios.shape[:2], -1).swapaxes(0, 1)
         after = self.statistic.value(data, state).reshape(ratios.shape[1:])
 
@@ -321,7 +321,7 @@ class JediScorer(MeanScorer):
         return self._totals_of(self.values, settings)
 
     def _total_slopes(self, settings: np.ndarray) -> np.ndarray:
-        slopes = rescoring.jedi_slopes(*self._arguments(self.values, settings))
+        slopes = jedi_rescoring.jedi_slopes(*self._arguments(self.values, settings))
         return np.vecdot(slopes, self.counts)
 
     def _total_changes(self, improved: np.ndarray) -> np.ndarray:
