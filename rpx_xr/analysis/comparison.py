@@ -118,18 +118,19 @@ class Comparison:
         n_models, n_draws, data = len(contest.models), self.plan.n_resamples, contest.data
         n_flips = max(n_draws, min(math.ceil(1 / self.level), MAX_RESAMPLES))
         flips = Flips(self.plan.seed, ranking.n_units, n_flips, two_sided=True)
-        n_flips, pair_flips = len(flips) * ranking.takes_flips, ranking.flips(reference)
+        n_flips = len(flips) if ranking.takes_flips else 0
         winners = _Winners(self.plan.seed, list(map(str, contest.models)), ranking.seed_errors)
-        resampled = None
+        resampled = wins_in_flips = None
         if data is None:
             # Tasks of one size share their resamples, so a group's wins come from its own flips.
             flips = flips if ranking.takes_flips else replace(flips, always_random=True)
-            pair_flips = replace(pair_flips, count_wins=winners)
+            wins_in_flips = winners
             n_flips, n_draws, resampling = len(flips) if n_models > 1 else 0, 0, 0
         else:
             winners = replace(winners, seed_errors=winners.seed_errors * contest.unit)
             resampled = partial(_resampled_wins, self.plan, contest.statistic, data, winners)
             resampling = n_draws * data.cells.size
+        pair_flips = ranking.pair_flips(flips, reference, wins_in_flips) if n_flips else None
 
         work = resampling + n_flips * n_models * (ranking.n_units + PAIR_WORK * n_models)
         n_shares = min(n_pieces(work), self.plan.n_resamples)
@@ -141,7 +142,7 @@ class Comparison:
         wins = np.zeros(n_models) if n_flips or n_draws else np.array([self.plan.n_resamples])
         # Only a few shares' results are held at a time.
         for some in slices(n_shares, 8 * free_workers()):
-            draw = partial(_draw, pair_flips, flips, resampled)
+            draw = partial(_draw, pair_flips, resampled)
             for tally, won in spread(draw, shares[some], "Comparing"):
                 wins = wins + won
                 tallies = [Tally.join([*tallies, tally])] if tally else tallies
@@ -175,12 +176,11 @@ def _resampled_wins(
 
 
 def _draw(
-    pair_flips: PairFlips,
-    flips: Flips,
+    pair_flips: PairFlips | None,
     resampled: Callable[[range], np.ndarray] | None,
     share: list[range],
 ) -> tuple[Tally | None, np.ndarray | float]:
     """One worker's share of the flips and of the resamples."""
     which_flips, draws = share
-    tally = pair_flips.tally(flips, which_flips) if which_flips else None
+    tally = pair_flips.tally(which_flips) if pair_flips and which_flips else None
     return tally, (tally.wins if tally else 0.0) + (resampled(draws) if resampled else 0.0)

@@ -27,8 +27,7 @@ class Minima:
         self.entrants, self.weights = entrants, entrants.shares[:, 0]
         self.models = np.arange(entrants.values.shape[1])
         self.worst = entrants.values.sum(axis=-1).argmin(axis=0)  # (M,)
-        self._lowest_parts = entrants.values[self.worst, self.models]
-        self.lowest = Split.of(self._lowest_parts, self.weights[self.worst])
+        self.lowest = Split.of(entrants.values[self.worst, self.models], self.weights[self.worst])
         # Two phases are paired if the units have the same shares in both.
         designs: dict[bytes, int] = {}
         self._design = np.array(
@@ -42,8 +41,9 @@ class Minima:
         if self.is_worst[phase].all():
             return self.is_worst[phase]
         weights = self.weights[phase]
-        split = Split.of(self.entrants.values[phase], weights)
-        above = Split(split.total - self.lowest.total, split.residuals - self.lowest.residuals)
+        above = Split.of(self.entrants.values[phase], weights)
+        above.total[:] -= self.lowest.total
+        above.residuals[:] -= self.lowest.residuals
         sums = self._against_worst(Differences.of(above.parts(weights), weights), phase)
         is_above = sums.score() >= SURELY_ABOVE
         if (pooled := self.entrants.pooled_seeds) is not None:
@@ -106,7 +106,7 @@ class Minima:
     def _to_worst_phase(self, phases: np.ndarray, rows: np.ndarray) -> Gaps:
         parts, weights = self.entrants.values[phases, rows], self.weights[phases[0]]
         sums = between(Split.of(parts, weights), self.lowest, weights)
-        largest = _largest_parts(parts, self._lowest_parts)
+        largest = _largest_parts(parts, self.entrants.values[self.worst, self.models])
         largest[:, ~self._is_paired(phases[0])] = np.nan
         return Gaps(
             self.entrants,
@@ -124,9 +124,7 @@ def _largest_parts(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     It is the tighter of two: from the parts as they are, and less what the models have in common.
     """
     common = right.mean(axis=0)
-    bounds = [
-        np.subtract.outer((left - shift).max(axis=1), (right - shift).min(axis=1))
-        for shift in (0.0, common)
-    ]
+    plain = np.subtract.outer(left.max(axis=1), right.min(axis=1))
+    centred = np.subtract.outer((left - common).max(axis=1), (right - common).min(axis=1))
     # A diverged model takes the digits of the second, so that has room for its rounding error.
-    return np.minimum(bounds[0], bounds[1] + 1e-12 * np.abs(common).max())
+    return np.minimum(plain, centred + 1e-12 * np.abs(common).max())

@@ -16,8 +16,8 @@ from rpx_xr.inference.gaps import Gaps
 from rpx_xr.inference.minima import Minima
 from rpx_xr.inference.student import limit
 from rpx_xr.kernels.draws import FEW_UNITS
-from rpx_xr.kernels.flips import Differences, Maxima, squared_statistic, too_few_units
-from rpx_xr.kernels.pairs import PairFlips, Split, Tally, between
+from rpx_xr.kernels.flips import Differences, Flips, Maxima, squared_statistic, too_few_units
+from rpx_xr.kernels.pairs import CountWins, PairFlips, Split, Tally, between
 
 # A pair's limits allow for at least the scatter that this many units give the median pair. On
 # samples of 21 GIFT-Eval scenes, that takes the joint coverage from 40% to 70%.
@@ -68,8 +68,9 @@ class Ranking:
             np.maximum.at(others_p, _rows(batch[0]), p)
             np.minimum.at(others_low, _rows(batch[0]), low)
         weights = minima.weights[minima.worst].mean(axis=0)
-        lowest = Split(minima.lowest.total, minima.lowest.residuals[:, weights > 0])
-        weights = weights[weights > 0]
+        lowest = minima.lowest
+        if not (used := weights > 0).all():
+            lowest, weights = Split(lowest.total, lowest.residuals[:, used]), weights[used]
         pairs = leads[0].sums if len(leads) == 1 else between(lowest, lowest, weights)
         return cls(minima, lowest, weights, pairs, leads, others_p, others_low, level)
 
@@ -107,9 +108,13 @@ class Ranking:
         score = self._by_row([gaps.score for gaps in self.leads], np.maximum, 0.0)
         return np.maximum(score, score.T)
 
-    def flips(self, reference: int | None) -> PairFlips:
+    def pair_flips(
+        self, flips: Flips, reference: int | None, count_wins: CountWins | None
+    ) -> PairFlips:
         observed = np.sqrt(squared_statistic(self._score, self.n_units))
-        return PairFlips(self.lowest, self.weights, self.pairs, observed, reference)
+        return PairFlips(
+            flips, self.lowest, self.weights, self.pairs, observed, reference, count_wins
+        )
 
     def findings(self, tally: Tally | None, reference: int | None, bounded: bool) -> Findings:
         """The tests, limits and ranks, from all the flips, or from none unless it `takes_flips`.

@@ -1,7 +1,7 @@
 """Every pair of M models at once: their differences' sums, and their sign flips."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,10 +10,14 @@ from rpx_xr.kernels.flips import TIE, Differences, Flips, inverse_norm, normal_s
 
 # Pairs × flips worked on at once: few enough for the cache, enough for threads to run side by side.
 TILE = 2**18
+# Squares are held for this many units at a time: a group's residuals are as large as the board.
+UNITS_AT_ONCE = 1024
 # Below this share of the two models' own scatter, a pair's has under 11 digits left.
 NEARLY_THE_SAME = 1e-5
 # Single precision keeps T to 1e-4 while no model's parts are this many times a pair's differences.
 SINGLE_RATIO, SINGLE_SLACK = 200, 1e-4
+
+CountWins = Callable[[np.ndarray, range], np.ndarray]
 
 
 class Split(NamedTuple):
@@ -25,26 +29,23 @@ class Split(NamedTuple):
     @classmethod
     def of(cls, parts: np.ndarray, weights: np.ndarray) -> Self:
         total = parts.sum(axis=1)
-        return cls(total, parts - total[:, None] * weights)
+        return cls(total, total[:, None] * -weights + parts)
 
     def select(self, rows: np.ndarray) -> "Split":
         return Split(self.total[rows], self.residuals[rows])
 
     def parts(self, weights: np.ndarray) -> np.ndarray:
-        return self.residuals + self.total[:, None] * weights
+        return self.total[:, None] * weights + self.residuals
 
 
 def between(left: Split, right: Split, weights: np.ndarray) -> Differences:
-    """Every difference left − right, from matrix products that never build the pairs' parts.
-
-    Σ(a − b)² is Σa² − 2Σab + Σb², and Σ(a − b)³ is Σa³ − 3Σa²b + 3Σab² − Σb³.
-    """
+    """Every difference left − right, from matrix products that never build the pairs' parts."""
     a, b = left.residuals, right.residuals
-    a2, b2 = a**2, b**2
-    sizes = np.add.outer(a2.sum(axis=1), b2.sum(axis=1))
-    scatter = sizes - 2 * (a @ b.T)
-    cubes = np.subtract.outer(np.vecdot(a2, a), np.vecdot(b2, b)) + 3 * (a @ b2.T - a2 @ b.T)
-    # Those subtractions leave no digits for two models that are nearly the same.
+    blocks = (
+        slice(first, first + UNITS_AT_ONCE) for first in range(0, len(weights), UNITS_AT_ONCE)
+    )
+    sizes, scatter, cubes = reduce(np.add, (_powers(a[:, units], b[:, units]) for units in blocks))
+    # The subtractions there leave no digits for two models that are nearly the same.
     close, step = np.argwhere(scatter < NEARLY_THE_SAME * sizes), 1 + TILE // len(weights)
     for first in range(0, len(close), step):
         rows, columns = close[first : first + step].T
@@ -58,6 +59,17 @@ def between(left: Split, right: Split, weights: np.ndarray) -> Differences:
     flat = scatter <= TIE**2 * sizes + concentration * rounding**2
     scatter[flat] = cubes[flat] = lean[flat] = 0
     return Differences(total, scatter, cubes, lean, concentration, (weights > 0).sum())
+
+
+def _powers(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(3, A, B) Σa² + Σb², Σ(a − b)² and Σ(a − b)³, for all pairs of (A, U) and (B, U) rows.
+
+    Σ(a − b)² is Σa² − 2Σab + Σb², and Σ(a − b)³ is Σa³ − 3Σa²b + 3Σab² − Σb³.
+    """
+    a2, b2 = a**2, b**2
+    sizes = np.add.outer(a2.sum(axis=1), b2.sum(axis=1))
+    cubes = np.subtract.outer(np.vecdot(a2, a), np.vecdot(b2, b)) + 3 * (a @ b2.T - a2 @ b.T)
+    return np.array([sizes, sizes - 2 * (a @ b.T), cubes])
 
 
 class Tally(NamedTuple):
@@ -82,41 +94,53 @@ class Tally(NamedTuple):
         return cls(np.concatenate(maxima, axis=1), hits, wins)
 
 
-@dataclass(frozen=True)
 class PairFlips:
-    """All that a worker needs to flip the signs of a board's units."""
+    """All that a worker needs to flip the signs of a board's units.
 
-    estimates: Split
-    weights: np.ndarray  # (U,)
-    pairs: Differences  # (M, M) of `estimates`
-    observed: np.ndarray  # (M, M) each pair's |T|
-    reference: int | None
-    # Flipped residuals are a wild bootstrap (Wu, 1986). This takes the (M, B) estimates that they
-    # give and the flips' numbers, and says how often each model won.
-    count_wins: Callable[[np.ndarray, range], np.ndarray] | None = None
+    `pairs` are the (M, M) differences of the `estimates`, and `observed` is each one's |T|.
+    Flipped residuals are a wild bootstrap (Wu, 1986): `count_wins` takes the (M, B) estimates that
+    they give and the flips' numbers, and says how often each model won.
+    """
 
-    def tally(self, flips: Flips, which: range) -> Tally:
+    def __init__(
+        self,
+        flips: Flips,
+        estimates: Split,
+        weights: np.ndarray,
+        pairs: Differences,
+        observed: np.ndarray,
+        reference: int | None,
+        count_wins: CountWins | None,
+    ) -> None:
+        self._flips, self._observed, self._reference = flips, observed, reference
+        self._count_wins, self._totals = count_wins, estimates.total
+        # A row for each model's residuals, and the weights last. What all models have in common
+        # would only cost digits.
+        self._rows = np.vstack([estimates.residuals, weights])
+        self._rows[:-1] -= np.median(estimates.residuals, axis=0)
+        self._leads = estimates.total - np.median(estimates.total)
+        distinct = Split(self._leads, self._rows[:-1])
+        self._of_parts = _FlippedPairs(distinct.parts(weights), pairs.squares, flips.exact)
+        self._of_residuals = _FlippedPairs(distinct.residuals, pairs.scatter, flips.exact)
+
+    def tally(self, which: range) -> Tally:
         """The largest statistics in the flips numbered `which`."""
-        return Tally.join(self._tallies(flips, which))
+        return Tally.join(self._tallies(which))
 
-    def _tallies(self, flips: Flips, which: range) -> Iterator[Tally]:
-        # What all models have in common would only cost digits.
-        distinct = Split(*(each - np.median(each, axis=0) for each in self.estimates))
-        of_parts = _FlippedPairs(distinct.parts(self.weights), self.pairs.squares, flips.exact)
-        of_residuals = _FlippedPairs(distinct.residuals, self.pairs.scatter, flips.exact)
-        rows = np.vstack([distinct.residuals, self.weights])
-        family = slice(None) if self.reference is None else [self.reference]
-        for signs in flips.blocks(which, len(rows)):
-            sums, wins = rows @ signs.T, np.zeros(len(distinct.total))
+    def _tallies(self, which: range) -> Iterator[Tally]:
+        has_reference = self._reference is not None
+        family = slice(None) if self._reference is None else [self._reference]
+        for signs in self._flips.blocks(which, len(self._rows)):
+            sums, wins = self._rows @ signs.T, np.zeros(len(self._totals))
             numbers, which = which[: len(signs)], which[len(signs) :]
-            if self.count_wins is not None:
-                wins = self.count_wins(self.estimates.total[:, None] + sums[:-1], numbers)
-            largest = of_parts.largest(sums[:-1] + distinct.total[:, None] * sums[-1])
-            centred = of_residuals.largest(sums[:-1], by_model=self.reference is not None)
+            if self._count_wins is not None:
+                wins = self._count_wins(self._totals[:, None] + sums[:-1], numbers)
+            largest = self._of_parts.largest(sums[:-1] + self._leads[:, None] * sums[-1])
+            centred = self._of_residuals.largest(sums[:-1], by_model=has_reference)
             maxima = [each.max(axis=0) for each in (largest, largest[family], centred[family])]
             largest.sort(axis=1)
-            below = [row.searchsorted(t) for row, t in zip(largest, self.observed, strict=True)]
-            scores = normal_score(np.array(maxima), len(self.weights))
+            below = [row.searchsorted(t) for row, t in zip(largest, self._observed, strict=True)]
+            scores = normal_score(np.array(maxima), self._flips.n_units)
             yield Tally(scores, len(signs) - np.array(below), wins)
 
 
