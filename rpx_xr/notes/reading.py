@@ -51,6 +51,12 @@ KINDS = {
         "No row is left of {paths:names}, whose filter has another name. To keep those tasks, add "
         "it to --where.",
     ),
+    "logs_reducer": Kind(
+        "info",
+        "Repeats that the harness has reduced",
+        "A sample's score is the harness's own {names:names} of its epochs. For their mean, pass "
+        "--reduce mean.",
+    ),
     "other_reducer": Kind(
         "warning",
         "Repeats that the harness reduces in another way",

@@ -7,7 +7,7 @@ import json
 import re
 import sys
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,11 +87,19 @@ def read(file: InputFile, content: Path, layout: RecordLayout) -> Log:
         problem = "this log has no scores. Add them with `inspect score`"
     else:
         metrics = tuple(_spec(name, key, header, scores) for key, name in names.items())
+        reducer, remarks = (
+            _reducer(run),
+            {"unfinished_logs": [str(file.path)] * (status != "success")},
+        )
+        if _takes_reductions(run, layout) and header.get("reductions"):
+            expected = _reduced(expected, header["reductions"], run["config"]["epochs_reducer"][0])
+            scores, remarks["logs_reducer"] = list(map(_scores, expected)), [str(reducer)]
+            reducer = None
         return Log(
             _reader(expected, scores, names, layout),
             fields,
-            Conventions(metrics, repeats=("epoch",), reduce=_reducer(run)),
-            {"unfinished_logs": [str(file.path)] * (status != "success")},
+            Conventions(metrics, repeats=("epoch",), reduce=reducer),
+            remarks,
         )
     return Log(RpxError(f"{problem}, or move it out of the folder."), fields)
 
@@ -105,6 +113,25 @@ def _with_lacking(samples: Sequence[Json], run: Json, status: str) -> list[Json]
             lacking = {"id": sample_id, "epoch": epoch, "error": f"the log's status is {status}"}
             logged.setdefault((str(sample_id), epoch), lacking)
     return list(logged.values())
+
+
+def _takes_reductions(run: Json, layout: RecordLayout) -> bool:
+    """Whether only the log can say what a sample's epochs become, and no option says otherwise."""
+    is_offered = re.fullmatch(r"mean|pass[@^]\d+", _reducer(run) or "mean")
+    return not (is_offered or layout.protocol.reduce or "epoch" in layout.mentioned)
+
+
+def _reduced(samples: Sequence[Json], reductions: Sequence[Json], reducer: str) -> list[Json]:
+    """One epoch of each sample with the log's reduced scores, and then the epochs that have none."""
+    scores: dict[str, Json] = defaultdict(dict)
+    for reduction in reductions:
+        for score in reduction["samples"] if reduction.get("reducer") == reducer else ():
+            scores[str(score["sample_id"])][reduction["scorer"]] = score
+    scored = {str(sample["id"]): sample for sample in samples if sample.get("scores")}
+    return [
+        *(sample | {"scores": scores[key]} for key, sample in scored.items()),
+        *(sample for sample in samples if not sample.get("scores")),
+    ]
 
 
 def _reader(
@@ -140,6 +167,8 @@ def _read_zip(path: Path, layout: RecordLayout) -> tuple[Json, list[Json]]:
                 return json.loads(archive.read(name))
 
             header = load("header.json" if "header.json" in names else _START)
+            if "reductions.json" in names and _takes_reductions(header["eval"], layout):
+                header["reductions"] = load("reductions.json")
             parts = ["summaries.json"]
             if parts[0] not in names:
                 journal = {name for name in names if name.startswith(_JOURNAL)}

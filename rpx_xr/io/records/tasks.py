@@ -237,14 +237,25 @@ class _Settler:
             vector = tuple(
                 self.specs.get(key, of_harness[key]) for key in dict.fromkeys([*named, *of_harness])
             )
-        if not of_harness or self.request.inherits_rules(task):
+        if not of_harness:
             return vector
-        return tuple(self._as_harness_means(spec, of_harness) for spec in vector)
+        return tuple(self._as_harness_means(task, spec, of_harness) for spec in vector)
 
-    def _as_harness_means(self, spec: MetricSpec, of_harness: dict[str, MetricSpec]) -> MetricSpec:
+    def _as_harness_means(
+        self, task: str, spec: MetricSpec, of_harness: dict[str, MetricSpec]
+    ) -> MetricSpec:
         """With the direction and logarithm of the harness's score, unless an option gives one."""
         keys = [*self.records.layout.alternatives(fold(spec.name)), fold(spec.name)]
         meant = next((of_harness[key] for key in keys if key in of_harness), spec)
+        if self.request.inherits_rules(task):
+            # Formats 1 and 2 hold lm-evaluation-harness's perplexity as it is logged.
+            if meant.log and not spec.log:
+                raise RpxError(
+                    f"the logs' {spec.name!r} is read as the harness reports it, but the earlier "
+                    "runs may hold the log-likelihoods that it logs. Read those runs again from "
+                    f"their logs. If they hold perplexities, pass {spelled('log', [spec.name])}."
+                )
+            return spec
         if spec.direction and meant.direction and spec.direction != meant.direction:
             notes.warn("against_harness", metric=spec.name, direction=meant.direction)
         return replace(spec, direction=spec.direction or meant.direction, log=spec.log or meant.log)

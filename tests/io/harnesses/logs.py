@@ -14,7 +14,9 @@ def sample(sample_id, epoch=1, error=None, metadata=None, **scores):
     return found | ({"error": error} if error else {})
 
 
-def inspect_log(path, samples, model="mock/a", task="sums", status="success", ids=None, **run):
+def inspect_log(
+    path, samples, model="mock/a", task="sums", status="success", ids=None, reductions=(), **run
+):
     """A log as a zip or as JSON. The status "started" leaves only the journal, as a crash does."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,13 +34,14 @@ def inspect_log(path, samples, model="mock/a", task="sums", status="success", id
     header = {"version": 2, "status": status, "eval": run, "plan": {}}
     if path.suffix == ".json":
         whole = [s | {"error": {"message": s["error"]}} if "error" in s else s for s in samples]
-        path.write_text(json.dumps(header | {"samples": whole}, indent=2))
+        path.write_text(json.dumps(header | {"samples": whole, "reductions": reductions}, indent=2))
         return path
     with zipfile.ZipFile(path, "w", zipfile.ZIP_ZSTANDARD) as archive:
         archive.writestr("_journal/start.json", json.dumps({"version": 2, "eval": run, "plan": {}}))
         archive.writestr("_journal/summaries/1.json", json.dumps(samples))
         if status != "started":
             archive.writestr("summaries.json", json.dumps(samples))
+            archive.writestr("reductions.json", json.dumps(reductions))
             archive.writestr("header.json", json.dumps(header))
     return path
 

@@ -105,6 +105,24 @@ def test_the_logs_reducer_is_followed_or_pointed_out(tmp_path, noted):
         assert rx.read(log("max")).item() == 0.25
 
 
+@pytest.mark.parametrize("name", ["a.eval", "a.json"])
+def test_any_other_reducer_gives_the_logs_own_figures(name, tmp_path, noted, refused):
+    grades = {"q": "CII", "r": "III"}
+    samples = [sample(s, n, match=grade) for s in grades for n, grade in enumerate(grades[s], 1)]
+    best = [{"sample_id": "q", "value": "C"}, {"sample_id": "r", "value": "I"}]
+    run = {
+        "config": {"epochs_reducer": ["max"]},
+        "reductions": [{"scorer": "match", "reducer": "max", "samples": best}],
+    }
+    path = inspect_log(tmp_path / name, samples, **run)
+    with noted("logs_reducer"):
+        assert rx.read(path).squeeze().values.tolist() == [1, 0]
+    assert rx.read(path, reduce="mean").squeeze().values.tolist() == [1 / 3, 0]
+    inspect_log(path, [*samples, sample("r", 4, error="boom")], **run)
+    with noted("logs_reducer"):
+        refused(path, "boom")
+
+
 def test_a_mean_over_tasks_joins_their_scorers(tmp_path, noted):
     inspect_log(tmp_path / "a.eval", graded("CI"))
     inspect_log(tmp_path / "b.eval", [sample(1, choice="C")], task="quiz")

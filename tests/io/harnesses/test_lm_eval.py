@@ -3,6 +3,7 @@ import math
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rpx_xr as rx
@@ -130,3 +131,18 @@ def test_an_early_log_is_a_list_that_does_not_name_its_metrics(write):
     logged = {"doc": {}, "target": "4", "resps": [], "filtered_resps": []}
     path = write("log.json", [{"doc_id": 0, **logged, "perplexity": -2.0, "acc": 1}])
     assert rx.read(path).values.ravel() == pytest.approx([math.exp(2), 1])
+
+
+def test_perplexities_do_not_join_an_archive_of_log_likelihoods(tmp_path, refused):
+    lines = [{"doc_id": n, "perplexity": -1.0 - n} for n in range(3)]
+    logs = lm_eval_run(tmp_path / "logs", "new", {"lambada": lines})
+
+    def archive(value):
+        rows = [{"task": "lambada", "scene": n, "perplexity": value} for n in range(3)]
+        rx.save(rx.from_records(rows, minimize=["perplexity"]), tmp_path / "old.nc")
+        return tmp_path / "old.nc"
+
+    refused([archive(-2.0), logs], "--log perplexity")
+    refused([archive(-2.0), logs], "no logarithm", log=["perplexity"])
+    cube = rx.read([archive(7.0), logs], log=["perplexity"])
+    assert cube.sel(model="new").squeeze().values == pytest.approx(np.exp([1, 2, 3]))
