@@ -242,9 +242,14 @@ def _of_ranges(table: Table, ranked: Runs) -> str:
     confidence = ranked.results.analyses[ranked.comparison].options.get("confidence_level")
     if len(ranked) > 1 and not ranked.is_tested.any():
         return "The order is untested, since each model has one score."
-    if not confidence or not ranked.is_tested.any() or not _has_intervals(table):
+    if not confidence or not _has_rivals(ranked) or not _has_intervals(table):
         return ""
     return f"Rank ranges hold for {_scope_of_ranges(ranked)} ({level(confidence)})."
+
+
+def _has_rivals(ranked: Runs) -> bool:
+    """Whether these models were tested against others, which a selection may not hold."""
+    return bool(ranked.is_tested.any()) and (len(ranked) > 1 or ranked["rank_high"].max() > 1)
 
 
 def _scope_of_ranges(ranked: Runs) -> str:
@@ -383,7 +388,7 @@ def _of_phase_test(runs: Runs) -> str:
 def _of_ranks(ranked: Runs) -> list[str]:
     """How the models of one board were tested."""
     options = ranked.results.analyses[ranked.comparison].options
-    if "confidence_level" not in options or not ranked.is_tested.any():
+    if "confidence_level" not in options or not _has_rivals(ranked):
         return []
     unit, n_flips = units(ranked, ranked.comparison), ranked.of(ranked.comparison, "n_flips")[0]
     if np.isnan(n_flips):  # results of format 1

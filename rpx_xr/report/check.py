@@ -102,6 +102,9 @@ def frame(result: xr.Dataset) -> pd.DataFrame:
     ]
     found = pd.DataFrame(rows, columns=[*OF_RUN, *OF_STATISTIC, *SCENES, *MORE_OF_RUN])
     scenes = {name: found[name].map("\n".join, "ignore") for name in SCENES}
+    # A row without a loss would otherwise turn every count into a float.
+    counts = [name for name in found if str(name).startswith("n_")]
+    found[counts] = found[counts].fillna(0).astype(int)
     return found.assign(**scenes, **checked.counts, not_run="\n".join(checked.not_run))
 
 

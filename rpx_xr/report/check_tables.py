@@ -8,12 +8,12 @@ from operator import itemgetter
 import numpy as np
 import xarray as xr
 
-from rpx_xr.cube.recorded import recorded
+from rpx_xr.cube.recorded import recorded, recorded_protocol
 from rpx_xr.display import abridged
 from rpx_xr.errors import count
 from rpx_xr.report import formatting, remarks
 from rpx_xr.report.appearance import Appearance
-from rpx_xr.report.check import Checked, Row
+from rpx_xr.report.check import VERDICTS, Checked, Row
 from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.runs import UNNAMED_TASK
 
@@ -31,6 +31,7 @@ class CheckTables:
     def __init__(self, result: xr.Dataset, appearance: Appearance, checked: Checked) -> None:
         self._appearance, self._checked = appearance, checked
         self._inputs = recorded(result.attrs, "inputs", list)
+        self._relative_to = recorded_protocol(result.attrs).relative_to
         rows = [row for run in checked.runs for row in run["statistics"]]
         self._factors = {
             metric: appearance.factor([(row["old"], row["new"]) for row in of_metric])
@@ -79,9 +80,10 @@ class CheckTables:
         ending = "passes" if checked.passed else "fails"
         covers = {run["covers_training"] for run in checked.runs if run["n_shared"]}
         about = {
-            (False,): " for these checkpoints, each trained once",
+            (False,): " for these checkpoints",
             (True,): ", allowing for the spread between seeds",
-            (False, True): ", and where a model was trained once that is about its checkpoints",
+            (False, True): ", allowing for seeds where there are several, and otherwise for these "
+            "checkpoints",
         }.get(tuple(sorted(covers)), "")
         sentences = [f"The check {ending}{about}."]
         for noun, is_group in (("run", False), ("group of tasks", True)):
@@ -94,8 +96,15 @@ class CheckTables:
                 )
         if any(run["fails"] and run["verdict"] == "new" for run in checked.runs):
             sentences.append("A model with no counterpart cannot be shown no worse.")
-        if checked.verdict == "inconclusive" and self._has_margin:
-            sentences.append("`rpx-xr plan` says how many more scenes or seeds would decide.")
+        is_undecided = any(run["verdict"] == "inconclusive" for run in checked.runs)
+        if is_undecided and checked.verdict == "inconclusive":
+            sentences.append(
+                "To learn how many scenes or seeds would decide, run rpx-xr plan with these "
+                "inputs and this margin."
+                if self._has_margin
+                else "No loss was found. To rule one out, give the largest that you would "
+                "tolerate as --margin."
+            )
         return " ".join(sentences)
 
     def _subject(self) -> str:
@@ -112,19 +121,34 @@ class CheckTables:
             f"({formatting.level((1 + level) / 2)})."
             if level and kinds
             else "",
+            *self._kinds_of_mean(),
             remarks.reductions(self._inputs),
         )
+
+    def _kinds_of_mean(self) -> Iterator[str]:
+        """What makes the old and new means other than the plain means of the records."""
+        label, runs, options = self._appearance.label, self._checked.runs, self._checked.options
+        rows = (row for run in runs for row in run["statistics"])
+        if logs := list(dict.fromkeys(label(row["metric"]) for row in rows if row["is_share"])):
+            yield f"Means of {formatting.listed(logs)} are geometric."
+        if self._relative_to is not None:
+            yield f"Cells are relative to {label(self._relative_to)}'s."
+        groups_by_weights: dict[str, list[str]] = {}
+        for group in dict.fromkeys(run["task"] for run in runs if run["is_group"]):
+            # The group that a check adds unasked is weighted by cells.
+            is_even = group in options.get("group_tasks", ()) and options["weighting"] == "task"
+            weights = "count alike" if is_even else "are weighted by size"
+            groups_by_weights.setdefault(weights, []).append(label(group))
+        for weights, groups in groups_by_weights.items():
+            yield f"In {formatting.listed(groups)}, tasks {weights}."
 
     def _labels(self, rows: Sequence[Row], names: Iterable[str]) -> list[Column]:
         label = self._appearance.label
         return [Column.of_text(name, (label(row.get(name, "")) for row in rows)) for name in names]
 
     def _means(self, runs: Sequence[Row], labels: Sequence[str], most: int | None = None) -> Table:
-        """Each run's old and new mean of each metric, whatever its verdict."""
-        overall = (
-            [row for row in run["statistics"] if row["phase"] == ""] or [run] for run in runs
-        )
-        rows, more = _first_of_each(overall, most)
+        """Each run's old and new mean of each metric, whatever the verdict."""
+        rows, more = _first_of_each(map(_metric_rows, runs), most)
         columns = self._labels(rows, labels)
         columns.append(Column.of_text("verdict", (row["verdict"] for row in rows)))
         against = ["no counterpart" if row["verdict"] == "new" else row["against"] for row in rows]
@@ -132,11 +156,14 @@ class CheckTables:
             columns.append(Column.of_text("against", map(self._appearance.label, against)))
         columns += [*self._labels(rows, ["metric"]), *self._old_and_new(rows)]
         columns.append(Column("loss", [self._loss_with_limits(row) for row in rows]))
-        if any(run["n_shared"] > 1 for run in runs):
+        if any(run["n_shared"] > 1 and not run["is_group"] for run in runs):
             n_shared = (row["n_shared"] for row in rows)
             columns.append(Column.of_numbers("scenes", n_shared, formatting.whole))
         if any(run["covers_training"] for run in runs):
-            seeds = (f"{row['n_old_seeds']:,} → {row['n_seeds']:,}" for row in rows)
+            seeds = (
+                f"{row['n_old_seeds']:,} → {row['n_seeds']:,}" if row["n_shared"] else ""
+                for row in rows
+            )
             columns.append(Column.of_numbers("seeds", seeds, str))
         return Table(("runs",), "Runs", columns, reasons=more, limits_title="limits")
 
@@ -223,11 +250,24 @@ def _by_metric(rows: list[Row]) -> Iterator[list[Row]]:
     return ([row for row in rows if row["metric"] == metric] for metric in metrics)
 
 
+def _metric_rows(run: Row) -> list[Row]:
+    """A row for each metric over all its phases, with the gravest verdict on any of them."""
+    rows = []
+    for of_metric in _by_metric(run["statistics"]):
+        verdicts = {"incomplete" if row["n_missing"] else row["outcome"] for row in of_metric}
+        verdict = min(verdicts.intersection(VERDICTS), key=VERDICTS.index, default=run["verdict"])
+        rows += [row | {"verdict": verdict} for row in of_metric if row["phase"] == ""]
+    if any(row["verdict"] == run["verdict"] for row in rows):
+        return rows
+    # The verdict has a cause beyond the metrics, such as a lost seed.
+    return [row | {"verdict": run["verdict"]} for row in rows] or [run]
+
+
 def _missing_rows(rows: list[Row]) -> Iterator[Row]:
     """A phase is named where it is missing whole, or is the only one with gaps. Else it is all."""
     for of_metric in _by_metric(rows):
         lacking = [row for row in of_metric if row["n_missing"]]
-        if not any(row["n_cells"] for row in of_metric):
+        if len(of_metric) == 1 or not any(row["n_cells"] for row in of_metric):
             yield from (row for row in lacking if row["phase"] == "")
         elif sum(row["phase"] != "" and row["n_cells"] > 0 for row in lacking) > 1:
             yield from (row for row in lacking if row["phase"] == "" or not row["n_cells"])

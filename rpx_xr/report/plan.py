@@ -1,12 +1,13 @@
-"""The result of `scenes_needed(difference=)`: what to buy, and how much of it."""
+"""The result of `scenes_needed(difference=)`: whether to get more scenes or seeds, and how many."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
 import pandas as pd
 import xarray as xr
 
+from rpx_xr.errors import count
 from rpx_xr.notes import parse
 from rpx_xr.report import data, formatting, remarks
 from rpx_xr.report.appearance import Appearance
@@ -20,7 +21,7 @@ VARIABLES = (
     *("n_eff", "scenes_needed", "n_seeds", "seeds_needed", "notes", "note_codes"),
 )
 # The notes that the table's columns or its caption already give.
-SAID_ANYWAY = ("plan_is_reference", "plan_one_seed", "not_entered")
+SAID_ANYWAY = ("plan_is_reference", "plan_one_seed", "plan_seeds_only", "plan_both", "not_entered")
 
 Row = dict[str, Any]
 
@@ -29,47 +30,40 @@ def is_result(result: object) -> TypeGuard[xr.Dataset]:
     return isinstance(result, xr.Dataset) and {"scenes_needed", "buy"} <= set(result)
 
 
-def frame(result: xr.Dataset) -> pd.DataFrame:
-    """A row for each run that has a plan or a note."""
+def _runs(result: xr.Dataset) -> tuple[list[str], pd.DataFrame]:
+    """The dimensions that name a run, and a row for each run that has a plan or a note."""
     sizes = {str(dim): size for dim, size in result["buy"].sizes.items()}
     arrays = RunArrays(result.compute(), sizes)
     labels = [name for name in dict.fromkeys(["model", "task", *sizes]) if name in result]
-    rows = pd.DataFrame({name: arrays.get(name) for name in (*labels, *VARIABLES)})
-    return rows[(rows["buy"] != "") | (rows["notes"] != "")].reset_index(drop=True)
+    runs = pd.DataFrame({name: arrays.get(name) for name in (*labels, *VARIABLES)})
+    runs["is_group"] = arrays.get("is_group", default=False)
+    return labels, runs[(runs["buy"] != "") | (runs["notes"] != "")].reset_index(drop=True)
+
+
+def frame(result: xr.Dataset) -> pd.DataFrame:
+    return _runs(result)[1]
 
 
 def document(result: xr.Dataset) -> data.Json:
-    rows = frame(result).drop(columns="note_codes").to_dict("records")
+    rows = frame(result).to_dict("records")
     return {
-        "results": [{str(name): data.plain(value) for name, value in row.items()} for row in rows],
+        "results": [
+            {str(name): data.plain(value) for name, value in row.items()}
+            | {"note_codes": data.note_records(parse(row["notes"], row["note_codes"]))}
+            for row in rows
+        ],
         "provenance": data.provenance(result.attrs, recorded_options(result.attrs)),
     }
 
 
 def tables(result: xr.Dataset, appearance: Appearance) -> list[Table]:
-    options, everything = recorded_options(result.attrs), frame(result)
-    labels = list(everything.columns[: -len(VARIABLES)])
-    if "task" in labels and set(everything["task"]) <= {UNNAMED_TASK}:
+    options, (labels, found) = recorded_options(result.attrs), _runs(result)
+    if "task" in labels and set(found["task"]) <= {UNNAMED_TASK}:
         labels.remove("task")
-    every_run: list[Any] = everything.to_dict("records")
-    rows = [row for row in every_run if row["buy"]]
-    has_seeds = any(not math.isnan(row["seeds_needed"]) for row in rows)
-    has_scenes = any(not math.isnan(row["scenes_needed"]) for row in rows)
-
-    def numbers(title: str, name: str, show: Any = _amount) -> Column:
-        return Column.of_numbers(title, (row[name] for row in rows), show)
-
-    columns = [
-        Column.of_text(name, (appearance.label(row[name]) for row in rows))
-        for name in (*labels, "against")
-    ]
-    columns.append(numbers("power now", "current_power", formatting.share))
-    if has_scenes:
-        columns += [numbers("scenes", "n_eff"), numbers("scenes needed", "scenes_needed")]
-    if has_seeds:
-        columns += [numbers("seeds", "n_seeds"), numbers("seeds needed", "seeds_needed")]
-    columns.append(Column.of_text("buy", (row["buy"] for row in rows)))
-
+    runs: list[Any] = found.sort_values("is_group", ascending=False, kind="stable").to_dict(
+        "records"
+    )
+    planned = [run for run in runs if run["buy"]]
     notes = [
         (
             " / ".join(appearance.label(run[name]) for name in labels),
@@ -79,57 +73,137 @@ def tables(result: xr.Dataset, appearance: Appearance) -> list[Table]:
                 if note.code not in SAID_ANYWAY
             ],
         )
-        for run in every_run
+        for run in runs
     ]
-    statistics = list(dict.fromkeys(appearance.title(row["planned_for"]) for row in rows))
-    subject = formatting.joined(
-        f"Totals for a {formatting.level(options.get('power', 0.8))} chance of finding it in "
-        f"{formatting.listed(statistics, 3)}, with these results as the pilot."
-        if rows
-        else "",
-        "Scenes are at today's seeds, and seeds are for each model at today's scenes."
-        if has_seeds
-        else "Each model was trained once, so this is about these checkpoints." * bool(rows),
+    table = Table(
+        ("plan",),
+        _title(planned, options, appearance),
+        [],
+        "There is nothing to plan from.",
+        reasons=remarks.one_line_each(notes),
     )
-    return [
-        Table(
-            ("plan",),
-            f"To find a {'loss' if options.get('against') else 'difference'} of {_size(options)}",
-            columns if rows else [],
-            _finding(rows, appearance),
-            subject,
-            reasons=remarks.one_line_each(notes),
+    if planned:
+        table = table._replace(
+            columns=_columns(planned, labels, appearance),
+            finding=_finding(planned, options, appearance),
+            subject=_subject(planned, options),
         )
-    ]
+    return [table]
+
+
+def _title(rows: Sequence[Row], options: Mapping[str, Any], appearance: Appearance) -> str:
+    size = options.get("difference", math.nan)
+    if isinstance(size, Mapping):
+        sizes = ", ".join(f"{value:g} in {appearance.label(name)}" for name, value in size.items())
+    else:
+        sizes = f"{size:g}"
+    if options.get("against"):
+        return f"To decide a check with a margin of {sizes}"
+    statistics = list(dict.fromkeys(appearance.title(row["planned_for"]) for row in rows))
+    where = f" in {formatting.listed(statistics, 3)}" if statistics else ""
+    return f"To find a difference of {sizes}{where}"
+
+
+def _applies(rows: Sequence[Row], name: str) -> bool:
+    """Whether scenes, or seeds, were planned. The pilot must have several to judge by."""
+    return any(not math.isnan(row[f"{name}_needed"]) for row in rows)
+
+
+def _columns(rows: Sequence[Row], labels: Sequence[str], appearance: Appearance) -> list[Column]:
+    def numbers(title: str, name: str, show: Any = _amount) -> Column:
+        return Column.of_numbers(title, (row[name] for row in rows), show)
+
+    if any(row["against"] != str(row.get("model")) for row in rows):
+        labels = [*labels, "against"]
+    columns = [Column.of_text(name, (appearance.label(r[name]) for r in rows)) for name in labels]
+    columns.append(numbers("power now", "current_power", formatting.share))
+    if _applies(rows, "scenes"):
+        columns += [numbers("scenes", "n_eff"), numbers("scenes needed", "scenes_needed")]
+    if _applies(rows, "seeds"):
+        columns += [numbers("seeds", "n_seeds"), numbers("seeds needed", "seeds_needed")]
+    columns.append(Column.of_text("buy", (row["buy"] for row in rows)))
+    together = [_together([row]) if row["buy"] == "both" else "" for row in rows]
+    return columns + [Column.of_prose("together", together)] * any(together)
 
 
 def _amount(value: float) -> str:
     return "no number" if math.isinf(value) else formatting.whole(value)
 
 
-def _size(options: Mapping[str, Any]) -> str:
-    size = options.get("difference", math.nan)
-    if isinstance(size, Mapping):
-        return ", ".join(f"{value:g} in {metric}" for metric, value in size.items())
-    return f"{size:g}"
+def _subject(rows: Sequence[Row], options: Mapping[str, Any]) -> str:
+    chance = formatting.level(options.get("power", 0.8))
+    aim = (
+        "that an unchanged model is shown no worse, or that one which lost twice the margin fails"
+        if options.get("against")
+        else "of finding the difference"
+    )
+    if not _applies(rows, "seeds"):
+        scope = "This is about these checkpoints, not another training."
+    elif _applies(rows, "scenes"):
+        scope = "Scenes are needed at today's seeds, and seeds at today's scenes."
+    else:
+        scope = ""
+    return formatting.joined(
+        f"Power is the chance {aim}. The totals needed raise it to about {chance}.",
+        scope,
+    )
 
 
-def _finding(rows: list[Row], appearance: Appearance) -> str:
-    """The advice for the pair that is furthest from its target."""
-    if not rows:
-        return "There is nothing to plan from."
-    row = min(rows, key=lambda row: row["current_power"])
-    scenes = f"{_amount(row['scenes_needed'])} scenes in place of {row['n_eff']:,}"
-    seeds = f"{_amount(row['seeds_needed'])} seeds of each model in place of {row['n_seeds']:,}"
-    advice = {
-        "nothing": "Buy nothing: the results at hand are enough",
-        "scenes": f"Buy scenes: it takes {scenes}",
-        "seeds": f"Buy seeds: it takes {seeds}",
-        "either": f"Buy either: it takes {scenes}, or {seeds}",
-        "both": "Buy both: neither more scenes nor more seeds alone are enough",
-    }[row["buy"]]
-    if len(rows) == 1 or row["buy"] == "nothing":
-        return f"{advice}."
-    task = row.get("task", UNNAMED_TASK)
-    where = "" if task == UNNAMED_TASK else f" in {appearance.label(task)}"
-    return f"{advice}. That is for the hardest case, {appearance.label(row['model'])}{where}."
+def _finding(rows: Sequence[Row], options: Mapping[str, Any], appearance: Appearance) -> str:
+    """What to buy for each group of tasks, and then for the single tasks."""
+    whose = "of the old and of the new model" if options.get("against") else "of each model"
+    scopes: dict[str, list[Row]] = {}
+    for row in rows:
+        scope = appearance.label(row["task"]) if row["is_group"] else "every single task"
+        scopes.setdefault(scope, []).append(row)
+    if len({row.get("task") for row in rows}) == 1:
+        advice = _advice(rows, whose)
+        return advice[0].upper() + advice[1:]
+    return " ".join(f"For {scope}, {_advice(some, whose)}" for scope, some in scopes.items())
+
+
+def _advice(rows: Sequence[Row], whose: str) -> str:
+    """A purchase that is enough for all these rows."""
+    short = [row for row in rows if row["buy"] != "nothing"]
+    if not short:
+        return "buy nothing: the results at hand are enough."
+    scenes, seeds = (_most(short, name) for name in ("scenes_needed", "seeds_needed"))
+    # Each task needs its own number of scenes, which the table gives.
+    up_to = "up to " if len({row.get("task") for row in short}) > 1 else ""
+    in_scenes, in_seeds = f"{up_to}{scenes:,.0f} scenes", f"{seeds:,.0f} seeds {whose}"
+    if math.isfinite(scenes) and math.isfinite(seeds):
+        return f"buy either: it takes {in_scenes}, or {in_seeds}."
+    if math.isfinite(scenes):
+        futile = " No number of seeds is enough." if math.isinf(seeds) else ""
+        return f"buy scenes: it takes {in_scenes}.{futile}"
+    if math.isfinite(seeds):
+        futile = " No number of scenes is enough." if math.isinf(scenes) else ""
+        return f"buy seeds: it takes {in_seeds}.{futile}"
+    if together := _together(short):
+        return f"buy both: neither is enough alone, but {up_to}{together} {whose} are."
+    return "no number of scenes or seeds is enough."
+
+
+def _most(rows: Sequence[Row], name: str) -> float:
+    """The largest need. It is NaN if some row cannot be helped that way at all."""
+    return float(pd.Series([row[name] for row in rows]).max(skipna=False))
+
+
+def _together(rows: Sequence[Row]) -> str:
+    """Scenes and seeds that are together enough for all these rows, or "" if none are known."""
+    scenes, seeds = map(max, zip(*map(_one_way, rows), strict=True))
+    if math.isinf(scenes + seeds):
+        return ""
+    return f"{count(math.ceil(scenes), 'scene')} and {count(math.ceil(seeds), 'seed')}"
+
+
+def _one_way(row: Row) -> tuple[float, float]:
+    """A number of scenes and of seeds that is enough for this row."""
+    if row["buy"] == "scenes":
+        return row["scenes_needed"], row["n_seeds"]
+    if row["buy"] != "both":
+        return row["n_eff"], row["seeds_needed"]
+    for note in parse(row["notes"], row["note_codes"]):
+        if note.code == "plan_both":
+            return note.arguments["scenes"], note.arguments["seeds"]
+    return math.inf, math.inf

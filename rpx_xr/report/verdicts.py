@@ -22,7 +22,7 @@ WHY_LEFT_OUT = {
     "not_scored_on_shared": "has no {statistic} on the shared scenes",
     "low_coverage": "has {n:,} of the {of:,} {noun}s",
     "unusual_coverage": "has only {n:,} of the {noun}s that most models have",
-    "group_lacks_task": "lacks {tasks}",
+    "group_lacks_task": "lacks all or part of {tasks}",
 }
 
 
