@@ -165,8 +165,11 @@ def plan_check(
     }
     options = target.record(reference=reference, by=by, against=True)
     attrs = stamp({**matching.old.attrs, **matching.new.attrs}, **options)
-    labels = list(map(str, tasks)) if matching.groups else tasks
-    return xr.Dataset(variables, {"model": models, "task": labels}, attrs)
+    coords: dict[str, Any] = {"model": models, "task": tasks}
+    if matching.groups:
+        coords["task"] = list(map(str, tasks))
+        coords["is_group"] = "task", np.arange(len(tasks)) >= len(matching.matched)
+    return xr.Dataset(variables, coords, attrs)
 
 
 def _of_losses(

@@ -164,17 +164,17 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, command in COMMANDS.items():
         inputs = "NEW... --against OLD..." if name == "check" else "INPUT..."
         usage = f"%(prog)s {inputs} [OPTIONS]"
-        own = parsers.add_parser(
+        subparser = parsers.add_parser(
             name, help=command.purpose, description=command.purpose, usage=usage
         )
-        _add_inputs(own, name)
-        _add_reading(own)
-        statistics = own.add_argument_group("statistics", argument_default=argparse.SUPPRESS)
+        _add_inputs(subparser, name)
+        _add_reading(subparser)
+        statistics = subparser.add_argument_group("statistics", argument_default=argparse.SUPPRESS)
         for key in command.settings:
             flags = [f"--{key.replace('_', '-')}", *_OTHER_FLAGS.get(key, ())]
             statistics.add_argument(*flags, **SETTINGS[key][0], help=SETTINGS[key][1])
-        _add_running(own)
-        _add_writing(own, name)
+        _add_running(subparser)
+        _add_writing(subparser, name)
 
     options, rest = parser.parse_known_args(argv)
     _take_inputs(parsers.choices[options.command], options, rest)
@@ -280,7 +280,7 @@ def _add_writing(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument_group("writing").add_argument
     kinds = f"{', '.join(COMMANDS[name].suffixes)}; may be given more than once"
     add("-o", "--output", dest="outputs", action="append", default=[], metavar="FILE", help=kinds)
-    add("--overwrite", action="store_true", help="even if records, or an archive's cells, are lost")
+    add("--overwrite", action="store_true", help="even if other work or cells would be lost")
     if layouts := COMMANDS[name].layouts:
         add("--layout", choices=layouts, help="of the tables; tasks is models × tasks")
     if name not in ("check", "plan"):

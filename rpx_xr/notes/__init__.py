@@ -109,8 +109,8 @@ class Notes:
             return
         shared = None if any(map(callable, arguments.values())) else Note.of(code, **arguments)
         for run in np.flatnonzero(np.broadcast_to(runs, self._n_runs)).tolist():
-            own = {name: at(run) if callable(at) else at for name, at in arguments.items()}
-            self.of_run[run][shared or Note.of(code, **own)] = None
+            of_run = {name: at(run) if callable(at) else at for name, at in arguments.items()}
+            self.of_run[run][shared or Note.of(code, **of_run)] = None
 
     def add_to(self, run: int, code: str, /, **arguments: Any) -> None:
         self.of_run[run][Note.of(code, **arguments)] = None

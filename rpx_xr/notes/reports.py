@@ -5,10 +5,10 @@ from rpx_xr.notes.kind import Kind
 KINDS = {
     "poor_in_every_phase": Kind(
         "warning",
-        "Φ is high only because the model is poor",
+        "Φ is high, but the model is poor",
         lambda is_behind, **_: (
-            "Φ is high only because the model is poor in every phase: its {measure} is {best:.3g} "
-            "at best" + (", where the leader averages {leader:.3g}." if is_behind else ".")
+            "Φ is high, but the model is poor in every phase: its {measure} is {best:.3g} at best"
+            + (", where the leader averages {leader:.3g}." if is_behind else ".")
         ),
     ),
     # How a table without scenes words `one_unit`.

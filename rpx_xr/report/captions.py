@@ -18,6 +18,7 @@ from rpx_xr.report.runs import Runs, names_of
 MOST_WORDS = 50
 # A list of phases or tasks stops after this many, which is about a line.
 MOST_LABELS = 12
+ONE_TRAINING = ", for these checkpoints only"
 METHODS = {"inversion": "test inversion", "bca": "BCa"}
 
 
@@ -51,7 +52,9 @@ def for_scores(table: Table, runs: Runs, statistics: Sequence[str], *, with_rank
     needed = [*_of_values(runs, shown), _of_intervals(table, [runs])]
     helpful, method = _definitions(runs, shown), of_statistics(runs, shown)
     if "phi" in shown and np.isfinite(runs.p_values).any():
-        needed.append("p tests the phase effect in these trained models.")
+        # Unlike the intervals, p does not allow for the spread between seeds.
+        scope = " in these trained models" if (runs.n_seeds > 1).any() else ""
+        needed.append(f"p tests the phase effect{scope}.")
         method.append(_of_phase_test(runs))
     if runs.results.has_means and not rules.has_windows:
         metric = runs.results.appearance.label(rules.first_metric.name)
@@ -191,7 +194,7 @@ def _of_values(
 
 def _weights(results: Results) -> str:
     is_by_cell = results.group_options.get("weighting") == "cell"
-    return "Tasks are weighted by size." if is_by_cell else "Tasks count alike."
+    return "Tasks are weighted by size." if is_by_cell else "Tasks are weighted equally."
 
 
 def _of_groups(groups: Sequence[Runs]) -> str:
@@ -253,7 +256,7 @@ def _has_rivals(ranked: Runs) -> bool:
 
 
 def _scope_of_ranges(ranked: Runs) -> str:
-    return "all models at once" if ranked.results.reference is None else "each model alone"
+    return "all models at once" if ranked.results.reference is None else "one model at a time"
 
 
 def _has_intervals(table: Table) -> bool:
@@ -270,8 +273,21 @@ def confidence_level(results: Results) -> float | None:
     return levels.pop() if len(levels) == 1 else None
 
 
-def coverage(runs: Runs) -> str:
-    """What follows "Intervals cover", for one task."""
+def coverage(tasks: Sequence[Runs]) -> str:
+    """What follows "Intervals cover": what holds for most of the tasks, and the exceptions."""
+    tasks_with: dict[str, list[Runs]] = {}
+    for runs in tasks:
+        tasks_with.setdefault(_coverage_of_task(runs), []).append(runs)
+    usual, *others = sorted(tasks_with, key=lambda phrase: -len(tasks_with[phrase]))
+    # Where it holds for every task, this is said once.
+    shared = ONE_TRAINING if all(phrase.endswith(ONE_TRAINING) for phrase in tasks_with) else ""
+    exceptions = "; ".join(
+        f"in {_task_names(tasks_with[other], 2)}: {other.removesuffix(shared)}" for other in others
+    )
+    return usual.removesuffix(shared) + (exceptions and f" ({exceptions})") + shared
+
+
+def _coverage_of_task(runs: Runs) -> str:
     if runs.interval_over == "seeds":
         return "the spread between seeds"
     if runs.interval_over == "tasks":
@@ -284,7 +300,7 @@ def coverage(runs: Runs) -> str:
             drawn += ", the spread between tasks of one score"
     has_seeds = runs.n_seeds[runs.n_seeds > 0] > 1
     if not has_seeds.any():
-        return f"{drawn.replace(', ', ' and ')}, for these checkpoints only"
+        return drawn.replace(", ", " and ") + ONE_TRAINING
     return f"{drawn} and" + (
         " the training" if has_seeds.all() else ", given several seeds, the training"
     )
@@ -301,17 +317,12 @@ def _of_intervals(table: Table, tasks: Sequence[Runs]) -> str:
     has_ranges = any(column.title == "range" for column in table.columns)
     if not tasks or not (has_intervals or has_ranges):
         return spread
-    tasks_with: dict[str, list[Runs]] = {}
-    for runs in tasks:
-        tasks_with.setdefault(coverage(runs), []).append(runs)
-    usual, *others = sorted(tasks_with, key=lambda phrase: -len(tasks_with[phrase]))
-    exceptions = "".join(f"; for {_task_names(tasks_with[other], 2)}, {other}" for other in others)
     confidence = confidence_level(tasks[0].results)
     subject = (
         "intervals" if has_intervals else f"rank ranges hold for {_scope_of_ranges(tasks[0])}, and"
     )
     opening = level(confidence) if confidence else "The"
-    return joined(spread, f"{opening} {subject} cover {usual}{exceptions}.")
+    return joined(spread, f"{opening} {subject} cover {coverage(tasks)}.")
 
 
 def units(runs: Runs, analysis: str) -> str:

@@ -33,15 +33,15 @@ class CheckTables:
         self._inputs = recorded(result.attrs, "inputs", list)
         self._relative_to = recorded_protocol(result.attrs).relative_to
         rows = [row for run in checked.runs for row in run["statistics"]]
-        self._factors = {
-            metric: appearance.factor([(row["old"], row["new"]) for row in of_metric])
-            if not any(row["is_share"] for row in of_metric)
-            else 1
-            for of_metric in _by_metric(rows)
-            for metric in [of_metric[0]["metric"]]
-        }
+        self._factors = {some[0]["metric"]: self._factor(some) for some in _by_metric(rows)}
         self._has_phases = any(row["phase"] != "" for row in rows)
         self._has_margin = any(row["margin"] for row in rows)
+
+    def _factor(self, of_metric: Sequence[Row]) -> int:
+        """100 if the metric is shown in percent, which a ratio never is."""
+        if self._relative_to is not None or any(row["is_share"] for row in of_metric):
+            return 1
+        return self._appearance.factor([(row["old"], row["new"]) for row in of_metric])
 
     def of_all_runs(self) -> list[Table]:
         checked, runs = self._checked, self._checked.runs
@@ -110,14 +110,14 @@ class CheckTables:
     def _subject(self) -> str:
         level, runs = self._checked.options.get("confidence_level"), self._checked.runs
         kinds = sorted({row["is_share"] for run in runs for row in run["statistics"]})
-        units = (
-            "percent for a log metric" if is_share else "the metric's units" for is_share in kinds
-        )
+        is_percent = 100 in self._factors.values()
+        plain_units = "the metric's units" + (" (percentage points for %)" if is_percent else "")
+        units = ("percent for a log metric" if is_share else plain_units for is_share in kinds)
         return formatting.joined(
             "A loss is how much worse the new mean is on the shared cells, in "
             f"{' or in '.join(units)}." * bool(kinds),
             "Limits are one-sided: the lower ones hold for all losses at once "
-            f"({formatting.level(level)}), and each upper one for its own "
+            f"({formatting.level(level)}), and each upper one for a single loss "
             f"({formatting.level((1 + level) / 2)})."
             if level and kinds
             else "",
@@ -137,14 +137,19 @@ class CheckTables:
         for group in dict.fromkeys(run["task"] for run in runs if run["is_group"]):
             # The group that a check adds unasked is weighted by cells.
             is_even = group in options.get("group_tasks", ()) and options["weighting"] == "task"
-            weights = "count alike" if is_even else "are weighted by size"
+            weights = "equally" if is_even else "by size"
             groups_by_weights.setdefault(weights, []).append(label(group))
         for weights, groups in groups_by_weights.items():
-            yield f"In {formatting.listed(groups)}, tasks {weights}."
+            yield f"In {formatting.listed(groups)}, tasks are weighted {weights}."
 
     def _labels(self, rows: Sequence[Row], names: Iterable[str]) -> list[Column]:
         label = self._appearance.label
-        return [Column.of_text(name, (label(row.get(name, "")) for row in rows)) for name in names]
+
+        def shown(row: Row, name: str) -> str:
+            is_percent = name == "metric" and self._factors.get(row.get(name)) == 100
+            return label(row.get(name, "")) + (" (%)" if is_percent else "")
+
+        return [Column.of_text(name, (shown(row, name) for row in rows)) for name in names]
 
     def _means(self, runs: Sequence[Row], labels: Sequence[str], most: int | None = None) -> Table:
         """Each run's old and new mean of each metric, whatever the verdict."""

@@ -60,9 +60,10 @@ def tables(result: xr.Dataset, appearance: Appearance) -> list[Table]:
     options, (labels, found) = recorded_options(result.attrs), _runs(result)
     if "task" in labels and set(found["task"]) <= {UNNAMED_TASK}:
         labels.remove("task")
-    runs: list[Any] = found.sort_values("is_group", ascending=False, kind="stable").to_dict(
-        "records"
-    )
+    # Groups lead, and a task's rows stand together.
+    runs: list[Any] = found.to_dict("records")
+    tasks = result["task"].values.ravel().tolist() if "task" in result else [None]
+    runs.sort(key=lambda run: (not run["is_group"], tasks.index(run.get("task"))))
     planned = [run for run in runs if run["buy"]]
     notes = [
         (

@@ -8,9 +8,9 @@ from rpx_xr.notes import Note
 from rpx_xr.statistics import EFFECTS
 
 # These are rules of thumb, set so that a model at chance gets the note and a middling one does not.
-# A run is poor if its mean falls short of the leader's by this share of the larger of the two,
+# A run is poor if even its best phase falls short of the leader's mean by this share of the larger,
 POOR_GAP = 1 / 5
-# and lies in this lowest part of the way from the last run's mean to the leader's.
+# and its mean lies in this lowest part of the way from the last run's mean to the leader's.
 LOWEST_PART = 1 / 4
 # A JEDI below this in every phase is poor, whatever the others score.
 POOR_JEDI = 1 / 3
@@ -46,14 +46,14 @@ class Quality(NamedTuple):
         """(run,) whether it is so poor in every phase that it has little to lose."""
         mean, best_phase = self.merits()
         leader, last = np.fmax.reduce(mean), np.fmin.reduce(mean)
-        least_gap = np.fmax(POOR_GAP * np.maximum(abs(mean), abs(leader)), CHANCE_GAP * self.widths)
-        is_behind = (best_phase < leader) & (leader - mean > least_gap)
+        is_behind = leader - best_phase > POOR_GAP * np.maximum(abs(best_phase), abs(leader))
+        is_behind &= leader - mean > CHANCE_GAP * np.nan_to_num(self.widths)
         is_behind &= mean - last <= LOWEST_PART * (leader - last)
         return is_behind | (best_phase < POOR_JEDI) if self.name == "JEDI" else is_behind
 
 
 def flattered(phi: np.ndarray, quality: Quality) -> dict[int, Note]:
-    """A note for each run whose Φ is high only because it is poor, by the run's index."""
+    """A note for each run that has a high Φ and yet is poor, by the run's index."""
     if np.isnan(phi).all():
         return {}
     mean, best_phase = quality.merits()

@@ -10,7 +10,6 @@ from rpx_xr.errors import count
 from rpx_xr.notes import KINDS, Note
 from rpx_xr.report.formatting import joined, listed
 from rpx_xr.report.model import Table
-from rpx_xr.report.results import SCORES
 from rpx_xr.report.runs import Runs
 from rpx_xr.report.verdicts import WHY_LEFT_OUT
 
@@ -71,11 +70,6 @@ def _applies(note: Note, task: Runs) -> bool:
             return task.interval_over != "seeds" or bool((task.n_seeds > 1).any())
         case "too_few_for_p":
             return task.interval_over != "seeds"
-        case "not_of_groups" | "group_lacks_statistic":  # `analyze` tries for these unasked
-            statistic = note.arguments["statistic"]
-            return statistic not in SCORES or statistic == task.results.comparison.options.get(
-                "statistic"
-            )
     return True
 
 

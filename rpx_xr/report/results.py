@@ -356,6 +356,10 @@ class Results:
         for name, arrays in self.analyses.items():
             texts, codes = (arrays.get(key, default="").tolist() for key in ("notes", "note_codes"))
             found[name] = list(map(parsed, texts, codes))
+        # `analyze` resamples Φ and JEDI unasked, so a group need not say why it has none.
+        for place in np.flatnonzero(self.is_group) if self.summary else ():
+            notes = found["bootstrap"][place]
+            found["bootstrap"][place] = [note for note in notes if not _is_lack_of_score(note)]
         for task, quality in self.qualities.items() if "phi" in self.summary else ():
             runs = self.by_task[task]
             for run, note in flattered(runs["phi"], quality).items():
@@ -388,6 +392,12 @@ class Results:
             is_short = (sizes[places] < FULL_ENTRY * np.median(sizes[places], axis=0)).any(axis=1)
             found[places] |= is_short & np.isnan(self.everyone["rank_estimate"][places])
         return found
+
+
+def _is_lack_of_score(note: Note) -> bool:
+    if note.code in ("not_of_groups", "group_lacks_statistic"):
+        return note.arguments["statistic"] in SCORES
+    return note.code == "no_window"
 
 
 def _columns(arrays: RunArrays, names: Iterable[str]) -> Columns:

@@ -176,8 +176,8 @@ class Runs:
         It holds for all models at once. With a reference it is each model's own range, as only
         the reference's pairs are reported.
         """
-        is_own = self.results.reference is not None and "own_rank_low" in self
-        name = "own_rank" if is_own else "rank"
+        is_marginal = self.results.reference is not None and "own_rank_low" in self
+        name = "own_rank" if is_marginal else "rank"
         return self[f"{name}_low"], self[f"{name}_high"]
 
     @property

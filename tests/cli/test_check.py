@@ -147,3 +147,12 @@ def test_junit_gives_every_suite_and_case_a_time(check):
     root = ElementTree.fromstring(check(TWO_OF_THREE, "--require all", 1)["xml"])
     timed = [root, *root.iter("testsuite"), *root.iter("testcase")]
     assert len(timed) == 5 and all(float(element.get("time")) >= 0 for element in timed)
+
+
+def test_a_metric_in_percent_says_so(check):
+    new = RUN.assign(length=100 * RUN["rmse"])
+    new.to_csv("old.csv", index=False)
+    reports = check(new, "--metrics delta1 length --minimize length --percent", old="old.csv")
+    shown = markdown_tables(reports["md"])[-1].set_index("metric")["new"].map(float)
+    expected = {"delta1 (%)": 100 * new["delta1"].mean(), "length": new["length"].mean()}
+    assert shown.to_dict() == pytest.approx(expected, abs=0.0501)

@@ -63,10 +63,10 @@ def test_the_advice_is_enough_for_every_pair(plan, records, difference, buy, nee
 
 
 def test_where_it_takes_both_the_advice_gives_both(plan):
-    rows, (n_scenes, n_seeds) = plan(board(3, 0.3, noise=(0.2, 0.2)), "--difference 0.05")
+    rows, (n_scenes, n_seeds) = plan(board(3, 0.05, noise=(0.2, 0.2)), "--difference 0.07")
     assert rows["buy"].tolist() == ["both"]
-    larger = board(int(n_seeds), 0.3, int(n_scenes), noise=(0.2, 0.2))
-    assert plan(larger, "--difference 0.05")[0]["buy"].tolist() == ["nothing"]
+    larger = board(int(n_seeds), 0.05, int(n_scenes), noise=(0.2, 0.2))
+    assert plan(larger, "--difference 0.07")[0]["buy"].tolist() == ["nothing"]
 
 
 def test_a_group_is_advised_before_its_tasks(plan):
@@ -96,3 +96,12 @@ def test_the_plan_decides_an_inconclusive_check(run, plan):
 )
 def test_a_plan_without_a_sound_target_is_refused(run, flags):
     assert not run(f"plan records.csv {flags}", 2).out
+
+
+def test_the_plan_of_a_check_advises_for_all_tasks_together_too(plan):
+    old = pd.concat([board(task="a", noise=(1,)), board(n_scenes=10, task="b", noise=(1,))])
+    old.to_csv("old.csv", index=False)
+    new = old.assign(score=old["score"] + np.resize([0.2, -0.2], len(old)))
+    rows, advised = plan(new, "--against old.csv --margin 0.02")
+    assert rows.loc[rows["is_group"], "task"].tolist() == ["overall"]
+    assert advised == rows.groupby("is_group")["scenes_needed"].max().tolist()[::-1]

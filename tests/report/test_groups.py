@@ -62,7 +62,7 @@ def test_a_comparison_leads_with_the_groups_leaderboard(grouped, printed, writte
         mean_rank = overall["mean_rank"].sel(model=model).item()
         assert float(row["mean rank"]) == pytest.approx(mean_rank, abs=5.01e-3)
     out = printed(grouped, "comparison").out
-    assert out.startswith("overall") and re.search(r"m1 \(lacks the task a\)", words(out))
+    assert out.startswith("overall") and re.search(r"m1 \([^)]* task a\)", words(out))
     assert captions(written(grouped, ".tex"))[0].startswith("overall")
 
 
@@ -139,3 +139,16 @@ def test_a_group_that_cannot_be_ranked_says_why(records, printed):
     found = rx.compare(rx.from_records(records, **READ), statistic="phi", n_resamples=50, rng=0)
     reason = found["notes"].sel(task="overall", model="m0").item()
     assert reason and reason in words(printed(found).out)
+
+
+def test_a_group_has_no_notes_on_scores_that_no_one_asked_for(grouped, written):
+    rows = json.loads(written(grouped, ".json"))["results"]
+    notes = [note for row in rows if row["is_group"] for note in row["note_codes"]]
+    assert {note["code"] for note in notes} == {"group_lacks_task"}
+    assert set(rx.table(grouped).query("is_group and model != 'm1'")["notes"]) == {""}
+
+
+def test_a_caption_gives_its_proviso_on_checkpoints_once(records, written):
+    rows = records.query("task == 'c' or scene == 's0'")
+    caption = captions(written(rx.means(rx.from_records(rows, **READ)), ".tex", "tasks"))[0]
+    assert "between tasks" in caption and caption.count("checkpoints") == 1

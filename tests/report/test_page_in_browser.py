@@ -142,6 +142,7 @@ def test_with_a_reference_only_its_pairs_have_verdicts(cube, opened):
     assert gap_and_limits(pick(tab, "m0", "m4")) == pytest.approx(expected, abs=5.1e-4)
     assert gap_and_limits(pick(tab, "m4", "m0")) == pytest.approx(-expected[[0, 2, 1]], abs=5.1e-4)
     assert "m4" in (sentence := pick(tab, "m0", "m2")) and "[" not in sentence
+    assert "m4" in tab.locator("#order .pair small").inner_text()
 
 
 def test_picking_a_model_that_was_left_out_says_why(cube, opened):

@@ -86,8 +86,9 @@ def test_a_high_phi_at_chance_gets_a_note(quiz, analyzed, written, read):
         ([[0.9, 0.9], [0.8, 0.8], [0.85, 0.55], [0.5, 0.5]], [3]),
         ([[0.9, 0.9], [0.88, 0.88], [0.85, 0.85]], []),
         ([[0.95, 0.9], [0.6, 0.6], [0.5, 0.1]], []),
+        ([[0.88, 0.64], [0.83, 0.62], [0.66, 0.48]], []),
     ],
-    ids=["most guess", "steady leaders", "all good", "middling or unsteady"],
+    ids=["most guess", "steady leaders", "all good", "middling or unsteady", "merely last"],
 )
 def test_only_poor_and_steady_runs_get_that_note(written, shares, expected):
     right = np.random.default_rng(0).random((len(shares), 2, 600)) < np.array(shares)[..., None]

@@ -22,12 +22,7 @@ def interval(analysis: RunArrays, kind: str = "interval") -> str:
 
 def coverage(runs: Runs) -> str:
     """What the runs' intervals and tests allow for, and in which tasks it is something else."""
-    tasks_with: dict[str, list[str]] = {}
-    for task in runs.split(["task"]):
-        name = runs.results.appearance.label(task.task)
-        tasks_with.setdefault(captions.coverage(task), []).append(name)
-    usual, *others = sorted(tasks_with, key=lambda phrase: -len(tasks_with[phrase]))
-    return usual + "".join(f"; for {short_list(tasks_with[other], 2)}, {other}" for other in others)
+    return captions.coverage(runs.split(["task"]))
 
 
 def intervals_of(runs: Runs, analysis: str) -> str:

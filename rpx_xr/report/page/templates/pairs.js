@@ -42,6 +42,10 @@ function contrastTexts(board, found) {
   return [gap, `[${gapText(board, found.low)}, ${gapText(board, found.high)}]`];
 }
 
+function rivalNames(board) {
+  return board.rivals.map(rival => board.models[rival]).join(", ") || "a model that is not ranked";
+}
+
 function pairSentence(board, a, b) {
   const leftOut = [a, b].map(model => board.leftOut[model - board.models.length]).find(Boolean);
   if (leftOut) return `${leftOut[0]} is not ranked: it ${leftOut[1]}.`;
@@ -49,8 +53,7 @@ function pairSentence(board, a, b) {
   const [nameA, nameB] = [board.models[a], board.models[b]];
   const found = contrast(board, a, b);
   if (!found) {
-    const rivals = board.rivals.map(rival => board.models[rival]).join(", ") || "a model that is not ranked";
-    return `These results test each model only against ${rivals}. For other pairs, compare without a reference.`;
+    return `These results test each model only against ${rivalNames(board)}. For other pairs, compare without a reference.`;
   }
   const [gap, interval] = contrastTexts(board, found);
   const size = `the ${board.isRatio ? "ratio of" : "difference in"} ${board.statistic} is ${gap}`;
@@ -92,7 +95,10 @@ function addPicker(box) {
   const menu = ariaLabel => element("select", { ariaLabel }, ...names.map(name => new Option(name, name)));
   const [first, second] = [menu("First model"), menu("Second model")];
   const output = element("output");
-  const hint = element("small", {}, `or click a model in the table. ${board.high ? "The intervals" : "The intervals of all pairs"} hold at once.`);
+  const scope = board.high
+    ? `Only pairs with the reference, ${rivalNames(board)}, were tested. Their intervals hold at once.`
+    : "The intervals of all pairs hold at once.";
+  const hint = element("small", {}, `or click a model in the table. ${scope}`);
   const controls = element("div", { className: "controls" }, "Compare ", first, " with ", second, " ", hint);
   box.prepend(element("div", { className: "pair" }, controls, output));
 
