@@ -283,6 +283,10 @@ def test_no_example_escapes_these_tests(page):
 def test_examples_run_and_print_what_the_page_shows(page, capsys, request):
     if page == "README.md":
         folder_for_each_model()
+        seeds()
+        nightly = scores(["a", "b"], seed=3).query("model == 'small'").assign(model="large", seed=3)
+        name = "nightly/{model}/seed={seed}/eval.csv"
+        write_each(nightly.rename(columns={"value": "correct"}), name)
     if page in ("README.md", "harnesses.md"):
         inspect_logs()
     if fetched := re.search(r"for model in (.*); do", text_of(page)):
