@@ -68,7 +68,7 @@ class Comparison:
     level: float
 
     def __call__(self, contest: Contest, notes: Notes) -> dict[str, Any]:
-        statistic, scale, chosen, models, estimate, entrants, size, span, *_ = contest
+        statistic, scale, chosen, models, estimate, entrants, unit, *_ = contest
         ranking = Ranking.of(entrants, self.level)
         reference = models.index(self.reference) if self.reference in models else None
         tally, wins = self._drawn(contest, ranking, reference)
@@ -84,9 +84,9 @@ class Comparison:
         pooled = entrants.pooled_seeds
         seeds_stand_in = pooled is not None and not entrants.has_scenes
         if ranking.n_units > 1 or seeds_stand_in:
-            low = (size * (findings.low if scale.direction > 0 else findings.low.T)).clip(
-                -span, span
-            )
+            widest_gap = min(scale.high - scale.low, unit * entrants.widest_gap.max())
+            low = unit * (findings.low if scale.direction > 0 else findings.low.T)
+            low = low.clip(-widest_gap, widest_gap)
             pairs |= {"ci_low": low, "ci_high": 0 - low.T, "p_adjusted": findings.p_adjusted}
             found["n_success"] = n_success = round(wins.sum())
             n_draws = self.plan.n_resamples

@@ -33,7 +33,6 @@ class Contest(NamedTuple):
     estimate: np.ndarray  # (M,)
     entrants: Entrants  # oriented, so that higher is better
     unit: float  # what their values are in
-    span: float  # the largest difference that there can be
     n_scenes: int
     data: TaskData | None = None  # to resample; a group has none
 
@@ -80,7 +79,6 @@ class Contests:
                 lineup.estimate,
                 entrants,
                 unit,
-                lineup.span,
                 found["n_shared"],
                 lineup.data,
             )
@@ -150,7 +148,7 @@ class _JoinedLineups:
         self._statistic, self._group = statistic, group
         self._estimates = range(len(estimates_of(statistic, group)))
         self._entrants = JoinedEntrants(len(self._estimates), group.shape)
-        self._ranks, self._span = WeightedMean(1, len(group)), 0.0
+        self._ranks = WeightedMean(1, len(group))
         self.attendance = Attendance(group)
         self.counts: dict[str, Any] = dict.fromkeys(["n_scenes", "n_cells", "n_shared"], 0)
         self.counts["n_eff"] = np.zeros(len(group), dtype=int)
@@ -169,7 +167,6 @@ class _JoinedLineups:
         has_all = among(lineup.chosen, np.all(entrants.n_cells, axis=0), False)
         self.attendance.add(member, has_all, data.n_seeds)
         _add_ranks(self._ranks, lineup.cell_scores(), runs, self._group)
-        self._span = max(self._span, lineup.span)
         self.counts["n_eff"][placement.runs] += counts.pop("n_eff")
         for name, count in counts.items():
             self.counts[name] += count
@@ -192,9 +189,7 @@ class _JoinedLineups:
         models = np.asarray(self._group.models)[chosen].tolist()
         entrants, unit = _oriented(entrants, scale)
         n_scenes = self.counts["n_shared"]
-        return Contest(
-            statistic, scale, chosen, models, estimate, entrants, unit, self._span, n_scenes
-        )
+        return Contest(statistic, scale, chosen, models, estimate, entrants, unit, n_scenes)
 
 
 def _add_ranks(mean: WeightedMean, scores: np.ndarray, runs: np.ndarray, group: TaskGroup) -> None:

@@ -21,7 +21,6 @@ class Lineup:
     data: TaskData
     estimate: np.ndarray
     entrants: Entrants
-    span: float  # the largest difference that there can be
 
     @classmethod
     def of(
@@ -33,14 +32,10 @@ class Lineup:
         by: str | None,
     ) -> Self:
         parts = statistic.parts(data, data.layout.units(by))
-        entrants, scale = Entrants.of(parts, statistic.step(data)), statistic.scale(data.layout)
-        estimate, span = statistic.estimate(data), scale.high - scale.low
-        if parts.rate is not None:
-            in_ranges = np.ptp(statistic.definition.range)  # a change can go either way
-            span = np.fmin(span, in_ranges * (parts.rate.high - parts.rate.low).max())
+        entrants, estimate = Entrants.of(parts, statistic.step(data)), statistic.estimate(data)
         if entrants.freedom == 0:  # there is nothing to leave out, so no spread is known
             entrants = replace(entrants, values=estimate[:, None] * entrants.shares)
-        return cls(statistic, chosen, shared, data.only(slice(None)), estimate, entrants, span)
+        return cls(statistic, chosen, shared, data.only(slice(None)), estimate, entrants)
 
     @property
     def failing(self) -> np.ndarray:

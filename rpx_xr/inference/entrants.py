@@ -14,7 +14,7 @@ from rpx_xr.kernels.trainings import SeedParts
 
 # Of some estimates: which of a run's they are, and the runs. The two broadcast together.
 Places = tuple[Any, Any]
-BY_ESTIMATE = ("n_cells", "step", "span", "pile", "unseen")
+BY_ESTIMATE = ("n_cells", "widest_gap", "step", "span", "pile", "unseen")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,8 @@ class Entrants:
 
     values: np.ndarray  # (J, R, U) the parts
     shares: np.ndarray  # (J, R or 1, U)
-    n_cells: np.ndarray  # (J, R), like the next four
+    n_cells: np.ndarray  # (J, R), like the next five
+    widest_gap: np.ndarray  # the most by which two runs can differ; infinite without a range
     step: np.ndarray  # of the grid that every cell lies on, or 0
     span: np.ndarray  # of a rate's range, or 0
     pile: np.ndarray  # how far the cells are a rate's
@@ -37,8 +38,10 @@ class Entrants:
     def of(cls, parts: Parts, step: np.ndarray | float = 0.0) -> Self:
         """`step` is the cells' `grid_step`."""
         zero = np.zeros(parts.total.shape)
-        span = pile = unseen = zero
+        span, pile, unseen, widest_gap = zero, zero, zero, zero + np.inf
         if rate := parts.rate:
+            # A change can go either way, so its values lie up to two ranges apart.
+            widest_gap = np.fmin(widest_gap, (1 + rate.is_change) * (rate.high - rate.low))
             pile = rate.of_cells
             span = np.where(pile > 0, rate.high - rate.low, 0.0)
             unseen = np.fmax(
@@ -50,6 +53,7 @@ class Entrants:
             parts.values,
             shares,
             parts.n_cells,
+            widest_gap,
             zero + step,
             span,
             pile,
@@ -91,6 +95,7 @@ class Entrants:
             values=values,
             shares=shares,
             n_cells=n_cells,
+            widest_gap=np.abs(combination.terms(self.widest_gap)).sum(axis=0),
             freedom=freedom,
             seeds=seeds,
             **largest,
@@ -133,6 +138,7 @@ class Entrants:
         scaled = replace(
             self,
             values=np.divide(self.values, unit[..., None], out=self.values),
+            widest_gap=self.widest_gap / size,
             step=self.step / size,
             span=self.span / size,
             seeds=seeds,

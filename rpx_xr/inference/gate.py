@@ -73,6 +73,9 @@ def judge(losses: Gaps, unit: np.ndarray, levels: Levels, seed: int, n_flips: in
     below = sums.total - test.low(levels.run, n_tests, critical)
     low = margin + agreeing(excess - below, excess, is_worse)
     high = upper_limit(losses, levels.family / 2)
+    # An infinite limit says that nothing is known, whatever range the cells seem to have.
+    widest_gap = losses.larger(losses.entrants.widest_gap)
+    low, high = (np.where(np.isinf(at), at, at.clip(-widest_gap, widest_gap)) for at in (low, high))
     outcome = np.select([is_worse, high <= margin], ["worse", "no worse"], "inconclusive")
     detectable = np.maximum(margin + below, _fewest_lost(losses, levels.run))
     p_adjusted = np.minimum(p * (levels.family / levels.run), 1)

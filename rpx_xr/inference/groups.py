@@ -204,7 +204,7 @@ class JoinedEntrants:
         self._shape, size = shape, (n_estimates, shape.n_runs)
         self._values = np.zeros((*size, shape.n_units))
         self._shares = np.zeros((n_estimates, 1, shape.n_units))  # until runs turn out to differ
-        self._pile = WeightedMean(*size)
+        self._pile, self._widest_gap = WeightedMean(*size), WeightedMean(*size)
         self._step, self._span = np.full(size, np.inf), np.zeros(size)
         self._unseen, self._per_cell = np.zeros((2, *size))
         self._freedoms: list[float] = []
@@ -229,6 +229,7 @@ class JoinedEntrants:
 
         used, is_rate = weights > 0, (weights > 0) & self._shape.has_scenes
         self._pile.add(places, task.pile * is_rate, weights)
+        self._widest_gap.add(places, task.widest_gap, weights)
         self._step[places] = np.minimum(self._step[places], np.where(used, task.step, np.inf))
         self._span[places] = np.maximum(self._span[places], task.span * is_rate)
         self._unseen[places] += weights**2 * task.unseen * is_rate
@@ -257,6 +258,7 @@ class JoinedEntrants:
             self._values,
             self._shares,
             n_cells=np.nan_to_num(self._pile.weight**2 / self._per_cell),  # Kish's effective number
+            widest_gap=self._widest_gap.value,
             step=np.nan_to_num(self._step, posinf=0.0),
             span=self._span,
             pile=np.nan_to_num(self._pile.value),

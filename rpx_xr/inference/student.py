@@ -76,6 +76,6 @@ class TTest(NamedTuple):
 
     @staticmethod
     def best(tests: "Sequence[TTest]") -> "TTest":
-        """Place by place, the test with the smallest p."""
-        choice = np.argmin([test.p for test in tests], axis=0)
+        """Place by place, the test with the smallest p. One whose value is NaN was not made."""
+        choice = np.argmin([np.where(np.isnan(at.value), np.inf, at.p) for at in tests], axis=0)
         return TTest(*(np.choose(choice, field) for field in zip(*tests, strict=True)))

@@ -117,6 +117,12 @@ def test_rounding_is_no_loss(design, kind, swapped):
     assert found["passed"] and abs(found["loss"]).max() < 1e-12
 
 
+def test_no_limit_of_a_loss_passes_the_range_of_the_score():
+    right = run(np.ones(40), clusters=np.arange(40) // 10)
+    assert check(0 * right, right)["loss_high"].item() == 1
+    assert check(right, 0 * right)["loss_low"].item() == -1
+
+
 def test_a_loss_just_above_rounding_is_found():
     old = run(1 + noise(50) ** 2)
     assert verdict(old * (1 - 1e-6), old) == "worse"

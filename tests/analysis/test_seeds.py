@@ -173,6 +173,14 @@ def test_one_training_behind_several_has_twice_the_p_of_a_prediction(shift, pric
     close(rx.compare(cube, **DRAWS)["p_adjusted"].sel(model="a", other="b"), price * theirs)
 
 
+def test_a_second_try_for_one_loss_leaves_the_limits_of_the_others_finite():
+    x = trained(2, 4, p=1, by_seed=1)
+    x[1, ..., 0], x[1, ..., 1] = x[0, ..., 0] - 1, x[0, ..., 1] + 5
+    old, new = cube_of(x).isel(model=0), cube_of(x).isel(model=1, seed=[0])
+    found = rx.check(new, old, reference="model0", rng=0)
+    assert found["passed"] and np.isfinite(found[["loss_low", "detectable_loss"]].to_array()).all()
+
+
 def test_a_model_trained_once_borrows_the_boards_spread():
     x = trained(p=1, k=1, by_seed=1) - 9
     x[2, 1:] = np.nan

@@ -349,10 +349,12 @@ def test_a_killed_write_leaves_the_old_file(path, tmp_path, number):
 
 
 @pytest.mark.parametrize("action", [rx.save, lambda _, path: rx.load(path)])
-def test_ctrl_c_at_any_moment_is_raised_and_leaves_all_usable(tmp_path, action):
+def test_ctrl_c_at_any_moment_is_raised_and_leaves_all_usable(tmp_path, action, request):
     results, path = tree(), tmp_path / "board.nc"
     rx.save(results, path)
-    gc.collect()  # Python ignores a Ctrl-C while it collects what other tests have left.
+    # Python ignores a Ctrl-C that comes during a collection, in which hypothesis has a callback.
+    gc.disable()
+    request.addfinalizer(gc.enable)
     for delay in np.linspace(0.001, 0.04, 20):
         timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
