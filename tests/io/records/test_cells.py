@@ -145,7 +145,8 @@ def test_losing_all_rows_is_never_silent(rows, refused, noted):
     refused(in_phases(0, frame_budget="all"), "'frame_budget'", "not a number", protocol="rpx")
     refused([row | {"rmse": None} for row in rows], "every row", "'rmse'", missing="drop")
     with noted("lost_runs"):
-        rx.from_records([*rows, rows[0] | {"model": "c", "rmse": None}], missing="drop")
+        failed = dict.fromkeys(["absrel", "rmse", "silog", "delta1"]) | {"model": "c"}
+        rx.from_records([*rows, rows[0] | failed], missing="drop")
 
 
 @pytest.mark.parametrize("task", ["T4", "relative_camera_pose"])
