@@ -60,8 +60,14 @@ KINDS = {
     "other_reducer": Kind(
         "warning",
         "Repeats that the harness reduces in another way",
-        "The harness reduces a sample's epochs by {reducers:names}, and here they become their "
-        "{used}, so its own figures differ. Choose with --reduce.",
+        "The harness reduces a sample's epochs by {names:names}, but a log lacks the result, so "
+        "here they become their mean. Choose with --reduce.",
+    ),
+    "other_figure": Kind(
+        "warning",
+        "Scores of which the harness reports no mean",
+        "For {names:names} the harness reports another figure than the mean over samples, so its "
+        "figure may differ from the mean here.",
     ),
     "against_harness": Kind(
         "warning",

@@ -57,11 +57,8 @@ def under_options(
     for_cells = {option: options[option] for option in CELL_OPTIONS if option in options}
     of_seeds = [column for column in asked.average if fold(column) in seed_columns(stored)]
     with within(f"The options do not fit the archive {name}"):
-        if asked.reduce and cell_meaning(asked) != cell_meaning(stored):
-            raise RpxError(
-                f"{spelled('reduce')} asks for {cell_meaning(asked)}, and its cells hold "
-                f"{cell_meaning(stored)}. {NEEDS_RECORDS}"
-            )
+        if asked.reduce:
+            _check_reduce(asked, board)
         if not has_records:
             others = tuple(column for column in asked.average if column not in of_seeds)
             _check_row_options(replace(asked, average=others), board)
@@ -75,6 +72,19 @@ def under_options(
         if has_cells:
             _check_rules_fit_cells(board, result, (*stored.accept, *asked.accept))
     return result
+
+
+def _check_reduce(asked: Protocol, board: Tasks) -> None:
+    """Refuse a `reduce` that means something else than the cells do."""
+    inputs, stored = recorded(board.attrs, "inputs", list), recorded_protocol(board.attrs)
+    # A harness may have reduced the repeats in a way that is no option, such as their maximum.
+    of_harness = {entry.get("reduce", "mean") for entry in inputs if entry["runs"]}
+    of_harness -= {"mean", "last", stored.reduce}
+    if of_harness or cell_meaning(asked) != cell_meaning(stored):
+        raise RpxError(
+            f"{spelled('reduce')} asks for {cell_meaning(asked)}, and its cells hold "
+            f"{' or '.join(sorted(of_harness)) or cell_meaning(stored)}. {NEEDS_RECORDS}"
+        )
 
 
 def _check_row_options(asked: Protocol, board: Tasks) -> None:

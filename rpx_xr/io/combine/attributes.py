@@ -19,6 +19,7 @@ from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.io.combine.orders import SAME_PROTOCOL
 from rpx_xr.io.combine.sources import Source
+from rpx_xr.io.records.inputs import check_reducers
 from rpx_xr.protocol import Protocol
 from rpx_xr.provenance import to_json
 
@@ -55,7 +56,7 @@ def joint_attributes(
     """The attributes of `joined`. Of the user's own, those on which no two boards differ stay."""
     given = [source.board.attrs for source in sources]
     attributes = _agreed(given)
-    attributes["inputs"] = to_json(_joint_inputs(given))
+    attributes["inputs"] = to_json(inputs := _joint_inputs(given))
     # A seed that one board had lost may have been trained again for another.
     attributes = without_lost_seeds(attributes, partial(_has_seed, joined))
     with_protocols = [source for source in sources if "protocol" in source.board.attrs]
@@ -63,6 +64,7 @@ def joint_attributes(
     if with_protocols and (has_replaced or "protocol" not in attributes):
         base = _joint_protocol(with_protocols)
         attributes["protocol"] = to_json(protocol_of(joined, base).to_dict())
+    check_reducers(inputs)
     attributes["read_options"] = to_json(_joint_read_options(given))
     return attributes | {"rpx_xr_version": __version__}
 

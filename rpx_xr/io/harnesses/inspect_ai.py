@@ -21,10 +21,11 @@ from rpx_xr.io.readers.files import ZIP_MAGIC
 from rpx_xr.io.readers.json_document import parse_json
 from rpx_xr.io.readers.layout import RecordLayout, column_key
 from rpx_xr.io.readers.memory import dicts_to_frame, first_line, keys_of
-from rpx_xr.io.readers.table import Conventions
+from rpx_xr.io.readers.table import Batch, Conventions
 from rpx_xr.io.readers.text import decode, read_bytes
 from rpx_xr.io.readers.values import to_column
 from rpx_xr.protocol import MetricSpec
+from rpx_xr.protocol.options import spelled
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -81,57 +82,82 @@ def read(file: InputFile, content: Path, layout: RecordLayout) -> Log:
     expected = _with_lacking(samples, run, status)
     scores = list(map(_scores, expected))
     names = _score_names(header, scores)
+    remedy = "or move it out of the folder."
     if not expected:
         problem = f"this log has no samples, and the status {status!r}. Run it again with them"
-    elif not names or not any(sample.get("scores") or sample.get("error") for sample in expected):
+        return Log(RpxError(f"{problem}, {remedy}"), fields)
+    if not names or not any(sample.get("scores") or sample.get("error") for sample in expected):
         problem = "this log has no scores. Add them with `inspect score`"
-    else:
-        metrics = tuple(_spec(name, key, header, scores) for key, name in names.items())
-        reducer, remarks = (
-            _reducer(run),
-            {"unfinished_logs": [str(file.path)] * (status != "success")},
-        )
-        if _takes_reductions(run, layout) and header.get("reductions"):
-            expected = _reduced(expected, header["reductions"], run["config"]["epochs_reducer"][0])
-            scores, remarks["logs_reducer"] = list(map(_scores, expected)), [str(reducer)]
-            reducer = None
-        return Log(
-            _reader(expected, scores, names, layout),
-            fields,
-            Conventions(metrics, repeats=("epoch",), reduce=reducer),
-            remarks,
-        )
-    return Log(RpxError(f"{problem}, or move it out of the folder."), fields)
+        return Log(RpxError(f"{problem}, {remedy}"), fields)
+
+    metrics = [_spec(name, key, header, scores) for key, name in names.items()]
+    # The first metric is the one that models are ranked by, which takes a direction.
+    headline = next((spec for spec in metrics if spec.direction), metrics[0])
+    conventions = Conventions(tuple(dict.fromkeys([headline, *metrics])), repeats=("epoch",))
+    remarks = {
+        "unfinished_logs": [] if status == "success" else [str(file.path)],
+        "other_figure": [name for key, name in names.items() if _reports_no_mean(header, key)],
+    }
+    read_epochs = _reader(expected, scores, names, layout)
+    if not _follows_reducer(run, layout):
+        return Log(read_epochs, fields, conventions, remarks)
+
+    reducer = _reducer(run)
+    values = (_number(value, _WORDS) for of_sample in scores for value in of_sample.values())
+    if re.fullmatch(r"pass[@^]\d+", reducer) and all(value in (0, 1) for value in values):
+        conventions = conventions._replace(reduce=reducer)
+    if not header.get("reductions"):
+        remarks["other_reducer"] = [] if conventions.reduce else [reducer]
+        return Log(read_epochs, fields, conventions, remarks)
+
+    def read_reduced(final: RecordLayout) -> Iterator[Batch]:
+        # If all the logs agree on pass@k, that has become an option by now, which takes the epochs.
+        if final.protocol.reduce:
+            return read_epochs(final)
+        reduced = _reduced(expected, header, final.protocol.missing)
+        return _reader(reduced, list(map(_scores, reduced)), names, layout)(final)
+
+    return Log(read_reduced, fields, conventions._replace(reducer=reducer), remarks)
 
 
 def _with_lacking(samples: Sequence[Json], run: Json, status: str) -> list[Json]:
     """The samples, with an empty one for each that an unfinished run did not reach."""
     # A sample that was run again is logged again.
     logged = {(str(sample["id"]), sample["epoch"]): sample for sample in samples}
-    for sample_id in (run["dataset"].get("sample_ids") or ()) if status != "success" else ():
+    if status == "success":
+        return list(logged.values())
+    for sample_id in run["dataset"].get("sample_ids") or ():
         for epoch in range(1, (run["config"].get("epochs") or 1) + 1):
             lacking = {"id": sample_id, "epoch": epoch, "error": f"the log's status is {status}"}
             logged.setdefault((str(sample_id), epoch), lacking)
     return list(logged.values())
 
 
-def _takes_reductions(run: Json, layout: RecordLayout) -> bool:
-    """Whether only the log can say what a sample's epochs become, and no option says otherwise."""
-    is_offered = re.fullmatch(r"mean|pass[@^]\d+", _reducer(run) or "mean")
-    return not (is_offered or layout.protocol.reduce or "epoch" in layout.mentioned)
+def _follows_reducer(run: Json, layout: RecordLayout) -> bool:
+    """Whether a sample's epochs become something else than their mean, as no option overrules."""
+    return _reducer(run) != "mean" and not (layout.protocol.reduce or "epoch" in layout.mentioned)
 
 
-def _reduced(samples: Sequence[Json], reductions: Sequence[Json], reducer: str) -> list[Json]:
-    """One epoch of each sample with the log's reduced scores, and then the epochs that have none."""
+def _reduced(samples: Sequence[Json], header: Json, missing: str) -> list[Json]:
+    """One epoch of each sample with the log's reduced scores, then the epochs that have none."""
+    reducer = header["eval"]["config"]["epochs_reducer"][0]
     scores: dict[str, Json] = defaultdict(dict)
-    for reduction in reductions:
-        for score in reduction["samples"] if reduction.get("reducer") == reducer else ():
-            scores[str(score["sample_id"])][reduction["scorer"]] = score
+    for reduction in header["reductions"]:
+        if reduction.get("reducer") == reducer:
+            for score in reduction["samples"]:
+                scores[str(score["sample_id"])][reduction["scorer"]] = score
     scored = {str(sample["id"]): sample for sample in samples if sample.get("scores")}
-    return [
-        *(sample | {"scores": scores[key]} for key, sample in scored.items()),
-        *(sample for sample in samples if not sample.get("scores")),
-    ]
+    failed = [sample for sample in samples if not sample.get("scores")]
+    if missing == "worst" and any(str(sample["id"]) in scored for sample in failed):
+        # A worst epoch cannot change a maximum. What it does to the others, only Inspect knows.
+        if reducer != "max":
+            raise RpxError(
+                f"Inspect took the {reducer} of each sample's epochs without those that errored, "
+                f"so they cannot count as the worst. Pass {spelled('missing', 'drop')} for its "
+                f"figures, or choose what the epochs become with {spelled('reduce')}."
+            )
+        failed = [sample for sample in failed if str(sample["id"]) not in scored]
+    return [*(sample | {"scores": scores[key]} for key, sample in scored.items()), *failed]
 
 
 def _reader(
@@ -167,27 +193,38 @@ def _read_zip(path: Path, layout: RecordLayout) -> tuple[Json, list[Json]]:
                 return json.loads(archive.read(name))
 
             header = load("header.json" if "header.json" in names else _START)
-            if "reductions.json" in names and _takes_reductions(header["eval"], layout):
+            if "reductions.json" in names and _follows_reducer(header["eval"], layout):
                 header["reductions"] = load("reductions.json")
             parts = ["summaries.json"]
             if parts[0] not in names:
                 journal = {name for name in names if name.startswith(_JOURNAL)}
                 parts = sorted(journal, key=lambda name: int(Path(name).stem))
             samples = [sample for name in parts for sample in load(name)]
-            wanted = [key for key in _metadata_keys(samples) if _is_named(key, layout)]
-            is_asked = wanted or any(key.startswith("metadata.") for key in layout.keys)
-            for sample in samples if is_asked else ():
-                # Older summaries have no metadata, and newer ones no long values.
-                values = (str(sample.get("metadata", {}).get(key)) for key in wanted)
-                if "metadata" not in sample or any(value.endswith(_THINNED) for value in values):
-                    whole = load(f"samples/{sample['id']}_epoch_{sample['epoch']}.json")
-                    sample["metadata"] = whole.get("metadata", {})
+            for sample in _with_thin_metadata(samples, layout):
+                whole = load(f"samples/{sample['id']}_epoch_{sample['epoch']}.json")
+                sample["metadata"] = whole.get("metadata", {})
             return header, samples
     except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, NotImplementedError) as error:
         raise RpxError(
             f"cannot read it as a log of Inspect ({first_line(error)}). It may be cut off, or "
             "still being written: copy it again."
         ) from None
+
+
+def _with_thin_metadata(samples: Sequence[Json], layout: RecordLayout) -> list[Json]:
+    """The summaries that lack metadata which an option names.
+
+    Older summaries have no metadata, and newer ones no long values.
+    """
+    wanted = [key for key in _metadata_keys(samples) if _is_named(key, layout)]
+    if not (wanted or any(key.startswith("metadata.") for key in layout.keys)):
+        return []
+    return [
+        sample
+        for sample in samples
+        if "metadata" not in sample
+        or any(str(sample["metadata"].get(key)).endswith(_THINNED) for key in wanted)
+    ]
 
 
 def _is_named(key: str, layout: RecordLayout) -> bool:
@@ -211,8 +248,8 @@ def _metadata(samples: Sequence[Json], layout: RecordLayout) -> dict[str, pl.Ser
     rows = [{key: (sample.get("metadata") or {}).get(key) for key in keys} for sample in samples]
     columns = dicts_to_frame([{"metadata": row} for row in rows], layout)[0].to_dict()
     # Without its prefix, a key must not pass for the log's own model or task.
-    bare = [key for key in keys if column_key(key) in layout.mentioned - {"model", "task"}]
-    return columns | {key: to_column(key, [row[key] for row in rows]) for key in bare}
+    unprefixed = [key for key in keys if column_key(key) in layout.mentioned - {"model", "task"}]
+    return columns | {key: to_column(key, [row[key] for row in rows]) for key in unprefixed}
 
 
 def _scores(sample: Json) -> Scores:
@@ -252,14 +289,25 @@ def _score_names(header: Json, scores: Sequence[Scores]) -> dict[ScoreKey, str]:
     }
 
 
-def _spec(name: str, key: ScoreKey, header: Json, scores: Sequence[Scores]) -> MetricSpec:
-    """A log does not say which way is better, unless it reports an accuracy or gives grades."""
-    reported = [
+def _figures(header: Json, key: ScoreKey) -> list[str]:
+    """The names of the figures that the log reports for a score, such as accuracy and stderr."""
+    return [
         metric
         for score in (header.get("results") or {}).get("scores", ())
         if (score["scorer"], score["name"]) == (key[0], key[-1])
         for metric in score["metrics"]
     ]
+
+
+def _reports_no_mean(header: Json, key: ScoreKey) -> bool:
+    figures = _figures(header, key)
+    return bool(figures) and not any(re.fullmatch(r"(accuracy|mean)\d*", name) for name in figures)
+
+
+def _spec(name: str, key: ScoreKey, header: Json, scores: Sequence[Scores]) -> MetricSpec:
+    """A log does not say which way is better, unless it reports an accuracy or gives grades."""
+    reported = _figures(header, key)
+    # An unfinished log has no figures, but says which it was to have.
     for scorer in header["eval"].get("scorers") or ():
         if scorer["name"].rpartition("/")[2] == key[0] and (metrics := scorer.get("metrics")):
             listed = metrics.get(key[-1], ()) if isinstance(metrics, dict) else metrics
@@ -294,9 +342,9 @@ def _settings(run: Json) -> dict[str, str]:
     }
 
 
-def _reducer(run: Json) -> str | None:
+def _reducer(run: Json) -> str:
     """The log's first reducer of epochs, as the option `reduce` spells it."""
     if (run["config"].get("epochs") or 1) == 1:
-        return None
+        return "mean"
     name = (run["config"].get("epochs_reducer") or ["mean"])[0]
     return name.replace("pass_at_", "pass@").replace("pass_k_", "pass^")

@@ -134,7 +134,11 @@ def _spec(name: str, task: str, results: dict[str, Any], frame: pl.DataFrame) ->
     is_known = aggregation in ("mean", "nanmean", "perplexity")
     if name not in frame or not (is_known or _is_mean(frame, name, results["results"][task])):
         return None
-    is_higher = (_HIGHER_IS_BETTER | results.get("higher_is_better", {}).get(task, {})).get(name)
+    directions = results.get("higher_is_better", {}).get(task, {})
+    is_higher = (_HIGHER_IS_BETTER | directions).get(name)
+    if is_higher is None and len(directions) == 1 and directions.keys().isdisjoint(frame.columns):
+        # HumanEval declares the function pass_at_k, and logs its results as pass@1 and so on.
+        (is_higher,) = directions.values()
     return MetricSpec(
         name,
         direction=None if is_higher is None else "higher" if is_higher else "lower",

@@ -44,7 +44,8 @@ class Conventions(NamedTuple):
     metrics: tuple[MetricSpec, ...] = ()  # Its scores, with the headline one first.
     repeats: tuple[str, ...] = ()  # Columns that number a scene's repeats.
     variants: tuple[str, ...] = ()  # Columns whose values must never be averaged.
-    reduce: str | None = None  # What the harness makes of the repeats, if not their mean.
+    reducer: str = "mean"  # What its rows have made of the repeats, unless `reduce` is given.
+    reduce: str | None = None  # The value of that option which gives the harness's figures, if any.
     n_excluded: int = 0  # The rows that it leaves out unless the user asks for them.
 
 

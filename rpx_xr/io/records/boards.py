@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rpx_xr.cube.recorded import recorded
 from rpx_xr.cube.schema import DIMS, DIRECTIONS, in_order
 from rpx_xr.cube.seeds import first_rows
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.io.records.doubts import CellValues, accept, check_percent, spelling_key
+from rpx_xr.io.records.inputs import check_reducers
 from rpx_xr.protocol import MetricSpec
 
 # No change to a model improves every cell this much, but seconds in place of milliseconds do, as
@@ -46,7 +48,9 @@ def check_spelling(
 def check_beside(old: Tasks, new: Tasks, accepted: Collection[str], replaces: bool = False) -> None:
     """The doubts that one read of all the records would raise."""
     check_spelling(old, new, accepted)
-    for before, after in _shared_tasks(old, new) if "unit" not in accepted else ():
+    if "unit" in accepted:
+        return
+    for before, after in _shared_tasks(old, new):
         stays = ~(np.isin(before.models, after.models) & replaces)
         for spec, earlier, later in _shared_metrics(before, after):
             names = [*before.names("old")[stays], *after.names("new")]
@@ -59,7 +63,10 @@ def check_units(
     old: Tasks, new: Tasks, counterparts: Mapping[str, str], accepted: Collection[str]
 ) -> None:
     """Refuse a new run that is in another unit than the old one that it is checked against."""
-    for before, after in _shared_tasks(old, new) if "unit" not in accepted else ():
+    check_reducers(entry for side in (old, new) for entry in recorded(side.attrs, "inputs", list))
+    if "unit" in accepted:
+        return
+    for before, after in _shared_tasks(old, new):
         rows = pd.Index(before.models).get_indexer([counterparts[model] for model in after.models])
         scenes, phases = (
             before.labels(dim).get_indexer(after.labels(dim)) for dim in ("scene", "phase")

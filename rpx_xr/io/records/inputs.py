@@ -1,10 +1,11 @@
 """What a cube records of its inputs, as `attrs["inputs"]`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.layout import LAST
 from rpx_xr.io.readers.values import encodable
 from rpx_xr.io.records import latest
@@ -14,6 +15,7 @@ from rpx_xr.io.records.tallies import Records
 from rpx_xr.io.records.tasks import EXCLUDED, FATES, MISSING, SUPERSEDED, USED, members
 from rpx_xr.io.records.unused import UnusedColumns
 from rpx_xr.protocol import Protocol
+from rpx_xr.protocol.options import spelled
 
 
 def describe_inputs(
@@ -49,7 +51,7 @@ def describe_inputs(
             | {"n_rows": int(counts[number].sum())}
             | dict(zip(FATES, counts[number].tolist(), strict=True))
             | {"n_worst": int(n_worst[number]), "drops": "values", "fields": fields}
-            | {"reduce": protocol.reduce or "mean", "averaged": repeats}
+            | {"reduce": protocol.reduce or table.conventions.reducer, "averaged": repeats}
             | {"seeded": any(map(unused.may_hold_trainings, repeats)), "runs": []}
         )
 
@@ -76,6 +78,22 @@ def describe_inputs(
         labels = {role: records.labels[role].of(context) for role in ("model", "task", "seed")}
         inputs[records.table[context]].setdefault("lost_seeds", []).append(labels)
     return inputs
+
+
+def check_reducers(inputs: Iterable[Mapping[str, Any]]) -> None:
+    """Refuse to set the best of one model's attempts at a task beside the mean of another's."""
+    first: dict[str, tuple[str, str]] = {}
+    for entry in inputs:
+        # The last attempt is one attempt, so on average it scores their mean.
+        reducer, path = entry.get("reduce", "mean").replace("last", "mean"), entry["path"]
+        for task in (run["task"] for run in entry["runs"]):
+            other_reducer, other_path = first.setdefault(task, (reducer, path))
+            if other_reducer != reducer:
+                raise RpxError(
+                    f"The scores of task {task!r} are the {other_reducer} of their repeats in "
+                    f"{other_path}, and the {reducer} in {path}, so they cannot be compared. Read "
+                    f"both from their logs with one choice, such as {spelled('reduce', 'mean')}."
+                )
 
 
 def _lost_seeds(records: Records, tasks: Sequence[TaskValues], used: np.ndarray) -> np.ndarray:

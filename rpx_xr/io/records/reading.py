@@ -27,7 +27,7 @@ from rpx_xr.io.readers.table import Batch, InputTable
 from rpx_xr.io.records import doubts
 from rpx_xr.io.records.cells import Cells
 from rpx_xr.io.records.gaps import TaskValues, settle_gaps, sort_values
-from rpx_xr.io.records.inputs import describe_inputs
+from rpx_xr.io.records.inputs import check_reducers, describe_inputs
 from rpx_xr.io.records.intake import take_in
 from rpx_xr.io.records.labels import anywhere
 from rpx_xr.io.records.repeats import settle_repeats
@@ -178,6 +178,9 @@ def _read(
     inputs = describe_inputs(
         records, tasks, fate, protocol, unused, averaged, cells.rows_per_cell()
     )
+    check_reducers(inputs)
+    if reducers := {entry["reduce"] for entry in inputs} - {protocol.reduce or "mean"}:
+        notes.warn("logs_reducer", names=sorted(reducers))
     attrs = {
         "inputs": to_json(inputs),
         "protocol": to_json(request.as_used({task.name: task.rules for task in rows}).to_dict()),

@@ -82,18 +82,9 @@ class Request:
         if not logs:
             return self
         more: dict[str, Any] = {}
-        if len(reducers := {log.reduce or "mean" for log in logs}) > 1 or self.joins_cube:
-            if not self.given.get("reduce") and (
-                others := reducers - {self.protocol.reduce or "mean"}
-            ):
-                notes.warn(
-                    "other_reducer", reducers=sorted(others), used=self.protocol.reduce or "mean"
-                )
-        elif not self.protocol.reduce and (reducer := reducers.pop()) != "mean":
-            if reducer.startswith(("pass@", "pass^")):
-                more["reduce"] = reducer
-            else:
-                notes.warn("other_reducer", reducers=[reducer], used="mean")
+        reduce = logs[0].reduce
+        if reduce and all(log.reduce == reduce for log in logs) and not self.joins_cube:
+            more["reduce"] = reduce
         if self.protocol.overall or self.protocol.groups:
             more |= self._joined_scores([log.metrics for log in logs])
         self._apply(more, dict.fromkeys(spec for log in logs for spec in log.metrics))

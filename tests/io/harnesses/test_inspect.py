@@ -119,8 +119,7 @@ def test_any_other_reducer_gives_the_logs_own_figures(name, tmp_path, noted, ref
         assert rx.read(path).squeeze().values.tolist() == [1, 0]
     assert rx.read(path, reduce="mean").squeeze().values.tolist() == [1 / 3, 0]
     inspect_log(path, [*samples, sample("r", 4, error="boom")], **run)
-    with noted("logs_reducer"):
-        refused(path, "boom")
+    refused(path, "boom")
 
 
 def test_a_mean_over_tasks_joins_their_scorers(tmp_path, noted):
@@ -150,3 +149,55 @@ def test_giving_a_score_its_direction_keeps_the_others():
         "f1",
     ]
     assert rx.read(REAL, maximize=["match"]).metric.values.tolist() == ["match"]
+
+
+def reduced_log(path, reducer, grades, value, **more):
+    """One sample, whose epochs have these grades (- for an error) and are reduced to `value`."""
+    samples = [
+        sample("q", epoch, error="boom") if grade == "-" else sample("q", epoch, match=grade)
+        for epoch, grade in enumerate(grades, 1)
+    ]
+    scores = [{"sample_id": "q", "value": value}]
+    reductions = [{"scorer": "match", "reducer": reducer, "samples": scores}]
+    config = {"epochs_reducer": [reducer]}
+    return inspect_log(path, samples, reductions=reductions, config=config, **more)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_each_task_keeps_its_reducer(tmp_path):
+    reduced_log(tmp_path / "a.eval", "pass_at_2", "CIII", 0.5, task="a")
+    reduced_log(tmp_path / "b.eval", "pass_at_2", "CPII", 0.5, task="b")
+    reduced_log(tmp_path / "c.eval", "mean", "CIII", 0.25, task="c")
+    assert rx.read(tmp_path).values.ravel().tolist() == [0.5, 0.5, 0.25]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_best_attempt_is_never_set_beside_the_mean(tmp_path, refused):
+    old = reduced_log(tmp_path / "old.eval", "mean", "CCCI", 0.75)
+    new = reduced_log(tmp_path / "new.eval", "max", "CIII", 1, model="mock/b")
+    rx.save(rx.read(old), archive := tmp_path / "old.nc")
+    rx.save(rx.read(new), tmp_path / "new.nc")
+    refused(tmp_path / "new.nc", "--reduce", "max", reduce="mean")
+    for earlier in (old, archive):
+        refused([earlier, new], "--reduce mean")
+        assert rx.read([earlier, new], reduce="mean").values.ravel().tolist() == [0.75, 0.25]
+        assert main(["check", str(new), "--against", str(earlier), "--reference", "mock/a"]) == 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_errored_epoch_is_not_averaged_into_a_reduced_score(tmp_path, refused):
+    assert rx.read(reduced_log(tmp_path / "a.eval", "max", "CI-", 1), missing="worst").item() == 1
+    refused(reduced_log(tmp_path / "a.eval", "mode", "C--", 1), "--missing drop", missing="worst")
+
+
+def test_a_score_with_a_direction_leads(tmp_path):
+    path = inspect_log(tmp_path / "a.eval", [sample("q", length=12, match="C")])
+    assert rx.read(path).metric.values.tolist() == ["match", "length"]
+
+
+def test_a_figure_that_is_no_mean_is_pointed_out(tmp_path, noted):
+    path = inspect_log(tmp_path / "a.json", graded("CI"))
+    results = {"scores": [{"scorer": "match", "name": "match", "metrics": {"macro_f1": {}}}]}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"results": results}))
+    with noted("other_figure"):
+        assert rx.read(path).mean() == 0.5

@@ -146,3 +146,11 @@ def test_perplexities_do_not_join_an_archive_of_log_likelihoods(tmp_path, refuse
     refused([archive(-2.0), logs], "no logarithm", log=["perplexity"])
     cube = rx.read([archive(7.0), logs], log=["perplexity"])
     assert cube.sel(model="new").squeeze().values == pytest.approx(np.exp([1, 2, 3]))
+
+
+def test_a_metric_that_is_declared_as_a_function_gives_its_scores_their_direction(tmp_path):
+    folder = lm_eval_run(tmp_path, "m", {"humaneval": lines(**{"pass@1": [1, 0]})})
+    results = next(folder.glob("results_*"))
+    results.write_text(results.read_text().replace("pass@1", "pass_at_k"))
+    cube = rx.read(tmp_path)
+    assert (cube.metric.item(), cube.direction.item(), cube.mean()) == ("pass@1", 1, 0.5)
