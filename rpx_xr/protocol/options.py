@@ -128,6 +128,19 @@ def _globs(key: str, given: Any) -> tuple[str, ...]:
     return patterns
 
 
+def _scores_of_words(key: str, given: Any) -> FrozenDict:
+    scores = _table(number)(key, given)
+    # Words are matched in any letter case, so one of `a` and `A` would get the other's score.
+    first: dict[str, str] = {}
+    for word, score in scores.items():
+        if scores[twin := first.setdefault(word.lower(), word)] != score:
+            raise RpxError(
+                f"{key} gives {twin!r} and {word!r} different scores, but letter case does not "
+                "count. Rename one of them in the records."
+            )
+    return scores
+
+
 def _reduction(key: str, given: Any) -> str:
     if not isinstance(given, str) or not re.fullmatch(r"mean|last|pass[@^][1-9][0-9]*", given):
         raise RpxError(
@@ -193,7 +206,7 @@ class ReadOptions:
         "What a cell's repeats become: their mean (the default), the last one, or the chance that "
         "any (pass@K) or all (pass^K) of K attempts are right."
     )
-    values: Mapping[str, float] = Option("pairs", "WORD=NUMBER", _table(number), float).means(
+    values: Mapping[str, float] = Option("pairs", "WORD=NUMBER", _scores_of_words, float).means(
         "Scores that are written as words, such as C=1 I=0."
     )
     na: tuple[str, ...] = Option("list", "VALUE", entries).means(

@@ -55,6 +55,7 @@ def read_table(path: Path, layout: RecordLayout) -> Iterator[Batch]:
         return
     body = first.data[sum(map(len, top.lines[:n_top_lines])) :]
     block: Block | None = Block(body, 1 + n_top_lines, first.share_read)
+    below_header = headers.RowsBelowHeader(dialect.header, layout)
     while block:
         try:
             cells, place = _parse_regular(block, dialect) or _parse_irregular(
@@ -67,7 +68,7 @@ def read_table(path: Path, layout: RecordLayout) -> Iterator[Batch]:
                 raise too_long(block.first_line) from None
             block = Block(block.data + more.data, block.first_line, more.share_read)
             continue
-        batch = headers.rows_of(cells, dialect.header, layout, place)
+        batch = below_header.batch(cells, place)
         yield batch._replace(share_read=block.share_read, has_semicolons=dialect.separator == ";")
         block = next(rest, None)
 
@@ -195,12 +196,12 @@ def _parse_irregular(block: Block, dialect: _Dialect, layout: RecordLayout) -> _
             # Pandas writes the gap of a lone column as "", which is no empty line.
             if fields == [""] and dialect.width == 1:
                 fields = ["NA"]
-            if is_blank(fields) or tuple(fields) == dialect.header:
+            if is_blank(fields):
                 continue
-            if len(fields) != dialect.width or not is_blank(fields[n_columns:]):
-                is_last = block.share_read >= 1 and next_line > block.first_line + block.data.count(
-                    b"\n"
-                )
+            is_ragged = len(fields) != dialect.width or not is_blank(fields[n_columns:])
+            if is_ragged and tuple(fields) != dialect.header:
+                last_line = block.first_line + block.data.count(b"\n")
+                is_last = block.share_read >= 1 and next_line > last_line
                 raise Unreadable(f"line {line}", _ragged(fields, dialect, is_last))
             if next_line > line + 1 and "multiline" not in layout.protocol.accept:
                 _check_swallowed(fields, dialect, line, next_line)

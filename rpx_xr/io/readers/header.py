@@ -21,12 +21,16 @@ _NO_HEADER = (
     "as scene and the metric."
 )
 
-Place = TypeVar("Place")
+# Where a file repeats its header, this column numbers the parts. It lets the doubt about crossed
+# columns see two runs that were joined end to end.
+PART = "part of the file"
+
+Position = TypeVar("Position")
 
 
 def find_header(
-    candidates: Iterable[tuple[Place, list[str]]], layout: RecordLayout
-) -> tuple[Place, list[str]]:
+    candidates: Iterable[tuple[Position, list[str]]], layout: RecordLayout
+) -> tuple[Position, list[str]]:
     """The first candidate with every column that records need, else the one that comes closest."""
     scored = []
     for place, fields in candidates:
@@ -84,22 +88,30 @@ def check_header(
         raise Unreadable(place, str(error)) from None
 
 
-def rows_of(
-    cells: pl.DataFrame, header: Sequence[str], layout: RecordLayout, place: Callable[[int], str]
-) -> Batch:
-    """The batch of a table's cells, without its empty rows and those that repeat the header."""
-    columns = cells.get_columns()
-    is_skipped = are_blank(columns, cells.height)
-    # A header's text keeps a column of scores from being parsed as numbers.
-    if set(cells.dtypes) == {pl.String}:
-        is_skipped |= _repeated_headers(cells, header, layout, place)
-    names = distinct_names(header)
-    wanted = [columns[position].alias(names[position]) for position in layout.select(header)]
-    frame = pl.DataFrame(wanted or None, height=cells.height)
-    if not is_skipped.any():
-        return Batch(frame, tuple(names), place)
-    kept = np.flatnonzero(~is_skipped)
-    return Batch(frame.filter(~is_skipped), tuple(names), lambda row: place(kept[row]))
+class RowsBelowHeader:
+    """Makes batches of a table's cells, without its empty rows and its repeated headers."""
+
+    def __init__(self, header: Sequence[str], layout: RecordLayout) -> None:
+        self._header, self._layout = header, layout
+        self._n_headers = 1
+
+    def batch(self, cells: pl.DataFrame, place: Callable[[int], str]) -> Batch:
+        columns, names = cells.get_columns(), distinct_names(self._header)
+        wanted = [columns[i].alias(names[i]) for i in self._layout.select(self._header)]
+        is_header = np.zeros(cells.height, dtype=bool)
+        # A header's text keeps a column of scores from being parsed as numbers.
+        if set(cells.dtypes) == {pl.String}:
+            is_header = _repeated_headers(cells, self._header, self._layout, place)
+        if self._n_headers > 1 or is_header.any():
+            names.append(PART)
+            if self._layout.wants(PART):
+                wanted.append(pl.Series(PART, self._n_headers + is_header.cumsum()))
+            self._n_headers += int(is_header.sum())
+        frame = pl.DataFrame(wanted or None, height=cells.height)
+        is_kept = ~is_header & ~are_blank(columns, cells.height)
+        return Batch(
+            frame.filter(is_kept), tuple(names), lambda row: place(np.flatnonzero(is_kept)[row])
+        )
 
 
 def _repeated_headers(

@@ -127,9 +127,17 @@ def _contents(content: Any, layout: RecordLayout) -> str:
     if any(layout.is_metric(key) and isinstance(content[key], dict) for key in content):
         return text + ' From pandas, write JSON with orient="records".'
     if path := _likely_path(content, layout):
-        example = "/".join(map(str, rows_at(content, path, layout)[0][1]))
-        return f"{text} There are rows such as /{example}: pass {spelled('records', path)}."
-    return f"{text} If its rows lie deeper, give their path with {spelled('records')}."
+        first, keys = rows_at(content, path, layout)[0]
+        text += f" There are rows such as /{'/'.join(map(str, keys))}: pass "
+        text += spelled("records", path)
+        if "{model}" in path:
+            text += f" if {first.get('model')!r} is a model, or else write {{phase}}, {{task}} or "
+            text += "{seed} in the place of {model}"
+        return f"{text}."
+    text += f" If its rows lie deeper, give their path with {spelled('records')}."
+    if not (layout.protocol.named_metrics or layout.protocol.metrics):
+        text += f" They are looked for once {spelled('maximize')} or --minimize names their metric."
+    return text
 
 
 def _likely_path(node: Any, layout: RecordLayout) -> str:
@@ -138,27 +146,29 @@ def _likely_path(node: Any, layout: RecordLayout) -> str:
     def header(row: Any) -> list[str]:
         return list(memory.flattened(row, layout.opens)) if isinstance(row, dict) else []
 
-    steps: list[str | None] = []  # None where the keys are labels
-    n_keys = 0
+    steps: list[str] = []
+    n_labels: dict[int, int] = {}  # for each step whose keys are labels
     while isinstance(node, dict) and not layout.has_metric(header(node)):
         if not (inner := {k: v for k, v in node.items() if isinstance(v, _CONTAINERS) and v}):
             return ""
         key = "test" if "test" in inner else max(inner, key=lambda key: len(inner[key]))
         is_keyed = len(inner) == len(node) > 1 and len(set(map(type, inner.values()))) == 1
         if is_keyed and key != "test":
-            steps.append(None)
-            n_keys = len(inner)
-        else:
-            steps.append(key.replace("/", "\\/").replace("{", "{{").replace("}", "}}"))
+            n_labels[len(steps)] = len(inner)
+        steps.append(key.replace("/", "\\/").replace("{", "{{").replace("}", "}}"))
         node = inner[key]
     rows = node if isinstance(node, list) else [node]
     lacking = layout.lacking(header(rows[0]))
-    fields = ["{model}", "{scene}"] if "scene" in lacking else ["{model}"]
+    fields = ["{scene}", "{model}"] if "scene" in lacking else ["{model}"]
     # A few keys above long lists name something else than the scenes.
-    is_unclear = "scene" in lacking and 0 < n_keys < len(rows)
-    if "metric" in lacking or steps.count(None) > len(fields) or is_unclear:
+    is_unclear = "scene" in lacking and 0 < max(n_labels.values(), default=0) < len(rows)
+    if "metric" in lacking or len(n_labels) > len(fields) or is_unclear:
         return ""
-    return "/".join(reversed([step or fields.pop() for step in reversed(steps)]))
+    # There are more scenes than models, whichever of them are the outer keys.
+    by_size = sorted(n_labels, key=lambda step: (n_labels[step], step), reverse=True)
+    for step, field in zip(by_size, fields, strict=False):
+        steps[step] = field
+    return "/".join(steps)
 
 
 def parse_json(text: str, layout: RecordLayout | None = None, line: int | None = None) -> Any:

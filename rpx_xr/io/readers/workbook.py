@@ -39,8 +39,8 @@ def read_workbook(file: Path, layout: RecordLayout) -> Iterator[Batch]:
     below = next((fields for fields in top[row + 1 :] if not headers.is_blank(fields)), [])
     headers.check_header(header, top[:row], below, layout, f"sheet {name!r}, row {row + 1}")
     cells = pl.DataFrame({str(i): _exact(texts[:, i], numbers[:, i]) for i in range(texts.width)})
-    yield headers.rows_of(
-        cells[row + 1 :], header, layout, lambda number: f"sheet {name!r}, row {row + 2 + number}"
+    yield headers.RowsBelowHeader(header, layout).batch(
+        cells[row + 1 :], lambda number: f"sheet {name!r}, row {row + 2 + number}"
     )
 
 

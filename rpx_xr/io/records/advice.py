@@ -154,7 +154,7 @@ def no_number(
         remedy = "A boolean counts as 1 or 0 only in a column of them."
     elif text.endswith("%"):
         remedy = "Write it without the percent sign, in the unit of the metric's other values."
-    elif text.startswith(("[", "{")) and re.search("[,:]", text):
+    elif text.startswith(("[", "{")) and re.search(r"[,:\[]", text[1:]):
         remedy = (
             f"A row has one score for each metric. Name a field of it with {spelled('columns')}, "
             f"or make a row of each element with {spelled('records')}."

@@ -29,6 +29,8 @@ _FAR_WINDOWS = 10
 _ROUNDING = 1e-9
 # A score under a tenth of its range might really be that small, as a percentage below 1 is.
 _LEAST_SHARE = 0.1
+# Programs mark a failure with 999, 9999 and so on.
+_NINES = [10**digits - 1 for digits in range(3, 10)]
 
 
 def accept(doubt: str) -> str:
@@ -229,7 +231,7 @@ def _check_possible(values: CellValues, spec: MetricSpec) -> None:
     def refuse(test: Callable[[np.ndarray], np.ndarray], problem: str) -> None:
         if found := values.first(test):
             # 84 may be a percentage, but no score is -1 or 999.
-            is_mark = found[1] < 0 or (set(str(found[1])) == {"9"} and found[1] > 100)
+            is_mark = found[1] < 0 or found[1] in _NINES
             raise RpxError(
                 f"{found[0]} {problem}{_if_failure(found[1]) * is_mark} If it is right as it "
                 f"stands, pass {accept('impossible')}."
@@ -257,6 +259,9 @@ def _check_possible(values: CellValues, spec: MetricSpec) -> None:
     if is_users and min(spec.best or 0, spec.worst or 0) >= 0:
         window = f"{spec.best:g} to {spec.worst:g}"
         refuse(is_negative_whole, f"is negative, while the window of {name!r} is {window}.")
+        reach = _FAR_WINDOWS * max(spec.best or 0, spec.worst or 0)
+        marks = [mark for mark in _NINES if mark > reach]
+        refuse(lambda x: np.isin(x, marks), f"is far outside the window of {name!r}, {window}.")
 
 
 def _theoretical_window(spec: MetricSpec, usual: MetricSpec | None) -> tuple[float, float] | None:

@@ -1,5 +1,7 @@
 """The order of the values of a column of `last`."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -51,4 +53,8 @@ def _sort_keys(texts: pl.Series) -> pl.Series | None:
     shapes = texts.str.replace(r"(T\d\d-\d\d-\d\d)\.\d+$", "$1").str.replace_all(r"\d+", "0")
     if shapes.drop_nulls().n_unique() > 1 or texts.str.contains(_UNCLEAR_DATE).any():
         return None
-    return texts.str.replace_all(r"\d+", "0" * 20 + "$0").str.replace_all(r"0*(\d{20})", "$1")
+    padded = texts.str.replace_all(r"\d+", "0" * 20 + "$0").str.replace_all(r"0*(\d{20})", "$1")
+    # v1.10 comes after v1.9, but epoch-0.10 before epoch-0.9, and nothing says which is meant.
+    in_order = texts.gather(padded.arg_sort()).drop_nulls()
+    decimals = [list(map(float, re.findall(r"\d+(?:\.\d+)?", text))) for text in in_order]
+    return padded if decimals == sorted(decimals) else None

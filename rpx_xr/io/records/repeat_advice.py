@@ -8,6 +8,7 @@ import polars as pl
 
 from rpx_xr.errors import RpxError, count, listing
 from rpx_xr.io.paths import template_for
+from rpx_xr.io.readers.header import PART
 from rpx_xr.io.records.cell_rows import CellRows
 from rpx_xr.io.records.chunks import REPLACED, ROW, TABLE
 from rpx_xr.io.records.guesses import field_names, is_condition
@@ -81,18 +82,23 @@ def crossed(cells: CellRows, cell: int, names: Sequence[str], unused: UnusedColu
         key=lambda name: (not unused.meant_role(name), example.rows[f":{name}"].n_unique()),
     )
     values = example.rows[f":{name}"].unique(maintain_order=True)
+    in_run = records.runs[cells.contexts] == records.runs[cells.contexts[cell]]
+    may_be_resumed = (cells.n_rows[in_run] == 1).any() and not unused.must_not_vary(name)
     if name.endswith(REPLACED):
         remedy = "A field of the path replaces this column: give the field another name."
     elif re.fullmatch(r"\(column \d+\)", name):
         remedy = "Give it a header, such as model or seed."
-    else:
-        remedy = _remedies(records, name, _one_value_of_each_run(records, name, unused), unused)
-    if (
-        cells.n_rows[records.runs[cells.contexts] == records.runs[cells.contexts[cell]]] == 1
-    ).any():
-        remedy += f" If the run was resumed, pass {spelled('reduce', 'last')}." * (
-            not unused.must_not_vary(name)
+    elif name == PART:
+        remedy = (
+            "The file repeats its header, and the same cells come below each. Save each part as a "
+            f"file of its own. Only if they are repeats, pass {spelled('average', [name])}."
         )
+    else:
+        # Where rows were scored again, `where` could keep the failures or lose the other cells.
+        kept = [] if may_be_resumed else _one_value_of_each_run(records, name, unused)
+        remedy = _remedies(records, name, kept, unused)
+    if may_be_resumed:
+        remedy = f"If the run was resumed, pass {spelled('reduce', 'last')}. Otherwise: {remedy}"
     also = f" They also differ in {listing(others)}." if others else ""
     return RpxError(
         f"The rows of a cell differ in the unused column {name!r} "
@@ -119,17 +125,11 @@ def _one_value_of_each_run(records: Records, name: str, unused: UnusedColumns) -
     value_lists = sorted(of_runs["value"].to_list(), key=len)
     kept: list[str] = []
     for values in value_lists:
-        kept += (
-            [values[-1 if last_word(name) in _TIME_WORDS else 0]]
-            if set(kept).isdisjoint(values)
-            else []
-        )
+        if set(kept).isdisjoint(values):
+            kept.append(values[-1 if last_word(name) in _TIME_WORDS else 0])
     is_one_each = all(len(set(kept).intersection(values)) == 1 for values in value_lists)
-    return (
-        kept
-        if is_one_each and len(kept) <= 4 and None not in kept and max(map(len, kept)) <= _SHOWN
-        else []
-    )
+    is_short = len(kept) <= 4 and None not in kept and max(map(len, kept)) <= _SHOWN
+    return kept if is_one_each and is_short else []
 
 
 def _remedies(records: Records, name: str, kept: Sequence[str], unused: UnusedColumns) -> str:

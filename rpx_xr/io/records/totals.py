@@ -25,20 +25,40 @@ _WITH_WORD = [
     re.compile(rf"(?is)(?P<stem>.+?)[\W_]+{_ADDED}[\W_]*"),
     re.compile(rf"(?is)(?:{_WORDS}|sd|cv)[\W_]+(?P<stem>.+?)\W*"),
 ]
+# These may be ordinary labels, but beside a mean they are summaries too. Unless they are named with
+# it, they count as scenes or seeds once the user has left the mean out.
+_BESIDE_MEAN = re.compile(r"(?i)s\.?d\.?|s\.?e\.?m?\.?|cv|iqr|(\d\d ?% ?)?ci|(25|50|75)%")
 
 
 def summaries_among(labels: Collection[str]) -> list[str]:
+    """The labels that are named for a summary of the others."""
     texts = pl.Series(list(labels), dtype=pl.String)
     candidates = texts.filter(texts.str.contains(rf"(?i)^[\W_]*{_ADDED}|{_ADDED}[\W_]*$"))
     if candidates.is_empty():
         return []
     known = set(labels)
-    return [
+    found = [
         label
         for label, is_summary in zip(candidates, candidates.str.contains(_SUMMARY), strict=True)
-        if is_summary
-        or any((found := form.fullmatch(label)) and found["stem"] in known for form in _WITH_WORD)
+        if is_summary or _adds_word_to_another(label, known)
     ]
+    return list(dict.fromkeys([*found, *_beside_mean(labels)])) if found else []
+
+
+def _adds_word_to_another(label: str, known: Collection[str]) -> bool:
+    matches = (form.fullmatch(label) for form in _WITH_WORD)
+    return any(match and match["stem"] in known for match in matches)
+
+
+def _beside_mean(labels: Collection[str]) -> list[str]:
+    found = list(filter(_BESIDE_MEAN.fullmatch, labels))
+    # Among the codes of languages or countries, "sd" is Sindhi and "SE" is Sweden.
+    if any(len(label) == 2 and label.isalpha() and label not in found for label in labels):
+        found = [label for label in found if len(label) > 2]
+    # pandas' `describe` has this row too. Elsewhere "count" may be a kind of question.
+    if "count" in labels and "25%" in labels:
+        found.append("count")
+    return found
 
 
 def totals_doubt(place: str, found: Mapping[tuple[str, str], list[str]]) -> RpxError:

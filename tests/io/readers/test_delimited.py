@@ -227,3 +227,11 @@ def test_a_second_header_is_named_even_under_a_filter(second, write, refused):
 )
 def test_rows_without_a_header_above_them_are_refused(text, write, refused):
     refused(write("a.csv", text), "no header", maximize=["map"])
+
+
+@pytest.mark.parametrize("block_bytes", [8, 2**20])
+def test_two_runs_that_were_joined_end_to_end_are_refused(block_bytes, write, refused, monkeypatch):
+    monkeypatch.setattr("rpx_xr.io.readers.text.BLOCK_BYTES", block_bytes)
+    path = write("a.csv", "scene,acc\na,0\nb,0\nscene,acc\na,1\nb,1\n")
+    refused(path, "--average", "line 2", "line 5", maximize=["acc"])
+    assert rx.read(path, maximize=["acc"], average=["part of the file"]).mean() == 0.5

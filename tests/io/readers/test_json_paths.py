@@ -77,3 +77,10 @@ def test_the_published_embeddings(real_data):
 )
 def test_keys_that_are_no_scenes_are_not_offered_as_such(content, hint, write, refused):
     refused(write("a.json", content), hint, **SCORE)
+
+
+def test_the_more_numerous_keys_are_offered_as_the_scenes(write, refused):
+    by_scene = {scene: dict.fromkeys(["large", "small"], ROW) for scene in "abc"}
+    refused(write("a.json", by_scene), '--records "{scene}/{model}"', **SCORE)
+    by_model = {model: dict.fromkeys("abc", ROW) for model in ("large", "small")}
+    refused(write("a.json", by_model), '--records "{model}/{scene}"', **SCORE)

@@ -1,6 +1,8 @@
 """Records that could be read without a word, and wrongly."""
 
 import itertools
+import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -345,3 +347,47 @@ def test_a_counter_is_no_phase_of_a_wide_table(counter):
     records = [{"scene": "a", counter: at, "en": at, "de": 1} for at in (0, 1)]
     cube = rx.from_records(records, wide="{phase}", maximize=["acc"])
     assert cube.squeeze().to_series().to_dict() == {"en": 0.5, "de": 1}
+
+
+@pytest.mark.parametrize(
+    "scenes, summaries",
+    [
+        (["q1", "q2"], ["Mean", "SD", "95% CI"]),
+        (["q1", "q2"], ["count", "mean", "std", "min", "25%", "50%", "75%", "max"]),
+        (["en", "sd", "se"], ["avg"]),
+        (["count", "colour"], ["overall"]),
+    ],
+)
+def test_the_advice_leaves_out_every_summary_and_nothing_else(scenes, summaries):
+    rows = [{"scene": scene, "acc": 0.5} for scene in (*scenes, *summaries)]
+    message = refusal(rx.from_records, rows, maximize=["acc"])
+    excluded = json.loads(re.search(r"exclude=(\{.*?\})", message)[1])
+    assert set(rx.from_records(rows, maximize=["acc"], exclude=excluded).scene.values) == {*scenes}
+
+
+def test_a_mark_of_nines_is_no_rating():
+    rows = {"scene": ["a", "b", "c"], "rating": [7, 9, 999]}
+    assert "--na 999" in refusal(rx.from_records, rows, bounds={"rating": (10, 1)})
+    assert rx.from_records(rows, bounds={"rating": (10, 1)}, na=[999], missing="drop").mean() == 8
+    assert rx.from_records(rows, bounds={"rating": (0, 500)}).max() == 999
+
+
+def test_words_that_differ_only_in_case_cannot_have_two_scores():
+    rows = {"scene": [1, 2], "acc": ["a", "A"]}
+    assert "letter case" in refusal(rx.from_records, rows, maximize="acc", values={"a": 1, "A": 0})
+
+
+def test_last_refuses_names_that_may_be_decimals_or_versions():
+    def last(*names):
+        rows = {"scene": ["a", "a"], "ckpt": names, "acc": [0, 1]}
+        return rx.from_records(rows, maximize="acc", last="ckpt").item()
+
+    assert last("epoch-0.25", "epoch-0.75") == 1
+    assert "--where" in refusal(last, "epoch-0.25", "epoch-0.5")
+
+
+def test_retried_rows_get_no_advice_that_keeps_their_failures():
+    rows = {"scene": [*"abcbc"], "retry": [0, 0, 0, 1, 1], "acc": [1, 0, 0, 1, 1]}
+    message = refusal(rx.from_records, rows, maximize="acc")
+    assert "--reduce last" in message and "retry=0" not in message
+    assert rx.from_records(rows, maximize="acc", reduce="last").mean() == 1
