@@ -11,6 +11,7 @@ from rpx_xr.notes import parse
 from rpx_xr.report import data
 from rpx_xr.report.data import recorded_options
 from rpx_xr.report.datasets import RunArrays
+from rpx_xr.report.labels import report_order
 
 VERDICTS = ("incomplete", "worse", "inconclusive", "no worse", "new")
 OF_RUN = ("model", "task", "against", "verdict", "n_shared", "n_units", "n_missing_scenes")
@@ -83,7 +84,8 @@ def _runs(result: xr.Dataset) -> list[Row]:
             row |= {name: [scene for scene in row[name] if scene != ""] for name in SCENES}
         notes = parse(columns["notes"][place], columns["note_codes"][place])
         runs.append(run | {"statistics": rows, "notes": notes})
-    return sorted(runs, key=lambda run: (VERDICTS.index(run["verdict"]), not run["is_group"]))
+    runs.sort(key=lambda run: report_order(run["task"], run["is_group"]))
+    return sorted(runs, key=lambda run: VERDICTS.index(run["verdict"]))
 
 
 def frame(result: xr.Dataset) -> pd.DataFrame:

@@ -86,14 +86,19 @@ class CheckTables:
             "checkpoints",
         }.get(tuple(sorted(covers)), "")
         sentences = [f"The check {ending}{about}."]
-        for noun, is_group in (("run", False), ("group of tasks", True)):
+        for is_group in (False, True):
             counts = Counter(run["verdict"] for run in checked.runs if run["is_group"] == is_group)
             if tally := ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items()):
                 sentences.append(
                     f"Across tasks: {tally}."
                     if is_group
-                    else f"Of {count(counts.total(), noun)}: {tally}."
+                    else f"Of {count(counts.total(), 'run')}: {tally}."
                 )
+        # These fail only because of `require`, which the tally would not explain.
+        if checked.lacks_models:
+            sentences.append("Every old model needs a new run, by --require all.")
+        if any(run["fails"] and run["verdict"] == "inconclusive" for run in checked.runs):
+            sentences.append("An inconclusive run fails, by --require no-worse.")
         if any(run["fails"] and run["verdict"] == "new" for run in checked.runs):
             sentences.append("A model with no counterpart cannot be shown no worse.")
         is_undecided = any(run["verdict"] == "inconclusive" for run in checked.runs)
@@ -155,7 +160,7 @@ class CheckTables:
         """Each run's old and new mean of each metric, whatever the verdict."""
         rows, more = _first_of_each(map(_metric_rows, runs), most)
         columns = self._labels(rows, labels)
-        columns.append(Column.of_text("verdict", (row["verdict"] for row in rows)))
+        columns.append(Column.of_text("verdict", map(self._verdict, rows)))
         against = ["no counterpart" if row["verdict"] == "new" else row["against"] for row in rows]
         if against != [row["model"] for row in rows]:
             columns.append(Column.of_text("against", map(self._appearance.label, against)))
@@ -171,6 +176,13 @@ class CheckTables:
             )
             columns.append(Column.of_numbers("seeds", seeds, str))
         return Table(("runs",), "Runs", columns, reasons=more, limits_title="limits")
+
+    def _verdict(self, row: Row) -> str:
+        """With the phases that it comes from, if the row's limits alone would give another."""
+        if not (phases := row.get("deciding_phases")):
+            return str(row["verdict"])
+        where = count(len(phases), "phase") if phases[1:] else self._appearance.label(phases[0])
+        return f"{row['verdict']} in {where}"
 
     def _findings(
         self, runs: Sequence[Row], labels: Sequence[str], most: int | None = None
@@ -261,11 +273,14 @@ def _metric_rows(run: Row) -> list[Row]:
     for of_metric in _by_metric(run["statistics"]):
         verdicts = {"incomplete" if row["n_missing"] else row["outcome"] for row in of_metric}
         verdict = min(verdicts.intersection(VERDICTS), key=VERDICTS.index, default=run["verdict"])
-        rows += [row | {"verdict": verdict} for row in of_metric if row["phase"] == ""]
+        phases = [row["phase"] for row in of_metric if row["outcome"] == verdict]
+        is_from_phases = verdict in ("worse", "inconclusive") and "" not in phases
+        found = {"verdict": verdict, "deciding_phases": phases if is_from_phases else []}
+        rows += [row | found for row in of_metric if row["phase"] == ""]
     if any(row["verdict"] == run["verdict"] for row in rows):
         return rows
     # The verdict has a cause beyond the metrics, such as a lost seed.
-    return [row | {"verdict": run["verdict"]} for row in rows] or [run]
+    return [row | {"verdict": run["verdict"], "deciding_phases": []} for row in rows] or [run]
 
 
 def _missing_rows(rows: list[Row]) -> Iterator[Row]:

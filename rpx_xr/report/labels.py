@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rpx_xr.protocol import Protocol
+from rpx_xr.protocol.groups import OVERALL
 from rpx_xr.protocol.labels import number_in
 
 
@@ -35,6 +36,11 @@ def numeric_order(labels: Sequence[object]) -> np.ndarray:
     if is_word.sum() > 1 or (np.diff(numbers[~is_word]) < 0).all():
         return np.arange(len(numbers))
     return np.lexsort([numbers, ~is_word])
+
+
+def report_order(task: object, is_group: bool) -> int:
+    """A key that sorts `overall` first, then the other groups, and then the single tasks."""
+    return 2 if not is_group else 0 if task == OVERALL else 1
 
 
 def transitions_of(phases: Iterable[Any]) -> dict[str, tuple[str, str]]:

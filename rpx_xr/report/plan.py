@@ -13,6 +13,7 @@ from rpx_xr.report import data, formatting, remarks
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.data import recorded_options
 from rpx_xr.report.datasets import RunArrays
+from rpx_xr.report.labels import report_order
 from rpx_xr.report.model import Column, Table
 from rpx_xr.report.runs import UNNAMED_TASK
 
@@ -63,7 +64,8 @@ def tables(result: xr.Dataset, appearance: Appearance) -> list[Table]:
     # Groups lead, and a task's rows stand together.
     runs: list[Any] = found.to_dict("records")
     tasks = result["task"].values.ravel().tolist() if "task" in result else [None]
-    runs.sort(key=lambda run: (not run["is_group"], tasks.index(run.get("task"))))
+    runs.sort(key=lambda run: tasks.index(run.get("task")))
+    runs.sort(key=lambda run: report_order(run.get("task"), run["is_group"]))
     planned = [run for run in runs if run["buy"]]
     notes = [
         (
@@ -155,7 +157,7 @@ def _finding(rows: Sequence[Row], options: Mapping[str, Any], appearance: Appear
     whose = "of the old and of the new model" if options.get("against") else "of each model"
     scopes: dict[str, list[Row]] = {}
     for row in rows:
-        scope = appearance.label(row["task"]) if row["is_group"] else "every single task"
+        scope = appearance.label(row["task"]) if row["is_group"] else "the single tasks"
         scopes.setdefault(scope, []).append(row)
     if len({row.get("task") for row in rows}) == 1:
         advice = _advice(rows, whose)
@@ -192,19 +194,20 @@ def _most(rows: Sequence[Row], name: str) -> float:
 
 def _together(rows: Sequence[Row]) -> str:
     """Scenes and seeds that are together enough for all these rows, or "" if none are known."""
-    scenes, seeds = map(max, zip(*map(_one_way, rows), strict=True))
+    scenes, seeds = 0.0, 0.0
+    # A row that either would help comes last, since the others' purchase may already serve it.
+    for row in sorted(rows, key=lambda row: row["buy"] == "either"):
+        ways = ((max(scenes, way[0]), max(seeds, way[1])) for way in _ways(row))
+        scenes, seeds = min(ways, key=math.prod)  # the fewest scores to compute
     if math.isinf(scenes + seeds):
         return ""
     return f"{count(math.ceil(scenes), 'scene')} and {count(math.ceil(seeds), 'seed')}"
 
 
-def _one_way(row: Row) -> tuple[float, float]:
-    """A number of scenes and of seeds that is enough for this row."""
-    if row["buy"] == "scenes":
-        return row["scenes_needed"], row["n_seeds"]
-    if row["buy"] != "both":
-        return row["n_eff"], row["seeds_needed"]
+def _ways(row: Row) -> list[tuple[float, float]]:
+    """Each number of scenes and of seeds that is known to be enough for this row."""
+    ways = [(row["scenes_needed"], row["n_seeds"]), (row["n_eff"], row["seeds_needed"])]
     for note in parse(row["notes"], row["note_codes"]):
         if note.code == "plan_both":
-            return note.arguments["scenes"], note.arguments["seeds"]
-    return math.inf, math.inf
+            ways.append((note.arguments["scenes"], note.arguments["seeds"]))
+    return [way for way in ways if math.isfinite(sum(way))] or [(math.inf, math.inf)]

@@ -15,7 +15,6 @@ from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
 from rpx_xr.notes import Note, parse
 from rpx_xr.protocol import MetricSpec
-from rpx_xr.protocol.groups import OVERALL as OVERALL_GROUP
 from rpx_xr.report import data, formatting
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.datasets import (
@@ -25,6 +24,7 @@ from rpx_xr.report.datasets import (
     compared_nodes,
     never_read,
 )
+from rpx_xr.report.labels import report_order
 from rpx_xr.report.percent import metrics_in_percent
 from rpx_xr.report.quality import Quality, flattered
 from rpx_xr.report.rules import Rules, settings_of
@@ -326,10 +326,8 @@ class Results:
     @cached_property
     def groups_first(self) -> list[Runs]:
         """Each task's runs in the order of a report: `overall`, other groups, and the tasks."""
-        return sorted(
-            self.by_task.values(),
-            key=lambda runs: (not runs.is_group, not runs.is_group or runs.task != OVERALL_GROUP),
-        )
+        tasks = self.by_task.values()
+        return sorted(tasks, key=lambda runs: report_order(runs.task, runs.is_group))
 
     @cached_property
     def qualities(self) -> dict[Any, Quality]:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import rpx_xr as rx
+from rpx_xr.notes import Note
 from tests.report.reading import from_markdown, numbers
 
 
@@ -105,3 +106,18 @@ def test_the_plan_of_a_check_advises_for_all_tasks_together_too(plan):
     rows, advised = plan(new, "--against old.csv --margin 0.02")
     assert rows.loc[rows["is_group"], "task"].tolist() == ["overall"]
     assert advised == rows.groupby("is_group")["scenes_needed"].max().tolist()[::-1]
+
+
+def test_scenes_that_one_pair_needs_anyway_spare_another_its_seeds():
+    pilot = rx.from_records(board(3, 0.05), maximize=["score"])
+    result = rx.scenes_needed(pilot, difference=0.07).sel(model=["m1", "m2"], task="t")
+    both = Note.of("plan_both", scenes=500, seeds=8)
+    result = result.assign(
+        buy=("model", ["either", "both"]),
+        scenes_needed=("model", [300, np.inf]),
+        seeds_needed=("model", [900, np.inf]),
+        notes=("model", ["", both.text]),
+        note_codes=("model", ["", both.coded()]),
+    )
+    rx.write_report(result, "plan.md")
+    assert numbers(Path("plan.md").read_text(encoding="utf-8").split("\n\n")[1]) == [500, 8]

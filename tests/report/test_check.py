@@ -114,3 +114,19 @@ def test_what_is_missing_is_said_once(quiz, tables_of):
         ["m2", "a", "p1", "10 of 10"],
         ["m2", "a", "p2", "1 of 10"],
     ]
+
+
+def test_a_verdict_that_comes_from_a_phase_names_it(quiz, tables_of):
+    old = quiz(n_models=1, n_phases=2, n_scenes=20).assign(right=np.linspace(0, 9, 40))
+    new = old.assign(right=old["right"] + np.where(old["phase"] == "p1", -1, 1))
+    found = rx.check(*(rx.from_records(each, maximize=["right"]) for each in (new, old)), rng=0)
+    row = tables_of(found, names={"p1": "dark"})[-1].loc["m0"]
+    assert row["verdict"] == "worse in dark" and numbers(row["loss"])[0] == 0
+
+
+@pytest.mark.parametrize("require", ["all", "no-worse"])
+def test_a_check_that_fails_only_by_a_requirement_names_it(quiz, printed, require):
+    old = rx.from_records(quiz(n_models=2, n_phases=1, n_scenes=20), maximize=["right"])
+    for given in (None, require):
+        found = rx.check(old.sel(model=["m0"]), old, require=given, rng=0)
+        assert (f"--require {require}" in words(printed(found).out)) == (not found["passed"])
