@@ -54,7 +54,7 @@ def for_scores(table: Table, runs: Runs, statistics: Sequence[str], *, with_rank
     if "phi" in shown and np.isfinite(runs.p_values).any():
         # Unlike the intervals, p does not allow for the spread between seeds.
         scope = " in these trained models" if (runs.n_seeds > 1).any() else ""
-        needed.append(f"p tests the phase effect{scope}.")
+        helpful.insert(0, f"p tests the phase effect{scope}.")
         method.append(_of_phase_test(runs))
     if runs.results.has_means and not rules.has_windows:
         metric = runs.results.appearance.label(rules.first_metric.name)
@@ -68,17 +68,20 @@ def for_scores(table: Table, runs: Runs, statistics: Sequence[str], *, with_rank
     if with_ranks:
         helpful.insert(0, _of_ranges(table, runs))
         method += _of_ranks(runs)
-    return _captioned(table, needed, [_unlike_cells(runs), *helpful], method, protocol(runs))
+    helpful = [_unlike_cells(runs), _equal_weights(runs), *helpful]
+    return _captioned(table, needed, helpful, method, protocol(runs))
 
 
 def for_comparison(table: Table, ranked: Runs, context: Sequence[str]) -> Table:
     statistic = ranked.common("ranked_by")
-    needed = [*_of_values(ranked, [statistic], says_cells=False), _of_intervals(table, [ranked])]
+    needed = _of_values(ranked, [statistic, *context], says_cells=False)
+    needed.append(_of_intervals(table, [ranked]))
     if (reference := ranked.results.reference) is not None:
         name = ranked.results.appearance.label(reference)
         gaps = "Ratios are to" if ranked.known(["ratio"]) else "Differences are from"
         needed.append(f"{gaps} {name}, adjusted for multiplicity.")
-    helpful = [_of_ranges(table, ranked), *_definitions(ranked, [statistic, *context])]
+    helpful = [_equal_weights(ranked), _of_ranges(table, ranked)]
+    helpful += _definitions(ranked, [statistic, *context])
     has_intervals = table.columns[1].has_limits
     method = [*_of_ranks(ranked), *of_statistics(ranked, [statistic] if has_intervals else [])]
     return _captioned(table, needed, helpful, method, protocol(ranked))
@@ -86,8 +89,10 @@ def for_comparison(table: Table, ranked: Runs, context: Sequence[str]) -> Table:
 
 def for_means(table: Table, runs: Runs, spec: MetricSpec, *, of_changes: bool) -> Table:
     statistic = f"{'change' if of_changes else 'mean'}[{spec.name}]"
-    needed = [*_of_values(runs, [statistic]), _of_intervals(table, [runs])]
-    helpful = [] if of_changes else [_unlike_cells(runs, spec), _of_size(runs, spec)]
+    # The title of a table of changes names the baseline.
+    needed = [*_of_values(runs, [statistic], says_baseline=False), _of_intervals(table, [runs])]
+    helpful = [_equal_weights(runs)]
+    helpful += [] if of_changes else [_unlike_cells(runs, spec), _of_size(runs, spec)]
     # A heading such as "0.05" does not say what it is a level of.
     word = word_for(runs.results.protocol, "phase")
     if word and np.isfinite(numbers_in(runs.rules.phases)).any():
@@ -97,12 +102,12 @@ def for_means(table: Table, runs: Runs, spec: MetricSpec, *, of_changes: bool) -
     helpful += [f"{spec.direction.capitalize()} is better."] if spec.direction else []
     # One method for all the task's tables, so that the terminal can print it once.
     method = of_statistics(runs, runs.of_metrics(1))
-    n_cells = runs.of("means", "n_cells", "metric", "phase")[:, :, list(runs.rules.phases.values())]
-    if (n_cells != n_cells[:, :, :1]).any():
-        method.append(
-            "Phases have different scenes, so the worst is judged on those that have every phase, "
-            "where they are enough. It need not have the worst mean."
-        )
+    # Without these, the worst phase or a change would seem to contradict the means.
+    if runs.has_uneven_phases(runs.rules.metrics[spec]):
+        worst = "; the worst is judged on common ones" if spec.direction else ""
+        pairing = of_pairing(runs)
+        needed.append(pairing if of_changes else f"Phases have different scenes{worst}.")
+        method = [sentence for sentence in method if sentence != pairing]
     return _captioned(table, needed, helpful, method, protocol(runs))
 
 
@@ -127,7 +132,7 @@ def for_tasks(
         _of_intervals(table, [runs for runs, name in pairs if runs.known([f"{name}_low"])])
     )
     if unlike := [runs for runs, name in pairs if _unlike_cells(runs, runs.metric_in(name))]:
-        helpful.append(f"In {_task_names(unlike, 3)}, models' scenes differ, so none is marked.")
+        helpful.append(f"Models' scenes differ in {_task_names(unlike, 3)}, so none is best there.")
     helpful += _definitions(pairs[0][0], [pairs[0][1]])
     method = [sentence for runs, name in pairs for sentence in of_statistics(runs, [name])]
     return _captioned(table, needed, helpful, method, "")
@@ -176,32 +181,44 @@ def title_of_ranks(ranked: Runs) -> str:
 
 
 def _of_values(
-    runs: Runs, statistics: Sequence[str], *, says_cells: bool = True, says_weights: bool = True
+    runs: Runs,
+    statistics: Sequence[str],
+    *,
+    says_cells: bool = True,
+    says_weights: bool = True,
+    says_baseline: bool = True,
 ) -> list[str]:
     """What a reader would get wrong without being told."""
     results, label = runs.results, runs.results.appearance.label
     specs = [spec for spec in map(runs.metric_in, statistics) if spec]
     logs = list(dict.fromkeys(label(spec.name) for spec in specs if spec.log))
     is_relative = runs.rules.relative_to != "" and (specs or any(map(is_phi, statistics)))
+    is_by_size = runs.is_group and _is_weighted_by_size(results)
+    has_changes = any(map(is_change, statistics)) and runs.rules.baseline != ""
     return [
-        _weights(results) if runs.is_group and says_weights else "",
+        "Tasks are weighted by size." if is_by_size and says_weights else "",
         remarks.reductions(runs.inputs),
         f"Means of {listed(logs)} are geometric." if logs else "",
         f"Cells are relative to {label(runs.rules.relative_to)}'s." if is_relative else "",
+        f"Changes are from {label(runs.rules.baseline)}." if has_changes and says_baseline else "",
         "Only shared cells count." if says_cells and runs.is_cut else "",
     ]
 
 
-def _weights(results: Results) -> str:
-    is_by_cell = results.group_options.get("weighting") == "cell"
-    return "Tasks are weighted by size." if is_by_cell else "Tasks are weighted equally."
+def _is_weighted_by_size(results: Results) -> bool:
+    return results.group_options.get("weighting") == "cell"
+
+
+def _equal_weights(runs: Runs) -> str:
+    """A reader takes "mean of 3 tasks" for just this, so a full caption may leave it out."""
+    is_equal = runs.is_group and not _is_weighted_by_size(runs.results)
+    return "Tasks are weighted equally." if is_equal else ""
 
 
 def _of_groups(groups: Sequence[Runs]) -> str:
     if not groups:
         return ""
-    weighting = groups[0].results.group_options.get("weighting")
-    kind = "size-weighted" if weighting == "cell" else "unweighted"
+    kind = "size-weighted" if _is_weighted_by_size(groups[0].results) else "unweighted"
     if len(groups) > 1:
         return f"{_task_names(groups, 3)}: {kind} means over their tasks."
     return f"{_task_names(groups)}: {kind} mean of {count(groups[0].common('n_tasks'), 'task')}."
@@ -213,8 +230,6 @@ def _task_names(tasks: Sequence[Runs], most: int = MOST_LABELS) -> str:
 
 def _definitions(runs: Runs, statistics: Sequence[str]) -> list[str]:
     sentences = []
-    if any(map(is_change, statistics)) and runs.rules.baseline != "":
-        sentences.append(f"Changes are from {runs.results.appearance.label(runs.rules.baseline)}.")
     if "j_min" in statistics and not runs.rules.has_one_phase:
         sentences.append("j_min is the worst phase's mean JEDI.")
     if "phi" in statistics:
@@ -334,14 +349,27 @@ def units(runs: Runs, analysis: str) -> str:
         return "scenes within tiers"
     if by == "scene":
         return "scenes"
-    # One task with clusters is enough for "cluster" to be recorded, so the counts decide.
-    for source, name in () if runs.is_group else (("summary", "n_eff"), ("comparison", "n_shared")):
-        n_units, n_scenes = runs.of(source, "n_units"), runs.of(source, name)
+    # One task with clusters is enough for "cluster" to be recorded, so each task is looked at.
+    members = [runs.results.by_task.get(task) for task in runs.read_tasks or ()]
+    found = {task and _has_clusters(task) for task in (members if runs.is_group else [runs])}
+    if found in ({True}, {False}):
+        return "clusters" if found == {True} else "scenes"
+    if by != "cluster":
+        return "scenes"
+    return "clusters or scenes" if len(runs.results.rules) > 1 else "clusters"
+
+
+def _has_clusters(task: Runs) -> bool | None:
+    """Whether a task has fewer units than scenes. None if the results do not tell."""
+    for source, name in (("summary", "n_eff"), ("comparison", "n_shared")):
+        n_units, n_scenes = task.of(source, "n_units"), task.of(source, name)
         if (n_units > 0).any():
-            return "clusters" if ((n_units > 0) & (n_units < n_scenes)).any() else "scenes"
-    if by == "cluster" and len(runs.results.rules) > 1:
-        return "clusters or scenes"
-    return "clusters" if by == "cluster" else "scenes"
+            return bool(((n_units > 0) & (n_units < n_scenes)).any())
+    if task.cube is None:
+        return None
+    clusters = task.cube["scene_cluster"].values[task.cube["scene_in_task"].values]
+    named = clusters[clusters != ""].tolist()
+    return len(set(named)) < len(named)
 
 
 # The method
@@ -357,9 +385,7 @@ def of_statistics(runs: Runs, statistics: Sequence[str]) -> list[str]:
     resampled = [name for name in with_limits if name in results.resampled]
     of_means = [name for name in with_limits if name not in resampled]
     if any(map(is_change, of_means)) and runs.interval_over == "scenes":
-        codes = {note.code for notes in runs.notes(["means"]) for note in notes}
-        proviso = ", if those are enough" if "unpaired" in codes else ""
-        sentences.append(f"A change is on the scenes that both phases have{proviso}.")
+        sentences.append(of_pairing(runs))
     if of_means:
         sentences.append(
             f"Means have t intervals over {units(runs, 'means')}, or Wilson's for rates near "
@@ -368,6 +394,12 @@ def of_statistics(runs: Runs, statistics: Sequence[str]) -> list[str]:
     if resampled and "method" in results.bootstrap.options:
         sentences.append(_of_resampling(runs, resampled))
     return sentences
+
+
+def of_pairing(runs: Runs) -> str:
+    codes = {note.code for notes in runs.notes(["means"]) for note in notes}
+    proviso = ", if those are enough" if "unpaired" in codes else ""
+    return f"A change is on the scenes that both phases have{proviso}."
 
 
 def _of_resampling(runs: Runs, statistics: Sequence[str]) -> str:

@@ -68,7 +68,12 @@ def is_ranked_by(runs: Runs, statistic: str) -> bool:
     """Whether these runs are one board, which was ranked by just these values."""
     if runs.common("ranked_by") != statistic or len(runs.boards()) > 1:
         return False
-    return np.allclose(runs[statistic], runs["shared_estimate"], rtol=1e-9, atol=0, equal_nan=True)
+    return _are_ranked_values(runs, runs[statistic])
+
+
+def _are_ranked_values(runs: Runs, values: np.ndarray) -> bool:
+    """Values on other cells than the compared ones differ by more than rounding."""
+    return np.allclose(values, runs["shared_estimate"], rtol=1e-9, atol=0, equal_nan=True)
 
 
 def with_rank_marks(column: Column, runs: Runs) -> Column:
@@ -85,8 +90,26 @@ def of_ranking(ranked: Runs) -> Column:
     # A task's JEDI has its interval in the table of scores, so `compare` need not resample for it.
     if is_ranked_by(ranked, statistic) and (ranked.is_group or statistic not in SCORES):
         return of_statistic(ranked, statistic, mark_best=True)
-    column = Notation.of(ranked, statistic).column(ranked["shared_estimate"])
+    limits, spreads = _in_named_phase(ranked, statistic)
+    column = Notation.of(ranked, statistic).column(ranked["shared_estimate"], limits, spreads)
     return with_rank_marks(column, ranked)
+
+
+def _in_named_phase(ranked: Runs, statistic: str) -> tuple[list[np.ndarray], np.ndarray | None]:
+    """The limits and seeds' SD of a statistic such as `mean[acc,sw]`, if the means have them."""
+    variable = {"mean": "phase_mean", "change": "change"}.get(statistic.partition("[")[0])
+    _, *phase = formatting.labels_in(statistic, ranked.results.metric_names) or [""]
+    places = [place for label, place in ranked.rules.phases.items() if [str(label)] == phase]
+    spec = ranked.metric_in(statistic)
+    if not (variable and places and ranked.results.has_means and spec in ranked.rules.metrics):
+        return [], None
+    values, low, high, spreads = (
+        ranked.of("means", name, "metric", "phase")[:, ranked.rules.metrics[spec], places[0]]
+        for name in (*(variable + end for end in ENDS), "phase_seed_sd")
+    )
+    if not _are_ranked_values(ranked, values):
+        return [], None
+    return [low, high], spreads if variable == "phase_mean" else None
 
 
 def ranks(ranked: Runs) -> list[Column]:
@@ -162,7 +185,8 @@ def in_worst_phase(runs: Runs, *, with_limits: bool = True) -> list[Column]:
     column = notation.column(values, limits if with_limits else ())
     is_baseline = runs.has_changes & (worst == places.get(str(rules.baseline)))
     pairs = zip(column.cells, is_baseline, strict=True)
-    return [Column(f"{kind} there", [Cell("baseline") if is_it else cell for cell, is_it in pairs])]
+    cells = [Cell("baseline") if is_it else cell for cell, is_it in pairs]
+    return [Column(f"{notation.name if len(rules.metrics) > 1 else kind} there", cells)]
 
 
 def is_worst_phase(runs: Runs, spec: MetricSpec) -> np.ndarray:

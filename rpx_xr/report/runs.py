@@ -258,6 +258,15 @@ class Runs:
         cell_sets = cell_sets[n_cells.any(axis=(1, 2)) & has_value]
         return bool((cell_sets == cell_sets[:1]).all())
 
+    def has_uneven_phases(self, metric: int) -> bool:
+        """Whether some run has other scenes in one phase than in another, for a metric's place."""
+        n_cells = self.of("means", "n_cells", "metric", "phase")[:, metric]
+        # Results from before `cell_set` have only the number of cells.
+        name = "cell_set" if "cell_set" in self.results.means else "n_cells"
+        cell_sets = self.of("means", name, "metric", "phase")[:, metric]
+        rows = zip(cell_sets, n_cells > 0, strict=True)
+        return any(len(set(row[has_cells].tolist())) > 1 for row, has_cells in rows)
+
     # Their statistics
 
     def known(self, statistics: Iterable[str]) -> list[str]:

@@ -176,18 +176,23 @@ def comparison(board: Runs) -> Table:
     body = [columns.of_ranking(ranked), *columns.ranks(ranked), *columns.differences(ranked)]
     details, context = columns.mean_rank(ranked), []
     # The other scores were cut down to the cells of the first ranking, not of the second.
-    if board.comparison == "comparison":
+    is_first_ranking = board.comparison == "comparison"
+    if is_first_ranking:
         others = (name for name in board.headline() if name != board.common("ranked_by"))
         context = [name for name in ranked.known(others) if columns.fits_ranking(ranked, name)]
         if (leading := ranked.leading()) is None or columns.fits_ranking(ranked, leading):
             details += columns.worst_phase(ranked)
         if leading and ranked.is_led_by_mean and columns.fits_ranking(ranked, leading):
-            details += columns.in_worst_phase(ranked, with_limits=False)
+            there = columns.in_worst_phase(ranked, with_limits=False)
+            # A ranking by the worst phase's mean already shows it.
+            details += [column for column in there if _texts(column) != _texts(body[0])]
         details += [columns.of_statistic(ranked, name, with_limits=False) for name in context]
     details += columns.counts("seeds", ranked.n_seeds)
 
     # The notes of an analysis come with its columns.
-    analyses = [board.comparison, *(["summary"] if set(context) & set(SCORES) else [])]
+    shown = [board.common("ranked_by"), *context]
+    has_scores = any(name in SCORES or formatting.is_phi(name) for name in shown)
+    analyses = [board.comparison, *(["summary"] if has_scores and is_first_ranking else [])]
     analyses += ["means"] if context or body[0].has_limits else []
     table = _table(board.comparison, title, ranked, body + as_details(details), analyses, ["model"])
     left_out_names = names_of(left_out, ["model"], board.results.appearance)
@@ -195,6 +200,10 @@ def comparison(board: Runs) -> Table:
     reasons = [*verdicts.not_ranked(left_out), *why_unscored, *table.reasons]
     table = table._replace(finding=verdicts.order(ranked), reasons=reasons)
     return captions.for_comparison(table, ranked, context)
+
+
+def _texts(column: Column) -> list[str]:
+    return [cell.text for cell in column.cells]
 
 
 # Means

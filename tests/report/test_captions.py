@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import rpx_xr as rx
 from tests.report.reading import captions, words
@@ -99,3 +100,50 @@ def test_a_caption_says_which_reduce_and_which_steps_were_used(quiz, analyzed, w
     results = analyzed(records, {"maximize": ["right"], "reduce": "pass@2", "last": ["step"]})
     caption = captions(written(results, ".tex", layout))[0]
     assert "pass@2" in caption and re.search("step.{,3}900.{,5}1000", caption)
+
+
+@pytest.fixture(scope="module")
+def crowded(quiz, analyzed):
+    """Everything at once: groups, clusters, unequal seeds, a logarithm and a ragged model."""
+    runs = (quiz(3, 3, 12, n).assign(seed=n % 2, task="ab"[n // 2]) for n in range(4))
+    records = pd.concat(runs).query("not (model == 'm1' and (seed == 1 or scene == 's0'))")
+    records = records.assign(cost=1 + records["right"], cluster=records["scene"].str[-1])
+    return analyzed(records, QUIZ | {"minimize": ["cost"], "log": ["cost"], "overall": True})
+
+
+@pytest.mark.parametrize("layout", ["scores", "comparison", "tasks"])
+def test_a_full_caption_keeps_what_the_numbers_mean(crowded, written, layout):
+    source = written(crowded, ".tex", layout)
+    for caption in captions(source):
+        assert len(caption.split()) <= 55, caption
+        assert "or scenes" not in caption
+        if layout != "tasks" or "hange" in caption.partition(".")[0]:
+            assert "p0" in caption
+        if layout != "tasks" or "cost" in caption.partition(".")[0]:
+            assert "geometric" in caption
+
+
+def test_means_alone_tell_which_tasks_have_clusters(quiz, analyzed, written):
+    records = quiz(2, 1, 20).assign(cluster=lambda rows: rows["scene"].str[-1])
+    both = pd.concat([records.assign(task="a"), records.assign(task="b", cluster="")])
+    results = analyzed(both, {"maximize": ["right"], "overall": True}, groups=["cube", "means"])
+    found = [re.findall("choice of ([a-z ]+)", each) for each in captions(written(results, ".tex"))]
+    assert found == [["clusters or scenes"], ["clusters"], ["scenes"]]
+
+
+@pytest.mark.parametrize(
+    ("absent", "is_said"),
+    [
+        ("phase == 'p1' and model == 'm0'", False),
+        ("phase == 'p1' and scene == 's0'", True),
+        ("phase == 'p1' and scene == 's0' or phase == 'p0' and scene == 's1'", True),
+    ],
+)
+def test_captions_and_figures_say_where_phases_have_other_scenes(quiz, written, absent, is_said):
+    means = rx.means(rx.from_records(quiz(2, 2, 12).query(f"not ({absent})"), **QUIZ))
+    of_means, of_changes = captions(written(means, ".tex"))
+    assert ("different scenes" in of_means) == ("both phases" in of_changes) == is_said
+    for plot in (rx.plot.means, rx.plot.changes):
+        ax = plot(means, ax=Figure().add_subplot())
+        said = re.search("different scenes|scenes differ", words(ax.texts[-1].get_text()))
+        assert bool(said) == is_said

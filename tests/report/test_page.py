@@ -213,3 +213,10 @@ def test_tasks_with_like_names_have_anchors_of_their_own(quiz, written):
     links = {attributes["href"][1:] for attributes in tags if attributes.get("href", " ")[0] == "#"}
     assert len(set(ids)) == len(ids) and links <= set(ids)
     assert len([link for link in links if link.startswith("order-")]) == 4
+
+
+def test_the_summary_tells_of_a_filter_on_an_archive(quiz, written, tmp_path):
+    rx.save(rx.from_records(quiz(2, 1, 10), maximize=["right"]), tmp_path / "board.nc")
+    for where in (None, {"model": "m0"}):
+        results = rx.analyze(rx.read(tmp_path / "board.nc", where=where), groups=["summary"])
+        assert ("where" in finding(sections(written(results, ".html"))["read"])) == bool(where)

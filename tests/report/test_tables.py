@@ -311,3 +311,26 @@ def test_levels_stand_in_order_under_the_users_word(quiz, written):
     text = written(rx.means(cube), ".md")
     assert list(from_markdown(text).tables[0]) == ["(all)", "clean", "5", "20", "100"]
     assert "severity" in text
+
+
+@pytest.mark.parametrize(("kind", "variable"), [("mean", "phase_mean"), ("change", "change")])
+def test_a_ranking_in_one_phase_has_its_interval(quiz, analyzed, tables_of, kind, variable):
+    read = {"maximize": ["right"], "baseline": "p0"}
+    results = analyzed(quiz(), read, statistic=f"{kind}[right,p1]")
+    means = results["means"].to_dataset().sel(model="m0", phase="p1")
+    expected = [means[variable + end].item() for end in ("", "_low", "_high")]
+    shown = tables_of(results, "comparison")[0].loc["m0"].iloc[0]
+    assert numbers(shown) == pytest.approx(expected, abs=5.01e-4)
+
+
+def test_a_ranking_by_the_worst_phase_shows_its_mean_once(quiz, analyzed, tables_of):
+    results = analyzed(quiz(), {"maximize": ["right"]}, statistic="worst[right]")
+    assert not tables_of(results, "comparison")[0].T.duplicated().any()
+
+
+@pytest.mark.parametrize("statistic", ["phi", "phi_paired"])
+def test_a_model_that_leads_by_phi_for_guessing_gets_its_warning(
+    quiz, analyzed, written, statistic
+):
+    results = analyzed(quiz(), {"maximize": ["right"]}, statistic=statistic)
+    assert re.search("^- m3: .*poor", written(results, ".md", "comparison"), re.MULTILINE)

@@ -114,6 +114,9 @@ def means(
     title = f"{'Geometric mean' if shown.log else 'Mean'} {name}"
     title += axis_note(shown.factor, shown.direction)
     grid = shown.grid(rows, phases, estimates.take(..., places), title)
+    if shown.has_uneven_phases(rows.runs):
+        remark = "The phases have different scenes, which may explain their order."
+        grid = replace(grid, remark=joined(grid.remark, remark))
     return _draw(canvas, grid, _levels(rows, phases))
 
 
@@ -179,6 +182,9 @@ def changes(
         phases, places = phases[:1], places[:1]
     grid = shown.grid(rows, phases, estimates.take(..., places), title)
     no_change, starts = float(shown.log), shown.starting_points(rows.runs)
+    of_starts = f"“from” gives the mean in {baseline}"
+    if shown.has_uneven_phases(rows.runs):
+        of_starts += ", whose scenes differ from those of the changes"
     grid = replace(
         grid,
         columns=["mean over the phases"] if overall else grid.columns,
@@ -187,7 +193,7 @@ def changes(
         significant=grid.estimates.exclude(no_change),
         test=f"the {interval(rows.runs.results.means)} leaves out {no_change:g}",
         asides=starts,
-        remark=joined(grid.remark, f"“from” gives the mean in {baseline}." if starts else ""),
+        remark=joined(grid.remark, f"{of_starts}." if starts else ""),
     )
     return _draw(canvas, grid, levels)
 
@@ -226,10 +232,15 @@ class _Metric(NamedTuple):
         )
         return rows, first or cls(metric)
 
+    def _place(self, runs: Runs) -> int:
+        return runs.results.means.labels("metric").astype(str).tolist().index(self.name)
+
     def _values(self, runs: Runs, variable: str) -> np.ndarray:
         """(run, phase) a variable of the means."""
-        place = runs.results.means.labels("metric").astype(str).tolist().index(self.name)
-        return runs.of("means", variable, "metric", "phase")[:, place]
+        return runs.of("means", variable, "metric", "phase")[:, self._place(runs)]
+
+    def has_uneven_phases(self, runs: Runs) -> bool:
+        return runs.has_uneven_phases(self._place(runs))
 
     def estimates(self, runs: Runs, variable: str) -> WithLimits:
         """(run, phase) as they are drawn."""

@@ -61,6 +61,7 @@ def fenced(values: np.ndarray, fence: float, least_spread: float = 0.0) -> np.nd
     return known & (values >= first - reach) & (values <= third + reach)
 
 
+@np.errstate(divide="ignore")  # A ratio's lower limit may be 0.
 def axis_limits(estimates: WithLimits, log: bool, include: float | None) -> np.ndarray:
     """The ends of an axis that holds the `fenced` estimates, their intervals, and `include`."""
     scaled = np.log if log else np.array

@@ -49,7 +49,9 @@ def question(
     overall, first = of_all(results, answers), results.groups_first[0]
     if first.is_group and first.task in answers:
         lead = f"{results.appearance.label(first.task)}: {answers[first.task].finding}"
-        overall.finding = f"{lead} {overall.finding}".strip()
+        # Without these words, the counts that follow would be read as the group's.
+        has_tasks = overall.finding and single_tasks(results)
+        overall.finding = f"{lead} Task by task: {overall.finding}" if has_tasks else lead
     return Question(text, overall, answers)
 
 

@@ -34,7 +34,7 @@ def of_task(runs: Runs) -> Answer | None:
 
 def of_all(results: Results, _: object) -> Answer:
     boards = [board.ranked() for task in single_tasks(results) for board in task.boards()]
-    boards = list(filter(verdicts.has_order, boards))
+    n_boards, boards = len(boards), list(filter(verdicts.has_order, boards))
     if not boards:
         return Answer("No single task has an order to test.")
     if (reference := results.reference) is not None:
@@ -45,6 +45,7 @@ def of_all(results: Results, _: object) -> Answer:
         n_settled = sum(board.common("rank_high") == 1 for board in boards)
         noun = "task" if results.within_task == ["model"] else "leaderboard"
         verdict = f"first place is settled in {n_settled:,} of {count(len(boards), noun)}"
+        verdict += " with an order to test" if len(boards) < n_boards else ""
     ranked = results.everyone.take(np.concatenate([board.places for board in boards]))
     sentence = verdicts.with_scope(verdict, ranked)
     return Answer(sentence[0].upper() + sentence[1:])

@@ -27,8 +27,13 @@ def answer(results: Results) -> Answer:
     notes = remarks.by_kind(zip(names, remarks.notes_for_people(runs, ANALYSES), strict=True))
     left_out = [*remarks.rows_set_aside(results.inputs), *_incomplete_scenes(runs)]
     left_out += [note.text for note in notes.get("rare_phase", ())][:1]
+    # An archive's record counts the rows of its first read, and not what a later filter took.
+    options = results.provenance()["read_options"] or {}
+    is_counted = any(file.get("n_excluded") for file in results.inputs)
+    if (options.get("where") or options.get("exclude")) and not is_counted:
+        left_out.insert(0, "Only the cells that pass where or exclude are used.")
     if not left_out and results.inputs and results.summary:
-        left_out = ["Every row was used."]
+        left_out = ["The read left out no row."]
     finding = joined(
         _source(results),
         *left_out,
