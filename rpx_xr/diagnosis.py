@@ -5,7 +5,7 @@ import numpy as np
 from rpx_xr.cube.layout import Layout
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.draws import FEW_UNITS
-from rpx_xr.kernels.guards import DIVERGED, Fit, Status, culprits, distance
+from rpx_xr.kernels.guards import DIVERGED, Fit, Status, distance, scenes_causing_collinearity
 from rpx_xr.notes import Notes
 
 
@@ -26,6 +26,7 @@ def explain_left_out(notes: Notes, data: TaskData) -> None:
 
 
 def _explain_no_scenes(notes: Notes, layout: Layout, cells: np.ndarray, kept: np.ndarray) -> None:
+    """Why runs have no complete scene: a whole phase or metric is missing, or gaps add up."""
     runs = ~kept.any(axis=-1)
     if not runs.any():
         return
@@ -57,6 +58,7 @@ def explain_jedi(notes: Notes, data: TaskData) -> None:
 
 
 def explain_phi(notes: Notes, data: TaskData) -> None:
+    """Why runs have no Φ, and the warnings for those that have one."""
     _explain_no_scenes(notes, data.layout, data.scaled, data.kept)
     if len(data.layout.scored_phase) < 2:
         notes.add(True, "too_few_phases")
@@ -83,6 +85,7 @@ def explain_phi(notes: Notes, data: TaskData) -> None:
 
 
 def _explain_collinearity(notes: Notes, data: TaskData, fit: Fit) -> None:
+    """Note the runs above the warning or the limit, with the metrics and scenes that cause it."""
     layout, condition = data.layout, fit.condition[:, 0]
     refused = fit.status[:, 0] == Status.collinear
     warned = fit.ok[:, 0] & (condition > layout.condition_warning)
@@ -90,18 +93,26 @@ def _explain_collinearity(notes: Notes, data: TaskData, fit: Fit) -> None:
         return
     first, second, correlation = (each[:, 0] for each in fit.closest_pair())
     within = fit.variances[..., 0]
-    lopsided = within.max(axis=0) / within.min(axis=0) > np.sqrt(condition)
+    # The condition number is also large where one metric hardly varies within phases. That metric
+    # is named if the variances account for over half of it, on the log scale.
+    has_steady_metric = within.max(axis=0) / within.min(axis=0) > np.sqrt(condition)
+
+    def steady_metric(run: int) -> list[str]:
+        return layout.metric.names(within[:, run].argmin()) if has_steady_metric[run] else []
+
     evidence = {
         "condition": condition.__getitem__,
         "first": lambda run: layout.metric.names(first[run])[0],
         "second": lambda run: layout.metric.names(second[run])[0],
         "r": correlation.__getitem__,
-        "steady": lambda run: layout.metric.names(within[:, run].argmin()) * int(lopsided[run]),
+        "steady": steady_metric,
     }
     notes.add(warned, "nearly_collinear", **evidence)
     if refused.any():
         scenes = np.zeros_like(data.kept)
-        scenes[refused] = data.in_any_seed(culprits(fit.runs.values[:, :, refused], fit.limit))
+        scenes[refused] = data.in_any_seed(
+            scenes_causing_collinearity(fit.runs.values[:, :, refused], fit.limit)
+        )
         evidence["scenes"] = lambda run: layout.scene.names(scenes[run])
         notes.add(refused, "collinear", limit=fit.limit, **evidence)
 
@@ -111,13 +122,13 @@ def scene_distance(data: TaskData) -> np.ndarray:
     return np.fmax.reduce(distance(data.runs).reshape(len(data), data.most_seeds, -1), axis=1)
 
 
-def explain_diverged(notes: Notes, data: TaskData, far: np.ndarray) -> None:
-    """From each scene's (R, N) `distance`; the farthest comes first."""
-    n_diverged = (far > DIVERGED).sum(axis=-1)
+def explain_diverged(notes: Notes, data: TaskData, distances: np.ndarray) -> None:
+    """Name the diverged scenes, farthest first, from each scene's (R, N) `distance`."""
+    n_diverged = (distances > DIVERGED).sum(axis=-1)
     notes.add(
         n_diverged > 0,
         "diverged",
-        scenes=lambda run: data.layout.scene.names(np.argsort(-far[run])[: n_diverged[run]]),
+        scenes=lambda run: data.layout.scene.names(np.argsort(-distances[run])[: n_diverged[run]]),
     )
 
 

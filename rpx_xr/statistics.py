@@ -19,16 +19,19 @@ from rpx_xr.kernels.ranges import Range, grid_step
 from rpx_xr.kernels.terms import Terms, jackknife_parts
 from rpx_xr.notes import Note, Notes
 
-# The lowest pooled Φ above which each label applies.
+# The pooled Φ above which each label applies. These are RPX's, and are 1 less Cohen's (1988)
+# small, medium and large η² of 0.01, 0.06 and 0.14.
 EFFECTS = {"negligible": 0.99, "small": 0.94, "medium": 0.86, "large": -np.inf}
 
 
 def effect_labels(phi: np.ndarray) -> np.ndarray:
-    n_below = (phi[..., None] > list(EFFECTS.values())).sum(axis=-1)
-    return np.array(["", *reversed(EFFECTS)], dtype=object)[n_below, ...]
+    """Each Φ's label among EFFECTS, or "" for NaN."""
+    n_thresholds_passed = (phi[..., None] > list(EFFECTS.values())).sum(axis=-1)
+    return np.array(["", *reversed(EFFECTS)], dtype=object)[n_thresholds_passed, ...]
 
 
 def _explain_cells(statistic: "Statistic", notes: Notes, data: TaskData) -> None:
+    """Why runs lack a statistic that is made of single cells."""
     if statistic.metric not in data.layout.metric.places:
         diagnosis.explain_windows(notes, data, data.trained.cells.transpose(2, 3, 0, 1))
     unexplained = [run not in notes.of_run for run in range(len(data))]
@@ -118,11 +121,12 @@ class Statistic:
         return what in self.definition.needs
 
     def scale(self, layout: Layout) -> Scale:
-        own, place = self.definition, layout.metric.places.get(self.metric or "")
-        if own.in_metric_units and place is not None:
-            direction = own.direction * layout.direction[place]
+        """Its range and direction in a task."""
+        definition, place = self.definition, layout.metric.places.get(self.metric or "")
+        if definition.in_metric_units and place is not None:
+            direction = definition.direction * layout.direction[place]
             return Scale(-np.inf, np.inf, direction, bool(layout.log[place]))
-        return Scale(*own.range, own.direction, False)
+        return Scale(*definition.range, definition.direction, log=False)
 
     def obstacle(self, layout: Layout) -> Note | None:
         """Why no run of a task has it, if that is so. Nothing else may be asked of it there."""
@@ -160,17 +164,20 @@ class Statistic:
             or not self.needs("two phases")
         ):
             return [data]
-        return data.shared(_blocks)
+        return data.shared(_by_number_of_seeds)
 
     def estimate(self, data: TaskData) -> np.ndarray:
-        """(R,)"""
+        """(R,) its value on the data, on the kernels' scale."""
         batches = self._in_batches(data)
-        return np.concatenate([self.value(at, self.terms(at).observed)[:, 0] for at in batches])
+        return np.concatenate(
+            [self.value(batch, self.terms(batch).observed)[:, 0] for batch in batches]
+        )
 
     def parts(self, data: TaskData, units: Units) -> Parts:
+        """What each unit adds to it."""
         split, value = self.definition.parts, self.definition.value
-        found = [split(self.terms(batch), value, units) for batch in self._in_batches(data)]
-        return found[0] if len(found) == 1 else Parts.concatenate(found)
+        batches = [split(self.terms(batch), value, units) for batch in self._in_batches(data)]
+        return batches[0] if len(batches) == 1 else Parts.concatenate(batches)
 
     def step(self, data: TaskData) -> np.ndarray | float:
         """(R,) the `grid_step` of the cells that it is a mean of; 0 for any other statistic."""
@@ -201,7 +208,8 @@ class Statistic:
         present = ~np.isnan(data.measure(self.metric or JEDI)).transpose(1, 2, 0)
         if self.phases:
             used = [layout.phase.places[phase] for phase in self.phases]
-            used += [layout.baseline_place or 0] * self.needs("baseline")
+            if self.needs("baseline"):
+                used.append(layout.baseline_place or 0)
             present &= np.isin(np.arange(len(layout.phase)), used)
         return present
 
@@ -221,7 +229,7 @@ class Statistic:
             first += len(batch)
 
 
-def _blocks(data: TaskData) -> list[TaskData]:
+def _by_number_of_seeds(data: TaskData) -> list[TaskData]:
     assert data.trainings is not None
     return [data.only(runs) for runs in data.trainings.blocks]
 
@@ -229,18 +237,18 @@ def _blocks(data: TaskData) -> list[TaskData]:
 # Φ
 
 
-def _pooled(data: TaskData) -> PhiTerms:
+def _pooled_terms(data: TaskData) -> PhiTerms:
     fit = data.shared(diagnosis.pooled_fit)
     return PhiTerms(fit.pooled, fit, data.trainings)
 
 
-def _paired(data: TaskData, *phases: str) -> PhiTerms:
+def _paired_terms(data: TaskData, *phases: str) -> PhiTerms:
     places = sorted(data.layout.scored_phase.places[phase] for phase in phases)
     contrasts = Contrasts.paired(data.runs, places or None)
     return PhiTerms(contrasts, data.shared(diagnosis.pooled_fit), data.trainings)
 
 
-def _ranked(data: TaskData) -> PhiTerms:
+def _rank_terms(data: TaskData) -> PhiTerms:
     fit = diagnosis.rank_fit(data)
     return phi_terms.RankTerms(fit.pooled, fit, data.trainings)
 
@@ -254,15 +262,15 @@ def _explain_phi(statistic: Statistic, notes: Notes, data: TaskData) -> None:
 PHI = Definition(
     kind="phi",
     title="Φ",
-    terms=_pooled,
+    terms=_pooled_terms,
     value=phi_terms.wilks,
     interval=phi_terms.inverted_limits,
     needs=("complete scenes", "two phases"),
     explain=_explain_phi,
 )
 PHI_PILLAI = replace(PHI, kind="phi_pillai", title="Pillai's Φ", value=phi_terms.pillai)
-PHI_PAIRED = replace(PHI, kind="phi_paired", title="paired Φ", terms=_paired)
-PHI_RANK = replace(PHI, kind="phi_rank", title="rank Φ", terms=_ranked)
+PHI_PAIRED = replace(PHI, kind="phi_paired", title="paired Φ", terms=_paired_terms)
+PHI_RANK = replace(PHI, kind="phi_rank", title="rank Φ", terms=_rank_terms)
 TRANSITION_PHI = replace(
     PHI_PAIRED, kind="transition_phi", title="Φ", arguments=("phase", "phase"), separator="->"
 )
@@ -322,7 +330,10 @@ def phase_means(data: TaskData, metric: str, *phases: str) -> MeanTerms:
 
 
 def comparable_phase_means(data: TaskData, metric: str) -> MeanTerms:
-    """Which phase is worst must not hang on which scenes each happens to have."""
+    """The phases' means on their shared scenes.
+
+    Which phase is worst must not depend on which scenes each happens to have.
+    """
     return data.shared(phase_means, metric).on_shared_scenes()
 
 
@@ -340,11 +351,11 @@ def _change_in_phase(data: TaskData, metric: str, phase: str) -> ChangeTerms:
 
 def _wins(data: TaskData, metric: str) -> MeanTerms:
     wins = data.wins(metric, _direction(data.layout, metric))
-    shares = Range.of(np.zeros(len(data)), np.ones(len(data)), direction=1)
+    zero_to_one = Range.of(np.zeros(len(data)), np.ones(len(data)), direction=1)
     # What a seed wins its rivals lose, so among M models it moves a gap M/(M − 1) times as far.
-    leverage = data.n_entered / max(data.n_entered - 1, 1)
+    scale = data.n_entered / max(data.n_entered - 1, 1)
     return replace(
-        MeanTerms.of(wins, data.trainings, range=shares), seed_leverage=leverage
+        MeanTerms.of(wins, data.trainings, range=zero_to_one), seed_effect_scale=scale
     ).pooled()
 
 
@@ -391,10 +402,10 @@ DEFINITIONS = [
 # A gradient holds for certain terms and a certain value, so a copy that changes either has none.
 # A new value can be added here. New terms also need a scorer, in `sensitivity.scorers`.
 GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
-    (_pooled, phi_terms.wilks): phi_rescoring.wilks_slopes,
-    (_paired, phi_terms.wilks): phi_rescoring.wilks_slopes,
-    (_pooled, phi_terms.pillai): phi_rescoring.pillai_slopes,
-    (_paired, phi_terms.pillai): phi_rescoring.pillai_slopes,
+    (_pooled_terms, phi_terms.wilks): phi_rescoring.wilks_slopes,
+    (_paired_terms, phi_terms.wilks): phi_rescoring.wilks_slopes,
+    (_pooled_terms, phi_terms.pillai): phi_rescoring.pillai_slopes,
+    (_paired_terms, phi_terms.pillai): phi_rescoring.pillai_slopes,
     (_jedi_by_phase, means.average): means.average_slopes,
     (phase_means, means.average): means.average_slopes,
     (overall_mean, means.average): means.average_slopes,
@@ -406,12 +417,16 @@ GRADIENTS: dict[Any, Callable[[Any, np.ndarray], np.ndarray]] = {
 
 
 def named(definition: Definition, *labels: str) -> Statistic:
+    """The statistic of a definition and its arguments, under its usual name."""
     inside = f"[{definition.separator.join(labels)}]" if labels else ""
     return Statistic(definition.kind + inside, definition, labels)
 
 
 def default_for(layout: Layout) -> Statistic:
-    """What ranks a task's models unless the user says. A window adds nothing to one lone mean."""
+    """What ranks a task's models unless the user says: `j_min`, or the first metric's mean.
+
+    With one metric in one phase, `j_min` would only rescale that mean, so the mean is taken.
+    """
     is_one_mean = len(layout.metric) == len(layout.phase) == 1
     if layout.has_windows and not is_one_mean:
         return named(J_MIN)

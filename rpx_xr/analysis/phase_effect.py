@@ -14,7 +14,7 @@ from rpx_xr.kernels.guards import Fit, Status
 from rpx_xr.kernels.permutation import blocked_p
 from rpx_xr.kernels.phi import Contrasts, phi_pillai, phi_wilks, pillai_trace, wilks_lambda
 from rpx_xr.kernels.runs import ScaledRuns
-from rpx_xr.kernels.significance import Variables, holm, rao_test
+from rpx_xr.kernels.significance import Responses, holm, rao_test
 from rpx_xr.kernels.transitions import pair_ratios
 from rpx_xr.notes import Notes
 
@@ -62,10 +62,10 @@ def _phi_of(fit: Fit) -> np.ndarray:
 
 
 def effect_sizes(fit: Fit, paired: Contrasts, units: ScaledRuns) -> Arrays:
-    """Of whole runs, or of a tier of them."""
+    """The Φs and Hotelling's test, of whole runs or of one tier. The test is on the `units`."""
     runs, ok, ratio = fit.runs, fit.ok[:, 0], fit.ratio[..., 0]
     phi = _phi_of(fit)
-    _, f, df1, df2, p = np.where(ok, Variables.phase_contrasts(units).test_mean(), np.nan)
+    _, f, df1, df2, p = np.where(ok, Responses.phase_contrasts(units).test_mean(), np.nan)
     return {
         "phi": phi,
         "phi_paired": phi_wilks(np.where(ok, paired.estimate(runs.n), np.nan), paired.rank),
@@ -81,35 +81,39 @@ def effect_sizes(fit: Fit, paired: Contrasts, units: ScaledRuns) -> Arrays:
 
 
 def robustness(data: TaskData, notes: Notes, by: str | None) -> Arrays:
+    """The variables of `PHI`, with a note for each that is missing or may mislead."""
     fit, units = data.shared(diagnosis.pooled_fit), data.shared(tested_units, by)
     phi_rank = _phi_of(diagnosis.rank_fit(data))  # not shared, so that its arrays are freed
     ok, paired = fit.ok[:, 0], Contrasts.paired(data.runs)
-    found = effect_sizes(fit, paired, units)
+    results = effect_sizes(fit, paired, units)
     on_units = paired if units is data.runs else Contrasts.paired(units)
-    conditioned = ok | (fit.status[:, 0] == Status.collinear)
-    found |= {
+    has_condition = ok | (fit.status[:, 0] == Status.collinear)
+    results |= {
         "phi_rank": phi_rank,
-        "phi_wilks": found["phi"],
-        "effect": statistics.effect_labels(found["phi"]),
+        "phi_wilks": results["phi"],
+        "effect": statistics.effect_labels(results["phi"]),
         "p_blocked": np.where(ok, blocked_p(on_units, units.kept), np.nan),
-        "condition_number": np.where(conditioned, fit.condition[:, 0], np.nan),
+        "condition_number": np.where(has_condition, fit.condition[:, 0], np.nan),
     }
 
     diagnosis.explain_diverged(notes, data, diagnosis.scene_distance(data))
-    rank_effect = statistics.effect_labels(found["phi_rank"])
+    rank_effect = statistics.effect_labels(results["phi_rank"])
     notes.add(ok & (rank_effect == ""), "no_rank_phi")
     notes.add(
-        ok & (rank_effect != "") & (rank_effect != found["effect"]),
+        ok & (rank_effect != "") & (rank_effect != results["effect"]),
         "rank_phi_differs",
         rank_effect=rank_effect.__getitem__,
-        **{name: found[name].__getitem__ for name in ("effect", "phi", "phi_rank")},
+        **{name: results[name].__getitem__ for name in ("effect", "phi", "phi_rank")},
     )
-    still = data.runs.varies & ~paired.used
+    unchanged = data.runs.varies & ~paired.used
     names = data.layout.metric.names
-    notes.add(ok & still.any(axis=0), "unchanged_metric", metrics=lambda run: names(still[:, run]))
-    notes.add(ok & np.isnan(found["phi_paired"]), "no_paired_phi")
+    notes.add(
+        ok & unchanged.any(axis=0), "unchanged_metric", metrics=lambda run: names(unchanged[:, run])
+    )
+    notes.add(ok & np.isnan(results["phi_paired"]), "no_paired_phi")
+    # Hotelling's test of D variables takes D + 1 units.
     needed = paired.used.sum(axis=0) * len(paired.offset) + 1
-    untested = ok & np.isnan(found["p_value"])
+    untested = ok & np.isnan(results["p_value"])
     notes.add(
         untested & (units.n < needed),
         "too_few_for_p",
@@ -118,36 +122,46 @@ def robustness(data: TaskData, notes: Notes, by: str | None) -> Arrays:
         unit=unit_name(data, by),
     )
     notes.add(untested & (units.n >= needed), "singular_p")
-    return found
+    return results
 
 
 def transition_tests(
     data: TaskData, notes: Notes, by: str | None, pairs: Sequence[tuple[str, str]], chosen: bool
 ) -> Arrays:
-    """Of the `pairs` that the task has; in its own order alone, unless they were `chosen`."""
+    """The variables of `TRANSITIONS`, for those of the `pairs` that the task has.
+
+    Unless the user has `chosen` them, only pairs in the task's order of phases are tested.
+    """
     places = data.layout.scored_phase.places
-    ends = np.array([[places.get(phase, -1) for phase in pair] for pair in pairs]).reshape(-1, 2)
-    own = np.flatnonzero((ends >= 0).all(axis=1))
+    phase_places = np.array([[places.get(phase, -1) for phase in pair] for pair in pairs]).reshape(
+        -1, 2
+    )
+    in_task = np.flatnonzero((phase_places >= 0).all(axis=1))
     if not chosen:
         # Another task may have the same two phases the other way round: that is no second test.
-        own = own[ends[own, 0] < ends[own, 1]]
+        in_task = in_task[phase_places[in_task, 0] < phase_places[in_task, 1]]
         notes.add(len(places) > ALL_PAIRS_UP_TO, "neighbours_only", limit=ALL_PAIRS_UP_TO)
-    if not len(own):
+    if not len(in_task):
         return {}
     ok, units = data.shared(diagnosis.pooled_fit).ok[:, 0], data.shared(tested_units, by)
-    ratio, _ = on_scenes = pair_ratios(data.runs, ends[own], ok)
-    tested, n_changing = on_scenes if units is data.runs else pair_ratios(units, ends[own], ok)
-    p = rao_test(1 / tested, n_changing, 1, np.broadcast_to(units.n - 1, tested.shape)).p.T
+    ratio, _ = on_scenes = pair_ratios(data.runs, phase_places[in_task], ok)
+    ratio_of_units, n_changing = (
+        on_scenes if units is data.runs else pair_ratios(units, phase_places[in_task], ok)
+    )
+    p = rao_test(
+        1 / ratio_of_units, n_changing, 1, np.broadcast_to(units.n - 1, ratio_of_units.shape)
+    ).p.T
     failed = ok[:, None] & np.isnan(p)
     notes.add(
         failed.any(axis=1),
         "untested_transition",
-        transitions=lambda run: ["->".join(pairs[place]) for place in own[failed[run]]],
+        transitions=lambda run: ["->".join(pairs[place]) for place in in_task[failed[run]]],
         unit=unit_name(data, by),
     )
-    found = np.full((len(TRANSITIONS), len(data), len(pairs)), np.nan)
-    found[..., own] = 1 / ratio.T, ((ratio - 1) * (data.runs.n - 1)).T, p, holm(p)
-    return dict(zip(TRANSITIONS, found, strict=True))
+    table = np.full((len(TRANSITIONS), len(data), len(pairs)), np.nan)
+    phi, t2 = 1 / ratio, (ratio - 1) * (data.runs.n - 1)
+    table[..., in_task] = phi.T, t2.T, p, holm(p)
+    return dict(zip(TRANSITIONS, table, strict=True))
 
 
 def transition_pairs(sweep: Sweep, pairs: Pairs) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.guards import Fit
 from rpx_xr.kernels.phi import Contrasts
 from rpx_xr.kernels.runs import ScaledRuns
-from rpx_xr.kernels.significance import FTest, Variables
+from rpx_xr.kernels.significance import FTest, Responses
 from rpx_xr.notes import Notes
 
 TERMS = np.array(["phase", "tier", "interaction"])
@@ -26,10 +26,22 @@ TIERS = {
     "mixed_phi": Output("Φ of the mixed design's term", ("term",)),
     "mixed_p": Output("p-value of the mixed design's term", ("term",)),
 }
-_OF_TIER = {name: name.removeprefix("tier_") for name in list(TIERS)[:6]} | {"tier_p": "p_value"}
+# The variables of a tier, each with its name in `effect_sizes`.
+_OF_TIER = {
+    "tier_phi": "phi",
+    "tier_phi_paired": "phi_paired",
+    "tier_phi_pillai": "phi_pillai",
+    "tier_wilks_lambda": "wilks_lambda",
+    "tier_pillai_trace": "pillai_trace",
+    "tier_n_metrics": "n_metrics",
+    "tier_p": "p_value",
+}
+# The smallest mixed design has two tiers, and as many scenes as two of each.
+FEWEST_TIERS, FEWEST_TIERED_SCENES = 2, 4
 
 
 def tier_statistics(data: TaskData, notes: Notes, by: str | None, labels: np.ndarray) -> Arrays:
+    """The variables of `TIERS`, for a task that has tiers. `labels` are those of all tasks."""
     if data.layout.tiers is None:
         return {}
     tiers, clusters = data.for_each_seed(data.layout.tiers), data.test_units(by)
@@ -39,16 +51,21 @@ def tier_statistics(data: TaskData, notes: Notes, by: str | None, labels: np.nda
     for tier in present[present >= 0]:
         counts[:, tier] = data.kept[:, data.layout.tiers == tier].sum(axis=-1)
     n_kept = data.kept.sum(axis=-1)
-    tiered = counts.sum(axis=-1) == n_kept
-    testable = eligible = ok & tiered & ((counts > 0).sum(axis=-1) >= 2) & (n_kept >= 4)
-    notes.add(ok & ~tiered, "untiered_scenes")
-    notes.add(ok & tiered & ~eligible, "too_few_tiers")
+    all_have_a_tier = counts.sum(axis=-1) == n_kept
+    n_tiers = (counts > 0).sum(axis=-1)
+    # Effect sizes are given for the eligible runs, and p-values for the testable ones.
+    eligible = ok & all_have_a_tier & (n_tiers >= FEWEST_TIERS) & (n_kept >= FEWEST_TIERED_SCENES)
+    testable = eligible
+    notes.add(ok & ~all_have_a_tier, "untiered_scenes")
+    notes.add(ok & all_have_a_tier & ~eligible, "too_few_tiers")
 
     effects = tests = _mixed_design(runs, groups)
     if clusters is not None:
-        pieces, piece = np.unique(clusters * len(present) + groups, return_inverse=True)
-        means = runs.cluster_means(piece)
-        tests = _mixed_design(means, pieces % len(present))
+        # Tests take the mean of each (cluster, tier). If a run has more of those than clusters,
+        # some cluster spans tiers, and the tiers are not independent samples.
+        pairs, pair_of_scene = np.unique(clusters * len(present) + groups, return_inverse=True)
+        means = runs.cluster_means(pair_of_scene)
+        tests = _mixed_design(means, pairs % len(present))
         testable = eligible & (means.n == data.shared(tested_units, by).n)
         notes.add(eligible & ~testable, "cluster_spans_tiers")
     eta2 = np.where(eligible, [test.eta2 for test in effects], np.nan).T
@@ -57,13 +74,13 @@ def tier_statistics(data: TaskData, notes: Notes, by: str | None, labels: np.nda
     unit = unit_name(data, by)
     notes.add(failed.any(axis=1), "untested_term", terms=lambda run: TERMS[failed[run]], unit=unit)
 
-    found = _each_tier(data, notes, tiers, clusters, labels, eligible)
-    found["tier_p"][~testable] = np.nan
-    has_phi = ~np.isnan(found["tier_phi"])
+    results = _each_tier(data, notes, tiers, clusters, labels, eligible)
+    results["tier_p"][~testable] = np.nan
+    has_phi = ~np.isnan(results["tier_phi"])
     for statistic, lacking in {
         "Φ": eligible[:, None] & (counts > 0) & ~has_phi,
-        "paired Φ": has_phi & np.isnan(found["tier_phi_paired"]),
-        "p-value": has_phi & testable[:, None] & np.isnan(found["tier_p"]),
+        "paired Φ": has_phi & np.isnan(results["tier_phi_paired"]),
+        "p-value": has_phi & testable[:, None] & np.isnan(results["tier_p"]),
     }.items():
         notes.add(
             lacking.any(axis=1),
@@ -72,13 +89,13 @@ def tier_statistics(data: TaskData, notes: Notes, by: str | None, labels: np.nda
             tiers=lambda run, lacking=lacking: labels[lacking[run]],
             unit=unit if statistic == "p-value" else "scene",
         )
-    return found | {"tier_count": counts, "mixed_eta2": eta2, "mixed_phi": 1 - eta2, "mixed_p": p}
+    return results | {"tier_count": counts, "mixed_eta2": eta2, "mixed_phi": 1 - eta2, "mixed_p": p}
 
 
 def _mixed_design(runs: ScaledRuns, groups: np.ndarray) -> list[FTest]:
-    """The tests of TERMS."""
-    contrasts = Variables.phase_contrasts(runs)
-    tier = Variables.scene_means(runs).test_groups(groups)
+    """The tests of TERMS: the changes against zero, then scene means and changes between tiers."""
+    contrasts = Responses.phase_contrasts(runs)
+    tier = Responses.scene_means(runs).test_groups(groups)
     return [contrasts.test_mean(groups), tier, contrasts.test_groups(groups)]
 
 
@@ -90,19 +107,20 @@ def _each_tier(
     labels: np.ndarray,
     eligible: np.ndarray,
 ) -> Arrays:
-    whole, names = data.shared(diagnosis.pooled_fit), data.layout.metric.names
-    found = {name: np.full((len(data), len(labels)), np.nan) for name in _OF_TIER}
+    """(R, tier) the variables of `_OF_TIER`, from each tier's scenes by themselves."""
+    fit_of_run, names = data.shared(diagnosis.pooled_fit), data.layout.metric.names
+    results = {name: np.full((len(data), len(labels)), np.nan) for name in _OF_TIER}
     for tier in np.unique(tiers[tiers >= 0]):
         scenes = np.flatnonzero(tiers == tier)
         if len(scenes) < 2:
             continue
         runs = data.runs.on_scenes(scenes)
         in_tier = None if clusters is None else np.unique(clusters[scenes], return_inverse=True)[1]
-        fit = Fit.of(runs, whole.limit, scale=whole.scale)
+        fit = Fit.of(runs, fit_of_run.limit, scale=fit_of_run.scale)
         sizes = effect_sizes(fit, Contrasts.paired(runs), runs.cluster_means(in_tier))
         ok = eligible & fit.ok[:, 0]
         for name, source in _OF_TIER.items():
-            found[name][:, tier] = np.where(ok, sizes[source], np.nan)
+            results[name][:, tier] = np.where(ok, sizes[source], np.nan)
         constant = ok & data.runs.varies & ~runs.varies
         notes.add(
             constant.any(axis=0),
@@ -110,4 +128,4 @@ def _each_tier(
             tier=labels[tier],
             metrics=lambda run, constant=constant: names(constant[:, run]),
         )
-    return found
+    return results

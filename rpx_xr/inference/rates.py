@@ -11,7 +11,7 @@ from scipy import special
 
 from rpx_xr.inference.student import t_quantile
 from rpx_xr.kernels.parts import Combination, Rate
-from rpx_xr.kernels.runs import CONSTANT
+from rpx_xr.kernels.runs import VALUE_ROUNDING
 
 # Newton's method finds Tango's limit to 1e-8 of the range in so many steps.
 NEWTON_STEPS = 4
@@ -127,7 +127,7 @@ def tango_reach(
         # V(δ) = L(δ) + δ(1 − δ), where L is twice the likeliest share of pairs that differ the
         # other way. With L as its tangent, the equation for δ is a quadratic.
         half = discordant / 2 - slope * delta
-        root = np.sqrt(np.maximum(half**2 + 2 * against * delta * (1 - delta), CONSTANT**2))
+        root = np.sqrt(np.maximum(half**2 + 2 * against * delta * (1 - delta), VALUE_ROUNDING**2))
         tangent = (against * (1 - 2 * delta) - slope * half) / root - slope
         constant = gap**2 - rest - weight * (half + root - tangent * delta)
         vertex = (gap + weight * (1 + tangent) / 2) / (1 + weight)

@@ -1,5 +1,10 @@
-"""Resamples as counts, and flips as signs. Draw i depends on the seed, the units and i alone."""
+"""Resamples as counts, and flips as signs.
 
+Draw i depends only on the seed, the units and i. So chunks and workers change no result, and all
+the models of a task get the same draws. U counts the units.
+"""
+
+import math
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +15,9 @@ from scipy import special
 
 from rpx_xr.kernels.sums import group_sums
 
-# Counts are drawn this many at a time, which keeps the work in the CPU's cache.
-BLOCK = 2**15
-# With fewer units than this, resamples understate the noise badly.
+# A count takes one byte, but 12 while it is drawn. Drawing this many at a time bounds that memory.
+COUNTS_AT_ONCE = 2**15
+# With fewer units than this, resamples understate the noise badly. It is a rule of thumb.
 FEW_UNITS = 10
 
 
@@ -25,18 +30,26 @@ def _stream(seed: int, start: int, width: int) -> np.random.BitGenerator:
 
 
 def draw_counts(seed: int, start: int, stop: int, strata: np.ndarray) -> np.ndarray:
-    """(stop − start, U) counts as uint8, drawn within consecutive strata of the given sizes."""
+    """(stop − start, U) how often each unit is drawn, within consecutive strata of these sizes.
+
+    A stratum of n units gets n draws with replacement. A random 32-bit number r picks its unit
+    ⌊r·n/2³²⌋, which is uniform to within n/2³². Unlike numpy's `integers` that rejects no number,
+    so each resample has a fixed place in the stream.
+    """
     n_units = int(strata.sum())
-    sizes, width = np.repeat(strata, strata), (n_units + 1) // 2
-    rows = max(1, min(BLOCK // n_units, stop - start))
-    offsets = np.repeat(np.cumsum(strata) - strata, strata) + n_units * np.arange(rows)[:, None]
-    stream = _stream(seed, start, width)
-    # A count is near Poisson(1): reaching 128 has a chance below 1e-200.
+    n_words = (n_units + 1) // 2  # a word makes two draws
+    n_rows = max(1, min(COUNTS_AT_ONCE // n_units, stop - start))
+    stratum_size = np.repeat(strata, strata)
+    stratum_start = np.repeat(np.cumsum(strata) - strata, strata)
+    offsets = stratum_start + n_units * np.arange(n_rows)[:, None]  # in a flattened block
+    stream = _stream(seed, start, n_words)
+
+    # A byte holds a count, which is near Poisson(1): reaching 128 has a chance below 1e-200.
     counts = np.zeros((stop - start, n_units), dtype=np.uint8)
-    for first in range(0, len(counts), rows):
-        block = counts[first : first + rows]
-        words = stream.random_raw((len(block), width)).astype("<u8", copy=False)
-        picks = words.view("<u4")[:, :n_units] * sizes
+    for first in range(0, len(counts), n_rows):
+        block = counts[first : first + n_rows]
+        words = stream.random_raw((len(block), n_words)).astype("<u8", copy=False)
+        picks = words.view("<u4")[:, :n_units] * stratum_size
         picks >>= 32
         picks += offsets[: len(picks)]
         np.add.at(block.ravel(), picks.ravel(), np.uint8(1))
@@ -45,14 +58,16 @@ def draw_counts(seed: int, start: int, stop: int, strata: np.ndarray) -> np.ndar
 
 def draw_signs(seed: int, start: int, stop: int, n_units: int) -> np.ndarray:
     """(stop − start, U) independent signs, as the floats ±1."""
-    width = -(-n_units // 64)
+    width = math.ceil(n_units / 64)  # a bit for each unit
     return _signs_of(_stream(seed, start, width).random_raw((stop - start, width)), n_units)
 
 
 def draw_normals(seed: int, name: str, start: int, stop: int) -> np.ndarray:
     """(stop − start,) standard normal draws of a stream that belongs to a name."""
     words = np.random.PCG64([seed, zlib.crc32(name.encode(errors="replace"))]).advance(start)
-    return special.ndtri(((words.random_raw(stop - start) >> 12) + 0.5) / 2**52)
+    # A word's top 52 bits choose one of 2⁵² equal steps, whose middles are never 0 or 1.
+    uniform = ((words.random_raw(stop - start) >> 12) + 0.5) / 2**52
+    return special.ndtri(uniform)
 
 
 def all_signs(start: int, stop: int, n_units: int) -> np.ndarray:
@@ -83,11 +98,13 @@ class Units:
 
     @classmethod
     def within(cls, tiers: np.ndarray) -> Self:
+        """Scenes that are drawn within their (N,) tiers."""
         place = np.argsort(np.argsort(tiers, kind="stable"))
         return cls(place, np.unique(tiers, return_counts=True)[1])
 
     @classmethod
     def clusters(cls, clusters: np.ndarray) -> Self:
+        """Whole clusters, from each scene's (N,) number of its cluster."""
         return cls(clusters, np.array([clusters.max() + 1]))
 
     def __len__(self) -> int:
@@ -114,12 +131,12 @@ class Units:
         return group_sums(self.sum(kept) > 0, self.stratum)
 
     def freedom(self, kept: np.ndarray) -> np.ndarray:
-        """Units less strata, over kept scenes. At 0, every resample repeats the estimate."""
+        """The degrees of freedom Σ (n − 1) over strata. At 0, every resample repeats the data."""
         return np.maximum(self.in_strata(kept) - 1, 0).sum(axis=-1)
 
 
 class Counts:
-    """Resamples `start` to `stop`. The first `n_kept` are drawn once, however often used."""
+    """Resamples `start` to `stop`. The first `n_kept` are drawn once for all batches of runs."""
 
     def __init__(self, seed: int, units: Units, start: int, stop: int, n_kept: int = 0) -> None:
         self.units = units

@@ -1,4 +1,8 @@
-"""Whether a run's Φ can be trusted, and what is to blame if not."""
+"""Whether a run's Φ can be trusted, and which metrics or scenes are the cause if not.
+
+Φ divides by det E, so it is refused where the pooled error matrix E is nearly singular. Axes are
+as in `runs.py`.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,9 +19,16 @@ from rpx_xr.kernels.trainings import sum_over_seeds
 
 # The `distance` past which a value has diverged. Published heavy-tailed scores stay below 300.
 DIVERGED = 1e4
+# A `distance` is in units of this percentile of the deviations. It is a judgement: up to a tenth of
+# the scenes may diverge without moving it, and unlike the median it is seldom 0 for coarse scores.
+TYPICAL_PERCENTILE = 90
+# A scene dominates a metric if it holds more of its squared deviations than all the others do.
+DOMINANT_SHARE = 0.5
 
 
 class Status(IntEnum):
+    """Why a run has no Φ. The names are the values of a result's `status`."""
+
     ok = 0
     absent = 1
     too_few_phases = 2
@@ -50,6 +61,10 @@ class Fit:
     ) -> Self:
         """Check the runs themselves, or weighted `sums` of their terms with the scene counts.
 
+        A run needs more scenes than metrics, some variation within phases in each metric that
+        varies at all, and a condition number of at most `limit`. That is the condition number of
+        E with each metric divided by the root of its total sum of squares, the diagonal of H + E.
+
         `scale` is a whole run's standardisation, for checking a part of it.
         """
         pooled = Contrasts.pooled(runs) if pooled is None else pooled
@@ -57,15 +72,17 @@ class Fit:
         matrix, squares = pooled.error_and_effect(totals, n)
         used, n_used = pooled.used[..., None], pooled.used.sum(axis=0)[:, None]
         order = len(matrix)
-        (rows, columns), diagonal = linalg.packed_places(order), linalg.packed_diagonal(order)
+        rows, columns = linalg.packed_places(order)
+        diagonal = linalg.packed_diagonal(order)
         error = matrix[rows, columns]
         if scale is None:
             scale = np.sqrt(error[diagonal] + np.square(matrix[:, order:]).sum(axis=1))
         error /= scale[rows]
         error /= scale[columns]
         # The mean eigenvalue stands in for a constant metric, which leaves the condition as it is.
-        typical = np.where(used, error[diagonal], 0.0).sum(axis=0) / n_used
-        error[diagonal] = np.where(used, error[diagonal], typical)
+        mean_eigenvalue = np.where(used, error[diagonal], 0.0).sum(axis=0) / n_used
+        error[diagonal] = np.where(used, error[diagonal], mean_eigenvalue)
+
         ratio = ratio_of(linalg.whiten(matrix, squares))
         status = np.select(
             [
@@ -102,37 +119,43 @@ class Fit:
     def closest_pair(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(R, B) each: the two metrics most correlated within phases, and their correlation."""
         first, second = np.triu_indices(len(self.scale), 1)
-        spread, products = np.sqrt(self.variances), linalg.unpack(self.error)[first, second]
-        correlation = np.nan_to_num(products / spread[first] / spread[second])
+        deviation, products = np.sqrt(self.variances), linalg.unpack(self.error)[first, second]
+        correlation = np.nan_to_num(products / deviation[first] / deviation[second])
         pair = np.abs(correlation).argmax(axis=0)
         return first[pair], second[pair], np.take_along_axis(correlation, pair[None], 0)[0]
 
 
-def leverage(contrasts: Contrasts) -> np.ndarray:
-    """(K, R, N): each scene's share of each metric's squared deviations from its medians."""
+def share_of_squares(contrasts: Contrasts) -> np.ndarray:
+    """(K, R, N) each scene's share of each metric's squared deviations from its medians."""
     squares = np.square(contrasts.deviations).sum(axis=0)
     return np.nan_to_num(squares / squares.sum(axis=-1, keepdims=True))
 
 
-def culprits(values: np.ndarray, limit: float) -> np.ndarray:
-    """(R, N) the scenes whose extreme values make each (P, K, R, N) run collinear, if any do."""
+def scenes_causing_collinearity(values: np.ndarray, limit: float) -> np.ndarray:
+    """(R, N) the scenes whose extreme values make each (P, K, R, N) run collinear, if any do.
+
+    Extreme scenes are named only if the run's condition number is within `limit` without them.
+    """
     runs = ScaledRuns.of(values)
     # It takes two metrics to be collinear, so one scene must dominate two, or several diverge.
-    dominant = np.sort(leverage(Contrasts.pooled(runs)), axis=0)[-2] > 0.5
-    suspects = dominant | (distance(runs) > DIVERGED)
-    without = Fit.of(ScaledRuns.of(np.where(suspects, np.nan, values)), limit)
-    return suspects & (without.condition <= limit)
+    second_largest_share = np.sort(share_of_squares(Contrasts.pooled(runs)), axis=0)[-2]
+    extreme = (second_largest_share > DOMINANT_SHARE) | (distance(runs) > DIVERGED)
+    without_them = Fit.of(ScaledRuns.of(np.where(extreme, np.nan, values)), limit)
+    return extreme & (without_them.condition <= limit)
 
 
 def distance(runs: ScaledRuns) -> np.ndarray:
-    """(R, N) each scene's farthest value from its phase's median; NaN on dropped scenes.
+    """(R, N) how far each scene lies from the others; NaN on dropped scenes.
 
-    The unit is the metric's 90th percentile of such deviations. A metric that is nearly always the
-    same, like a rare count, has no such scale and is passed over.
+        d(n, k) = maxₚ |x(n, p, k) − median(p, k)|
+        distance(n) = maxₖ d(n, k) / (the 90th percentile of d(·, k))
+
+    A metric that is nearly always the same, like a rare count, has a percentile of 0 and is passed
+    over.
     """
     deviations = np.abs(runs.centred.deviations).max(axis=0)
-    # A dropped scene's deviation is 0, and so is sorted before the others.
-    place = np.maximum(runs.n - 1, 0) * 9 // 10 - runs.n
+    # A dropped scene's deviation is 0 and sorts first, so the place is counted from the end.
+    place = np.maximum(runs.n - 1, 0) * TYPICAL_PERCENTILE // 100 - runs.n
     typical = np.sort(deviations, axis=-1)[:, np.arange(len(runs.kept)), place]
     deviations /= np.where(runs.varies & (typical > 0), typical, np.inf)[..., None]
     return np.where(runs.kept, deviations.max(axis=0), np.nan)

@@ -1,15 +1,28 @@
-"""The interval for Φ by test inversion.
+"""The interval for Φ by test inversion (Carpenter, 1999, J. R. Statist. Soc. B 61, 159–172).
 
-The estimate is biased low and resampling doubles the bias, so percentiles miss. Instead, scale the
-observed effect by λ, add each resample's noise, and let F(λ) be the share of resamples that look at
-least as affected as the data did. The limits are Φ(λ) where F reaches α/2 and 1 − α/2.
+The estimate is biased low and resampling doubles the bias, so percentiles miss. This interval asks
+instead which sizes of the effect could have given the estimate. M is the contrasts of the phase
+means, E the error matrix, and a star marks a resample.
 
-Effects are measured by their *size*, √(1/Φ − 1). A resample's 1/Φ is a parabola in the size of the
-scaled effect, exactly where s = 1 and otherwise to within the Monte Carlo error. So it is computed
-at three λ, and the parabola's two roots say at which sizes that resample counts towards F.
+1. Scale the effect by λ and add a resample's noise: Φ*(λ) is the Φ of λM + M* − M and E*.
+2. F(λ) is the share of resamples whose Φ*(λ) is at most the estimate.
+3. The limits are the Φ of λM and E where F reaches α/2 and 1 − α/2. The debiased estimate is
+   where it reaches ½.
 
-A resample's E* is taken under damped counts. One that lacked an extreme scene would otherwise have
-a huge noise and a tiny E*, and so look affected at any λ.
+Effects are measured by their *size*, √(1/Φ − 1), which is 0 for none. A resample's 1/Φ*(λ) is a
+parabola in the size of the scaled effect: exactly where s = 1, and otherwise to within the Monte
+Carlo error. So no search over λ is needed. Three values of λ give the parabola, and the resample
+counts towards F at the sizes outside its two roots (`_roots`, `_crossings`).
+
+Two steps are our own. E* is taken under damped counts (`whitened.py`), since a resample that lacked
+an extreme scene would have a huge noise and a tiny E*, and so look affected at any λ. And the
+limits are stretched for few units and for skewness (`_stretch`).
+
+Several shortcuts skip work that ordinary data do not need: a second factorisation where no unit is
+damped, the eigenvalues of a low leverage, the sums of constant terms, masks and scales that would
+change nothing, and the factorisation of a ratio of order 1 or 2. None gains much over 1.2 times by
+itself. Together they make the sweep 1.5 times as fast: 0.13 s against 0.19 s for 10,000 resamples
+of 65 runs × 100 scenes × 3 phases × 4 metrics.
 """
 
 from functools import cached_property
@@ -23,20 +36,26 @@ from rpx_xr.kernels.phi import Contrasts, Formula
 from rpx_xr.kernels.terms import Resampler
 from rpx_xr.kernels.whitened import MAX_EFFECT, Whitened
 
-# A smaller effect is rounding error, and a parabola can be no flatter than this.
+# A smaller size is rounding error: it is a Φ within 1e-12 of 1.
 LEAST_SIZE = 1e-6
+# The data's own parabola, 1 + size², has the curvature 1. A resample's is held above this, so that
+# rounding cannot turn it over.
 LEAST_CURVATURE = 1e-3
-# A damped E* that keeps less of E than this, in some direction, counts as singular.
+# A damped E* that keeps less of E than this, in some direction, counts as singular. Single
+# precision leaves such a pivot about three digits.
 SINGULAR_PIVOT = 1e-4
 # Normal data need no stretch, yet 100 scenes of them ask for about this much by chance.
 CHANCE_STRETCH = 0.05
+# The rows of a state.
+PLAIN_PHI, LARGER_ROOT, SMALLER_ROOT = range(3)
 
 
 class Inversion:
     """One Φ of a batch of runs, whose (R, 1) `estimate` is NaN where it is unavailable.
 
-    A state's rows are a resample's plain Φ, the size from which it counts towards F, and the size
-    up to which it does. Each is NaN where its E, plain or damped, is singular.
+    It stands in for the Φ's terms while they are resampled. A state has three rows for each
+    resample: its plain Φ, and the larger and smaller roots of its parabola. The first is NaN where
+    the plain E* is singular, and the roots where the damped one is.
     """
 
     def __init__(
@@ -53,42 +72,50 @@ class Inversion:
         runs = np.flatnonzero(self._available)
         whitened = Whitened.of(contrasts.take(runs), kept[runs], units)
         self._n_terms, self._skewness = len(whitened.terms), whitened.skewness
+
         # Where an effect was cut to MAX_EFFECT, every Φ is too large by the same factor.
-        cut = (np.abs(whitened.effect) == MAX_EFFECT).any(axis=0)
-        self._factor = np.ones_like(estimate)
-        when_cut = formula(whitened.observed, whitened.rank)[:, :1]
-        self._factor[runs[cut]] = estimate[runs[cut]] / when_cut[cut]
-        # Without damping, one factorisation gives both the plain Φ and the parabola.
+        is_cut = (np.abs(whitened.effect) == MAX_EFFECT).any(axis=0)
+        self._correction_for_cut = np.ones_like(estimate)
+        phi_of_cut_effect = formula(whitened.observed, whitened.rank)[:, :1]
+        self._correction_for_cut[runs[is_cut]] = estimate[runs[is_cut]] / phi_of_cut_effect[is_cut]
+
+        # Runs without damping go apart, as one factorisation gives their plain Φ and parabola.
         damped = whitened.damping.any(axis=-1)
         groups = np.flatnonzero(damped), np.flatnonzero(~damped)
         self._groups = [(runs[group], whitened.take(group)) for group in groups if len(group)]
 
     def value(self, state: np.ndarray, _: Formula) -> np.ndarray:
-        return state[:, 0]
+        """(R, B) the plain Φ of each resample."""
+        return state[:, PLAIN_PHI]
 
     def resampler(self, _: Units) -> Resampler:
-        return Resampler(self._n_terms, 3, self._fill)
+        return Resampler(self._n_terms, n_rows=3, fill=self._fill)
 
     def _fill(self, counts: np.ndarray, state: np.ndarray) -> None:
-        changes = counts.view(np.int8) - 1
+        """Set the (R, 3, B) state of resamples with these (B, U) counts."""
+        count_changes = counts.view(np.int8) - 1
         state[~self._available] = np.nan
         for runs, whitened in self._groups:
-            plain, damped = whitened.moments(changes)
-            scaled, damped_pivot = self._phis(whitened, damped, plain, whitened.scales)
-            values, pivot = scaled[1], damped_pivot
-            if damped is not plain:
-                (values,), pivot = self._phis(whitened, plain, plain, whitened.scales[1:2])
-            rising, falling = _roots(scaled, self._formula(whitened.observed, whitened.rank))
-            values *= self._factor[runs]
+            plain, damped = whitened.moments(count_changes)
+            at_scales, damped_pivot = self._phis(whitened, damped, plain, whitened.scales)
+            larger, smaller = _roots(at_scales, self._formula(whitened.observed, whitened.rank))
 
-            doubtful = ~(pivot > whitened.least_pivot[:, None])
-            if doubtful.any():
-                rows, columns = doubtful.any(axis=1), doubtful.any(axis=0)
-                exact = self._exact(runs[rows], counts[columns])
-                values[doubtful] = exact[doubtful[rows][:, columns]]
+            # The plain Φ is at λ = 1, under the plain E*.
+            plain_phi, pivot = at_scales[1], damped_pivot
+            if damped is not plain:
+                (plain_phi,), pivot = self._phis(whitened, plain, plain, whitened.scales[1:2])
+            plain_phi *= self._correction_for_cut[runs]
+
+            imprecise = ~(pivot > whitened.least_pivot[:, None])
+            if imprecise.any():
+                rows, columns = imprecise.any(axis=1), imprecise.any(axis=0)
+                precise = self._in_double_precision(runs[rows], counts[columns])
+                plain_phi[imprecise] = precise[imprecise[rows][:, columns]]
                 singular = ~(damped_pivot > SINGULAR_PIVOT)
-                rising[singular] = falling[singular] = np.nan
-            state[runs, 0], state[runs, 1], state[runs, 2] = values, rising, falling
+                larger[singular] = smaller[singular] = np.nan
+            state[runs, PLAIN_PHI] = plain_phi
+            state[runs, LARGER_ROOT] = larger
+            state[runs, SMALLER_ROOT] = smaller
 
     def _phis(
         self, whitened: Whitened, error: np.ndarray, noise: np.ndarray, scales: np.ndarray
@@ -98,7 +125,7 @@ class Inversion:
         ratios = whitened.ratios(matrix, scales)
         return [self._formula(ratio, whitened.rank) for ratio in ratios], pivot
 
-    def _exact(self, runs: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def _in_double_precision(self, runs: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The plain Φ of some runs from their data as they are, as for any other method."""
         contrasts = self._contrasts.take(runs)
         sums = weighted_sums(self._unit_terms[:, runs], counts)
@@ -111,64 +138,81 @@ class Inversion:
     def limits(self, state: np.ndarray, tail: float, widening: np.ndarray) -> np.ndarray:
         """(R, 3) the lower limit, the debiased Φ and the upper limit. Sorts the state's roots.
 
-        Shifting the effect leaves its noise as it is, whereas an effect that few units carry
-        grows noisier with its size, and so does a Φ whose E few units carry. So each side is
-        stretched by 1 + γz/2, where γ is the skewness of those units' influence, as well as by
-        the (R,) `widening`. The upper limit is stretched on the log scale, and so is 1 only if
-        the test accepts no effect at all.
+        `tail` is α/2, and `widening` the (R,) factor for few units.
         """
         shares = (tail, 0.5, 1 - tail)
-        small, middle, large = np.array([_crossings(run[1], run[2], shares) for run in state]).T
+        crossings = [_crossings(run[LARGER_ROOT], run[SMALLER_ROOT], shares) for run in state]
+        small, middle, large = np.array(crossings).T
         skewness = np.zeros((2, len(state)))
         skewness[:, self._available] = self._skewness
-        stretch = widening * (1 - special.ndtri(tail) / 2 * np.clip(skewness, 0, 1))
-        up, down = np.maximum(stretch - CHANCE_STRETCH, 1)
+        up, down = _stretch(skewness, tail, widening)
+        # The small size is stretched on the log scale. So it is 0, and the upper limit 1, only if
+        # the test accepts no effect at all.
         sizes = [
             middle + (large - middle) * up,
             middle,
             middle * np.fmin(small / middle, 1) ** down,
         ]
-        return self._factor / (1 + np.square(np.column_stack(sizes)))
+        return self._correction_for_cut / (1 + np.square(np.column_stack(sizes)))
 
 
-def _roots(scaled: list[np.ndarray], observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _stretch(skewness: np.ndarray, tail: float, widening: np.ndarray) -> np.ndarray:
+    """The factor on a limit's distance from the debiased size: max(w·(1 + γz/2) − 0.05, 1).
+
+    Shifting the effect leaves its noise as it is. But an effect that few units carry grows noisier
+    with its size, and so does a Φ whose E few units carry. The skewness γ of the units' influence,
+    held within 0 to 1, measures that. z is the normal quantile at 1 − α/2, and w the `widening`.
+    """
+    z = -special.ndtri(tail)
+    return np.maximum(widening * (1 + z / 2 * np.clip(skewness, 0, 1)) - CHANCE_STRETCH, 1)
+
+
+def _roots(at_scales: list[np.ndarray], observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The (R, B) larger and smaller size at which each resample's parabola is the observed 1/Φ.
 
-    `scaled` is Φ*(λ) at three λ, and `observed` (R, 2) Φ(λ) at the last two. A parabola that stays
-    above gets its vertex for both, and so counts at every size.
+    `at_scales` is Φ*(λ) at three λ from 0, and `observed` the data's (R, 2) Φ(λ) at the last two.
+    With y = 1/Φ* at the sizes 0, x₁ and x₂, Newton's divided differences give the parabola
+
+        y(x) = y₀ + slope·x + curvature·x·(x − x₁)
+
+    One that stays above the observed 1/Φ gets its vertex for both roots, and so always counts.
     """
-    near, far = np.sqrt(np.maximum(1 / observed.T[..., None] - 1, 0))
-    near = np.maximum(near, LEAST_SIZE)
-    far = np.maximum(far, near + LEAST_SIZE)
-    start, middle, end = (1 / each for each in scaled)
-    slope = (middle - start) * (1 / near)
-    curvature = ((end - start) * (1 / far) - slope) * (1 / (far - near))
+    x1, x2 = np.sqrt(np.maximum(1 / observed.T[..., None] - 1, 0))
+    x1 = np.maximum(x1, LEAST_SIZE)
+    x2 = np.maximum(x2, x1 + LEAST_SIZE)
+    y0, y1, y2 = (1 / phi for phi in at_scales)
+    slope = (y1 - y0) * (1 / x1)
+    curvature = ((y2 - y0) * (1 / x2) - slope) * (1 / (x2 - x1))
     curvature.clip(LEAST_CURVATURE, np.inf, out=curvature)
-    vertex = (near - slope / curvature) * 0.5
-    reach = np.square(vertex) - (start - 1 / observed[:, :1]) / curvature
-    np.sqrt(reach.clip(0, np.inf, out=reach), out=reach)
-    return (vertex + reach).clip(0, np.inf), vertex - reach
+
+    vertex = (x1 - slope / curvature) * 0.5
+    discriminant = np.square(vertex) - (y0 - 1 / observed[:, :1]) / curvature
+    half_width = np.sqrt(discriminant.clip(0, np.inf))
+    return (vertex + half_width).clip(0, np.inf), vertex - half_width
 
 
-def _crossings(rising: np.ndarray, falling: np.ndarray, shares: tuple[float, ...]) -> list[float]:
+def _crossings(larger: np.ndarray, smaller: np.ndarray, shares: tuple[float, ...]) -> list[float]:
     """The size at which F reaches each share, from one run's larger and smaller roots.
 
-    Where F is not monotone, this is the total length of the sizes at which F is below the share,
-    which moves with the data and never jumps between crossings. It is 0 if F starts at the share.
+    A resample counts towards F from its larger root on, so F reaches a share q at the q·(B + 1)-th
+    of those. But one whose noise opposes the effect also counts below its smaller root, so F may
+    fall before it rises. The size is then the total length over which F is below the share. That
+    moves smoothly with the data, where the first or last crossing would jump. It is 0 if F starts
+    at the share.
     """
-    rising.sort()
-    n_valid = int(rising.searchsorted(np.nan))
-    falling = np.sort(falling.compress(falling > 0))
-    at_once = len(falling) + int(rising.searchsorted(0, "right"))
+    larger.sort()
+    n_valid = int(larger.searchsorted(np.nan))
+    smaller = np.sort(smaller.compress(smaller > 0))
+    n_counting_at_zero = len(smaller) + int(larger.searchsorted(0, "right"))
     sizes = []
     for share in shares:
-        needed = min(max(round(share * (n_valid + 1)), 1), n_valid)
-        size = rising[needed - 1]
-        if at_once >= needed:
+        n_needed = min(max(round(share * (n_valid + 1)), 1), n_valid)
+        size = larger[n_needed - 1]
+        if n_counting_at_zero >= n_needed:
             size = 0.0
-        elif len(falling):
-            # Between two rises, F is at the share until one resample too many has fallen.
-            ends = rising[needed - len(falling) - 1 : needed]
-            size -= (np.minimum(falling, ends[1:]) - ends[:-1]).clip(0, np.inf).sum()
+        elif len(smaller):
+            # Between two rises, F is at the share until one resample too many has stopped counting.
+            rises = larger[n_needed - len(smaller) - 1 : n_needed]
+            size -= (np.minimum(smaller, rises[1:]) - rises[:-1]).clip(0, np.inf).sum()
         sizes.append(size)
     return sizes

@@ -1,4 +1,8 @@
-"""JEDI: the geometric mean of a cell's desirabilities."""
+"""JEDI: the weighted geometric mean of a cell's desirabilities (Derringer and Suich, 1980).
+
+A metric's *window* runs from its `worst` value to its `best`. With worst = 0.5 and best = 0, an
+error of 0.1 has the desirability 0.8.
+"""
 
 from dataclasses import dataclass
 
@@ -8,7 +12,7 @@ import numpy as np
 def position(
     values: np.ndarray, best: np.ndarray, worst: np.ndarray, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """Where values lie in their window: 0 at `worst` and 1 at `best`."""
+    """(x − worst)/(best − worst): where values lie in their window, 0 at worst and 1 at best."""
     return np.divide(np.subtract(values, worst, out=out), best - worst, out=out)
 
 
@@ -19,20 +23,9 @@ def desirability(
     floor: np.ndarray | float,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
+    """d = min(1, max(floor, position)). A `floor` above 0 keeps one metric from making JEDI 0."""
     places = position(values, best, worst, out)
     return places.clip(floor, 1, out=places)
-
-
-def log_desirability(
-    values: np.ndarray,
-    best: np.ndarray,
-    worst: np.ndarray,
-    floor: np.ndarray | float,
-    out: np.ndarray | None = None,
-) -> np.ndarray:
-    logs = desirability(values, best, worst, floor, out)
-    with np.errstate(divide="ignore"):
-        return np.log(logs, out=logs)
 
 
 def cell_jedi(
@@ -43,11 +36,13 @@ def cell_jedi(
     floor: np.ndarray | float,
     axis: int,
 ) -> np.ndarray:
-    """Each cell's JEDI, over the metrics on `axis` of every array. The arrays broadcast."""
+    """Each cell's JEDI = Πₖ dₖ^(wₖ/Σw), over the metrics on `axis`. The arrays broadcast."""
     logs = np.empty(np.broadcast_shapes(*map(np.shape, (values, best, worst))))
-    log_desirability(values, best, worst, floor, logs)
+    with np.errstate(divide="ignore"):
+        np.log(desirability(values, best, worst, floor, out=logs), out=logs)
     if not weight.all():
-        logs = np.where((weight > 0) | np.isnan(logs), logs, 0.0)  # a weightless 0 does not count
+        # A metric without weight does not count even where d is 0, and 0 × log 0 would be NaN.
+        logs = np.where((weight > 0) | np.isnan(logs), logs, 0.0)
     shares = weight / weight.sum(axis=axis, keepdims=True)
     means = np.einsum("k...,k...->...", np.moveaxis(logs, axis, 0), np.moveaxis(shares, axis, 0))
     return np.exp(means, out=means)
@@ -64,26 +59,28 @@ class Windows:
     floor: float
 
     def where(self, metrics: np.ndarray) -> "Windows":
+        """The windows of the metrics in a mask."""
         arrays = (self.best, self.worst, self.weight, self.ceiling)
         best, worst, weight, ceiling = (each[metrics] for each in arrays)
         return Windows(best, worst, weight, ceiling, self.floor)
 
     def _columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """`best` and `worst`, shaped to broadcast against (P, K, R, N) values."""
         return self.best[:, None, None], self.worst[:, None, None]
 
     def wrong_unit(self, values: np.ndarray) -> np.ndarray:
         """(K, R, N): one of a scene's (P, K, R, N) values is clearly beyond a theoretical best."""
         wrong = np.zeros(values.shape[1:], dtype=bool)
         for k in np.flatnonzero(np.isfinite(self.ceiling)):
-            best = (np.fmax if self.best[k] > self.worst[k] else np.fmin).reduce(values[:, k])
-            wrong[k] = position(best, self.best[k], self.worst[k]) > self.ceiling[k]
+            best_value = (np.fmax if self.best[k] > self.worst[k] else np.fmin).reduce(values[:, k])
+            wrong[k] = position(best_value, self.best[k], self.worst[k]) > self.ceiling[k]
         return wrong
 
     def n_outside(self, values: np.ndarray) -> np.ndarray:
         """(R,) how many of the (P, K, R, N) values lie strictly outside their window."""
         low, high = np.minimum(*self._columns()), np.maximum(*self._columns())
         outside = (values < low) | (values > high)
-        return outside.sum(axis=(0, 1, 3)) if outside.any() else np.zeros(values.shape[2], int)
+        return outside.sum(axis=(0, 1, 3))
 
     def extreme_jedi(self, extremes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(R,) each: the least and the most JEDI that (R, 2, K) extremes of the metrics allow."""

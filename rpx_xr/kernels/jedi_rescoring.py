@@ -53,7 +53,9 @@ def distinct_cells(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, 
     Right-or-wrong scores leave a few cells in a group, however many scenes it has. For two such
     metrics on 4 models × 2,000 scenes × 76 phases, `of_scores` takes 0.4 s in place of 12 s.
     """
-    # Any key that equal cells share brings them side by side. Irregular factors part the others.
+    # Sorting by a weighted sum of the metrics brings equal cells side by side. The weights are
+    # irrational, so that unequal cells such as (0, 1) and (1, 0) seldom have the same sum. If
+    # they do, fewer cells merge, and the result is still right.
     key = np.tensordot(np.sqrt(np.arange(len(values)) + np.pi), values, axes=1)
     order = key.argsort(axis=-1)
     values = np.take_along_axis(values, order[None], axis=-1)

@@ -1,6 +1,7 @@
-"""Statistics made of means of cells.
+"""Statistics made of means of cells: a mean, a change from the baseline, and the worst phase.
 
-A *column* is one mean: of a phase's cells, of its paired changes, or of all cells. C counts them.
+A *column* is one mean: of a phase's cells, of its paired changes, or of all cells. A statistic is
+the `average` of its columns or the `worst` of them. C counts the columns, and T the trainings.
 """
 
 from dataclasses import dataclass, replace
@@ -12,14 +13,30 @@ import numpy as np
 from rpx_xr.kernels.draws import Units
 from rpx_xr.kernels.parts import Combination, Parts, Rate
 from rpx_xr.kernels.ranges import Range, pile
-from rpx_xr.kernels.runs import CONSTANT
+from rpx_xr.kernels.runs import VALUE_ROUNDING
 from rpx_xr.kernels.terms import Terms, Value, pseudo_values
 from rpx_xr.kernels.trainings import SeedParts, Trainings
+
+# A judgement: below it, pairing would drop more of the smallest phase's cells than it keeps.
+PAIRED_SHARE = 0.5
+
+
+def has_enough_shared_scenes(n_shared: np.ndarray, n_in_smallest: np.ndarray) -> np.ndarray:
+    """Whether phases are set side by side on the scenes that they share.
+
+    Doing so takes out the differences between scenes, but drops the other cells. It is done if
+    the shared scenes are at least PAIRED_SHARE of the smallest phase's.
+    """
+    return n_shared >= PAIRED_SHARE * n_in_smallest
 
 
 @dataclass(frozen=True, eq=False)
 class MeanTerms(Terms):
-    """A state is the columns' means. A column that a run lacks is 0 there, and is never used."""
+    """A scene's terms are its total and its number of cells in each column.
+
+    A state is the columns' means, Σ totals / Σ counts. A column that a run lacks is 0 there, and is
+    never used.
+    """
 
     totals: np.ndarray  # (C, R, N) 0 where a scene has no cell
     counts: np.ndarray  # (C, R, N) its cells, or (1, R, N) if the columns agree
@@ -27,7 +44,7 @@ class MeanTerms(Terms):
     range: Range | None = None  # of a cell
     decisive: np.ndarray | None = None  # (R, N) the scenes that make the run unavailable
     by_seed: tuple[np.ndarray, Trainings] | None = None  # (C, T, N) the cells before averaging
-    seed_leverage: float = 1.0  # multiplies the seeds' effects
+    seed_effect_scale: float = 1.0  # multiplies the seeds' effects
     phases: "MeanTerms | None" = None  # the plain columns that these were made from
 
     @classmethod
@@ -45,6 +62,7 @@ class MeanTerms(Terms):
         gaps = np.isnan(totals)
         if gaps.any():
             totals = np.where(gaps, 0.0, totals)
+        # Where the columns have the same scenes, one row of counts serves them all.
         counts = ~(gaps[:1] if (gaps == gaps[0]).all() else gaps)
         by_seed = None if trainings is None else (cells, trainings)
         return cls(totals, counts, direction, range, by_seed=by_seed)
@@ -67,7 +85,7 @@ class MeanTerms(Terms):
         has_column = self.sizes > 0
         shared = (self.counts | ~has_column[..., None]).all(axis=0)
         smallest = np.min(self.sizes, axis=0, where=has_column, initial=shared.shape[-1])
-        kept = shared | (2 * shared.sum(axis=-1) < smallest)[:, None]
+        kept = shared | ~has_enough_shared_scenes(shared.sum(axis=-1), smallest)[:, None]
         by_seed = None
         if self.by_seed:
             cells, trainings = self.by_seed
@@ -119,23 +137,23 @@ class MeanTerms(Terms):
         return means.swapaxes(0, 1)
 
     def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
-        """Sums cannot tell if the scene was all of a column."""
-        whole = ((self.counts == self.sizes[..., None]) & (self.counts > 0)).any(axis=0)
+        """A scene that is all of a column takes the column with it, which sums cannot tell."""
+        is_whole_column = ((self.counts == self.sizes[..., None]) & (self.counts > 0)).any(axis=0)
         state, _ = super().without_each_scene()
-        return state, whole if self.decisive is None else whole | self.decisive
+        return state, is_whole_column if self.decisive is None else is_whole_column | self.decisive
 
     # The parts
 
     def column_parts(self, units: Units) -> Parts:
-        """What each unit's cells add to each column's mean."""
+        """A unit's part is its total over the column's cells, and its share its count over them."""
         sizes = np.maximum(self.sizes, 1)[..., None]
         counts = self.counts
-        if (counts == counts[:, :1]).all():  # as on a board, where one row then serves all runs
+        if (counts == counts[:, :1]).all():  # the runs have the same cells, and so the same shares
             counts = counts[:, :1]
         shares = units.sum(counts) / sizes[: len(counts), : counts.shape[1]]
         if seeds := self.seeds:
             deviations = units.sum(seeds.deviations) * (
-                self.seed_leverage / sizes[:, seeds.trainings.run]
+                self.seed_effect_scale / sizes[:, seeds.trainings.run]
             )
             seeds = seeds._replace(deviations=deviations)
         return Parts(
@@ -161,6 +179,7 @@ class MeanTerms(Terms):
         cells, trainings = self.by_seed
         if self.phases is None or self.phases.seeds is None:
             return SeedParts.of(cells, self.totals, trainings)
+        # The phases were pooled into one column, so their deviations add up.
         seeds, sizes = self.phases.seeds, np.count_nonzero(~np.isnan(cells), axis=-1)
         return seeds._replace(
             deviations=seeds.deviations.sum(axis=0, keepdims=True),
@@ -178,6 +197,7 @@ class MeanTerms(Terms):
         before, after = (pseudo_values(terms, value, units) for terms in (self, moved))
         deviations = np.nan_to_num(after - before[run])
         n_seeds = seeds.n_seeds[run]
+        # Undoing the deviations' scale of 1/√(S(S − 1)) gives each training's estimate.
         scores = estimate[:, 0] + effects[:, 0] * np.sqrt(n_seeds * (n_seeds - 1))
         return seeds._replace(deviations=deviations[None], scores=scores[None])
 
@@ -187,13 +207,14 @@ class MeanTerms(Terms):
 
     @cached_property
     def _n_at_an_end(self) -> np.ndarray:
-        """(C, R) cells."""
+        """(C, R) the cells that lie at an end of the range."""
         assert self.range is not None
         if self.phases is not None:
             return self.phases._n_at_an_end.sum(axis=0, keepdims=True)
         return np.count_nonzero(self.range.is_at_an_end(self.totals) & self.counts, axis=-1)
 
     def _rate(self, units: Units) -> Rate | None:
+        """The `pile` of the cells, and that of the units' means where a unit has several cells."""
         if self.range is None:
             return None
         of_units = of_cells = pile(self._n_at_an_end, self.sizes)
@@ -224,8 +245,10 @@ class ChangeTerms(MeanTerms):
     @classmethod
     def between(cls, phases: MeanTerms, baseline: int) -> Self:
         """A change is paired if the scenes with both are half of the smaller phase's, or more."""
-        both = phases.counts & phases.counts[baseline % len(phases.counts)]
-        unpaired = 2 * both.sum(axis=-1) < np.minimum(phases.sizes, phases.sizes[baseline])
+        in_baseline = phases.counts[baseline if len(phases.counts) > 1 else 0]
+        both = phases.counts & in_baseline
+        smaller = np.minimum(phases.sizes, phases.sizes[baseline])
+        unpaired = ~has_enough_shared_scenes(both.sum(axis=-1), smaller)
         counts = np.where(unpaired[..., None], phases.counts, both) if unpaired.any() else both
         totals = _less_baseline(phases.totals, baseline, both, unpaired)
         return cls(
@@ -240,6 +263,7 @@ class ChangeTerms(MeanTerms):
 
     @cached_property
     def weights(self) -> np.ndarray:
+        """(C, R) each other phase counts alike. The baseline is taken from the unpaired ones."""
         changed = self.sizes > 0
         changed[self.baseline] = False
         weights = changed / changed.sum(axis=0)
@@ -254,7 +278,7 @@ class ChangeTerms(MeanTerms):
     def changes(self) -> np.ndarray:
         """(C, R), with 0 for the baseline."""
         changes = self.means - np.where(self.unpaired, self.means[self.baseline], 0.0)
-        changes[self.baseline] -= changes[self.baseline]
+        changes[self.baseline] -= changes[self.baseline]  # NaN stays, where the baseline is missing
         return changes
 
     @property
@@ -314,8 +338,7 @@ def _less_baseline(
 ) -> np.ndarray:
     """The columns of `ChangeTerms`, from those of the phases and the scenes that have `both`."""
     changes = totals - totals[baseline]
-    if not both.all():
-        changes *= both
+    changes *= both
     changes[unpaired] = totals[unpaired]
     changes[baseline] = totals[baseline]
     return changes
@@ -325,17 +348,19 @@ def first_worst(means: np.ndarray, direction: float) -> np.ndarray:
     """(R,) the place of the worst of (C, R) means that are not NaN; the first, if several tie."""
     scores = np.nan_to_num(direction * means, nan=np.inf)
     lowest = scores.min(axis=0)
-    return (scores <= lowest + CONSTANT * np.abs(lowest)).argmax(axis=0)
+    return (scores <= lowest + VALUE_ROUNDING * np.abs(lowest)).argmax(axis=0)
 
 
 # A statistic's value from a state
 
 
 def average(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
+    """(R, B) Σ weight × column."""
     return np.einsum("cr,rcb->rb", terms.weights, state)
 
 
 def worst(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
+    """(R, B) the lowest of the columns that a run has, or the highest where lower is better."""
     lacking = terms.weights.T[..., None] == 0
     if lacking.any():
         state = np.where(lacking, np.inf * terms.direction, state)
@@ -350,9 +375,11 @@ def average_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
 
 
 def worst_slopes(terms: MeanTerms, state: np.ndarray) -> np.ndarray:
-    """Tied columns share it."""
+    """1 for the worst column and 0 for the others. Columns that tie share the 1."""
     lowest = worst(terms, state)[:, None]
-    tied = (np.abs(state - lowest) <= CONSTANT * np.abs(lowest)) & (terms.weights.T[..., None] != 0)
+    tied = (np.abs(state - lowest) <= VALUE_ROUNDING * np.abs(lowest)) & (
+        terms.weights.T[..., None] != 0
+    )
     return tied / tied.sum(axis=1, keepdims=True)
 
 
@@ -364,4 +391,5 @@ def average_parts(terms: MeanTerms, _: Value, units: Units) -> Parts:
 
 
 def worst_parts(terms: MeanTerms, _: Value, units: Units) -> Parts:
+    """A minimum has the parts of every column, since any of them may be the truly worst."""
     return terms.column_parts(units)

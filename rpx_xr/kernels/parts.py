@@ -1,8 +1,12 @@
 """An estimate with its parts: all that `inference` needs of a statistic.
 
 A statistic's *parts* d_u are what each unit adds to it, and a unit has a *share* w_u of the weight.
-For a mean, the part is the unit's own cells over the number of all cells. For any other statistic
-it comes from the jackknife. Both sum over units: Σ d_u is the estimate, and Σ w_u is 1.
+For a mean, the part is the sum of the unit's cells over the number of all cells. For any other
+statistic it comes from the jackknife. Σ d_u is the estimate, and Σ w_u is 1.
+
+Four scenes that score 1, 1, 1 and 0 have the parts ¼, ¼, ¼ and 0, and a share of ¼ each.
+
+Axes: J estimates, R runs, U units.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +18,10 @@ from rpx_xr.kernels.trainings import SeedParts
 
 
 class Combination(NamedTuple):
-    """I weighted sums of estimates, each of K terms."""
+    """I weighted sums of estimates, each of K terms.
+
+    An unpaired change is one: a phase's mean with the weight 1, and the baseline's with −1.
+    """
 
     columns: np.ndarray  # (K, I) the estimate that each term takes
     weights: np.ndarray  # (K, I, R)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rpx_xr.kernels.draws import Units
-from rpx_xr.kernels.guards import Fit, leverage
+from rpx_xr.kernels.guards import DOMINANT_SHARE, Fit, share_of_squares
 from rpx_xr.kernels.intervals import Limits, Resampled
 from rpx_xr.kernels.inversion import Inversion
 from rpx_xr.kernels.means import MeanTerms
@@ -44,10 +44,7 @@ class PhiTerms(Terms):
         return sum_over_seeds(self._per_seed_and_scene(), self._n_seeds)
 
     def state(self, sums: np.ndarray) -> np.ndarray:
-        n = sums[0]
-        # Without dropped scenes or uneven clusters, every weighting has as many.
-        n = n[:, :1] if (n == n[:, :1]).all() else n
-        state = self.contrasts.ratio(sums[1:], n).swapaxes(0, 1)
+        state = self.contrasts.ratio(sums[1:], n=sums[0]).swapaxes(0, 1)
         state[~self.fit.ok[:, 0]] = np.nan
         return state
 
@@ -65,24 +62,33 @@ class PhiTerms(Terms):
         return Inversion(self.contrasts, formula, estimate, self.fit.runs.kept, units)
 
     def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
-        """The guards are applied afresh. Sums cannot tell if one scene makes a metric vary."""
+        """The guards are applied afresh, without each scene.
+
+        A scene that dominates a metric may be all that makes it vary. Sums cannot tell that, so
+        such a scene is marked for the caller to drop and compute again.
+        """
         fit = self.fit.without_each_scene(self._n_seeds)
-        state, shares = fit.ratio, leverage(fit.pooled)
+        state, shares = fit.ratio, share_of_squares(fit.pooled)
         if self.contrasts is not fit.pooled:
             sums = sums_without_each(self.per_scene)
             state = np.where(fit.ok, self.contrasts.ratio(sums[1:], sums[0]), np.nan)
-            shares = np.maximum(shares, leverage(self.contrasts))
-        return state.swapaxes(0, 1), sum_over_seeds(shares, self._n_seeds).max(axis=0) > 0.5
+            shares = np.maximum(shares, share_of_squares(self.contrasts))
+        dominant = sum_over_seeds(shares, self._n_seeds).max(axis=0) > DOMINANT_SHARE
+        return state.swapaxes(0, 1), dominant
 
     def seed_parts(self, value: Value, units: Units) -> SeedParts | None:
-        """Φ is nearly the mean of each (seed, scene)'s pseudo-value, so those stand for cells."""
+        """Φ is nearly the mean of each (seed, scene)'s pseudo-value, so those stand for cells.
+
+        With Φ₋ᵢ the value without one of the n, that is Φ + (n − 1)(mean Φ₋ − Φ₋ᵢ), after Tukey
+        (1958).
+        """
         if (trainings := self.trainings) is None:
             return None
         kept, estimate = self.fit.runs.kept, value(self, self.observed)
         left_out = value(self, self.state(sums_without_each(self._per_seed_and_scene())))
-        moved = np.where(kept, np.nan_to_num(estimate - left_out), 0.0)
+        influence = np.where(kept, np.nan_to_num(estimate - left_out), 0.0)
         n = self.fit.runs.n[:, None]
-        pseudo = estimate + (n - 1) * (moved - moved.sum(axis=-1, keepdims=True) / n)
+        pseudo = estimate + (n - 1) * (influence - influence.sum(axis=-1, keepdims=True) / n)
         by_seed = np.where(kept, pseudo, np.nan).reshape(len(kept), self._n_seeds, -1)
         cells = by_seed[None, trainings.run, trainings.position]
         return MeanTerms.of(cells, trainings).column_parts(units).seeds
@@ -92,6 +98,8 @@ class PhiTerms(Terms):
 
 
 class RankTerms(PhiTerms):
+    """The terms of `phi_rank`, whose values are each metric's mid-ranks."""
+
     def without_each_scene(self) -> tuple[np.ndarray, np.ndarray]:
         """No rank is extreme, so the others keep theirs wherever that gives a value."""
         state, undecided = super().without_each_scene()
@@ -107,7 +115,9 @@ def pillai(terms: PhiTerms, state: np.ndarray) -> np.ndarray:
 
 
 def inverted_limits(resampled: Resampled) -> Limits:
-    """The interval by test inversion, and the estimate without its bias."""
-    found = resampled.terms.limits(resampled.state, resampled.tails[0], resampled.widening)
-    held = np.column_stack([found, resampled.estimate])
-    return Limits(np.column_stack([held.min(axis=1), held.max(axis=1)]), found[:, 1])
+    """The interval by test inversion, widened to hold the estimate, and the debiased estimate."""
+    inversion: Inversion = resampled.terms
+    limits = inversion.limits(resampled.state, resampled.tails[0], resampled.widening)
+    with_estimate = np.column_stack([limits, resampled.estimate])
+    ends = np.column_stack([with_estimate.min(axis=1), with_estimate.max(axis=1)])
+    return Limits(ends, debiased=limits[:, 1])

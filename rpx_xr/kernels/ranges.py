@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rpx_xr.kernels.runs import CONSTANT, SINGLE_PRECISION
+from rpx_xr.kernels.runs import SINGLE_PRECISION, VALUE_ROUNDING
 
 # A judge's probabilities are seldom exactly 0 or 1, so this share of the range counts as its end.
 # With it, 30 of AlpacaEval's items cover 93% or more (the calibration study `rates`).
@@ -44,34 +44,17 @@ class Range(NamedTuple):
         *,
         is_declared: bool = False,
     ) -> Self:
-        """The first range that holds a task's (R,) lowest and highest cell.
+        """From a task's (R,) lowest and highest cell, and its metric's (worst, best) `window`.
 
-        It tries the (worst, best) `window` of a score; 0 to 1; a rating scale; and for a score, 0
-        to 100. An error's window is no range, since an error can pass its worst. `is_declared`
-        says that the window is the user's own.
+        A *score* is a metric for which higher is better. `is_declared` says that the window is
+        the user's, and not the catalogue's.
         """
-        is_score, zero = direction > 0, np.zeros_like(lowest)
-        # Right-or-wrong scores stay so under a window that starts elsewhere, such as at chance.
-        is_binary = np.isin(lowest, (0, 1)) & np.isin(highest, (0, 1)) & (window[0] != 0)
-        candidates = [
-            (zero + window[0], np.where(is_score & ~is_binary, window[1], np.nan)),
-            (zero, zero + 1),
-            (zero, np.where(np.isin(highest, RATING_TOPS), highest, np.nan)),
-            (zero, zero + (PERCENT if is_score else np.nan)),
-        ]
-        fits = [(low <= lowest) & (highest <= high) for low, high in candidates]
-        low, high = (np.select(fits, ends, np.nan) for ends in zip(*candidates, strict=True))
-
-        # Values close to one end may be a small error or a high similarity, and no rate at all.
-        # They count as that end only with a sign that they are probabilities.
+        is_score = direction > 0
+        low, high, is_window = _first_range_that_holds(lowest, highest, is_score, window)
         span = high - low
         least, most = (lowest - low) / span, (highest - low) / span
-        is_near_low, is_near_high = most > (0.5 if is_score else NEARLY_CERTAIN), least < 0.5
-        if is_score:
-            declared = fits[0] & is_declared
-            is_near_low |= declared | (least > 0) & (most > DECADES * least)
-            is_near_high |= declared
-        slack_low, slack_high = np.where([is_near_low, is_near_high], NEAR_AN_END, CONSTANT)
+        is_near = _looks_like_probability(least, most, is_score, is_window & is_declared)
+        slack_low, slack_high = np.where(is_near, NEAR_AN_END, VALUE_ROUNDING)
         return cls(low, high, low + slack_low * span, high - slack_high * span)
 
     def of_runs(self, runs: Any) -> "Range":
@@ -82,14 +65,54 @@ class Range(NamedTuple):
         return (values <= self.near_low[:, None]) | (values >= self.near_high[:, None])
 
 
+def _first_range_that_holds(
+    lowest: np.ndarray, highest: np.ndarray, is_score: bool, window: tuple[float, float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(R,) the range's two ends, and whether it is the window.
+
+    The candidates are, in order: a score's window; 0 to 1; a rating scale; and for a score, 0 to
+    100. An error's window is no range, since an error can pass its worst.
+    """
+    zero = np.zeros_like(lowest)
+    # Right-or-wrong scores stay so under a window that starts elsewhere, such as at chance.
+    is_binary = np.isin(lowest, (0, 1)) & np.isin(highest, (0, 1)) & (window[0] != 0)
+    candidates = [
+        (zero + window[0], np.where(is_score & ~is_binary, window[1], np.nan)),
+        (zero, zero + 1),
+        (zero, np.where(np.isin(highest, RATING_TOPS), highest, np.nan)),
+        (zero, zero + (PERCENT if is_score else np.nan)),
+    ]
+    holds = [(low <= lowest) & (highest <= high) for low, high in candidates]
+    low, high = (np.select(holds, ends, np.nan) for ends in zip(*candidates, strict=True))
+    return low, high, holds[0]
+
+
+def _looks_like_probability(
+    least: np.ndarray, most: np.ndarray, is_score: bool, is_declared: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(R,) whether values near the lower end, and near the upper end, count as at that end.
+
+    `least` and `most` are the extreme cells, as shares of the range. Values close to one end may be
+    a small error or a high similarity, and no rate at all. So it takes a sign of a probability.
+    """
+    at_high_end = least < 0.5
+    if not is_score:
+        return most > NEARLY_CERTAIN, at_high_end
+    spans_decades = (least > 0) & (most > DECADES * least)
+    return (most > 0.5) | spans_decades | is_declared, at_high_end | is_declared
+
+
 def extremes(cells: np.ndarray) -> np.ndarray:
     """(..., 2, K) the lowest and the highest of (..., N, P, K) cells; ±inf if there is none."""
-    found = np.empty((*cells.shape[:-3], 2, cells.shape[-1]))
-    for metric in range(cells.shape[-1]):  # one at a time, since numpy is slow along a short axis
+    ends = np.empty((*cells.shape[:-3], 2, cells.shape[-1]))
+    # One metric at a time, since numpy is slow where the last axis is short and is kept. That makes
+    # `means` 2.4 times as fast on 10 models × 50,000 scenes × 76 phases × 2 metrics (1.2 s against
+    # 3.0 s).
+    for metric in range(cells.shape[-1]):
         values = cells[..., metric].astype(float, copy=False)
-        found[..., 0, metric] = np.fmin.reduce(values, axis=(-2, -1), initial=np.inf)
-        found[..., 1, metric] = np.fmax.reduce(values, axis=(-2, -1), initial=-np.inf)
-    return found
+        ends[..., 0, metric] = np.fmin.reduce(values, axis=(-2, -1), initial=np.inf)
+        ends[..., 1, metric] = np.fmax.reduce(values, axis=(-2, -1), initial=-np.inf)
+    return ends
 
 
 def pile(n_at_an_end: np.ndarray, n_values: np.ndarray) -> np.ndarray:
@@ -105,18 +128,15 @@ def grid_step(cells: np.ndarray) -> np.ndarray:
 
     It is 0 for a run whose cells are on no such grid.
     """
-
-    def fit(values: np.ndarray, denominator: int) -> np.ndarray:
-        steps = values * denominator
-        return ~(np.abs(steps - np.rint(steps)) > SINGLE_PRECISION * np.abs(steps)).any(axis=(0, 2))
-
     step = np.zeros(cells.shape[1])
     for denominator in USUAL_DENOMINATORS:
-        # A few cells rule out nearly all other data. The rest go a phase at a time, to save memory.
-        fits = (step == 0) & fit(cells[:1, :, :8], denominator)
-        for phase in range(len(cells) * fits.any()):
-            fits &= fit(cells[phase : phase + 1], denominator)
-        step[fits] = 1 / denominator
-        if step.all():
-            break
+        on_grid = step == 0
+        # A phase at a time bounds the memory, and the first nearly always rules other data out.
+        for phase in cells:
+            if not on_grid.any():
+                break
+            steps = phase * denominator
+            is_off = np.abs(steps - np.rint(steps)) > SINGLE_PRECISION * np.abs(steps)
+            on_grid &= ~is_off.any(axis=-1)
+        step[on_grid] = 1 / denominator
     return step

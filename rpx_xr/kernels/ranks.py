@@ -1,12 +1,14 @@
 """Ranks of models' scores, where higher is better."""
 
+import math
+
 import numpy as np
 
 from rpx_xr.kernels.flips import TIE
 from rpx_xr.kernels.mid_ranks import mid_ranks
 from rpx_xr.kernels.trainings import Trainings
 
-# So many values and their ranks stay in the CPU's cache.
+# Ranking takes several times the memory of what is ranked, so it takes this many values at a time.
 RANKED_AT_ONCE = 2**16
 
 
@@ -15,6 +17,7 @@ def rank(scores: np.ndarray) -> np.ndarray:
     order = np.argsort(-scores, axis=-1)
     ordered = np.take_along_axis(scores, order, axis=-1)
     is_lower = np.roll(ordered, 1, axis=-1) > ordered + TIE * np.abs(ordered)
+    # A score takes the place of the last one that was clearly lower than its predecessor.
     places = np.maximum.accumulate(is_lower * np.arange(scores.shape[-1]), axis=-1)
     ranks = np.empty_like(order)
     np.put_along_axis(ranks, order, 1 + places, axis=-1)
@@ -35,9 +38,9 @@ def mean_ranks(scores: np.ndarray) -> np.ndarray:
     """(M,) each model's mean rank over (cells, M) scores, as in Friedman's (1937) test."""
     if not len(scores) or np.isnan(scores).any():
         return np.full(scores.shape[1], np.nan)
-    # Ranking takes several times the memory of what is ranked, so the cells go in batches.
-    batches = np.array_split(scores, -(-scores.size // RANKED_AT_ONCE))
+    batches = np.array_split(scores, math.ceil(scores.size / RANKED_AT_ONCE))
     total = sum(mid_ranks(batch).sum(axis=0) for batch in batches)
+    # Mid-ranks give 1 to the lowest, so they are turned round.
     return scores.shape[1] + 1 - total / len(scores)
 
 
@@ -62,14 +65,21 @@ def wins(scores: np.ndarray, trainings: Trainings | None) -> np.ndarray:
 
 
 def _weight_below(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Along the last axis: the weight of the lower values, and half that of the equal ones."""
+    """Along the last axis: the weight of the lower values, and half that of the equal ones.
+
+    In sorted order, that is the mean of the cumulative weights before and after a group of ties.
+    """
     order = np.argsort(values, axis=-1)
-    ordered, ordered_weights = (np.take_along_axis(each, order, -1) for each in (values, weights))
-    through = np.cumsum(ordered_weights, axis=-1)
-    starts = np.diff(ordered, axis=-1, prepend=np.nan) != 0
-    before = np.maximum.accumulate(np.where(starts, through - ordered_weights, 0), axis=-1)
-    at_ends = np.where(np.roll(starts, -1, axis=-1), through, np.inf)
+    ordered = np.take_along_axis(values, order, -1)
+    ordered_weights = np.take_along_axis(weights, order, -1)
+    cumulative = np.cumsum(ordered_weights, axis=-1)
+    starts_group = np.diff(ordered, axis=-1, prepend=np.nan) != 0
+    ends_group = np.roll(starts_group, -1, axis=-1)
+
+    at_starts = np.where(starts_group, cumulative - ordered_weights, 0)
+    at_ends = np.where(ends_group, cumulative, np.inf)
+    before = np.maximum.accumulate(at_starts, axis=-1)
     after = np.minimum.accumulate(at_ends[..., ::-1], axis=-1)[..., ::-1]
-    found = np.empty_like(weights)
-    np.put_along_axis(found, order, (before + after) / 2, axis=-1)
-    return found
+    below = np.empty_like(weights)
+    np.put_along_axis(below, order, (before + after) / 2, axis=-1)
+    return below

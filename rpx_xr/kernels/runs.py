@@ -12,13 +12,16 @@ import numpy as np
 from rpx_xr.kernels.mid_ranks import mid_ranks
 from rpx_xr.kernels.sums import group_sums
 
-# A range at most this share of the magnitude is rounding, not variation.
-CONSTANT = 1e-12
+# Values that differ by at most this share of their magnitude are equal but for rounding. It is
+# 4,500 times the precision of a float64, which allows for means over many rows.
+VALUE_ROUNDING = 1e-12
 # A number that was stored as a float32 is within this share of what it was.
 SINGLE_PRECISION = 2.0**-23
 # Each metric's largest value is scaled to 2**256: its square cannot overflow, and the squares of
 # values 1e-200 times smaller do not vanish.
 TOP_EXPONENT = 256
+# The scale itself must be a float64, whose largest power of two is 2**1023.
+MAX_SCALE_EXPONENT = 1000
 
 
 class Centred(NamedTuple):
@@ -28,19 +31,23 @@ class Centred(NamedTuple):
     highest: np.ndarray
 
 
-def _landmarks(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """(3, ..., R) the median, the lowest and the highest of (..., R, N) values."""
+def _order_statistics(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """(3, ..., R) the lower median, the lowest and the highest of (..., R, N) values."""
     ordered = np.sort(values, axis=-1)
     run, last = np.arange(len(kept)), np.maximum(kept.sum(axis=-1) - 1, 0)
     return np.array([ordered[..., run, at] for at in (last // 2, 0, last)])
 
 
-def centre(values: np.ndarray, kept: np.ndarray, landmarks: np.ndarray | None = None) -> Centred:
+def centre(
+    values: np.ndarray, kept: np.ndarray, order_statistics: np.ndarray | None = None
+) -> Centred:
     """Centre (..., R, N) values, NaN on dropped scenes, on their medians.
 
     A mean would let one diverged value erase the digits of every other scene.
     """
-    median, lowest, highest = _landmarks(values, kept) if landmarks is None else landmarks
+    median, lowest, highest = (
+        _order_statistics(values, kept) if order_statistics is None else order_statistics
+    )
     deviations = np.subtract(values, median[..., None], order="C")
     if not kept.all():
         np.copyto(deviations, 0.0, where=~kept)
@@ -58,6 +65,8 @@ def by_phase(cells: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ScaledRuns:
+    """R runs on their complete scenes. Φ ignores a metric's unit, and a power of two is exact."""
+
     values: np.ndarray  # (P, K, R, N), each metric times a power of two; NaN on dropped scenes
     kept: np.ndarray  # (R, N)
     centred: Centred  # within each phase
@@ -67,15 +76,18 @@ class ScaledRuns:
     def of(cls, values: np.ndarray) -> Self:
         """From the result of `by_phase`."""
         kept = ~np.isnan(values[0, 0])
-        landmarks = _landmarks(values, kept)
-        magnitude = np.nan_to_num(np.abs(landmarks).max(axis=(0, 1)))
-        scale = np.ldexp(1.0, np.minimum(TOP_EXPONENT - np.frexp(magnitude)[1], 1000))
-        return cls._of_scaled(np.multiply(values, scale[..., None], order="C"), landmarks * scale)
+        order_statistics = _order_statistics(values, kept)
+        magnitude = np.nan_to_num(np.abs(order_statistics).max(axis=(0, 1)))
+        _, exponent = np.frexp(magnitude)
+        scale = np.ldexp(1.0, np.minimum(TOP_EXPONENT - exponent, MAX_SCALE_EXPONENT))
+        return cls._of_scaled(
+            np.multiply(values, scale[..., None], order="C"), order_statistics * scale
+        )
 
     @classmethod
-    def _of_scaled(cls, values: np.ndarray, landmarks: np.ndarray | None = None) -> Self:
+    def _of_scaled(cls, values: np.ndarray, order_statistics: np.ndarray | None = None) -> Self:
         kept = ~np.isnan(values[0, 0])
-        centred = centre(values, kept, landmarks)
+        centred = centre(values, kept, order_statistics)
         varies = _has_range(centred.lowest.min(axis=0), centred.highest.max(axis=0))
         return cls(values, kept, centred, varies)
 
@@ -97,9 +109,10 @@ class ScaledRuns:
         by_metric = np.moveaxis(unscaled, 0, -2)
         ranks = mid_ranks(by_metric.reshape(*by_metric.shape[:2], -1)).reshape(by_metric.shape)
         ranks = np.moveaxis(ranks, -2, 0)
-        landmarks = np.array(self.centred[1:])
-        landmarks[0] = (len(ranks) * self.n + 1) / 2  # no rank is extreme, so one centre serves
-        return replace(self, values=ranks, centred=centre(ranks, self.kept, landmarks))
+        order_statistics = np.array(self.centred[1:])
+        # No rank is extreme, so the mean of all serves as each phase's median.
+        order_statistics[0] = (len(ranks) * self.n + 1) / 2
+        return replace(self, values=ranks, centred=centre(ranks, self.kept, order_statistics))
 
     def on_scenes(self, scenes: np.ndarray) -> Self:
         """The same runs on some of their scenes, in the same units."""
@@ -128,29 +141,18 @@ class ScaledRuns:
     def differences(self, before: np.ndarray, after: np.ndarray) -> tuple[Centred, np.ndarray]:
         """`after − before`, each (J, K, R, N), centred; and (K, R) whether any scene changes.
 
-        What is only rounding becomes exactly zero, or a unit diagonal would magnify it to data.
+        A change, or a spread of changes, that is only rounding in every scene becomes exactly zero.
+        Otherwise scaling E to a unit diagonal would magnify it into data.
         """
         change = after - before
         centred = centre(change, self.kept)
-
-        def exceeds_rounding(gaps: np.ndarray, widest: np.ndarray) -> np.ndarray:
-            # No value is above 2**TOP_EXPONENT, so the widest gap settles nearly every row.
-            found = widest > CONSTANT * 2.0**TOP_EXPONENT
-            doubt = ~found
-            if doubt.any():
-                sizes = (np.abs(np.broadcast_to(x, gaps.shape)[doubt]) for x in (before, after))
-                found[doubt] = (np.abs(gaps[doubt]) > CONSTANT * np.maximum(*sizes)).any(axis=-1)
-            return found
-
-        _, median, lowest, highest = centred
-        changes = exceeds_rounding(change, np.maximum(highest, -lowest)) & self.varies
-        spreads = exceeds_rounding(
-            centred.deviations, np.maximum(highest - median, median - lowest)
-        )
-        centred.deviations[~(spreads & changes)] = 0
+        rounding = VALUE_ROUNDING * np.maximum(np.abs(before), np.abs(after))
+        changes = (np.abs(change) > rounding).any(axis=-1) & self.varies
+        changes_differ = (np.abs(centred.deviations) > rounding).any(axis=-1)
+        centred.deviations[~(changes_differ & changes)] = 0
         centred.median[~changes] = 0
         return centred, changes.any(axis=0)
 
 
 def _has_range(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
-    return highest - lowest > CONSTANT * np.maximum(np.abs(lowest), np.abs(highest))
+    return highest - lowest > VALUE_ROUNDING * np.maximum(np.abs(lowest), np.abs(highest))

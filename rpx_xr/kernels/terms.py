@@ -1,7 +1,11 @@
 """Every statistic is a function of weighted sums of per-scene terms.
 
-All-ones weights give the estimate, a resample's counts its value there, and 1 − I the leave-one-out
-values. What a weighting leaves, and a statistic is read from, is a *state*: (R, rows, B).
+A mean's terms are a scene's total and its number of cells. A Φ's are the scene's values and their
+products. Weights of 1 give the estimate, a resample's counts give its value in that resample, and
+weights of 1 with a single 0 give the jackknife. So a block of resamples is one matrix product.
+
+A *state* is what those sums are reduced to before a statistic is read off: the phases' means, or
+Φ's ratio matrix. Its shape is (R, rows, B). Statistics with the same terms share their states.
 """
 
 from abc import ABC, abstractmethod
@@ -12,24 +16,28 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from rpx_xr.kernels.draws import Counts, Units
-from rpx_xr.kernels.linalg import varying, weighted_sums
+from rpx_xr.kernels.linalg import varying_rows, weighted_sums
 from rpx_xr.kernels.parts import Parts
 from rpx_xr.kernels.trainings import SeedParts
 
-# Runs × resamples worked on at once, and that times their terms: enough to hide Python's overhead,
-# few enough for the cache.
-TILE, TILE_SUMS = 2**15, 2**21
-# Counts, of a byte each, drawn at once. A product with fewer resamples than the last is slow.
-MOST_COUNTS, FEWEST_RESAMPLES = 2**22, 96
+# Resamples go a tile at a time, which bounds the memory and changes no number. A tile has at most
+# this many runs × resamples, this many sums of terms (16 MB), and this many counts (4 MB).
+TILE, TILE_SUMS, MOST_COUNTS = 2**15, 2**21, 2**22
+# But it has at least this many resamples, since each tile reads all the terms again.
+FEWEST_RESAMPLES = 96
 
 
 class Resampler(NamedTuple):
+    """How counts become a state of `n_rows` rows, through sums of `n_terms` terms."""
+
     n_terms: int
     n_rows: int
     fill: Callable[[np.ndarray, np.ndarray], None]  # from (B, U) counts, into a state
 
 
 class Resamplable(Protocol):
+    """What `resample` takes: `Terms`, or the `Inversion` that stands in for those of a Φ."""
+
     @property
     def kept(self) -> np.ndarray: ...
 
@@ -66,7 +74,7 @@ class Terms(ABC):
     def resampler(self, units: Units) -> Resampler:
         """How counts become a state."""
         terms = np.ascontiguousarray(units.sum(self.per_scene))
-        rows = varying(terms)
+        rows = varying_rows(terms)
 
         def fill(counts: np.ndarray, state: np.ndarray) -> None:
             state[...] = self.state(weighted_sums(terms, counts, rows))
@@ -86,7 +94,9 @@ Value = Callable[[Terms, np.ndarray], np.ndarray]  # (R, B) from a state
 
 
 def sums_without_each(terms: np.ndarray) -> np.ndarray:
-    # Adding up the others, unlike subtracting from the total, survives an extreme scene.
+    """For each place along the last axis, the sum of the terms at all the others."""
+    # The terms before and after it are added. Subtracting an extreme scene from the total would
+    # leave none of the others' digits.
     sums = np.zeros_like(terms)
     np.cumsum(terms[..., :-1], axis=-1, out=sums[..., 1:])
     sums[..., :-1] += np.cumsum(terms[..., :0:-1], axis=-1)[..., ::-1]
@@ -115,8 +125,9 @@ def pseudo_values(terms: Terms, value: Value, units: Units) -> np.ndarray:
     present = units.sum(terms.kept) > 0
     n = present.sum(axis=-1, keepdims=True)
     estimate = value(terms, terms.observed)
-    moved = np.where(present & (n > 1), value(terms, terms.left_out(units)) - estimate, 0.0)
-    return (estimate + (n - 1) * (moved.sum(axis=-1, keepdims=True) / n - moved)) * present / n
+    shifts = np.where(present & (n > 1), value(terms, terms.left_out(units)) - estimate, 0.0)
+    mean_shift = shifts.sum(axis=-1, keepdims=True) / n
+    return (estimate + (n - 1) * (mean_shift - shifts)) * present / n
 
 
 def jackknife_parts(terms: Terms, value: Value, units: Units) -> Parts:

@@ -22,11 +22,11 @@ from rpx_xr.kernels.jedi import cell_jedi
 from rpx_xr.kernels.jedi_rescoring import SCALES, WINDOWS
 from rpx_xr.kernels.means import ChangeTerms
 from rpx_xr.kernels.phi_terms import PhiTerms
-from rpx_xr.kernels.runs import CONSTANT
+from rpx_xr.kernels.runs import VALUE_ROUNDING
 from rpx_xr.kernels.trainings import Trainings
 from rpx_xr.statistics import Statistic
 
-# The values worked on at once. At 1 MB they stay in the CPU's cache, and hide Python's overhead.
+# The values worked on at once (1 MB), so that memory does not grow with the samples or the runs.
 TILE_VALUES = 2**17
 
 
@@ -184,6 +184,7 @@ class MeanScorer(Scorer):
         self._in_phase = self.phases == np.arange(len(self.layout.phase))[:, None]  # (P, G)
 
     def _groups(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The (G,) phase of each group, its (G, R, N) counts, and its sign in its column."""
         terms, phases = self.terms, self._phase_places()
         if not isinstance(terms, ChangeTerms):
             return phases, self.statistic.cells(self.data).transpose(2, 0, 1)[phases], np.ones(())
@@ -221,7 +222,7 @@ class MeanScorer(Scorer):
         parts = (totals * self._factors).reshape(len(totals), -1, *self.terms.sizes.shape)
         columns = parts.sum(axis=1)
         # What rounding leaves of a change that cancels has no variance to share out.
-        return np.where(abs(columns) < CONSTANT * abs(parts[:, 0]), 0.0, columns).T
+        return np.where(abs(columns) < VALUE_ROUNDING * abs(parts[:, 0]), 0.0, columns).T
 
     def _scores(self, settings: np.ndarray) -> np.ndarray:
         return self.value(self._totals(settings))
