@@ -1,4 +1,8 @@
-"""Synthetic records with a known true Φ."""
+"""Synthetic records with a known true Φ.
+
+A cell's standardised metrics are its phase's mean plus noise of unit variance. Part of the noise
+is shared by a scene's phases. The metrics are then mixed to correlate, and put in RPX's units.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,11 +25,15 @@ METRICS = {
     "tgm": (0.03, 0.003),
     "tgse": (0.03, 0.003),
 }
+# The next five only make the data plausible, and are not measured from any benchmark.
 METRIC_CORRELATION = 0.4
-SCENE_SHARE = 0.5
+SCENE_SHARE = 0.5  # of the variance within a phase
+FRAME_DEVIATION = 0.3  # of frames about their cell
+T_FREEDOM = 5  # the fewest degrees of freedom at which Student's t has a finite kurtosis
+DEFAULT_PHI = (0.99, 0.8)  # of the first model and the last: from a small effect to a large one
 # delta1 is cut off at 1, which lies 18 standard deviations out. Nearer means would falsify Φ.
 MAX_ADVANTAGE = 12
-MAX_VALUES = 500_000_000
+MAX_VALUES = 500_000_000  # 4 GB in one array
 
 
 def simulate(
@@ -94,18 +102,14 @@ def simulate(
         "The number of values to simulate", int(np.prod(shape, dtype=object)), 1, MAX_VALUES
     )
     check_choice("errors", errors, ("normal", "t", "skewed"))
-    truth = np.linspace(0.99, 0.8, n_models) if phi is None else np.array(phi, object, ndmin=1)
-    if truth.shape not in ((1,), (n_models,)):
-        raise RpxError(f"phi must be one number, or one for each of the {n_models} models.")
-    for value in truth.tolist():
-        check_fraction("phi", value, one=True)
-    truth = np.broadcast_to(truth, n_models).astype(float)
+    true_phi = _checked_phi(phi, n_models)
     if not isinstance(quality_spread, Real) or not math.isfinite(quality_spread):
         raise RpxError(f"quality_spread must be a finite number, not {quality_spread!r}.")
+
     correlation = METRIC_CORRELATION + (1 - METRIC_CORRELATION) * np.eye(n_metrics)
     mixing = np.linalg.cholesky(correlation).T
     with np.errstate(over="ignore", invalid="ignore"):
-        means = _phase_means(truth, n_phases, n_metrics) @ mixing
+        means = _phase_means(true_phi, n_phases, n_metrics) @ mixing
     if n_models > 1:
         means += np.linspace(-quality_spread, quality_spread, n_models)[:, None, None]
     if not means.min() > -MAX_ADVANTAGE:
@@ -113,22 +117,21 @@ def simulate(
             "The scores would pass the metrics' theoretical best. Raise phi or lower "
             "quality_spread."
         )
+
     generator = np.random.default_rng(resolve_seed(rng))
 
     def noise(n_units: int) -> np.ndarray:
-        own, shared = (
-            _unit_noise(generator, errors, (n_models, n_units, phases, n_metrics))
-            for phases in (n_phases, 1)
-        )
-        return np.sqrt(1 - SCENE_SHARE) * own + np.sqrt(SCENE_SHARE) * shared
+        of_cell = _standard_noise(generator, errors, (n_models, n_units, n_phases, n_metrics))
+        of_unit = _standard_noise(generator, errors, (n_models, n_units, 1, n_metrics))
+        return np.sqrt(1 - SCENE_SHARE) * of_cell + np.sqrt(SCENE_SHARE) * of_unit
 
-    cells, group = noise(n_scenes), np.arange(n_scenes)
+    cells, cluster = noise(n_scenes), np.arange(n_scenes)
     if n_clusters is not None:
         check_count("n_clusters", n_clusters, 1, n_scenes)
-        group = group * n_clusters // n_scenes
-        cells = (cells + noise(n_clusters)[:, group]) / np.sqrt(2)
+        cluster = cluster * n_clusters // n_scenes
+        cells = (cells + noise(n_clusters)[:, cluster]) / np.sqrt(2)
     cells = cells @ mixing + means[:, None]
-    frames = generator.normal(scale=0.3, size=shape)
+    frames = generator.normal(scale=FRAME_DEVIATION, size=shape)
     frames += cells[:, :, :, None] - frames.mean(axis=3, keepdims=True)
 
     model, scene, phase, _ = np.indices(shape[:-1]).reshape(4, -1)
@@ -141,16 +144,28 @@ def simulate(
         "phase": np.array(phases, dtype=object)[phase],
     }
     if tiers:
-        columns["difficulty"] = np.array(RPX_TIERS, dtype=object)[group[scene] % len(RPX_TIERS)]
+        columns["difficulty"] = np.array(RPX_TIERS, dtype=object)[cluster[scene] % len(RPX_TIERS)]
     if n_clusters is not None:
-        columns["cluster"] = _numbered("site", n_clusters, 2)[group[scene]]
-    spare = {f"metric{k + 1}": (0.0, 1.0) for k in range(len(METRICS), n_metrics)}
-    for k, (name, (typical, step)) in enumerate(list((METRICS | spare).items())[:n_metrics]):
+        columns["cluster"] = _numbered("site", n_clusters, 2)[cluster[scene]]
+    unbounded = {f"metric{k + 1}": (0.0, 1.0) for k in range(len(METRICS), n_metrics)}
+    for k, (name, (typical, step)) in enumerate(list((METRICS | unbounded).items())[:n_metrics]):
         values = typical + step * frames[..., k].ravel()
         # A rare heavy tail must not pass the metric's best, which reading would refuse.
         lowest, highest = (0, 1) if step < 0 else (0 if name in METRICS else -np.inf, np.inf)
         columns[name] = values.clip(lowest, highest)
-    return pd.DataFrame(columns | {"true_phi": truth[model]})
+    return pd.DataFrame(columns | {"true_phi": true_phi[model]})
+
+
+def _checked_phi(phi: float | Sequence[float] | None, n_models: int) -> np.ndarray:
+    """Each model's true Φ."""
+    if phi is None:
+        return np.linspace(*DEFAULT_PHI, n_models)
+    given = np.array(phi, object, ndmin=1)
+    if given.shape not in ((1,), (n_models,)):
+        raise RpxError(f"phi must be one number, or one for each of the {n_models} models.")
+    for value in given.tolist():
+        check_fraction("phi", value, one=True)
+    return np.broadcast_to(given, n_models).astype(float)
 
 
 def _numbered(noun: str, size: int, digits: int) -> np.ndarray:
@@ -158,9 +173,12 @@ def _numbered(noun: str, size: int, digits: int) -> np.ndarray:
     return np.array([f"{noun}-{number:0{width}}" for number in range(1, size + 1)], dtype=object)
 
 
-def _unit_noise(generator: np.random.Generator, errors: str, shape: tuple[int, ...]) -> np.ndarray:
+def _standard_noise(
+    generator: np.random.Generator, errors: str, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Noise with mean 0 and variance 1."""
     if errors == "t":
-        return generator.standard_t(5, shape) * np.sqrt(3 / 5)
+        return generator.standard_t(T_FREEDOM, shape) * np.sqrt((T_FREEDOM - 2) / T_FREEDOM)
     if errors == "skewed":
         return generator.exponential(size=shape) - 1
     return generator.standard_normal(shape)
@@ -171,5 +189,6 @@ def _phase_means(phi: np.ndarray, n_phases: int, n_metrics: int) -> np.ndarray:
     rank = min(n_metrics, n_phases - 1)
     # With one nonzero eigenvalue θ of HE⁻¹, Φ = (1 + θ)^(−1/s).
     theta = phi**-rank - 1
+    # A contrast of unit length, with its odd phase second, that moves all metrics alike.
     pattern = np.outer(np.roll(-helmert(n_phases)[-1], 2), np.full(n_metrics, n_metrics**-0.5))
     return np.sqrt(theta * n_phases)[:, None, None] * pattern

@@ -1,8 +1,14 @@
-"""Applying a kernel to every run with `apply_ufunc`, in memory or lazily."""
+"""Applying a kernel to every run with `apply_ufunc`, in memory or lazily.
+
+1. `_records` hands a cube to `apply_ufunc`, whole or a chunk at a time.
+2. `_fill` divides such a block into tasks' data, and calls the kernel on each.
+3. `_store` puts the results in a structured array, which has a *record* of all outputs for a run.
+4. `_joined` turns each field of the records into a variable of the result.
+"""
 
 import math
 import uuid
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,8 +26,11 @@ from rpx_xr.cube.schema import CORE
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.kernels.ranges import extremes
 
-# So many values, and the arrays that a kernel makes of them, stay in the CPU's cache.
+# A kernel makes many arrays the size of its data, so it gets this many values (4 MB) at a time.
 BATCH_VALUES = 2**19
+
+# What one worker takes at a time: some tasks' data, each with the places of its runs.
+Piece = list[tuple[np.ndarray, TaskData]]
 
 
 def by_training(sweep: Sweep, analysis: Analysis) -> Any:
@@ -36,12 +45,14 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
     sizes = [swept.cube.size for swept in sweep.cubes]
     # Many small cubes keep the workers busier whole than each divided.
     if len(sizes) > 1 and sum(sizes) >= 2 * free_workers() * max(sizes):
-        found = spread(of_cube, sweep.cubes, analysis.description)
+        all_records = spread(of_cube, sweep.cubes, analysis.description)
     else:
-        found = list(map(of_cube, sweep.cubes))
-    found = [one_row_a_model(sweep, *each) for each in zip(sweep.cubes, found, strict=True)]
+        all_records = list(map(of_cube, sweep.cubes))
+    all_records = [
+        one_row_a_model(sweep, *each) for each in zip(sweep.cubes, all_records, strict=True)
+    ]
     variables = {
-        name: _joined(sweep, [records[name] for records in found], output)
+        name: _joined(sweep, [records[name] for records in all_records], output)
         for name, output in analysis.outputs.items()
     }
     dims = {dim for variable in variables.values() for dim in variable.dims}
@@ -79,7 +90,7 @@ def chunked(swept: SweptCube, chunks: Mapping[Hashable, int]) -> BlockArrays:
 
 
 def one_row_a_model(sweep: Sweep, swept: SweptCube, rows: Any) -> Any:
-    """From an array of the cube's rows, in which a model's result is at its first."""
+    """Drop the repeats from an array that has each model's result in the rows of all its seeds."""
     if (trainings := swept.divider.trainings) is None:
         return rows
     return rows[trainings.starts] if "model" in sweep.run_sizes else rows[0, ...]
@@ -127,36 +138,46 @@ def _records(swept: SweptCube, analysis: Analysis, wanted: Mapping[str, int]) ->
 
 
 def _fill(divider: Divider, analysis: Analysis, most_runs: int, *arrays: np.ndarray) -> np.ndarray:
+    """The records of one block of runs."""
     block = BlockArrays(*arrays)
     trainings = divider.trainings_of(block) if analysis.by_training else None
     shape = divider.run_shape(block) if trainings is None else block.values.shape[:-3]
     sizes = dict(zip(CORE, block.values.shape[-3:], strict=True))
     records = analysis.empty_records(math.prod(shape), sizes)
 
-    pieces: list[list[tuple[np.ndarray, TaskData]]] = []
-    room = 0
-    for runs, data in divider(block, analysis.by_board):
-        for some in [slice(None)] if analysis.by_board else data.batches(most_runs):
-            if room < len(runs[some]):
-                pieces.append([])
-                room = most_runs
-            room -= len(runs[some])
-            pieces[-1].append((runs[some], data.only(some)))
+    pieces = _pieces(divider(block, analysis.by_board), most_runs, by_board=analysis.by_board)
     work = partial(_call, analysis.kernel)
     if analysis.spreads:
         with working():
-            found = list(map(work, pieces))
+            results_by_piece = list(map(work, pieces))
     else:
-        found = spread(work, pieces, analysis.description)
+        results_by_piece = spread(work, pieces, analysis.description)
 
-    for piece, all_results in zip(pieces, found, strict=True):
+    n_boards = math.prod(shape[1:])
+    for piece, all_results in zip(pieces, results_by_piece, strict=True):
         for (runs, data), results in zip(piece, all_results, strict=True):
             if trainings is not None and data.trainings is not None:
                 rows = np.searchsorted(trainings.number, data.trainings.number)
-                runs = rows * math.prod(shape[1:]) + runs[0] % math.prod(shape[1:])
+                runs = rows * n_boards + runs[0] % n_boards
             _store(records, runs, results, analysis, _positions(data, sizes))
     records = records.reshape(shape)
     return records if analysis.by_training else at_first_rows(divider, block, records)
+
+
+def _pieces(
+    tasks: Iterable[tuple[np.ndarray, TaskData]], most_runs: int, *, by_board: bool
+) -> list[Piece]:
+    """Cut large tasks and gather small ones, into pieces of work of about `most_runs` runs."""
+    pieces: list[Piece] = []
+    n_free = 0  # the runs that the last piece can still take
+    for runs, data in tasks:
+        for batch in [slice(None)] if by_board else data.batches(most_runs):
+            if n_free < len(runs[batch]):
+                pieces.append([])
+                n_free = most_runs
+            n_free -= len(runs[batch])
+            pieces[-1].append((runs[batch], data.only(batch)))
+    return pieces
 
 
 def _store(
@@ -166,6 +187,7 @@ def _store(
     analysis: Analysis,
     positions: Mapping[str, np.ndarray],
 ) -> None:
+    """Write a kernel's results, which are on its task's labels, at their places in the cube's."""
     for name, result in results.items():
         target, dims = records[name], analysis.outputs[name].dims
         if positions.keys().isdisjoint(dims):
@@ -181,7 +203,7 @@ def _positions(data: TaskData, sizes: Mapping[str, int]) -> dict[str, np.ndarray
     return {dim: axis.positions for dim, axis in axes.items() if not axis.is_all(sizes[dim])}
 
 
-def _call(kernel: Kernel, piece: list[tuple[np.ndarray, TaskData]]) -> list[Mapping[str, Any]]:
+def _call(kernel: Kernel, piece: Piece) -> list[Mapping[str, Any]]:
     # What a kernel derives from a copy of the data is freed as soon as it returns.
     return [kernel(data.only(slice(None))) for _, data in piece]
 
@@ -194,8 +216,8 @@ def in_batches(
     return concatenated([kernel(data.batch(runs)) for runs in batches])
 
 
-def concatenated(found: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+def concatenated(batches: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def _joined(sweep: Sweep, arrays: list[Any], output: Output) -> xr.Variable:
@@ -206,6 +228,7 @@ def _joined(sweep: Sweep, arrays: list[Any], output: Output) -> xr.Variable:
     if not sweep.per_task:
         values = arrays[0] if sweep.is_lazy else arrays[0].copy()
         return xr.Variable(dims, values, attrs, fastpath=True)
+    # Each cube has only some of the labels, and the others get the output's fill.
     wholes = []
     for array, places in zip(arrays, sweep.partial_places, strict=True):
         whole = array
@@ -226,6 +249,7 @@ def _joined(sweep: Sweep, arrays: list[Any], output: Output) -> xr.Variable:
 
 
 def _scenes_of_tasks(sweep: Sweep) -> dict[Hashable, xr.Variable]:
+    """The per-task form lists each task's scenes in turn, with the task in `scene_task`."""
     tasks, scenes = [], []
     for swept in sweep.cubes:
         task, scene = swept.cube["scene_in_task"].values.nonzero()

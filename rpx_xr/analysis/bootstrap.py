@@ -6,26 +6,17 @@ from dataclasses import replace
 
 import xarray as xr
 
-from rpx_xr.analysis.apply import (
-    apply,
-)
+from rpx_xr.analysis.apply import apply
 from rpx_xr.analysis.bootstrap_intervals import ALONG, FIELDS, Intervals
-from rpx_xr.analysis.chunks import (
-    RUN_WORK,
-    checked_chunks,
-    free_workers,
-    n_pieces,
-)
-from rpx_xr.analysis.groups import (
-    Globs,
-)
+from rpx_xr.analysis.chunks import RUN_WORK, checked_chunks, free_workers, n_pieces
+from rpx_xr.analysis.groups import Globs
 from rpx_xr.analysis.outputs import N_SEEDS, NOTES, Analysis, Output
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.provenance import Rng
 
 STATISTICS = ("phi", "jedi", "j_min")
-# Drawing a scene's count is the work of so many values.
+# Drawing a scene's count takes about as long as resampling this many values.
 DRAW_WORK = 140
 # A run of this many values takes some 200 MB to resample.
 LARGE_RUN = 2**21
@@ -115,6 +106,7 @@ def bootstrap(
     wanted = checked_chunks(chunks, [*sweep.run_sizes, "draw"])
     plan = replace(plan, draw_chunk=_draw_chunk(sweep, plan.n_resamples, wanted))
     intervals = Intervals(plan, chosen, method, confidence_level, min_success)
+    divides_draws = plan.draw_chunk < plan.n_resamples
     analysis = Analysis(
         "Resampling",
         intervals,
@@ -126,9 +118,9 @@ def bootstrap(
         },
         {"statistic": [statistic.name for statistic in chosen]},
         options=intervals.record(sweep),
-        passes=0 if plan.draw_chunk < plan.n_resamples else plan.n_resamples,
+        passes=0 if divides_draws else plan.n_resamples,
         by_board=any(statistic.needs("rivals") for statistic in chosen),
-        spreads=plan.draw_chunk < plan.n_resamples,
+        spreads=divides_draws,
         needs_ranges=intervals.needs_ranges,
         of_group=intervals.of_group,
     )
@@ -136,12 +128,14 @@ def bootstrap(
 
 
 def _draw_chunk(sweep: Sweep, n_resamples: int, wanted: Mapping[str, int]) -> int:
+    """The resamples that one worker takes: all of them if the workers divide the runs instead."""
     if "draw" in wanted:
         return n_resamples if wanted["draw"] == -1 else wanted["draw"]
     n_runs = math.prod(sweep.run_sizes.values())
     scoring = sum(swept.cube.size for swept in sweep.cubes) + n_runs * RUN_WORK
     drawing = sum(swept.cube.sizes["scene"] for swept in sweep.cubes) * DRAW_WORK
-    # Workers that divide the runs each draw all the counts, and each hold a run's terms.
+    # Workers that divide the runs each draw all the counts, and each hold a run's terms. So that
+    # is done where there are runs enough, drawing is the smaller job, and no run is large.
     divide_runs = n_runs >= free_workers() and 2 * drawing < scoring < n_runs * LARGE_RUN
     if sweep.is_lazy or divide_runs:
         return n_resamples

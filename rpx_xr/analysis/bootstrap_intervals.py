@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from rpx_xr import diagnosis
-from rpx_xr.analysis.apply import (
-    concatenated,
-)
+from rpx_xr.analysis.apply import concatenated
 from rpx_xr.analysis.groups import (
     Attendance,
     TaskGroup,
@@ -75,7 +73,11 @@ class Intervals:
         return any(statistic.definition.interval is None for statistic in self.statistics)
 
     def __call__(self, data: TaskData) -> dict[str, np.ndarray]:
-        places = [at for at, each in enumerate(self.statistics) if not each.obstacle(data.layout)]
+        places = [
+            place
+            for place, statistic in enumerate(self.statistics)
+            if not statistic.obstacle(data.layout)
+        ]
         if not places:
             return self._batch(places, data, [])
         chosen, inverted = [self.statistics[place] for place in places], self.method == "inversion"
@@ -85,69 +87,77 @@ class Intervals:
     def _batch(
         self, places: list[int], data: TaskData, states: list[tuple[Resamplable, np.ndarray]]
     ) -> dict[str, np.ndarray]:
+        """The outputs of a batch, from the terms and state of the statistics at these `places`."""
         units, notes = data.layout.units(self.plan.by), Notes(len(data))
         table = np.full((len(FIELDS), len(data), len(self.statistics)), np.nan)
-        found = dict(zip(FIELDS, table, strict=True))
-        found["n_success"][:] = 0
+        fields = dict(zip(FIELDS, table, strict=True))
+        fields["n_success"][:] = 0
         for place, (terms, state) in zip(places, states, strict=True):
             statistic = self.statistics[place]
             value, kept = statistic.definition.value, statistic.terms(data).kept
             resampled = Resampled(terms, value, state, kept, units, float(self.confidence_level))
             table[..., place] = self._fields(statistic, resampled, data)
-            given = ~np.isnan(found["ci_low"][:, place])
-            given &= len(data.layout.scene) > 1
-            diagnosis.explain_units(notes, data, given, resampled.n_units, self.plan.by)
+            has_interval = ~np.isnan(fields["ci_low"][:, place])
+            has_interval &= len(data.layout.scene) > 1
+            diagnosis.explain_units(notes, data, has_interval, resampled.n_units, self.plan.by)
 
         diagnosis.explain_left_out(notes, data)
-        for statistic, estimate in zip(self.statistics, found["estimate"].T, strict=True):
+        for statistic, estimate in zip(self.statistics, fields["estimate"].T, strict=True):
             statistic.explain(notes, data, np.isnan(estimate))
-        lacking = ~np.isnan(found["estimate"]) & np.isnan(found["ci_low"])
-        enough = self._enough(found["n_success"])
-        notes.add((lacking & enough).any(axis=1), "one_unit")
-        lacking &= ~enough
+        lacks_interval = ~np.isnan(fields["estimate"]) & np.isnan(fields["ci_low"])
+        enough = self._enough(fields["n_success"])
+        notes.add((lacks_interval & enough).any(axis=1), "one_unit")
+        lacks_interval &= ~enough
         notes.add(
-            lacking.any(axis=1),
+            lacks_interval.any(axis=1),
             "resamples_failed",
-            statistics=lambda run: [self.statistics[at].name for at in lacking[run].nonzero()[0]],
-            n_success=lambda run: found["n_success"][run, lacking[run]].min(),
+            statistics=lambda run: [
+                self.statistics[place].name for place in lacks_interval[run].nonzero()[0]
+            ],
+            n_success=lambda run: fields["n_success"][run, lacks_interval[run]].min(),
             n_resamples=self.plan.n_resamples,
         )
-        found |= {"n_failed": self.plan.n_resamples - found["n_success"], "n_seeds": data.n_seeds}
-        return found | notes.variables()
+        fields |= {"n_failed": self.plan.n_resamples - fields["n_success"], "n_seeds": data.n_seeds}
+        return fields | notes.variables()
 
     def _enough(self, n_success: np.ndarray) -> np.ndarray:
+        """Whether enough resamples gave a value. A standard deviation takes two."""
         return n_success >= max(self.min_success * self.plan.n_resamples, 2)
 
     def _fields(self, statistic: Statistic, resampled: Resampled, data: TaskData) -> np.ndarray:
-        """(FIELDS, R)"""
+        """(FIELDS, R) of one statistic."""
         scale, estimate = statistic.scale(data.layout), resampled.estimate
         n_valid, mean, deviation = resampled.moments
-        limits, debiased, by_seeds = self._limits(statistic, resampled, data)
-        debiased = 2 * estimate - mean if debiased is None else debiased
-        inferred = _reported(scale, estimate, limits, debiased, mean, np.hypot(deviation, by_seeds))
-        inferred[:, ~self._enough(n_valid) | ((resampled.freedom == 0) & (by_seeds == 0))] = np.nan
+        limits, debiased, seed_error = self._limits(statistic, resampled, data)
+        if debiased is None:
+            debiased = 2 * estimate - mean  # less the bootstrap's bias, which is mean − estimate
+        inferred = _reported(
+            scale, estimate, limits, debiased, mean, np.hypot(deviation, seed_error)
+        )
+        has_no_spread = (resampled.freedom == 0) & (seed_error == 0)
+        inferred[:, ~self._enough(n_valid) | has_no_spread] = np.nan
         return np.array([scale.reported(estimate), *inferred, n_valid])
 
     def _limits(
         self, statistic: Statistic, resampled: Resampled, data: TaskData
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """The (R, 2) limits, any debiased estimate, and the standard error that seeds add."""
-        from_resamples = TEXTBOOK.get(self.method, statistic.definition.interval)
-        has_seeds, by_seeds = data.most_seeds > 1, np.zeros(len(data))
-        if from_resamples is not None and not has_seeds:
-            return *from_resamples(resampled), by_seeds
+        resampled_limits = TEXTBOOK.get(self.method, statistic.definition.interval)
+        has_seeds, seed_error = data.most_seeds > 1, np.zeros(len(data))
+        if resampled_limits is not None and not has_seeds:
+            return *resampled_limits(resampled), seed_error
 
         parts = statistic.parts(data, resampled.units)
         uncertainty, direction = Uncertainty.of(parts), statistic.scale(data.layout).direction
         worst = first_worst(uncertainty.value, direction), np.arange(len(data))
-        if has_seeds and not parts.has_scenes:
-            from_resamples, by_seeds = None, np.nan_to_num(uncertainty.standard_error[worst])
+        if has_seeds and not parts.has_scenes:  # the seeds are the units, and all of the error
+            resampled_limits, seed_error = None, np.nan_to_num(uncertainty.standard_error[worst])
         elif uncertainty.seed_spread is not None:
-            by_seeds = uncertainty.seed_spread.added[worst]
-        if from_resamples is None:
-            return uncertainty.limits_of_worst(resampled.tails, direction), None, by_seeds
-        limits, debiased = from_resamples(resampled)
-        return uncertainty.with_seeds(limits, resampled.tails)[worst], debiased, by_seeds
+            seed_error = uncertainty.seed_spread.added[worst]
+        if resampled_limits is None:
+            return uncertainty.limits_of_worst(resampled.tails, direction), None, seed_error
+        limits, debiased = resampled_limits(resampled)
+        return uncertainty.with_seeds(limits, resampled.tails)[worst], debiased, seed_error
 
     def of_group(self, group: TaskGroup) -> dict[str, np.ndarray]:
         """Tasks of one size share their resamples, so a group's interval comes from their parts."""
@@ -171,7 +181,7 @@ class Intervals:
             attendance.add(member, has_task, data.n_seeds)
 
         table = np.full((len(FIELDS), len(group), len(self.statistics)), np.nan)
-        table[-1] = 0
+        table[-1] = 0  # n_success
         for statistic, total in joined.items():
             uncertainty, scale = total.result(len(group.members)), statistic.scale(group.layouts[0])
             worst = first_worst(uncertainty.value, scale.direction), np.arange(len(group))
@@ -183,12 +193,10 @@ class Intervals:
             table[:-1, :, self.statistics.index(statistic)] = [scale.reported(estimate), *inferred]
         if joined:
             attendance.explain(notes)
-        found = dict(zip(FIELDS, table, strict=True))
-        return (
-            found
-            | {"n_failed": found["n_success"], "n_seeds": attendance.n_seeds}
-            | notes.variables()
-        )
+        fields = dict(zip(FIELDS, table, strict=True))
+        # Nothing was resampled, so no resample succeeded and none failed.
+        fields |= {"n_failed": fields["n_success"], "n_seeds": attendance.n_seeds}
+        return fields | notes.variables()
 
 
 def _reported(

@@ -1,4 +1,7 @@
-"""Sharing work out: a piece for every worker, each short and small."""
+"""Sharing work out: a piece for every worker, each short and small.
+
+Work is counted in values × resamples. Nothing here changes a result.
+"""
 
 import math
 import threading
@@ -16,13 +19,16 @@ from rpx_xr.errors import RpxError, check_count, listing, nearest
 Item = TypeVar("Item")
 Found = TypeVar("Found")
 
-# Work is counted in values × resamples. Less than the first is not worth handing to a thread, and
-# the second takes about a second, which lets Ctrl-C through and loses little when a worker dies.
-LEAST_WORK, MOST_WORK = 10**8, 10**10
+# Less work than this is not worth handing to a thread.
+LEAST_WORK = 10**8
+# This takes about a second, which lets Ctrl-C through and loses little when a worker dies.
+MOST_WORK = 10**10
 # However small a run, a pass over it is the work of this many values more.
 RUN_WORK = 1000
+# The values in one chunk: 64 MB.
 MOST_VALUES = 2**23
-# A batch's arrays fit in the first. glibc takes a block above 128 KiB from outside the heap.
+# `_hold_heap` frees enough bytes for a batch's arrays. It asks for them in small blocks, since
+# glibc takes a block above 128 KiB from outside the heap.
 HELD_BYTES, HEAP_BLOCK = 80 * 10**6, 10**5
 
 _thread = threading.local()
@@ -46,7 +52,10 @@ def n_pieces(work: float) -> int:
 def slices(length: int, most: int) -> list[slice]:
     """Nearly equal slices, each of at most this size."""
     n_slices = math.ceil(length / max(most, 1))
-    return [slice(at * length // n_slices, (at + 1) * length // n_slices) for at in range(n_slices)]
+    return [
+        slice(place * length // n_slices, (place + 1) * length // n_slices)
+        for place in range(n_slices)
+    ]
 
 
 def run_chunks(
@@ -54,14 +63,14 @@ def run_chunks(
 ) -> dict[Hashable, int]:
     """Chunks of runs that each have `run_values`, and take so many `passes` over them."""
     n_runs = math.prod(sizes.values())
-    room = math.ceil(n_runs / n_pieces(n_runs * (run_values + RUN_WORK) * passes))
-    room = max(1, min(MOST_VALUES // run_values, room))
+    runs_per_chunk = math.ceil(n_runs / n_pieces(n_runs * (run_values + RUN_WORK) * passes))
+    runs_per_chunk = max(1, min(MOST_VALUES // run_values, runs_per_chunk))
     chunks = {}
     # Runs of one task share their draws, so tasks are divided first.
     for dim in sorted(sizes, key=lambda dim: dim == "task"):
-        size = wanted.get(str(dim), math.ceil(sizes[dim] / math.ceil(sizes[dim] / room)))
+        size = wanted.get(str(dim), math.ceil(sizes[dim] / math.ceil(sizes[dim] / runs_per_chunk)))
         chunks[dim] = sizes[dim] if size == -1 else min(size, sizes[dim])
-        room = max(1, room // chunks[dim])
+        runs_per_chunk = max(1, runs_per_chunk // chunks[dim])
     return chunks
 
 

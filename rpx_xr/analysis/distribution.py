@@ -8,20 +8,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.apply import (
-    at_first_rows,
-    chunked,
-    chunks_of,
-    one_row_a_model,
-)
+from rpx_xr.analysis.apply import at_first_rows, chunked, chunks_of, one_row_a_model
 from rpx_xr.analysis.bootstrap import STATISTICS
-from rpx_xr.analysis.chunks import (
-    MOST_VALUES,
-    RUN_WORK,
-    checked_chunks,
-    n_pieces,
-    on_worker,
-)
+from rpx_xr.analysis.chunks import MOST_VALUES, RUN_WORK, checked_chunks, n_pieces, on_worker
 from rpx_xr.analysis.divider import BlockArrays, Divider
 from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep
@@ -62,15 +51,15 @@ def bootstrap_distribution(
     chosen = sweep.statistics(statistics)
     plan = Resampling.of(sweep, n_resamples, by, rng)
     wanted = checked_chunks(chunks, [*sweep.run_sizes, "draw"])
-    each = [_distribution(sweep, swept, plan, chosen, wanted) for swept in sweep.cubes]
-    if len(each) > 1:
-        each = [
+    by_cube = [_distribution(sweep, swept, plan, chosen, wanted) for swept in sweep.cubes]
+    if len(by_cube) > 1:
+        by_cube = [
             xr.DataArray(values, {"model": swept.divider.models})
             .reindex(model=sweep.outline["model"])
             .variable
-            for swept, values in zip(sweep.cubes, each, strict=True)
+            for swept, values in zip(sweep.cubes, by_cube, strict=True)
         ]
-    values = xr.Variable.concat(each, "task") if len(each) > 1 else each[0]
+    values = xr.Variable.concat(by_cube, "task") if len(by_cube) > 1 else by_cube[0]
     names = [statistic.name for statistic in chosen]
     coords = sweep.result_coords(set(values.dims))
     attrs = sweep.stamp(**plan.record(sweep), statistics=names)
@@ -85,15 +74,16 @@ def _distribution(
     statistics: Sequence[Statistic],
     wanted: Mapping[str, int],
 ) -> xr.Variable:
+    """The lazy values of one cube, in chunks along its runs and along `draw`."""
     by_board = any(statistic.needs("rivals") for statistic in statistics)
     chunks = chunks_of(swept, 0, wanted, by_board=by_board)
     n_runs = math.prod(chunks.values())
     work = n_runs * (math.prod(swept.arrays.values.shape[-3:]) + RUN_WORK) * plan.n_resamples
-    most = min(
+    most_draws = min(
         math.ceil(plan.n_resamples / n_pieces(work)), MOST_VALUES // (n_runs * len(statistics))
     )
     draws = xr.Variable(
-        "draw", da.arange(plan.n_resamples, chunks=wanted.get("draw", max(most, 1)))
+        "draw", da.arange(plan.n_resamples, chunks=wanted.get("draw", max(most_draws, 1)))
     )
     rows = xr.apply_ufunc(
         partial(on_worker, _resampled_block, swept.divider, plan, statistics, by_board),
@@ -125,11 +115,17 @@ def _resampled_block(
     shape, first = divider.run_shape(block), int(draws.flat[0])
     values = np.full((math.prod(shape), len(statistics), draws.size), np.nan)
     for runs, data in divider(block, by_board):
-        places = [at for at, each in enumerate(statistics) if not each.obstacle(data.layout)]
+        places = [
+            place
+            for place, statistic in enumerate(statistics)
+            if not statistic.obstacle(data.layout)
+        ]
         if places:
             chosen = [statistics[place] for place in places]
-            found = plan.values(data, chosen, range(first, first + draws.size))
-            for statistic, place, rows in zip(chosen, places, found.swapaxes(0, 1), strict=True):
+            resampled = plan.values(data, chosen, range(first, first + draws.size))
+            for statistic, place, rows in zip(
+                chosen, places, resampled.swapaxes(0, 1), strict=True
+            ):
                 values[runs, place] = statistic.scale(data.layout).reported(rows)
     rows = at_first_rows(divider, block, values.reshape(*shape, *values.shape[1:]))
     return np.moveaxis(rows, -1, 0)

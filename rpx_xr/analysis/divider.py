@@ -1,4 +1,8 @@
-"""Dividing a block of a cube's runs into each task's data. This runs on the workers."""
+"""Dividing a block of a cube's runs into each task's data. This runs on the workers.
+
+A *block* is the whole cube or one chunk of it. A *board* is its models at one place along the runs'
+other dimensions, which is usually one task.
+"""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -32,7 +36,11 @@ class BlockArrays(NamedTuple):
 
         def at_the_place(array: np.ndarray) -> np.ndarray:
             sizes = array.shape[n_model_dims:]
-            along = (slice(at, at + 1) if n > 1 else slice(None) for at, n in zip(place, sizes))  # noqa: B905
+            # Along a dimension of size 1 an array is the same for all places.
+            along = (
+                slice(index, index + 1) if size > 1 else slice(None)
+                for index, size in zip(place, sizes, strict=False)
+            )
             return array[(slice(None),) * n_model_dims + tuple(along)]
 
         return BlockArrays(*map(at_the_place, self))
@@ -75,20 +83,23 @@ class Divider:
         n_boards = math.prod(shape[self.models is not None :])
 
         def of_rows(array: np.ndarray, rows: Any, n_core_dims: int) -> np.ndarray:
+            """The entries of one of the block's arrays at some places among the flat runs."""
             core = np.shape(array)[np.ndim(array) - n_core_dims :]
-            spread = np.broadcast_to(array, (1, *shape, *core))
-            return spread[np.unravel_index(rows, (1, *shape))]
+            for_every_run = np.broadcast_to(array, (1, *shape, *core))
+            return for_every_run[np.unravel_index(rows, (1, *shape))]
 
+        # Runs with the same key are taken together: those with one layout, unless something else
+        # differs between boards.
         keys = np.broadcast_to(block.layout, shape).ravel()
-        narrow = not (np.all(block.has_phase) and np.all(block.has_metric))
-        if by_board or self.references or narrow or trainings:
+        lacks_labels = not (np.all(block.has_phase) and np.all(block.has_metric))
+        if by_board or self.references or lacks_labels or trainings:
             keys = np.arange(len(flat)) % n_boards
         order = np.argsort(keys, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             layout = self.layouts[int(of_rows(block.layout, rows[0], 0))]
-            if narrow:
-                has = (of_rows(each, rows[0], 1) for each in (block.has_phase, block.has_metric))
-                layout = _narrowed(layout, *has)
+            if lacks_labels:
+                masks = (of_rows(each, rows[0], 1) for each in (block.has_phase, block.has_metric))
+                layout = _narrowed(layout, *masks)
             cells = layout.cells(flat if len(rows) == len(flat) else flat[rows])
             data, runs = TaskData(layout, cells), rows
             if trainings is not None:
@@ -97,17 +108,19 @@ class Divider:
             if not (present := data.present).any():
                 continue
 
-            ends = reference = None
+            task_extremes = reference = None
             if np.size(block.extremes) > 1:
-                ends = of_rows(block.extremes, rows[: len(data)], 2)[..., layout.metric.positions]
+                task_extremes = of_rows(block.extremes, rows[: len(data)], 2)[
+                    ..., layout.metric.positions
+                ]
             elif by_board:
-                ends = np.broadcast_to(
+                task_extremes = np.broadcast_to(
                     board_extremes(extremes(cells)), (len(data), 2, cells.shape[3])
                 )
             if layout.relative_to:
                 reference = self._reference(layout, of_rows(block.references, rows[0], 4))
             models = self.models if by_board else None
-            data = replace(data, reference=reference, models=models, extremes=ends)
+            data = replace(data, reference=reference, models=models, extremes=task_extremes)
             yield from [(runs, data)] if by_board else _by_number_of_seeds(runs, data, present)
 
     def _reference(self, layout: Layout, references: np.ndarray) -> np.ndarray:
@@ -136,23 +149,32 @@ def _with_seeds(rows: TaskData, trainings: Trainings) -> TaskData:
     """One task's runs from its rows, less the trainings that it lacks."""
     cells, gaps = rows.cells, np.isnan(rows.cells)
     if gaps.any():
-        has_scene = ~gaps.all(axis=(2, 3))
-        n_scenes = has_scene.sum(axis=1)
-        kept = n_scenes > 0
-        # A seed that has only one of its run's several scenes is a plain repeat: the variance over
-        # scenes already holds it. So those are averaged into one row.
-        has_several = (trainings.sum(has_scene, axis=0) > 0).sum(axis=1) > 1
-        repeats = (n_scenes == 1) & has_several[trainings.run]
-        if repeats.any():
-            means = trainings.mean(np.where(repeats[:, None, None, None], cells, np.nan), axis=0)
-            runs, firsts = np.unique(trainings.run[repeats], return_index=True)
-            firsts = np.flatnonzero(repeats)[firsts]
-            cells, kept = cells.copy(), kept & ~repeats
-            cells[firsts], kept[firsts] = means[runs], True
+        cells, kept = _merge_repeats(cells, trainings, has_scene=~gaps.all(axis=(2, 3)))
         kept[trainings.starts] |= trainings.sum(kept, axis=0) == 0  # an absent run keeps its place
         if not kept.all():
             cells, trainings = cells[kept], Trainings(trainings.run[kept], trainings.number[kept])
     return TaskData(rows.layout, trainings.mean(cells, axis=0), seeds=SeedCells(trainings, cells))
+
+
+def _merge_repeats(
+    cells: np.ndarray, trainings: Trainings, has_scene: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (T, N, P, K) cells with each run's repeats averaged into one row, and the rows in use.
+
+    A seed that has only one of its run's several scenes is a plain repeat, and no training whose
+    effect could be told from the scene's. The variance over scenes already holds it.
+    """
+    n_scenes = has_scene.sum(axis=1)
+    run_has_several = (trainings.sum(has_scene, axis=0) > 0).sum(axis=1) > 1
+    repeats = (n_scenes == 1) & run_has_several[trainings.run]
+    in_use = (n_scenes > 0) & ~repeats
+    if repeats.any():
+        means = trainings.mean(np.where(repeats[:, None, None, None], cells, np.nan), axis=0)
+        runs, firsts = np.unique(trainings.run[repeats], return_index=True)
+        rows = np.flatnonzero(repeats)[firsts]
+        cells = cells.copy()
+        cells[rows], in_use[rows] = means[runs], True
+    return cells, in_use
 
 
 def _by_number_of_seeds(

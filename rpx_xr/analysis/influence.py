@@ -16,6 +16,9 @@ from rpx_xr.kernels.guards import DIVERGED
 from rpx_xr.notes import Notes
 from rpx_xr.statistics import Statistic
 
+# Leaving each scene out takes a matrix for every scene, so batches are an eighth of the usual size.
+BATCH_VALUES = 2**16
+
 BY_SCENE, BY_PLACE = ("statistic", "scene"), ("statistic", "place")
 OUTPUTS = {
     "estimate": Output("value on all scenes", ("statistic",)),
@@ -77,7 +80,7 @@ def influence(
     n_places = min(int(top), max(swept.cube.sizes["scene"] for swept in sweep.cubes))
     analysis = Analysis(
         "Leaving scenes out",
-        partial(in_batches, partial(_influence, chosen, n_places), most_values=2**16),
+        partial(in_batches, partial(_influence, chosen, n_places), most_values=BATCH_VALUES),
         OUTPUTS,
         {"statistic": names, "place": np.arange(1, n_places + 1)},
         options={"statistics": names, "top": top},
@@ -105,23 +108,26 @@ def _influence(
         statistic.explain(notes, data, np.isnan(estimate[:, place]))
     change = estimate[..., None] - left_out
 
+    # A scene is decisive if the statistic is available only with it, or only without it.
     decisive = (np.isnan(estimate)[..., None] != np.isnan(left_out)) & used
     size = np.where(decisive, np.inf, np.abs(change))
     order = np.argsort(-size, axis=-1, kind="stable")[..., :n_places]
     top_scene = np.full((*estimate.shape, n_places), "", dtype=object)
     top_influence = np.full(top_scene.shape, np.nan)
-    ranked = ~np.isnan(np.take_along_axis(size, order, -1))
-    top_scene[..., : order.shape[-1]] = np.where(ranked, scene.labels[order].astype(str), "")
+    is_listed = ~np.isnan(np.take_along_axis(size, order, -1))
+    top_scene[..., : order.shape[-1]] = np.where(is_listed, scene.labels[order].astype(str), "")
     top_influence[..., : order.shape[-1]] = np.take_along_axis(change, order, -1)
 
-    far = diagnosis.scene_distance(data)
-    diagnosis.explain_diverged(notes, data, far)
-    cures = decisive & np.isnan(estimate)[..., None]
+    distances = diagnosis.scene_distance(data)
+    diagnosis.explain_diverged(notes, data, distances)
+    removal_restores = decisive & np.isnan(estimate)[..., None]
     notes.add(
-        cures.any(axis=(1, 2)),
+        removal_restores.any(axis=(1, 2)),
         "decisive_scene",
-        scenes=lambda run: scene.names(cures[run].any(axis=0)),
-        statistics=lambda run: [statistics[at].name for at in cures[run].any(axis=1).nonzero()[0]],
+        scenes=lambda run: scene.names(removal_restores[run].any(axis=0)),
+        statistics=lambda run: [
+            statistics[place].name for place in removal_restores[run].any(axis=1).nonzero()[0]
+        ],
     )
     return notes.variables() | {
         "estimate": estimate,
@@ -129,16 +135,16 @@ def _influence(
         "influence": change,
         "top_scene": top_scene,
         "top_influence": top_influence,
-        "distance": far,
-        "diverged": far > DIVERGED,
+        "distance": distances,
+        "diverged": distances > DIVERGED,
     }
 
 
 def _left_out(statistic: Statistic, data: TaskData) -> np.ndarray:
     """(R, N). Where sums cannot tell what dropping a scene does, it is really dropped."""
-    state, undecided = statistic.terms(data).without_each_scene()
+    state, needs_recomputing = statistic.terms(data).without_each_scene()
     values = statistic.value(data, state)
-    run, scene = np.nonzero(undecided & (not statistic.needs("rivals")))
+    run, scene = np.nonzero(needs_recomputing & (not statistic.needs("rivals")))
     for first in range(0, len(run), len(data)):
         runs, scenes = run[first : first + len(data)], scene[first : first + len(data)]
         others = np.arange(values.shape[1]) != scenes[:, None]

@@ -86,11 +86,11 @@ def _test(flips: Resampling, data: TaskData) -> dict[str, np.ndarray]:
     diagnosis.explain_phi(notes, data)
     if len(data.layout.scored_phase) < 2:
         return notes.variables()
-    ok, units = data.shared(diagnosis.pooled_fit).ok[:, 0], tested_units(data, flips.by)
-    paired, tested = Contrasts.paired(units), ok & (units.n > 1)
+    has_phi, units = data.shared(diagnosis.pooled_fit).ok[:, 0], tested_units(data, flips.by)
+    paired, tested = Contrasts.paired(units), has_phi & (units.n > 1)
     wilks = np.where(tested, wilks_lambda(paired.estimate(units.n)), np.nan)
-    counted = count_flips(paired, units.kept & ok[:, None], flips.n_resamples, flips.seed)
-    notes.add(ok & ~tested, "one_cluster")
+    counted = count_flips(paired, units.kept & has_phi[:, None], flips.n_resamples, flips.seed)
+    notes.add(has_phi & ~tested, "one_cluster")
     notes.add(tested & np.isnan(wilks), "no_paired_phi")
     return notes.variables() | {
         "p_value": counted.p,

@@ -23,6 +23,9 @@ from rpx_xr.kernels import sample_size
 from rpx_xr.notes import Notes
 from rpx_xr.provenance import Rng
 
+# The conventional power and level (Cohen, 1988).
+DEFAULT_POWER, DEFAULT_ALPHA = 0.8, 0.05
+
 SHARED = {
     "n_needed": Output("scenes needed in all"),
     "n_eff": Output("scenes that the statistic has now", fill=0),
@@ -121,8 +124,10 @@ def scenes_needed(
     if difference is not None:
         # Nothing is drawn, so `rng` does no harm, and the confidence level says what `alpha` does.
         _refuse(drawn | {"width": width, "rng": None, "confidence_level": None}, "with difference")
-        level = level_of(confidence_level or 0.95) if alpha is None else alpha
-        target = Target(difference, 0.8 if power is None else power, level)
+        level = DEFAULT_ALPHA if alpha is None else alpha
+        if alpha is None and confidence_level is not None:
+            level = level_of(confidence_level)
+        target = Target(difference, DEFAULT_POWER if power is None else power, level)
         if against is None:
             return plan_comparison(cube, target, statistic, reference, by, rules)
         _refuse({"statistic": statistic} | rules, "with against, which tests every mean")
@@ -133,7 +138,8 @@ def scenes_needed(
     sweep.check_by(by)
     if width is None:
         _refuse({"statistic": statistic} | drawn, "without width or difference")
-        power, alpha = 0.8 if power is None else power, 0.05 if alpha is None else alpha
+        power = DEFAULT_POWER if power is None else power
+        alpha = DEFAULT_ALPHA if alpha is None else alpha
         check_fraction("power", power)
         check_fraction("alpha", alpha)
         options = {"by": by, "power": power, "alpha": alpha}
@@ -144,14 +150,7 @@ def scenes_needed(
         raise RpxError("Give either power (with alpha) or width, not both.")
     has_windows = any(layout.has_windows for layout in sweep.layouts)
     chosen = sweep.statistic(statistic or ("j_min" if has_windows else f"mean[{sweep.metrics[0]}]"))
-    widest = max(np.ptp(chosen.scale(layout)[:2]) for layout in sweep.layouts)
-    if (
-        isinstance(width, bool)
-        or not isinstance(width, int | float | np.number)
-        or not 0 < width <= widest
-    ):
-        most = f" and at most {widest:g}" if np.isfinite(widest) else ""
-        raise RpxError(f"width must be a number above 0{most}, not {width!r}.")
+    _check_width(width, widest=max(np.ptp(chosen.scale(layout)[:2]) for layout in sweep.layouts))
     plan = Resampling.of(sweep, N_RESAMPLES if n_resamples is None else n_resamples, by, rng)
     given: dict[str, Any] = {
         name: value for name, value in of_interval.items() if value is not None
@@ -170,6 +169,13 @@ def scenes_needed(
     return result.assign_coords(statistic=chosen.name)
 
 
+def _check_width(width: Any, widest: float) -> None:
+    is_number = isinstance(width, int | float | np.number) and not isinstance(width, bool)
+    if not is_number or not 0 < width <= widest:
+        most = f" and at most {widest:g}" if np.isfinite(widest) else ""
+        raise RpxError(f"width must be a number above 0{most}, not {width!r}.")
+
+
 def _refuse(options: Mapping[str, Any], when: str) -> None:
     for name, value in options.items():
         if value is not None:
@@ -179,6 +185,7 @@ def _refuse(options: Mapping[str, Any], when: str) -> None:
 def _for_power(
     by: str | None, target: float, alpha: float, data: TaskData
 ) -> dict[str, np.ndarray]:
+    """The kernel that plans for the power of `p_value`."""
     n_scenes, notes, reasons = data.kept.sum(axis=-1), Notes(len(data)), Notes(len(data))
     diagnosis.explain_phi(reasons, data)
     if len(data.layout.scored_phase) < 2:
@@ -201,18 +208,18 @@ def _for_power(
 
 
 def _for_width(intervals: Intervals, target: float, data: TaskData) -> dict[str, np.ndarray]:
+    """The kernel that plans for a width: n × (current width / target)² units, and at least 2."""
     (statistic,), layout, notes = intervals.statistics, data.layout, Notes(len(data))
-    found = intervals(data)
-    statistic.explain(notes, data, np.isnan(found["estimate"][:, 0]))
+    interval = intervals(data)
+    statistic.explain(notes, data, np.isnan(interval["estimate"][:, 0]))
     if statistic.obstacle(layout):
         return notes.variables()
     kept = np.any(statistic.cells(data), axis=-1)
-    n_scenes, n_units = (
-        kept.sum(axis=-1),
-        layout.units(intervals.plan.by).in_strata(kept).sum(axis=-1),
-    )
-    current = (found["ci_high"] - found["ci_low"])[:, 0]
+    n_scenes = kept.sum(axis=-1)
+    n_units = layout.units(intervals.plan.by).in_strata(kept).sum(axis=-1)
+    current = (interval["ci_high"] - interval["ci_low"])[:, 0]
     units = np.where(current > 0, np.maximum(np.ceil(n_units * (current / target) ** 2), 2), np.nan)
+    # A Φ takes more scenes than it has metrics.
     fewest = data.runs.varies.sum(axis=0) + 1 if statistic.needs("two phases") else 2
     notes.add(np.isnan(units) & (n_scenes > 0), "no_width")
     needed = np.maximum(np.ceil(units * n_scenes / n_units), fewest)

@@ -99,6 +99,7 @@ def check_can_compute_later() -> None:
 
 
 def _check_connected(client: Any) -> None:
+    """Raise if the client has lost its scheduler."""
     if client.status != "running":
         raise RpxError(LOST)
 

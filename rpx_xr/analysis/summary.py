@@ -1,4 +1,4 @@
-"""`summarize`, and its parts alone."""
+"""`summarize`, and the functions that each give one section of it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -251,6 +251,7 @@ def _summary(
     condition_warning: float | None,
     condition_limit: float | None,
 ) -> xr.Dataset:
+    """The sections whose variables are among `outputs`."""
     sweep = Sweep.of(
         cube, floor=floor, condition_warning=condition_warning, condition_limit=condition_limit
     )
@@ -280,44 +281,46 @@ def _summary(
 
 
 def _summarised(
-    of_phase_effect: Sequence[Section], quality: bool, by: str | None, data: TaskData
+    phi_sections: Sequence[Section], with_quality: bool, by: str | None, data: TaskData
 ) -> Arrays:
+    """The kernel: the variables of `RUN`, of each section that rests on Φ, and of `JEDI`."""
     layout, notes = data.layout, Notes(len(data))
-    kept = data.kept if of_phase_effect else data.kept_as_read
+    kept = data.kept if phi_sections else data.kept_as_read
     dropped = np.zeros_like(kept)
     dropped[~kept] = ~np.isnan(data.cells[~kept]).all(axis=(1, 2))
-    found = {"n_eff": kept.sum(axis=-1), "dropped": dropped, "n_dropped": dropped.sum(axis=-1)}
-    found["n_units"] = layout.units(by if by == "scene" else None).in_strata(kept)[:, 0]
-    found["n_seeds"] = data.n_seeds
+    results = {"n_eff": kept.sum(axis=-1), "dropped": dropped, "n_dropped": dropped.sum(axis=-1)}
+    results["n_units"] = layout.units(by if by == "scene" else None).in_strata(kept)[:, 0]
+    results["n_seeds"] = data.n_seeds
     status = np.where(kept.any(axis=-1), Status.ok, Status.too_few_scenes)
     if not layout.scored.all():
         rare = ~np.isnan(data.cells[:, :, ~layout.scored]).all(axis=(1, 3))
         names = layout.phase.where(~layout.scored).names
         notes.add(rare.any(axis=1), "rare_phase", phases=lambda run: names(rare[run]))
-    if of_phase_effect:
+    if phi_sections:
         diagnosis.explain_left_out(notes, data)
         diagnosis.explain_phi(notes, data)
         if len(layout.scored_phase) < 2:
             status[:] = Status.too_few_phases
         else:
             status = data.shared(diagnosis.pooled_fit).status[:, 0]
-            for section in of_phase_effect:
-                found |= section(data, notes)
-    if quality:
+            for section in phi_sections:
+                results |= section(data, notes)
+    if with_quality:
         diagnosis.explain_jedi(notes, data)
-        found |= _quality(data)
-    return found | {"status": STATUS_NAMES[status]} | notes.variables()
+        results |= _quality(data)
+    return results | {"status": STATUS_NAMES[status]} | notes.variables()
 
 
 def _quality(data: TaskData) -> Arrays:
+    """The variables of `JEDI`."""
     layout, values, kept = data.layout, data.complete, data.kept_as_read
-    j_min, overall = (statistics.named(at) for at in (statistics.J_MIN, statistics.MEAN_JEDI))
+    j_min, overall = statistics.named(statistics.J_MIN), statistics.named(statistics.MEAN_JEDI)
     terms = j_min.terms(data)
     assert isinstance(terms, means.MeanTerms)
     phases = np.full((len(data), len(layout.phase)), np.nan)
     metrics = np.full((*phases.shape, len(layout.metric)), np.nan)
     phases[:, layout.scored] = terms.means.T
-    totals = (values if kept.all() else np.where(kept, values, 0.0)).sum(axis=-1)
+    totals = np.where(kept, values, 0.0).sum(axis=-1)
     metrics[:, layout.scored] = (totals / kept.sum(axis=-1)).transpose(2, 0, 1)
     worst = np.array(layout.scored_phase.names(), dtype=object)[terms.means.argmin(axis=0)]
     return {

@@ -1,4 +1,4 @@
-"""What a task says of itself: its labels in order, its windows, and its units."""
+"""A task's layout: its labels in order, its windows, and its units."""
 
 import zlib
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from rpx_xr.kernels.jedi import Windows
 from rpx_xr.protocol import UNIT_SLACK, find_metric
 from rpx_xr.protocol.labels import phase_positions
 
-USUAL_BASELINE = "clean"
+USUAL_BASELINE = "clean"  # RPX's, which also serves a task that names none
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,24 +49,29 @@ class Axis:
         return np.array_equal(self.positions, np.arange(size))
 
     def take(self, values: np.ndarray, axis: int) -> np.ndarray:
+        """The task's part of values on the cube's dimension. It is no copy if that is all."""
         return values if self.is_all(values.shape[axis]) else values.take(self.positions, axis)
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """What a task says of itself. Tasks that are laid out alike share one, and one kernel call."""
+    """All of a task but its values.
+
+    Tasks that are laid out alike share one, and one kernel call. N, P and K count its scenes,
+    phases and metrics.
+    """
 
     scene: Axis  # sorted by label
     phase: Axis
     metric: Axis
     scored: np.ndarray  # (P,) the phases that enter Φ and JEDI
     windows: Windows
-    theoretical: np.ndarray  # (K,), like the next three
-    declared: np.ndarray  # the window is the user's own, and not the catalogue's
-    direction: np.ndarray  # 1 where higher is better, −1 where lower is, else NaN
-    log: np.ndarray
-    baseline: str  # "" for none, like the next
-    relative_to: str
+    theoretical: np.ndarray  # (K,) the best is a value that the metric cannot pass
+    declared: np.ndarray  # (K,) the window is the user's, and not the catalogue's
+    direction: np.ndarray  # (K,) 1 where higher is better, −1 where lower is, else NaN
+    log: np.ndarray  # (K,) Φ and the means take the metric's logarithm
+    baseline: str  # the phase that changes are measured from, or ""
+    relative_to: str  # the model that values are divided by, or ""
     condition_warning: float
     condition_limit: float
     tiers: np.ndarray | None  # (N,) places on the results' `tier` dimension, or −1
@@ -83,32 +88,33 @@ class Layout:
         tiers, clusters = row["scene_tier"][scenes], row["scene_cluster"][scenes]
         rare = row["phase_rare"][phases]
         names, best, worst = labels["metric"][metrics], row["best"][metrics], row["worst"][metrics]
-        windows = zip(names, best, worst, strict=True)
         return cls(
-            Axis(scenes, labels["scene"][scenes]),
-            Axis(phases, labels["phase"][phases]),
-            Axis(metrics, labels["metric"][metrics]),
-            ~rare | rare.all(),
-            Windows(
-                **{name: row[name][metrics] for name in ("best", "worst", "weight")},
+            scene=Axis(scenes, labels["scene"][scenes]),
+            phase=Axis(phases, labels["phase"][phases]),
+            metric=Axis(metrics, names),
+            scored=~rare | rare.all(),
+            windows=Windows(
+                best=best,
+                worst=worst,
+                weight=row["weight"][metrics],
                 ceiling=np.where(theoretical, 1 + UNIT_SLACK, np.inf),
                 floor=row["jedi_floor"].item(),
             ),
-            theoretical,
-            np.array([_is_declared(*each) for each in windows], dtype=bool),
-            row["direction"][metrics],
-            row["log"][metrics],
-            row["baseline"].item(),
-            row["relative_to"].item(),
-            row["condition_warning"].item(),
-            row["condition_limit"].item(),
-            tiers if (tiers >= 0).any() else None,
-            _numbered(clusters) if (clusters != "").any() else None,
-            clusters,
+            theoretical=theoretical,
+            declared=np.array(list(map(_is_declared, names, best, worst)), dtype=bool),
+            direction=row["direction"][metrics],
+            log=row["log"][metrics],
+            baseline=row["baseline"].item(),
+            relative_to=row["relative_to"].item(),
+            condition_warning=row["condition_warning"].item(),
+            condition_limit=row["condition_limit"].item(),
+            tiers=tiers if (tiers >= 0).any() else None,
+            clusters=_numbered(clusters) if (clusters != "").any() else None,
+            cluster_labels=clusters,
         )
 
     def narrowed(self, phases: np.ndarray, metrics: np.ndarray) -> Self:
-        """With only the phases and metrics in these masks over its own."""
+        """With only the phases and metrics in these (P,) and (K,) masks."""
         return replace(
             self,
             phase=self.phase.where(phases),
@@ -186,7 +192,10 @@ class Layout:
             return scenes
         first_scenes = np.unique(units.of_scene, return_index=True)[1]
         clusters = [""] * len(scenes) if len(units.strata) > 1 else self.cluster_labels.tolist()
-        return [("cluster", clusters[at]) if clusters[at] else scenes[at] for at in first_scenes]
+        return [
+            ("cluster", clusters[first]) if clusters[first] else scenes[first]
+            for first in first_scenes
+        ]
 
 
 def _is_declared(metric: object, best: float, worst: float) -> bool:

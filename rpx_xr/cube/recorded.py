@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,13 +43,8 @@ def recorded(attributes: Mapping[Any, Any], key: str, kind: type) -> Any:
 def recorded_protocol(attributes: Mapping[Any, Any]) -> Protocol:
     """The protocol in a board's attributes. A hand-built board reads records by the defaults."""
     if recorded(attributes, "protocol", dict):
-        return _parsed(attributes["protocol"])
+        return Protocol.from_dict(json.loads(attributes["protocol"]))
     return replace(_RPX, name=Protocol.name, thresholds={}, baseline=None)
-
-
-@lru_cache(maxsize=4)  # One read asks for the same few protocols again and again.
-def _parsed(text: str) -> Protocol:
-    return Protocol.from_dict(json.loads(text))
 
 
 def open_phases(board: Tasks) -> list[str]:
@@ -103,22 +97,25 @@ def _rules(tables: Mapping[Any, np.ndarray], task: int, base: Task) -> Task:
         return {str(tables[dim][place]): place for place in in_order(tables[f"{dim}_order"][task])}
 
     specs = {spec.name: spec for spec in base.metrics}
-    vector = []
+    metrics = []
     for name, place in in_use("metric").items():
-        fields = {k: tables[k][task, place].item() for k in ("best", "worst", "weight", "log")}
+        keys = ("best", "worst", "weight", "log")
+        fields = {key: tables[key][task, place].item() for key in keys}
         fields = {key: None if np.isnan(value) else value for key, value in fields.items()}
         has_window = fields["best"] is not None
         fields["theoretical"] = has_window and bool(tables["theoretical"][task, place])
         fields["direction"] = DIRECTIONS.get(tables["direction"][task, place])
-        vector.append(amend(specs.get(name) or MetricSpec(name), fields))
+        metrics.append(amend(specs.get(name) or MetricSpec(name), fields))
     phases = tuple(in_use("phase"))
     # A phase that a selection has dropped is not wanted from more records either.
     ignored = dict.fromkeys((*(base.ignore_phases or ()), *(base.phases or ())))
     given = {rule: tables[name][task].item() for name, rule in RULES.items()}
-    settings: dict[str, Any] = {rule: None if v == "" else v for rule, v in given.items()}
+    settings: dict[str, Any] = {
+        rule: None if value == "" else value for rule, value in given.items()
+    }
     return replace(
         base,
-        metrics=tuple(vector),
+        metrics=tuple(metrics),
         phases=phases,
         full_phases=None,
         ignore_phases=tuple(phase for phase in ignored if phase not in phases),

@@ -25,7 +25,7 @@ SEED, SEED_LABEL = "seed", "seed_label"
 def seed_order(label: str) -> list[Any]:
     """The key that sorts a model's seeds: the unlabelled one first, and "run2" before "run10"."""
     pieces = re.split(r"([0-9]+)", label)
-    return [(int(piece), piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+    return [(int(piece), piece) if place % 2 else piece for place, piece in enumerate(pieces)]
 
 
 def seed_labels(cube: xr.DataArray | xr.Dataset) -> np.ndarray:
@@ -93,12 +93,8 @@ def stack_seeds(cube: xr.DataArray, *, keep_padding: bool = False) -> xr.DataArr
 
 
 def _has_values(values: np.ndarray) -> np.ndarray:
-    """(M, S) of (M, S, ...) values. The first cell usually settles it."""
-    first_cell: Any = (..., *[0] * (values.ndim - 2))
-    found = ~np.isnan(values[first_cell])
-    for model, seed in np.argwhere(~found):
-        found[model, seed] = not np.isnan(values[model, seed]).all()
-    return found
+    """Along the first two axes: whether any value is not NaN."""
+    return ~np.isnan(values).all(axis=tuple(range(2, values.ndim)))
 
 
 def _along_model(cube: xr.DataArray) -> xr.DataArray:

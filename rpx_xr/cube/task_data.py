@@ -1,5 +1,9 @@
-"""One task's data: its values and its layout, which is all that a statistic sees."""
+"""One task's data: its values and its layout, which is all that a statistic sees.
 
+Axes: R runs, T trainings, S seeds of a run, N scenes, P phases, K metrics.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,7 +18,7 @@ from rpx_xr.kernels.runs import ScaledRuns, by_phase
 from rpx_xr.kernels.trainings import Trainings, count_seeds, sum_over_seeds
 
 JEDI = "jedi"  # stands for a metric, in the statistics that take one
-Found = TypeVar("Found")
+Result = TypeVar("Result")
 
 
 class SeedCells(NamedTuple):
@@ -35,16 +39,16 @@ class TaskData:
     reference: np.ndarray | None = None  # (N, P, K) of the model that they are relative to
     models: np.ndarray | None = None  # (R,) labels, where the runs are one board's
     seeds: SeedCells | None = None
-    extremes: np.ndarray | None = None  # (R, 2, K) the lowest and highest cell of any of the task's
-    _whole: "tuple[TaskData, slice] | None" = None
-    _found: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    extremes: np.ndarray | None = None  # (R, 2, K) the lowest and highest cell over all models
+    _batch_of: "tuple[TaskData, slice] | None" = None  # the data and runs that `batch` was given
+    _cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def batch(self, runs: slice) -> "TaskData":
         """Some of the runs, with all of them still as their rivals."""
-        return replace(self.only(runs), _whole=(self, runs))
+        return replace(self.only(runs), _batch_of=(self, runs))
 
     def only(self, runs: Any, mask: np.ndarray | None = None) -> "TaskData":
         """Some runs by themselves, and of those only the cells in a mask that broadcasts."""
@@ -61,22 +65,26 @@ class TaskData:
         return TaskData(self.layout, cells, self.reference, models, seeds, extremes)
 
     def batches(self, most_runs: int, most_rows: float = np.inf) -> list[slice]:
-        """Nearly equal batches of runs that have one number of seeds, and a row for each."""
-        found: list[slice] = []
+        """Nearly equal batches, each of runs that have the same number of seeds.
+
+        A batch has at most `most_runs` runs and `most_rows` trainings, but at least one run.
+        """
+        batches: list[slice] = []
         for block in self.trainings.blocks if self.trainings else [slice(0, len(self))]:
             n_seeds = self.trainings.counts[block.start] if self.trainings else 1
             n_runs = block.stop - block.start
-            n_batches = -(-n_runs // max(int(min(most_runs, most_rows / n_seeds)), 1))
+            batch_size = max(int(min(most_runs, most_rows / n_seeds)), 1)
+            n_batches = math.ceil(n_runs / batch_size)
             ends = block.start + np.arange(n_batches + 1) * n_runs // n_batches
-            found += map(slice, ends[:-1].tolist(), ends[1:].tolist())
-        return found
+            batches += map(slice, ends[:-1].tolist(), ends[1:].tolist())
+        return batches
 
-    def shared(self, function: Callable[..., Found], *arguments: Any) -> Found:
+    def shared(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(self, *arguments)`, computed once for all that ask."""
         key = (function, *arguments)
-        if key not in self._found:
-            self._found[key] = function(self, *arguments)
-        return self._found[key]
+        if key not in self._cache:
+            self._cache[key] = function(self, *arguments)
+        return self._cache[key]
 
     # Seeds
 
@@ -168,14 +176,14 @@ class TaskData:
         place = layout.metric.places[metric]
         if self.extremes is None or layout.log[place] or self.reference is not None:
             return None
-        found = Range.of(
+        cell_range = Range.of(
             self.extremes[:, 0, place],
             self.extremes[:, 1, place],
             layout.direction[place],
             (layout.windows.worst[place], layout.windows.best[place]),
             is_declared=layout.declared[place],
         )
-        return None if np.isnan(found.low).all() else found
+        return None if np.isnan(cell_range.low).all() else cell_range
 
     def range_of_jedi(self) -> Range | None:
         if self.extremes is None:
@@ -184,14 +192,14 @@ class TaskData:
 
     def wins(self, metric: str, direction: float) -> np.ndarray:
         """(P, T, N) in each cell, the share of its rivals that a training beats."""
-        whole, runs = self._whole or (self, slice(None))
-        rows = runs if whole.trainings is None else whole.trainings.of_runs(runs)[0]
-        return whole.shared(_wins, metric, direction)[:, rows]
+        board, runs = self._batch_of or (self, slice(None))
+        rows = runs if board.trainings is None else board.trainings.of_runs(runs)[0]
+        return board.shared(_wins, metric, direction)[:, rows]
 
     @property
     def n_entered(self) -> int:
         """The runs of the whole board that have a cell."""
-        return int((self._whole[0] if self._whole else self).present.sum())
+        return int((self._batch_of[0] if self._batch_of else self).present.sum())
 
     # The complete scenes
 
@@ -234,7 +242,7 @@ class TaskData:
 
     @property
     def most_seeds(self) -> int:
-        """S"""
+        """S: the most seeds that any of the runs has."""
         return 1 if self.trainings is None else int(self.trainings.counts.max())
 
     @cached_property
@@ -250,6 +258,7 @@ class TaskData:
 
     @cached_property
     def runs(self) -> ScaledRuns:
+        """`phi_values`, scaled and centred."""
         return ScaledRuns.of(self.phi_values)
 
     def for_each_seed(self, of_scene: np.ndarray) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""The per-task form: a board whose cost follows the cells that exist."""
+"""The per-task form: a board whose memory follows the cells that exist.
+
+A *board* is all the models' results on all the tasks.
+"""
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -21,8 +24,10 @@ from rpx_xr.cube.seeds import (
 )
 from rpx_xr.errors import RpxError, count, listing
 
+# 1.6 GB of values. A larger cube is more likely a misread label than a benchmark.
 MAX_VALUES = 200_000_000
-# Empty cells that are cheaper to hold than another cube is: in a whole board, and in a part of one.
+# So many empty cells are cheaper to hold than another cube is to handle: 16 MB in a whole board,
+# and 0.5 MB in each part of one. They change no result.
 SPARE_IN_BOARD, SPARE_IN_PART = 2**21, 2**16
 
 
@@ -50,16 +55,18 @@ def pack(tasks: Sequence[Sequence[Collection[Hashable]]]) -> list[range]:
     """
     labels = [[set(along) for along in task] for task in tasks]
     sizes = [math.prod(map(len, task)) for task in labels]
-    whole = len(tasks) * math.prod(len(set().union(*along)) for along in zip(*labels, strict=True))
-    if whole <= 2 * sum(sizes) + SPARE_IN_BOARD:
+    dense_size = len(tasks) * math.prod(
+        len(set().union(*along)) for along in zip(*labels, strict=True)
+    )
+    if dense_size <= 2 * sum(sizes) + SPARE_IN_BOARD:
         return [range(len(tasks))]
-    starts, joined, own = [0], labels[0], 0
+    starts, union, n_used = [0], labels[0], 0
     for place, task in enumerate(labels):
-        joined = [before | added for before, added in zip(joined, task, strict=True)]
-        own += sizes[place]
-        if (place + 1 - starts[-1]) * math.prod(map(len, joined)) > own + SPARE_IN_PART:
+        union = [before | added for before, added in zip(union, task, strict=True)]
+        n_used += sizes[place]
+        if (place + 1 - starts[-1]) * math.prod(map(len, union)) > n_used + SPARE_IN_PART:
             starts.append(place)
-            joined, own = task, sizes[place]
+            union, n_used = task, sizes[place]
     return [range(*ends) for ends in zip(starts, [*starts[1:], len(tasks)], strict=True)]
 
 
@@ -141,8 +148,8 @@ class Tasks(Mapping[Any, xr.DataArray]):
         cube = self.cubes[number].isel(task=[place])
         used = {dim: cube[f"{dim}_order"].notnull() for dim in ("phase", "metric")}
         used["scene"] = cube["scene_in_task"]
-        own = cube.isel({dim: mask.values[0] for dim, mask in used.items() if not mask.all()})
-        return _padded(own).assign_attrs(self.attrs)
+        of_task = cube.isel({dim: mask.values[0] for dim, mask in used.items() if not mask.all()})
+        return _padded(of_task).assign_attrs(self.attrs)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._places)
@@ -155,8 +162,8 @@ class Tasks(Mapping[Any, xr.DataArray]):
 
     def labels(self, dim: str) -> np.ndarray:
         """The labels along a dimension in any task, as they first appear."""
-        found = (label for cube in self.cubes for label in cube[dim].values.tolist())
-        return np.array(list(dict.fromkeys(found)))
+        labels = (label for cube in self.cubes for label in cube[dim].values.tolist())
+        return np.array(list(dict.fromkeys(labels)))
 
     @property
     def _is_dense(self) -> bool:

@@ -120,7 +120,7 @@ def _under(
 
 
 def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[MetricSpec, str]:
-    """A task's new vector, each with the metric that holds its values."""
+    """A task's new metrics, each with the name of the stored one that holds its values."""
     stored = by_name(before.metrics)
     vector = {}
     # A task whose metrics nobody has named keeps those that an option or the catalogue knows.
@@ -128,8 +128,8 @@ def _metrics(label: str, before: Task, after: Task, wanted: Protocol) -> dict[Me
     if not after.metrics and wanted.name != "rpx":
         candidates = _without_denied_windows(candidates, stored)
     for spec in candidates:
-        if found := [stored[fold(name)] for name in spec.names if fold(name) in stored]:
-            vector[spec] = found[0].name
+        if matches := [stored[fold(name)] for name in spec.names if fold(name) in stored]:
+            vector[spec] = matches[0].name
         elif after.metrics:
             names = [metric.name for metric in before.metrics]
             raise RpxError(
@@ -160,7 +160,7 @@ def _phases(
     if not names:
         positions = phase_positions(stored, (), ignored, wanted.aliases)
         names = tuple(phase for phase, position in positions.items() if position != IGNORED)
-    found: dict[str, str] = {}
+    origin_of: dict[str, str] = {}
     # Where two stored phases stand for one new phase, the one that has cells wins.
     filled_first = sorted(stored, key=lambda phase: phase not in with_cells)
     for phase, position in phase_positions(filled_first, names, ignored, wanted.aliases).items():
@@ -171,13 +171,13 @@ def _phases(
             )
         if position is not None and position != IGNORED:
             name = names[position]
-            if found.setdefault(name, phase) != phase and phase in with_cells:
+            if origin_of.setdefault(name, phase) != phase and phase in with_cells:
                 raise RpxError(f"they join phases that it keeps apart: {name!r}. {NEEDS_RECORDS}")
     if not names:
         raise RpxError(f"the protocol ignores every phase of task {label!r}. Exclude the task.")
-    if lacking := [name for name in names if name not in found]:
+    if lacking := [name for name in names if name not in origin_of]:
         raise RpxError(f"they have a phase that it lacks: {listing(lacking)}. {NEEDS_RECORDS}")
-    return {name: found[name] for name in names}
+    return {name: origin_of[name] for name in names}
 
 
 def _among(phase: str, names: Iterable[str], aliases: Mapping[str, str]) -> str | None:

@@ -48,11 +48,11 @@ def expectation(
     size = stream.size
 
     def totals(stretch: SampleStream, batch_size: int) -> dict[str, Any]:
-        found: dict[str, Any] = defaultdict(float)
+        sums: dict[str, Any] = defaultdict(float)
         for (samples,) in stretch.batches(batch_size):
             for name, array in outputs(samples).items():
-                found[name] += array.sum(axis=0)
-        return found
+                sums[name] += array.sum(axis=0)
+        return sums
 
     # The first batch shows how large the outputs are, which bounds the later ones.
     first = totals(stream.split(PILOT_SAMPLES), PILOT_SAMPLES)

@@ -188,23 +188,23 @@ class CubeModel(Model):
 def _setting_names(layout: Layout) -> np.ndarray:
     """The parameters' names, laid out as one sample of a task's settings."""
     metrics = layout.metric.names()
-    windows = [[f"{kind}[{m}]" for m in metrics] for kind in ("best", "worst", "weight")]
-    scales = [[f"scale[{p},{m}]" for m in metrics] for p in layout.phase.names()]
+    windows = [[f"{kind}[{metric}]" for metric in metrics] for kind in ("best", "worst", "weight")]
+    scales = [[f"scale[{phase},{metric}]" for metric in metrics] for phase in layout.phase.names()]
     return np.array(windows + scales, object)
 
 
 def _protocol_values(layouts: list[Layout], names: list[np.ndarray]) -> dict[str, Any]:
     """Every parameter: a number, or one for each task where they differ."""
-    found: dict[str, dict[int, float]] = {}
+    by_name: dict[str, dict[int, float]] = {}
     settings = list(map(protocol_settings, layouts))
     kinds: Any = BEST, WORST, WEIGHT, SCALES
     for rows, task in product(kinds, range(len(layouts))):
         for name, value in zip(names[task][rows].flat, settings[task][rows].flat, strict=True):
             if not math.isnan(value):
-                found.setdefault(name, {})[task] = float(value)
+                by_name.setdefault(name, {})[task] = float(value)
 
     values: dict[str, Any] = {}
-    for name, by_task in found.items():
+    for name, by_task in by_name.items():
         # A task that lacks the setting never reads it, so the first task's value stands in.
         values[name] = first = next(iter(by_task.values()))
         if len(set(by_task.values())) > 1:

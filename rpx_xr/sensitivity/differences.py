@@ -24,6 +24,10 @@ STEPS = 0.25 / float(STEP_RATIO) ** np.arange(20)
 TOLERANCE = 1e-4
 # Once a gradient is confirmed, a jump below this share of the terms is the rounding of float32.
 FLOAT32_JUMP = 4 * float(np.finfo(np.float32).eps)
+# Errors at three steps in turn have settled if they agree to this share.
+STEADY = 0.1
+# Jumps are missed if the gradient's error is above this many standard deviations of their sum.
+MISSED_JUMP_DEVIATIONS = 3
 
 
 class Difference(NamedTuple):
@@ -88,7 +92,7 @@ class ThresholdTest:
         self._rounding = rounding / len(values)  # of one sample
         self._float32_rounding = FLOAT32_JUMP * np.abs(values).max(axis=0)
         self._last_bends = np.full(values.shape, np.inf)
-        self.jumping, self._acquitted = np.full((2, len(rounding)), False)
+        self.jumping, self._explained = np.full((2, len(rounding)), False)
 
     def fails(self, difference: Difference, confirmed: np.ndarray) -> np.ndarray:
         """(T,) at the next shorter step.
@@ -97,9 +101,10 @@ class ThresholdTest:
         and not at all across a jump.
         """
         bends, last_bends, self._last_bends = difference.bends, self._last_bends, difference.bends
-        least = np.maximum(bends.max(axis=0) / 4, self._rounding)
-        least = np.maximum(least, self._float32_rounding * confirmed)
-        jumped = (bends > least) & (bends > last_bends / 2)
+        # A sample has jumped if its bend is among the largest, and has not even halved.
+        least_jump = np.maximum(bends.max(axis=0) / 4, self._rounding)
+        least_jump = np.maximum(least_jump, self._float32_rounding * confirmed)
+        jumped = (bends > least_jump) & (bends > last_bends / 2)
         self.jumping = jumped.any(axis=0)
         if not self.jumping.any():
             return self.jumping
@@ -109,12 +114,12 @@ class ThresholdTest:
         size = np.where(jumped, bends, 0.0).max(axis=0)
         are_few = (bends > size / 4).mean(axis=0) < 1 / 4
         have_stopped = (last_bends > size / 4) & (bends < last_bends / (2 * STEP_RATIO**2))
-        is_suspect = self.jumping & are_few & have_stopped.any(axis=0) & ~self._acquitted
+        is_threshold = self.jumping & are_few & have_stopped.any(axis=0) & ~self._explained
 
         # Once the gradient accounts for most of the jumps, the fewer of a shorter step say no more.
         jumps, error = np.where(jumped, difference.changes, 0.0), difference.error
-        self._acquitted |= is_suspect & (np.abs(error) < np.abs(jumps.sum(axis=0)) / 2)
-        return is_suspect & _misses_jumps(jumps, error)
+        self._explained |= is_threshold & (np.abs(error) < np.abs(jumps.sum(axis=0)) / 2)
+        return is_threshold & _misses_jumps(jumps, error)
 
 
 def _misses_jumps(jumps: np.ndarray, error: np.ndarray) -> np.ndarray:
@@ -126,12 +131,12 @@ def _misses_jumps(jumps: np.ndarray, error: np.ndarray) -> np.ndarray:
     total = jumps.sum(axis=0)
     expected = np.maximum((total - error) * np.sign(total), 0)
     deviation = np.sqrt(np.abs(jumps).max(axis=0)) * np.sqrt(expected)
-    return np.abs(error) > 3 * deviation
+    return np.abs(error) > MISSED_JUMP_DEVIATIONS * deviation
 
 
 def _is_steady(rows: list[np.ndarray]) -> np.ndarray:
-    """Whether they are all within a tenth of the last."""
-    return (np.abs(np.divide(rows, rows[-1]) - 1) < 0.1).all(axis=0)
+    """Whether they are all within STEADY of the last."""
+    return (np.abs(np.divide(rows, rows[-1]) - 1) < STEADY).all(axis=0)
 
 
 def _norm(values: np.ndarray, axis: int) -> np.ndarray:

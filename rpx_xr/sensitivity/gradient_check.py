@@ -22,6 +22,11 @@ ROUNDING_MARGIN = 30
 PROBE_STEP = 1e-8
 # A function may have a corner at the parameters. Its gradient is then taken this far away as well.
 NEIGHBOUR_DISTANCES = np.geomspace(1e-4, 1e-11, 8)
+# A unit step is at least this share of its parameter, so that shorter steps still move its digits.
+LEAST_UNIT = 1e-9
+# Effects that are 1,000 times smaller than the rest would hide behind the tolerance. So parameters
+# are put in classes at these shares of the largest effect, and each class steps by itself.
+EFFECT_CLASSES = (1e-3, 1e-6, 1e-9)
 
 
 class Disagreement(NamedTuple):
@@ -50,15 +55,17 @@ class GradientCheck:
         # A unit step changes neither a parameter nor the statistic by more than its own size. But
         # it must move the parameter's digits, and a parameter whose slope is infinite stays put.
         doubling = np.where(magnitude > 0, magnitude, 1)[:, None] / np.abs(self._slopes)
-        self._reach = np.maximum(doubling.min(axis=0), 1e-9 * sizes) * is_finite.all(axis=0)
+        self._reach = np.maximum(doubling.min(axis=0), LEAST_UNIT * sizes) * is_finite.all(axis=0)
         self._units = np.minimum(self._reach, np.where(sizes > 0, sizes, 1))
 
     def run(self) -> None:
         """Raise an error that names a parameter, if differences contradict the gradient."""
         for units in self._groups_of_units():
             direction = self._direction(units, attempt=0)
-            found = self._compare(direction)
-            if found.jumps or (found.exists and not self._is_corner(direction, found.excess)):
+            disagreement = self._compare(direction)
+            if disagreement.jumps or (
+                disagreement.exists and not self._is_corner(direction, disagreement.excess)
+            ):
                 self._refuse(direction)
 
     # Which way to step
@@ -68,11 +75,10 @@ class GradientCheck:
 
         All move at once, unless some would go unseen.
         """
-        # Effects that are 1,000 times smaller than the rest would hide behind the tolerance.
         effects = np.abs(self._slopes * self._units)
         shares = np.nan_to_num(effects / effects.max(axis=1, keepdims=True)).max(axis=0)
-        tiers = np.digitize(shares * len(shares), [1e-3, 1e-6, 1e-9])
-        yield from (self._units * (tiers == tier) for tier in np.unique(tiers))
+        classes = np.digitize(shares * len(shares), EFFECT_CLASSES)
+        yield from (self._units * (classes == number) for number in np.unique(classes))
 
         # A parameter may be small by chance, beside a threshold or an output of ordinary size.
         wider = np.minimum(self._reach, np.minimum(1e9 * np.abs(self.point), 1))

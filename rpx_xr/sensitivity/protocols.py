@@ -27,11 +27,11 @@ _RANGE_ENDS = {
     "corr|correlation|pearsonr?|spearmanr?|kendall|mcc|kappa|cosine|ssim": (-1, -100),
     "perplexity|ppl": (1,),
 }
-# Short groups of cells are joined into rows of this length, on which numpy's loops are quickest.
+# Groups of cells are scored together up to this many cells, which bounds the arrays of one sample.
 _ROW_CELLS = 2**13
 
 
-class Choices(NamedTuple):
+class SettingRanges(NamedTuple):
     """How a sample's levels set one task's settings. Each array is (3 + P, K)."""
 
     low: np.ndarray
@@ -57,7 +57,7 @@ class OtherProtocols:
 
         # Tasks that have a bound of the same name share its level.
         bound_columns: dict[str, int] = {}
-        self.choices: list[Choices] = []
+        self.choices: list[SettingRanges] = []
         for task, layout in enumerate(runs.layouts):
             low, high = _extremes(layout, model.settings(task, model.parameters)[0], spread)
             columns = np.zeros(low.shape, dtype=int)
@@ -66,7 +66,7 @@ class OtherProtocols:
                 columns[kind, k] = bound_columns.setdefault(name, len(bound_columns))
             # The weights are counted from the end, since the number of bounds is not known yet.
             columns[WEIGHT] = [metrics.index(name) - len(metrics) for name in layout.metric.names()]
-            self.choices.append(Choices(low, high, columns))
+            self.choices.append(SettingRanges(low, high, columns))
         self.names = [*bound_columns, "weights"]
         n_levels = len(bound_columns) + len(metrics)
         self.factors = [Factor("levels", (n_levels,), n_levels, np.asarray)]
@@ -87,7 +87,7 @@ class OtherProtocols:
         return scores
 
 
-def _can_move(choices: Choices) -> bool:
+def _can_move(choices: SettingRanges) -> bool:
     """Whether a bound that counts is a choice, or there are several weights to trade off."""
     has_weight = choices.high[WEIGHT] > 0
     is_choice = (choices.low < choices.high)[:WEIGHT, has_weight]
@@ -97,7 +97,7 @@ def _can_move(choices: Choices) -> bool:
 class _MovingRuns:
     """A scorer's runs under the protocols of Sobol' steps."""
 
-    def __init__(self, scorer: JediScorer, choices: Choices, n_factors: int) -> None:
+    def __init__(self, scorer: JediScorer, choices: SettingRanges, n_factors: int) -> None:
         self.scorer, self._choices = scorer, choices
         self._metrics = np.flatnonzero(choices.high[WEIGHT] > 0)  # the others have no effect
         low, high, columns = (array[:WEIGHT, self._metrics] for array in choices)
@@ -153,34 +153,35 @@ def _extremes(layout: Layout, settings: np.ndarray, spread: float) -> np.ndarray
 def _bound_ranges(
     metric: str, best: float, worst: float, theoretical: bool, spread: float
 ) -> list[tuple[float, float]]:
-    """The lowest and highest of a best, and of a worst. A bound that is a fact stays."""
-    facts = _facts(metric, best, worst, theoretical)
+    """The lowest and highest of a best, and of a worst. A bound on a natural limit stays."""
+    natural = _natural_limits(metric, best, worst, theoretical)
     low, high = sorted([best, worst])
     # A worst on an end that the name implies is still a choice, since a nearer one is possible.
-    limits = facts + _ends_by_name(metric)
+    limits = natural + _ends_by_name(metric)
     lowest = max((limit for limit in limits if limit <= low), default=-math.inf)
     highest = min((limit for limit in limits if limit >= high), default=math.inf)
     ranges = []
     for bound in (best, worst):
-        reach = 0 if bound in facts else spread * (high - low)
+        reach = 0 if bound in natural else spread * (high - low)
         ranges.append((max(bound - reach, lowest), min(bound + reach, highest)))
     return ranges
 
 
-def _facts(metric: str, best: float, worst: float, theoretical: bool) -> list[float]:
+def _natural_limits(metric: str, best: float, worst: float, theoretical: bool) -> list[float]:
     """The values that this metric cannot pass, so that a bound on one of them is no choice."""
     known = find_metric(metric)
     ends = [known.best, known.worst] if known and known.theoretical else []
-    facts = [end for end in ends if end is not None]
+    natural = [end for end in ends if end is not None]
     if theoretical:
         # Its worst is a fact too, unless the catalogue knows another.
-        facts = [best, facts[1] if facts else worst]
+        natural = [best, natural[1] if natural else worst]
     if min(best, worst) >= 0:
-        facts.append(0)
-    return facts + [score for score in _PERFECT_SCORES if worst < best <= score]
+        natural.append(0)
+    return natural + [score for score in _PERFECT_SCORES if worst < best <= score]
 
 
 def _ends_by_name(metric: str) -> list[float]:
+    """The ends of its range that a metric's name implies."""
     return [
         end
         for words, ends in _RANGE_ENDS.items()

@@ -98,6 +98,7 @@ class SampleStream:
         )
 
     def _points(self, size: int) -> np.ndarray:
+        """The next (size, variable) points in the unit cube."""
         if self._engine is None:
             return np.empty((size, 0))
         # scipy warns when the first draw is no power of two, but any number of samples is valid.

@@ -192,9 +192,9 @@ def _gains_of(scorer: Scorer, notes: Notes) -> np.ndarray:
     """(R, P, K), with a note wherever there is none."""
     layout, cells = scorer.layout, scorer.cells
     direction = np.nan_to_num(layout.direction)
-    # No value improves past a best that is a fact.
-    room = np.where(layout.theoretical, direction * (layout.windows.best - cells), np.inf)
-    gains = scorer.gains(cells + direction * np.clip(room, 0, IMPROVEMENT * np.abs(cells)))
+    # No value improves past a theoretical best.
+    to_best = np.where(layout.theoretical, direction * (layout.windows.best - cells), np.inf)
+    gains = scorer.gains(cells + direction * np.clip(to_best, 0, IMPROVEMENT * np.abs(cells)))
 
     failed = [layout.metric.names(metrics) for metrics in np.isnan(gains).any(axis=1)]
     notes.add([bool(names) for names in failed], "no_gain_phi", metrics=failed.__getitem__)

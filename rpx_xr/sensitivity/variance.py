@@ -28,7 +28,7 @@ _MIN_RESAMPLES, _MAX_RESAMPLES = 50, 100_000
 _RESAMPLED_VALUES = 2**18
 # An output whose standard deviation is below this share of its mean holds only rounding error. It
 # is about 500 times the precision of float64.
-_ROUNDING = 1e-13
+_OUTPUT_ROUNDING = 1e-13
 
 
 class Swappable(Protocol):
@@ -116,7 +116,7 @@ def share_variance(
     for name, array in arrays.items():
         dims = labels.dims + ("factor",) * (array.ndim - 1)
         variables[name] = xr.Variable(dims, array.reshape(labels.shape + array.shape[1:]))
-    return variables, variance == 0, [found for _, tallies in stretches for found in tallies]
+    return variables, variance == 0, [of_batch for _, tallies in stretches for of_batch in tallies]
 
 
 def _location_and_scale(pilot: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -125,8 +125,8 @@ def _location_and_scale(pilot: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Sums of squares taken about these keep their digits and neither overflow nor underflow.
     """
     centre = np.median(pilot, axis=0)
-    spread = np.abs(pilot - centre).max(axis=0)
-    scale = np.where(spread > 0, spread, np.abs(centre))
+    largest_deviation = np.abs(pilot - centre).max(axis=0)
+    scale = np.where(largest_deviation > 0, largest_deviation, np.abs(centre))
     return centre, np.where(scale > 0, scale, 1.0)
 
 
@@ -172,7 +172,7 @@ def _estimate(sums: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndar
     mean = means[0] / 2
     variance = means[1] / 2 - mean**2
     # Rounding comes from the output itself, and from the subtraction on the line above.
-    varies = variance > (_ROUNDING * (offset + mean)) ** 2 + _ROUNDING * mean**2
+    varies = variance > (_OUTPUT_ROUNDING * (offset + mean)) ** 2 + _OUTPUT_ROUNDING * mean**2
     divisor = np.where(varies, variance, np.nan)
     change, product, square = np.split(means[2:], 3)
     first = (product - mean * change) / divisor
@@ -190,7 +190,7 @@ def _intervals(
     """
     n_terms, n_outputs = sums.shape[1:]
     tails = tail_shares(confidence_level)
-    n_factors = n_terms // 3 - 1
+    n_factors = n_terms // 3 - 1  # there are three terms for the output, and three for each factor
     ends = np.full((3, n_factors, n_outputs, 2), np.nan)
     varying = np.flatnonzero(_estimate(sums.sum(axis=0), offset)[2] > 0)
     for part in slices(len(varying), _RESAMPLED_VALUES // (len(counts) * n_terms)):
