@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 
 from rpx_xr.analysis.apply_groups import interval_over, with_groups
-from rpx_xr.analysis.chunks import free_workers, on_worker, run_chunks, spread, working
+from rpx_xr.analysis.chunks import free_workers, map_on_workers, on_worker, run_chunks, working
 from rpx_xr.analysis.divider import BlockArrays, Divider, board_extremes
 from rpx_xr.analysis.outputs import Analysis, Kernel, Output
 from rpx_xr.analysis.sweep import Sweep
@@ -45,7 +45,7 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
     sizes = [swept.cube.size for swept in sweep.cubes]
     # Many small cubes keep the workers busier whole than each divided.
     if len(sizes) > 1 and sum(sizes) >= 2 * free_workers() * max(sizes):
-        all_records = spread(of_cube, sweep.cubes, analysis.description)
+        all_records = map_on_workers(of_cube, sweep.cubes, analysis.description)
     else:
         all_records = list(map(of_cube, sweep.cubes))
     all_records = [
@@ -147,11 +147,11 @@ def _fill(divider: Divider, analysis: Analysis, most_runs: int, *arrays: np.ndar
 
     pieces = _pieces(divider(block, analysis.by_board), most_runs, by_board=analysis.by_board)
     work = partial(_call, analysis.kernel)
-    if analysis.spreads:
+    if analysis.shares_work:
         with working():
             results_by_piece = list(map(work, pieces))
     else:
-        results_by_piece = spread(work, pieces, analysis.description)
+        results_by_piece = map_on_workers(work, pieces, analysis.description)
 
     n_boards = math.prod(shape[1:])
     for piece, all_results in zip(pieces, results_by_piece, strict=True):

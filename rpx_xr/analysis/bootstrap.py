@@ -120,7 +120,7 @@ def bootstrap(
         options=intervals.record(sweep),
         passes=0 if divides_draws else plan.n_resamples,
         by_board=any(statistic.needs("rivals") for statistic in chosen),
-        spreads=divides_draws,
+        shares_work=divides_draws,
         needs_ranges=intervals.needs_ranges,
         of_group=intervals.of_group,
     )

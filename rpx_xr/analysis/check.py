@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.chunks import n_pieces, slices, spread
+from rpx_xr.analysis.chunks import map_on_workers, n_pieces, slices
 from rpx_xr.analysis.compare import level_of
 from rpx_xr.analysis.groups import Globs
 from rpx_xr.analysis.matched_runs import Loss
@@ -184,7 +184,8 @@ def _judge(matching: Matching, referee: Referee, table: VerdictTable) -> None:
 
     # Every so many-th job makes a piece, so that the groups' are spread among the workers.
     n_shares = min(n_pieces(referee.plan.n_resamples * n_values), max(len(jobs), 1))
-    found = spread(_in_turn, [jobs[first::n_shares] for first in range(n_shares)], "Checking")
+    pieces = [jobs[first::n_shares] for first in range(n_shares)]
+    found = map_on_workers(_in_turn, pieces, "Checking")
     for number, (task, models, losses) in enumerate(entries):
         arrays = found[number % n_shares][number // n_shares]
         if task in matching.groups:

@@ -39,7 +39,7 @@ def _is_on_worker() -> bool:
 
 
 def free_workers() -> int:
-    """How many workers `spread` would use from here."""
+    """How many workers `map_on_workers` would use from here."""
     return 1 if _is_on_worker() else worker_count()
 
 
@@ -109,7 +109,7 @@ def _hold_heap() -> None:
 
 
 def on_worker(function: Callable[..., Found], *arguments: object, **options: object) -> Found:
-    """Call a function as one piece of work, which `spread` does not divide again."""
+    """Call a function as one piece of work, which `map_on_workers` does not divide again."""
     before, _thread.busy = _is_on_worker(), True
     try:
         with working():
@@ -118,7 +118,7 @@ def on_worker(function: Callable[..., Found], *arguments: object, **options: obj
         _thread.busy = before
 
 
-def spread(
+def map_on_workers(
     function: Callable[[Item], Found], items: Sequence[Item], description: str
 ) -> list[Found]:
     """The function of each item, on dask's workers; in turn if this is already on one."""

@@ -136,7 +136,7 @@ def compare(
         passes=n_resamples * (1 + PAIR_WORK * len(models) / run_values),
         by_board=True,
         of_group=contests.of_group,
-        spreads=math.prod(sweep.run_sizes.values()) < 4 * free_workers() * len(models),
+        shares_work=math.prod(sweep.run_sizes.values()) < 4 * free_workers() * len(models),
     )
     result = apply(sweep, analysis)
     if any(contests.statistic(layout).scale(layout).log for layout in sweep.layouts):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rpx_xr.analysis.chunks import free_workers, n_pieces, slices, spread
+from rpx_xr.analysis.chunks import free_workers, map_on_workers, n_pieces, slices
 from rpx_xr.analysis.contests import Contest
 from rpx_xr.analysis.lineup import among
 from rpx_xr.analysis.outputs import N_SEEDS, NOTES, Output
@@ -143,7 +143,7 @@ class Comparison:
         # Only a few shares' results are held at a time.
         for some in slices(n_shares, 8 * free_workers()):
             draw = partial(_draw, pair_flips, resampled)
-            for tally, won in spread(draw, shares[some], "Comparing"):
+            for tally, won in map_on_workers(draw, shares[some], "Comparing"):
                 wins = wins + won
                 tallies = [Tally.join([*tallies, tally])] if tally else tallies
         return (tallies[0] if ranking.takes_flips else None), wins

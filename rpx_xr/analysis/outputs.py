@@ -49,7 +49,7 @@ class Analysis:
     coords: Mapping[str, xr.Variable] = field(default_factory=dict)  # more, on the runs' dimensions
     passes: float = 500  # roughly its work on a value, in resamples; it only sets the chunks
     by_board: bool = False  # the kernel needs all of a task's models at once
-    spreads: bool = False  # the kernel shares its own work out, so it is called here
+    shares_work: bool = False  # the kernel shares its own work out, so it is called here
     needs_ranges: bool = False  # the kernel asks for `TaskData.range_of`
     by_training: bool = False  # the outputs have a row for each training, not for each run
     of_group: GroupKernel | None = None  # the kernel for a group of tasks, if there can be any

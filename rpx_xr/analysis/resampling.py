@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rpx_xr.analysis.chunks import Found, slices, spread
+from rpx_xr.analysis.chunks import Found, map_on_workers, slices
 from rpx_xr.analysis.sweep import Sweep
 from rpx_xr.cube.task_data import TaskData
 from rpx_xr.errors import check_count
@@ -72,7 +72,7 @@ class Resampling:
             if len(counts) == 1:
                 states = resample(distinct, counts[0])
             else:
-                found = spread(partial(resample, distinct), counts, "Resampling")
+                found = map_on_workers(partial(resample, distinct), counts, "Resampling")
                 states = [np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)]
             return function(batch, [(each, states[distinct.index(each)]) for each in terms])
 

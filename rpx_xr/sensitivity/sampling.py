@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.stats.qmc import Sobol
 
-from rpx_xr.analysis.chunks import spread
+from rpx_xr.analysis.chunks import map_on_workers
 from rpx_xr.errors import RpxError
 from rpx_xr.sensitivity.inputs import Factor, Samples
 
@@ -91,7 +91,7 @@ class SampleStream:
         length = batch_size * math.ceil(self.size / (batch_size * MAX_STRETCHES))
         stretches = [self.split(length) for _ in range(0, self.size, length or 1)]
         # Each reads a copy, since a cluster may run a task twice.
-        return spread(
+        return map_on_workers(
             lambda stretch: task(copy.copy(stretch).split(length), batch_size),
             stretches,
             description,

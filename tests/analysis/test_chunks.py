@@ -15,7 +15,7 @@ import xarray as xr
 import rpx_xr as rx
 from rpx_xr import progress
 from rpx_xr.analysis import schedule
-from rpx_xr.analysis.chunks import spread
+from rpx_xr.analysis.chunks import map_on_workers
 
 ANALYSES = {
     "summarize": rx.summarize,
@@ -103,7 +103,7 @@ def test_blas_has_one_thread_in_a_task_and_its_own_after():
     schedule._thread_pools.cache_clear()  # other tests have loaded further libraries
     before = blas_threads()
     for n_tasks in (1, 8, 8):
-        assert spread(blas_threads, range(n_tasks), "Counting") == [{1}] * n_tasks
+        assert map_on_workers(blas_threads, range(n_tasks), "Counting") == [{1}] * n_tasks
         assert blas_threads() == before
 
 

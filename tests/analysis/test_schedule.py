@@ -14,7 +14,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 import rpx_xr as rx
-from rpx_xr.analysis.chunks import spread
+from rpx_xr.analysis.chunks import map_on_workers
 from tests.analysis import cubes
 
 CHUNKED = {"n_resamples": 100, "rng": 0, "chunks": {"model": 1}}
@@ -120,5 +120,5 @@ def test_work_from_another_thread_gets_one_thread_a_core():
         return threading.current_thread().name
 
     with ThreadPoolExecutor(1) as elsewhere:
-        names = elsewhere.submit(spread, worker_name, range(4 * CPU_COUNT + 8), "").result()
+        names = elsewhere.submit(map_on_workers, worker_name, range(4 * CPU_COUNT + 8), "").result()
     assert len(set(names)) <= CPU_COUNT
