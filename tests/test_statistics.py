@@ -1,5 +1,6 @@
 """Whatever is declared as a statistic works in every analysis that takes one."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -101,7 +102,7 @@ def test_labels_may_hold_brackets_and_commas():
     ours = rx.bootstrap(cube, statistics=names, **DRAWS)["estimate"]
     x = cube.values
     close(ours, [x[:, 0, 0].mean(), x[..., 1].mean(), x[:, 1, 1].mean(), x[:, 2, 1].mean()])
-    with pytest.raises(rx.RpxError, match="could be of"):
+    with pytest.raises(rx.RpxError, match=r"'a', 'b,c'.*'a,b', 'c'"):
         rx.bootstrap(cube.assign_coords(metric=["a", "a,b"]), statistics="mean[a,b,c]")
 
 
@@ -109,7 +110,7 @@ def test_labels_may_hold_brackets_and_commas():
     "name", ["median[m0]", "mean", "mean[m9]", "mean[m0,z]", "phi[a]", "mean[m0"]
 )
 def test_an_unknown_statistic_is_an_error(name):
-    with pytest.raises(rx.RpxError, match="there is no statistic"):
+    with pytest.raises(rx.RpxError, match=re.escape(repr(name))):
         rx.bootstrap(cubes.cube(), statistics=name)
 
 

@@ -133,7 +133,7 @@ def test_a_bad_option(option, values):
 
 
 def test_a_sweep_too_large_for_memory_is_refused():
-    with pytest.raises(rx.RpxError, match="limit"):
+    with pytest.raises(rx.RpxError, match="500,000,000"):
         rx.simulate(n_models=10**6, n_scenes=10**6)
 
 

@@ -17,7 +17,7 @@ from rpx_xr.notes import Notes
 from rpx_xr.statistics import Statistic
 
 # Leaving each scene out takes a matrix for every scene, so batches are an eighth of the usual size.
-BATCH_VALUES = 2**16
+LEFT_OUT_BATCH_VALUES = 2**16
 
 BY_SCENE, BY_PLACE = ("statistic", "scene"), ("statistic", "place")
 OUTPUTS = {
@@ -80,7 +80,9 @@ def influence(
     n_places = min(int(top), max(swept.cube.sizes["scene"] for swept in sweep.cubes))
     analysis = Analysis(
         "Leaving scenes out",
-        partial(in_batches, partial(_influence, chosen, n_places), most_values=BATCH_VALUES),
+        partial(
+            in_batches, partial(_influence, chosen, n_places), most_values=LEFT_OUT_BATCH_VALUES
+        ),
         OUTPUTS,
         {"statistic": names, "place": np.arange(1, n_places + 1)},
         options={"statistics": names, "top": top},

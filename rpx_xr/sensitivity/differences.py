@@ -21,11 +21,11 @@ import numpy as np
 STEP_RATIO = 5
 STEPS = 0.25 / float(STEP_RATIO) ** np.arange(20)
 # A difference confirms the gradient if it is within this share of the change.
-TOLERANCE = 1e-4
+SLOPE_TOLERANCE = 1e-4
 # Once a gradient is confirmed, a jump below this share of the terms is the rounding of float32.
 FLOAT32_JUMP = 4 * float(np.finfo(np.float32).eps)
 # Errors at three steps in turn have settled if they agree to this share.
-STEADY = 0.1
+STEADY_WITHIN = 0.1
 # Jumps are missed if the gradient's error is above this many standard deviations of their sum.
 MISSED_JUMP_DEVIATIONS = 3
 
@@ -56,7 +56,7 @@ class SlopeTest:
     def add(self, difference: Difference) -> None:
         error = difference.error
         size = _norm(difference.effects, axis=1) + _norm(difference.changes, axis=0)
-        allowed = TOLERANCE * size
+        allowed = SLOPE_TOLERANCE * size
         self.confirmed |= (np.abs(error) <= allowed) & (allowed > self._rounding)
 
         # Terms that moved in a longer step, and now stand still, are too coarse for this one.
@@ -135,8 +135,8 @@ def _misses_jumps(jumps: np.ndarray, error: np.ndarray) -> np.ndarray:
 
 
 def _is_steady(rows: list[np.ndarray]) -> np.ndarray:
-    """Whether they are all within STEADY of the last."""
-    return (np.abs(np.divide(rows, rows[-1]) - 1) < STEADY).all(axis=0)
+    """Whether they are all within STEADY_WITHIN of the last."""
+    return (np.abs(np.divide(rows, rows[-1]) - 1) < STEADY_WITHIN).all(axis=0)
 
 
 def _norm(values: np.ndarray, axis: int) -> np.ndarray:

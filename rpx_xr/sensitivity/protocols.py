@@ -19,7 +19,7 @@ from rpx_xr.sensitivity.scorers import TILE_VALUES, JediScorer
 DEFAULT_SPREAD = 0.2
 
 # Where higher is better, these are perfect: no loss, all right, and all right in percent.
-_PERFECT_SCORES = (0, 1, 100)
+PERFECT_SCORES = (0, 1, 100)
 # What a word in a metric's name says that it cannot pass, as a fraction or in percent.
 _RANGE_ENDS = {
     "smape": (2, 200),
@@ -177,7 +177,7 @@ def _natural_limits(metric: str, best: float, worst: float, theoretical: bool) -
         natural = [best, natural[1] if natural else worst]
     if min(best, worst) >= 0:
         natural.append(0)
-    return natural + [score for score in _PERFECT_SCORES if worst < best <= score]
+    return natural + [score for score in PERFECT_SCORES if worst < best <= score]
 
 
 def _ends_by_name(metric: str) -> list[float]:

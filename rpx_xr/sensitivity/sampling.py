@@ -19,13 +19,13 @@ from rpx_xr.sensitivity.inputs import Factor, Samples
 Result = TypeVar("Result")
 
 # scipy's default, which gives 2**30 distinct points. The limit on samples stays well below that.
-_BITS = 30
+SOBOL_BITS = 30
 MAX_SAMPLES = 2**28
 # The first batch is small, because the size of the output is not known before it.
 PILOT_SAMPLES = 32
 # A later batch has enough samples to hide Python's overhead, and at most 4 MB in one array.
 BATCH_SAMPLES = 2**13
-BATCH_VALUES = 2**19
+SAMPLE_BATCH_VALUES = 2**19
 # Enough stretches of batches to keep many workers busy, and few enough for a small task graph.
 MAX_STRETCHES = 64
 
@@ -45,7 +45,7 @@ class SampleStream:
                     f"{Sobol.MAXDIM // n_copies:,} for Sobol' points. Make some of them parameters."
                 )
             # With `seed`, unlike `rng`, the points are those that SALib draws from that seed.
-            self._engine = Sobol(dimension, bits=_BITS, seed=seed)
+            self._engine = Sobol(dimension, bits=SOBOL_BITS, seed=seed)
 
     def batches(self, size: int) -> Iterator[list[Samples]]:
         """The inputs' values in each copy, for so many samples at a time."""
@@ -87,7 +87,7 @@ class SampleStream:
 
         `width` is how many numbers the work on one sample takes, which bounds a batch.
         """
-        batch_size = min(max(BATCH_VALUES // width, 1), BATCH_SAMPLES)
+        batch_size = min(max(SAMPLE_BATCH_VALUES // width, 1), BATCH_SAMPLES)
         length = batch_size * math.ceil(self.size / (batch_size * MAX_STRETCHES))
         stretches = [self.split(length) for _ in range(0, self.size, length or 1)]
         # Each reads a copy, since a cluster may run a task twice.
@@ -107,4 +107,4 @@ class SampleStream:
         if size > first:
             points = np.concatenate([points, self._engine.random(size - first)])
         # The middle of each cell of the grid, since a quantile at 0 may be infinite.
-        return points + 2.0 ** -(_BITS + 1)
+        return points + 2.0 ** -(SOBOL_BITS + 1)

@@ -21,14 +21,14 @@ from rpx_xr.sensitivity.sampling import MAX_SAMPLES, PILOT_SAMPLES, SampleStream
 
 # Samples are dealt at random into about this many groups, and the groups are resampled. The
 # intervals are those of resampling the samples, at a cost that does not grow with their number.
-_GROUPS = 256
+N_SAMPLE_GROUPS = 256
 # With fewer resamples a 95% limit is just the most extreme one. The most take 200 MB of counts.
 _MIN_RESAMPLES, _MAX_RESAMPLES = 50, 100_000
 # The resampled sums that are held at once: 2 MB.
 _RESAMPLED_VALUES = 2**18
 # An output whose standard deviation is below this share of its mean holds only rounding error. It
 # is about 500 times the precision of float64.
-_OUTPUT_ROUNDING = 1e-13
+OUTPUT_ROUNDING = 1e-13
 
 
 class Swappable(Protocol):
@@ -73,7 +73,7 @@ def share_variance(
     """`sobol`'s variables, which elements are constant, and a `tally` of each batch of A, f(A)."""
     n_samples, n_resamples, confidence_level, seed = sampling
     stream = SampleStream(output.factors, seed, n_samples, n_copies=2)
-    group_size = math.ceil(n_samples / _GROUPS)
+    group_size = math.ceil(n_samples / N_SAMPLE_GROUPS)
 
     def group_sums(values: np.ndarray, start: int, n_in_stretch: int) -> np.ndarray:
         # Neighbours in a Sobol' sequence balance each other, so groups of them would vary less
@@ -172,7 +172,7 @@ def _estimate(sums: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndar
     mean = means[0] / 2
     variance = means[1] / 2 - mean**2
     # Rounding comes from the output itself, and from the subtraction on the line above.
-    varies = variance > (_OUTPUT_ROUNDING * (offset + mean)) ** 2 + _OUTPUT_ROUNDING * mean**2
+    varies = variance > (OUTPUT_ROUNDING * (offset + mean)) ** 2 + OUTPUT_ROUNDING * mean**2
     divisor = np.where(varies, variance, np.nan)
     change, product, square = np.split(means[2:], 3)
     first = (product - mean * change) / divisor

@@ -78,7 +78,7 @@ def test_intervals_do_not_depend_on_chunks_or_workers(cube, method, chunks, sche
 
 @pytest.mark.parametrize(
     ("chunks", "message"),
-    [({"draws": 5}, "Did you mean 'draw'"), ({"draw": 0}, "at least 1"), (5, "must map")],
+    [({"draws": 5}, "'draws'.*'draw'"), ({"draw": 0}, r"chunks\['draw'\].*0"), (5, "chunks.*5")],
 )
 def test_bad_chunks_are_named(cube, chunks, message):
     with pytest.raises(rx.RpxError, match=message):

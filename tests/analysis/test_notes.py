@@ -30,7 +30,7 @@ def test_tiers_that_ignore_clusters(analysis):
 def test_repeated_scenes_are_named_and_the_advice_undoes_them():
     cube = cube_of(n_scenes=12)
     doubled = cube.isel(scene=[*range(12)] * 2)
-    with pytest.warns(UserWarning, match="scene 'scene-001'.* twice"):
+    with pytest.warns(UserWarning, match="'scene-001'"):
         assert (rx.summarize(doubled)["n_eff"] == 24).all()
     once = doubled.drop_duplicates("scene")
     assert rx.summarize(once)["p_value"].equals(rx.summarize(cube)["p_value"])

@@ -43,8 +43,10 @@ class PlainInversion:
     def sizes(self, counts, shares):
         """Where F reaches each share, by bisection."""
         total = oracles.sscp(self.residuals)
-        own = [linalg.eigvalsh(oracles.sscp(self.residuals[unit]), total) for unit in self.members]
-        damping = np.maximum(np.max(own, axis=1) - 0.2, 0) @ self.members / 0.8
+        eigenvalues = [
+            linalg.eigvalsh(oracles.sscp(self.residuals[unit]), total) for unit in self.members
+        ]
+        damping = np.maximum(np.max(eigenvalues, axis=1) - 0.2, 0) @ self.members / 0.8
         noise, errors = self.noise(counts), self.error(1 + (counts - 1) * (1 - damping))
         usable = [linalg.eigvalsh(error, self.error(self.ones))[0] > 1e-4 for error in errors]
         noise, errors = noise[usable], errors[usable]

@@ -82,11 +82,11 @@ def other_protocols(cube, n_samples, spread, rng):
 
     Their bests are facts, and so are the worsts of the fractions.
     """
-    own = cube.squeeze("task")
-    reach = (abs(own.best - own.worst) * ~own.theoretical).values
+    of_task = cube.squeeze("task")
+    reach = (abs(of_task.best - of_task.worst) * ~of_task.theoretical).values
     steps = rng.uniform(-spread, spread, (3, n_samples, len(reach)))
-    centre = np.array([own.best, own.worst, own.weight])
-    return centre[:, None] + steps * np.array([0 * reach, reach, own.weight])[:, None]
+    centre = np.array([of_task.best, of_task.worst, of_task.weight])
+    return centre[:, None] + steps * np.array([0 * reach, reach, of_task.weight])[:, None]
 
 
 def ranks(scores):

@@ -260,11 +260,11 @@ def test_each_task_hangs_on_its_own_choices():
     cube = two_tasks()
     result = of_scores(cube, n_samples=1024)
     for task, foreign in [("depth", "worst[tgm]"), ("pose", "worst[rmse]")]:
-        own = result.sel(task=task, model=["model-01", "model-02"])
-        alone = of_scores(cube.sel(task=task, model=own.model), n_samples=1024)
-        assert (own.total_order.sel(factor=foreign) == 0).all()
-        shared = own.total_order.sel(factor=alone.factor)
-        np.testing.assert_allclose(shared, alone.total_order, atol=0.03)
+        of_task = result.sel(task=task, model=["model-01", "model-02"])
+        by_itself = of_scores(cube.sel(task=task, model=of_task.model), n_samples=1024)
+        assert (of_task.total_order.sel(factor=foreign) == 0).all()
+        shared = of_task.total_order.sel(factor=by_itself.factor)
+        np.testing.assert_allclose(shared, by_itself.total_order, atol=0.03)
 
 
 def test_unavailable_runs_are_nan_with_a_reason_and_stop_no_other():
