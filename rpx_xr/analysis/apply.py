@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rpx_xr.analysis.apply_groups import interval_over, with_groups
+from rpx_xr.analysis.apply_groups import group_records, interval_over, with_groups
 from rpx_xr.analysis.chunks import free_workers, map_on_workers, on_worker, run_chunks, working
 from rpx_xr.analysis.divider import BlockArrays, Divider, board_extremes
 from rpx_xr.analysis.outputs import Analysis, Kernel, Output
@@ -41,6 +41,14 @@ def by_training(sweep: Sweep, analysis: Analysis) -> Any:
 def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = None) -> xr.Dataset:
     """The analysis of every run: lazy for a chunked cube, else computed."""
     sweep.check_free([*analysis.labels, *analysis.outputs])
+    if not sweep.grouping.tasks:
+        return _of_tasks(sweep, analysis, chunks)
+    # The groups go first, so that their parts are freed before the tasks' results fill memory.
+    of_groups = group_records(sweep, analysis)
+    return with_groups(_of_tasks(sweep, analysis, chunks), of_groups, sweep, analysis)
+
+
+def _of_tasks(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None) -> xr.Dataset:
     of_cube = partial(_records, analysis=analysis, wanted=chunks or {})
     sizes = [swept.cube.size for swept in sweep.cubes]
     # Many small cubes keep the workers busier whole than each divided.
@@ -61,8 +69,7 @@ def apply(sweep: Sweep, analysis: Analysis, chunks: Mapping[str, int] | None = N
         coords |= _scenes_of_tasks(sweep)
     if analysis.of_group and sweep.trainings and not sweep.has_scenes.all():
         coords["interval_over"] = interval_over(sweep)
-    result = xr.Dataset(variables, coords, sweep.stamp(**analysis.options))
-    return with_groups(result, sweep, analysis) if sweep.grouping.tasks else result
+    return xr.Dataset(variables, coords, sweep.stamp(**analysis.options))
 
 
 def chunks_of(

@@ -20,11 +20,10 @@ from rpx_xr.analysis.sweep import Sweep
 AGREED = ("best", "worst", "weight", "direction")
 
 
-def with_groups(result: xr.Dataset, sweep: Sweep, analysis: Analysis) -> xr.Dataset:
-    """The tasks' result, with one more label along `task` for each group."""
+def with_groups(result: xr.Dataset, records: Any, sweep: Sweep, analysis: Analysis) -> xr.Dataset:
+    """The tasks' result, with one more label along `task` for each of the `group_records`."""
     names, groups = list(map(str, sweep.labels("task"))), sweep.grouping.tasks
-    members = [[names.index(task) for task in tasks] for tasks in groups.values()]
-    records = _records(sweep, analysis, members)
+    members = _members(sweep)
     variables = {}
     for name, output in analysis.outputs.items():
         of_groups = records[name]
@@ -72,7 +71,13 @@ def _with_groups(name: Hashable, variable: xr.Variable, members: list[list[int]]
     return xr.Variable.concat(rows, "task")
 
 
-def _records(sweep: Sweep, analysis: Analysis, members: list[list[int]]) -> Any:
+def _members(sweep: Sweep) -> list[list[int]]:
+    """The places of each group's tasks."""
+    names = list(map(str, sweep.labels("task")))
+    return [[names.index(task) for task in tasks] for tasks in sweep.grouping.tasks.values()]
+
+
+def group_records(sweep: Sweep, analysis: Analysis) -> Any:
     """(model, group, *others) records. A chunked cube's groups are one task for a worker."""
     empty = TaskGroup(
         [],
@@ -90,7 +95,7 @@ def _records(sweep: Sweep, analysis: Analysis, members: list[list[int]]) -> Any:
     ]
     named = list(zip(map(str, sweep.labels("task")), tasks, strict=True))
     others = [size for dim, size in sweep.run_sizes.items() if dim not in ("model", "task")]
-    groups = [[named[task] for task in group] for group in members]
+    groups = [[named[task] for task in group] for group in _members(sweep)]
     dividers = [swept.divider for swept in sweep.cubes]
     fill = partial(_fill, analysis, empty, groups, dividers, others)
     blocks = [tuple(swept.block) for swept in sweep.cubes]
@@ -98,7 +103,7 @@ def _records(sweep: Sweep, analysis: Analysis, members: list[list[int]]) -> Any:
         with working():
             return fill(blocks)
     record = analysis.empty_records(0, _sizes(empty)).dtype
-    shape = (len(empty), len(members), *others)
+    shape = (len(empty), len(groups), *others)
     lazy = dask.delayed(partial(on_worker, fill), pure=False, traverse=False)(blocks)
     return da.from_delayed(lazy, shape, meta=np.empty((0,) * len(shape), record))
 

@@ -96,9 +96,10 @@ class Minima:
         weights, of_phases, largest = self.weights[phases[0]], [], []
         for phase in np.unique(phases):
             parts, some = self.entrants.values[phase], rows[phases == phase]
-            split = Split.of(parts, weights)
-            of_phases.append(between(split.select(some), split, weights))
+            some = slice(None) if len(some) == len(parts) else some  # which copies nothing
             largest.append(_largest_parts(parts[some], parts))
+            split = self.lowest if self.is_worst[phase].all() else Split.of(parts, weights)
+            of_phases.append(between(split.select(some), split, weights))
         first, second = (phases[:, None], rows[:, None]), (phases[:, None], self.models)
         sums = Differences.concatenate(of_phases)
         return Gaps(self.entrants, first, second, sums, np.concatenate(largest))

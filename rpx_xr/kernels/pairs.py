@@ -31,7 +31,7 @@ class Split(NamedTuple):
         total = parts.sum(axis=1)
         return cls(total, total[:, None] * -weights + parts)
 
-    def select(self, rows: np.ndarray) -> "Split":
+    def select(self, rows: np.ndarray | slice) -> "Split":
         return Split(self.total[rows], self.residuals[rows])
 
     def parts(self, weights: np.ndarray) -> np.ndarray:
@@ -116,8 +116,9 @@ class PairFlips:
         self._count_wins, self._totals = count_wins, estimates.total
         # A row for each model's residuals, and the weights last. What all models have in common
         # would only cost digits.
+        common = np.median(estimates.residuals, axis=0)
         self._rows = np.vstack([estimates.residuals, weights])
-        self._rows[:-1] -= np.median(estimates.residuals, axis=0)
+        self._rows[:-1] -= common
         self._leads = estimates.total - np.median(estimates.total)
         distinct = Split(self._leads, self._rows[:-1])
         self._of_parts = _FlippedPairs(distinct.parts(weights), pairs.squares, flips.exact)
