@@ -61,15 +61,15 @@ class MatchedRuns:
         old_runs: np.ndarray,
     ) -> Self:
         """Of the pairs at these places on two boards. A new place is −1 where there is no run."""
-        theirs = old.only(old_runs)
-        ours, new_metrics = _on_old_labels(new, theirs, new_runs)
-        layout, has, had = ours.layout, ~np.isnan(ours.cells), ~np.isnan(theirs.cells)
+        old = old.only(old_runs)
+        aligned, new_metrics = _on_old_labels(new, old, new_runs)
+        layout, has, had = aligned.layout, ~np.isnan(aligned.cells), ~np.isnan(old.cells)
         shared = has & had
         for metric in layout.metric.names(shared.any(axis=(0, 1, 2)) & np.isnan(layout.direction)):
             raise RpxError(Note.of("no_direction", statistic="The check", metric=metric).text)
-        missing = had & ~has | _lost_by_a_seed(ours, theirs)
+        missing = had & ~has | _lost_by_a_seed(aligned, old)
         return cls(
-            layout, models, old_runs, _scaled(ours, theirs, shared), missing, shared, new_metrics
+            layout, models, old_runs, _scaled(aligned, old, shared), missing, shared, new_metrics
         )
 
     def __len__(self) -> int:
@@ -145,10 +145,10 @@ def _on_old_labels(
         cells[absent] = np.nan  # `only` has made a copy
         return cells
 
-    ours, theirs = (~np.isnan(side.cells).all(axis=(1, 2)) for side in (new, old))
+    in_new, in_old = (~np.isnan(side.cells).all(axis=(1, 2)) for side in (new, old))
     new_metrics = [
         [name for name in new.layout.metric.names(has) if name not in old.layout.metric.names(had)]
-        for has, had in zip(ours & ~is_absent[:, None], theirs, strict=True)
+        for has, had in zip(in_new & ~is_absent[:, None], in_old, strict=True)
     ]
     seeds = new.seeds and new.seeds._replace(
         cells=moved(new.seeds.cells, is_absent[new.seeds.trainings.run])

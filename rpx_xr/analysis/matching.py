@@ -148,17 +148,24 @@ class Matching:
         tasks = list(dict.fromkeys([*board, *fresh]))
         matched, unmatched = {}, []
         for task in tasks:
-            ours, theirs = new_boards.pop(task, None), old_boards.pop(task, None)
-            new_runs = np.array([ours.numbers.get(model, -1) if ours else -1 for model in models])
+            new_board, old_board = new_boards.pop(task, None), old_boards.pop(task, None)
+            new_runs = np.array(
+                [new_board.numbers.get(model, -1) if new_board else -1 for model in models]
+            )
             old_runs = np.array(
-                [theirs.numbers.get(name, -1) if theirs else -1 for name in counterparts.values()]
+                [
+                    old_board.numbers.get(name, -1) if old_board else -1
+                    for name in counterparts.values()
+                ]
             )
             unmatched += [
                 (models[at], task) for at in np.flatnonzero((new_runs >= 0) & (old_runs < 0))
             ]
-            if theirs and len(paired := np.flatnonzero(old_runs >= 0)):
+            if old_board and len(paired := np.flatnonzero(old_runs >= 0)):
                 places = paired, new_runs[paired], old_runs[paired]
-                matched[task] = MatchedRuns.of(ours and ours.data, theirs.data, *places)
+                matched[task] = MatchedRuns.of(
+                    new_board and new_board.data, old_board.data, *places
+                )
 
         attributes = {**fresh.attrs, **board.attrs}
         grouping = Grouping.of(attributes, tasks, groups, overall, weighting)
@@ -208,12 +215,14 @@ class Matching:
 
     def nothing_to_compare(self, has_reference: bool) -> RpxError:
         for dim in DIMS[has_reference or bool(self.matched) :]:
-            ours, theirs = (list(map(str, side.labels(dim))) for side in (self.new, self.old))
-            if not set(ours) & set(theirs):
+            new_labels, old_labels = (
+                list(map(str, side.labels(dim))) for side in (self.new, self.old)
+            )
+            if not set(new_labels) & set(old_labels):
                 remedy = "Name the old model with --reference (`reference`)."
                 return RpxError(
-                    f"There is nothing to compare: the new runs have the {dim} {listing(ours, 6)}, "
-                    f"and the old ones {listing(theirs, 6)}. "
+                    f"There is nothing to compare: the new runs have the {dim} "
+                    f"{listing(new_labels, 6)}, and the old ones {listing(old_labels, 6)}. "
                     + (remedy if dim == "model" else "Give both the same labels.")
                 )
         return RpxError("There is nothing to compare: no new run has a cell that its old run has.")
@@ -236,9 +245,9 @@ def _refuse_other_spellings(new: Tasks, old: Tasks) -> None:
     """A model whose name changed its case would pass as a new one, unchecked."""
     if any("spelling" in recorded_protocol(side.attrs).accept for side in (new, old)):
         return
-    ours, theirs = (set(map(str, side.models)) for side in (new, old))
-    known = {name.casefold(): name for name in theirs}
-    for name in sorted(ours - theirs):
+    new_names, old_names = (set(map(str, side.models)) for side in (new, old))
+    known = {name.casefold(): name for name in old_names}
+    for name in sorted(new_names - old_names):
         if name.casefold() in known:
             raise RpxError(
                 f"The new model {name!r} and the old {known[name.casefold()]!r} differ only in "
@@ -248,7 +257,7 @@ def _refuse_other_spellings(new: Tasks, old: Tasks) -> None:
 
 
 def _check_divisors(new: Tasks, old: Tasks) -> None:
-    ours, theirs = (
+    new_divisors, old_divisors = (
         {
             task: divisor
             for cube in side.cubes
@@ -256,8 +265,8 @@ def _check_divisors(new: Tasks, old: Tasks) -> None:
         }
         for side in (new, old)
     )
-    for task, divisor in ours.items():
-        if divisor and theirs.get(task, divisor) != divisor:
+    for task, divisor in new_divisors.items():
+        if divisor and old_divisors.get(task, divisor) != divisor:
             raise RpxError(
                 f"The new runs of task {str(task)!r} are relative to {str(divisor)!r}, and the old "
                 "ones are not. Read both with the same relative_to."

@@ -273,10 +273,10 @@ def _number_tiers(all_tables: list[Tables]) -> np.ndarray:
     found = [np.unique(tables["scene_tier"], return_inverse=True) for tables in all_tables]
     order = {tier: place for place, tier in enumerate(RPX_TIERS)}
     labels = sorted(
-        {label for own, _ in found for label in own.tolist() if label},
+        {label for tiers, _ in found for label in tiers.tolist() if label},
         key=lambda label: (order.get(label.lower(), len(order)), label),
     )
     places = {label: place for place, label in enumerate(labels)}
-    for tables, (own, codes) in zip(all_tables, found, strict=True):
-        tables["scene_tier"] = np.array([places.get(label, -1) for label in own])[codes]
+    for tables, (tiers, codes) in zip(all_tables, found, strict=True):
+        tables["scene_tier"] = np.array([places.get(label, -1) for label in tiers])[codes]
     return np.array(labels, dtype=str)
