@@ -19,7 +19,7 @@ from rpx_xr.io.archive import save_over
 from rpx_xr.io.archive.board import NoCubeError, StoredBoard
 from rpx_xr.io.archive.header import ForeignFileError
 from rpx_xr.io.archive.losses import LostCells, lost_cells, lost_results
-from rpx_xr.report import marks, write_report
+from rpx_xr.report import authorship, write_report
 from rpx_xr.report.appearance import Appearance
 
 _REMEDY = "choose another name, or pass --overwrite."
@@ -77,7 +77,8 @@ class Outputs:
         """Archives come first, because they can remake the rest."""
         options = self._options
         if options.figures is not None:
-            # Only now: matplotlib would add a quarter to the time of every small command.
+            # Only now, since matplotlib's first import scans the fonts and writes to the home
+            # folder, which a command that draws nothing must not do.
             from rpx_xr.report.figures import figure_files, write_figures
 
             # Which figures there are depends on the results, so they cannot be tested earlier.
@@ -105,7 +106,7 @@ class Outputs:
         if not self._is_guarded(path):
             return
         content = _content(path)
-        if content.strip() and not marks.is_ours(content, path.suffix.lower()):
+        if content.strip() and not authorship.is_ours(content, path.suffix.lower()):
             raise _not_ours(path)
 
 

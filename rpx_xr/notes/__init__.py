@@ -1,25 +1,23 @@
 """A note is a code with arguments, and is worded last."""
 
 import json
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from rpx_xr.errors import count, listing
 from rpx_xr.notes import archives, estimates, reading, reports, sensitivity, verdicts
 from rpx_xr.notes.kind import Kind, Severity
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import ArrayLike
-
 KINDS = reading.KINDS | estimates.KINDS | verdicts.KINDS | sensitivity.KINDS | reports.KINDS
 KINDS |= archives.KINDS
-NAMES_SHOWN = 6
-NAMES_RECORDED = 50
-
-_to_json = json.JSONEncoder(default=str).encode
+# Of a list of labels, the text names what fits a line or two, and `note_codes` keeps more.
+NAMES_SHOWN, NAMES_RECORDED = 6, 50
 
 
 class _Field:
@@ -72,7 +70,7 @@ class Note:
     def coded(self) -> str:
         """Its line of `note_codes`."""
         arguments = {name: _recorded(value) for name, value in self.arguments.items()}
-        return f"{self.code} {_to_json(arguments)}"
+        return f"{self.code} {json.dumps(arguments, default=str)}"
 
 
 def _recorded(value: Any) -> Any:
@@ -101,10 +99,8 @@ class Notes:
         self._n_runs = n_runs
         self.of_run: defaultdict[int, dict[Note, None]] = defaultdict(dict)
 
-    def add(self, runs: "ArrayLike", code: str, /, **arguments: Any) -> None:
+    def add(self, runs: ArrayLike, code: str, /, **arguments: Any) -> None:
         """Note the runs in a mask. An argument may be a function of the run's index."""
-        import numpy as np
-
         if not np.count_nonzero(runs):
             return
         shared = None if any(map(callable, arguments.values())) else Note.of(code, **arguments)
@@ -115,16 +111,14 @@ class Notes:
     def add_to(self, run: int, code: str, /, **arguments: Any) -> None:
         self.of_run[run][Note.of(code, **arguments)] = None
 
-    def extend(self, runs: "np.ndarray", others: "Notes", first: int = 0) -> None:
+    def extend(self, runs: np.ndarray, others: "Notes", first: int = 0) -> None:
         """Take over another's notes on the runs from `first` on, for those in a mask."""
         for run, notes in others.of_run.items():
             if runs[first + run]:
                 self.of_run[first + run] |= notes
 
-    def variables(self) -> "dict[str, np.ndarray]":
+    def variables(self) -> dict[str, np.ndarray]:
         """`notes` and `note_codes`, (R,) each, with a line a note."""
-        import numpy as np
-
         text, codes = np.full((2, self._n_runs), "", dtype=object)
         for run, notes in self.of_run.items():
             text[run] = "\n".join(note.text for note in notes)
@@ -144,6 +138,4 @@ class NoteWarning(UserWarning):
 
 
 def warn(code: str, /, **arguments: Any) -> None:
-    import warnings
-
     warnings.warn(NoteWarning(Note.of(code, **arguments)), stacklevel=3)

@@ -10,6 +10,7 @@ import pandas as pd
 from rpx_xr.errors import RpxError, check_choice
 from rpx_xr.files import PathLike, as_path, replacing
 from rpx_xr.report import (
+    authorship,
     calculator,
     check,
     check_tables,
@@ -18,8 +19,8 @@ from rpx_xr.report import (
     junit,
     latex,
     markdown,
-    marks,
     plan,
+    plan_tables,
     remarks,
     sensitivity,
     tables,
@@ -28,8 +29,9 @@ from rpx_xr.report import (
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.datasets import is_sensitivity
 from rpx_xr.report.formatting import listed
-from rpx_xr.report.model import Table
+from rpx_xr.report.inputs import rows_set_aside
 from rpx_xr.report.results import Results
+from rpx_xr.report.tabular import Table
 
 # For each layout: its tables for people, and its DataFrame.
 LAYOUTS = {
@@ -140,7 +142,9 @@ def write_report(
         )
     with replacing(path) as file:
         # A file name that is not UTF-8 reaches the provenance as lone surrogates.
-        file.write_bytes(marks.marked(formats[suffix](), suffix).encode(errors="backslashreplace"))
+        file.write_bytes(
+            authorship.stamped(formats[suffix](), suffix).encode(errors="backslashreplace")
+        )
 
 
 def print_report(
@@ -183,7 +187,7 @@ def _report(results: object, layout: str | None, appearance: Appearance) -> Repo
         )
     if plan.is_result(results):
         appearance.check_labels(results)
-        tables_of = partial(plan.tables, results, appearance)
+        tables_of = partial(plan_tables.tables, results, appearance)
         return Report(partial(plan.frame, results), tables_of, partial(plan.document, results), {})
     return _of_analysis(Results(results, appearance), layout)
 
@@ -193,7 +197,7 @@ def _of_analysis(results: Results, layout: str | None) -> Report:
         tables_of, frame_of = tables.for_paper, frames.of_runs
     else:
         tables_of, frame_of = LAYOUTS[layout or "means"]
-    set_aside = Table(("rows",), "", [], warnings=remarks.rows_set_aside(results.inputs))
+    set_aside = Table(("rows",), "", [], warnings=rows_set_aside(results.inputs))
     # Programs get the results as they are: real labels, and each run on all its cells.
     return Report(
         lambda: frame_of(results.as_recorded()),

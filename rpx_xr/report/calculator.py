@@ -258,7 +258,7 @@ def _means(runs: Runs) -> Sequence[Json | None]:
 
     def figures(names: Sequence[str], **places: int) -> dict[str, Any]:
         index: Any = (..., *places.values())
-        return {name: plain_lists(runs.of("means", name, *places)[index]) for name in names}
+        return {name: plain_lists(runs.variable("means", name, *places)[index]) for name in names}
 
     for spec, metric in runs.rules.metrics.items():
         phases = {
@@ -280,7 +280,7 @@ def _variables(runs: Runs, analysis: str, **chosen: Sequence[str]) -> list[Json]
             continue
         dims = [dim for dim in INNER_DIMS if dim in arrays.dataset.variables[name].dims]
         dims = ["statistic"] if analysis == "bootstrap" else dims
-        values = runs.of(analysis, name, *dims)
+        values = runs.variable(analysis, name, *dims)
         labels = [arrays.labels(dim).astype(str) for dim in dims]
         if dims and dims[0] in chosen:
             kept = np.isin(labels[0], chosen[dims[0]])

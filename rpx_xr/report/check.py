@@ -84,7 +84,7 @@ def _runs(result: xr.Dataset) -> list[Row]:
             row |= {name: [scene for scene in row[name] if scene != ""] for name in SCENES}
         notes = parse(columns["notes"][place], columns["note_codes"][place])
         runs.append(run | {"statistics": rows, "notes": notes})
-    runs.sort(key=lambda run: report_order(run["task"], run["is_group"]))
+    runs.sort(key=lambda run: report_order(run["task"], bool(run["is_group"])))
     return sorted(runs, key=lambda run: VERDICTS.index(run["verdict"]))
 
 

@@ -14,8 +14,9 @@ from rpx_xr.errors import count
 from rpx_xr.report import formatting, remarks
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.check import VERDICTS, Checked, Row
-from rpx_xr.report.model import Cell, Column, Table
+from rpx_xr.report.inputs import averaging, reductions, rows_set_aside
 from rpx_xr.report.runs import UNNAMED_TASK
+from rpx_xr.report.tabular import Cell, Column, Table
 
 # The notes whose content the tables give.
 FINDINGS = ("check_worse", "check_missing", "check_missing_task", "check_inconclusive", "check_new")
@@ -53,7 +54,7 @@ class CheckTables:
         )
         means = self._means(runs, labels, MOST_ROWS)._replace(
             subject=self._subject(),
-            method=remarks.averaging(self._inputs),
+            method=averaging(self._inputs),
             warnings=remarks.one_line_each(list(zip(names, notes, strict=True))),
         )
         verdict = Table(
@@ -67,7 +68,7 @@ class CheckTables:
     @property
     def warnings(self) -> list[str]:
         """What was not checked, which a passing verdict must not hide."""
-        checked, lines = self._checked, remarks.rows_set_aside(self._inputs)
+        checked, lines = self._checked, rows_set_aside(self._inputs)
         if n_old := checked.counts["n_old_dropped"]:
             lines.append(f"Of the old runs, {count(n_old, 'row')} had a failed value dropped.")
         if names := [self._appearance.label(model) for model in checked.not_run]:
@@ -127,7 +128,7 @@ class CheckTables:
             if level and kinds
             else "",
             *self._kinds_of_mean(),
-            remarks.reductions(self._inputs),
+            reductions(self._inputs),
         )
 
     def _kinds_of_mean(self) -> Iterator[str]:

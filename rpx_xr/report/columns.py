@@ -7,10 +7,10 @@ import numpy as np
 
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.report import formatting
-from rpx_xr.report.model import CONTENDER, FIRST, NOT_AVAILABLE, Cell, Column
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.results import ENDS, SCORES
 from rpx_xr.report.runs import Runs, names_of
+from rpx_xr.report.tabular import CONTENDER, FIRST, NOT_AVAILABLE, Cell, Column
 from rpx_xr.statistics import EFFECTS
 
 LIMITS = ENDS[1:]
@@ -36,7 +36,9 @@ def fits_ranking(ranked: Runs, statistic: str) -> bool:
     """
     n_scenes = ranked["n_eff"]
     if (spec := ranked.metric_in(statistic)) and spec in ranked.rules.metrics:
-        n_scenes = ranked.of("means", "n_cells", "metric", "phase")[:, ranked.rules.metrics[spec]]
+        n_scenes = ranked.variable("means", "n_cells", "metric", "phase")[
+            :, ranked.rules.metrics[spec]
+        ]
     has_more = (n_scenes > ranked.common("n_shared")).any()
     return is_like_with_like(ranked, statistic) and not has_more
 
@@ -101,10 +103,11 @@ def _in_named_phase(ranked: Runs, statistic: str) -> tuple[list[np.ndarray], np.
     _, *phase = formatting.labels_in(statistic, ranked.results.metric_names) or [""]
     places = [place for label, place in ranked.rules.phases.items() if [str(label)] == phase]
     spec = ranked.metric_in(statistic)
-    if not (variable and places and ranked.results.has_means and spec in ranked.rules.metrics):
+    metric = ranked.rules.metrics.get(spec) if spec else None
+    if not (variable and places and ranked.results.has_means) or metric is None:
         return [], None
     values, low, high, spreads = (
-        ranked.of("means", name, "metric", "phase")[:, ranked.rules.metrics[spec], places[0]]
+        ranked.variable("means", name, "metric", "phase")[:, metric, places[0]]
         for name in (*(variable + end for end in ENDS), "phase_seed_sd")
     )
     if not _are_ranked_values(ranked, values):
@@ -123,7 +126,7 @@ def rank_ranges(title: str, low: np.ndarray, high: np.ndarray) -> Column:
 
 def mean_rank(ranked: Runs) -> list[Column]:
     # With one cell, a model's mean rank is its rank.
-    if not ranked.known(["mean_rank"]) or ranked.of(ranked.comparison, "n_cells")[0] == 1:
+    if not ranked.known(["mean_rank"]) or ranked.variable(ranked.comparison, "n_cells")[0] == 1:
         return []
     return [Column.of_numbers("mean rank", ranked["mean_rank"].tolist(), formatting.mean_rank)]
 
@@ -139,7 +142,7 @@ def differences(ranked: Runs) -> list[Column]:
     gaps = formatting.estimates(show, *(ranked[name + end].tolist() for end in ENDS))
     # The least p that the flips can give is only a bound. Format 1 drew resamples instead.
     draws = "n_flips" if "n_flips" in ranked.results.comparison else "n_success"
-    n_draws = ranked.of(ranked.comparison, draws)[0]
+    n_draws = ranked.variable(ranked.comparison, draws)[0]
     least_p = 1 / (1 + n_draws) if n_draws else math.nan
     p_values = [
         Cell(("≤" if math.isclose(p, least_p) else "") + formatting.p_value(p))
@@ -178,7 +181,9 @@ def in_worst_phase(runs: Runs, *, with_limits: bool = True) -> list[Column]:
     worst = np.array([places.get(str(phase), -1) for phase in runs["worst_phase"].tolist()])
     index = np.arange(len(runs)), rules.metrics[rules.first_metric], worst
     values, *limits = (
-        np.where(worst < 0, np.nan, runs.of("means", variable + end, "metric", "phase")[index])
+        np.where(
+            worst < 0, np.nan, runs.variable("means", variable + end, "metric", "phase")[index]
+        )
         for end in ENDS
     )
     notation = Notation.of(runs, f"{kind}[{rules.first_metric.name}]")
@@ -195,8 +200,8 @@ def is_worst_phase(runs: Runs, spec: MetricSpec) -> np.ndarray:
     A run that scores the same in all its phases has none.
     """
     metric = runs.rules.metrics[spec]
-    means = runs.of("means", "phase_mean", "metric", "phase")[:, metric]
-    worst = runs.of("means", "worst_phase", "metric")[:, [metric]].astype(str)
+    means = runs.variable("means", "phase_mean", "metric", "phase")[:, metric]
+    worst = runs.variable("means", "worst_phase", "metric")[:, [metric]].astype(str)
     is_named = runs.results.means.labels("phase").astype(str) == worst
     is_worst = means == np.fmax.reduce(np.where(is_named, means, np.nan), axis=1, keepdims=True)
     return is_worst & (is_worst != ~np.isnan(means)).any(axis=1, keepdims=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 
 from rpx_xr.cube.task_data import JEDI
-from rpx_xr.report.model import NOT_AVAILABLE, TIMES, Cell
+from rpx_xr.report.tabular import NOT_AVAILABLE, TIMES, Cell
 from rpx_xr.statistics import DEFINITIONS, EFFECTS, Definition
 
 # Papers in the field give three decimals. A number gets up to three more to keep its meaning.
@@ -18,6 +18,8 @@ LEAST_P = 1e-300
 # Where the effect label of a pooled Φ changes.
 EFFECT_EDGES = tuple(sorted(filter(math.isfinite, EFFECTS.values())))
 SIGNIFICANCE_LEVELS = (0.1, 0.05, 0.01, 0.001)
+# A list of phases or tasks stops after this many, which is about a line.
+MOST_LABELS = 12
 
 
 def definition_of(statistic: str) -> Definition | None:

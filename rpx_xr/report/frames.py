@@ -41,14 +41,14 @@ def of_means(results: Results) -> pd.DataFrame:
 
 def of_tasks(results: Results) -> pd.DataFrame:
     """A row for each model, and a column such as `T1: j_min` for each task and statistic."""
-    numbers, everyone = results.numbers(results.within_task), results.runs
-    rows, firsts = np.unique(numbers[everyone.places], return_index=True)
+    codes, everyone = results.label_codes(results.within_task), results.runs
+    rows, firsts = np.unique(codes[everyone.places], return_index=True)
     frame = {dim: everyone[dim][firsts] for dim in results.within_task}
     for task, runs in results.by_task.items():
         names = [name + end for name in for_tasks(runs) for end in ENDS]
         names += runs.known(f"seed_sd[{spec.name}]" for spec in runs.rules.metrics)
         for name in (name for name in names if name in runs):
-            values = pd.Series(runs[name], numbers[runs.places]).reindex(rows).to_numpy()
+            values = pd.Series(runs[name], codes[runs.places]).reindex(rows).to_numpy()
             frame[name if task is None else f"{task}: {name}"] = values
     return _values_first(pd.DataFrame(frame))
 

@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 from rpx_xr.display import visible
 from rpx_xr.report.latex_text import MISSING_GLYPH, escape
-from rpx_xr.report.model import (
+from rpx_xr.report.panels import packed, panels, side_by_side
+from rpx_xr.report.tabular import (
     BEST,
     CONTENDER,
     FIRST,
     Cell,
     Column,
     Table,
-    packed,
-    panels,
-    side_by_side,
 )
 
 # A float cannot break across pages. This many lines of \footnotesize fill one of the class article.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from rpx_xr.display import visible
-from rpx_xr.report.model import BEST, CONTENDER, FIRST, Column, Table
+from rpx_xr.report.tabular import BEST, CONTENDER, FIRST, Column, Table
 
 # An underscore inside a word is no markup. A leading sign starts a list, and "www." a link.
 _BY_BACKSLASH = re.compile(r"[\\`*\[\]|#{}]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=www)\.")

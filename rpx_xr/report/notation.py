@@ -10,8 +10,8 @@ import numpy as np
 
 from rpx_xr.cube.schema import SIGNS
 from rpx_xr.report import formatting
-from rpx_xr.report.model import BEST, NOT_AVAILABLE, REAL_CHANGE, TIMES, Column
 from rpx_xr.report.runs import Runs
+from rpx_xr.report.tabular import BEST, NOT_AVAILABLE, REAL_CHANGE, TIMES, Column
 
 # A value from 0 to 1 gets three decimals, or one in percent, if this is taken as its usual size.
 TYPICAL_SCORE = 0.5

@@ -143,7 +143,7 @@ class Results:
             return others[0]
         return None
 
-    def numbers(self, dims: Sequence[str]) -> np.ndarray:
+    def label_codes(self, dims: Sequence[str]) -> np.ndarray:
         """(run,) in the labels' order: the same for runs that share their labels along `dims`."""
         shape = [len(labels) for labels in self.labels.values()]
         kept = [size if dim in dims else 1 for dim, size in zip(self.labels, shape, strict=True)]
@@ -175,7 +175,7 @@ class Results:
             ]
         )
         # Records without a column of scenes are read as one scene, so only their seeds can vary.
-        tasks = self.numbers(["task"])
+        tasks = self.label_codes(["task"])
         has_one_scene = np.isin(tasks, tasks[n_scenes == 1]) & ~np.isin(tasks, tasks[n_scenes > 1])
         as_recorded = self._first_with("interval_over", "scenes")
         return np.where(has_one_scene & ~self.is_group, "seeds", as_recorded)
@@ -190,7 +190,7 @@ class Results:
     def rules(self) -> dict[Any, Rules]:
         """Each task's. Without a `task` dimension, its label is None."""
         tasks = self.labels["task"].tolist() if "task" in self.labels else [None]
-        _, first_runs = np.unique(self.numbers(["task"]), return_index=True)
+        _, first_runs = np.unique(self.label_codes(["task"]), return_index=True)
         cubes = self.tree["cube"].leaves if "cube" in self.tree.children else ()
         settings = settings_of([*(node.to_dataset() for node in cubes), self.means.dataset])
         floor = data.recorded_options(self.attrs).get("floor")
@@ -218,12 +218,14 @@ class Results:
         """(run, *dims) a variable of the means, for the first metric of each run's task."""
         first = [next(iter(rules.metrics.values()), 0) for rules in self.rules.values()]
         values = self.means.get(name, "metric", *dims)
-        return values[np.arange(len(values)), np.array(first, dtype=int)[self.numbers(["task"])]]
+        return values[
+            np.arange(len(values)), np.array(first, dtype=int)[self.label_codes(["task"])]
+        ]
 
     @cached_property
     def columns(self) -> Columns:
         """Those of `rx.table`, but for the notes."""
-        found = {dim: labels[self.numbers([dim])] for dim, labels in self.labels.items()}
+        found = {dim: labels[self.label_codes([dim])] for dim, labels in self.labels.items()}
         found |= self._score_columns() | self._mean_columns()
         found |= _columns(self.summary or self.comparison, DETAILS)
         if self.has_means:
@@ -296,7 +298,7 @@ class Results:
     @cached_property
     def runs(self) -> Runs:
         """All that are not absent: task by task, with the best first."""
-        columns, tasks = self.columns, self.numbers(["task"])
+        columns, tasks = self.columns, self.label_codes(["task"])
         # From the key that counts most. NaN sorts last.
         keys = [tasks, *([columns["rank_estimate"]] if self.comparison else [])]
         keys += [-columns[name] for name in ("j_min", "jedi") if name in columns]
@@ -375,7 +377,7 @@ class Results:
     @cached_property
     def is_left_out(self) -> np.ndarray:
         """(run,) whether other models of its task are ranked, and it is not."""
-        boards = self.numbers([dim for dim in self.labels if dim != "model"])
+        boards = self.label_codes([dim for dim in self.labels if dim != "model"])
         is_ranked = np.isfinite(self.everyone["rank_estimate"])
         return ~is_ranked & np.isin(boards, boards[is_ranked])
 

@@ -54,7 +54,7 @@ class Runs:
         """The value of a column that is the same for all of them."""
         return self.columns[name][self.places[0]] if name in self else None
 
-    def of(self, analysis: str, name: str, *dims: str) -> np.ndarray:
+    def variable(self, analysis: str, name: str, *dims: str) -> np.ndarray:
         """(run, *dims) a variable of an analysis."""
         return self.results.analyses[analysis].get(name, *dims)[self.places]
 
@@ -65,8 +65,8 @@ class Runs:
 
     def split(self, dims: Sequence[str]) -> list[Self]:
         """The runs for each set of labels along those of `dims` that the results have."""
-        numbers = self.results.numbers(dims)[self.places]
-        return [self.take(numbers == number) for number in dict.fromkeys(numbers.tolist())]
+        codes = self.results.label_codes(dims)[self.places]
+        return [self.take(codes == code) for code in dict.fromkeys(codes.tolist())]
 
     def boards(self) -> list[Self]:
         """The sets of models that are ranked against each other."""
@@ -145,7 +145,7 @@ class Runs:
     def is_cut(self) -> bool:
         """Whether some of these runs have cells that are set aside, as others lack them."""
         all_cells = self.results.on_all_cells.means.get("n_cells", "metric", "phase")[self.places]
-        return bool((all_cells > self.of("means", "n_cells", "metric", "phase")).any())
+        return bool((all_cells > self.variable("means", "n_cells", "metric", "phase")).any())
 
     @property
     def first_metric_place(self) -> int | None:
@@ -155,7 +155,9 @@ class Runs:
 
     def n_cells(self, spec: MetricSpec) -> np.ndarray:
         """Of a metric, in all the phases."""
-        return self.of("means", "n_cells", "metric", "phase")[:, self.rules.metrics[spec]].sum(1)
+        return self.variable("means", "n_cells", "metric", "phase")[
+            :, self.rules.metrics[spec]
+        ].sum(1)
 
     @property
     def n_seeds(self) -> np.ndarray:
@@ -189,6 +191,11 @@ class Runs:
     def is_tested(self) -> np.ndarray:
         """Whether there is any spread, between scenes or seeds, to judge its gaps by."""
         return (self["n_shared_units"] > 1) | (self.n_seeds > 1).any()
+
+    @property
+    def has_rivals(self) -> bool:
+        """Whether these ranked models were tested against others, whom a selection may lack."""
+        return bool(self.is_tested.any()) and (len(self) > 1 or self["rank_high"].max() > 1)
 
     @property
     def is_blocked(self) -> np.ndarray:
@@ -230,7 +237,7 @@ class Runs:
         # no `task` dimension. With one it would not fit in memory.
         dims = self.results.within_task if len(scene_tasks) else list(summary.runs)
         arrays = RunArrays(summary.dataset, {dim: summary.runs[dim] for dim in dims})
-        rows, found = self.results.numbers(dims)[self.places], []
+        rows, found = self.results.label_codes(dims)[self.places], []
         for row, task in zip(rows, self["task"].tolist(), strict=True):
             is_dropped = arrays.get("dropped", "scene")[row]
             if len(scene_tasks) and is_dropped.any():
@@ -252,18 +259,21 @@ class Runs:
         names = ("n_cells", "cell_set" if "cell_set" in means else "n_cells")
         part = [slice(None) if place is None else [place] for place in (metric, phase)]
         n_cells, cell_sets = (
-            self.of("means", name, "metric", "phase")[:, part[0]][:, :, part[1]] for name in names
+            self.variable("means", name, "metric", "phase")[:, part[0]][:, :, part[1]]
+            for name in names
         )
-        has_value = ~np.isnan(self.of("means", "overall_mean", "metric")[:, part[0]]).all(axis=1)
+        has_value = ~np.isnan(self.variable("means", "overall_mean", "metric")[:, part[0]]).all(
+            axis=1
+        )
         cell_sets = cell_sets[n_cells.any(axis=(1, 2)) & has_value]
         return bool((cell_sets == cell_sets[:1]).all())
 
     def has_uneven_phases(self, metric: int) -> bool:
         """Whether some run has other scenes in one phase than in another, for a metric's place."""
-        n_cells = self.of("means", "n_cells", "metric", "phase")[:, metric]
+        n_cells = self.variable("means", "n_cells", "metric", "phase")[:, metric]
         # Results from before `cell_set` have only the number of cells.
         name = "cell_set" if "cell_set" in self.results.means else "n_cells"
-        cell_sets = self.of("means", name, "metric", "phase")[:, metric]
+        cell_sets = self.variable("means", name, "metric", "phase")[:, metric]
         rows = zip(cell_sets, n_cells > 0, strict=True)
         return any(len(set(row[has_cells].tolist())) > 1 for row, has_cells in rows)
 
@@ -359,3 +369,7 @@ def names_of(
 
     parts = ([part(dim, label) for label in runs[dim].tolist()] for dim in dims)
     return [", ".join(filter(None, row)) for row in zip([""] * len(runs), *parts, strict=True)]
+
+
+def task_names(tasks: Sequence[Runs], most: int = formatting.MOST_LABELS) -> str:
+    return formatting.listed([runs.results.appearance.label(runs.task) for runs in tasks], most)

@@ -13,20 +13,20 @@ from rpx_xr.cube.schema import SIGNS
 from rpx_xr.errors import RpxError
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.labels import ONLY_PHASE
-from rpx_xr.report import captions, columns, formatting, remarks, verdicts
+from rpx_xr.report import captions, columns, coverage, formatting, remarks, titles, verdicts
 from rpx_xr.report.labels import numeric_order
-from rpx_xr.report.model import (
+from rpx_xr.report.notation import Notation
+from rpx_xr.report.panels import upright
+from rpx_xr.report.results import ENDS, SCORES, Results
+from rpx_xr.report.runs import Runs, names_of
+from rpx_xr.report.tabular import (
     NOT_AVAILABLE,
     WORST_PHASE,
     Cell,
     Column,
     Table,
     as_details,
-    upright,
 )
-from rpx_xr.report.notation import Notation
-from rpx_xr.report.results import ENDS, SCORES, Results
-from rpx_xr.report.runs import Runs, names_of
 
 NO_RECORDS = Cell("–")
 ALL_PHASES = "(all)"
@@ -123,7 +123,7 @@ def _scores(runs: Runs, *, with_ranks: bool, mark_best: bool) -> Table:
 
     analyses = [*OF_SCORES, "comparison"] if with_ranks else OF_SCORES
     table = _table(
-        "scores", captions.title_of_scores(runs), runs, body + as_details(details), analyses
+        "scores", titles.title_of_scores(runs), runs, body + as_details(details), analyses
     )
     table = table._replace(finding=verdicts.order(runs) if with_ranks else "")
     return captions.for_scores(table, runs, statistics, with_ranks=with_ranks)
@@ -165,7 +165,7 @@ def boards(runs: Runs, *, least: int = 2) -> Iterator[Runs]:
 def comparison(board: Runs) -> Table:
     ranked = board.ranked()
     left_out = board.take(np.isnan(board["rank_estimate"]))
-    title = captions.title_of_ranks(ranked)
+    title = titles.title_of_ranks(ranked)
     if not ranked:  # then there is no row, and each note is a reason
         table = _table(board.comparison, title, board, [], [], ["model"])
         names = names_of(board, ["model"], board.results.appearance)
@@ -221,7 +221,7 @@ def means(task: Runs, *, mark_best: bool = True) -> Iterator[Table]:
 
 def _means(task: Runs, *, mark_best: bool) -> Iterator[Table]:
     for spec, metric in task.rules.metrics.items():
-        merits = SIGNS[spec.direction] * task.of("means", "overall_mean", "metric")[:, metric]
+        merits = SIGNS[spec.direction] * task.variable("means", "overall_mean", "metric")[:, metric]
         runs = task.take(np.argsort(-merits, kind="stable"))
         for kind in ["mean", "change"] if task.has_changes else ["mean"]:
             notation = Notation.of(runs, f"{kind}[{spec.name}]")
@@ -247,9 +247,9 @@ def _by_phase(
     rules, metric, label = runs.rules, runs.rules.metrics[spec], runs.results.appearance.label
     variable = "phase_mean" if kind == "mean" else "change"
     values, *limits = (
-        runs.of("means", variable + end, "metric", "phase")[:, metric] for end in ENDS
+        runs.variable("means", variable + end, "metric", "phase")[:, metric] for end in ENDS
     )
-    spreads = runs.of("means", "phase_seed_sd", "metric", "phase")[:, metric]
+    spreads = runs.variable("means", "phase_seed_sd", "metric", "phase")[:, metric]
     is_worst = columns.is_worst_phase(runs, spec)
     overall = columns.of_statistic(runs, f"{kind}[{spec.name}]", mark_best=mark_best)
     if rules.has_one_phase and label(next(iter(rules.phases))) == ONLY_PHASE:
@@ -297,7 +297,7 @@ def of_tasks(results: Results) -> Iterator[Table]:
 
 def _models_in_order(results: Results) -> Runs:
     """One run of each model. The best is first, where a group or the only task says who it is."""
-    models, places = results.numbers(results.within_task), results.runs.places
+    models, places = results.label_codes(results.within_task), results.runs.places
     if len(results.by_task) == 1 or results.is_group[places].any():
         places = np.concatenate([results.groups_first[0].places, places])
     else:
@@ -311,10 +311,10 @@ def _of_tasks(rows: Runs, kind: str, statistics: Mapping[Any, str]) -> Table:
     results = rows.results
     tasks = [results.by_task[task] for task in statistics]
     body = [_of_task(rows, runs, statistics[runs.task]) for runs in tasks]
-    titles = {column.title for column in body}
+    headings = {column.title for column in body}
     for place, task in enumerate(statistics):
         heading = "" if task is None else results.appearance.label(task)
-        heading += f" ({body[place].title})" if len(titles) > 1 else ""
+        heading += f" ({body[place].title})" if len(headings) > 1 else ""
         body[place] = body[place]._replace(title=heading)
 
     shown = results.everyone.take(np.concatenate([runs.places for runs in tasks]))
@@ -324,7 +324,7 @@ def _of_tasks(rows: Runs, kind: str, statistics: Mapping[Any, str]) -> Table:
     reasons += remarks.why_unavailable(gaps, OF_SCORES, gaps.full_names())
     table = Table(
         ("tasks", kind),
-        f"{titles.pop() if len(titles) == 1 else kind} in each task",
+        f"{headings.pop() if len(headings) == 1 else kind} in each task",
         upright([columns.names(rows), *body], "task"),
         reasons=reasons,
         limits_title=_limits_title(results),
@@ -338,7 +338,7 @@ def _of_tasks(rows: Runs, kind: str, statistics: Mapping[Any, str]) -> Table:
 
 def _of_task(rows: Runs, task: Runs, statistic: str) -> Column:
     """A model that the task's ranking left out has other cells, so it gets n/a."""
-    models = rows.results.numbers(rows.results.within_task)
+    models = rows.results.label_codes(rows.results.within_task)
     entered = task.entered()
     if statistic == RANKING:
         column = columns.of_ranking(entered)
@@ -369,7 +369,7 @@ def _table(
     key = (kind, *(str(runs.common(dim)) for dim in shared))
     if runs.is_left_out.all() and body and kind not in ("comparison", "comparison_all_cells"):
         key, title = (f"{kind}-unranked", *key[1:]), f"{title} (not ranked, on their own cells)"
-    where = captions.where(first, [dim for dim in results.labels if dim not in dims])
+    where = titles.where(first, [dim for dim in results.labels if dim not in dims])
 
     labels, explaining, others = columns.names(runs, dims), [], []
     for place, all_notes in enumerate(remarks.notes_for_people(runs, analyses)):
@@ -395,4 +395,4 @@ def _table(
 
 
 def _limits_title(results: Results) -> str:
-    return formatting.interval_title(captions.confidence_level(results))
+    return formatting.interval_title(coverage.confidence_level(results))

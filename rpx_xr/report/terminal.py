@@ -16,7 +16,8 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from rpx_xr.display import visible
-from rpx_xr.report.model import Column, Table, side_by_side
+from rpx_xr.report.panels import side_by_side
+from rpx_xr.report.tabular import Column, Table
 
 # Text and its rich style.
 Line = tuple[str, str]

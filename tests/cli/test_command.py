@@ -185,9 +185,9 @@ def test_synthetic_records_need_no_file(run):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_writes_the_formats_that_it_offers(run, name):
     needed = {"check": "--against records.csv", "plan": "--difference 0.1"}
-    own = (needed | {"sensitivity": "--n-samples 16"}).get(name, "")
+    flags = (needed | {"sensitivity": "--n-samples 16"}).get(name, "")
     outputs = [f"out/a{suffix}" for suffix in COMMANDS[name].suffixes]
-    line = f"{name} records.csv {own} -o {' -o '.join(outputs)}"
+    line = f"{name} records.csv {flags} -o {' -o '.join(outputs)}"
     run(line)
     assert all(Path(output).stat().st_size for output in outputs)
     run(line.replace("-o out/a.html", ""))  # Its own files do not stand in its way.

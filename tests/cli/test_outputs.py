@@ -12,7 +12,7 @@ import xarray as xr
 
 import rpx_xr as rx
 from rpx_xr.cli.arguments import COMMANDS
-from rpx_xr.report import marks
+from rpx_xr.report import authorship
 from tests.cli.conftest import RECORDS, files
 from tests.io.archive.objects import FORMAT_2, seeded
 
@@ -146,9 +146,9 @@ def test_figures_replace_their_own_files_alone(format, run, refused):
 
 @pytest.mark.parametrize("old", sorted((FORMAT_2 / "reports").iterdir()), ids=lambda p: p.name)
 def test_what_was_written_before_there_were_marks_is_known_too(old):
-    assert marks.is_ours(old.read_bytes(), old.suffix)
+    assert authorship.is_ours(old.read_bytes(), old.suffix)
     if old.suffix == ".md":
-        assert not marks.is_ours(old.read_bytes() + b"\nWe conclude that it works.\n", ".md")
+        assert not authorship.is_ours(old.read_bytes() + b"\nWe conclude that it works.\n", ".md")
 
 
 def test_an_empty_file_is_no_loss(run):
@@ -319,7 +319,7 @@ def test_a_command_may_write_over_its_own_outputs_in_every_format(run, name, boa
     quick = "".join(f" -o report{suffix}" for suffix in suffixes if suffix != ".html")
     for layout in [f" --layout {layout}" for layout in command.layouts[1:]] + [""]:
         run(line + layout + quick)
-    assert ".html" not in suffixes or marks.is_ours(Path("report.html").read_bytes(), ".html")
+    assert ".html" not in suffixes or authorship.is_ours(Path("report.html").read_bytes(), ".html")
 
 
 @pytest.mark.parametrize(

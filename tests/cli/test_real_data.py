@@ -43,13 +43,13 @@ def test_gift_evals_own_leaderboard(published):
 def test_a_nightly_check_needs_only_the_two_paths(published, run):
     old = published["TiRex"]
     scene, _, horizon = old["dataset"].str.rpartition("/").T.values
-    alone = ~pd.Series(scene).duplicated(keep=False)
+    is_single = ~pd.Series(scene).duplicated(keep=False)
     for rows, factor, flags, status in [
         (old, 1, "--require no-worse", 0),
         (old, 1.03, "", 1),
         (old, 1.03, "--margin 0.05 --require no-worse", 0),
         (old, np.where(horizon == "long", 1.03, 1), "", 1),
-        (old, np.where(alone, 1.03, 1), "", 1),
+        (old, np.where(is_single, 1.03, 1), "", 1),
         (old[horizon != "long"], 1, "", 1),
     ]:
         rows.assign(**{CRPS: rows[CRPS] * factor}).to_csv("new-TiRex.csv", index=False)

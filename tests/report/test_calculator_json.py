@@ -116,15 +116,15 @@ def test_a_singular_mixed_design_is_null(both):
 def test_the_corrected_p_values_and_our_additions_are_the_results_own(analyzed, parsed):
     records = rx.simulate(n_models=2, n_scenes=45, tiers=True, rng=0).drop(index=0)
     results = analyzed(records, reference="model-02")
-    run, own = parsed(results)["results"][0], results.sel(model="model-01", task="T1")
-    summary, mixed = own["summary"], run["phi_mixed"]
+    run, selected = parsed(results)["results"][0], results.sel(model="model-01", task="T1")
+    summary, mixed = selected["summary"], run["phi_mixed"]
     assert run["phi"]["p_value"] == summary["p_value"]
     assert mixed["phi_per_tier"]["hard"]["p_value"] == summary["tier_p"].sel(tier="hard")
     for key, term in {"p_phase": "phase", "p_diff": "tier", "p_interaction": "interaction"}.items():
         assert mixed[key] == summary["mixed_p"].sel(term=term)
     assert run["phi_paired"] == summary["phi_paired"]
-    assert run["intervals"]["phi"]["ci_low"] == own["bootstrap"]["ci_low"].sel(statistic="phi")
-    assert run["comparison"]["difference_high"] == own["comparison"]["ci_high"].item()
+    assert run["intervals"]["phi"]["ci_low"] == selected["bootstrap"]["ci_low"].sel(statistic="phi")
+    assert run["comparison"]["difference_high"] == selected["comparison"]["ci_high"].item()
     assert run["dropped_scenes"] == ["scene-001"]
 
 
@@ -132,8 +132,8 @@ def test_tasks_with_their_own_phases_and_windows(analyzed, parsed):
     records = rx.simulate(n_models=2, n_scenes=20, n_metrics=2, rng=0)
     two = records[records["phase"] != "interaction"].assign(task="two")
     lacking = (records["model"] == "model-02") & (records["phase"] == "clean")
-    own = {"phases": ["clutter", "clean"], "metrics": {"rmse": {"best": 0, "worst": 9}}}
-    protocol = rx.Protocol(metrics=["absrel", "rmse"], tasks={"two": own})
+    rules = {"phases": ["clutter", "clean"], "metrics": {"rmse": {"best": 0, "worst": 9}}}
+    protocol = rx.Protocol(metrics=["absrel", "rmse"], tasks={"two": rules})
     found = parsed(analyzed(pd.concat([records[~lacking], two]), {"protocol": protocol}))
     assert found["protocol"] == "complete_case"
     assert found["phase_order"] == ["clutter", "interaction", "clean"]
@@ -165,13 +165,13 @@ def test_a_part_of_the_summary_is_refused(sweep, parsed):
 def test_means_and_both_rankings(real_cube, parsed):
     results = rx.analyze(real_cube("gift_eval"), baseline="short", n_resamples=50, rng=0)
     for run in parsed(results)["results"]:
-        own = results.sel(model=run["model"])
-        means = own["means"].sel(metric="crps", phase="long")
+        selected = results.sel(model=run["model"])
+        means = selected["means"].sel(metric="crps", phase="long")
         assert run["means"]["crps"]["overall_mean_low"] == means["overall_mean_low"].item()
         assert run["means"]["crps"]["phases"]["long"]["change"] == means["change"].item()
         for key in ("comparison", "comparison_all_cells"):
-            assert run[key]["own_rank_high"] == own[key]["own_rank_high"].item()
-            assert run[key]["statistic"] == own[key]["ranked_by"].item()
+            assert run[key]["own_rank_high"] == selected[key]["own_rank_high"].item()
+            assert run[key]["statistic"] == selected[key]["ranked_by"].item()
 
 
 def test_a_phase_that_few_models_have_enters_no_score(quiz, analyzed, parsed):

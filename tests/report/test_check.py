@@ -49,10 +49,10 @@ def test_each_finding_has_its_numbers(checked, tables_of, printed):
     assert missing.loc["m1"].tolist()[:4] == ["t", "f1", "x", "30 of 30"]
     assert set(worse.index) == {"m0"} and set(worse["phase"]) == {"y", "(all)"}
     row = worse.set_index("phase").loc["y"]
-    own = checked.sel(model="m0", task="t", statistic="mean[f1,y]")
-    expected = [own[name].item() for name in ("loss", "loss_low", "loss_high", "old", "new")]
+    selected = checked.sel(model="m0", task="t", statistic="mean[f1,y]")
+    expected = [selected[name].item() for name in ("loss", "loss_low", "loss_high", "old", "new")]
     assert numbers(*row[["loss", "old", "new"]]) == pytest.approx(expected, abs=5.01e-4)
-    assert row["scenes that lost most"].startswith(f"s7 ({own['top_loss'][0].item():+.3f})")
+    assert row["scenes that lost most"].startswith(f"s7 ({selected['top_loss'][0].item():+.3f})")
     least = checked["detectable_loss"].sel(model="m2", statistic="mean[f1]").item()
     assert inconclusive.set_index("phase").loc["(all)", "smallest detectable"] == f"{least:+.3f}"
     assert row["scenes that lost most"] in words(printed(checked).out)
@@ -65,9 +65,9 @@ def test_json_and_csv_have_every_loss(checked, written):
     frame = rx.table(checked).set_index(["model", "statistic"])
     for run in document["results"]:
         for each in run["statistics"]:
-            own = checked.sel(model=run["model"], task="t", statistic=each["statistic"])
+            selected = checked.sel(model=run["model"], task="t", statistic=each["statistic"])
             found = [each["loss_low"], frame.loc[(run["model"], each["statistic"]), "loss_low"]]
-            np.testing.assert_array_equal(np.double(found), own["loss_low"].item())
+            np.testing.assert_array_equal(np.double(found), selected["loss_low"].item())
     assert sum(len(run["statistics"]) for run in document["results"]) == 12
 
 

@@ -18,6 +18,7 @@ from rpx_xr.errors import check_choice
 from rpx_xr.files import PathLike, as_path, check_writable, replacing
 from rpx_xr.progress import progress
 from rpx_xr.report.appearance import Appearance
+from rpx_xr.report.authorship import AUTHOR
 from rpx_xr.report.datasets import is_sensitivity
 from rpx_xr.report.figures.canvas import COLUMN_WIDTH, PAGE_ROWS, PAGE_WIDTH, TRUETYPE, FittedFigure
 from rpx_xr.report.figures.grid import MOST_SERIES
@@ -30,7 +31,6 @@ from rpx_xr.report.figures.scenes import scene_map
 from rpx_xr.report.figures.sensitivity import elasticities, sobol
 from rpx_xr.report.figures.text import no_glyph_warnings, one_glyph_warning
 from rpx_xr.report.figures.transitions import transitions
-from rpx_xr.report.marks import AUTHOR
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import UNNAMED_TASK, Runs
 from rpx_xr.report.sensitivity import as_result
@@ -90,7 +90,7 @@ def pictures(runs: Runs, top: int = TOP) -> Iterator[Picture]:
     """One task's figures, the most useful first, leaving out those that would be empty."""
 
     def has(analysis: str, variable: str, *dims: str) -> bool:
-        return bool(np.isfinite(runs.of(analysis, variable, *dims)).any())
+        return bool(np.isfinite(runs.variable(analysis, variable, *dims)).any())
 
     def picture(name: str, plot: Callable[..., object], **options: Any) -> Picture:
         return Picture(name, runs.task, partial(plot, runs, **options))

@@ -22,7 +22,7 @@ from rpx_xr.report.figures.canvas import GREY, INK, LEAST_PLOT_WIDTH, Canvas, se
 from rpx_xr.report.figures.rankings import ranked_rows
 from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows
 from rpx_xr.report.figures.scales import WithLimits, rank_ticks
-from rpx_xr.report.figures.wording import coverage, ranked_by
+from rpx_xr.report.figures.wording import coverage_of, ranked_by
 from rpx_xr.report.runs import Runs
 
 # From one bar to the next, in points; and as many bars as then fill a third of a page's width.
@@ -86,8 +86,8 @@ def mean_ranks(
         return canvas.nothing("No model has an average rank: see the runs' notes.")
     rows = rows.only(is_ranked, "No average rank")
     # A bar joins the rows of one leaderboard, so those must stand together.
-    boards = rows.runs.results.numbers([dim for dim in rows.dims if dim != "model"])
-    rows = rows.take(np.lexsort([boards[rows.runs.places], rows.task_numbers])).first(top)
+    boards = rows.runs.results.label_codes([dim for dim in rows.dims if dim != "model"])
+    rows = rows.take(np.lexsort([boards[rows.runs.places], rows.task_codes])).first(top)
     reference = rows.runs.results.reference
     if reference is None and top is not None:
         rows = _within_most_bars(rows)
@@ -117,7 +117,7 @@ def mean_ranks(
         canvas.footnotes.append("A bar is dotted where it skips a model.")
     if runs.is_tested.any():
         level = f"at the level {_level(runs):g}, adjusted,"
-        canvas.footnotes.append(f"The tests are {level} and cover {coverage(runs)}.")
+        canvas.footnotes.append(f"The tests are {level} and cover {coverage_of(runs)}.")
     else:
         canvas.footnotes.append("One score for each model is too little to test any pair.")
     ax = canvas.finish("Average rank (1 is best)")
@@ -162,7 +162,7 @@ def _not_told_apart(board: Runs) -> np.ndarray:
             "mean_ranks needs every pair's p-value, and a selection along 'other' has dropped "
             "some. Pass the whole result, and choose with models=."
         )
-    return ~(board.of("comparison", "p_adjusted", "other")[:, columns] <= _level(board))
+    return ~(board.variable("comparison", "p_adjusted", "other")[:, columns] <= _level(board))
 
 
 def _bars(runs: Runs, y: np.ndarray) -> Iterator[_Bar]:

@@ -56,7 +56,7 @@ def jedi_by_phase(
     appearance = Appearance.of(names, percent, digits)
     rows = Rows.of(results, task, models, appearance, "summary/jedi_phase")
     rows = rows.without_groups("JEDI for each phase").first(top)
-    canvas, jedi = Canvas(ax), rows.runs.of("summary", "jedi_phase", "phase")
+    canvas, jedi = Canvas(ax), rows.runs.variable("summary", "jedi_phase", "phase")
     phases, places = _phases(rows.runs, "summary", jedi)
     if not phases:
         return canvas.nothing("No run has a JEDI: see their notes. plot.means needs no windows.")
@@ -237,7 +237,7 @@ class _Metric(NamedTuple):
 
     def _values(self, runs: Runs, variable: str) -> np.ndarray:
         """(run, phase) a variable of the means."""
-        return runs.of("means", variable, "metric", "phase")[:, self._place(runs)]
+        return runs.variable("means", variable, "metric", "phase")[:, self._place(runs)]
 
     def has_uneven_phases(self, runs: Runs) -> bool:
         return runs.has_uneven_phases(self._place(runs))

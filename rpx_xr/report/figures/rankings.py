@@ -13,7 +13,7 @@ from rpx_xr.report.figures.canvas import COLOURS, INK, LIGHT_BLUE, ROW_HEIGHT, C
 from rpx_xr.report.figures.maps import DIVERGING, HeatMap
 from rpx_xr.report.figures.rows import TOP, Labels, Names, Rows, chosen
 from rpx_xr.report.figures.scales import WithLimits, colour_scale, rank_ticks
-from rpx_xr.report.figures.wording import axis_note, coverage, interval, ranked_by
+from rpx_xr.report.figures.wording import axis_note, coverage_of, interval, ranked_by
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.runs import Runs
 
@@ -93,7 +93,7 @@ def leaderboard(
     if (has_range & runs.is_tested).any():
         scope = "all hold at once" if runs.results.reference is None else "each hold for one model"
         ranges = interval(runs.results.comparison, "ranges")
-        canvas.footnotes.append(f"The {ranges} {scope}, and cover {coverage(runs)}.")
+        canvas.footnotes.append(f"The {ranges} {scope}, and cover {coverage_of(runs)}.")
     score = ranked_by(runs, with_unit=True)
     canvas.footnotes.append(f"Right: {score} on the data that all ranked models have.")
     return canvas.finish(f"Rank by {ranked_by(runs)} (1 is best)")
@@ -151,7 +151,7 @@ def differences(
     statistic = statistic or _RankedBy("", True, False, 1)
     log = statistic.is_ratio
     variables = ("ratio", "ratio_low", "ratio_high") if log else ("difference", "ci_low", "ci_high")
-    gaps = WithLimits(*(runs.of("comparison", name, "other") for name in variables))
+    gaps = WithLimits(*(runs.variable("comparison", name, "other") for name in variables))
     gaps, others = gaps.times(statistic.factor), pd.Index(comparison.labels("other"))
     reference = runs.results.reference if reference is None else reference
     if reference is not None:
@@ -165,7 +165,7 @@ def differences(
     unit = axis_note(statistic.factor, direction, is_difference=True)
     test = (
         f"the {interval(comparison)} leaves out {no_gap:g}. The intervals all hold at once, and "
-        f"cover {coverage(runs)}."
+        f"cover {coverage_of(runs)}."
         if gaps.has_intervals
         else "none, as the models have too few scores to test a pair."
     )
@@ -203,7 +203,7 @@ class _RankedBy(NamedTuple):
     def of(cls, runs: Runs) -> "_RankedBy | None":
         if not (statistic := runs.common("ranked_by")):
             return None
-        is_ratio = bool(runs.of("comparison", "is_ratio")[0] == 1)
+        is_ratio = bool(runs.variable("comparison", "is_ratio")[0] == 1)
         return cls(statistic, runs.common("higher_is_better"), is_ratio, runs.factor(statistic))
 
 
@@ -213,7 +213,7 @@ def ranked_rows(
     """The runs of results whose comparison has `variable`: by task, and then by rank."""
     rows = Rows.of(results, task, models, appearance, f"comparison/{variable}")
     rows = replace(rows, tells_cells=False)  # a comparison is always on the shared cells
-    return rows.take(np.lexsort([rows.runs["rank_estimate"], rows.task_numbers]))
+    return rows.take(np.lexsort([rows.runs["rank_estimate"], rows.task_codes]))
 
 
 def _pairs(

@@ -170,7 +170,7 @@ def _leaders(merit: np.ndarray, phi: np.ndarray, rows: Rows) -> np.ndarray:
 def _series(rows: Rows) -> np.ndarray:
     """Each run's style: its task's; or in one task its own, while there are markers for all."""
     is_few = len(rows.tasks) == 1 and len(rows.runs) <= 2 * len(COLOURS)
-    return np.arange(len(rows.runs)) if is_few else rows.task_numbers
+    return np.arange(len(rows.runs)) if is_few else rows.task_codes
 
 
 def _crosses(canvas: Canvas, rows: Rows, x: WithLimits, y: WithLimits) -> None:

@@ -84,7 +84,7 @@ class Rows:
             )
         rows = cls(runs, list(runs.results.labels), runs.results.appearance)
         # A run on other cells may look best for it, so it never stands above a ranked one.
-        return rows.take(np.lexsort([rows.is_left_out, rows.task_numbers]))
+        return rows.take(np.lexsort([rows.is_left_out, rows.task_codes]))
 
     def label(self, label: object) -> str:
         """A model, task, phase or metric, as it is shown."""
@@ -131,7 +131,7 @@ class Rows:
             return self
         check_count("top", top, 1)
         per_task = min(top, max(max(top, SHARED_ROWS) // len(self.tasks), 1))
-        place_in_task = pd.Series(self.task_numbers).groupby(self.task_numbers).cumcount()
+        place_in_task = pd.Series(self.task_codes).groupby(self.task_codes).cumcount()
         kept = np.flatnonzero(place_in_task < per_task)
         return replace(self.take(kept), n_beyond_top=self.n_beyond_top + len(self.runs) - len(kept))
 
@@ -147,7 +147,7 @@ class Rows:
             return self, first
         others = short_list(map(self.label, compress(self.tasks, ~is_shown)))
         footnote = f"Not shown, as {why}: {others}. Choose with task=."
-        return self.take(is_shown[self.task_numbers], footnote), first
+        return self.take(is_shown[self.task_codes], footnote), first
 
     def flagging(self, robustness: Callable[[Runs], np.ndarray]) -> Self:
         """With the runs flagged that look robust only because they are poor in every phase.
@@ -183,7 +183,7 @@ class Rows:
         return self.runs["task"].unique().tolist() if "task" in self.dims else [None]
 
     @cached_property
-    def task_numbers(self) -> np.ndarray:
+    def task_codes(self) -> np.ndarray:
         """Each run's place in `tasks`."""
         if "task" not in self.dims:
             return np.zeros(len(self.runs), dtype=int)
@@ -251,7 +251,7 @@ class Rows:
         """Give each run its row, under its task's heading if there are several. Returns their y."""
         self.introduce(canvas)
         tasks = self.task_names(canvas.name_length)
-        headings = [tasks[number] for number in self.task_numbers] if len(tasks) > 1 else []
+        headings = [tasks[number] for number in self.task_codes] if len(tasks) > 1 else []
         y = canvas.rows(names or self.names(canvas.name_length), headings, pitch)
         canvas.style_names(y[self.is_flattered | self.is_left_out], color=GREY)
         return y

@@ -89,10 +89,10 @@ def phase_scores(runs: Runs) -> tuple[pd.DataFrame, str]:
     results, rules, spec = runs.results, runs.rules, runs.rules.first_metric
     phases, metrics = (results.summary.labels(dim).astype(str) for dim in ("phase", "metric"))
     if "metric_mean" in results.summary and rules.has_windows:
-        return pd.DataFrame(runs.of("summary", "jedi_phase", "phase"), columns=phases), "JEDI"
+        return pd.DataFrame(runs.variable("summary", "jedi_phase", "phase"), columns=phases), "JEDI"
     if "metric_mean" in results.summary and rules.metrics and not (spec.log or rules.relative_to):
         place = metrics.tolist().index(spec.name)
-        of_metric = runs.of("summary", "metric_mean", "metric", "phase")[:, place]
+        of_metric = runs.variable("summary", "metric_mean", "metric", "phase")[:, place]
         return pd.DataFrame(of_metric, columns=phases), spec.name
     # `metric_mean` is of the values as read, so logarithms and ratios need the cells.
     if runs.cube is None:

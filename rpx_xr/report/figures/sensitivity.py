@@ -182,7 +182,7 @@ class _Influences:
 
         runs, scores = runs_along(data, dims), arrays.get("score", default=0)
         losses = np.where(arrays.get("higher_is_better", default=True), -scores, scores)
-        best_first = np.lexsort([losses, Rows(runs, dims, appearance).task_numbers])
+        best_first = np.lexsort([losses, Rows(runs, dims, appearance).task_codes])
         is_absent = never_read(runs.assign(score=scores), data.attrs)
         runs = runs.iloc[best_first[~is_absent[best_first]]]
         rows = Rows(chosen(runs, {"task": task, "model": models}), dims, appearance).first(TOP)

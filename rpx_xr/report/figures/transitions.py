@@ -89,7 +89,8 @@ def transitions(
         WithLimits.exact(phi),
         "Paired Φ of the transition",
         column_name(rows.runs.results.protocol, "phase"),
-        significant=rows.runs.of("summary", "transition_p_holm", "transition")[:, used] < alpha,
+        significant=rows.runs.variable("summary", "transition_p_holm", "transition")[:, used]
+        < alpha,
         test=f"Holm-adjusted p < {alpha:g}",
         digits=None if rows.appearance.digits is None else Notation.of(rows.runs, "phi").decimals,
     )
@@ -107,7 +108,7 @@ def transitions(
 
 
 def _phi(runs: Runs) -> np.ndarray:
-    return runs.of("summary", "transition_phi", "transition")
+    return runs.variable("summary", "transition_phi", "transition")
 
 
 def _square(canvas: Canvas, grid: Grid, phases: Sequence[str], pairs: np.ndarray) -> Axes:

@@ -1,7 +1,7 @@
 """The words on axes and in footnotes."""
 
 from rpx_xr.protocol import Protocol
-from rpx_xr.report import captions
+from rpx_xr.report.coverage import coverage
 from rpx_xr.report.datasets import RunArrays
 from rpx_xr.report.figures.text import short, short_list
 from rpx_xr.report.formatting import level
@@ -20,14 +20,14 @@ def interval(analysis: RunArrays, kind: str = "interval") -> str:
     return f"{level(confidence)} {kind}" if confidence else kind
 
 
-def coverage(runs: Runs) -> str:
+def coverage_of(runs: Runs) -> str:
     """What the runs' intervals and tests allow for, and in which tasks it is something else."""
-    return captions.coverage(runs.split(["task"]))
+    return coverage(runs.split(["task"]))
 
 
 def intervals_of(runs: Runs, analysis: str) -> str:
     """As `95% intervals, which cover the choice of scenes`."""
-    return f"{interval(runs.results.analyses[analysis])}s, which cover {coverage(runs)}"
+    return f"{interval(runs.results.analyses[analysis])}s, which cover {coverage_of(runs)}"
 
 
 def ranked_by(runs: Runs, *, with_unit: bool = False) -> str:

@@ -11,12 +11,12 @@ from typing import Any
 import jinja2
 
 from rpx_xr.display import visible
-from rpx_xr.report import captions, formatting
+from rpx_xr.report import formatting, methods
 from rpx_xr.report.figures import pictures
-from rpx_xr.report.model import BEST, CONTENDER, FIRST, REAL_CHANGE, WORST_PHASE
 from rpx_xr.report.page import loss, order, quality, reading, scenes
 from rpx_xr.report.page.answers import MOST_RUNS_IN_DETAIL, Question, question
 from rpx_xr.report.results import Results
+from rpx_xr.report.tabular import BEST, CONTENDER, FIRST, REAL_CHANGE, WORST_PHASE
 from rpx_xr.statistics import EFFECTS
 
 # Figures take most of the page's time, so the tasks share an allowance. Each task that gets any
@@ -56,7 +56,7 @@ def render(results: Results) -> str:
     tasks = results.groups_first
     statistics = {name for runs in tasks for name in runs.known(runs.headline())}
     return _TEMPLATES.get_template("report.html").render(
-        benchmark=captions.benchmark(results),
+        benchmark=methods.benchmark(results),
         questions=questions,
         anchors=_anchors(results) if len(tasks) > 1 else {},
         label=results.appearance.label,

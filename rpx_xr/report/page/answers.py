@@ -8,9 +8,9 @@ import numpy as np
 
 from rpx_xr.report import columns
 from rpx_xr.report.formatting import listed
-from rpx_xr.report.model import Column, Table
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import Runs
+from rpx_xr.report.tabular import Column, Table
 
 # With more runs, the folded tables are left out. They would take the page past about 5 MB.
 MOST_RUNS_IN_DETAIL = 1000
@@ -63,7 +63,7 @@ def single_tasks(results: Results) -> list[Runs]:
 def unranked(runs: Runs) -> Runs:
     """Who has no rank in these runs' tasks: those left out, then models without records there."""
     results = runs.results
-    tasks = results.numbers(["task"])
+    tasks = results.label_codes(["task"])
     places = np.flatnonzero(results.is_left_out & np.isin(tasks, tasks[runs.places]))
     return results.everyone.take(places[np.argsort(~np.isin(places, runs.places), kind="stable")])
 

@@ -10,7 +10,6 @@ from rpx_xr.errors import count
 from rpx_xr.report import tables
 from rpx_xr.report.formatting import joined, p_value, score, whole
 from rpx_xr.report.labels import transitions_of
-from rpx_xr.report.model import Column, Table
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.page.answers import (
     Answer,
@@ -22,6 +21,7 @@ from rpx_xr.report.page.answers import (
 )
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import Runs
+from rpx_xr.report.tabular import Column, Table
 from rpx_xr.report.verdicts import SIGNIFICANT
 
 # With three columns each, this many transitions are about two screens wide.
@@ -106,7 +106,7 @@ def _in_phase(runs: Runs, phase: Any) -> str:
     is_change = runs.has_changes and str(phase) != str(rules.baseline)
     kind, variable = ("change", "change") if is_change else ("mean", "phase_mean")
     notation = Notation.of(runs, f"{kind}[{rules.first_metric.name}]")
-    values = runs.of("means", variable, "metric", "phase")[:, runs.first_metric_place, place]
+    values = runs.variable("means", variable, "metric", "phase")[:, runs.first_metric_place, place]
     if not (ends := extremes(runs, values, notation.show)):
         return ""
     origin = f" from “{label(rules.baseline)}”" if is_change else ""
@@ -140,7 +140,7 @@ def _breakdowns(runs: Runs) -> Iterator[Table]:
     """The summary by phase, transition and tier. A label that no run has is left out."""
     summary = runs.results.summary
     for dim, (title, fields) in BREAKDOWNS.items():
-        values = {variable: runs.of("summary", variable, dim) for variable in fields}
+        values = {variable: runs.variable("summary", variable, dim) for variable in fields}
         leading = next(iter(values.values()))
         used = np.flatnonzero(np.isfinite(leading).any(axis=0))
         if dim == "transition" and len(used) > MOST_TRANSITIONS:

@@ -7,11 +7,11 @@ import numpy as np
 from rpx_xr.errors import count
 from rpx_xr.report import columns, formatting, tables, verdicts
 from rpx_xr.report.formatting import joined
-from rpx_xr.report.model import Column, Table
 from rpx_xr.report.page import pairs
 from rpx_xr.report.page.answers import Answer, if_room, single_tasks, table_of_runs, unranked
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import Runs
+from rpx_xr.report.tabular import Column, Table
 
 
 def of_task(runs: Runs) -> Answer | None:

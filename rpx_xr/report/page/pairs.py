@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rpx_xr.display import visible
-from rpx_xr.report import captions, formatting, verdicts
+from rpx_xr.report import coverage, formatting, verdicts
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.runs import Runs, names_of
 
@@ -25,7 +25,7 @@ def as_json(board: Runs) -> str:
     results, ranked = board.results, board.ranked()
     left_out = board.take(np.isnan(board["rank_estimate"]))
     notation = Notation.of(ranked, ranked.common("ranked_by"))
-    is_ratio = bool(ranked.of(board.comparison, "is_ratio")[0] == 1)
+    is_ratio = bool(ranked.variable(board.comparison, "is_ratio")[0] == 1)
     estimates, decimals = ranked["shared_estimate"] * notation.factor, notation.decimals
     if is_ratio:
         digits = results.appearance.digits
@@ -38,7 +38,7 @@ def as_json(board: Runs) -> str:
     rivals = np.flatnonzero(columns >= 0)
 
     def limits(name: str) -> list[list[Any]]:
-        values = ranked.of(board.comparison, name, "other")[:, columns[rivals]]
+        values = ranked.variable(board.comparison, name, "other")[:, columns[rivals]]
         return _in_steps(values * notation.factor * 10.0**step_decimals)
 
     def names(runs: Runs) -> list[str]:
@@ -64,7 +64,7 @@ def as_json(board: Runs) -> str:
         "higherIsBetter": is_higher_better,
         "statistic": f"{notation.name} ({remark})" if remark else notation.name,
         "interval": f"{formatting.level(confidence)} interval" if confidence else "interval",
-        "units": captions.units(ranked, board.comparison),
+        "units": coverage.units(ranked, board.comparison),
     }
     return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
 

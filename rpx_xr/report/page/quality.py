@@ -7,9 +7,8 @@ from itertools import compress, islice
 import numpy as np
 
 from rpx_xr.errors import count
-from rpx_xr.report import captions, columns, formatting, tables
+from rpx_xr.report import columns, formatting, methods, tables
 from rpx_xr.report.formatting import joined, listed
-from rpx_xr.report.model import Column, Table
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.page.answers import (
     Answer,
@@ -21,6 +20,7 @@ from rpx_xr.report.page.answers import (
 )
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import Runs
+from rpx_xr.report.tabular import Column, Table
 
 
 def of_task(runs: Runs) -> Answer | None:
@@ -85,7 +85,7 @@ def _resampled(runs: Runs) -> Iterator[Table]:
     names, body, tells_more = runs.results.resampled, [], False
     for name in runs.known(names):
         debiased, failed = (
-            runs.of("bootstrap", variable, "statistic")[:, names.index(name)]
+            runs.variable("bootstrap", variable, "statistic")[:, names.index(name)]
             for variable in ("debiased", "n_failed")
         )
         body.append(columns.of_statistic(runs, name))
@@ -98,5 +98,5 @@ def _resampled(runs: Runs) -> Iterator[Table]:
             body.append(Column.of_numbers("failed", failed.tolist(), formatting.whole))
     if tells_more:
         subject = "“debiased” corrects an estimate, and “failed” counts resamples with no value."
-        method = joined(*captions.of_statistics(runs, names))
+        method = joined(*methods.of_statistics(runs, names))
         yield table_of_runs(runs, "Every resampled score", body, subject=subject, method=method)

@@ -7,13 +7,13 @@ import numpy as np
 from rpx_xr.display import abridged
 from rpx_xr.errors import count
 from rpx_xr.report import remarks, verdicts
-from rpx_xr.report.captions import MOST_LABELS
 from rpx_xr.report.datasets import ANALYSES
-from rpx_xr.report.formatting import joined, listed, whole
-from rpx_xr.report.model import Column, Table
+from rpx_xr.report.formatting import MOST_LABELS, joined, listed, whole
+from rpx_xr.report.inputs import averaging, reductions, rows_set_aside
 from rpx_xr.report.page.answers import Answer, single_tasks, unranked
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import UNNAMED_TASK, Runs
+from rpx_xr.report.tabular import Column, Table
 
 # A folded table lists this many runs or scenes in a cell, which fill a screen.
 MOST_LISTED = 500
@@ -25,7 +25,7 @@ def answer(results: Results) -> Answer:
     runs = results.runs
     names = [name or "the run" for name in runs.full_names()]
     notes = remarks.by_kind(zip(names, remarks.notes_for_people(runs, ANALYSES), strict=True))
-    left_out = [*remarks.rows_set_aside(results.inputs), *_incomplete_scenes(runs)]
+    left_out = [*rows_set_aside(results.inputs), *_incomplete_scenes(runs)]
     left_out += [note.text for note in notes.get("rare_phase", ())][:1]
     # An archive's record counts the rows of its first read, and not what a later filter took.
     options = results.provenance()["read_options"] or {}
@@ -38,8 +38,8 @@ def answer(results: Results) -> Answer:
         _source(results),
         *left_out,
         *verdicts.not_ranked(unranked(runs), across_tasks=True),
-        remarks.reductions(results.inputs),
-        remarks.averaging(results.inputs),
+        reductions(results.inputs),
+        averaging(results.inputs),
     )
 
     further = list(_dropped(runs, names))
@@ -95,7 +95,7 @@ def _n_scenes(runs: Runs) -> float:
     """The most that any of these runs has."""
     if runs.results.summary:
         return np.max(runs["n_eff"] + runs["n_dropped"])
-    return runs.of("means", "n_cells", "phase", "metric").max(initial=0)
+    return runs.variable("means", "n_cells", "phase", "metric").max(initial=0)
 
 
 def _listed_runs(rows: Iterable[list[str]]) -> Column:

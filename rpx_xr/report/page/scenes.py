@@ -8,11 +8,11 @@ import numpy as np
 
 from rpx_xr.display import abridged
 from rpx_xr.report.figures.scenes import SceneScores, scene_scores
-from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.notation import Notation
 from rpx_xr.report.page.answers import Answer, if_room, table_of_runs
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import Runs
+from rpx_xr.report.tabular import Cell, Column, Table
 
 # As many scenes as fill a screen downwards for a task, and across for a run.
 WEAKEST_OF_TASK, WEAKEST_OF_RUN = 20, 5

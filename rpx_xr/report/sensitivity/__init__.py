@@ -5,10 +5,10 @@ import xarray as xr
 from rpx_xr.errors import check_count
 from rpx_xr.report import terminal
 from rpx_xr.report.appearance import Appearance
-from rpx_xr.report.model import Table
 from rpx_xr.report.sensitivity.frames import as_result, document, ranked, table
 from rpx_xr.report.sensitivity.model_tables import model_table
 from rpx_xr.report.sensitivity.score_tables import score_tables
+from rpx_xr.report.tabular import Table
 
 __all__ = ["as_result", "document", "ranked", "report", "table", "tables"]
 

@@ -9,9 +9,9 @@ import xarray as xr
 from rpx_xr.errors import count
 from rpx_xr.report import data, formatting
 from rpx_xr.report.appearance import Appearance
-from rpx_xr.report.model import Column, Table
 from rpx_xr.report.sensitivity.frames import NOTES, ranked, table_with_codes
 from rpx_xr.report.sensitivity.wording import MODELS_AT_HAND, label, note_lines
+from rpx_xr.report.tabular import Column, Table
 
 # For each analysis: the dimension of its rows, their variables, and those of the whole output.
 _CONTENTS = {

@@ -12,9 +12,9 @@ from rpx_xr.errors import count
 from rpx_xr.report import data, formatting
 from rpx_xr.report.appearance import Appearance
 from rpx_xr.report.formatting import NOT_AVAILABLE, joined
-from rpx_xr.report.model import Cell, Column, Table
 from rpx_xr.report.sensitivity.frames import run_columns, table_with_codes
 from rpx_xr.report.sensitivity.wording import MODELS_AT_HAND, label, note_lines, renamed_bounds
+from rpx_xr.report.tabular import Cell, Column, Table
 
 _KINDS = ("stability", "improvement", "windows")
 

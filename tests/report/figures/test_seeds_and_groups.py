@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import rpx_xr as rx
-from rpx_xr.report import captions
+from rpx_xr.report.coverage import coverage
 from rpx_xr.report.figures import write_figures
 from rpx_xr.report.results import Results
 from tests.report.figures.drawn import (
@@ -53,7 +53,7 @@ def test_a_model_with_seeds_is_one_run_whose_intervals_cover_its_training(seeded
     names = [text.get_text() for text in ax.texts] if name == "robustness" else rows(ax)
     assert sorted(label[0] for label in names) == [*"abc"]
     if name not in ("jedi_by_phase", "transitions"):  # which have no intervals
-        assert captions.coverage([Results(seeded).runs]) in footnote(ax)
+        assert coverage([Results(seeded).runs]) in footnote(ax)
         assert "training" in footnote(ax)
 
 

@@ -1,8 +1,8 @@
 """How a report or a figure is known to be ours, so that the command may write over it.
 
 Markdown, LaTeX and HTML are formats that people edit, or paste into their own documents. Ours end
-with a comment that holds a checksum of the text before it, so those that someone has worked on no
-longer count. The other formats are known by what they say anyway.
+with a stamp: a comment that holds a checksum of the text before it. So those that someone has
+worked on no longer count. The other formats are known by what they say anyway.
 """
 
 import csv
@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 AUTHOR = "rpx-xr"  # also in a figure's metadata
 
-_MARK = f"Written by {AUTHOR}, checksum "
+_STAMP = f"Written by {AUTHOR}, checksum "
 _COMMENTS = {".md": "\n<!-- {} -->\n", ".tex": "% {}\n", ".html": "<!-- {} -->\n"}
 
 # A report in CSV has all the columns of one of these sets, whatever else it has.
@@ -31,12 +31,12 @@ _CSV_COLUMNS = (
 _OF_A_TASK = re.compile(r".*: (j_min|jedi|phi\w*?|\w+\[.*\]|win_rate)(_low|_high)?", re.DOTALL)
 
 
-def marked(text: str, suffix: str) -> str:
-    """A report's text with its mark, if its format takes one."""
+def stamped(text: str, suffix: str) -> str:
+    """A report's text with its stamp, if its format takes one."""
     if suffix not in _COMMENTS:
         return text
     text = text if text.endswith("\n") else text + "\n"
-    return text + _COMMENTS[suffix].format(f"{_MARK}{_checksum(text)}")
+    return text + _COMMENTS[suffix].format(f"{_STAMP}{_checksum(text)}")
 
 
 def _checksum(text: str) -> str:
@@ -51,10 +51,10 @@ def is_ours(content: bytes, suffix: str) -> bool:
     if suffix == ".csv":
         return _is_our_csv(content)
     text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    if suffix in _COMMENTS and _MARK in text:
+    if suffix in _COMMENTS and _STAMP in text:
         before, _, last_line = text.rstrip().rpartition("\n")
-        return marked(before, suffix).endswith(f"\n{last_line}\n")
-    return suffix in _WITHOUT_MARK and _WITHOUT_MARK[suffix](text)
+        return stamped(before, suffix).endswith(f"\n{last_line}\n")
+    return suffix in _WITHOUT_STAMP and _WITHOUT_STAMP[suffix](text)
 
 
 def _is_our_figure(content: bytes) -> bool:
@@ -62,8 +62,8 @@ def _is_our_figure(content: bytes) -> bool:
         rb"/Creator \(%b\)|tEXtSoftware\0%b" % (AUTHOR.encode(), AUTHOR.encode()), content
     ):
         return True
-    # Before figures were marked, our PDFs stood out from matplotlib's usual ones by having TrueType
-    # fonts and no date. Nothing set our PNGs apart.
+    # Before figures were stamped, our PDFs stood out from matplotlib's usual ones by having
+    # TrueType fonts and no date. Nothing set our PNGs apart.
     has_truetype = b"/Creator (Matplotlib" in content and b"/CIDFontType2" in content
     return has_truetype and b"/CreationDate" not in content
 
@@ -90,8 +90,8 @@ def _is_our_json(text: str) -> bool:
         return False
 
 
-# Markdown from before reports were marked is ours if each block is one that we wrote then.
-_UNMARKED_BLOCK = re.compile(
+# Markdown from before reports were stamped is ours if each block is one that we wrote then.
+_UNSTAMPED_BLOCK = re.compile(
     r"""
     \#\#\ (Task\ |Each\ task's\ |Mean\ |Change\ in\ |Verdict:\ |Sensitivity\ of\ |Ranks\ under\ ).*
     | \#\#\ (The\ best\ metric\ and\ phase\ .*|.*\ shared\ scenes?.*)
@@ -110,25 +110,25 @@ _UNMARKED_BLOCK = re.compile(
 )
 
 
-def _is_unmarked_markdown(text: str) -> bool:
-    blocks = [_UNMARKED_BLOCK.fullmatch(block) for block in text.strip().split("\n\n")]
+def _is_unstamped_markdown(text: str) -> bool:
+    blocks = [_UNSTAMPED_BLOCK.fullmatch(block) for block in text.strip().split("\n\n")]
     return all(blocks) and any(block and block["caption"] for block in blocks)
 
 
-def _is_unmarked_latex(text: str) -> bool:
+def _is_unstamped_latex(text: str) -> bool:
     opening = "% Needs \\usepackage{booktabs}. With graphicx, a wide table shrinks to fit.\n"
     return text.startswith(opening + "\\providecommand{\\rpx") and "\\begin{document}" not in text
 
 
-def _is_unmarked_html(text: str) -> bool:
+def _is_unstamped_html(text: str) -> bool:
     is_sealed = "content=\"default-src 'none'; img-src data:;" in text[:1000]
     return is_sealed and f"\n<p>Computed by {AUTHOR} " in text
 
 
-_WITHOUT_MARK: dict[str, Callable[[str], bool]] = {
+_WITHOUT_STAMP: dict[str, Callable[[str], bool]] = {
     ".json": _is_our_json,
     ".xml": lambda text: bool(re.match(rf'<\?xml.*\n<testsuites name="{AUTHOR} check"', text)),
-    ".md": _is_unmarked_markdown,
-    ".tex": _is_unmarked_latex,
-    ".html": _is_unmarked_html,
+    ".md": _is_unstamped_markdown,
+    ".tex": _is_unstamped_latex,
+    ".html": _is_unstamped_html,
 }
