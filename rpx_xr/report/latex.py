@@ -147,7 +147,8 @@ def _wrapped(text: str) -> str:
     """A long name goes on several lines, broken after a separator where it has one."""
     if len(text) <= NAME_WIDTH:
         return _words(text)
-    pieces = re.findall(rf".{{1,{NAME_WIDTH}}}(?:$|(?<=[-_/ ]))|.{{{NAME_WIDTH}}}", visible(text))
+    end = r"$|(?<=[-_/ ])(?<!% )"  # "(% points)" stays on one line
+    pieces = re.findall(rf".{{1,{NAME_WIDTH}}}(?:{end})|.{{{NAME_WIDTH}}}", visible(text))
     return r"\begin{tabular}[t]{@{}l@{}}" + r"\\ ".join(map(escape, pieces)) + r"\end{tabular}"
 
 

@@ -147,3 +147,8 @@ def test_captions_and_figures_say_where_phases_have_other_scenes(quiz, written, 
         ax = plot(means, ax=Figure().add_subplot())
         said = re.search("different scenes|scenes differ", words(ax.texts[-1].get_text()))
         assert bool(said) == is_said
+
+
+def test_a_long_heading_keeps_its_unit_on_one_line(crowded, written):
+    source = written(crowded, ".tex", "scores", percent=True, names={"right": "acc"})
+    assert source.count(r"(\% ") == source.count(r"(\% points)") > 0
