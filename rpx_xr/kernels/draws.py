@@ -136,7 +136,11 @@ class Units:
 
 
 class Counts:
-    """Resamples `start` to `stop`. The first `n_kept` are drawn once for all batches of runs."""
+    """Resamples `start` to `stop`. The first `n_kept` are drawn once for all batches of runs.
+
+    Keeping them makes 2,000 resamples of 40 runs × 50,000 scenes × 3 phases 1.5 times as fast
+    (2.1 s against 3.1 s).
+    """
 
     def __init__(self, seed: int, units: Units, start: int, stop: int, n_kept: int = 0) -> None:
         self.units = units

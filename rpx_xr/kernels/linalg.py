@@ -16,8 +16,7 @@ SINGULAR_CONDITION = 1e10
 # A pivot this small beside the sum of squares that it came from is rounding error. It is about 500
 # times the precision of a float64, which allows for long sums.
 PIVOT_ROUNDING = 1e-13
-# Counts are bytes, and a product needs floats. Converting this many units at a time bounds the
-# copy.
+# A product needs the counts as floats. Converting this many units at a time bounds that copy.
 UNITS_AT_ONCE = 2**10
 
 
@@ -123,8 +122,8 @@ def factor(matrix: np.ndarray, floor: float | None = None) -> np.ndarray:
     Row k becomes (row k − Σ Uⱼₖ·row j)/√pivot, summed over the rows j above it. The matrix is
     (order, order + extra, ...), and only S's upper triangle is read.
 
-    Returns the pivots, which are the squares of U's diagonal.
-    `floor` is a known lower bound on them, which rounding may not undercut.
+    Returns the pivots, which are the squares of U's diagonal. `floor` is a known lower bound on
+    them, which rounding may not undercut.
 
     numpy's `cholesky` and `solve` take one small matrix at a time, and raise if any is singular.
     This is 22 times as fast on 32,500 matrices of order 4 with two more columns (0.9 ms against
@@ -151,9 +150,8 @@ def determinant(packed: np.ndarray) -> np.ndarray:
         a, b, c = packed
         value = a * c
         value -= np.square(b)
-        return np.fmax(
-            value, a, out=value
-        )  # the second pivot is at least 1, whatever rounding says
+        # The second pivot is at least 1, whatever rounding makes of the difference.
+        return np.fmax(value, a, out=value)
     # The floor would turn a NaN into 1, so the last term brings it back.
     return factor(unpack(packed), floor=1).prod(axis=0) + 0 * packed[0]
 

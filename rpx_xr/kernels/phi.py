@@ -70,7 +70,7 @@ class Contrasts:
         )
 
     def take(self, runs: np.ndarray) -> Self:
-        """Some of the runs, by their places in rising order."""
+        """Some of the runs, by their places in rising order. All of them take no copy."""
         if len(runs) == self.used.shape[1]:
             return self
         return type(self)(self.deviations[:, :, runs], self.offset[..., runs], self.used[:, runs])

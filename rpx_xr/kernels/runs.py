@@ -49,8 +49,7 @@ def centre(
         _order_statistics(values, kept) if order_statistics is None else order_statistics
     )
     deviations = np.subtract(values, median[..., None], order="C")
-    if not kept.all():
-        np.copyto(deviations, 0.0, where=~kept)
+    np.copyto(deviations, 0.0, where=~kept)
     return Centred(deviations, median, lowest, highest)
 
 
@@ -58,8 +57,7 @@ def by_phase(cells: np.ndarray) -> np.ndarray:
     """(R, N, P, K) cells as a new (P, K, R, N) array, with incomplete scenes all NaN."""
     values = cells.transpose(2, 3, 0, 1).copy()
     incomplete = np.isnan(values).any(axis=(0, 1))
-    if incomplete.any():
-        np.copyto(values, np.nan, where=incomplete)
+    np.copyto(values, np.nan, where=incomplete)
     return values
 
 

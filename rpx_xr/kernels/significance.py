@@ -126,8 +126,7 @@ class Responses:
         counts = group_sums(self.kept, groups)
         means = group_sums(self.deviations, groups) / np.maximum(counts, 1)
         residuals = self.deviations - (means if groups is None else means[..., groups])
-        if not self.kept.all():
-            residuals *= self.kept
+        residuals *= self.kept
         return counts, means, residuals
 
     def _test(

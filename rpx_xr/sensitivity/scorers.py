@@ -311,8 +311,7 @@ class JediScorer(MeanScorer):
         """The (S, K, G, R, N) scaled values, and the best, worst, weight and floor to score by."""
         scales = settings[:, SCALES][:, self.phases].mT[..., None, None]
         best, worst, weight = settings[:, WINDOWS, :, None, None, None].swapaxes(0, 1)
-        scaled = values[None] if (scales == 1).all() else values * scales
-        return scaled, best, worst, weight, self.layout.windows.floor
+        return values * scales, best, worst, weight, self.layout.windows.floor
 
     def _totals_of(self, values: np.ndarray, settings: np.ndarray) -> np.ndarray:
         values, best, worst, weight, floor = self._arguments(values, settings)

@@ -73,5 +73,5 @@ def test_a_board_too_large_for_one_cube_is_analysed_all_the_same():
 
 
 def test_a_task_given_twice_is_refused(tasks):
-    with pytest.raises(rx.RpxError, match="'y'.*combine"):
+    with pytest.raises(rx.RpxError, match=r"'y'.*combine"):
         rx.Tasks([tasks["y"], tasks["y"]])
