@@ -18,7 +18,7 @@ from rpx_xr.cli.status import CHECK_FAILED, DONE, PIPE_CLOSED, say
 from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError, check_count
-from rpx_xr.io.read import read_for_check
+from rpx_xr.io.for_check import read_for_check
 from rpx_xr.report import print_report
 
 

@@ -27,7 +27,7 @@ def members(
         if OVERALL in groups:
             raise RpxError(f"overall makes the group {OVERALL!r}, so give your own another name.")
         found[OVERALL] = list(tasks)
-    for name in found.keys() & set(tasks):
+    if name := next((name for name in found if name in tasks), ""):
         raise RpxError(
             f"The group {name!r} has the name of a task. If that task is the harness's own "
             f"average, leave it out with exclude (--exclude task={name}). Otherwise give the "

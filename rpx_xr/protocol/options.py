@@ -112,14 +112,12 @@ def _doubts(key: str, given: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _missing(key: str, given: Any) -> str:
-    check_choice(key, given, MISSING)
-    return given
+def _one_of(choices: Sequence[str]) -> Callable[[str, Any], str]:
+    def check(key: str, given: Any) -> str:
+        check_choice(key, given, choices)
+        return given
 
-
-def _weighting(key: str, given: Any) -> str:
-    check_choice(key, given, WEIGHTINGS)
-    return given
+    return check
 
 
 def _globs(key: str, given: Any) -> tuple[str, ...]:
@@ -212,7 +210,7 @@ class ReadOptions:
     na: tuple[str, ...] = Option("list", "VALUE", entries).means(
         "Values of a metric that mark a failure, such as -1. They count as missing."
     )
-    missing: str = Option("one", "|".join(MISSING), _missing).means(
+    missing: str = Option("one", "|".join(MISSING), _one_of(MISSING)).means(
         "What becomes of an empty or non-finite value: raise an error (the default), drop the "
         "value, or score it as its metric's worst bound. Each is counted.",
         default="raise",
@@ -235,7 +233,7 @@ class ReadOptions:
         "Named means over the tasks that match these globs, such as mmlu_*."
     )
     overall: bool = Option("switch", check=switch).means("Add the group overall, of every task.")
-    weighting: str = Option("one", "|".join(WEIGHTINGS), _weighting).means(
+    weighting: str = Option("one", "|".join(WEIGHTINGS), _one_of(WEIGHTINGS)).means(
         "How a group weighs its tasks: each task alike (the default), or each cell alike.",
         default="task",
     )
@@ -311,7 +309,7 @@ def takes_read_options(function: Callable[..., Result]) -> Callable[..., Result]
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Result:
-        for name in sorted(keywords.keys() - signature.parameters.keys()):
+        if name := min(keywords.keys() - signature.parameters.keys(), default=None):
             raise TypeError(
                 f"{function.__name__}() got an unexpected keyword argument {name!r}."
                 f"{nearest(name, signature.parameters)} It takes "

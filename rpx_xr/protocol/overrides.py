@@ -59,11 +59,11 @@ def with_options(
             tasks[name] = replace(task, metrics=() if vector == metrics else vector)
 
     merged = {name: changes.get(name, getattr(protocol, name)) for name in OPTIONS}
-    fresh = ReadOptions(**(given if inherited else merged))
+    amendments = ReadOptions(**(given if inherited else merged))
     for name, task in tasks.items():
-        vector = tuple(_amended(spec, fresh) for spec in task.metrics)
+        vector = tuple(_amended(spec, amendments) for spec in task.metrics)
         tasks[name] = replace(task, metrics=vector, **overridden)
-    metrics = tuple(_amended(spec, fresh) for spec in metrics)
+    metrics = tuple(_amended(spec, amendments) for spec in metrics)
     return replace(protocol, **changes, metrics=metrics, tasks=tasks)
 
 

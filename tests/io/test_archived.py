@@ -13,7 +13,7 @@ import xarray as xr
 import rpx_xr as rx
 from rpx_xr.cube.recorded import recorded_protocol
 from rpx_xr.cube.with_protocol import with_protocol
-from rpx_xr.io.read import read_for_check
+from rpx_xr.io.for_check import read_for_check
 from tests.io.archive.objects import FORMAT_2, SEEDED_OPTIONS, seeded
 
 ROWS = pd.concat([seeded("a", [1, 2, 10]), seeded("bb", [2]), seeded("ccc", [1, 3])])

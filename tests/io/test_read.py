@@ -8,7 +8,7 @@ import xarray as xr
 
 import rpx_xr as rx
 from rpx_xr.io.archive.losses import lost_cells
-from rpx_xr.io.read import read_for_check
+from rpx_xr.io.for_check import read_for_check
 from tests.io.archive.objects import FORECAST_OPTIONS, FORMAT_1, forecasts
 
 RECORDS = rx.simulate(n_models=3, n_scenes=12, tiers=True, n_clusters=6, rng=0)

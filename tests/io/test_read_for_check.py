@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rpx_xr as rx
-from rpx_xr.io.read import read_for_check
+from rpx_xr.io.for_check import read_for_check
 
 SCORE = {"maximize": ["x"]}
 

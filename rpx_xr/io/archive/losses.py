@@ -77,10 +77,12 @@ def _has_cells_of(new: xr.DataArray, old: xr.DataArray) -> np.ndarray:
     for axis, dim in enumerate(map(str, old.dims)):
         if dim == "model":
             continue
-        ours, theirs = (list(map(str, labels_of(cube, dim).tolist())) for cube in (old, new))
-        if ours != theirs:
-            place_of = {label: place for place, label in enumerate(theirs)}
-            places = np.array([place_of.get(label, -1) for label in ours])
+        old_labels, new_labels = (
+            list(map(str, labels_of(cube, dim).tolist())) for cube in (old, new)
+        )
+        if old_labels != new_labels:
+            place_of = {label: place for place, label in enumerate(new_labels)}
+            places = np.array([place_of.get(label, -1) for label in old_labels])
             has_cell = has_cell.take(places, axis)
             np.moveaxis(has_cell, axis, 0)[places < 0] = False
     return _by_old_training(has_cell, new, old)

@@ -17,7 +17,7 @@ from rpx_xr.io.combine import combine_named
 from rpx_xr.io.combine.trainings import Run, seeds_by_run
 from rpx_xr.io.paths import InputFile
 from rpx_xr.io.records.boards import check_beside, check_spelling
-from rpx_xr.io.records.doubts import spelling_key
+from rpx_xr.io.records.label_doubts import spelling_key
 from rpx_xr.protocol import load_protocol
 from rpx_xr.protocol.overrides import checked_options
 from rpx_xr.protocol.values import within
@@ -45,26 +45,19 @@ def read_beside(
     if not tables:
         return board
 
-    added = read_under(board, ", ".join(names), tables, protocol, for_records(stored, options))
-    check_filters_match([*stored, added], options)
-    check_beside(board, added, recorded_protocol(added.attrs).accept, replaces)
-    source = str(tables[0].path) if len(tables) == 1 else "the records"
-    return _joined([(", ".join(names), board), (source, added)], replaces)
-
-
-def read_under(
-    board: Tasks, name: str, tables: Sequence[InputFile], protocol: Any, options: Options
-) -> Tasks:
-    """Records under a board's protocol and reading options, and the caller's."""
-    with within(f"Under the protocol of {name}"):
-        return records.read_files(
+    with within(f"Under the protocol of {', '.join(names)}"):
+        added = records.read_files(
             tables,
-            options,
+            for_records(stored, options),
             protocol=protocol,
             inherited=protocol_of(board),
             open_phases=open_phases(board),
             known_seeds=board.trainings(),
         )
+    check_filters_match([*stored, added], options)
+    check_beside(board, added, recorded_protocol(added.attrs).accept, replaces)
+    source = str(tables[0].path) if len(tables) == 1 else "the records"
+    return _joined([(", ".join(names), board), (source, added)], replaces)
 
 
 def _check_spelling_between(boards: Sequence[Tasks], accepted: Collection[str]) -> None:
@@ -97,7 +90,7 @@ def _check_seeds_are_new(name: str, board: Tasks, other: Tasks, runs: Collection
 
     No cell can show that. The same file on both sides does, and otherwise only the user can know.
     """
-    ours, theirs = (
+    averaged, labelled = (
         {
             (entry["sha256"], run["model"], run["task"]): entry["path"]
             for entry in recorded(side.attrs, "inputs", list)
@@ -106,10 +99,10 @@ def _check_seeds_are_new(name: str, board: Tasks, other: Tasks, runs: Collection
         }
         for side in (board, other)
     )
-    for key in sorted(ours.keys() & theirs.keys()):
+    if key := min(averaged.keys() & labelled.keys(), default=None):
         raise RpxError(
-            f"The rows of {theirs[key]} for model {key[1]!r} are already in {name}, averaged over "
-            "their seeds. To put the seeds in the place of their average, pass replace=True / "
+            f"The rows of {labelled[key]} for model {key[1]!r} are already in {name}, averaged "
+            "over their seeds. To put the seeds in the place of their average, pass replace=True / "
             "--replace."
         )
     notes.warn("beside_averaged_seeds", archive=name, model=sorted({m for m, _ in runs}))

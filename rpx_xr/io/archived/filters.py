@@ -145,8 +145,9 @@ def _filters(boards: Sequence[Tasks], options: Options) -> Iterator[_Filter]:
             for board in boards:
                 rules, name = recorded_protocol(board.attrs), _coordinate_from(column, board)
                 left = [value for value in left if value not in rules.exclude.get(column, ())]
-                for cube in board.cubes if name else ():
-                    left = [v for v in left if not _matches(cube, str(name), [v], rules).any()]
+                if name:
+                    for cube in board.cubes:
+                        left = [v for v in left if not _matches(cube, name, [v], rules).any()]
             yield _Filter(option, column, values, left)
 
 

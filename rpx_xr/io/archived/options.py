@@ -19,8 +19,8 @@ from rpx_xr.cube.with_protocol import NEEDS_RECORDS, with_protocol
 from rpx_xr.errors import RpxError
 from rpx_xr.io.archived.filters import Options, filtered
 from rpx_xr.io.archived.seeds import seed_columns, with_seeds_averaged
-from rpx_xr.io.records.doubts import CellValues, check_values
 from rpx_xr.io.records.filters import FILTERS
+from rpx_xr.io.records.value_doubts import CellValues, check_values
 from rpx_xr.protocol import Protocol, load_protocol
 from rpx_xr.protocol.metrics import by_name
 from rpx_xr.protocol.options import spelled

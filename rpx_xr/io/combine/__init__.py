@@ -6,6 +6,6 @@ several, `orders` puts its phases and metrics in order, and `attributes` joins t
 """
 
 from rpx_xr.io.combine.joining import combine, combine_named
-from rpx_xr.io.combine.sources import labels_by_task, spelled_alike
+from rpx_xr.io.combine.sources import spelled_alike
 
-__all__ = ["combine", "combine_named", "labels_by_task", "spelled_alike"]
+__all__ = ["combine", "combine_named", "spelled_alike"]

@@ -111,9 +111,7 @@ def _placed(cube: xr.DataArray, axes: Mapping[Any, pd.Index]) -> tuple[np.ndarra
         found = axes[dim].get_indexer(labels)
         if (found < 0).any():
             values, found = values.isel({dim: found >= 0}), found[found >= 0]
-        # numpy copies along a slice many times as fast as along a list of places.
-        is_unbroken = len(found) > 0 and (np.diff(found) == 1).all()
-        places[dim] = slice(found[0], found[-1] + 1) if is_unbroken else found
+        places[dim] = found
     return values.values, places
 
 
@@ -149,7 +147,7 @@ def _joint_dims(variants: Sequence[xr.Variable], n_parts: int) -> tuple[Any, ...
 def _statements(
     source: Source, cube: xr.DataArray, coord_dims: Mapping[Any, Sequence[Any]]
 ) -> tuple[xr.Dataset, xr.Dataset | None]:
-    """What a part's coordinates say, with NaN for nothing, and what holds only if no other speaks.
+    """What a part's coordinates say, with NaN for nothing, and what holds only if no other does.
 
     The second is the defaults that it was completed with.
     """
@@ -165,15 +163,15 @@ def _statements(
             continue
         values, is_text = variable.values, variable.dtype.kind in "OUT"
         if is_text or name in ("theoretical", "scene_in_task"):
-            speaks = values != UNUSED[name]
+            is_set = values != UNUSED[name]
         else:
-            speaks = has_metric if "metric" in variable.dims else np.True_
+            is_set = has_metric if "metric" in variable.dims else np.True_
         if name in ("best", "worst"):  # That a metric has no bounds is a statement too.
             values = np.nan_to_num(values, nan=np.inf)
-        if not speaks.any() and name != "scene_in_task":
+        if not is_set.any() and name != "scene_in_task":
             continue
-        values = np.where(speaks, values.astype(object if is_text else float), np.nan)
-        if "scene" in variable.dims and (speaks & ~in_task).any():
+        values = np.where(is_set, values.astype(object if is_text else float), np.nan)
+        if "scene" in variable.dims and (is_set & ~in_task).any():
             fallbacks[name] = variable.dims, values  # Only a replaced run had some of these scenes.
             values = np.where(in_task, values, np.nan)
         is_stated = name in source.stated or name == "scene_in_task"
@@ -188,7 +186,7 @@ def _statements(
 def _users_statement(
     cube: xr.DataArray, variable: xr.Variable, dims: Sequence[Any], sizes: Mapping[Any, int]
 ) -> xr.Variable:
-    """A coordinate of the user's own speaks of the labels at which the cube has a cell."""
+    """A coordinate that the user added holds only for the labels at which the cube has a cell."""
     values = variable.to_base_variable().set_dims({dim: sizes[dim] for dim in dims})
     has_cell = cube.variable.notnull().any(set(cube.dims) - set(values.dims))
     if "model" in has_cell.dims:
@@ -220,9 +218,9 @@ def _conflict(statements: Sequence[xr.Dataset], first: xr.Dataset, second: xr.Da
     labels = {dim: [a.indexes[dim][index]] for dim, index in zip(a.dims, indices, strict=True)}
     place = ", ".join(f"{dim} {str(label)!r}" for dim, (label,) in labels.items())
     one, *_, other = (
-        said.attrs["name"]
-        for said in statements
-        if name in said and said.reindex(labels)[name].count()
+        statement.attrs["name"]
+        for statement in statements
+        if name in statement and statement.reindex(labels)[name].count()
     )
     if name not in SCHEMA:
         remedy = f"Correct it, drop it, or make it a dimension: expand_dims({name!r})."

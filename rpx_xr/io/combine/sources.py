@@ -134,7 +134,9 @@ def spelled_alike(boards: Iterable[Sequence[xr.DataArray]]) -> Iterator[list[xr.
             earlier = {identity(old): old for old in sorted(seen[name] - labels)} if unknown else {}
             respelling = {new: old for new in unknown if (old := earlier.pop(identity(new), None))}
             seen[name] |= labels - respelling.keys()
-            for number, table in tables.items() if respelling else ():
+            if not respelling:
+                continue
+            for number, table in tables.items():
                 text = np.reshape([respelling.get(x, x) for x in table.values.flat], table.shape)
                 cubes[number] = cubes[number].assign_coords({name: (table.dims, text, table.attrs)})
         yield cubes

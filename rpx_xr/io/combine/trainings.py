@@ -106,11 +106,14 @@ def unlabel_plain_repeats(boards: Sequence[Tasks]) -> None:
     for run, by_seed in phases.items():
         share_no_phase = sum(map(len, by_seed.values())) == len(set().union(*by_seed.values()))
         has_several_scenes = len(set().union(*scenes[run].values())) > 1
-        for seed in filter(None, by_seed) if len(by_seed) > 1 else ():
-            if share_no_phase or (has_several_scenes and len(scenes[run][seed]) == 1):
+        for seed in filter(None, by_seed):
+            has_one_scene = has_several_scenes and len(scenes[run][seed]) == 1
+            if len(by_seed) > 1 and (share_no_phase or has_one_scene):
                 repeats.add((run, seed))
 
-    for board in boards if repeats else ():
+    if not repeats:
+        return
+    for board in boards:
         for number, cube in enumerate(board.cubes):
             is_repeat = np.zeros(cube.shape[: -len(CORE)], bool)
             for position, run, seed in _filled_trainings(cube):

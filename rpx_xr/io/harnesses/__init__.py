@@ -41,7 +41,8 @@ def without_by_products(files: Sequence[InputFile], metrics: Collection[str]) ->
     dropped: set[Path] = set()
     for paths in found.values():
         others = {path for harness in HARNESSES for path in harness.by_products(paths, metrics)}
-        dropped |= others if len(others) < len(set(paths)) else set()
+        if len(others) < len(set(paths)):
+            dropped |= others
     kept = [file for file in files if not (file.pattern and file.path in dropped)]
     rpx.refuse_copies(file.path for file in kept)
     return kept
@@ -77,7 +78,8 @@ def open_tables(
                 read = partial(_refuse, log.read) if isinstance(log.read, Exception) else log.read
                 fields = _fields(log, table, layout)
                 table = replace(table, read=read, fields=fields, conventions=log.conventions)
-                faulty += [table] * (read is not log.read)
+                if isinstance(log.read, Exception):
+                    faulty.append(table)
                 for code, names in log.notes.items():
                     remarks[code] |= dict.fromkeys(names)
             tables.append(table)

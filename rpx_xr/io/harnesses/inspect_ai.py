@@ -47,7 +47,7 @@ _THINNED = ("Key removed from summary (> 1k)", "...")
 Json = dict[str, Any]
 # A scorer's name, and then a key if the scorer gives several scores.
 ScoreKey = tuple[str, ...]
-Scores = dict[ScoreKey, Any]
+SampleScores = dict[ScoreKey, Any]
 
 
 def knows(head: bytes, file: InputFile) -> bool:
@@ -162,7 +162,7 @@ def _reduced(samples: Sequence[Json], header: Json, missing: str) -> list[Json]:
 
 def _reader(
     samples: Sequence[Json],
-    scores: Sequence[Scores],
+    scores: Sequence[SampleScores],
     names: Mapping[ScoreKey, str],
     layout: RecordLayout,
 ) -> Reader:
@@ -252,8 +252,8 @@ def _metadata(samples: Sequence[Json], layout: RecordLayout) -> dict[str, pl.Ser
     return columns | {key: to_column(key, [row[key] for row in rows]) for key in unprefixed}
 
 
-def _scores(sample: Json) -> Scores:
-    found: Scores = {}
+def _scores(sample: Json) -> SampleScores:
+    found: SampleScores = {}
     for scorer, score in (sample.get("scores") or {}).items():
         if isinstance(value := score.get("value"), dict):
             found |= {(scorer, key): entry for key, entry in value.items()}
@@ -262,7 +262,7 @@ def _scores(sample: Json) -> Scores:
     return found
 
 
-def _score_names(header: Json, scores: Sequence[Scores]) -> dict[ScoreKey, str]:
+def _score_names(header: Json, scores: Sequence[SampleScores]) -> dict[ScoreKey, str]:
     """The metric's name for each score: its key, with its scorer's name if that is needed."""
     keys = list(keys_of(scores))
     # A scorer that gives several scores gives one NaN where it could not score.
@@ -304,7 +304,7 @@ def _reports_no_mean(header: Json, key: ScoreKey) -> bool:
     return bool(figures) and not any(re.fullmatch(r"(accuracy|mean)\d*", name) for name in figures)
 
 
-def _spec(name: str, key: ScoreKey, header: Json, scores: Sequence[Scores]) -> MetricSpec:
+def _spec(name: str, key: ScoreKey, header: Json, scores: Sequence[SampleScores]) -> MetricSpec:
     """A log does not say which way is better, unless it reports an accuracy or gives grades."""
     reported = _figures(header, key)
     # An unfinished log has no figures, but says which it was to have.

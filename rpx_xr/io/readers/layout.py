@@ -107,7 +107,6 @@ class RecordLayout:
         self.keys = self._labels | self._scores
         self.parents = {key[:i] for key in self.keys for i, sign in enumerate(key) if sign == "."}
         self.is_metric, self.needs = cache(self._is_metric), cache(self._needs)
-        self._known_roles: dict[tuple[object, ...], dict[str, list[Source]]] = {}
 
     def beside(self, fields: Iterable[str]) -> "RecordLayout":
         """The layout of a table whose path has these fields."""
@@ -170,12 +169,6 @@ class RecordLayout:
 
     def roles(self, header: Sequence[str]) -> dict[str, list[Source]]:
         """What fills each role that a table has. A row's label is the first that is not empty."""
-        # Thousands of small files may share one header.
-        if (key := (self.supplied, *header)) not in self._known_roles:
-            self._known_roles[key] = self._find_roles(header)
-        return self._known_roles[key]
-
-    def _find_roles(self, header: Sequence[str]) -> dict[str, list[Source]]:
         added = self.added(header)
         present = added.union(map(column_key, header))
         found: dict[str, list[Source]] = {}

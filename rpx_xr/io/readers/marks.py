@@ -26,12 +26,13 @@ def with_decimal_marks(batches: Iterable[Batch], layout: RecordLayout) -> Iterat
         if columns and not mark:
             mark = _commonest_mark(pl.concat(columns.values()), batch.has_semicolons)
         # Semicolons part the fields where the comma is decimal, and there 1.234 is 1234.
-        for name, column in columns.items() if batch.has_semicolons and mark == "." else ():
-            may_be_thousands = column.str.contains(_POINT_THOUSANDS)
-            is_sure = is_sure or (column.str.contains(r"\.\d") & ~may_be_thousands).any()
-            if not ambiguity and may_be_thousands.any():
-                row = may_be_thousands.arg_true()[0]
-                ambiguity = f"{batch.place(row)}, column {name!r}", column[row].strip()
+        if batch.has_semicolons and mark == ".":
+            for name, column in columns.items():
+                may_be_thousands = column.str.contains(_POINT_THOUSANDS)
+                is_sure = is_sure or (column.str.contains(r"\.\d") & ~may_be_thousands).any()
+                if not ambiguity and may_be_thousands.any():
+                    row = may_be_thousands.arg_true()[0]
+                    ambiguity = f"{batch.place(row)}, column {name!r}", column[row].strip()
         yield batch._replace(has_decimal_commas=mark == ",")
     if ambiguity and not is_sure:
         place, text = ambiguity

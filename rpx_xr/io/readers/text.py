@@ -13,8 +13,6 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from rpx_xr.errors import RpxError
 from rpx_xr.io.readers.table import Unreadable
 
@@ -54,18 +52,14 @@ def blocks(path: Path) -> Iterator[Block]:
         while data := stream.read(BLOCK_BYTES):
             rest_of_line = stream.readline(MAX_LINE_BYTES)
             if len(rest_of_line) == MAX_LINE_BYTES:
-                raise too_long(line + count_byte(data, "\n"))
+                raise too_long(line + data.count(b"\n"))
             data += rest_of_line
             if b"\n" not in data:
                 data = data.replace(b"\r", b"\n")
             if b"\0" in data:
                 decode(data, line)
             yield Block(data, line, file.tell() / size)
-            line += count_byte(data, "\n")
-
-
-def count_byte(data: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+            line += data.count(b"\n")
 
 
 def too_long(line: int) -> Unreadable:

@@ -33,7 +33,7 @@ def as_strings(column: pl.Series) -> pl.Series:
     if isinstance(kind, pl.Datetime):
         if kind.time_zone and kind.time_zone[0] in "+-":
             column = column.to_physical().cast(pl.Datetime(kind.time_unit, "UTC"))
-        text = column.dt.to_string("%Y-%m-%d %H:%M:%S%.9f" + "%:z" * bool(kind.time_zone))
+        text = column.dt.to_string("%Y-%m-%d %H:%M:%S%.9f" + ("%:z" if kind.time_zone else ""))
         text = text.str.replace(r"\.0{9}|(\.\d{6})000", "$1")
         return text.str.strip_suffix(MIDNIGHT)
     if kind == pl.Duration:
@@ -53,27 +53,23 @@ def _mapped(column: pl.Series, spell: Callable[..., str | None]) -> pl.Series:
 
 def _duration(nanoseconds: int) -> str:
     micro, rest = divmod(nanoseconds, 1000)
-    return str(datetime.timedelta(microseconds=micro)) + f" {rest} ns" * bool(rest)
+    return str(datetime.timedelta(microseconds=micro)) + (f" {rest} ns" if rest else "")
 
 
 def as_filled(column: pl.Series) -> pl.Series:
     """A column as text, with "" for a gap."""
-    texts = as_strings(column)
-    return texts.fill_null("") if texts.has_nulls() else texts
+    return as_strings(column).fill_null("")
 
 
 def as_label(column: pl.Series) -> pl.Series:
     """Text without the differences that do not show: padding, and how text is coded."""
-    texts = as_filled(column)
-    if not texts.str.contains("[^ -~]|^ | $").any():
-        return texts
-    return texts.str.strip_chars(_PADDING).str.replace_all("\u00a0", " ").str.normalize("NFC")
+    texts = as_filled(column).str.strip_chars(_PADDING)
+    return texts.str.replace_all("\u00a0", " ").str.normalize("NFC")
 
 
 def label_identity(labels: pl.Series) -> pl.Series:
     """What two spellings of one label share: 5.0 is 5, but 007 is not 7."""
-    has_zeros = labels.str.contains(r"\.0+$").any()
-    return labels.str.replace(r"^(-?\d+)\.0+$", "$1") if has_zeros else labels
+    return labels.str.replace(r"^(-?\d+)\.0+$", "$1")
 
 
 def to_column(name: str, entries: Sequence[object]) -> pl.Series:

@@ -14,7 +14,7 @@ from rpx_xr.io.readers.header import is_number
 from rpx_xr.io.readers.layout import column_key
 from rpx_xr.io.readers.values import as_filled, excerpt
 from rpx_xr.io.records.guesses import numeric_names
-from rpx_xr.io.records.scores import CLASH, bare_words
+from rpx_xr.io.records.scores import CLASH, stripped_words
 from rpx_xr.io.records.tallies import Records, Row
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.options import spelled
@@ -46,7 +46,7 @@ def no_label(records: Records, row: Row, role: str) -> RpxError:
         name for name, text in row.fields.items() if column_key(name) in keys and not text.strip()
     )
     column = next(gaps, role)
-    merged = ", also under merged cells" * (", sheet " in row.place)
+    merged = ", also under merged cells" if ", sheet " in row.place else ""
     return RpxError(
         f"{row.place}, column {column!r}: the {role} is empty. Give every row its {role}{merged}. "
         f"If such rows are totals or notes, leave them out with {spelled('exclude', {column: ''})}."
@@ -126,11 +126,8 @@ def bad_value(
     else:
         is_mark = fold(value) in map(fold, protocol.na)
         what = f"{excerpt(value)} {'marks a failure' if is_mark else 'is not a finite number'}"
-        cause = (
-            f" ({excerpt(error, 120)})"
-            if (error := row.fields.get("error")) and column != "error"
-            else ""
-        )
+        error = row.fields.get("error")
+        cause = f" ({excerpt(error, 120)})" if error and column != "error" else ""
         problem = (
             f"{what if value else 'the value is empty'}{cause}. Correct it, score failures as the "
             f"worst value with {spelled('missing', 'worst')}, {drop}, or choose other metrics with "
@@ -145,6 +142,7 @@ def no_number(
     """These contexts have text for a metric, whose other values may be measurements or 0 and 1."""
     row = records.first_row("model", contexts[0])
     column, text = field_of(row, spec)
+    is_failure = _FAILURE.fullmatch(text)
     if _is_header(row):
         remedy = (
             "The row looks like a second header. Save each table as a file of its own, and give "
@@ -161,12 +159,10 @@ def no_number(
         )
     elif re.fullmatch(r"[-+−\d.,eE '\u00a0\u202f]*\d[\d.,]*", text):
         remedy = "Write one kind of decimal mark throughout the file, and no thousands separators."
-    elif re.search(r"\d" if is_measured else r"^\W*\d|\d\.\d", text) and not _FAILURE.fullmatch(
-        text
-    ):
-        remedy = "Write it as a plain number."
-    elif is_measured and _FAILURE.fullmatch(text):
+    elif is_measured and is_failure:
         remedy = f"Correct it, or if it marks a failure, pass {spelled('na', [text])}."
+    elif not is_failure and re.search(r"\d" if is_measured else r"^\W*\d|\d\.\d", text):
+        remedy = "Write it as a plain number."
     else:
         remedy = _values_advice(_words_in(records, contexts, spec), spec, is_measured)
     return RpxError(f"{row.place}, column {column!r}: {excerpt(text)} is not a number. {remedy}")
@@ -184,7 +180,7 @@ def _words_in(records: Records, contexts: np.ndarray, spec: MetricSpec) -> list[
         for key in rows.labelled.sources.get(fold(spec.name), ()):
             texts = as_filled(rows.labelled.columns[key].filter(np.isin(rows.context, contexts)))
             words |= dict.fromkeys(
-                bare_words(texts).unique(maintain_order=True)[: _WORDS_SHOWN + 1]
+                stripped_words(texts).unique(maintain_order=True)[: _WORDS_SHOWN + 1]
             )
     return [word for word in words if word]
 

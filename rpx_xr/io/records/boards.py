@@ -11,9 +11,11 @@ from rpx_xr.cube.schema import DIMS, DIRECTIONS, in_order
 from rpx_xr.cube.seeds import first_rows
 from rpx_xr.cube.tasks import Tasks
 from rpx_xr.errors import RpxError
-from rpx_xr.io.records.doubts import CellValues, accept, check_percent, spelling_key
 from rpx_xr.io.records.inputs import check_reducers
+from rpx_xr.io.records.label_doubts import spelling_key
+from rpx_xr.io.records.value_doubts import CellValues, check_percent
 from rpx_xr.protocol import MetricSpec
+from rpx_xr.protocol.options import spelled
 
 # No change to a model improves every cell this much, but seconds in place of milliseconds do, as
 # does a percentage in place of a fraction, even of a model that has lost most of its score.
@@ -41,7 +43,7 @@ def check_spelling(
                 raise RpxError(
                     f"The new {role} {twin[:200]!r} differs only in its spelling from the old "
                     f"{label[:200]!r}. If they are one {role}, spell it one way. If they are two, "
-                    f"pass {accept('spelling')}."
+                    f"pass {spelled('accept', ['spelling'])}."
                 )
 
 
@@ -97,7 +99,7 @@ def _check_ratio(spec: MetricSpec, old: np.ndarray, new: np.ndarray, name: str) 
             f"{spec.name!r} seems to be in another unit for {name}: every cell is at least "
             f"{_TIMES_BETTER} times better than before, with a mean of {new.mean():.3g} in place "
             f"of {old.mean():.3g}. Convert it. If the run really is that much better, pass "
-            f"{accept('unit')}."
+            f"{spelled('accept', ['unit'])}."
         )
 
 

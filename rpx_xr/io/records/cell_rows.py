@@ -22,20 +22,19 @@ class CellRows:
     def __init__(self, records: Records, tasks: Sequence[TaskValues]) -> None:
         self.records, n_contexts = records, len(records.table)
         self.phase = np.zeros(n_contexts, dtype=int)
-        owes: dict[str, np.ndarray] = {}
+        rows_of_metric: dict[str, np.ndarray] = {}
         for task in tasks:
             self.phase[task.rows.contexts] = task.rows.phase
-            for spec, mask in zip(
-                task.rows.rules.metrics, (task.gives | task.lacks).T, strict=True
-            ):
-                if fold(spec.name) not in owes:
-                    owes[fold(spec.name)] = np.zeros(n_contexts, dtype=bool)
-                owes[fold(spec.name)][task.rows.contexts] = mask
+            masks = (task.gives | task.lacks).T
+            for spec, mask in zip(task.rows.rules.metrics, masks, strict=True):
+                if fold(spec.name) not in rows_of_metric:
+                    rows_of_metric[fold(spec.name)] = np.zeros(n_contexts, dtype=bool)
+                rows_of_metric[fold(spec.name)][task.rows.contexts] = mask
         families: dict[bytes, list[str]] = {}
-        for metric, mask in owes.items():
+        for metric, mask in rows_of_metric.items():
             families.setdefault(mask.tobytes(), []).append(metric)
         self.families = list(families.values())
-        self._members = [owes[metrics[0]] for metrics in self.families]
+        self._members = [rows_of_metric[metrics[0]] for metrics in self.families]
         self._slot = joint_codes(records.runs, records.labels["seed"].codes, self.phase)
         self._scenes = records.labels["scene"]
 
@@ -46,11 +45,8 @@ class CellRows:
         for family, members in enumerate(self._members):
             if (is_member := members[context]).any():
                 slot = self._slot[context[is_member]] * len(self.families) + family
-                yield (
-                    family,
-                    is_member,
-                    slot * len(self._scenes.names) + self._scenes.codes[item[is_member]],
-                )
+                scene = self._scenes.codes[item[is_member]]
+                yield family, is_member, slot * len(self._scenes.names) + scene
 
     def count(self) -> bool:
         """Whether some cell has several rows. If so, these are set for each cell.
@@ -117,9 +113,6 @@ class CellRows:
             if n_complete and 2 * n_complete >= n_waiting:
                 joined = pl.concat(waiting, how="diagonal")
                 is_complete = n_to_come[joined["cell"].to_numpy()] == 0
-                waiting, n_waiting, n_complete = (
-                    [joined.filter(~is_complete)],
-                    n_waiting - n_complete,
-                    0,
-                )
+                waiting = [joined.filter(~is_complete)]
+                n_waiting, n_complete = n_waiting - n_complete, 0
                 yield joined.filter(is_complete)

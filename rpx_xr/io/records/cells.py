@@ -19,7 +19,7 @@ from rpx_xr.errors import RpxError, count
 from rpx_xr.io.records.gaps import TaskValues
 from rpx_xr.io.records.labels import anywhere, label_array
 from rpx_xr.io.records.scores import is_fraction
-from rpx_xr.io.records.tallies import Records, Summary, Tallies
+from rpx_xr.io.records.tallies import MetricTally, Records, Tallies
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.values import fold
 
@@ -93,7 +93,7 @@ class Cells:
                 if (fails := is_counted & task.lacks[:, position]).any():
                     self._worst[metric][contexts[fails]] = task.worst[position]
 
-    def _entries(self) -> Iterator[tuple[str, Tallies, np.ndarray, Summary]]:
+    def _entries(self) -> Iterator[tuple[str, Tallies, np.ndarray, MetricTally]]:
         """For each metric and batch of tallies: their places and values."""
         for tallies in self._records.tallies:
             for metric, offsets in self._offsets.items():
@@ -101,7 +101,7 @@ class Cells:
                 if metric in self._worst:
                     worst = self._worst[metric][tallies.context]
                     failed = (worst * tallies.n_rows, *[worst] * 4)
-                    summary = Summary(*np.where(np.isnan(worst), summary or np.nan, failed))
+                    summary = MetricTally(*np.where(np.isnan(worst), summary or np.nan, failed))
                 if not summary:
                     continue
                 places = offsets[tallies.context] + self._item_offset[tallies.item]
@@ -115,7 +115,8 @@ class Cells:
             with np.errstate(over="ignore", invalid="ignore"):
                 np.add.at(totals, place, total)
             totals[-1], varies[-1] = 0, False
-            for row in np.flatnonzero(~np.isfinite(totals[place])):
+            if not (is_finite := np.isfinite(totals[place])).all():
+                row = is_finite.argmin()
                 raise RpxError(
                     f"{self._records.find(tallies.context[row], tallies.item[row]).place}: the "
                     "values in this row's cell are too large to add up. Rescale them, or empty any "
@@ -132,7 +133,9 @@ class Cells:
         k = int(reduce[len("pass@") :])
         for metric, tallies, place, summary in self._entries():
             is_unfit = is_fraction(summary.fraction) | (self.n_rows[place] < k)
-            for row in np.flatnonzero(is_unfit & (place < len(self.values) - 1)):
+            is_unfit &= place < len(self.values) - 1
+            if is_unfit.any():
+                row = is_unfit.argmax()
                 cell, value = (tallies.context[row], tallies.item[row]), summary.fraction[row]
                 problem = (
                     f"the value {value:g} of {metric!r}, but {reduce} takes scores of 0 or 1. "
@@ -161,7 +164,9 @@ class Cells:
     def rows_per_cell(self) -> dict[tuple[str, str], list[int]]:
         """The least and the most rows of a cell, by model and task, if any cell has several."""
         found: dict[tuple[str, str], list[int]] = {}
-        for plan in self._plans if self._has_repeats else ():
+        if not self._has_repeats:
+            return found
+        for plan in self._plans:
             counts = plan.view(self.n_rows).reshape(*plan.shape[:2], -1)
             most = counts.max(axis=2)
             least = counts.min(axis=2, where=counts > 0, initial=most.max())

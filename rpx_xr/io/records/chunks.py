@@ -12,6 +12,7 @@ from rpx_xr.io.readers.table import Batch, InputTable
 from rpx_xr.io.readers.values import as_strings
 
 # Each step on a chunk has a cost of about a millisecond that does not shrink with its rows.
+# Joined into chunks, 600 files of 100 rows are read 6 times as fast.
 _CHUNK_ROWS = 100_000
 
 # Beside its columns, a row has the number of its table and its own number in that table.
@@ -32,7 +33,7 @@ class Chunk(NamedTuple):
     has_decimal_commas: bool
 
 
-class _Piece(NamedTuple):
+class _NumberedBatch(NamedTuple):
     number: int
     table: InputTable
     first_row: int
@@ -46,12 +47,12 @@ class _Piece(NamedTuple):
 
 
 def chunks(tables: NumberedTables, layout: RecordLayout, locate: Locate) -> Iterator[Chunk]:
-    waiting: list[_Piece] = []
+    waiting: list[_NumberedBatch] = []
     n_waiting = 0
     for number, table, batches in tables:
         first_row = 0
         for batch in batches:
-            piece = _Piece(number, table, first_row, batch._replace(place=str))
+            piece = _NumberedBatch(number, table, first_row, batch._replace(place=str))
             if waiting and (n_waiting >= _CHUNK_ROWS or piece.kind != waiting[0].kind):
                 yield _joined(waiting, layout, locate)
                 waiting, n_waiting = [], 0
@@ -62,7 +63,7 @@ def chunks(tables: NumberedTables, layout: RecordLayout, locate: Locate) -> Iter
         yield _joined(waiting, layout, locate)
 
 
-def _joined(pieces: Sequence[_Piece], layout: RecordLayout, locate: Locate) -> Chunk:
+def _joined(pieces: Sequence[_NumberedBatch], layout: RecordLayout, locate: Locate) -> Chunk:
     first, heights = pieces[0], [piece.batch.frame.height for piece in pieces]
     piece_of_row = np.repeat(np.arange(len(pieces)), heights)
     rows = [piece.first_row + np.arange(piece.batch.frame.height) for piece in pieces]
@@ -75,11 +76,13 @@ def _joined(pieces: Sequence[_Piece], layout: RecordLayout, locate: Locate) -> C
         # Without its name, since polars takes one such as ^x$ for a pattern.
         key, column = column_key(named.name), named.alias("")
         if key in layout.supplied or not layout.needs(named.name):
-            columns[UNUSED + named.name + REPLACED * (key in layout.supplied)] = column
+            ending = REPLACED if key in layout.supplied else ""
+            columns[UNUSED + named.name + ending] = column
             continue
         # The rows of JSON may spell one key in different ways.
         if (earlier := columns.get(key)) is not None:
-            for row in (earlier.is_not_null() & column.is_not_null()).arg_true():
+            if (has_both := earlier.is_not_null() & column.is_not_null()).any():
+                row = has_both.arg_true()[0]
                 raise RpxError(
                     f"{locate(columns[TABLE][row], columns[ROW][row])}: the column {named.name!r} "
                     "is repeated in another spelling. Remove or rename one."

@@ -9,10 +9,10 @@ import numpy as np
 from rpx_xr import notes
 from rpx_xr.errors import RpxError
 from rpx_xr.io.records import advice
-from rpx_xr.io.records.labels import anywhere
+from rpx_xr.io.records.labels import anywhere, members
 from rpx_xr.io.records.scores import ABSENT, CLASH, EMPTY, NO_NUMBER, NUMBER, TRUTH, VERDICT
 from rpx_xr.io.records.tallies import Records
-from rpx_xr.io.records.tasks import EXCLUDED, MISSING, TaskRows, members
+from rpx_xr.io.records.tasks import EXCLUDED, MISSING, TaskRows
 from rpx_xr.protocol import MetricSpec
 from rpx_xr.protocol.options import spelled
 from rpx_xr.protocol.values import fold
@@ -40,12 +40,13 @@ class TaskValues(NamedTuple):
         return self.gives | (self.lacks & ~np.isnan(self.worst))
 
 
-def sort_values(records: Records, tasks: Sequence[TaskRows], fate: np.ndarray) -> list[TaskValues]:
+def find_gaps(records: Records, tasks: Sequence[TaskRows], fate: np.ndarray) -> list[TaskValues]:
+    """Which rows give and which lack each metric. Rows of other metrics get their `fate`."""
     has_fraction = cache(records.has_fraction)
-    return [_sorted(records, task, fate, has_fraction) for task in tasks]
+    return [_gaps_of_task(records, task, fate, has_fraction) for task in tasks]
 
 
-def _sorted(
+def _gaps_of_task(
     records: Records, task: TaskRows, fate: np.ndarray, has_fraction: Callable[[str], np.ndarray]
 ) -> TaskValues:
     contexts, vector = task.contexts, task.rules.metrics
@@ -54,23 +55,30 @@ def _sorted(
     is_absent = states == ABSENT
     is_filled = ~is_absent & (states != EMPTY)
 
-    # A row owes every metric, unless it is of a long table or no row of its table has them all.
+    # A row needs every metric, unless it is of a long table or no row of its table has them all.
     is_whole = is_filled.all(axis=1)
     is_sparse = ~anywhere(table, is_whole) & anywhere(table, is_filled).all(axis=1)
     is_partial = (is_long | is_sparse | ~is_whole.any())[:, None]
     has_no_column = (~anywhere(table, ~is_absent) & ~is_partial) | is_absent.all(axis=0)
-    for row in np.flatnonzero(has_no_column.any(axis=1)):
+    if has_no_column.any():
+        row = has_no_column.any(axis=1).argmax()
         names = [vector[metric].name for metric in np.flatnonzero(has_no_column[row])]
         raise advice.no_metric(records, int(contexts[row]), names)
 
     # Even then a value is missing if its row has no other, or its model has it in no row.
-    is_bare = ~is_filled.any(axis=1, keepdims=True) & (~is_absent | is_absent.all(axis=1)[:, None])
+    has_no_value = ~is_filled.any(axis=1, keepdims=True) & (
+        ~is_absent | is_absent.all(axis=1)[:, None]
+    )
     model_has_none = ~is_absent & ~anywhere(records.labels["model"].codes[contexts], is_filled)
     is_other_metric = is_long & is_absent.all(axis=1)
     fate[contexts[is_other_metric]] = EXCLUDED
-    owes = (~is_partial | is_filled | is_bare | model_has_none) & ~is_other_metric[:, None]
+    is_required = (~is_partial | is_filled | has_no_value | model_has_none) & ~is_other_metric[
+        :, None
+    ]
     gives = states < EMPTY
-    return TaskValues(task, states, gives, owes & ~gives, is_sparse & (is_bare.sum(axis=1) > 1))
+    return TaskValues(
+        task, states, gives, is_required & ~gives, is_sparse & (has_no_value.sum(axis=1) > 1)
+    )
 
 
 def _states(
@@ -138,23 +146,19 @@ def settle_gaps(
 def _settled(
     records: Records, task: TaskValues, has_fraction: Callable[[str], np.ndarray]
 ) -> TaskValues:
-    contexts, vector, missing = (
-        task.rows.contexts,
-        task.rows.rules.metrics,
-        records.layout.protocol.missing,
-    )
+    contexts, vector = task.rows.contexts, task.rows.rules.metrics
+    missing = records.layout.protocol.missing
     is_kept = records.n_kept[contexts, None] > 0
     gives, lacks = task.gives & is_kept, task.lacks & is_kept
     worst = np.full(len(vector), np.nan)
-    for position in np.flatnonzero(lacks.any(axis=0)).tolist() if missing == "worst" else ():
-        spec, giving = vector[position], contexts[gives[:, position]]
-        if spec.worst is not None:
-            worst[position] = spec.worst
-        elif spec.direction and len(giving) and not has_fraction(fold(spec.name))[giving].any():
-            worst[position] = spec.direction == "lower"  # Of right or wrong, it is wrong.
-
     is_refused = lacks & ((missing == "raise") | np.isin(task.states, (NO_NUMBER, CLASH)))
     if missing == "worst":
+        for position in np.flatnonzero(lacks.any(axis=0)).tolist():
+            spec, giving = vector[position], contexts[gives[:, position]]
+            if spec.worst is not None:
+                worst[position] = spec.worst
+            elif spec.direction and len(giving) and not has_fraction(fold(spec.name))[giving].any():
+                worst[position] = spec.direction == "lower"  # Of right or wrong, it is wrong.
         is_refused |= lacks & (np.isnan(worst) | task.is_unclear[:, None])
     if is_refused.any():
         row, position = divmod(int(is_refused.argmax()), len(vector))

@@ -10,9 +10,9 @@ from rpx_xr.io.readers.layout import LAST
 from rpx_xr.io.readers.values import encodable
 from rpx_xr.io.records import latest
 from rpx_xr.io.records.gaps import TaskValues
-from rpx_xr.io.records.labels import joint_codes
+from rpx_xr.io.records.labels import joint_codes, members
 from rpx_xr.io.records.tallies import Records
-from rpx_xr.io.records.tasks import EXCLUDED, FATES, MISSING, SUPERSEDED, USED, members
+from rpx_xr.io.records.tasks import EXCLUDED, FATES, MISSING, SUPERSEDED, USED
 from rpx_xr.io.records.unused import UnusedColumns
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.options import spelled

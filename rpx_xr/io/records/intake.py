@@ -15,7 +15,7 @@ from rpx_xr.progress import Report, progress
 from rpx_xr.protocol.options import spelled
 
 
-def take_in(tables: Sequence[InputTable], request: Request) -> Records:
+def tally_tables(tables: Sequence[InputTable], request: Request) -> Records:
     """Tally the tables' rows. In a folder, files that hold something else are skipped."""
     records = Records(request.layout, request.required_filters())
     # Each file that holds no records, with the error that it would get on its own.
@@ -40,9 +40,8 @@ def take_in(tables: Sequence[InputTable], request: Request) -> Records:
             raise _no_rows(table)
     if not records.tallies:
         options = [spelled(o, dict(v)) for o in ("where", "exclude") if (v := getattr(protocol, o))]
-        options += [f"metrics other than {listing(reshaper.passed_over)}"] * bool(
-            reshaper.passed_over
-        )
+        if reshaper.passed_over:
+            options.append(f"metrics other than {listing(reshaper.passed_over)}")
         raise RpxError(f"No row is left of the records under {' and '.join(options)}.")
     # One task's filter is no filter of another task, which would be lost without a word.
     emptied = [
@@ -62,6 +61,7 @@ def _numbered(
     skipped: dict[InputTable, RpxError],
     report: Report,
 ) -> NumberedTables:
+    """The tables that hold records, each entered in `records`. The others go to `skipped`."""
     total, done = max(sum(table.size for table in tables), 1), 0
 
     def numbered(
@@ -89,26 +89,22 @@ def _numbered(
             if (first := next(rest, None)) is None:
                 raise _no_rows(table)
         except RpxError as error:
-            fault, is_other = error.with_traceback(None), isinstance(error, NoRecords)
+            fault, is_no_records = error.with_traceback(None), isinstance(error, NoRecords)
         else:
             if layout.can_read(first.header):
                 lacks_scenes = bool(layout.lacking(first.header))
                 has_scenes |= not lacks_scenes
-                if (
-                    lacks_scenes
-                    and table.file
-                    and in_folder
-                    and record_suffix(table.file.path) == ".json"
-                ):
+                is_json = table.file and record_suffix(table.file.path) == ".json"
+                if lacks_scenes and in_folder and is_json:
                     summaries.append(table)
                 else:
                     yield numbered(table, itertools.chain([first], rest))
                 continue
             # With a scene or a metric of its own it was meant as records.
-            fault, is_other = NotRecords(table), len(records.layout.lacking(first.header)) != 1
+            fault, is_no_records = NotRecords(table), len(records.layout.lacking(first.header)) != 1
         # A file that its path leaves out need not be sound.
         if not records.reshaper.filters.rule_out(table.fields):
-            if not (is_other and in_folder):
+            if not (is_no_records and in_folder):
                 raise fault
             skipped[table] = fault
     # Beside the scores of single items, a seed's metrics.json only repeats their mean.

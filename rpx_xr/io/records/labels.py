@@ -9,6 +9,7 @@ import polars as pl
 from rpx_xr.io.readers.values import as_filled, as_label, label_identity
 
 Along = Literal["context", "item"]
+# No column of the user's starts with this, so it sets ours apart.
 MARK = "\0"
 # This stops a column of free text from being taken for a role. A scene or a cluster may be longer,
 # since it may be a whole prompt.
@@ -32,16 +33,11 @@ class Labels(NamedTuple):
             return cls([""], np.zeros(table.height, np.intp), np.zeros(table.height, bool), along)
         labels = as_label(table[role])
         # A gap turns a column of whole numbers into 5.0. But 2 and 2.0 may be two versions.
-        if role not in ("model", "task") and not (identity := label_identity(labels)).equals(
-            labels
-        ):
-            both = pl.DataFrame({"label": labels, "identity": identity})
-            labels = both.select(pl.first("label").over("identity")).to_series()
-        # Polars orders text by its UTF-8 bytes, which is also the order of Python's strings.
-        codes = labels.rank("dense").to_numpy().astype(np.intp) - 1
-        return cls(
-            labels.unique().sort().to_list(), codes, table[role].is_not_null().to_numpy(), along
-        )
+        if role not in ("model", "task"):
+            both = pl.DataFrame({"label": labels, "identity": label_identity(labels)})
+            if not both["identity"].equals(labels):
+                labels = both.select(pl.first("label").over("identity")).to_series()
+        return cls(*_names_and_codes(labels), table[role].is_not_null().to_numpy(), along)
 
     def of(self, index: int) -> str:
         return self.names[self.codes[index]]
@@ -59,9 +55,8 @@ class Labels(NamedTuple):
         return self._recoded([*self.names, *others.names], codes)
 
     def _recoded(self, names: list[str], codes: np.ndarray) -> "Labels":
-        labels = pl.Series(names, dtype=pl.String).gather(codes)
-        codes = labels.rank("dense").to_numpy().astype(np.intp) - 1
-        return self._replace(names=labels.unique().sort().to_list(), codes=codes)
+        names, codes = _names_and_codes(pl.Series(names, dtype=pl.String).gather(codes))
+        return self._replace(names=names, codes=codes)
 
     def disagreement(self, members: np.ndarray, keys: np.ndarray) -> tuple[int, int] | None:
         """The first two of these contexts or items that have one key, but different labels."""
@@ -69,6 +64,11 @@ class Labels(NamedTuple):
         earlier = members[first][inverse]
         differ = np.flatnonzero(self.codes[members] != self.codes[earlier])
         return (earlier[differ[0]], members[differ[0]]) if len(differ) else None
+
+
+def _names_and_codes(labels: pl.Series) -> tuple[list[str], np.ndarray]:
+    # Polars orders text by its UTF-8 bytes, which is also the order of Python's strings.
+    return labels.unique().sort().to_list(), labels.rank("dense").to_numpy().astype(np.intp) - 1
 
 
 class Combinations:
@@ -83,22 +83,24 @@ class Combinations:
 
         Columns whose names start with MARK hold integers, and the others become text.
         """
-        # Files are mostly in order, and comparing neighbours is much cheaper than hashing them.
+        # Only the first of equal neighbours is looked up. The frames of a scene are neighbours, so
+        # a Parquet file of frames is read twice as fast.
         changes = frame.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))).to_series()
         starts = np.r_[0, np.flatnonzero(changes.to_numpy()[1:]) + 1]
-        heads = pl.DataFrame([c if c.name[0] == MARK else as_filled(c) for c in frame[starts]])
+        texts = pl.DataFrame([c if c.name[0] == MARK else as_filled(c) for c in frame[starts]])
 
         def look_up(known: pl.DataFrame) -> pl.Series:
-            return heads.join(known, frame.columns, "left", maintain_order="left")["code"]
+            return texts.join(known, frame.columns, "left", maintain_order="left")["code"]
 
         kind = tuple(frame.columns), tuple(constants.items())
-        known = self._known.get(kind)
-        if known is None or (codes := look_up(known)).has_nulls():
-            new = heads if known is None else heads.filter(codes.is_null())
-            new = new.unique(maintain_order=True).with_row_index("code", self.size)
-            codes = look_up(new) if known is None else codes.fill_null(look_up(new))
-            self._known[kind] = new if known is None else known.vstack(new)
+        known = self._known.setdefault(kind, texts.clear().with_row_index("code"))
+        if (codes := look_up(known)).has_nulls():
+            new = texts.filter(codes.is_null()).unique(maintain_order=True)
+            new = new.with_row_index("code", self.size)
+            codes = codes.fill_null(look_up(new))
+            self._known[kind] = known.vstack(new)
             self.size += new.height
+        # A code is kept for each row, so its type decides the memory of a large read.
         numbers = codes.to_numpy().astype(np.min_scalar_type(self.size))
         return np.repeat(numbers, np.diff(starts, append=frame.height))
 
@@ -123,16 +125,14 @@ def joint_codes(*codes: np.ndarray) -> np.ndarray:
     return joint
 
 
+def members(codes: np.ndarray, n_codes: int) -> list[np.ndarray]:
+    """The indices that have each code from 0 on."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.searchsorted(codes[order], np.arange(n_codes)))[1:]
+
+
 def anywhere(scope: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """For each row of the mask: whether it holds in any row that has the same code in `scope`."""
     seen = np.zeros((scope.max(initial=0) + 1, *mask.shape[1:]), dtype=bool)
     np.logical_or.at(seen, scope, mask)
     return seen[scope]
-
-
-def ends_by(scope: np.ndarray, values: np.ndarray, size: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value for each code of `scope`, or NaN."""
-    least, greatest = np.full((2, max(size, scope.max(initial=0) + 1)), np.nan)
-    np.fmin.at(least, scope, values.astype(float))
-    np.fmax.at(greatest, scope, values.astype(float))
-    return least, greatest

@@ -24,11 +24,11 @@ from rpx_xr.io.readers.layout import RecordLayout
 from rpx_xr.io.readers.marks import with_decimal_marks
 from rpx_xr.io.readers.memory import table_reader
 from rpx_xr.io.readers.table import Batch, InputTable
-from rpx_xr.io.records import doubts
 from rpx_xr.io.records.cells import Cells
-from rpx_xr.io.records.gaps import TaskValues, settle_gaps, sort_values
+from rpx_xr.io.records.gaps import TaskValues, find_gaps, settle_gaps
 from rpx_xr.io.records.inputs import check_reducers, describe_inputs
-from rpx_xr.io.records.intake import take_in
+from rpx_xr.io.records.intake import tally_tables
+from rpx_xr.io.records.label_doubts import check_labels
 from rpx_xr.io.records.labels import anywhere
 from rpx_xr.io.records.repeats import settle_repeats
 from rpx_xr.io.records.request import Request
@@ -37,6 +37,7 @@ from rpx_xr.io.records.tallies import Records
 from rpx_xr.io.records.tasks import TaskRows, settle_labels, settle_tasks
 from rpx_xr.io.records.tutorial import NotRecords, tutorial
 from rpx_xr.io.records.unused import UnusedColumns
+from rpx_xr.io.records.value_doubts import check_scores
 from rpx_xr.protocol import Protocol
 from rpx_xr.protocol.groups import check_groups
 from rpx_xr.protocol.options import takes_read_options
@@ -158,21 +159,21 @@ def _succeeds(read: Callable[[], Tasks]) -> bool:
 def _read(
     tables: Sequence[InputTable], request: Request, known_seeds: Collection[tuple[str, str]] = ()
 ) -> Tasks:
-    records = take_in(tables, request)
+    records = tally_tables(tables, request)
     settle_labels(records)
     seeds = settle_seeds(records, known_seeds)
     rows, fate = settle_tasks(records, request)
     protocol = request.protocol
-    doubts.check_labels(records, rows, seeds.stated, protocol)
+    check_labels(records, rows, seeds.stated, protocol)
     _check_without_scenes(records, rows, request)
-    tasks = sort_values(records, rows, fate)
+    tasks = find_gaps(records, rows, fate)
     unused = UnusedColumns(records, seeds, protocol)
     averaged = settle_repeats(records, tasks, unused, protocol)
     tasks = settle_gaps(records, tasks, fate, may_be_empty=request.joins_cube)
-    doubts.check_scores(records, tasks, protocol)
+    check_scores(records, tasks, protocol)
     cells = Cells(records, tasks, protocol.reduce)
     cubes = list(cells.cubes())
-    unused.point_out()
+    unused.warn_of_likely_roles()
     _note_lost_runs(records, tasks)
 
     inputs = describe_inputs(
@@ -195,10 +196,10 @@ def _check_without_scenes(records: Records, tasks: Sequence[TaskRows], request: 
     """Scores without scenes need seeds or other tasks for an interval, and cannot join scenes."""
     protocol, has_seeds = request.protocol, records.labels["seed"].among(bool).any()
     for task in tasks:
-        if len(bare := task.contexts[~records.has_scenes[task.contexts]]):
+        if len(without_scenes := task.contexts[~records.has_scenes[task.contexts]]):
             earlier = protocol.for_task(task.name) if request.inherits_rules(task.name) else None
-            table = records.tables[records.table[bare[0]]]
-            if len(bare) < len(task.contexts) or (earlier and not earlier.without_scenes):
+            table = records.tables[records.table[without_scenes[0]]]
+            if len(without_scenes) < len(task.contexts) or (earlier and not earlier.without_scenes):
                 raise NotRecords(table, f"The other records of task {task.name!r} have scenes.")
             if not (earlier or has_seeds or protocol.groups or protocol.overall):
                 raise NotRecords(table)

@@ -79,7 +79,7 @@ def crossed(cells: CellRows, cell: int, names: Sequence[str], unused: UnusedColu
     # The column that is easiest to act on comes first.
     name, *others = sorted(
         (name for name in example.differing() if name in names),
-        key=lambda name: (not unused.meant_role(name), example.rows[f":{name}"].n_unique()),
+        key=lambda name: (not unused.likely_role(name), example.rows[f":{name}"].n_unique()),
     )
     values = example.rows[f":{name}"].unique(maintain_order=True)
     in_run = records.runs[cells.contexts] == records.runs[cells.contexts[cell]]
@@ -133,7 +133,7 @@ def _one_value_of_each_run(records: Records, name: str, unused: UnusedColumns) -
 
 
 def _remedies(records: Records, name: str, kept: Sequence[str], unused: UnusedColumns) -> str:
-    role = unused.meant_role(name)
+    role = unused.likely_role(name)
     if not role and is_condition(name) and not records.labels["phase"].is_given.any():
         role = "phase"
     if role:

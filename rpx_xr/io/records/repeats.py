@@ -39,21 +39,21 @@ def settle_repeats(
     cells = CellRows(records, tasks)
     if not cells.count():
         return []
-    survey = _Survey(cells, unused, protocol, order)
+    second_pass = _SecondPass(cells, unused, protocol, order)
     is_several = cells.n_rows > 1
     tables = cells.tables(is_several)
     has_scenes = records.has_scenes[cells.contexts[is_several]].all()
     if (
-        survey.chooses
+        second_pass.chooses
         or cells.spans_tables.any()
         or not has_scenes
         or any(unused.names[t] for t in tables)
     ):
         unused.find_ids(tables)
-        survey.run()
-    if not protocol.reduce and (not survey.chooses or cells.count()):
-        _check_even(cells, survey.has_repeat_column, unused)
-    return list(survey.varying)
+        second_pass.run()
+    if not protocol.reduce and (not second_pass.chooses or cells.count()):
+        _check_even(cells, second_pass.has_repeat_column, unused)
+    return list(second_pass.varying)
 
 
 def _order_of_contexts(records: Records, protocol: Protocol) -> np.ndarray:
@@ -72,13 +72,16 @@ def _check_even(cells: CellRows, has_repeat_column: np.ndarray, unused: UnusedCo
         for mask in (cells.n_rows > 0, cells.n_rows == 1, cells.n_rows <= 2)
     )
     is_uneven = (n_single > 0) & (n_single < n_cells) & (2 * n_few >= n_cells) & ~has_repeat_column
-    for number in np.flatnonzero(is_uneven):
+    if is_uneven.any():
+        number = is_uneven.argmax()
         cell = int(((run == number) & (cells.n_rows > 1)).argmax())
         raise repeat_advice.uneven(cells, cell, unused, n_single[number], n_cells[number])
 
 
-class _Survey:
-    """The second pass. A *group* is the rows of a cell that agree in every column of repeats.
+class _SecondPass:
+    """The rows again, with their unused columns.
+
+    A *group* is the rows of a cell that agree in every column of repeats.
 
     An unused column is held as a 32-bit hash of its text. Two groups have the same values in the
     same shares exactly when the means of their hashes are equal, but for one chance in billions.
@@ -87,12 +90,8 @@ class _Survey:
     def __init__(
         self, cells: CellRows, unused: UnusedColumns, protocol: Protocol, order: np.ndarray
     ) -> None:
-        self._cells, self._records, self._unused, self._protocol = (
-            cells,
-            cells.records,
-            unused,
-            protocol,
-        )
+        self._cells, self._records = cells, cells.records
+        self._unused, self._protocol = unused, protocol
         self._order = pl.Series(order)
         self.chooses = bool(order.any()) or protocol.reduce == "last"
         runs = self._records.runs
@@ -106,7 +105,9 @@ class _Survey:
 
     def run(self) -> None:
         records, kept = self._records, []
-        for rows in self._cells.read(self._cells.n_rows > (not self.chooses), self._columns):
+        # To choose among rows is to tally them anew, which takes the cells of one row too.
+        least_rows = 1 if self.chooses else 2
+        for rows in self._cells.read(self._cells.n_rows >= least_rows, self._columns):
             names = [name[1:] for name in rows.columns if name.startswith(_COLUMN)]
             rows = rows.with_columns(
                 pl.col(_COLUMN + name).fill_null(_hashes(pl.Series([""]))[0]) for name in names
@@ -117,9 +118,11 @@ class _Survey:
                 order = pl.lit(self._order).gather("context")
                 rows = rows.filter(order == order.max().over(group))
             self._note_repeats(rows, repeats)
-            self._check_one_file(rows, repeats)
+            # Files may share a cell only if they differ in a field of repeats, or one of `average`.
+            of_files = ["cell", *(_COLUMN + n for n in repeats if self._unused.separates_files(n))]
+            self._check_one_file(rows, of_files)
             self._note_mixes(rows, group, [name for name in names if name not in repeats])
-            self._check_has_scenes(rows, repeats)
+            self._check_has_scenes(rows, of_files)
             if self._protocol.reduce == "last":
                 rows = rows.sort(TABLE, ROW).filter(pl.col("cell").is_last_distinct())
             if self.chooses:
@@ -160,36 +163,28 @@ class _Survey:
                     self.varying[name] = None
                     self.has_repeat_column[self._records.runs[contexts]] = True
 
-    def _check_one_file(self, rows: pl.DataFrame, repeats: Sequence[str]) -> None:
-        """Files may share a cell only if they differ in a field of repeats, or one of `average`."""
+    def _check_one_file(self, rows: pl.DataFrame, group: Sequence[str]) -> None:
+        """Refuse rows from two files that agree in the columns of `group`."""
         if self._cells.spans_tables.any() and not self._protocol.shards:
-            group = [
-                "cell",
-                *(_COLUMN + name for name in repeats if self._unused.parts_files(name)),
-            ]
             clashes = rows.filter((pl.min(TABLE) != pl.max(TABLE)).over(group))
             if clashes.height:
                 same = clashes.join(clashes[0], group, "semi", maintain_order="left")
                 tables = same[TABLE].unique(maintain_order=True)[:2].to_list()
                 raise repeat_advice.two_files(self._cells, same["cell"][0], tables, self._unused)
 
-    def _check_has_scenes(self, rows: pl.DataFrame, repeats: Sequence[str]) -> None:
+    def _check_has_scenes(self, rows: pl.DataFrame, group: Sequence[str]) -> None:
         """A table without scenes has one score for each seed. More rows are unlabelled items."""
         if not self._records.has_scenes.all():
-            group = [
-                "cell",
-                *(_COLUMN + name for name in repeats if self._unused.parts_files(name)),
-            ]
             rows = rows.filter(~self._records.has_scenes[rows["context"]])
-            for cell in rows.filter(pl.len().over(group) > 1)["cell"]:
-                raise repeat_advice.unlabelled_items(self._cells, cell, self._unused)
+            if len(cells := rows.filter(pl.len().over(group) > 1)["cell"]):
+                raise repeat_advice.unlabelled_items(self._cells, cells[0], self._unused)
 
     def _note_mixes(self, rows: pl.DataFrame, group: Sequence[str], others: Sequence[str]) -> None:
         """Count the groups that have each mix of a column's values."""
         # A second model is crossed however its rows are numbered.
-        for name in (name for name in others if self._unused.meant_role(name) == "model"):
-            for cell in rows.filter(_varies(name).over("cell"))["cell"]:
-                raise repeat_advice.crossed(self._cells, cell, [name], self._unused)
+        for name in (name for name in others if self._unused.likely_role(name) == "model"):
+            if len(cells := rows.filter(_varies(name).over("cell"))["cell"]):
+                raise repeat_advice.crossed(self._cells, cells[0], [name], self._unused)
         if not others or (rows := rows.filter(pl.len().over(group) > 1)).is_empty():
             return
         mixes = (

@@ -17,11 +17,6 @@ from rpx_xr.protocol.overrides import METRIC_OPTIONS, check_used, checked_option
 from rpx_xr.protocol.protocol import LONG_ROLES, ROLES, parse_columns, plain, with_rules
 from rpx_xr.protocol.values import fold, whole_number
 
-# `read_options` lists these even where they are not given, with these values.
-_ALWAYS_RECORDED: dict[str, Any] = {"metrics": None, "phases": None, "columns": {}, "bounds": {}}
-_ALWAYS_RECORDED |= {name: DEFAULTS[name] for name in ("missing", "shards")}
-
-
 # The one metric of a mean over tasks whose harness names their scores differently.
 _JOINED_SCORE = "score"
 
@@ -221,7 +216,9 @@ class Request:
 
     def recorded_options(self) -> dict[str, Any]:
         """The options that were given, for the attribute `read_options`."""
-        options: dict[str, Any] = _ALWAYS_RECORDED | self.given | {"columns": self.required_columns}
+        options: dict[str, Any] = dict(self.given)
+        if self.required_columns:
+            options["columns"] = self.required_columns
         if "metrics" in self.options:
             options["metrics"] = [spec.name for spec in self.protocol.metrics]
         return plain(options)

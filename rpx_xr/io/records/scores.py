@@ -22,7 +22,7 @@ _WORDS = (
     | dict.fromkeys(["fail", "failed", "incorrect"], (0, VERDICT))
 )
 # A list of one value, as JSON or Python writes it.
-_LONE_ITEM = r"""^\[\s*["']?([^\[\]"',]*)["']?\s*\]$"""
+_LIST_OF_ONE = r"""^\[\s*["']?([^\[\]"',]*)["']?\s*\]$"""
 
 Scores = tuple[np.ndarray, np.ndarray]  # values, which are NaN without a number, and states
 
@@ -36,7 +36,7 @@ def read_scores(column: pl.Series, protocol: Protocol, has_decimal_commas: bool)
 
     numbers, words = parsed(column), None
     if numbers.null_count() > column.null_count():
-        words = bare_words(column)
+        words = stripped_words(column)
         numbers = parsed(words.str.replace_all("−", "-", literal=True))
     values = numbers.to_numpy()
     states = np.zeros(len(values), np.uint8)
@@ -63,9 +63,9 @@ def read_scores(column: pl.Series, protocol: Protocol, has_decimal_commas: bool)
     return values, states
 
 
-def bare_words(texts: pl.Series) -> pl.Series:
+def stripped_words(texts: pl.Series) -> pl.Series:
     """Without outer spaces, and without the brackets of a list of one value."""
-    return texts.str.strip_chars().str.replace(_LONE_ITEM, "$1").str.strip_chars()
+    return texts.str.strip_chars().str.replace(_LIST_OF_ONE, "$1").str.strip_chars()
 
 
 def first_filled(columns: Sequence[Scores], must_agree: bool) -> Scores:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rpx_xr.io.readers.layout import RUN, column_key
-from rpx_xr.io.records.labels import Labels, ends_by, joint_codes
+from rpx_xr.io.records.labels import Labels, anywhere, joint_codes
 from rpx_xr.io.records.tallies import Records
 from rpx_xr.io.records.totals import summaries_among
 
@@ -37,11 +37,10 @@ def settle_seeds(records: Records, known: Collection[tuple[str, str]]) -> Seeds:
     is_repeat = stated.among(bool)
     if is_repeat.any() and not averages_seeds(records):
         is_repeat &= _is_plain_repeat(records, stated)
-        for context in np.flatnonzero(is_repeat).tolist() if any(seed for _, seed in known) else ():
-            is_repeat[context] = (
-                records.labels["model"].of(context),
-                stated.of(context),
-            ) not in known
+        if any(seed for _, seed in known):
+            models = records.labels["model"]
+            for context in np.flatnonzero(is_repeat).tolist():
+                is_repeat[context] = (models.of(context), stated.of(context)) not in known
     unlabelled = stated._replace(names=[""], codes=np.zeros_like(stated.codes))
     records.labels["seed"] = stated.replaced(is_repeat, unlabelled)
     return Seeds(stated, runs_are_counted, bool(is_repeat.any()))
@@ -51,7 +50,7 @@ def seed_keys(records: Records, table: int, runs_are_counted: bool) -> set[str]:
     """The keys of the columns that gave a table its seeds."""
     layout, header = records.layout.beside(records.tables[table].fields), [*records.headers[table]]
     keys = layout.keys_of_roles(header, ["seed"])
-    return keys or layout.keys_of_roles(header, [RUN] * runs_are_counted)
+    return layout.keys_of_roles(header, [RUN]) if runs_are_counted and not keys else keys
 
 
 def averages_seeds(records: Records) -> bool:
@@ -75,15 +74,15 @@ def _is_plain_repeat(records: Records, seeds: Labels) -> np.ndarray:
         np.minimum.at(first, tallies.context, scenes[tallies.item])
         np.maximum.at(last, tallies.context, scenes[tallies.item])
 
-    def has_one(scope: np.ndarray, least: np.ndarray, greatest: np.ndarray) -> np.ndarray:
-        return (ends_by(scope, least)[0] == ends_by(scope, greatest)[1])[scope]
-
     runs, trainings = records.runs, joint_codes(records.runs, seeds.codes)
-    has_one_scene = has_one(trainings, first, last) & ~has_one(runs, first, last)
-    is_alone_in_phase = has_one(
-        joint_codes(runs, records.labels["phase"].codes), seeds.codes, seeds.codes
-    )
-    follows_phase = ~np.isin(runs, runs[~is_alone_in_phase]) & ~has_one(
-        runs, seeds.codes, seeds.codes
-    )
+    has_one_scene = _is_constant(trainings, first, last) & ~_is_constant(runs, first, last)
+    phase_has_one_seed = _is_constant(joint_codes(runs, records.labels["phase"].codes), seeds.codes)
+    follows_phase = ~anywhere(runs, ~phase_has_one_seed) & ~_is_constant(runs, seeds.codes)
     return has_one_scene | follows_phase
+
+
+def _is_constant(scope: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """For each row: whether the columns hold just one value in all rows with its `scope`."""
+    example = np.zeros(scope.max() + 1, dtype=int)
+    example[scope] = columns[0]
+    return ~anywhere(scope, np.any([column != example[scope] for column in columns], axis=0))

@@ -34,7 +34,7 @@ _ROWS_TO_SHRINK = 6
 _STATE, _FILLED = f"{MARK}state ", f"{MARK}filled "
 
 
-class Summary(NamedTuple):
+class MetricTally(NamedTuple):
     """One metric in each tally; NaN where it has no number.
 
     The last two are examples of the rows' values: a negative whole number and one other than 0 and
@@ -44,7 +44,7 @@ class Summary(NamedTuple):
     total: np.ndarray
     least: np.ndarray
     greatest: np.ndarray
-    whole: np.ndarray
+    negative_whole: np.ndarray
     fraction: np.ndarray
 
 
@@ -52,7 +52,7 @@ class Tallies(NamedTuple):
     context: np.ndarray
     item: np.ndarray
     n_rows: np.ndarray
-    metrics: dict[str, Summary]
+    metrics: dict[str, MetricTally]
 
     @classmethod
     def of(
@@ -62,21 +62,21 @@ class Tallies(NamedTuple):
         order = np.argsort(key, kind="stable")
         starts = np.flatnonzero(np.diff(key[order], prepend=-1))
         if _ROWS_TO_SHRINK * len(starts) > len(key):
-            single = {metric: Summary(*[column] * 5) for metric, column in values.items()}
+            single = {metric: MetricTally(*[column] * 5) for metric, column in values.items()}
             return cls(context, item, np.broadcast_to(np.uint32(1), len(key)), single)
         n_rows = np.diff(starts, append=len(key)).astype(np.uint32)
-        summaries = {metric: _summary(column[order], starts) for metric, column in values.items()}
+        summaries = {metric: _tallied(column[order], starts) for metric, column in values.items()}
         return cls(context[order[starts]], item[order[starts]], n_rows, summaries)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _summary(values: np.ndarray, starts: np.ndarray) -> Summary:
+def _tallied(values: np.ndarray, starts: np.ndarray) -> MetricTally:
     total, least, greatest = (f.reduceat(values, starts) for f in (np.add, np.minimum, np.maximum))
     whole, fraction = (
         np.fmin.reduceat(np.where(test(values), values, np.nan), starts)
         for test in (scores.is_negative_whole, scores.is_fraction)
     )
-    return Summary(total, least, greatest, whole, fraction)
+    return MetricTally(total, least, greatest, whole, fraction)
 
 
 class CodedRows(NamedTuple):
@@ -226,10 +226,9 @@ class Records:
         numbers = range(len(self.tables)) if tables is None else tables
         numbered = ((n, self.tables[n], self.tables[n].batches(layout)) for n in numbers)
         for rows in self._coded(numbered, layout, Reshaper(self.layout, (), self.place)):
-            if (self._contexts.size, self._items.size) != (
-                len(self.table),
-                len(self.labels["scene"].codes),
-            ):
+            # A new context or item means that the file has other rows than it had.
+            n_contexts, n_items = len(self.table), len(self.labels["scene"].codes)
+            if self._contexts.size != n_contexts or self._items.size != n_items:
                 raise self._changed(rows.labelled.columns[TABLE][0])
             yield rows
 

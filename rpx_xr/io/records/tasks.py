@@ -10,7 +10,7 @@ from rpx_xr.errors import RpxError, listing
 from rpx_xr.io.readers.layout import ABLATION, VIEW, column_key
 from rpx_xr.io.readers.values import excerpt
 from rpx_xr.io.records import advice
-from rpx_xr.io.records.labels import MAX_LABEL_LENGTH
+from rpx_xr.io.records.labels import MAX_LABEL_LENGTH, members
 from rpx_xr.io.records.request import Request
 from rpx_xr.io.records.reshape import MAX_METRICS
 from rpx_xr.io.records.scores import ABSENT, EMPTY, EMPTY_WORDS, FAILED
@@ -80,10 +80,10 @@ def settle_tasks(records: Records, request: Request) -> tuple[list[TaskRows], np
         )
     columns = {column_key(name) for header in records.headers for name in header}
     request.settle_benchmark(records.labels["phase"].names, names, columns.union(records.states))
-    settler = _Settler(records, request)
-    fate = settler.fate
+    builder = _TaskBuilder(records, request)
+    fate = builder.fate
     by_task = zip(names, members(np.where(fate == USED, codes, -1), len(names)), strict=True)
-    tasks = [settler.task(name, contexts) for name, contexts in by_task if len(contexts)]
+    tasks = [builder.task(name, contexts) for name, contexts in by_task if len(contexts)]
     request.check_used([task.rules for task in tasks])
     if USED not in fate:
         causes = {
@@ -99,14 +99,8 @@ def settle_tasks(records: Records, request: Request) -> tuple[list[TaskRows], np
     return [task for task in tasks if len(task.contexts)], fate
 
 
-def members(codes: np.ndarray, n_codes: int) -> list[np.ndarray]:
-    """The indices that have each code from 0 on."""
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.searchsorted(codes[order], np.arange(n_codes)))[1:]
-
-
-class _Settler:
-    """Settles one task after another, and marks the contexts that it leaves out in `fate`."""
+class _TaskBuilder:
+    """Builds one task after another, and marks the contexts that it leaves out in `fate`."""
 
     def __init__(self, records: Records, request: Request) -> None:
         self.records, self.request, self.protocol = records, request, request.protocol
@@ -209,8 +203,10 @@ class _Settler:
         slip = None if tuple(phases) == labels.RPX_PHASES else labels.find_slip(phases)
         # Files may spell a number differently, but within one, 3.1 and 3.10 may be two versions.
         twins = {number_in(name): name for name in phases}
-        for label in firsts.keys() - phases.keys() if not slip else ():
-            if number_in(label) is not None and (twin := twins.get(number_in(label))) in firsts:
+        for label in firsts.keys() - phases.keys():
+            if slip or number_in(label) is None:
+                continue
+            if (twin := twins.get(number_in(label))) in firsts:
                 pair = (contexts[codes[contexts] == codes[firsts[n]]] for n in (label, twin))
                 if np.isin(*(records.table[side] for side in pair)).any():
                     slip = (label, twin)
@@ -228,37 +224,35 @@ class _Settler:
         of_harness = {fold(s.name): s for table in tables for s in table.conventions.metrics}
         vector = declared or self._found_metrics(contexts)
         named = [key for key in map(fold, (spec.name for spec in vector)) if key in self.named]
-        # To give a score the direction that its log lacks is not to choose among the scores.
-        if (
-            of_harness
-            and not declared
-            and all(key in of_harness and not of_harness[key].direction for key in named)
-        ):
-            vector = tuple(
-                self.specs.get(key, of_harness[key]) for key in dict.fromkeys([*named, *of_harness])
-            )
         if not of_harness:
             return vector
-        return tuple(self._as_harness_means(task, spec, of_harness) for spec in vector)
+        # To give a score the direction that its log lacks is not to choose among the scores.
+        only_directs = all(key in of_harness and not of_harness[key].direction for key in named)
+        if only_directs and not declared:
+            keys = dict.fromkeys([*named, *of_harness])
+            vector = tuple(self.specs.get(key, of_harness[key]) for key in keys)
+        return tuple(self._as_in_harness(task, spec, of_harness) for spec in vector)
 
-    def _as_harness_means(
+    def _as_in_harness(
         self, task: str, spec: MetricSpec, of_harness: dict[str, MetricSpec]
     ) -> MetricSpec:
         """With the direction and logarithm of the harness's score, unless an option gives one."""
         keys = [*self.records.layout.alternatives(fold(spec.name)), fold(spec.name)]
-        meant = next((of_harness[key] for key in keys if key in of_harness), spec)
+        logged = next((of_harness[key] for key in keys if key in of_harness), spec)
         if self.request.inherits_rules(task):
             # Formats 1 and 2 hold lm-evaluation-harness's perplexity as it is logged.
-            if meant.log and not spec.log:
+            if logged.log and not spec.log:
                 raise RpxError(
                     f"the logs' {spec.name!r} is read as the harness reports it, but the earlier "
                     "runs may hold the log-likelihoods that it logs. Read those runs again from "
                     f"their logs. If they hold perplexities, pass {spelled('log', [spec.name])}."
                 )
             return spec
-        if spec.direction and meant.direction and spec.direction != meant.direction:
-            notes.warn("against_harness", metric=spec.name, direction=meant.direction)
-        return replace(spec, direction=spec.direction or meant.direction, log=spec.log or meant.log)
+        if spec.direction and logged.direction and spec.direction != logged.direction:
+            notes.warn("against_harness", metric=spec.name, direction=logged.direction)
+        return replace(
+            spec, direction=spec.direction or logged.direction, log=spec.log or logged.log
+        )
 
     def _found_metrics(self, contexts: np.ndarray) -> Vector:
         """The named metrics that the rows have a column for, and the known ones with a value."""

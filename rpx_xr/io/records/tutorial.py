@@ -45,7 +45,7 @@ def tutorial(
     roles, lacking = layout.roles(header), layout.lacking(header)
     used = layout.keys_of_roles(header, roles).union(layout.splits)
     spare = [column for column in sample if column_key(column.name) not in used]
-    kin = _similar_files(table, tables, request, set(guesses.numeric_names(spare)))
+    similar = _similar_files(table, tables, request, set(guesses.numeric_names(spare)))
     options: dict[str, Any] = {"columns": {}} | request.given
     if "metrics" in request.options:
         options["metrics"] = [spec.name for spec in request.protocol.metrics]
@@ -58,7 +58,7 @@ def tutorial(
     def take(role: str) -> pl.Series | None:
         """Guess a role's column, also by the names that the other files have for it."""
         if (guess := guesses.column_for(role, spare)) is not None:
-            others = (guesses.column_for(role, s) for s in kin.values() if guess.name not in s)
+            others = (guesses.column_for(role, s) for s in similar.values() if guess.name not in s)
             columns[role] = list(dict.fromkeys(c.name for c in (guess, *others) if c is not None))
             spare[:] = [column for column in spare if column is not guess]
         return guess
@@ -98,7 +98,7 @@ def tutorial(
     if "model" in sample and _letters(sample["model"][0]) in _letters(table.name):
         free.insert(0, "model")
     given = {name: value for name, value in options.items() if value}
-    return RpxError("\n".join([*lines, *_command(list(kin), given, free, can_read)]))
+    return RpxError("\n".join([*lines, *_command(list(similar), given, free, can_read)]))
 
 
 def _other_scores(table: InputTable, request: Request) -> RpxError:
@@ -150,15 +150,19 @@ def _similar_files(
 ) -> dict[InputTable, pl.DataFrame]:
     """The files with the table's suffix and one of its numeric columns, the first with samples."""
     suffix = table.file and table.file.path.suffix
-    kin = {
+    similar = {
         other: pl.DataFrame() for other in tables if other.file and other.file.path.suffix == suffix
     }
-    for other in list(kin)[:_SAMPLE_FILES]:
+    for other in list(similar)[:_SAMPLE_FILES]:
         with suppress(RpxError, StopIteration):
-            kin[other] = _sample(other, request)[1]
-        if other is not table and numeric and numeric.isdisjoint(guesses.numeric_names(kin[other])):
-            del kin[other]
-    return kin
+            similar[other] = _sample(other, request)[1]
+        if (
+            other is not table
+            and numeric
+            and numeric.isdisjoint(guesses.numeric_names(similar[other]))
+        ):
+            del similar[other]
+    return similar
 
 
 def _no_scene(request: Request, header: Sequence[str], spare: Sequence[pl.Series]) -> str:

@@ -55,7 +55,8 @@ class UnusedColumns:
         self._ids: set[str] = set()
 
         roles = records.layout.usual.keys() - {"seed", RUN, VIEW}
-        roles -= set() if protocol.ablation_column else {ABLATION}
+        if not protocol.ablation_column:
+            roles.discard(ABLATION)
         scores = records.layout.measurements | records.score_keys
         self._used: list[set[str]] = []
         self._spellings: list[dict[str, str]] = []
@@ -63,9 +64,10 @@ class UnusedColumns:
         for table, header, keys in zip(records.tables, records.headers, of_seeds, strict=True):
             layout = records.layout.beside(table.fields)
             used = layout.keys_of_roles([*header], roles).union(scores, layout.splits)
-            # A wide table's field {metric} becomes no column.
-            used |= {"metric"} if layout.wide_metric else set()
-            used |= set() if seeds.are_repeats else keys
+            if layout.wide_metric:
+                used.add("metric")  # A wide table's field {metric} becomes no column.
+            if not seeds.are_repeats:
+                used |= keys
             spellings = {key: key for key in layout.added([*header])}
             spellings |= {column_key(name): name for name in (*header, *table.fields)}
             self._used.append(used)
@@ -101,7 +103,7 @@ class UnusedColumns:
             return False
         return last_word(name) in _REPEAT_WORDS and name not in self._ids
 
-    def parts_files(self, name: str) -> bool:
+    def separates_files(self, name: str) -> bool:
         """Whether files that differ in this column hold different repeats of a cell."""
         key = column_key(name)
         return key in self._declared or (key in self._fields and self.is_repeat(name))
@@ -114,7 +116,7 @@ class UnusedColumns:
         is_index = bool(_INDEX.fullmatch(name)) and texts.str.contains(r"^\d+$").all()
         return is_index or name in self._ids
 
-    def meant_role(self, name: str) -> str | None:
+    def likely_role(self, name: str) -> str | None:
         """The role without a column that this one looks meant for."""
         labels, key = self._records.labels, column_key(name)
         if last_word(name) == "seed" and key not in self._declared:
@@ -124,11 +126,10 @@ class UnusedColumns:
                 return None if labels[role].is_given.any() else role
         return None
 
-    def point_out(self) -> None:
+    def warn_of_likely_roles(self) -> None:
         for name in dict.fromkeys(name for names in self.names for name in names):
-            if (role := self.meant_role(name)) and column_key(
-                name
-            ) not in self._records.layout.mentioned:
+            is_mentioned = column_key(name) in self._records.layout.mentioned
+            if not is_mentioned and (role := self.likely_role(name)):
                 option = spelled("columns", {role: name})
                 notes.warn("unused_column", column=name, role=role, option=option)
 
@@ -137,7 +138,9 @@ class UnusedColumns:
 
         def may_be_id(name: str) -> bool:
             return (
-                self.is_repeat(name) and not self.parts_files(name) and name not in self._of_harness
+                self.is_repeat(name)
+                and not self.separates_files(name)
+                and name not in self._of_harness
             )
 
         tables = list(tables)
@@ -148,15 +151,18 @@ class UnusedColumns:
             # A row of a wide table comes once for each of its columns.
             return pl.concat(seen[name]).unique()["value"].is_duplicated().any()
 
+        if not undecided:
+            return
         # Nearly always the first rows settle it.
-        for rows in self._records.read_again(tables, with_unused=True) if undecided else ():
+        for rows in self._records.read_again(tables, with_unused=True):
             where = {key: rows.labelled.columns[key] for key in (TABLE, ROW)}
             for name, texts in self.texts(rows).items():
                 if name in undecided:
                     seen[name].append(
                         pl.DataFrame(where | {"value": texts.hash()}).filter(texts != "")
                     )
-                    undecided -= {name} if len(seen[name]) == 1 and recurs(name) else set()
+                    if len(seen[name]) == 1 and recurs(name):
+                        undecided.remove(name)
             if not undecided:
                 break
         self._ids = {name for name in undecided if name in seen and not recurs(name)}

@@ -71,8 +71,8 @@ def test_a_metric_of_the_whole_corpus_is_left_out_or_refused(tmp_path, refused):
         figures={"middle,none": 1, "custom,none": 2},
     )
     assert rx.read(tmp_path).metric.values.tolist() == ["acc", "custom"]
-    refused(tmp_path, "'bleu'", "no score for a single", "--exclude task=wmt", metrics=["bleu"])
-    refused(tmp_path, "'middle'", "no score for a single", maximize=["middle"])
+    refused(tmp_path, "'bleu'", "--exclude task=", "--exclude task=wmt", metrics=["bleu"])
+    refused(tmp_path, "'middle'", "--exclude task=", maximize=["middle"])
 
 
 def test_the_hint_for_several_filters_keeps_the_tasks_that_have_one(tmp_path, noted):

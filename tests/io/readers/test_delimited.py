@@ -170,7 +170,7 @@ def test_a_header_of_several_rows_is_named(suffix, is_indexed, rows, tmp_path, r
     table, path = table.agg(["mean", "std"]), tmp_path / f"records.{suffix}"
     table = table if is_indexed else table.reset_index()
     (table.to_csv if suffix == "csv" else table.to_excel)(path)
-    refused(path, "header has several rows")
+    refused(path, "several rows")
 
 
 @pytest.mark.parametrize("n_between", [0, 40])

@@ -148,6 +148,6 @@ def test_a_key_that_takes_the_place_of_another_is_seen(late, write, refused):
     records[250] = {"scene": 250} | late
     path = write("a.jsonl", records)
     if "model" in late:
-        refused(path, "the model is empty")
+        refused(path, "'model'", "empty")
     else:
         assert rx.read(path).count() == 500

@@ -63,7 +63,7 @@ def test_an_error_is_never_dropped_and_matters_only_where_it_is_read(book, lines
     workbook.save(path)
     same(rx.read(path))
     lines[3][5] = "#DIV/0!"
-    refused(book(data=lines), "'#DIV/0!' is not a number", missing="drop")
+    refused(book(data=lines), "'#DIV/0!'", "--na", missing="drop")
 
 
 def test_two_sheets_of_records_are_not_averaged(book, lines, refused):

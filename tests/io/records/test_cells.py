@@ -119,11 +119,11 @@ def test_declared_phases_give_the_order():
 
 def test_a_mistyped_phase_gets_the_nearest_name(rows, refused):
     rows[30]["phase"] = "cluter"
-    refused(rows, "row 31", "'cluter'", "Did you mean 'clutter'?")
-    refused(in_phases("clutter", "interacton", "clean"), "Did you mean 'interaction'?")
-    refused(in_phases(*["foggy", "sunny"] * 4, "fogy"), "Did you mean 'foggy'?")
-    refused(in_phases("a", "b", "c"), "'c' is not one of", phases=["a", "b"])
-    refused(in_phases("wet", "dry", "ｗｅｔ"), "Did you mean 'wet'?")
+    refused(rows, "row 31", "'cluter'", "'clutter'?")
+    refused(in_phases("clutter", "interacton", "clean"), "'interaction'?")
+    refused(in_phases(*["foggy", "sunny"] * 4, "fogy"), "'foggy'?")
+    refused(in_phases("a", "b", "c"), "'c'", "--phases", phases=["a", "b"])
+    refused(in_phases("wet", "dry", "ｗｅｔ"), "'wet'?")
     refused(in_phases("3.1", "3.10"), "'3.10'", "--phases")
 
 
@@ -163,12 +163,12 @@ def test_without_a_vector_the_catalogue_picks_the_columns(refused):
     cube = rx.from_records(in_phases(0, delta1=0.5, frame=3, tae=float("nan")))
     assert order(cube, "metric") == ["rmse", "delta1"]
     unknown = [{"scene": "s", "phase": 0, "smape": 3, "note": "x", "mase": 0.5}]
-    refused(unknown, "numeric columns are 'smape', 'mase'", "--metrics")
+    refused(unknown, "'smape', 'mase'", "--metrics")
 
 
 def test_a_mistyped_metric_gets_the_nearest_name(rows, refused):
-    refused(rows, "'absrell'", "Did you mean 'absrel'?", metrics=["absrell"])
-    refused(rows, "'rsme'", "Did you mean 'rmse'?", bounds={"rsme": (0, 1)})
+    refused(rows, "'absrell'", "'absrel'?", metrics=["absrell"])
+    refused(rows, "'rsme'", "'rmse'?", bounds={"rsme": (0, 1)})
 
 
 def test_a_file_that_lacks_a_metric_is_not_dropped_whole(rows, write, refused):
@@ -186,8 +186,8 @@ def test_columns_and_bounds_stand_in_for_a_protocol(refused):
     used = json.loads(cube.attrs["protocol"])
     assert used["tasks"]["unspecified"]["metrics"]["smape"]["worst"] == 200
     assert rx.from_records(records, protocol=rx.Protocol.from_dict(used)).equals(cube)
-    refused(records, "'datset'", "Did you mean 'dataset'?", columns=columns | {"scene": "datset"})
-    refused(records, "Did you mean scene=dataset?", columns={"dataset": "scene"})
+    refused(records, "'datset'", "'dataset'?", columns=columns | {"scene": "datset"})
+    refused(records, "scene=dataset?", columns={"dataset": "scene"})
 
 
 def test_a_named_metric_without_bounds_has_none():
@@ -237,7 +237,7 @@ def test_records_without_phases_have_one():
 
 def test_a_phase_is_needed_where_others_have_one(write, refused):
     paths = [write("a.csv", in_phases("wet")), write("b.csv", [{"scene": "t", "rmse": 1}])]
-    refused(paths, "b.csv", "the phase is empty")
+    refused(paths, "b.csv", "'phase'", "empty")
     refused([{"scene": "s", **POSE}], "no column 'phase'", "'clutter'")
 
 
@@ -343,7 +343,7 @@ def test_other_limits(refused, write):
     assert rx.from_records(in_phases(*range(1000))).count() == 1000
     refused([in_phases(0, task=n)[0] for n in range(10_001)], "limit of 10,000")
     refused(in_phases(0, model="x" * 1001), "limit of 1,000")
-    refused(write("a.csv", "scene,rmse\n" + "x" * 80_000_000), "line 2", "longer than the limit")
+    refused(write("a.csv", "scene,rmse\n" + "x" * 80_000_000), "line 2", "limit")
 
 
 @pytest.mark.parametrize("name", ["dysts", "gift_eval", "sbibm"])

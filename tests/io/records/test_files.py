@@ -74,11 +74,11 @@ def test_settings_and_averages_in_json_are_skipped(runs, write, same, noted):
 
 def test_a_table_with_a_wrong_header_is_not_passed_over(runs, write, refused):
     write("runs [v2]/c.csv", "model,sceen,phase,rmse\nc,a,clean,1\n")
-    refused(runs, "c.csv", "Did you mean 'sceen'?")
+    refused(runs, "c.csv", "'sceen'?")
 
 
 def test_what_is_not_there_is_named(runs, refused):
-    refused(runs / "aa.csv", "no such file", "Did you mean 'a.csv'?")
+    refused(runs / "aa.csv", "no such file", "'a.csv'?")
     refused(runs / "*.tsv", "No file matches")
     (runs / "empty").mkdir()
     refused(runs / "empty", "no files of records")

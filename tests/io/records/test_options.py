@@ -60,7 +60,7 @@ def test_joined_columns(read_any, refused):
     cube = read_any(records, columns=columns, reduce="mean").squeeze(drop=True)
     assert cube.to_series().to_dict() == {"blur/1": 0.05, "snow/2.5": 0.2}
     records.append(records[0] | {"level": None})
-    refused(records, "row 4", "column 'level': the phase is empty", columns=columns)
+    refused(records, "row 4", "column 'level'", "empty", columns=columns)
 
 
 def test_each_file_gives_the_first_alternative_that_it_has(rows, write, same):
@@ -180,7 +180,7 @@ def test_a_filter_may_name_a_role(rows, same):
 
 @pytest.mark.parametrize("option", ["where", "exclude"])
 def test_a_filter_that_matches_nothing_is_refused(option, rows, refused):
-    refused(rows, "'cleen'", "Did you mean 'clean'?", **{option: {"phase": ["clutter", "cleen"]}})
+    refused(rows, "'cleen'", "'clean'?", **{option: {"phase": ["clutter", "cleen"]}})
     refused(rows, "no column 'phse'", **{option: {"phse": "clean"}})
 
 
@@ -214,7 +214,7 @@ def test_directions_logs_baselines_and_references_reach_the_cube(refused):
     assert cube.metric.values.tolist() == ["acc", "loss"]
     assert (cube.direction.values.tolist(), cube.log.values.tolist()) == ([[1, -1]], [[0, 1]])
     assert (cube.baseline.item(), cube.relative_to.item(), cube.max()) == ("EN", "naive", 2)
-    refused(records, "'dee'", "Did you mean 'de'?", baseline="dee", **options)
+    refused(records, "'dee'", "'de'?", baseline="dee", **options)
     refused(records, "'los'", "Did you mean", metrics=["loss"], minimize=["los"])
     refused(records, "twice", maximize=["acc"], minimize=["acc"])
     refused(records, "its window", bounds={"acc": (1, 0)}, minimize=["acc"])

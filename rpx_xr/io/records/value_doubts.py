@@ -1,26 +1,19 @@
-"""Labels and values that are probably a mistake, and would change a number."""
+"""Values that are probably a mistake: the doubts `impossible` and `unit`."""
 
-import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from rpx_xr.errors import RpxError
-from rpx_xr.io.readers.layout import source_keys
-from rpx_xr.io.records.advice import column_of, field_of
+from rpx_xr.io.records.advice import field_of
 from rpx_xr.io.records.gaps import TaskValues
-from rpx_xr.io.records.labels import Labels
 from rpx_xr.io.records.scores import is_negative_whole
 from rpx_xr.io.records.tallies import Records, Tallies
-from rpx_xr.io.records.tasks import TaskRows, members
-from rpx_xr.io.records.totals import summaries_among, totals_doubt
 from rpx_xr.protocol import UNIT_SLACK, MetricSpec, Protocol, find_metric
-from rpx_xr.protocol.labels import ONLY_SCENE
 from rpx_xr.protocol.metrics import LEAST_VALUES, has_catalogue_window
 from rpx_xr.protocol.options import spelled
-from rpx_xr.protocol.values import fold, whole_number
+from rpx_xr.protocol.values import fold
 
 # A run whose best row is this many windows from the best value is more likely in other units. The
 # nearest pair of units in use, centimetres and millimetres, are a factor of ten apart.
@@ -31,86 +24,6 @@ _ROUNDING = 1e-9
 _LEAST_SHARE = 0.1
 # Programs mark a failure with 999, 9999 and so on.
 _NINES = [10**digits - 1 for digits in range(3, 10)]
-
-
-def accept(doubt: str) -> str:
-    return spelled("accept", [doubt])
-
-
-def spelling_key(label: str) -> str:
-    """What two models or tasks share if they are probably one: Large and large., or 2 and 2.0."""
-    return whole_number(unicodedata.normalize("NFKC", label).lower().removesuffix("."))
-
-
-def check_labels(
-    records: Records, tasks: Sequence[TaskRows], seeds: Labels, protocol: Protocol
-) -> None:
-    """The doubts `totals` and `spelling`. `seeds` are those that the records state."""
-    contexts = np.concatenate([task.contexts for task in tasks])
-    task_of_context = np.full(len(records.table), -1)
-    for number, task in enumerate(tasks):
-        task_of_context[task.contexts] = number
-    task_of_item = np.full(len(records.labels["scene"].codes), -1)
-    for tallies in records.tallies:
-        np.maximum.at(task_of_item, tallies.item, task_of_context[tallies.context])
-
-    if "totals" not in protocol.accept:
-        scopes = {"scene": np.flatnonzero(task_of_item >= 0), "seed": contexts}
-        # A phase may be called max, unless it is the name of a wide table's column.
-        inferred = [
-            task.contexts for task in tasks if task.rules.phases_inferred and task.phase.any()
-        ]
-        wide = source_keys(records.layout.wide) if records.layout.wide else []
-        if inferred and "phase" in wide:
-            scopes["phase"] = np.concatenate(inferred)
-        if "task" in wide or (
-            (protocol.overall or protocol.groups) and not records.has_scenes.all()
-        ):
-            scopes["task"] = contexts
-        _check_totals(records, scopes, records.labels | {"seed": seeds})
-    if "spelling" not in protocol.accept:
-        for role in ("model", "task"):
-            _check_spelling(records, role, [contexts])
-        for role in ("scene", "cluster"):
-            _check_spelling(records, role, members(task_of_item, len(tasks)))
-
-
-def _check_totals(
-    records: Records, scopes: dict[str, np.ndarray], labels: dict[str, Labels]
-) -> None:
-    found, places = {}, []
-    for role, used in scopes.items():
-        names = (
-            pl.Series(labels[role].names)
-            .gather(np.flatnonzero(np.bincount(labels[role].codes[used])))
-            .to_list()
-        )
-        # A table without scenes has the scene "all", and so does a copy of it.
-        if role == "scene" and (names == [ONLY_SCENE] or not records.has_scenes.all()):
-            names = [name for name in names if name != ONLY_SCENE]
-        if totals := summaries_among(names):
-            row = records.first_row(role, used[labels[role].among(totals[0].__eq__)[used]][0])
-            found[role, column_of(records, row, role)] = totals
-            places.append(row.place)
-    if found:
-        raise totals_doubt(places[0], found)
-
-
-def _check_spelling(records: Records, role: str, scopes: Sequence[np.ndarray]) -> None:
-    labels = records.labels[role]
-    # Scenes 2 and 2.0 are one label already.
-    key = spelling_key if labels.along == "context" else str.lower
-    codes = {name: code for code, name in enumerate(map(key, labels.names))}
-    if len(codes) == len(labels.names):
-        return
-    keys = np.array([codes[key(name)] for name in labels.names])[labels.codes]
-    for earlier, later in filter(None, (labels.disagreement(scope, keys) for scope in scopes)):
-        raise RpxError(
-            f"{records.first_row(role, later).place}: the {role} {labels.of(later)[:200]!r} "
-            f"differs only in its spelling from {labels.of(earlier)[:200]!r} at "
-            f"{records.first_row(role, earlier).place}. If they are one {role}, spell it one way. "
-            f"If they are two, pass {accept('spelling')}."
-        )
 
 
 class CellValues(NamedTuple):
@@ -178,10 +91,10 @@ class _RunSummaries:
         total, n_rows = np.zeros((2, n_runs))
         for tallies in records.tallies:
             if summary := tallies.metrics.get(metric):
-                run, is_mark = self._run[tallies.context], is_negative_whole(summary.whole)
+                run, is_mark = self._run[tallies.context], is_negative_whole(summary.negative_whole)
                 np.fmin.at(least, run, summary.least)
                 np.fmax.at(greatest, run, summary.greatest)
-                np.fmin.at(whole, run[is_mark], summary.whole[is_mark])
+                np.fmin.at(whole, run[is_mark], summary.negative_whole[is_mark])
                 with np.errstate(over="ignore", invalid="ignore"):
                     total += np.bincount(run, summary.total, n_runs)
                 n_rows += np.bincount(run, tallies.n_rows, n_runs)
@@ -232,9 +145,10 @@ def _check_possible(values: CellValues, spec: MetricSpec) -> None:
         if found := values.first(test):
             # 84 may be a percentage, but no score is -1 or 999.
             is_mark = found[1] < 0 or found[1] in _NINES
+            remedy = _if_failure(found[1]) if is_mark else ""
             raise RpxError(
-                f"{found[0]} {problem}{_if_failure(found[1]) * is_mark} If it is right as it "
-                f"stands, pass {accept('impossible')}."
+                f"{found[0]} {problem}{remedy} If it is right as it "
+                f"stands, pass {spelled('accept', ['impossible'])}."
             )
 
     name, sign, known = spec.name, 1 if spec.direction == "higher" else -1, find_metric(spec.name)
@@ -297,7 +211,7 @@ def _check_window(values: CellValues, spec: MetricSpec) -> None:
                 f"{values.runs[int(shows.argmax())]}: every {spec.name!r} {symptom}, while its "
                 f"window runs from {best:g} to {worst:g}. If it is in another unit, convert it "
                 f"or give its window with {spelled('bounds')}. If the run is that far off, pass "
-                f"{accept('unit')}."
+                f"{spelled('accept', ['unit'])}."
             )
 
 
@@ -331,5 +245,5 @@ def check_percent(values: CellValues, spec: MetricSpec, is_new: np.ndarray | Non
                 f"{spec.name!r} seems to be in two units: it lies within 0 to 1 with a mean of "
                 f"{means[small]:.3g} for {values.runs[small]}, and has a mean of "
                 f"{means[large]:.3g}, like a percentage, for {values.runs[large]}. Convert one of "
-                f"them. If the runs really are that far apart, pass {accept('unit')}."
+                f"them. If the runs really are that far apart, pass {spelled('accept', ['unit'])}."
             )
