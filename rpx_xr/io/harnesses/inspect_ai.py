@@ -175,6 +175,9 @@ def _reader(
             columns[name] = to_column(name, [_plain(v) if type(v) is dict else v for v in values])
     for key, name in names.items():
         columns[name] = to_column(name, [_number(found.get(key), words) for found in scores])
+        # An option may also name a score by its place in a sample's JSON.
+        if layout.needs(path := ".".join(["scores", key[0], "value", *key[1:]])):
+            columns[path] = columns[name]
     ids, epochs = columns["id"], columns["epoch"]
     return frame_reader(
         pl.DataFrame(columns | {"scene": ids}),

@@ -98,7 +98,8 @@ def crossed(cells: CellRows, cell: int, names: Sequence[str], unused: UnusedColu
         kept = [] if may_be_resumed else _one_value_of_each_run(records, name, unused)
         remedy = _remedies(records, name, kept, unused)
     if may_be_resumed:
-        remedy = f"If the run was resumed, pass {spelled('reduce', 'last')}. Otherwise: {remedy}"
+        resumed = f"If the run was resumed, pass {spelled('reduce', 'last')}."
+        remedy = f"{resumed} If not, {remedy[0].lower()}{remedy[1:]}"
     also = f" They also differ in {listing(others)}." if others else ""
     return RpxError(
         f"The rows of a cell differ in the unused column {name!r} "

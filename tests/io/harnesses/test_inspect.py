@@ -201,3 +201,10 @@ def test_a_figure_that_is_no_mean_is_pointed_out(tmp_path, noted):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"results": results}))
     with noted("other_figure"):
         assert rx.read(path).mean() == 0.5
+
+
+@both_formats
+def test_a_score_can_be_named_by_its_path_in_a_sample(suffix, tmp_path):
+    path = inspect_log(tmp_path / f"a.{suffix}", graded("CPII"))
+    columns = {"scene": "id", "acc": "scores.match.value"}
+    assert rx.read(path, columns=columns, maximize=["acc"]).mean() == 0.375
