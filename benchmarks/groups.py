@@ -3,15 +3,17 @@
 All data are synthetic.
 """
 
+import tempfile
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import rpx_xr as rx
 from benchmarks.comparing import mmlu
-from benchmarks.timing import best_time, print_table
+from benchmarks.timing import COMMAND, best_time, print_table, run_process
 
 N_RESAMPLES = 2000
 JOBS = {
@@ -38,6 +40,20 @@ def added_costs(board):
         before, after = best_time(plain), best_time(grouped)
         memory = (cells + peak_bytes(grouped)) / (cells + peak_bytes(plain))
         yield job, f"{before:.2f} s", f"{after / before:.2f}×", f"{memory:.2f}×"
+
+
+def by_command(board):
+    """From an archive. Memory is the process's peak."""
+    with tempfile.TemporaryDirectory() as folder:
+        rx.save(board, archive := Path(folder) / "board.nc")
+        for name in ("means", "compare"):
+            before, after = (
+                run_process([*COMMAND, name, archive, *flags], 2) for flags in ([], ["--overall"])
+            )
+            ratios = (
+                f"{grouped / plain:.2f}×" for plain, grouped in zip(before, after, strict=True)
+            )
+            yield f"`rpx-xr {name}`", f"{before.seconds:.2f} s", *ratios
 
 
 def by_pandas(records):
@@ -77,5 +93,6 @@ def beside_peers(board):
 
 if __name__ == "__main__":
     board = mmlu()
-    print_table(["job", "time", "time with `overall`", "memory with it"], added_costs(board))
+    rows = [*added_costs(board), *by_command(board)]
+    print_table(["job", "time", "time with `overall`", "memory with it"], rows)
     print_table(["peer", "speed of `means(overall=True)`"], beside_peers(board))

@@ -76,6 +76,8 @@ def _floats(table: Table) -> Iterator[str]:
     environment = "table" if width <= COLUMN_WIDTH else "table*"
     for page in packed((piece.n_lines for piece in pieces), room):
         lines = [rf"\begin{{{environment}}}[tp]", r"\centering"]
+        if page.start:  # a continued table keeps its number
+            lines.append(r"\addtocounter{table}{-1}")
         lines.append(rf"\caption{{{_words(f'{title}Continued.' if page.start else caption)}}}")
         lines += [] if page.start else [rf"\label{{{_label(table.key)}}}"]
         lines.append(r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}")

@@ -141,6 +141,8 @@ def test_a_long_latex_table_loses_no_row_and_fits_the_page(analyzed, written, ty
     assert "Overfull" not in log
     assert all(f"model-{number:02}0." in text for number in range(21, 81))
     assert "×10−" in text and "Continued" in text and "3ofthe30scenes" in text
+    numbers = re.findall(r"Table(\d+):", text)
+    assert len(numbers) - len(set(numbers)) == text.count("Continued")
 
 
 def test_latex_takes_more_tables_than_can_wait(sweep, written, typeset):
