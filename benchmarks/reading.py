@@ -204,6 +204,14 @@ def imagenet(folder: Path) -> Iterator[Row]:
         for n, model in enumerate(names("net", 4)):
             table = grid(model=[model], phase=phases, scene=names("ILSVRC2012_val_000", 50_000))
             table.with_columns(pl.col("acc").shuffle(n)).write_csv(file, include_header=not n)
+    # One call in each process, since a second would start from the memory that the first left.
+    read = "import sys, rpx_xr as rx; rx.read(sys.argv[1], bounds={'acc': (1, 0)})"
+    group_by = (
+        "import sys, polars as pl; "
+        "pl.scan_csv(sys.argv[1]).group_by('model', 'scene', 'phase').mean().collect()"
+    )
+    ours, theirs = (run_process([sys.executable, "-c", code, path]) for code in (read, group_by))
+    yield row("15,200,000 rows, read", ours, "polars group_by", theirs)
     small = write(grid(scene=names("s", 9), phase=["a", "b"]), folder / "small.csv")
     ours, imports = to_archive(path), to_archive(small)
     per_cell = (ours[1] - imports[1]) * 1e6 / (4 * 50_000 * 76)
