@@ -90,6 +90,8 @@ class Windows:
 
     def jedi(self, values: np.ndarray) -> np.ndarray:
         """(P, R, N) from (P, K, R, N); NaN without a cell, and in a run where it is unavailable."""
-        cells = cell_jedi(values, *self._columns(), self.weight[:, None, None], self.floor, axis=-3)
+        cells, weight = np.empty_like(values[:, 0]), self.weight[:, None, None]
+        for phase, of_phase in enumerate(values):  # all at once would copy the values again
+            cells[phase] = cell_jedi(of_phase, *self._columns(), weight, self.floor, axis=0)
         cells[:, self.wrong_unit(values).any(axis=(0, 2))] = np.nan
         return cells

@@ -22,6 +22,7 @@ def mid_ranks(values: np.ndarray) -> np.ndarray:
     ordered = rows.take(order)
     starts_group = np.ones(rows.shape, dtype=bool)  # of equal values
     starts_group[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    del ordered  # it is as large as the values
 
     ranks = np.empty(rows.size)
     if starts_group.all():

@@ -142,11 +142,13 @@ class ScaledRuns:
         A change, or a spread of changes, that is only rounding in every scene becomes exactly zero.
         Otherwise scaling E to a unit diagonal would magnify it into data.
         """
+        # Each of these arrays is as large as the runs, so they are made in turn and used again.
+        rounding = np.maximum(np.abs(before), np.abs(after))
+        rounding *= VALUE_ROUNDING
         change = after - before
         centred = centre(change, self.kept)
-        rounding = VALUE_ROUNDING * np.maximum(np.abs(before), np.abs(after))
-        changes = (np.abs(change) > rounding).any(axis=-1) & self.varies
-        changes_differ = (np.abs(centred.deviations) > rounding).any(axis=-1)
+        changes = (np.abs(change, out=change) > rounding).any(axis=-1) & self.varies
+        changes_differ = (np.abs(centred.deviations, out=change) > rounding).any(axis=-1)
         centred.deviations[~(changes_differ & changes)] = 0
         centred.median[~changes] = 0
         return centred, changes.any(axis=0)

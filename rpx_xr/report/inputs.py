@@ -12,7 +12,7 @@ from rpx_xr.report.formatting import joined, listed
 # The record of one input file, or of one run in it.
 Record = Mapping[str, Any]
 ROWS_SET_ASIDE = {
-    "n_excluded": "Left out {} by where or exclude.",
+    "n_excluded": "Left out {} that were not chosen.",
     "n_missing": "Left out an empty or non-finite value in {}.",
     "n_ignored": "Left out {} of a phase that the protocol ignores.",
     "n_ablation": "Left out {} as ablations.",
