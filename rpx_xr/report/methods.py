@@ -18,23 +18,41 @@ METHODS = {"inversion": "test inversion", "bca": "BCa"}
 
 def of_statistics(runs: Runs, statistics: Sequence[str]) -> list[str]:
     """What a cell is, and where the intervals of these statistics come from."""
-    results = runs.results
     sentences = [averaging(runs.inputs)]
     if runs.rules.relative_to != "" and runs.rules.has_windows:
         sentences.append("JEDI is of the cells as they were read, and not relative.")
     with_limits = [name for name in statistics if runs.known([f"{name}_low"])]
-    resampled = [name for name in with_limits if name in results.resampled]
+    resampled = [name for name in with_limits if _is_resampled(runs, name)]
     of_means = [name for name in with_limits if name not in resampled]
     if any(map(is_change, of_means)) and runs.interval_over == "scenes":
         sentences.append(of_pairing(runs))
     if of_means:
-        sentences.append(
-            f"Means have t intervals over {units(runs, 'means')}, or Wilson's for rates near "
-            "their ends."
-        )
-    if resampled and "method" in results.bootstrap.options:
+        sentences.append(_of_means(runs, of_means))
+    if resampled and "method" in runs.results.bootstrap.options:
         sentences.append(_of_resampling(runs, resampled))
     return sentences
+
+
+def _of_means(runs: Runs, statistics: Sequence[str]) -> str:
+    unit = units(runs, "means")
+    for_rates = "wider ones" if runs.is_group else "Wilson's"
+    has_seeds = (runs.n_seeds > 1).any() and runs.interval_over != "seeds"
+    has_minima = any(name.startswith(("j_min", "worst[")) for name in statistics)
+    return joined(
+        f"Means have t intervals over {unit}, or {for_rates} for rates near their ends.",
+        "The spread between seeds is added." if has_seeds else "",
+        "A worst phase's interval allows for ties between phases." if has_minima else "",
+    )
+
+
+def _is_resampled(runs: Runs, statistic: str) -> bool:
+    """Whether a statistic's limits come from resamples, and not from its parts."""
+    bootstrap = runs.results.bootstrap
+    if statistic not in runs.results.resampled or runs.is_group or runs.interval_over != "scenes":
+        return False
+    # Results of formats 1 and 2, which count no seeds, took every limit from resamples.
+    is_default = bootstrap.options.get("method") == "inversion" and "n_seeds" in bootstrap
+    return is_phi(statistic) or not is_default
 
 
 def of_pairing(runs: Runs) -> str:
@@ -48,7 +66,7 @@ def _of_resampling(runs: Runs, statistics: Sequence[str]) -> str:
     titles_by_method: dict[str, dict[str, None]] = {}
     for name in statistics:
         method = METHODS.get(options["method"], options["method"])
-        # Only a Φ has a test to invert.
+        # Only a Φ has a test to invert, so earlier results have this for the rest.
         if options["method"] == "inversion" and not is_phi(name):
             method = "percentile (Wilson's for rates)"
         title = "Φ" if is_phi(name) else runs.title_of(name)

@@ -44,7 +44,10 @@ def test_markdown_hides_the_method_and_shows_the_caption(sweep, written):
 
 def test_the_method_names_only_what_was_used(quiz, analyzed, sweep, written):
     assert "percentile" not in written(analyzed(quiz(), QUIZ), ".md")
-    assert "percentile" in written(sweep, ".md")
+    assert "percentile" not in written(sweep, ".md") and "inversion for Φ" in written(sweep, ".md")
+    cube = sweep["cube"]["value"].isel(task=[0])
+    textbook = rx.analyze(cube, method="percentile", n_resamples=50, rng=0)
+    assert "percentile for j_min" in written(textbook, ".md")
 
 
 def test_repeats_and_rows_left_out_are_stated(quiz, printed, written):
