@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -33,14 +34,15 @@ class TaskBoard(NamedTuple):
     numbers: dict[Any, int]  # each model's place in `data`, if it has a cell
 
 
-class MatchedGroup(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class MatchedGroup:
     """Tasks whose losses are also tested as one mean."""
 
     tasks: dict[Any, MatchedRuns]
     by_cells: bool
     needs_all: bool  # a loss is tested if all the tasks have it; else if two do
 
-    @property
+    @cached_property
     def losses(self) -> list[Loss]:
         """Where tasks give a metric different meanings, the first one's counts."""
         found: dict[str, Loss] = {}
@@ -69,11 +71,11 @@ class MatchedGroup(NamedTuple):
             task: runs.only(np.flatnonzero(np.isin(runs.models, models)))
             for task, runs in self.tasks.items()
         }
-        return self._replace(tasks=tasks)
+        return replace(self, tasks=tasks)
 
     def entrants(self, models: np.ndarray, by: str | None) -> Entrants:
         """(H, 2R) the means behind the `losses`, for some new models in rising order."""
-        losses, n_pairs = self.losses, len(models)
+        losses, n_pairs = {loss: place for place, loss in enumerate(self.losses)}, len(models)
         tasks = [runs for runs in self.tasks.values() if len(runs)]
         units = place_units([runs.layout for runs in tasks], by)
         places = [np.searchsorted(models, runs.models) for runs in tasks]
@@ -87,7 +89,7 @@ class MatchedGroup(NamedTuple):
             if seeds := entrants.seeds:
                 renumbered = seeds._replace(trainings=replace(seeds.trainings, number=number))
                 entrants = replace(entrants, seeds=renumbered)
-            estimates = [losses.index(runs.losses[place]) for place in agreeing]
+            estimates = [losses[runs.losses[place]] for place in agreeing]
             joined.add(entrants, Placement(rows, of_task), estimates)
             in_pool[rows] &= runs.is_first_of_its_counterpart
         return replace(joined.result(self.fewest_tasks), in_pool=in_pool)
