@@ -37,7 +37,11 @@ def _analyze(options: Namespace, outputs: Outputs) -> int:
     is_ranked = options.command == "compare" or layout == "comparison"
     printed = _printed_groups(options, tasks, layout, is_ranked)
     groups = GROUPS if outputs and options.command != "means" else printed
-    results = rx.analyze(tasks.compact(), groups=groups, rng=options.rng, **options.settings)
+    # A printed leaderboard has no limits for Φ, which would take a third of the time.
+    wanted = {"statistics": ["jedi", "j_min"]} if layout == "comparison" and not outputs else {}
+    results = rx.analyze(
+        tasks.compact(), groups=groups, rng=options.rng, **options.settings, **wanted
+    )
     if is_ranked:
         _refuse_unranked(results)
     outputs.write(results, options.layout)
