@@ -38,10 +38,9 @@ def _analyze(options: Namespace, outputs: Outputs) -> int:
     printed = _printed_groups(options, tasks, layout, is_ranked)
     groups = GROUPS if outputs and options.command != "means" else printed
     # A printed leaderboard has no limits for Φ, which would take a third of the time.
-    wanted = {"statistics": ["jedi", "j_min"]} if layout == "comparison" and not outputs else {}
-    results = rx.analyze(
-        tasks.compact(), groups=groups, rng=options.rng, **options.settings, **wanted
-    )
+    is_leaderboard = layout == "comparison" and not outputs
+    settings = options.settings | ({"statistics": ["jedi", "j_min"]} if is_leaderboard else {})
+    results = rx.analyze(tasks.compact(), groups=groups, rng=options.rng, **settings)
     if is_ranked:
         _refuse_unranked(results)
     outputs.write(results, options.layout)
