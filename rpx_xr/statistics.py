@@ -1,6 +1,6 @@
 """Each statistic, declared once. What is declared here can be resampled, ranked and reported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -420,6 +420,11 @@ def named(definition: Definition, *labels: str) -> Statistic:
     """The statistic of a definition and its arguments, under its usual name."""
     inside = f"[{definition.separator.join(labels)}]" if labels else ""
     return Statistic(definition.kind + inside, definition, labels)
+
+
+def applicable(statistics: Sequence[Statistic], layout: Layout) -> list[int]:
+    """The places of those statistics that a task can have."""
+    return [place for place, statistic in enumerate(statistics) if not statistic.obstacle(layout)]
 
 
 def default_for(layout: Layout) -> Statistic:

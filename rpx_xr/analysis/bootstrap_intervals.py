@@ -27,7 +27,7 @@ from rpx_xr.kernels.intervals import TEXTBOOK, Resampled, tail_shares
 from rpx_xr.kernels.means import first_worst
 from rpx_xr.kernels.terms import Resamplable
 from rpx_xr.notes import Notes
-from rpx_xr.statistics import Scale, Statistic
+from rpx_xr.statistics import Scale, Statistic, applicable
 
 METHODS = ("inversion", *TEXTBOOK)
 ALONG = ("statistic",)
@@ -73,11 +73,7 @@ class Intervals:
         return any(statistic.definition.interval is None for statistic in self.statistics)
 
     def __call__(self, data: TaskData) -> dict[str, np.ndarray]:
-        places = [
-            place
-            for place, statistic in enumerate(self.statistics)
-            if not statistic.obstacle(data.layout)
-        ]
+        places = applicable(self.statistics, data.layout)
         if not places:
             return self._batch(places, data, [])
         chosen, inverted = [self.statistics[place] for place in places], self.method == "inversion"

@@ -16,7 +16,7 @@ from rpx_xr.analysis.resampling import N_RESAMPLES, Resampling
 from rpx_xr.analysis.sweep import Cubes, Sweep
 from rpx_xr.analysis.swept_cube import SweptCube
 from rpx_xr.provenance import Rng
-from rpx_xr.statistics import Statistic
+from rpx_xr.statistics import Statistic, applicable
 
 
 def bootstrap_distribution(
@@ -115,11 +115,7 @@ def _resampled_block(
     shape, first = divider.run_shape(block), int(draws.flat[0])
     values = np.full((math.prod(shape), len(statistics), draws.size), np.nan)
     for runs, data in divider(block, by_board):
-        places = [
-            place
-            for place, statistic in enumerate(statistics)
-            if not statistic.obstacle(data.layout)
-        ]
+        places = applicable(statistics, data.layout)
         if places:
             chosen = [statistics[place] for place in places]
             resampled = plan.values(data, chosen, range(first, first + draws.size))

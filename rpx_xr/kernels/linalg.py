@@ -16,7 +16,7 @@ SINGULAR_CONDITION = 1e10
 # A pivot this small beside the sum of squares that it came from is rounding error. It is about 500
 # times the precision of a float64, which allows for long sums.
 PIVOT_ROUNDING = 1e-13
-# A product needs the counts as floats. Converting this many units at a time bounds that copy.
+# A product takes this many units at a time, which bounds its copies, such as the counts as floats.
 UNITS_AT_ONCE = 2**10
 
 

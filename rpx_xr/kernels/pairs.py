@@ -7,11 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rpx_xr.kernels.flips import TIE, Differences, Flips, inverse_norm, normal_score
+from rpx_xr.kernels.linalg import UNITS_AT_ONCE
 
 # Pairs × flips worked on at once: few enough for the cache, enough for threads to run side by side.
 TILE = 2**18
-# Squares are held for this many units at a time: a group's residuals are as large as the board.
-UNITS_AT_ONCE = 1024
 # Below this share of the two models' own scatter, a pair's has under 11 digits left.
 NEARLY_THE_SAME = 1e-5
 # Single precision keeps T to 1e-4 while no model's parts are this many times a pair's differences.
@@ -41,6 +40,7 @@ class Split(NamedTuple):
 def between(left: Split, right: Split, weights: np.ndarray) -> Differences:
     """Every difference left − right, from matrix products that never build the pairs' parts."""
     a, b = left.residuals, right.residuals
+    # Squares are held for a block at a time, since a group's residuals are as large as the board.
     blocks = (
         slice(first, first + UNITS_AT_ONCE) for first in range(0, len(weights), UNITS_AT_ONCE)
     )

@@ -37,6 +37,11 @@ def is_change(statistic: str) -> bool:
     return definition is not None and "baseline" in definition.needs
 
 
+def is_minimum(statistic: str) -> bool:
+    definition = definition_of(statistic)
+    return definition is not None and definition.is_minimum
+
+
 def labels_in(statistic: str, metrics: Collection[str] = ()) -> list[str]:
     """The metric and phases that a statistic names: `acc` and `sw` for `mean[acc,sw]`.
 

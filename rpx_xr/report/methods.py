@@ -8,7 +8,7 @@ from rpx_xr.errors import count
 from rpx_xr.protocol import MetricSpec, Protocol
 from rpx_xr.report.columns import mean_rank
 from rpx_xr.report.coverage import units
-from rpx_xr.report.formatting import MOST_LABELS, is_change, is_phi, joined, listed
+from rpx_xr.report.formatting import MOST_LABELS, is_change, is_minimum, is_phi, joined, listed
 from rpx_xr.report.inputs import averaging
 from rpx_xr.report.results import Results
 from rpx_xr.report.runs import Runs
@@ -37,7 +37,7 @@ def _of_means(runs: Runs, statistics: Sequence[str]) -> str:
     unit = units(runs, "means")
     for_rates = "wider ones" if runs.is_group else "Wilson's"
     has_seeds = (runs.n_seeds > 1).any() and runs.interval_over != "seeds"
-    has_minima = any(name.startswith(("j_min", "worst[")) for name in statistics)
+    has_minima = any(map(is_minimum, statistics))
     return joined(
         f"Means have t intervals over {unit}, or {for_rates} for rates near their ends.",
         "The spread between seeds is added." if has_seeds else "",

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from rpx_xr.analysis.planning import DEFAULT_POWER
 from rpx_xr.errors import count
 from rpx_xr.notes import parse
 from rpx_xr.report import formatting, remarks
@@ -99,7 +100,7 @@ def _amount(value: float) -> str:
 
 
 def _subject(rows: Sequence[Row], options: Mapping[str, Any]) -> str:
-    chance = formatting.level(options.get("power", 0.8))
+    chance = formatting.level(options.get("power", DEFAULT_POWER))
     aim = (
         "that an unchanged model is shown no worse, or that one which lost twice the margin fails"
         if options.get("against")
